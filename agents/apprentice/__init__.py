@@ -1,0 +1,1 @@
+"""Box's Apprentice: writes PyMC programs, fits them and ranks them."""

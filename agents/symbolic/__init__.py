@@ -1,0 +1,1 @@
+"""The symbolic-regression baselines, Operon and PySR."""

@@ -1,0 +1,15 @@
+"""The two streams: results on standard output, progress and messages on standard error."""
+
+import json
+import sys
+from typing import Any
+
+from rich.console import Console
+
+# Without markup, a name such as "[red]" from a user's file stays text.
+results = Console(markup=False, highlight=False, emoji=False)
+messages = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def print_json(value: Any) -> None:
+    sys.stdout.write(json.dumps(value, indent=2, allow_nan=False) + "\n")

@@ -1,0 +1,1 @@
+"""The contracts that worlds, goals and agents are written against."""

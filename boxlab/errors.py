@@ -1,0 +1,37 @@
+"""The errors that boxlab raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BoxlabError(Exception):
+    """A fault whose message says all that the user needs: no traceback is shown for it."""
+
+
+class InputError(BoxlabError, ValueError):
+    """A name, value or file that cannot be used as given."""
+
+
+class ImpossibleObservation(InputError):
+    """An outcome to which the model gives no probability."""
+
+
+class Unsupported(BoxlabError):
+    """A task that this agent or method cannot do, or a tool that is not installed."""
+
+
+def unknown_name(what: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`, suggesting the nearest."""
+    by_lower_case = {choice.lower(): choice for choice in sorted(known)}
+    typed = str(name).lower()
+    nearest = get_close_matches(typed, by_lower_case, n=1, cutoff=0.6) or [
+        choice for choice in by_lower_case if typed and typed in choice
+    ]
+    message = f"Unknown {what} {name!r}."
+    if nearest:
+        message += f" Did you mean {by_lower_case[nearest[0]]!r}?"
+    if not by_lower_case:
+        message += " There are none."
+    elif not nearest or len(by_lower_case) <= 8:
+        message += f" Choose from: {', '.join(by_lower_case.values())}."
+    return InputError(message)

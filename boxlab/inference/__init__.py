@@ -1,0 +1,1 @@
+"""Posteriors and expected information gain, in JAX."""

@@ -1,0 +1,50 @@
+"""Finds worlds, goals and agents by name, so that the engine never imports them."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.metadata import entry_points
+from typing import Any
+
+from boxlab.errors import InputError, unknown_name
+
+
+@dataclass(frozen=True)
+class Registry:
+    """The built-in names in `package.table`, plus the entry points of the group `group`."""
+
+    what: str
+    package: str
+    table: str
+    group: str
+
+    def paths(self) -> dict[str, str]:
+        plugged_in = {point.name: point.value for point in entry_points(group=self.group)}
+        built_in: dict[str, str] = getattr(import_module(self.package), self.table)
+        return plugged_in | built_in
+
+    def names(self) -> list[str]:
+        return sorted(self.paths())
+
+    def load(self, name: str) -> Any:
+        """The object registered as `name`, or found at the import path `module.Class`."""
+        paths = self.paths()
+        path = paths.get(name, name) if isinstance(name, str) else ""
+        module_name, _, attribute = path.rpartition(":" if ":" in path else ".")
+        if not module_name:
+            raise unknown_name(self.what, name, paths)
+        try:
+            module = import_module(module_name, self.package)
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise InputError(f"Cannot import the {self.what} {name!r}: {cause}") from error
+        if not hasattr(module, attribute):
+            public = (key for key in vars(module) if not key.startswith("_"))
+            raise unknown_name(f"name in {module_name}:", attribute, public)
+        return getattr(module, attribute)
+
+
+WORLDS = Registry("world", "boxlab.envs", "WORLDS", "boxlab.envs")
+GOALS = Registry("goal", "boxlab.goals", "GOALS", "boxlab.goals")
+AGENTS = Registry("agent", "boxlab.agents", "AGENTS", "boxlab.agents")
+DESIGNERS = Registry("designer", "boxlab.agents", "DESIGNERS", "boxlab.designers")
+MODELLERS = Registry("modeller", "boxlab.agents", "MODELLERS", "boxlab.modellers")

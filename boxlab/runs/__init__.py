@@ -1,0 +1,1 @@
+"""Configs, the episode loop, records and scores."""

@@ -1,0 +1,1 @@
+"""Users' tables, and the search for models of them."""

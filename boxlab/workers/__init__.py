@@ -1,0 +1,1 @@
+"""Long-lived subprocesses that speak JSON."""

@@ -1,0 +1,1 @@
+"""The Hydra config groups: envs, agents, exp and llms."""

@@ -1,0 +1,17 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    """The folder of outside data, which is not part of the project."""
+    folder = os.environ.get("BOXLAB_TEST_DATA")
+    if not folder:
+        pytest.skip("set BOXLAB_TEST_DATA to the folder of outside test data")
+    return Path(folder)
