@@ -2,5 +2,5 @@
 
 from pkgutil import extend_path
 
-# From a checkout's root this folder shadows an installed copy, which holds boxlab.envs and the rest.
+# In a checkout this folder shadows an installed copy, which holds boxlab.envs and the rest.
 __path__ = extend_path(__path__, __name__)

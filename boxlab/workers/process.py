@@ -1,4 +1,4 @@
-"""The parent's side of the pipe: start a worker, call it under a deadline, replace it if it dies."""
+"""The parent's side of the pipe: start a worker, call it under a deadline, replace a dead one."""
 
 import atexit
 import contextlib
