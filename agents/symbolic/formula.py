@@ -1,0 +1,168 @@
+"""Formulas in x0, x1…: read from text by a fixed grammar, held by SymPy, evaluated by NumPy.
+
+No text reaches `eval`, `sympify` or `lambdify`. SymPy only collects terms and folds constants.
+"""
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+import sympy
+
+from boxlab.core.data import Floats
+from boxlab.errors import InputError
+
+Formula: TypeAlias = Any  # a SymPy expression, whose `Float`s are its adjustable constants
+Evaluator: TypeAlias = Callable[[Floats, Floats], Any]
+
+FUNCTIONS = ("sqrt", "exp", "log", "sin", "cos", "tanh")
+_LONGEST_TEXT = 4000
+_LARGEST_WHOLE_POWER = 16
+_OPERATORS: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: operator.pow,
+}
+_NUMPY: dict[Any, Callable[..., Any]] = {
+    sympy.Add: lambda *terms: reduce(np.add, terms),
+    sympy.Mul: lambda *factors: reduce(np.multiply, factors),
+    sympy.Pow: np.power,
+    **{getattr(sympy, name): getattr(np, name) for name in FUNCTIONS if name != "sqrt"},
+}
+
+
+class FormulaError(InputError):
+    """Text outside the grammar, or a formula whose constants are not finite real numbers."""
+
+
+def variable(index: int) -> Formula:
+    return sympy.Symbol(f"x{index}")
+
+
+def parse(text: str, inputs: int) -> Formula:
+    """Read numbers, the first `inputs` variables, `+ - * / ^ **`, brackets and `FUNCTIONS`."""
+    if len(text) > _LONGEST_TEXT:
+        raise FormulaError(f"A formula may have at most {_LONGEST_TEXT} characters.")
+    variables = {f"x{index}": variable(index) for index in range(inputs)}
+    try:
+        return _read(ast.parse(text.strip().replace("^", "**"), mode="eval").body, variables)
+    except (SyntaxError, ValueError, ArithmeticError, RecursionError, MemoryError) as error:
+        raise FormulaError(f"Cannot read the formula {text[:80]!r}: {error}") from error
+
+
+def _read(node: ast.expr, variables: dict[str, Formula]) -> Formula:
+    match node:
+        case ast.Constant(int() | float() as number) if not isinstance(number, bool):
+            return _checked(sympy.Float(float(number)))
+        case ast.Name(name) if name in variables:
+            return variables[name]
+        case ast.UnaryOp(ast.USub(), operand):
+            return -_read(operand, variables)
+        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
+            first, second = _read(left, variables), _read(right, variables)
+            if isinstance(sign, ast.Pow) and second.is_Float:
+                power = float(second)
+                if power.is_integer() and abs(power) <= _LARGEST_WHOLE_POWER:
+                    second = sympy.Integer(int(power))
+            return _checked(_OPERATORS[type(sign)](first, second))
+        case ast.Call(ast.Name(name), [argument], []) if name in FUNCTIONS:
+            return _checked(getattr(sympy, name)(_read(argument, variables)))
+    raise FormulaError(f"{ast.unparse(node)[:40]} is not allowed.")
+
+
+def _checked(formula: Formula) -> Formula:
+    """Run after each operation, so that a tower of powers stops at its first overflow."""
+    for part in sympy.preorder_traversal(formula):
+        if part.is_Symbol or part.func in _NUMPY:
+            continue
+        if not (part.is_Number or part is sympy.E) or not math.isfinite(float(part)):
+            raise FormulaError("a constant is not a finite real number.")
+    if formula.is_Rational and max(abs(formula.p), formula.q) > _LARGEST_WHOLE_POWER:
+        return sympy.Float(float(formula))  # exact powers have no bound on their cost
+    return formula
+
+
+def constants(formula: Formula) -> Floats:
+    """The adjustable constants, in the order that `evaluator` and `with_constants` take them."""
+    return np.array([float(part) for part in sympy.preorder_traversal(formula) if part.is_Float])
+
+
+def with_constants(formula: Formula, values: Iterable[Any]) -> Formula:
+    """The formula with other constants. One given as an exact number stops being adjustable."""
+    remaining = iter(values)
+
+    def rebuild(part: Formula) -> Formula:
+        if part.is_Float:
+            value = next(remaining)
+            return sympy.Float(float(value)) if isinstance(value, float) else value
+        return _checked(part.func(*map(rebuild, part.args))) if part.args else part
+
+    return rebuild(formula)
+
+
+def evaluator(formula: Formula) -> Evaluator:
+    """A function of the rows and the constants. It gives a scalar if there is no variable."""
+    slots = iter(range(len(constants(formula))))
+
+    def build(part: Formula) -> Evaluator:
+        if part.is_Float:
+            slot = next(slots)
+            return lambda x, values: values[slot]
+        if part.is_Symbol:
+            index = int(part.name[1:])
+            return lambda x, values: x[:, index]
+        if not part.args:
+            number = float(part)
+            return lambda x, values: number
+        function, arguments = _NUMPY[part.func], [build(argument) for argument in part.args]
+        return lambda x, values: function(*[argument(x, values) for argument in arguments])
+
+    return build(formula)
+
+
+def evaluate(formula: Formula, x: Floats) -> Floats:
+    """One value per row: NaN or infinite where the formula is undefined."""
+    with np.errstate(all="ignore"):
+        return np.full(len(x), evaluator(formula)(x, constants(formula)), dtype=np.float64)
+
+
+def size(formula: Formula) -> int:
+    """How many variables and operations there are. Scaling or shifting by a number is free."""
+    if not formula.free_symbols:
+        return 0
+    sizes: list[int] = [size(part) for part in formula.args if part.free_symbols]
+    if formula.is_Add or formula.is_Mul:
+        return sum(sizes) + len(sizes) - 1
+    return sum(sizes) + 1
+
+
+def rescaled(formula: Formula, units: Sequence[float]) -> Formula:
+    """The same function of x, for a formula that was written in x / units."""
+    changes = {variable(i): variable(i) / float(unit) for i, unit in enumerate(units) if unit != 1}
+    return formula.xreplace(changes)
+
+
+def tidy(formula: Formula) -> Formula:
+    """Gather the scale of each product in one constant: 6*x/(2*x + 4) becomes 3*x/(x + 2)."""
+    if not formula.args:
+        return formula
+    formula = formula.func(*map(tidy, formula.args))
+    if not formula.is_Mul or not formula.args[0].is_Float:
+        return formula
+    scale, factors = formula.args[0], []
+    for factor in formula.args[1:]:
+        base, power = factor.as_base_exp()
+        terms = [term.as_coeff_Mul() for term in base.args] if base.is_Add else []
+        if terms and power.is_Number and all(weight.is_Float for weight, _ in terms):
+            lead = terms[-1][0] if power.is_Integer else abs(terms[-1][0])
+            others = [weight / lead * term for weight, term in terms[:-1]]
+            factor = sympy.Add(*others, sympy.sign(terms[-1][0] / lead) * terms[-1][1]) ** power
+            scale *= lead**power
+        factors.append(factor)
+    return _checked(sympy.Mul(scale, *factors))

@@ -1,0 +1,138 @@
+"""Everything that the symbolic regressors share. A library supplies only the search."""
+
+import contextlib
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sympy
+
+from boxlab.core.data import Column, Dataset, Floats
+from boxlab.core.modelling import FittedModel, Modeller, Progress, no_progress
+from boxlab.errors import BoxlabError, InputError, Unsupported, unknown_name
+
+from .display import show
+from .features import choose_features, feature_matrix, origin_of, probe_rows, unit_of
+from .formula import FUNCTIONS, Formula, FormulaError, constants, parse, rescaled, size, tidy
+from .model import Equation, FormulaModel, limits_of
+from .selection import Judge
+
+DEFAULT_FUNCTIONS = ("sqrt", "exp", "log")
+FEWEST_ROWS = 3  # almost any formula passes through two points
+SEARCH_ROWS = 256
+FIT_ROWS = 5000
+
+
+def whole_number(key: str, value: object, least: int, most: int = 10**6) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        raise InputError(f"{key} must be a whole number from {least} to {most}, not {value!r}.")
+    return value
+
+
+class SymbolicRegression(Modeller):
+    """Searches for formulas, one outcome at a time, and keeps the best by `Judge`'s rule."""
+
+    name: str
+
+    def __init__(self, max_size: int, functions: Sequence[str]) -> None:
+        self.max_size = whole_number("max_size", max_size, 7, 60)
+        if isinstance(functions, str) or not isinstance(functions, Sequence):
+            raise InputError(f"functions must be a list such as [exp,log], not {functions!r}.")
+        for function in functions:
+            if function not in FUNCTIONS:
+                raise unknown_name("function", function, FUNCTIONS)
+        self.functions = tuple(name for name in FUNCTIONS if name in functions)
+
+    @abstractmethod
+    def search(self, x: Floats, y: Floats, seed: int) -> list[str]:
+        """The library's Pareto front of error against size, as text in x0, x1…"""
+
+    @abstractmethod
+    def version(self) -> str:
+        """The library's version."""
+
+    def check(self, inputs: Sequence[Column], outcomes: Sequence[Column]) -> None:
+        for outcome in outcomes:
+            if outcome.kind == "category":
+                raise Unsupported(
+                    f"{self.name} fits formulas to numbers, "
+                    f"so it cannot model the category {outcome.name!r}."
+                )
+
+    def fit(self, data: Dataset, seed: int, progress: Progress = no_progress) -> list[FittedModel]:
+        self.check(data.inputs, data.outcomes)
+        rng = np.random.default_rng(seed)
+        rows = rng.permutation(len(data))[:FIT_ROWS]
+        x, y = np.asarray(data.x[rows], np.float64), np.asarray(data.y[rows], np.float64)
+        features = choose_features(data.inputs, x)
+        searchable = len(x) >= FEWEST_ROWS and bool(features)
+
+        equations = []
+        for outcome, values in zip(data.outcomes, y.T, strict=True):
+            if searchable and np.ptp(values) > 0:
+                progress(f"{self.name} is searching for a formula for {outcome.name}")
+                probes = feature_matrix(features, probe_rows(data.inputs, x, rng))
+                matrix, search_seed = feature_matrix(features, x), int(rng.integers(2**31))
+                equations.append(self._equation(outcome, matrix, values, probes, search_seed))
+            else:
+                constant = float(values.mean()) if len(values) else _blind_guess(outcome)
+                equations.append(Equation(outcome, sympy.Float(constant), constant))
+
+        details = {"library": self.name, "version": self.version(), "rows": len(data)}
+        return [FormulaModel(equations, features, x, details, _cautions(len(data)))]
+
+    def _equation(
+        self, outcome: Column, x: Floats, y: Floats, probes: Floats, seed: int
+    ) -> Equation:
+        units = [unit_of(column) for column in x.T]
+        origin = origin_of(y)
+        unit = unit_of(y - origin)
+        low, high = ((limit - origin) / unit for limit in limits_of(outcome))
+        judge = Judge(x / units, (y - origin) / unit, probes / units, (low, high))
+
+        front = []
+        texts = self.search(judge.x[:SEARCH_ROWS], judge.y[:SEARCH_ROWS], seed)
+        for text in texts:
+            with contextlib.suppress(FormulaError):  # searches do breed overflowing constants
+                front.append(parse(text, len(units)))
+        if texts and not front:
+            raise BoxlabError(f"{self.name} gave no formula that can be read: {texts[0][:80]!r}")
+
+        def in_original_units(formula: Formula) -> Formula:
+            formula = rescaled(formula, units)
+            return tidy(formula if unit == 1 else unit * formula) + (origin or 0)
+
+        ranked: list[tuple[Formula, dict[str, Any]]] = []
+        for candidate in judge.rank(front):
+            with contextlib.suppress(FormulaError):
+                formula = in_original_units(candidate.formula)
+                entry = {
+                    "formula": show(formula),
+                    "size": size(formula),
+                    "constants": len(constants(formula)),
+                    "rmse": candidate.rmse * unit,
+                    "cost": candidate.cost,
+                }
+                ranked.append((formula, entry))
+        entries = list({entry["formula"]: entry for _, entry in ranked}.values())
+        return Equation(outcome, ranked[0][0], float(y.mean()), entries)
+
+
+def _blind_guess(outcome: Column) -> float:
+    """The middle of the outcome's limits, or else the allowed value nearest 0."""
+    low, high = limits_of(outcome)
+    return (low + high) / 2 if math.isfinite(high - low) else min(max(0.0, low), high)
+
+
+def _cautions(rows: int) -> list[str]:
+    if rows < FEWEST_ROWS:
+        return [f"A search needs {FEWEST_ROWS} rows, so this is a constant."]
+    if rows > SEARCH_ROWS:
+        fitted = "all of them" if rows <= FIT_ROWS else f"{FIT_ROWS:,}"
+        return [
+            f"The search saw {SEARCH_ROWS} of the {rows:,} rows, drawn at random; "
+            f"the formula was chosen and its constants fitted on {fitted}."
+        ]
+    return []

@@ -1,0 +1,124 @@
+"""One rule, the same for every library, that picks a formula from a Pareto front."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import sympy
+from scipy.optimize import leastsq
+
+from boxlab.core.data import Floats
+
+from .formula import (
+    Formula,
+    FormulaError,
+    constants,
+    evaluate,
+    evaluator,
+    size,
+    tidy,
+    with_constants,
+)
+
+NATS_PER_SYMBOL = 1.0
+NATS_FOR_STRAYING = 10.0
+STRAY_RANGES = 3.0
+_EXACT = 1e-11  # relative errors below this are rounding
+_FINALISTS = 3
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A formula with fitted constants. The lowest cost wins."""
+
+    formula: Formula
+    rmse: float
+    cost: float
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    """Fits and ranks formulas for `y`, which varies and has the hard limits `limits`."""
+
+    x: Floats
+    y: Floats
+    probes: Floats  # inputs at which a formula should behave
+    limits: tuple[float, float] = (-math.inf, math.inf)
+
+    def rank(self, front: Sequence[Formula]) -> list[Candidate]:
+        """The front and the mean, best first, without what is undefined at some row."""
+        fitted = [self._fit(formula) for formula in (sympy.Float(self.y.mean()), *front)]
+        ranked = sorted(filter(None, fitted), key=lambda candidate: candidate.cost)
+        ranked[:_FINALISTS] = map(self._prune, ranked[:_FINALISTS])
+        return sorted(ranked, key=lambda candidate: candidate.cost)
+
+    def cost(self, formula: Formula, mse: float) -> float:
+        """(n - k)/2 log(mse / var y) + k/2 log n + size, in nats, for n rows and k constants.
+
+        This is BIC with a price on structure, and with the fit credited only for the n - k rows
+        that the constants could not have absorbed.
+        """
+        rows, free = len(self.y), len(constants(formula))
+        floor = _EXACT**2 * float(np.mean(self.y**2))
+        misfit = max(rows - free, 0) / 2 * math.log(max(mse, floor) / float(self.y.var()))
+        price = free / 2 * math.log(rows) + NATS_PER_SYMBOL * size(formula)
+        return misfit + price + NATS_FOR_STRAYING * self._strays(formula)
+
+    def _strays(self, formula: Formula) -> bool:
+        """Whether it is undefined, or far from every outcome, somewhere between the rows."""
+        values = np.clip(evaluate(formula, self.probes), *self.limits)
+        margin = STRAY_RANGES * np.ptp(self.y)
+        return not np.all((values >= self.y.min() - margin) & (values <= self.y.max() + margin))
+
+    def _fit(self, formula: Formula) -> Candidate | None:
+        """Least squares in double precision, from the constants that the formula has."""
+        try:
+            with np.errstate(all="ignore"):
+                formula = tidy(formula)
+                formula = with_constants(formula, self._best_constants(formula))
+                mse = float(np.mean((evaluate(formula, self.x) - self.y) ** 2))
+        except FormulaError:
+            return None
+        if not math.isfinite(mse):
+            return None
+        return Candidate(formula, math.sqrt(mse), self.cost(formula, mse))
+
+    def _best_constants(self, formula: Formula) -> Floats:
+        start, function = constants(formula), evaluator(formula)
+        if not 0 < len(start) <= len(self.y):
+            return start
+
+        def residuals(values: Floats) -> Floats:
+            # fmin and fmax turn NaN into a large error, from which the optimiser steps back.
+            return np.asarray(np.fmax(np.fmin(function(self.x, values) - self.y, 1e30), -1e30))
+
+        steps = 30 * (len(start) + 1)
+        best, *_ = leastsq(residuals, start, full_output=True, ftol=1e-12, xtol=1e-13, maxfev=steps)
+        return np.asarray(best)
+
+    def _prune(self, candidate: Candidate) -> Candidate:
+        """Fix constants at plain values, one at a time, for as long as that lowers the cost."""
+        while True:
+            simpler = filter(None, map(self._fit, _with_a_constant_fixed(candidate.formula)))
+            best = min(simpler, key=lambda other: other.cost, default=candidate)
+            if best.cost >= candidate.cost:
+                return candidate
+            candidate = best
+
+
+def _with_a_constant_fixed(formula: Formula) -> Iterator[Formula]:
+    """Each constant set to 0 or ±1, and each exponent to the nearest half."""
+    if not formula.free_symbols:
+        return
+    values = list(constants(formula))
+    exponents = {float(power.exp) for power in formula.atoms(sympy.Pow) if power.exp.is_Float}
+    for slot, value in enumerate(values):
+        if value in exponents and abs(value) < 10:
+            plain = [sympy.Rational(round(2 * value), 2)]
+        else:
+            plain = [sympy.Integer(0), sympy.Integer(1 if value > 0 else -1)]
+        for number in plain:
+            with contextlib.suppress(FormulaError, ZeroDivisionError):
+                yield with_constants(formula, [*values[:slot], number, *values[slot + 1 :]])
