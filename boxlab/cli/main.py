@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from boxlab.cli.discover import discover
 from boxlab.cli.output import messages
 from boxlab.errors import BoxlabError
 
@@ -13,6 +14,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 @app.callback()
 def boxlab() -> None:
     """Probabilistic scientific discovery: worlds, information gain and model-building agents."""
+
+
+app.command()(discover)
 
 
 def main() -> None:

@@ -1,0 +1,62 @@
+"""What one cell says: a number in either decimal convention, a gap, or text."""
+
+import re
+import unicodedata
+from typing import Literal, TypeAlias
+
+Cell: TypeAlias = str | float  # only a workbook holds floats: they need no decimal convention
+DecimalMark: TypeAlias = Literal[".", ","]
+
+_MISSING = frozenset(
+    ["", "na", "n/a", "n.a.", "n.a", "<na>", "nan", "null", "missing", ".", "..", "...", "?"]
+) | {"-", "--", "–", "—", "\\n", "#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#null!"}
+# Among labels these can be answers.
+_MISSING_AMONG_NUMBERS = _MISSING | {"none", "nd", "n.d.", "n/d", "k.a.", "unknown"}
+_TERMINAL_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # East Asian forms of ASCII
+
+
+def _number_pattern(mark: str, thousands: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}(?:[{thousands} '\u2019]\d{{3}})+"
+    lakhs = r"[1-9]\d?(?:,\d\d)+,\d{3}|" if mark == "." else ""
+    digits = rf"(?:\d+|{lakhs}{grouped})(?:[{mark}]\d*)?|[{mark}]\d+"
+    return re.compile(rf"[-+−–]?(?:{digits})(?:[eE][-+−]?\d+)?")
+
+
+NUMBER: dict[DecimalMark, re.Pattern[str]] = {
+    ".": _number_pattern(".", ","),
+    ",": _number_pattern(",", "."),
+}
+_MINUS_AND_SPACING = {"−": "-", "–": "-", " ": "", "'": "", "\u2019": ""}
+_TO_PYTHON = {
+    ".": str.maketrans(_MINUS_AND_SPACING | {",": ""}),
+    ",": str.maketrans(_MINUS_AND_SPACING | {".": "", ",": "."}),
+}
+
+
+def is_number(cell: Cell) -> bool:
+    return isinstance(cell, float) or bool(
+        NUMBER["."].fullmatch(cell) or NUMBER[","].fullmatch(cell)
+    )
+
+
+def to_number(cell: Cell, mark: DecimalMark) -> float:
+    return cell if isinstance(cell, float) else float(cell.translate(_TO_PYTHON[mark]))
+
+
+def is_missing(cell: Cell, *, among_numbers: bool = False) -> bool:
+    spellings = _MISSING_AMONG_NUMBERS if among_numbers else _MISSING
+    return isinstance(cell, str) and cell.lower() in spellings
+
+
+def as_text(cell: Cell) -> str:
+    return cell if isinstance(cell, str) else f"{cell:.15g}"
+
+
+def tidy(text: str) -> str:
+    """One line of text, without stray spaces, invisible marks or control characters."""
+    if text.isascii() and text.isprintable() and "  " not in text:
+        return text.strip()
+    text = _TERMINAL_CODE.sub("", text).translate(_FULL_WIDTH)
+    visible = "".join(letter for letter in text if letter.isprintable() or letter.isspace())
+    return unicodedata.normalize("NFC", " ".join(visible.split()))

@@ -1,0 +1,42 @@
+"""Matches the name that a user types to the one in a header."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+_UNIT = (
+    r"(?:[kcmnµμu]?(?:m|g|l|s|mol)[23²³]?|sec|seconds|min|minutes|h|hrs?|hours|d|days|weeks|months"
+    r"|yrs?|years|lbs?|ft|ha|k?hz|k?pa|m?v|ppm|usd|eur|pct|percent|%|°[cf]?|deg[cf]?)"
+)
+_BRACKETED = r"\([^()]*\)|\[[^\[\]]*\]"
+_UNIT_ALONE = re.compile(rf"{_BRACKETED}|{_UNIT}(?:/{_UNIT})*|-", re.IGNORECASE)
+_UNIT_SUFFIX = re.compile(
+    rf"(?<=.)(?:{_BRACKETED}|(?: in |[ _,/.]+){_UNIT}(?:[/_]{_UNIT})*)$", re.IGNORECASE
+)
+
+
+def is_unit(text: str) -> bool:
+    return bool(_UNIT_ALONE.fullmatch(text))
+
+
+def _plain(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name.casefold())
+    unaccented = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return re.sub(r"[\s_:*]|(?<=[^\W\d])[-.](?=\w)", "", unaccented)
+
+
+def _without_unit(name: str) -> str:
+    return _plain(_UNIT_SUFFIX.sub("", name.strip()))
+
+
+def matching(typed: str, names: Sequence[str]) -> list[str]:
+    """The closest tier of matches: exact, then up to case, spaces and accents, then up to a unit.
+
+    Only one side may drop its unit, so `mass (g)` never matches `mass (kg)`.
+    """
+    plain, bare = _plain(typed), _without_unit(typed)
+    return (
+        [name for name in names if name == typed]
+        or [name for name in names if _plain(name) == plain]
+        or [name for name in names if _without_unit(name) == plain or _plain(name) == bare]
+    )

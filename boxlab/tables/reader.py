@@ -1,0 +1,203 @@
+"""Finds the table in a file: its header, its rows, and the lines that only surround it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from boxlab.errors import InputError
+from boxlab.tables.cells import DecimalMark, as_text, is_missing, is_number, tidy
+from boxlab.tables.files import SAMPLE_ROWS, Grid, Row, read_grid
+from boxlab.tables.names import is_unit, matching
+from boxlab.tables.table import Table, on_lines
+
+_SUMMARY = re.compile(
+    r"((grand )?totals?|totale|sum|summe|gesamt|somme|mean|average|avg|mittelwert|moyenne|median"
+    r"|sd|std\.? ?dev\.?|min|max|count)( \(.*\))?:?",
+    re.IGNORECASE,
+)
+_SUBTOTAL = re.compile(r"sub-?total\b.*", re.IGNORECASE)
+_REMARK = re.compile(r"(sources?|notes?)\b.*:|[*†©]|\(?\d+ (rows?|records?)\b", re.IGNORECASE)
+
+
+def read_table(
+    path: str | PathLike[str],
+    *,
+    expected: Sequence[str] = (),
+    sheet: str | None = None,
+    decimal: DecimalMark | None = None,
+) -> Table:
+    """Read a CSV, TSV or xlsx file. A header with no rows is a table too.
+
+    `expected` holds the names of columns that the caller will ask for: they settle which line is
+    the header. `decimal` is needed only where the file does not show its decimal mark.
+    """
+    source = tidy(str(path))
+    try:
+        grid = read_grid(Path(path).expanduser(), sheet)
+        if not grid.rows:
+            raise InputError("The file is empty.")
+        at = _find_header(grid.rows[:SAMPLE_ROWS], expected)
+        header = grid.rows[at]
+        body, skipped = _separate_body(header, grid.rows[at + 1 :])
+        names = _column_names(header, body, grid)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
+
+    notes = grid.notes + [
+        f"Skipped {on_lines([row.line for row in rows])} ({why})."
+        for why, rows in ({"above the header": grid.rows[:at]} | skipped).items()
+        if rows
+    ]
+    named_width = max((i + 1 for i, name in enumerate(names) if name), default=0)
+    if short := [row.line for row in body if len(row.cells) < named_width]:
+        notes.append(f"Fewer cells than the header on {on_lines(short)}: the last count as empty.")
+    columns, unnamed = {}, set()
+    for i, name in enumerate(names):
+        cells = [row.cells[i] if i < len(row.cells) else "" for row in body]
+        if name:
+            columns[name] = cells
+        elif any(cell != "" for cell in cells):
+            columns[f"(column {i + 1})"] = cells
+            unnamed.add(f"(column {i + 1})")
+    lines = [row.line for row in body]
+    return Table(source, columns, lines, notes, frozenset(unnamed), grid.separator, decimal)
+
+
+def _texts(row: Row) -> list[str]:
+    return [as_text(cell) for cell in row.cells if cell != ""]
+
+
+def _numeric_positions(row: Row) -> frozenset[int]:
+    return frozenset(i for i, cell in enumerate(row.cells) if is_number(cell))
+
+
+def _is_units(row: Row) -> bool:
+    return all(map(is_unit, _texts(row))) and not all(map(is_missing, row.cells))
+
+
+def _find_header(rows: list[Row], expected: Sequence[str]) -> int:
+    """The wide row that has the expected names, or else the last row of names above the data."""
+    shapes = [_numeric_positions(row) for row in rows]
+    counts = Counter(shape for shape in reversed(shapes) if shape)
+    if counts:
+        first_data = shapes.index(counts.most_common(1)[0][0])
+        width = len(_texts(rows[first_data]))
+    else:
+        first_data, width = 0, max(len(_texts(row)) for row in rows)
+
+    def merit(at: int) -> tuple[int, ...]:
+        texts = _texts(rows[at])
+        names = [text for text in texts if not (text[0].isdigit() or is_number(text))]
+        if 2 * len(texts) < width:
+            return (0,)
+        found = sum(bool(matching(name, _header_names(rows[at]))) for name in expected)
+        found = found if len(texts) >= min(2, width) else 0  # a title may repeat a name
+        if not counts:
+            return 1, found, not texts[0].startswith("# "), min(len(texts), 2), -at
+        if at >= first_data:
+            return (1, found, -1, -at) if found else (0,)
+        is_names = not shapes[at] and 2 * len(names) > len(texts)
+        is_names = is_names and not any(map(is_missing, texts))
+        is_wide = len(texts) >= min(2, width)
+        return 1, found, is_wide, is_names, not _is_units(rows[at]), not _is_comment(rows[at]), at
+
+    best = max(range(len(rows)), key=merit)
+    if merit(best) == (0,) or all(map(is_number, _texts(rows[best]))):
+        row = rows[first_data]
+        raise InputError(
+            f"No header comes before line {row.line}, which begins with {_texts(row)[0]!r}. "
+            "Add a line that names the columns."
+        )
+    return best
+
+
+def _is_comment(row: Row) -> bool:
+    first = as_text(row.cells[0])
+    return first.startswith(("#", "//")) and not is_missing(first)
+
+
+def _separate_body(header: Row, rows: list[Row]) -> tuple[list[Row], dict[str, list[Row]]]:
+    """The rows of measurements, and the others by the reason for skipping them."""
+    # Where most rows begin like "#12", that is a label.
+    labelled = 2 * sum(_is_comment(row) and " " not in _texts(row)[0] for row in rows) > len(rows)
+    skipped: dict[str, list[Row]] = {}
+    body: list[Row] = []
+    for row in rows:
+        first = as_text(next(cell for cell in row.cells if cell != ""))
+        if _is_comment(row) and (not labelled or first.startswith("# ")):
+            why = "comment"
+        elif row.cells == header.cells:
+            why = "the header again"
+        elif _SUBTOTAL.fullmatch(first):
+            why = "subtotal"
+        elif not body and _is_units(row) and len(_texts(header)) > 1 and _has_numbers(rows[1:2]):
+            why = "units"
+        elif set(first) <= set("-=_+ ") and len(first) > 2 and not _has_numbers([row]):
+            why = "rule"
+        else:
+            body.append(row)
+            continue
+        skipped.setdefault(why, []).append(row)
+    end = len(body)
+    while end and _is_footer(body[end - 1], body[: min(end - 1, SAMPLE_ROWS)]):
+        end -= 1
+    return body[:end], skipped | {"total or footer": body[end:]}
+
+
+def _has_numbers(rows: list[Row]) -> bool:
+    return any(map(_numeric_positions, rows))
+
+
+def _is_footer(row: Row, above: list[Row]) -> bool:
+    """A total or a remark. A row that may be a mistyped measurement stays, and is refused later."""
+    texts = _texts(row)
+    label = texts[0]
+    if is_number(label) or is_missing(label) or any(label in other.cells for other in above):
+        return False
+    if _REMARK.match(label):
+        return True
+    if _SUMMARY.fullmatch(label):
+        return _has_numbers(above)
+    is_prose = " " in label and not label[0].isdigit()
+    position = next(i for i, cell in enumerate(row.cells) if cell != "")
+    under_numbers = 2 * sum(position in _numeric_positions(other) for other in above) > len(above)
+    is_alone = len(texts) == 1 and any(len(_texts(other)) > 1 for other in above)
+    if under_numbers:
+        return (is_prose or label.endswith(":") or is_alone) and not label[0].isdigit()
+    return (is_prose or is_alone) and _has_numbers(above) and not _has_numbers([row])
+
+
+def _header_names(header: Row) -> list[str]:
+    names = [re.sub(r"^Unnamed: \d+$", "", as_text(cell)) for cell in header.cells]
+    if not re.match("# (of|de) ", names[0]):
+        names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes it
+    return names
+
+
+def _column_names(header: Row, body: list[Row], grid: Grid) -> list[str]:
+    """One name for each position in a row, empty where the header gives none."""
+    names = _header_names(header)
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
+            raise InputError(f"Line {header.line} has {count} columns named {name!r}. Rename them.")
+    too_long = [row for row in body if any(cell != "" for cell in row.cells[len(names) :])]
+    if not too_long:
+        return names
+    # R leaves its row names out of the header. Bare decimal commas also make rows longer.
+    first_cells = {row.cells[0] for row in body}
+    if (
+        len(too_long) == len(body) == len(first_cells)
+        and all(len(row.cells) == len(names) + 1 for row in body)
+        and (
+            grid.separator != "," or grid.quotes_first_cell or not any(map(is_number, first_cells))
+        )
+    ):
+        return ["", *names]
+    row = too_long[0]
+    raise InputError(
+        f"Line {row.line} has {len(row.cells)} cells, ending in {_texts(row)[-1]!r}, but the "
+        f"header on line {header.line} has {len(names)}. Name every column, and put quotes round "
+        f"a value that contains {grid.separator!r}."
+    )
