@@ -149,20 +149,39 @@ def rescaled(formula: Formula, units: Sequence[float]) -> Formula:
 
 
 def tidy(formula: Formula) -> Formula:
-    """Gather the scale of each product in one constant: 6*x/(2*x + 4) becomes 3*x/(x + 2)."""
+    """The same function without the constants that others can absorb."""
     if not formula.args:
         return formula
     formula = formula.func(*map(tidy, formula.args))
-    if not formula.is_Mul or not formula.args[0].is_Float:
-        return formula
-    scale, factors = formula.args[0], []
-    for factor in formula.args[1:]:
+    if formula.is_Add and formula.args[0].is_Float:
+        formula = sympy.Add(*map(_split_logarithm, formula.args))
+    elif formula.is_Mul and formula.args[0].is_Float:
+        formula = _gather_scale(formula)
+    return _checked(formula)
+
+
+def _split_logarithm(term: Formula) -> Formula:
+    """3*log(2*x) becomes 3*log(x) + 2.08."""
+    weight, rest = term.as_coeff_Mul()
+    if rest.func is not sympy.log:
+        return term
+    scale, inner = rest.args[0].as_coeff_Mul()
+    if not (scale.is_Float and scale > 0):
+        return term
+    return weight * sympy.log(inner) + weight * sympy.log(scale)
+
+
+def _gather_scale(product: Formula) -> Formula:
+    """6*x/(2*x + 4) becomes 3*x/(x + 2)."""
+    scale, factors = product.args[0], []
+    for factor in product.args[1:]:
         base, power = factor.as_base_exp()
         terms = [term.as_coeff_Mul() for term in base.args] if base.is_Add else []
         if terms and power.is_Number and all(weight.is_Float for weight, _ in terms):
-            lead = terms[-1][0] if power.is_Integer else abs(terms[-1][0])
-            others = [weight / lead * term for weight, term in terms[:-1]]
-            factor = sympy.Add(*others, sympy.sign(terms[-1][0] / lead) * terms[-1][1]) ** power
-            scale *= lead**power
+            *others, (last_weight, last) = terms
+            common = last_weight if power.is_Integer else abs(last_weight)
+            rest = [weight / common * term for weight, term in others]
+            factor = sympy.Add(*rest, sympy.sign(last_weight / common) * last) ** power
+            scale *= common**power
         factors.append(factor)
-    return _checked(sympy.Mul(scale, *factors))
+    return sympy.Mul(scale, *factors)

@@ -24,7 +24,7 @@ from .formula import (
 
 NATS_PER_SYMBOL = 1.0
 NATS_FOR_STRAYING = 10.0
-STRAY_RANGES = 3.0
+STRAY_RANGES = 10.0
 _EXACT = 1e-11  # relative errors below this are rounding
 _FINALISTS = 3
 

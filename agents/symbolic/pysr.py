@@ -1,0 +1,102 @@
+"""The PySR baseline. PySR and Julia live in one worker, which every instance shares."""
+
+import functools
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from boxlab.cache import cache_folder
+from boxlab.core.data import Column, Floats
+from boxlab.errors import InputError, Unsupported
+from boxlab.workers.process import Worker, WorkerError
+
+from .regression import DEFAULT_FUNCTIONS, SymbolicRegression, whole_number
+
+_READINESS_SECONDS = 60.0
+
+
+class PySR(SymbolicRegression):
+    """Symbolic regression by PySR, deterministic and serial.
+
+    `timeout` bounds one search in seconds, Julia's start-up included. Passing it is an error,
+    not an early stop, which would make the result depend on the machine's speed.
+    """
+
+    name = "PySR"
+
+    def __init__(
+        self,
+        *,
+        iterations: int = 20,
+        max_size: int = 20,
+        functions: Sequence[str] = DEFAULT_FUNCTIONS,
+        timeout: float = 600.0,
+    ) -> None:
+        super().__init__(max_size, functions)
+        self.iterations = whole_number("iterations", iterations, 1)
+        if type(timeout) not in (int, float) or not 0 < timeout <= 1e6:
+            raise InputError(f"timeout must be above 0 and at most 1e6 seconds, not {timeout!r}.")
+        self.timeout = timeout
+
+    def check(self, inputs: Sequence[Column], outcomes: Sequence[Column]) -> None:
+        super().check(inputs, outcomes)
+        self.version()
+
+    def version(self) -> str:
+        return _ready_version(_command())
+
+    def search(self, x: Floats, y: Floats, seed: int) -> list[str]:
+        options = {
+            "unary_operators": self.functions,
+            "niterations": self.iterations,
+            "maxsize": self.max_size,
+            "random_state": seed,
+        }
+        request = {"job": "search", "x": x.tolist(), "y": y.tolist(), "options": options}
+        equations: list[str] = _worker(_command()).call(request, self.timeout)
+        return equations
+
+
+def _command() -> tuple[str, ...]:
+    """What starts the worker's Python: `BOXLAB_PYSR`, the installed launcher, or this Python."""
+    if chosen := os.environ.get("BOXLAB_PYSR", "").strip():
+        try:
+            program, *arguments = shlex.split(chosen)
+        except ValueError as error:
+            raise _not_ready(f"the command cannot be split into words ({error})") from error
+        return (os.path.expanduser(program), *arguments)  # noqa: PTH111  (Path drops a "./")
+    launcher = cache_folder("pysr").absolute() / "launch"
+    return (str(launcher) if launcher.is_file() else sys.executable,)
+
+
+@functools.cache
+def _worker(command: tuple[str, ...]) -> Worker:
+    return Worker("PySR", Path(__file__).with_name("pysr_worker.py"), python=command)
+
+
+@functools.cache  # only successes are kept, so installing PySR takes effect at once
+def _ready_version(command: tuple[str, ...]) -> str:
+    worker = _worker(command)
+    try:
+        answer = worker.call({"job": "readiness"}, _READINESS_SECONDS)
+    except WorkerError as error:
+        answer = {"missing": str(error)}
+    if "missing" in answer:
+        worker.close()
+        raise _not_ready(answer["missing"])
+    return str(answer["version"])
+
+
+def _not_ready(cause: str) -> Unsupported:
+    cause = " ".join(cause.split()).rstrip(".")
+    if chosen := os.environ.get("BOXLAB_PYSR", "").strip():
+        return Unsupported(
+            f"PySR is not ready with BOXLAB_PYSR={chosen!r}: {cause}. "
+            "Point it at a Python that has PySR, or unset it and run `make pysr`."
+        )
+    return Unsupported(
+        f"PySR is not ready: {cause}. "
+        "Run `make pysr`, or set BOXLAB_PYSR to a Python that has PySR."
+    )

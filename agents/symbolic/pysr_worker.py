@@ -1,0 +1,92 @@
+"""The only file that imports PySR. It runs in a worker, whose Python need not have boxlab."""
+
+import importlib.metadata
+import os
+import shutil
+import subprocess
+import sys
+from typing import Any
+
+# Stated in full, because the generations of PySR have different defaults.
+SETTINGS = {
+    "binary_operators": ["+", "-", "*", "/", "^"],
+    "constraints": {"^": (-1, 3)},
+    "populations": 15,
+    "population_size": 33,
+    "deterministic": True,
+    "update": False,
+    "temp_equation_file": True,
+    "progress": False,
+    "verbosity": 0,
+}
+CYCLES = 100
+
+
+def handle(request: dict[str, Any]) -> Any:
+    return readiness() if request["job"] == "readiness" else search(request)
+
+
+def readiness() -> dict[str, str]:
+    """PySR's `version`, or what is `missing`. It must not import PySR, which may fetch Julia."""
+    try:
+        version = importlib.metadata.version("pysr")
+    except importlib.metadata.PackageNotFoundError:
+        return {"missing": "the pysr package is not installed"}
+    ready = _pyjulia_is_ready() if _needs_pyjulia(version) else _juliapkg_is_ready()
+    if not ready:
+        return {"missing": f"Julia is not set up for pysr {version}"}
+    return {"version": version}
+
+
+def _needs_pyjulia(version: str) -> bool:
+    major, minor = version.split(".")[:2]
+    return major == "0" and int(minor) < 17
+
+
+def _pyjulia_is_ready() -> bool:
+    julia = shutil.which("julia")
+    if julia is None:
+        return False
+    project = "--project=@pysr-" + importlib.metadata.version("pysr")
+    script = 'exit(isnothing(Base.find_package("SymbolicRegression")))'
+    command = [julia, project, "--startup-file=no", "--compile=min", "-e", script]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, check=False).returncode == 0
+
+
+def _juliapkg_is_ready() -> bool:
+    if os.environ.get("PYTHON_JULIACALL_EXE") and os.environ.get("PYTHON_JULIACALL_PROJECT"):
+        return True  # juliacall then resolves nothing
+    import juliapkg
+
+    return bool(juliapkg.resolve(dry_run=True))
+
+
+def search(request: dict[str, Any]) -> list[str]:
+    """The hall of fame's equations, as text."""
+    from pysr import PySRRegressor  # before NumPy, whose libraries can clash with Julia's
+
+    # isort: split
+    import numpy as np
+
+    if importlib.metadata.version("pysr").startswith("0."):
+        generation = {"procs": 0, "multithreading": False, "ncyclesperiteration": CYCLES}
+    else:
+        generation = {"parallelism": "serial", "ncycles_per_iteration": CYCLES}
+    regressor = PySRRegressor(**SETTINGS | generation | request["options"])
+    x = np.array(request["x"])
+    regressor.fit(x, np.array(request["y"]), variable_names=[f"x{i}" for i in range(x.shape[1])])
+    return [str(equation) for equation in regressor.equations_["equation"]]
+
+
+def keep_requests_from_julia() -> None:
+    """Julia makes its standard input non-blocking, and a search reads it to look for a "q"."""
+    requests = os.dup(0)
+    os.set_blocking(requests, True)
+    sys.stdin = os.fdopen(requests, encoding="utf-8")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if "julia.pseudo_python_cli" in sys.modules:  # python-jl: Julia already has its own handle
+        importlib.import_module("julia.Main").eval("redirect_stdin(devnull); nothing")
+
+
+if __name__ == "<run_path>":  # loaded by the worker's server
+    keep_requests_from_julia()
