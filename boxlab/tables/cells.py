@@ -41,7 +41,13 @@ def is_number(cell: Cell) -> bool:
 
 
 def to_number(cell: Cell, mark: DecimalMark) -> float:
-    return cell if isinstance(cell, float) else float(cell.translate(_TO_PYTHON[mark]))
+    """The value of a cell that matches `NUMBER[mark]`."""
+    if isinstance(cell, float):
+        return cell
+    try:  # most cells need no more than this, which is several times quicker
+        return float(cell if mark == "." else cell.replace(".", "").replace(",", "."))
+    except ValueError:
+        return float(cell.translate(_TO_PYTHON[mark]))
 
 
 def is_missing(cell: Cell, *, among_numbers: bool = False) -> bool:

@@ -183,13 +183,13 @@ def _why_no_input(table: Table, name: str, measured: Mask) -> str | None:
     if name in table.unnamed:
         return "it has no name"
     labels = [label for label in table.labels(name) if label is not None]
-    distinct = set(labels)
     if 2 * len(labels) < measured.sum():
         return "it is mostly empty" if labels else "it is empty"
-    if _IDENTIFIER.fullmatch(name) and len(distinct) == len(labels):
+    if _IDENTIFIER.fullmatch(name) and len(set(filter(str.isdigit, labels))) == len(labels):
         return "it looks like an identifier"
     if table.is_numeric(name):
         return None
+    distinct = set(labels)
     if 2 * sum(bool(_DATE_OR_TIME.fullmatch(label)) for label in distinct) > len(distinct):
         return "it holds dates or times, which need converting to numbers"
     if _mostly_unique(len(distinct), len(labels)):

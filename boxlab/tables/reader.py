@@ -12,11 +12,11 @@ from boxlab.tables.files import SAMPLE_ROWS, Grid, Row, read_grid
 from boxlab.tables.names import is_unit, matching
 from boxlab.tables.table import Table, on_lines
 
-_SUMMARY = re.compile(
-    r"((grand )?totals?|totale|sum|summe|gesamt|somme|mean|average|avg|mittelwert|moyenne|median"
-    r"|sd|std\.? ?dev\.?|min|max|count)( \(.*\))?:?",
+_TOTAL = re.compile(
+    r"((grand )?total[se]?|sum|summe|gesamt|somme|mean|average|avg|mittelwert|moyenne)( \(.*\))?:?",
     re.IGNORECASE,
 )
+_STATISTIC = re.compile(r"(median|sd|sem?|std?\.? ?dev\.?|min|max|count):?", re.IGNORECASE)
 _SUBTOTAL = re.compile(r"sub-?total\b.*", re.IGNORECASE)
 _REMARK = re.compile(r"(sources?|notes?)\b.*:|[*†©]|\(?\d+ (rows?|records?)\b", re.IGNORECASE)
 
@@ -141,7 +141,7 @@ def _separate_body(header: Row, rows: list[Row]) -> tuple[list[Row], dict[str, l
             continue
         skipped.setdefault(why, []).append(row)
     end = len(body)
-    while end and _is_footer(body[end - 1], body[: min(end - 1, SAMPLE_ROWS)]):
+    while end and _is_footer(body, end - 1):
         end -= 1
     return body[:end], skipped | {"total or footer": body[end:]}
 
@@ -150,23 +150,27 @@ def _has_numbers(rows: list[Row]) -> bool:
     return any(map(_numeric_positions, rows))
 
 
-def _is_footer(row: Row, above: list[Row]) -> bool:
+def _is_footer(rows: list[Row], at: int) -> bool:
     """A total or a remark. A row that may be a mistyped measurement stays, and is refused later."""
+    row, above = rows[at], rows[: min(at, SAMPLE_ROWS)]
     texts = _texts(row)
-    label = texts[0]
-    if is_number(label) or is_missing(label) or any(label in other.cells for other in above):
+    label = next((text for text in texts if not (is_number(text) or is_missing(text))), "")
+    if not label or any(label in other.cells for other in above):
         return False
-    if _REMARK.match(label):
-        return True
-    if _SUMMARY.fullmatch(label):
-        return _has_numbers(above)
-    is_prose = " " in label and not label[0].isdigit()
-    position = next(i for i, cell in enumerate(row.cells) if cell != "")
+    position = row.cells.index(label)
     under_numbers = 2 * sum(position in _numeric_positions(other) for other in above) > len(above)
+    if _TOTAL.fullmatch(label):
+        return _has_numbers(above)
+    if _STATISTIC.fullmatch(label):  # Max and SD are names too
+        earlier = [text for other in rows[max(0, at - 5) : at] for text in _texts(other)]
+        return under_numbers or any(map(_TOTAL.fullmatch, earlier))
+    if label != texts[0] or (label[0].isdigit() and not _REMARK.match(label)):
+        return False
+    if _REMARK.match(label) or (under_numbers and ":" in label):
+        return True
     is_alone = len(texts) == 1 and any(len(_texts(other)) > 1 for other in above)
-    if under_numbers:
-        return (is_prose or label.endswith(":") or is_alone) and not label[0].isdigit()
-    return (is_prose or is_alone) and _has_numbers(above) and not _has_numbers([row])
+    is_prose = " " in label and not label[-1].isdigit()
+    return (is_alone or is_prose) and _has_numbers(above) and not _has_numbers([row])
 
 
 def _header_names(header: Row) -> list[str]:

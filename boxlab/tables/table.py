@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse, islice
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from boxlab.errors import InputError, unknown_name
 from boxlab.tables.cells import NUMBER, Cell, DecimalMark, as_text, is_missing, is_number, to_number
 from boxlab.tables.names import is_unit, matching
 
+_ENOUGH_CELLS = 2000  # to judge a column by: a later cell that differs is refused, not misread
 _AMBIGUOUS = re.compile(r"[-+−–]?[1-9]\d{0,2}[.,]\d{3}")
 _WITH_UNIT = re.compile(r"([-−]?)([$€£¥]?) ?([-+−.,]?\d(?:[\d.,' ]*\d)?) ?(\D.*)?")
 
@@ -59,10 +61,11 @@ class Table:
     def is_numeric(self, name: str) -> bool:
         """Whether half of the cells, or of the different values, are numbers: typos aside."""
         cells, _ = _without_unit(self.columns[self.find(name)])
+        given_first = list(islice((cell for cell in cells if not is_missing(cell)), _ENOUGH_CELLS))
+        if all(map(is_number, given_first)):
+            return bool(given_first)
         counts = Counter(cells)
         numbers = [count for cell, count in counts.items() if is_number(cell)]
-        if len(numbers) == len(counts):
-            return bool(numbers)
         given = [n for cell, n in counts.items() if not is_missing(cell, among_numbers=True)]
         if 2 * len(numbers) >= len(given) and len(numbers) > 2:
             return True
@@ -124,13 +127,13 @@ class Table:
 
     @cached_property
     def _marks_in_table(self) -> set[DecimalMark]:
-        return {mark for cells in self.columns.values() for mark in _marks_shown(cells[:2000])}
+        return {mark for cells in self.columns.values() for mark in _marks_shown(cells)}
 
 
 def _marks_shown(cells: Iterable[Cell]) -> Counter[DecimalMark]:
     """How many cells are numbers in just one of the two conventions."""
-    marked = [cell for cell in cells if isinstance(cell, str) and ("." in cell or "," in cell)]
-    clear = [cell for cell in marked if not _AMBIGUOUS.fullmatch(cell)]
+    marked = (cell for cell in cells if isinstance(cell, str) and ("." in cell or "," in cell))
+    clear = list(islice(filterfalse(_AMBIGUOUS.fullmatch, marked), _ENOUGH_CELLS))
     return Counter(mark for mark in NUMBER for cell in clear if NUMBER[mark].fullmatch(cell))
 
 
