@@ -1,0 +1,56 @@
+"""What differs between the library versions of Python 3.11 and of 3.12. Worker side."""
+
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import jax
+import numpy as np
+
+from boxlab.core.data import Floats
+
+OLD_ARVIZ = version("arviz").startswith("0.")
+
+if OLD_ARVIZ:
+    import arviz as stats
+
+    stats.Numba.disable_numba()  # compiling its helpers takes longer than running them
+else:
+    from arviz_stats.base import array_stats as stats
+
+
+def r_hat(chains: Floats) -> float:
+    """Rank-normalised split R-hat of one quantity, shaped (chains, draws)."""
+    return float(stats.rhat(chains))
+
+
+def effective_size(chains: Floats) -> float:
+    """Bulk effective sample size of one quantity, shaped (chains, draws)."""
+    return float(stats.ess(chains))
+
+
+def leave_out_weights(log_likelihood: Floats, efficiency: float) -> tuple[Floats, float]:
+    """Normalised, Pareto-smoothed log weights that remove one row, and their Pareto k."""
+    try:
+        # ArviZ 1 negates its argument itself.
+        weights, k = stats.psislw(-log_likelihood if OLD_ARVIZ else log_likelihood, efficiency)
+    except ValueError:  # ArviZ 1 refuses a flat tail, where 0.x gives an infinite k
+        return np.full(len(log_likelihood), -np.log(len(log_likelihood))), np.inf
+    return weights, float(k)
+
+
+@cache
+def hasty_compiler_options() -> dict[str, Any]:
+    """The options for quick compilation that this version of XLA knows."""
+    wanted = {
+        "xla_backend_optimization_level": 0,
+        "xla_cpu_parallel_codegen_split_count": 1,
+        "xla_cpu_use_fusion_emitters": False,
+    }
+    known = {}
+    for name, value in wanted.items():
+        with suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: 0, compiler_options={name: value})()
+            known[name] = value
+    return known
