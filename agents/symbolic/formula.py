@@ -46,7 +46,7 @@ def variable(index: int) -> Formula:
 
 
 def parse(text: str, inputs: int) -> Formula:
-    """Read numbers, the first `inputs` variables, `+ - * / ^ **`, brackets and `FUNCTIONS`."""
+    """Read numbers, the first `inputs` variables, `+ - * / ^ **`, `square` and `FUNCTIONS`."""
     if len(text) > _LONGEST_TEXT:
         raise FormulaError(f"A formula may have at most {_LONGEST_TEXT} characters.")
     variables = {f"x{index}": variable(index) for index in range(inputs)}
@@ -71,6 +71,8 @@ def _read(node: ast.expr, variables: dict[str, Formula]) -> Formula:
                 if power.is_integer() and abs(power) <= _LARGEST_WHOLE_POWER:
                     second = sympy.Integer(int(power))
             return _checked(_OPERATORS[type(sign)](first, second))
+        case ast.Call(ast.Name("square"), [argument], []):
+            return _checked(_read(argument, variables) ** 2)
         case ast.Call(ast.Name(name), [argument], []) if name in FUNCTIONS:
             return _checked(getattr(sympy, name)(_read(argument, variables)))
     raise FormulaError(f"{ast.unparse(node)[:40]} is not allowed.")
@@ -83,6 +85,8 @@ def _checked(formula: Formula) -> Formula:
             continue
         if not (part.is_Number or part is sympy.E) or not math.isfinite(float(part)):
             raise FormulaError("a constant is not a finite real number.")
+        if float(part) == 0 and not part.is_zero:
+            raise FormulaError("a constant is too small for double precision.")
     if formula.is_Rational and max(abs(formula.p), formula.q) > _LARGEST_WHOLE_POWER:
         return sympy.Float(float(formula))  # exact powers have no bound on their cost
     return formula
@@ -142,10 +146,12 @@ def size(formula: Formula) -> int:
     return sum(sizes) + 1
 
 
-def rescaled(formula: Formula, units: Sequence[float]) -> Formula:
-    """The same function of x, for a formula that was written in x / units."""
-    changes = {variable(i): variable(i) / float(unit) for i, unit in enumerate(units) if unit != 1}
-    return formula.xreplace(changes)
+def rescaled(formula: Formula, input_units: Sequence[float], unit: float) -> Formula:
+    """The formula for y in x, given the one for y / unit in x / input_units."""
+    changes = {variable(i): variable(i) / each for i, each in enumerate(input_units) if each != 1}
+    formula = tidy(sympy.Float(unit) * formula.xreplace(changes))
+    cancelled = [part for part in formula.atoms(sympy.Float) if abs(abs(part) - 1) < 1e-14]
+    return formula.xreplace({part: sympy.sign(part) for part in cancelled})
 
 
 def tidy(formula: Formula) -> Formula:

@@ -49,7 +49,10 @@ class PySR(SymbolicRegression):
 
     def search(self, x: Floats, y: Floats, seed: int) -> list[str]:
         options = {
-            "unary_operators": self.functions,
+            "unary_operators": ["square", *self.functions],
+            "nested_constraints": {
+                name: dict.fromkeys(self.functions, 0) for name in self.functions
+            },
             "niterations": self.iterations,
             "maxsize": self.max_size,
             "random_state": seed,

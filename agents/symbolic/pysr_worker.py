@@ -8,11 +8,17 @@ import sys
 from typing import Any
 
 # Stated in full, because the generations of PySR have different defaults.
-SETTINGS = {
+SETTINGS: dict[str, Any] = {
     "binary_operators": ["+", "-", "*", "/", "^"],
-    "constraints": {"^": (-1, 3)},
+    "constraints": {"^": (-1, 1)},
     "populations": 15,
     "population_size": 33,
+    "parsimony": 0.0003,
+    # A short search gains more from well-fitted constants than from further mutations.
+    "optimize_probability": 0.3,
+    "optimizer_iterations": 25,
+    "optimizer_nrestarts": 1,
+    "adaptive_parsimony_scaling": 100.0,
     "deterministic": True,
     "update": False,
     "temp_equation_file": True,
@@ -56,9 +62,8 @@ def _pyjulia_is_ready() -> bool:
 def _juliapkg_is_ready() -> bool:
     if os.environ.get("PYTHON_JULIACALL_EXE") and os.environ.get("PYTHON_JULIACALL_PROJECT"):
         return True  # juliacall then resolves nothing
-    import juliapkg
 
-    return bool(juliapkg.resolve(dry_run=True))
+    return bool(importlib.import_module("juliapkg").resolve(dry_run=True))
 
 
 def search(request: dict[str, Any]) -> list[str]:
@@ -68,6 +73,7 @@ def search(request: dict[str, Any]) -> list[str]:
     # isort: split
     import numpy as np
 
+    generation: dict[str, Any]
     if importlib.metadata.version("pysr").startswith("0."):
         generation = {"procs": 0, "multithreading": False, "ncyclesperiteration": CYCLES}
     else:

@@ -15,7 +15,7 @@ from boxlab.errors import BoxlabError, InputError, Unsupported, unknown_name
 
 from .display import show
 from .features import choose_features, feature_matrix, origin_of, probe_rows, unit_of
-from .formula import FUNCTIONS, Formula, FormulaError, constants, parse, rescaled, size, tidy
+from .formula import FUNCTIONS, Formula, FormulaError, constants, parse, rescaled, size
 from .model import Equation, FormulaModel, limits_of
 from .selection import Judge
 
@@ -100,14 +100,10 @@ class SymbolicRegression(Modeller):
         if texts and not front:
             raise BoxlabError(f"{self.name} gave no formula that can be read: {texts[0][:80]!r}")
 
-        def in_original_units(formula: Formula) -> Formula:
-            formula = rescaled(formula, units)
-            return tidy(formula if unit == 1 else unit * formula) + (origin or 0)
-
         ranked: list[tuple[Formula, dict[str, Any]]] = []
         for candidate in judge.rank(front):
             with contextlib.suppress(FormulaError):
-                formula = in_original_units(candidate.formula)
+                formula = rescaled(candidate.formula, units, unit) + (origin or 0)
                 entry = {
                     "formula": show(formula),
                     "size": size(formula),

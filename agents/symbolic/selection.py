@@ -49,7 +49,7 @@ class Judge:
 
     def rank(self, front: Sequence[Formula]) -> list[Candidate]:
         """The front and the mean, best first, without what is undefined at some row."""
-        fitted = [self._fit(formula) for formula in (sympy.Float(self.y.mean()), *front)]
+        fitted = map(self._fit, [sympy.Float(self.y.mean()), *front, *_with_free_scale(front)])
         ranked = sorted(filter(None, fitted), key=lambda candidate: candidate.cost)
         ranked[:_FINALISTS] = map(self._prune, ranked[:_FINALISTS])
         return sorted(ranked, key=lambda candidate: candidate.cost)
@@ -106,6 +106,14 @@ class Judge:
             if best.cost >= candidate.cost:
                 return candidate
             candidate = best
+
+
+def _with_free_scale(front: Sequence[Formula]) -> Iterator[Formula]:
+    """a*f + b for each f that lacks them. Operon always adds both, so this levels the field."""
+    for formula in front:
+        freed = sympy.Float(1) * formula + sympy.Float(0.01)
+        if len(constants(freed)) > len(constants(formula)):
+            yield freed
 
 
 def _with_a_constant_fixed(formula: Formula) -> Iterator[Formula]:
