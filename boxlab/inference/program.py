@@ -1,0 +1,218 @@
+"""A NumPyro function, seen as a prior over coordinates and a likelihood."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array
+from numpyro import handlers
+from numpyro.distributions import biject_to
+
+from boxlab.core.data import Column, Floats
+from boxlab.errors import InputError, unknown_name
+from boxlab.inference.distributions import draw, log_density
+from boxlab.inference.priors import quantile_map
+from boxlab.inference.unrolling import unrolled
+
+Latents = dict[str, Array]
+Site = dict[str, Any]
+
+
+class _Block(NamedTuple):
+    """Where one latent site sits among the coordinates."""
+
+    start: int
+    shape: tuple[int, ...]
+    is_normal: bool
+
+    def of(self, z: Array) -> Array:
+        return z[self.start : self.start + math.prod(self.shape)].reshape(self.shape)
+
+
+class Program:
+    """One experiment's model. Its methods take one particle and one row of inputs: map them.
+
+    Every sample site is a latent, save the `observed` ones and those in `predicted`, which name
+    what a prediction is about where that is not the outcome itself.
+
+    If everything lies in the one `plate`, the program splits into independent factors, one per
+    element. Each has its own small posterior, and their information gains add up.
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., object],
+        inputs: Sequence[Column],
+        example: Sequence[float],
+        observed: Sequence[str],
+        predicted: Sequence[str] = (),
+        plate: str | None = None,
+    ) -> None:
+        self.inputs = tuple(inputs)
+        self.observed = tuple(observed)
+        self.predicted = tuple(predicted) or self.observed
+        self._model, self._example, self._plate = model, tuple(example), plate
+        self._blocks: dict[str, _Block] = {}
+        self.dim = 0
+        self.num_factors = 1
+        self.outcome_shapes: list[tuple[int, ...]] = []
+        self.has_discrete_latents = False
+        jax.eval_shape(self._survey, np.array(example, float), 0)
+        self.latents = unrolled(self._latents)
+        self.outcomes = unrolled(self._outcomes)
+        self.log_density = unrolled(self._log_density)
+
+    @property
+    def latent_names(self) -> tuple[str, ...]:
+        return tuple(self._blocks)
+
+    @property
+    def neighbourhoods(self) -> Floats:
+        """Masks of coordinates that belong together: a matrix site's rows, or single numbers."""
+        masks = []
+        for block in self._blocks.values():
+            width = block.shape[-1] if len(block.shape) > 1 else 1
+            for start in range(block.start, block.start + math.prod(block.shape), width):
+                masks.append((np.arange(self.dim) - start) // width == 0)
+        return np.array(masks, float)
+
+    @property
+    def outcome_size(self) -> int:
+        """The numbers in one factor's outcome."""
+        return sum(map(math.prod, self.outcome_shapes))
+
+    def all_latents(self, z: Array, factor: Array) -> tuple[Latents, Array]:
+        """`latents`, for a whole cloud of particles."""
+        return jax.vmap(self.latents, (0, None))(z, factor)
+
+    def start(self, key: Array, normal: Array, factor: Array) -> Array:
+        """The coordinates of a prior draw. Sites with a quantile function just keep `normal`."""
+        parts = []
+
+        def start_site(name: str, prior: Any) -> Array:
+            block = self._blocks[name]
+            z = block.of(normal)
+            if not block.is_normal:
+                value = prior.sample(jax.random.fold_in(key, block.start))
+                z = biject_to(prior.support).inv(value)
+            parts.append(z.ravel())
+            return self._value(name, prior, z)[0]
+
+        self._trace(jnp.array(self._example), factor, start_site)
+        return jnp.concatenate(parts)
+
+    def _latents(self, z: Array, factor: Array) -> tuple[Latents, Array]:
+        """The latents at the coordinates `z`, and the log prior of `z` up to a constant."""
+        log_priors = []
+
+        def place(name: str, prior: Any) -> Array:
+            value, log_prior = self._value(name, prior, self._blocks[name].of(z))
+            log_priors.append(log_prior)
+            return value
+
+        sites = self._trace(jnp.array(self._example), factor, place)
+        return {name: sites[name]["value"] for name in self._blocks}, sum(log_priors, jnp.zeros(()))
+
+    def _outcomes(self, latents: Latents, inputs: Array, factor: Array) -> list[Any]:
+        """The distribution of each observed site."""
+        sites = self._trace(inputs, factor, lambda name, _: latents[name])
+        return [sites[name]["fn"] for name in self.observed]
+
+    def _log_density(self, outcomes: Sequence[Any], outcome: Array) -> Array:
+        """The joint log-density of a flat outcome under the sites' distributions."""
+        total, start = jnp.zeros(()), 0
+        for site, shape in zip(outcomes, self.outcome_shapes, strict=True):
+            value = outcome[start : start + math.prod(shape)].reshape(shape)
+            total += jnp.sum(log_density(site, value))
+            start += value.size
+        return total
+
+    def simulate(
+        self, key: Array, latents: Latents, inputs: Array, factor: Array, predicted: bool = False
+    ) -> Array:
+        """One flat outcome, or one draw of what predictions are about."""
+        sites = self._trace(inputs, factor, lambda name, _: latents[name])
+        values = [
+            draw(sites[name]["fn"], jax.random.fold_in(key, index))
+            if sites[name]["type"] == "sample"
+            else sites[name]["value"]
+            for index, name in enumerate(self.predicted if predicted else self.observed)
+        ]
+        return jnp.concatenate([jnp.ravel(value).astype(float) for value in values])
+
+    def _value(self, name: str, prior: Any, z: Array) -> tuple[Array, Array]:
+        if self._blocks[name].is_normal:
+            quantile = quantile_map(prior)
+            assert quantile is not None
+            return quantile(z), -0.5 * jnp.sum(z**2)
+        constrain = biject_to(prior.support)
+        value = constrain(z)
+        log_jacobian = jnp.sum(constrain.log_abs_det_jacobian(z, value))
+        return value, jnp.sum(prior.log_prob(value)) + log_jacobian
+
+    def _trace(
+        self, inputs: Array, factor: Array, latent: Callable[[str, Any], Array]
+    ) -> Mapping[str, Site]:
+        """Run the model, with `latent(name, prior)` supplying each latent."""
+
+        def supply(site: Site) -> Array | None:
+            if site["type"] == "plate" and site["name"] == self._plate:
+                return jnp.reshape(factor, (1,))
+            if site["type"] != "sample":
+                return None
+            if site["name"] in self.observed + self.predicted:
+                return jnp.zeros(site["fn"].shape())
+            if site["is_observed"]:
+                raise InputError(
+                    f"The site {site['name']!r} is a factor or has obs=, but is not an outcome. "
+                    "A model must draw every latent from a prior that can be sampled."
+                )
+            return latent(site["name"], site["fn"].expand_by(site["kwargs"]["sample_shape"]))
+
+        arguments = {
+            column.name: value.astype(int) if column.kind == "category" else value
+            for column, value in zip(self.inputs, inputs, strict=True)
+        }
+        with numpyro.validation_enabled(False):
+            traced = handlers.trace(handlers.substitute(self._model, substitute_fn=supply))
+            sites: Mapping[str, Site] = traced.get_trace(**arguments)
+        return sites
+
+    def _survey(self, inputs: Array, factor: Array) -> None:
+        """Lay the latents out among the coordinates, and note the outcome's shape."""
+
+        def lay_out(name: str, prior: Any) -> Array:
+            is_normal = quantile_map(prior) is not None
+            if prior.support.is_discrete and not is_normal:
+                raise InputError(f"The discrete latent {name!r} needs a finite support.")
+            self.has_discrete_latents |= prior.support.is_discrete
+            shape = prior.shape()
+            if not is_normal:
+                shape = biject_to(prior.support).inverse_shape(shape)
+            self._blocks[name] = _Block(self.dim, shape, is_normal)
+            self.dim += math.prod(shape)
+            return self._value(name, prior, jnp.zeros(shape))[0]
+
+        sites = self._trace(inputs, factor, lay_out)
+        for name in self.observed + self.predicted + ((self._plate,) if self._plate else ()):
+            if name not in sites:
+                raise unknown_name("site of the model:", name, sites)
+        if not self._blocks:
+            raise InputError("The model has no latent site, so there is nothing to learn.")
+        self.outcome_shapes = [sites[name]["fn"].shape() for name in self.observed]
+        if self._plate:
+            self.num_factors = sites[self._plate]["args"][0]
+
+
+@partial(jax.jit, static_argnames=["program", "predicted"])
+def simulate_rows(
+    program: Program, key: Array, latents: Latents, inputs: Array, factor: Array, predicted: bool
+) -> Array:
+    """One draw for each particle in `latents`, at the matching row of `inputs`."""
+    simulate = partial(program.simulate, factor=factor, predicted=predicted)
+    return jax.vmap(simulate)(jax.random.split(key, len(inputs)), latents, inputs)

@@ -1,0 +1,86 @@
+"""Sobol points, and the quadrature rule that they give for a posterior with few latents."""
+
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import logsumexp
+from scipy.special import ndtri
+from scipy.stats import qmc
+
+from boxlab.core.data import Floats
+from boxlab.inference.moves import Gaussian, squared_norm
+from boxlab.inference.program import Latents, Program
+from boxlab.inference.smc import Cloud, History, effective_size, log_likelihood
+
+GROUPS = 8  # consecutive blocks of particles that are nearly independent of each other
+MAX_DIM = 10
+
+# The proposal's parts: the fitted Gaussian a little and much widened, and the prior.
+_SHARES = np.array([5, 2, 1]) / 8
+_NEAR, _WIDE = 1.15, 2.5
+
+
+class Particles(NamedTuple):
+    """Weighted draws of the latents, in `GROUPS` blocks."""
+
+    z: Array
+    latents: Latents
+    weights: Array  # they sum to 1
+
+
+@lru_cache(maxsize=32)
+def sobol_normal(size: int, dim: int, seed: int) -> Floats:
+    """Standard normal points: `GROUPS` independently scrambled Sobol sets, one after another.
+
+    Each set is in bit-reversed order, so that every 2^k-th point is again a Sobol set.
+    """
+    bits = (size // GROUPS).bit_length() - 1
+    order = np.arange(2**bits).reshape((2,) * bits).T.ravel()
+    rng = np.random.default_rng(seed)
+    sets = [qmc.Sobol(dim, rng=rng).random_base2(bits)[order] for _ in range(GROUPS)]
+    return np.asarray(ndtri(np.concatenate(sets) + 2.0**-31))
+
+
+@partial(jax.jit, static_argnames="program")
+def best_particles(
+    program: Program, cloud: Cloud, normal: Array, history: History, factor: Array
+) -> Particles:
+    """Sobol points laid over the cloud and weighted exactly, where they fit; else the cloud.
+
+    `normal` has one column more than the cloud, which picks the part of the proposal.
+    """
+    z, log_weights = cloud.z, cloud.log_weights
+    if program.dim <= MAX_DIM:
+        points, log_proposal = _propose(Gaussian.fit(z, jnp.exp(log_weights)), normal)
+        latents, log_prior = program.all_latents(points, factor)
+        first = jnp.zeros_like(history.length)
+        exact = log_prior - log_proposal
+        exact += log_likelihood(program, latents, history, factor, first, history.length)
+        exact = jnp.where(jnp.isnan(exact), -jnp.inf, exact)
+        # In few dimensions even a small share of Sobol points beats all the random ones.
+        fits = effective_size(exact) > min(0.04 * program.dim, 0.3) * len(z)
+        fits &= history.length > 0
+        z = jnp.where(fits, points, z)
+        log_weights = jnp.where(fits, exact - logsumexp(exact), log_weights)
+    return Particles(z, program.all_latents(z, factor)[0], jnp.exp(log_weights))
+
+
+def _propose(fit: Gaussian, normal: Array) -> tuple[Array, Array]:
+    """Points from the three-part proposal, and their log-density up to a constant."""
+    pick, white = normal[:, :1], normal[:, 1:]
+    dim = white.shape[1]
+    near_end, wide_end = ndtri(np.cumsum(_SHARES)[:2])
+    points = jnp.where(
+        pick < wide_end, fit.colour(jnp.where(pick < near_end, _NEAR, _WIDE) * white), white
+    )
+    distance = squared_norm(fit.whiten(points))
+    log_volume = jnp.sum(jnp.log(jnp.diag(fit.root)))
+    parts = [
+        -distance / (2 * widen**2) - dim * np.log(widen) - log_volume for widen in (_NEAR, _WIDE)
+    ]
+    parts.append(-squared_norm(points) / 2)
+    return points, logsumexp(jnp.stack(parts) + np.log(_SHARES)[:, None], axis=0)

@@ -1,0 +1,169 @@
+"""Sequential Monte Carlo: each observation is tempered in, with resampling and rejuvenation."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import logsumexp
+
+from boxlab.core.data import Floats
+from boxlab.inference.moves import Walkers, rejuvenate
+from boxlab.inference.program import Latents, Program
+
+MAX_STAGES = 150
+_KEPT_SHARE = 0.5  # of the effective sample size, at each stage
+
+
+class History(NamedTuple):
+    """Observations in buffers of a fixed size, so that one more needs no new compilation."""
+
+    inputs: Array  # (capacity, inputs)
+    outcomes: Array  # (capacity, outcome size)
+    length: Array
+
+
+class Cloud(NamedTuple):
+    """Weighted particles in the program's coordinates."""
+
+    z: Array  # (particles, dim)
+    log_weights: Array  # normalised
+    log_posterior: Array  # unnormalised, at each particle
+    log_evidence: Array
+
+
+class Diagnostics(NamedTuple):
+    possible: Array  # whether any particle can produce the observation
+    temperature: Array  # under 1 if the stages ran out
+    stuck_share: Array  # of the particles that the last rejuvenation never moved
+
+
+def log_likelihood(
+    program: Program, latents: Latents, history: History, factor: Array, start: Array, stop: Array
+) -> Array:
+    """Each particle's log-likelihood of the rows from `start` to `stop`. Undefined counts as 0."""
+
+    def add_row(row: Array, total: Array) -> Array:
+        def one(particle: Latents) -> Array:
+            outcomes = program.outcomes(particle, history.inputs[row], factor)
+            return program.log_density(outcomes, history.outcomes[row])
+
+        return total + jax.vmap(one)(latents)
+
+    size = len(next(iter(latents.values())))
+    total = lax.fori_loop(start, stop, add_row, jnp.zeros(size))
+    return jnp.where(total < jnp.inf, total, -jnp.inf)
+
+
+def effective_size(log_weights: Array) -> Array:
+    weights = jnp.exp(log_weights - jnp.max(log_weights))
+    return jnp.sum(weights) ** 2 / jnp.sum(weights**2)
+
+
+def systematic_resample(key: Array, weights: Array, size: int) -> Array:
+    """Ancestors in increasing order, so that relatives stay in one block of the particles."""
+    below = jnp.cumsum(weights)
+    ends = jnp.floor(below / below[-1] * size + jax.random.uniform(key)).astype(jnp.int32)
+    return jnp.cumsum(jnp.zeros(size, jnp.int32).at[ends].add(1, mode="drop"))
+
+
+@partial(jax.jit, static_argnames="program")
+def init(program: Program, key: Array, normal: Array, factor: Array) -> Cloud:
+    """Prior particles, from standard normal points."""
+    size = len(normal)
+    z = jax.vmap(program.start, (0, 0, None))(jax.random.split(key, size), normal, factor)
+    log_prior = program.all_latents(z, factor)[1]
+    return Cloud(z, jnp.full(size, -jnp.log(size), float), log_prior, jnp.zeros(()))
+
+
+@partial(jax.jit, static_argnames="program")
+def step(
+    program: Program, key: Array, cloud: Cloud, history: History, factor: Array
+) -> tuple[Cloud, Diagnostics]:
+    """Take in the last row of `history`. The cloud must already hold the rows before it."""
+    size, last = len(cloud.z), history.length - 1
+    key = jax.random.fold_in(key, last)
+
+    def evaluate(z: Array) -> Walkers:
+        latents, log_prior = program.all_latents(z, factor)
+        old = log_likelihood(program, latents, history, factor, jnp.zeros_like(last), last)
+        new = log_likelihood(program, latents, history, factor, last, last + 1)
+        return Walkers(z, log_prior + old, new)
+
+    latents = program.all_latents(cloud.z, factor)[0]
+    newest = log_likelihood(program, latents, history, factor, last, last + 1)
+    possible = jnp.any(jnp.isfinite(cloud.log_weights + newest))
+
+    def is_due(stage: _Stage) -> Array:
+        rest = stage.log_weights + (1 - stage.temperature) * stage.walkers.log_newest
+        too_uneven = effective_size(rest) < _KEPT_SHARE * size
+        return possible & (stage.temperature < 1) & too_uneven & (stage.number < MAX_STAGES)
+
+    stage = lax.while_loop(
+        is_due,
+        partial(_advance, key, evaluate, program.neighbourhoods),
+        _Stage(
+            Walkers(cloud.z, cloud.log_posterior, newest),
+            cloud.log_weights,
+            cloud.log_evidence,
+            temperature=jnp.zeros(()),
+            stuck_share=jnp.zeros(()),
+            number=jnp.zeros((), int),
+        ),
+    )
+    walkers = stage.walkers
+    log_weights = stage.log_weights + (1 - stage.temperature) * walkers.log_newest
+    gain = logsumexp(log_weights)
+    log_posterior = walkers.log_base + walkers.log_newest
+    reached = jnp.where(stage.number < MAX_STAGES, 1.0, stage.temperature)
+    return (
+        Cloud(walkers.z, log_weights - gain, log_posterior, stage.log_evidence + gain),
+        Diagnostics(possible, reached, stage.stuck_share),
+    )
+
+
+class _Stage(NamedTuple):
+    walkers: Walkers
+    log_weights: Array
+    log_evidence: Array
+    temperature: Array
+    stuck_share: Array
+    number: Array
+
+
+def _advance(
+    key: Array, evaluate: Callable[[Array], Walkers], neighbourhoods: Floats, stage: _Stage
+) -> _Stage:
+    resample_key, move_key = jax.random.split(jax.random.fold_in(key, stage.number))
+    size = len(stage.log_weights)
+    rise = _temperature_rise(stage)
+    log_weights = stage.log_weights + rise * stage.walkers.log_newest
+    gain = logsumexp(log_weights)
+    ancestors = systematic_resample(resample_key, jnp.exp(log_weights - gain), size)
+    walkers = jax.tree.map(lambda leaf: leaf[ancestors], stage.walkers)
+    temperature = stage.temperature + rise
+    walkers, stuck_share = rejuvenate(move_key, walkers, evaluate, temperature, neighbourhoods)
+    even = jnp.full(size, -jnp.log(size), float)
+    return _Stage(
+        walkers, even, stage.log_evidence + gain, temperature, stuck_share, stage.number + 1
+    )
+
+
+def _temperature_rise(stage: _Stage) -> Array:
+    """The rise that leaves the kept share of the effective sample size.
+
+    The bisection is on a log scale: a sharp likelihood needs first steps of 1e-9 and less.
+    """
+    size = len(stage.log_weights)
+
+    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = (low + high) / 2
+        log_weights = stage.log_weights + jnp.exp(middle) * stage.walkers.log_newest
+        enough = effective_size(log_weights) >= _KEPT_SHARE * size
+        return jnp.where(enough, middle, low), jnp.where(enough, high, middle)
+
+    bounds = jnp.full((), -80.0, float), jnp.log1p(-stage.temperature)
+    return jnp.exp(lax.fori_loop(0, 10, halve, bounds)[0])
