@@ -1,1 +1,17 @@
-"""The worlds."""
+"""The worlds. `boxlab.make` draws one by name."""
+
+__all__: list[str] = []
+
+WORLDS = {
+    "death_process": ".death_process:DeathProcess",
+    "dugongs": ".dugongs:Dugongs",
+    "emotion": ".emotion:Emotion",
+    "hyperbolic_temporal_discount": ".hyperbolic:TemporalDiscount",
+    "irt": ".irt:ItemResponse",
+    "location_finding": ".location_finding:LocationFinding",
+    "lotka_volterra": ".lotka_volterra:LotkaVolterra",
+    "morals": ".morals:Morals",
+    "peregrines": ".peregrines:Peregrines",
+    "rat_tumor": ".rat_tumor:RatTumor",
+    "survival": ".survival:Survival",
+}

@@ -1,1 +1,15 @@
 """What is asked, and how it is scored."""
+
+from boxlab.core.goal import Goal
+
+from .estimate import Estimate
+from .predict import Predict
+
+__all__ = ["Estimate", "Goal", "Predict"]
+
+# Any other `goal_name` that is one of the world's targets means `Estimate`.
+GOALS = {
+    "direct": ".predict:Predict",
+    "direct_discovery": ".predict:Predict",
+    "estimate": ".estimate:Estimate",
+}

@@ -1,0 +1,179 @@
+"""One drawn instance of a world, with the experiments made in it so far."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from boxlab.core.belief import Belief, Observation
+from boxlab.core.data import Floats
+from boxlab.core.reading import quote
+from boxlab.core.seeds import Seeds, subseed
+from boxlab.core.settings import build
+from boxlab.core.spaces import Design
+from boxlab.core.world import World, program_of
+from boxlab.errors import ImpossibleObservation, InputError, Unsupported
+from boxlab.inference.precision import InformationGain
+from boxlab.inference.program import Latents, Program
+from boxlab.registry import WORLDS
+
+
+class Env:
+    """A world whose latents have been drawn. Agents never get this object."""
+
+    def __init__(self, world: World, seed: int = 0) -> None:
+        self.world = world
+        self.include_prior = True
+        self._program = program_of(world)
+        self.reset(seed)
+
+    def reset(self, seed: int | None = None) -> None:
+        """Draw new latents and forget the data: from `seed`, or else the next in its sequence."""
+        seed, resets = (self._seed, self._resets + 1) if seed is None else (seed, 0)
+        self.seeds = Seeds.split(seed, resets)
+        self._seed: int = seed
+        self._resets: int = resets
+        self.space = self.world.design_space(np.random.default_rng(subseed(self.seeds.world, 0)))
+        self.belief = Belief(self.world, self.space, self.seeds.inference)
+        self.observations: list[Observation] = []
+        self.factor_latents = _draw_latents(self._program, self.seeds.world)
+        self._design_rng = np.random.default_rng(subseed(self.seeds.noise, 0))
+        self._steps = 0
+
+    @property
+    def latents(self) -> dict[str, Floats]:
+        """The truth."""
+        return {
+            name: np.concatenate(values, axis=-1) if self.world.plate else np.asarray(values[0])
+            for name, values in self.factor_latents.items()
+        }
+
+    @property
+    def observed_data(self) -> list[tuple[Design, Any]]:
+        """Each design with what it gave."""
+        return [(observation.design, observation.report) for observation in self.observations]
+
+    def get_system_message(self, include_prior: bool | None = None, goal: str | None = None) -> str:
+        """The description, with or without prior knowledge, and then the text of a goal."""
+        include_prior = self.include_prior if include_prior is None else include_prior
+        description = self.world.describe(self.space, include_prior)
+        return f"{description}\n{goal}" if goal else description
+
+    generate_system_message = get_system_message
+
+    def sample_random_input(self) -> Design:
+        return self.space.sample(self._design_rng)
+
+    def validate_input(self, design: object) -> Design | str:
+        """The design, or else text that says what to correct. Never raises."""
+        try:
+            return self.space.parse(design)
+        except InputError as error:
+            return f"{error} Example input: {self.space.format(self.space.example)}"
+
+    def step(self, design: object) -> Any:
+        """Simulate one experiment without adding it to the data."""
+        parsed = self.space.parse(design)
+        return self.world.report(parsed, self._measure(parsed))
+
+    def run_experiment(self, design: object) -> tuple[Any, bool]:
+        """(outcome, True), or (what to correct, False) for an invalid design."""
+        parsed = self.validate_input(design)
+        if isinstance(parsed, str):
+            return parsed, False
+        report = self.step(parsed)
+        self._add(parsed, report, check=False)
+        return report, True
+
+    def record(self, design: object, outcome: object) -> None:
+        """Add an observation made elsewhere. An impossible one raises, and changes nothing."""
+        parsed = self.space.read(design)
+        try:
+            self._add(parsed, outcome, check=True)
+        except InputError as error:
+            cause = str(error).rstrip(".")
+            raise ImpossibleObservation(
+                f"Impossible observation {quote(outcome)} at {self.space.state(parsed, True)}: "
+                f"{cause[0].lower()}{cause[1:]}."
+            ) from None
+
+    def withhold(self, designs: Iterable[Design]) -> None:
+        """Refuse these designs from now on, because their outcomes answer questions."""
+        self.space = self.belief.space = self.space.without(designs)
+
+    def simulate(self, inputs: Sequence[float], seed: int, predicted: bool = False) -> Floats:
+        """An outcome under the true latents, or a draw of what predictions are about."""
+        row = np.array(inputs, float)
+        drawn = np.asarray(_simulate(self._program, seed, self.factor_latents, row, predicted))
+        if not np.isfinite(drawn).all():
+            raise InputError(f"The model's outcome is undefined at the inputs {list(inputs)}.")
+        return drawn
+
+    def fixed_outcome(self, design: Design) -> Floats:
+        """The one outcome of a design, in a world with `fixed_outcomes`."""
+        name = self.space.format(design)
+        if name in self.belief.known:
+            return np.array(self.belief.known[name])
+        return self.simulate(self.space.inputs(design), subseed(self.seeds.world, *name.encode()))
+
+    def _measure(self, design: Design) -> Floats:
+        if self.world.fixed_outcomes:
+            return self.fixed_outcome(design)
+        self._steps += 1
+        return self.simulate(self.space.inputs(design), subseed(self.seeds.noise, self._steps))
+
+    def _add(self, design: Design, report: object, check: bool) -> None:
+        # The posterior conditions on what was reported, and on nothing that was kept back.
+        outcome = self.world.read_report(report)
+        if check:
+            report = report if isinstance(report, str) else np.asarray(report).tolist()
+        observation = Observation(
+            design, report, self.space.inputs(design), tuple(outcome.tolist())
+        )
+        self.belief.observe(observation, check)
+        self.observations.append(observation)
+
+
+def make(name: str, /, seed: int = 0, **parameters: Any) -> Env:
+    """The world called `name`, with its latents drawn from `seed`."""
+    factory = WORLDS.load(name)
+    if not (isinstance(factory, type) and issubclass(factory, World)):
+        raise Unsupported(f"{name!r} is not a boxlab.World. Run it with `boxlab run` instead.")
+    return Env(build(factory, parameters, name), seed)
+
+
+def eig(env: Env, designs: Iterable[object], target: str | None = None) -> InformationGain:
+    """Each design's expected information gain given the data so far, with its standard error.
+
+    It is about all latents, or about the named target alone.
+    """
+    if isinstance(designs, str | dict) or not isinstance(designs, Iterable):
+        designs = [designs]
+    return env.belief.gain([env.space.read(design) for design in designs], target)
+
+
+@partial(jax.jit, static_argnames="program")
+def _draw_latents(program: Program, seed: int) -> Latents:
+    """One row for each factor."""
+
+    def draw(key: Array, factor: Array) -> Latents:
+        normal_key, other_key = jax.random.split(key)
+        z = program.start(other_key, jax.random.normal(normal_key, (program.dim,)), factor)
+        return program.latents(z, factor)[0]
+
+    keys = jax.random.split(jax.random.key(seed), program.num_factors)
+    return jax.vmap(draw)(keys, jax.numpy.arange(program.num_factors))
+
+
+@partial(jax.jit, static_argnames=["program", "predicted"])
+def _simulate(
+    program: Program, seed: int, latents: Latents, inputs: Array, predicted: bool
+) -> Array:
+    def draw(key: Array, one: Latents, factor: Array) -> Array:
+        return program.simulate(key, one, inputs, factor, predicted)
+
+    keys = jax.random.split(jax.random.key(seed), program.num_factors)
+    return jax.vmap(draw)(keys, latents, jax.numpy.arange(program.num_factors)).ravel()

@@ -1,0 +1,44 @@
+"""Validated settings, with errors that name the key and suggest the nearest."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from boxlab.core.reading import quote
+from boxlab.errors import InputError, unknown_name
+
+Built = TypeVar("Built")
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        protected_namespaces=(),
+        validate_default=True,
+    )
+
+
+def build(factory: Callable[..., Built], values: Mapping[str, Any], owner: str) -> Built:
+    """`factory(**values)`, where a wrong key or value raises `InputError`. `owner` names it."""
+    parameters = inspect.signature(factory).parameters
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        for key in values:
+            if key not in parameters:
+                raise unknown_name(f"key of {owner}:", key, parameters)
+    for name, parameter in parameters.items():
+        is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        if parameter.default is parameter.empty and not is_variadic and name not in values:
+            raise InputError(f"The key {name!r} of {owner} is missing.")
+    try:
+        return factory(**values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
+        if not fault["loc"]:
+            raise InputError(f"In {owner}, {reason}.") from None
+        setting = f"{fault['loc'][0]}={quote(fault['input'])}"
+        raise InputError(f"In {owner}, {setting} is not valid. {reason}.") from None

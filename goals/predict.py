@@ -1,0 +1,96 @@
+"""Predict outcomes at inputs that the agent did not choose."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from boxlab import Env, InputError, World
+from boxlab.core.agent import Question
+from boxlab.core.belief import Belief
+from boxlab.core.goal import Baseline, ModelGoal
+from boxlab.core.seeds import subseed
+from boxlab.core.spaces import Design
+from boxlab.core.world import plain_numbers
+
+_BASELINE_DRAWS = 2**18
+_BASELINE_QUESTIONS = 2**14
+
+
+class Predict(ModelGoal):
+    """BoxingGym's `direct` goal. Its EIG is about all latents."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self.metric = env.world.metric()
+
+    def task(self, include_prior: bool) -> str:
+        return (
+            "Your goal is to predict the response to new inputs. "
+            f"You are scored by {self.metric.name}."
+        )
+
+    def question(self, index: int, include_prior: bool) -> tuple[Question, Any]:
+        self._forget_old_world()
+        while len(self.eval_points) <= index:
+            self.eval_points.append(self._draw(len(self.eval_points)))
+        design, truth = self.eval_points[index]
+        world = self.env.world
+        space = world.question_space() or self.env.space
+        text = (
+            f"Predict the response to this input: {space.state(design, include_prior)}\n"
+            f"{world.describe_answer(include_prior)}"
+        )
+        return Question(text, space.inputs(design)), truth
+
+    def baseline(self) -> Baseline:
+        return _baseline(self.env.world)
+
+    def answer_names(self) -> Sequence[str]:
+        return [column.name for column in self.env.world.outcomes()]
+
+    def _draw(self, index: int) -> tuple[Design, Any]:
+        env, world = self.env, self.env.world
+        rng = np.random.default_rng(subseed(env.seeds.questions, index))
+        space = world.question_space()
+        if world.fixed_outcomes and space is None:
+            design = self._withhold_one(rng)
+            truth = env.fixed_outcome(design)
+        else:
+            space = space or env.space
+            design = world.draw_question(space, rng)
+            truth = env.simulate(space.inputs(design), int(rng.integers(2**31)), predicted=True)
+        return design, plain_numbers(truth, world.outcomes())
+
+    def _withhold_one(self, rng: np.random.Generator) -> Design:
+        """A design that is not yet read, asked about or shown as the example."""
+        space = self.env.space
+        unseen = space.without([space.example, *(o.design for o in self.env.observations)])
+        if unseen.choices() == []:
+            raise InputError(
+                f"This world has unseen designs for only {len(self.eval_points)} questions. "
+                "Lower num_evals."
+            )
+        design = self.env.world.draw_question(unseen, rng)
+        self.env.withhold([design])
+        return design
+
+
+@lru_cache(maxsize=64)
+def _baseline(world: World) -> Baseline:
+    """Over fresh worlds from the prior, each asked one of the goal's questions."""
+    rng = np.random.default_rng(0)
+    design_space = world.design_space(rng)
+    space = world.question_space() or design_space
+    inputs = np.array(
+        [space.inputs(world.draw_question(space, rng)) for _ in range(_BASELINE_QUESTIONS)]
+    )
+    prior = Belief(world, design_space, seed=0).posterior
+    draws = [
+        prior.predict(inputs[rng.integers(len(inputs), size=prior.size)], replicate)
+        for replicate in range(max(1, _BASELINE_DRAWS // prior.size // prior.program.num_factors))
+    ]
+    truths = np.concatenate(draws)
+    is_usual = np.all(np.abs(truths) < world.outlier_limit(), axis=1)
+    return Baseline.of(world.metric(), truths[is_usual])
