@@ -1,6 +1,16 @@
 """Who experiments and answers."""
 
+__all__: list[str] = []
+
 # Import paths, so that choosing one agent does not load the libraries of the others.
+AGENTS = {
+    "apprentice": ".scientist:apprentice",
+    "operon": ".scientist:operon",
+    "oracle": ".bayesian:Oracle",
+    "pysr": ".scientist:pysr",
+    "random": ".bayesian:RandomDesign",
+}
+DESIGNERS = {"eig": ".designers:GreedyDesigner", "random": ".designers:RandomDesigner"}
 MODELLERS = {
     "apprentice": ".apprentice.modeller:Apprentice",
     "operon": ".symbolic.operon:Operon",

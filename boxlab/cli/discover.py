@@ -1,19 +1,14 @@
 """`boxlab discover`: models of one column of a user's table."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-from rich.text import Text
 
-from boxlab.cli.output import messages, print_json, results
-from boxlab.tables.cells import DecimalMark, tidy
-
-if TYPE_CHECKING:
-    from boxlab.core.modelling import Progress
+from boxlab.cli.options import AsJson
+from boxlab.cli.output import messages, print_json, results, showing_progress
+from boxlab.tables.cells import DecimalMark
 
 
 class Decimal(StrEnum):
@@ -63,7 +58,7 @@ def discover(
     seed: Annotated[
         int, typer.Option(min=0, max=2**31 - 1, metavar="N", help="Fixes every random choice.")
     ] = 0,
-    as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Model a table's column: the Apprentice's PyMC programs beside a symbolic formula."""
     from boxlab.tables import display
@@ -92,7 +87,7 @@ def discover(
         modellers = {name: load_modeller(name) for name in ("apprentice", baseline)}
         if how_to_get_pysr:
             messages.print(f"The baseline is Operon. {how_to_get_pysr}", soft_wrap=True)
-    with _showing_progress() as progress:
+    with showing_progress() as progress:
         test_data = held_out.data if held_out else None
         found = fit_and_score(modellers, training.data, test_data, seed, progress)
 
@@ -100,13 +95,3 @@ def discover(
         print_json(display.as_json(found, training, held_out, notes))
     else:
         display.show(results, found, len(held_out.data) if held_out else None)
-
-
-@contextmanager
-def _showing_progress() -> "Iterator[Progress]":
-    """A spinner on a terminal, and a line for each step in a log."""
-    if messages.is_terminal:
-        with messages.status("Starting") as status:
-            yield lambda message: status.update(Text(tidy(message)))
-    else:
-        yield lambda message: messages.print(tidy(message), soft_wrap=True)

@@ -4,8 +4,11 @@ import sys
 
 import typer
 
+from boxlab.cli.demo import demo
 from boxlab.cli.discover import discover
+from boxlab.cli.listing import list_names
 from boxlab.cli.output import messages
+from boxlab.cli.run import run
 from boxlab.errors import BoxlabError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -16,7 +19,10 @@ def boxlab() -> None:
     """Probabilistic scientific discovery: worlds, information gain and model-building agents."""
 
 
+app.command()(demo)
+app.command()(run)
 app.command()(discover)
+app.command("list")(list_names)
 
 
 def main() -> None:

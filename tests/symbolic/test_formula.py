@@ -2,6 +2,9 @@ import operator
 
 import numpy as np
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
 from boxlab.agents.symbolic.display import digits_needed, label, show
 from boxlab.agents.symbolic.formula import (
     FUNCTIONS,
@@ -12,8 +15,6 @@ from boxlab.agents.symbolic.formula import (
     size,
     tidy,
 )
-from hypothesis import assume, given
-from hypothesis import strategies as st
 
 X = np.random.default_rng(0).uniform(0.5, 2.0, (12, 2))
 SIGNS = {

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from boxlab.agents.symbolic.operon import Operon
 
+from boxlab.agents.symbolic.operon import Operon
 from boxlab.core.data import Column
 from boxlab.errors import InputError
 

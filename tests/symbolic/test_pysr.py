@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from boxlab.agents.symbolic.pysr import PySR
 
+from boxlab.agents.symbolic.pysr import PySR
 from boxlab.errors import InputError, Unsupported
 from boxlab.workers.process import WorkerError
 

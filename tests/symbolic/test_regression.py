@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from boxlab.agents.symbolic.regression import SEARCH_ROWS, SymbolicRegression
 
+from boxlab.agents.symbolic.regression import SEARCH_ROWS, SymbolicRegression
 from boxlab.core.data import Column
 from boxlab.errors import BoxlabError, Unsupported
 

@@ -1,0 +1,36 @@
+# Needs only make and Python 3.11 or later. Everything is installed under this folder.
+PYTHON ?= python3
+VENV ?= .venv
+
+UV := .tools/bin/uv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint install pysr
+
+demo: install
+	@$(BIN)/boxlab demo
+
+test: install
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(PYTEST_ARGS)
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+install: $(VENV)/.installed
+
+pysr:
+	scripts/install-pysr
+
+# Compiled bytecode saves seconds at every start where Python may not write its own.
+$(VENV)/.installed: pyproject.toml uv.lock | $(UV)
+	UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --frozen --all-extras --compile-bytecode \
+		--python "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+	@touch $@
+
+# Debian's Python may come without ensurepip, and then pip alone has to do.
+$(UV):
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "boxlab needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@{ $(PYTHON) -m venv .tools && .tools/bin/python -m pip install --quiet uv; } \
+		|| { rm -rf .tools && $(PYTHON) -m pip install --quiet --target .tools uv; }

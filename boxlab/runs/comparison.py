@@ -1,0 +1,97 @@
+"""Episodes' scores as a table: one row for each agent and setting, averaged over seeds."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from boxlab.runs.scores import EpisodeScores
+from boxlab.tables.cells import tidy
+
+_COLUMNS = {"error": "error", "z": "z", "eig": "EIG", "regret": "regret"}
+
+
+def show_comparison(console: Console, episodes: Sequence[EpisodeScores]) -> None:
+    finished = [episode for episode in episodes if episode.status == "ok"]
+    for env in dict.fromkeys(episode.env for episode in finished):
+        console.print(_table(env, [episode for episode in finished if episode.env == env]))
+    if finished:
+        console.print(
+            "Means over seeds, ± one standard error. EIG and regret are nats, summed over an "
+            "episode. z is the last error, standardised: 0 is the prior guess, and lower is better."
+        )
+    if any(episode.model_informed for episode in finished):
+        console.print("* Model-informed: it is given the true prior and likelihood.")
+    for (env, agent, remark), seeds in _remarks(episodes).items():
+        listed = ", ".join(map(str, dict.fromkeys(seeds)))
+        console.print(tidy(f"{env}, {agent}, seed {listed}: {remark}"), soft_wrap=True)
+
+
+def _table(env: str, episodes: Sequence[EpisodeScores]) -> Table:
+    metric = f" (error: {episodes[0].metric})" if episodes[0].metric else ""
+    table = Table(title=tidy(env + metric), title_justify="left", box=box.SIMPLE_HEAD)
+    table.add_column("agent", overflow="fold")
+    for heading in ("seeds", *_COLUMNS.values()):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for label, group in _rows(episodes).items():
+        cells = [_mean([getattr(e, key) for e in group], key == "error") for key in _COLUMNS]
+        table.add_row(tidy(label), str(len(group)), *cells)
+    return table
+
+
+def _rows(episodes: Sequence[EpisodeScores]) -> dict[str, list[EpisodeScores]]:
+    """A swept setting joins the agent's name, so that unlike episodes are never averaged."""
+    settings = [dict(_flatten(episode.config)) for episode in episodes]
+    values = defaultdict(set)
+    for episode, flat in zip(episodes, settings, strict=True):
+        for key, value in flat.items():
+            values[episode.agent, key].add(value)
+    rows = defaultdict(list)
+    for episode, flat in zip(episodes, settings, strict=True):
+        swept = [
+            f"{k}={v}" for k, v in flat.items() if k != "seed" and len(values[episode.agent, k]) > 1
+        ]
+        name = episode.agent + ("*" if episode.model_informed else "")
+        rows[" ".join([name, *swept])].append(episode)
+    return rows
+
+
+def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", str(value)
+
+
+def _mean(values: Sequence[float | None], any_scale: bool) -> str:
+    numbers = [value for value in values if value is not None]
+    if len(numbers) < len(values):
+        return "–"
+    mean = statistics.fmean(numbers)
+    is_free = any_scale or abs(mean) >= 1e4
+    text = f"{mean:.4g}" if is_free else f"{mean:.2f}"
+    if len(numbers) == 1:
+        return text
+    stderr = statistics.stdev(numbers) / len(numbers) ** 0.5
+    return f"{text} ± {float(f'{stderr:.2g}'):g}" if is_free else f"{text} ± {stderr:.2f}"
+
+
+def _remarks(episodes: Sequence[EpisodeScores]) -> dict[tuple[str, str, str], list[int]]:
+    seeds = defaultdict(list)
+    for episode in episodes:
+        remarks = [f"warning. {warning}" for warning in episode.warnings]
+        if episode.status != "ok":
+            remarks.append(f"failed. {episode.reason}")
+        if episode.lost_experiments:
+            remarks.append(f"{episode.lost_experiments} experiment(s) lost to invalid designs.")
+        if episode.unreadable_answers:
+            count = episode.unreadable_answers
+            remarks.append(f"{count} unreadable answer(s) scored as the prior guess.")
+        for remark in remarks:
+            seeds[episode.env, episode.agent, remark].append(episode.seed)
+    return seeds

@@ -1,0 +1,160 @@
+"""From Hydra overrides to one validated config for each episode."""
+
+import itertools
+import sys
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import Field, NonNegativeInt, field_validator
+
+from boxlab.core.settings import Settings, build
+from boxlab.errors import InputError, unknown_name
+
+GROUPS = ("envs", "agents", "exp", "llms")
+MAX_EPISODES = 100_000
+MAX_EXPERIMENTS = 100_000
+
+
+class EnvConfig(Settings):
+    env_name: str
+    goal_name: str = "direct"
+    num_evals: int = Field(10, ge=1, le=100_000)
+    com_limit: int = Field(200, ge=1)
+    env_params: dict[str, Any] = Field(default_factory=dict)
+    goal_params: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("env_params", "goal_params", mode="before")
+    @classmethod
+    def _none_is_empty(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+
+class ExpConfig(Settings):
+    experiment_type: Literal["oed"] = "oed"
+    num_experiments: list[NonNegativeInt] = Field(min_length=1)
+    regret: bool = True
+    num_random: int = Field(100, ge=1)  # designs tried for regret, where a goal is hand-written
+
+    @field_validator("num_experiments", mode="before")
+    @classmethod
+    def _one_count_is_a_list(cls, value: Any) -> Any:
+        return value if isinstance(value, list) else [value]
+
+    @field_validator("num_experiments")
+    @classmethod
+    def _in_order(cls, counts: list[int]) -> list[int]:
+        if max(counts) > MAX_EXPERIMENTS:
+            raise ValueError(f"An episode has at most {MAX_EXPERIMENTS:,} experiments")
+        return sorted(set(counts))
+
+
+class EpisodeConfig(Settings):
+    """All that decides an episode. `env` and `agent` are the names that were chosen."""
+
+    env: str
+    agent: str
+    seed: int = Field(ge=0, strict=True)
+    include_prior: bool
+    envs: EnvConfig
+    agents: dict[str, Any]
+    exp: ExpConfig
+    llms: dict[str, Any]
+
+
+def choices(group: str, folder: Path | None = None) -> list[str]:
+    """The names in a config group, the user's own included."""
+    roots = [Path(str(files("boxlab.conf"))), *([folder] if folder else [])]
+    return sorted({path.stem for root in roots for path in (root / group).glob("*.yaml")})
+
+
+def expand(arguments: Sequence[str], folder: Path | None = None) -> list[EpisodeConfig]:
+    """One config for each combination of the comma lists. The last list varies fastest."""
+    loader = _loader(folder)
+    sweeps = [_sweep(argument, folder) for argument in arguments]
+    return [_compose(loader, overrides) for overrides in _combinations(sweeps)]
+
+
+def _combinations(sweeps: list[list[str]]) -> list[tuple[str, ...]]:
+    combinations = list(itertools.islice(itertools.product(*sweeps), MAX_EPISODES + 1))
+    if len(combinations) > MAX_EPISODES:
+        raise InputError(f"A run has at most {MAX_EPISODES:,} episodes.")
+    if not combinations:
+        raise InputError("A sweep is empty, so there is nothing to run.")
+    return combinations
+
+
+def _loader(folder: Path | None) -> ConfigLoaderImpl:
+    # Hydra's public `compose` is global, and cannot put a user's folder ahead of ours.
+    setup_globals()
+    search_path = create_config_search_path(str(files("boxlab.conf")))
+    if folder is not None:
+        if not folder.is_dir():
+            raise InputError(f"The config folder {folder} does not exist.")
+        search_path.prepend("user", f"file://{folder.resolve()}")
+    # A config may name the user's own classes, which sit in or beside its folder, or here.
+    places = [Path.cwd()] if folder is None else [folder, folder / "..", Path.cwd()]
+    sys.path += [path for place in places if (path := str(place.resolve())) not in sys.path]
+    return ConfigLoaderImpl(search_path)
+
+
+def _sweep(argument: str, folder: Path | None) -> list[str]:
+    """The single overrides that one argument stands for."""
+    try:
+        override: Override = OverridesParser.create().parse_overrides([argument])[0]
+    except HydraException as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"Cannot read {argument!r} as KEY=VALUE: {reason}") from None
+    key = override.key_or_group
+    if override.is_delete():
+        return [argument]
+    if not override.is_sweep_override():
+        values = [override.get_value_element_as_str()]
+    elif override.is_discrete_sweep():
+        values = list(itertools.islice(override.sweep_string_iterator(), MAX_EPISODES + 1))
+    else:
+        raise InputError(f"Cannot sweep {argument!r}: list the values, or use range().")
+    values = list(dict.fromkeys(values))
+    if key not in GROUPS:
+        # Any key may be set here; validation then names the ones that do not exist.
+        return [f"++{key}={value}" for value in values]
+    known = choices(key, folder)
+    for value in values:
+        if value not in known:
+            raise unknown_name(f"{key} config", value, known)
+    return [f"{key}={value}" for value in values]
+
+
+def _compose(loader: ConfigLoaderImpl, overrides: Sequence[str]) -> EpisodeConfig:
+    try:
+        composed = loader.load_configuration("boxlab", list(overrides), RunMode.RUN, False)
+        chosen = dict(composed.hydra.runtime.choices)
+        OmegaConf.set_struct(composed, False)
+        del composed["hydra"]
+        values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
+        cause = " ".join(str(error.__cause__ or error).split())
+        raise InputError(f"Cannot compose the config: {cause}") from None
+    for key, value in values.items():
+        if key not in (*GROUPS, "seed", "include_prior"):
+            raise unknown_name("key", key, (*GROUPS, "seed", "include_prior"))
+        if key in GROUPS and not isinstance(value, dict):
+            raise InputError(f"The {key} config {chosen[key]!r} must hold keys with values.")
+    values |= {
+        "env": chosen["envs"],
+        "agent": chosen["agents"],
+        "envs": build(EnvConfig, values["envs"], "envs"),
+        "exp": build(ExpConfig, values["exp"], "exp"),
+    }
+    return build(EpisodeConfig, values, "the config")

@@ -1,0 +1,129 @@
+"""The episode loop. It alone enforces the budget, and it records each event as it happens."""
+
+import time
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from boxlab.core.agent import Agent, Answers, Question
+from boxlab.core.belief import Observation
+from boxlab.core.modelling import Progress, no_progress
+from boxlab.core.seeds import Seeds
+from boxlab.errors import BoxlabError, InputError
+from boxlab.inference.precision import InferenceWarning
+from boxlab.runs.assembly import make_agent, make_task
+from boxlab.runs.config import EpisodeConfig
+from boxlab.runs.record import FORMAT_VERSION, Record, RecordError, library_versions
+from boxlab.runs.tasks import Task
+
+ATTEMPTS = 3  # at a valid design, before the experiment is lost
+
+
+def run_episode(config: EpisodeConfig, record: Record, progress: Progress = no_progress) -> None:
+    """Play one episode into `record`. Whatever goes wrong in it is recorded as its failure."""
+    started = time.monotonic()
+    record.append(
+        "start",
+        format_version=FORMAT_VERSION,
+        time=datetime.now(UTC).isoformat(timespec="seconds"),
+        config=config.model_dump(),
+        seeds=Seeds.split(config.seed)._asdict(),
+        versions=library_versions(),
+    )
+    ending = {"status": "ok"}
+    try:
+        with _recording_doubts(record):
+            _Episode(config, make_task(config), make_agent(config), record, progress).play()
+    except RecordError:
+        raise
+    except BoxlabError as error:
+        ending = {"status": "failed", "reason": str(error)}
+    except (Exception, SystemExit) as error:  # noqa: BLE001  (the other episodes must go on)
+        reason = f"{type(error).__name__}: {error}"
+        ending = {"status": "failed", "reason": reason, "traceback": traceback.format_exc()}
+    record.append("end", **ending, seconds=round(time.monotonic() - started, 3))
+
+
+class _Episode:
+    def __init__(
+        self, config: EpisodeConfig, task: Task, agent: Agent, record: Record, progress: Progress
+    ) -> None:
+        self.config, self.task, self.agent = config, task, agent
+        self.record, self.progress = record, progress
+        self.observations: list[Observation] = []
+
+    def play(self) -> None:
+        checkpoints = self.config.exp.num_experiments
+        asked = self.task.questions(self.config.envs.num_evals)
+        questions, truths = [question for question, _ in asked], [truth for _, truth in asked]
+        briefing = self.task.briefing(checkpoints[-1], self.agent.model_informed)
+        self.agent.begin(briefing)
+        norm_mu, norm_sigma = self.task.norm_factors() or (None, None)
+        self.record.append(
+            "briefing",
+            text=briefing.text,
+            model_informed=self.agent.model_informed,
+            metric=briefing.metric.name if briefing.metric else None,
+            norm_mu=norm_mu,
+            norm_sigma=norm_sigma,
+            questions=[question.text for question in questions],
+            truths=truths,
+        )
+        for step in range(checkpoints[-1] + 1):
+            if step:
+                self.progress(f"experiment {step} of {checkpoints[-1]}")
+                self._experiment(step)
+            if step in checkpoints:
+                self.progress(f"answering after {step} of {checkpoints[-1]}")
+                self._checkpoint(step, questions, truths)
+
+    def _experiment(self, step: int) -> None:
+        correction = None
+        for _ in range(ATTEMPTS):
+            proposal = self.agent.propose(tuple(self.observations), correction)
+            result = design = self.task.validate(proposal)
+            if not isinstance(design, str):
+                scores = self.task.score_design(design, self.config.exp.regret)
+                result = self.task.run(proposal, design)
+            if isinstance(result, Observation):
+                self.observations.append(result)
+                self.record.append(
+                    "experiment", step=step, design=design, outcome=result.report, **scores
+                )
+                return
+            correction = result
+            self.record.append("refused", step=step, proposal=proposal, correction=correction)
+        self.record.append("lost", step=step, **self.task.score_nothing(self.config.exp.regret))
+
+    def _checkpoint(self, step: int, questions: list[Question], truths: list[Any]) -> None:
+        answers = self.agent.answer(tuple(self.observations), tuple(questions))
+        if not isinstance(answers, Answers):
+            answers = Answers(list(answers))
+        if len(answers.values) != len(questions):
+            raise InputError(
+                f"The agent gave {len(answers.values)} answers to {len(questions)} questions."
+            )
+        scores = self.task.score_answers(answers.values, truths)
+        self.record.append(
+            "checkpoint", step=step, answers=list(answers.values), notes=answers.notes, **scores
+        )
+
+
+@contextmanager
+def _recording_doubts(record: Record) -> Iterator[None]:
+    """Send the engine's warnings to the record, where the scores that they concern are."""
+    with warnings.catch_warnings():
+        show = warnings.showwarning
+
+        def route(message: Warning | str, category: type[Warning], *where: Any) -> None:
+            if issubclass(category, InferenceWarning):
+                record.append("warning", message=str(message))
+            else:
+                show(message, category, *where)
+
+        warnings.simplefilter("always", InferenceWarning)
+        warnings.showwarning = route  # type: ignore[assignment]
+        yield

@@ -1,0 +1,157 @@
+"""Worlds, goals and agents written in BoxingGym's style, fitted to the episode loop."""
+
+import contextlib
+import inspect
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from boxlab.core.agent import Agent, Briefing, Question
+from boxlab.core.belief import Observation
+from boxlab.core.seeds import Seeds
+from boxlab.core.spaces import Design
+from boxlab.errors import InputError
+from boxlab.runs.record import Event, plain
+from boxlab.runs.tasks import as_lost
+
+
+class GlobalStream:
+    """Such code draws from the global generators, so each stream gets them on loan in turn."""
+
+    def __init__(self, seed: int) -> None:
+        self._states: tuple[Any, Any] = (
+            random.Random(seed).getstate(),
+            np.random.RandomState(seed).get_state(),
+        )
+
+    def _swap(self) -> None:
+        (python, numpy), self._states = self._states, (random.getstate(), np.random.get_state())
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+    def __enter__(self) -> None:
+        self._swap()
+
+    def __exit__(self, *_: object) -> None:
+        self._swap()
+
+
+class HandwrittenTask:
+    """A goal that is known only through BoxingGym's methods. Scores that it lacks stay empty."""
+
+    def __init__(
+        self, make_goal: Callable[[], Any], seed: int, include_prior: bool, num_random: int
+    ) -> None:
+        self._make_goal, self._seeds = make_goal, Seeds.split(seed)
+        self._include_prior, self._num_random = include_prior, num_random
+        self._noise = GlobalStream(self._seeds.noise)
+        self._scoring = GlobalStream(self._seeds.inference)
+        with GlobalStream(self._seeds.world):
+            self.goal = make_goal()
+        self.env = self.goal.env
+
+    def questions(self, number: int) -> list[tuple[Question, Any]]:
+        ask = self._with_prior(self.goal.get_goal_eval_question)
+        with GlobalStream(self._seeds.questions):
+            return [(Question(text), truth) for text, truth in (ask() for _ in range(number))]
+
+    def briefing(self, budget: int, model_informed: bool) -> Briefing:
+        return Briefing(self._with_prior(self.goal.get_system_message)(), budget, self._seeds.agent)
+
+    def validate(self, proposal: object) -> Design | str:
+        try:
+            return self.env.validate_input(_as_text(proposal))
+        except (ValueError, TypeError, IndexError) as error:
+            return f"The input could not be read: {error}"
+
+    def score_design(self, design: Design, regret: bool) -> Event:
+        with self._scoring, contextlib.suppress(NotImplementedError):
+            eig = self._gain(design)
+            if not regret or not hasattr(self.env, "sample_random_input"):
+                return {"eig": eig}
+            candidates = [self.env.sample_random_input() for _ in range(self._num_random)]
+            # Evaluated again, since the best of many noisy estimates is too high.
+            best = max(candidates, key=self._gain)
+            best_eig, best = max((eig, design), (self._gain(best), best), key=lambda pair: pair[0])
+            return {"eig": eig, "best_design": best, "best_eig": best_eig, "regret": best_eig - eig}
+        return {}
+
+    def score_nothing(self, regret: bool) -> Event:
+        if not hasattr(self.env, "sample_random_input"):
+            return {}
+        with self._scoring:
+            design = self.env.sample_random_input()
+        return as_lost(self.score_design(design, regret))
+
+    def run(self, proposal: object, design: Design) -> Observation | str:
+        with self._noise:
+            report, is_done = self.env.run_experiment(_as_text(proposal))
+        return Observation(design, report) if is_done else str(report)
+
+    def score_answers(self, answers: Sequence[Any], truths: Sequence[Any]) -> Event:
+        with self._scoring:
+            error = self.goal.evaluate_predictions(list(map(_as_text, answers)), list(truths))[0]
+        return {"error": _finite(error, "evaluate_predictions")}
+
+    def norm_factors(self) -> tuple[float, float] | None:
+        # On a world of its own, because such methods tend to reset the one that they are given.
+        with GlobalStream(0), contextlib.suppress(NotImplementedError):
+            goal = self._make_goal()
+            factors = goal.get_norm_factors() if hasattr(goal, "get_norm_factors") else None
+            if factors is not None:
+                mean, sd = (_finite(factor, "get_norm_factors") for factor in factors)
+                return mean, sd
+        return None
+
+    def _gain(self, design: Design) -> float:
+        method = getattr(self.goal, "expected_information_gain", lambda _: None)
+        if (gain := method(design)) is None:
+            raise NotImplementedError
+        return _finite(gain, "expected_information_gain")
+
+    def _with_prior(self, method: Callable[..., Any]) -> Callable[[], Any]:
+        takes_it = bool(inspect.signature(method).parameters)
+        return lambda: method(self._include_prior) if takes_it else method()
+
+
+class HandwrittenAgent(Agent):
+    """An object with `generate_actions` and `generate_predictions`, which deal in text."""
+
+    def __init__(self, inner: Any, stream: GlobalStream) -> None:
+        self.inner, self._stream = inner, stream
+        self._told = 0
+
+    def begin(self, briefing: Briefing) -> None:
+        if hasattr(self.inner, "set_system_message"):
+            with self._stream:
+                self.inner.set_system_message(briefing.text)
+
+    def propose(self, observations: Sequence[Observation], correction: str | None) -> object:
+        news = next(self._untold(observations), None)
+        self._told = len(observations)
+        with self._stream:
+            return self.inner.generate_actions(news if correction is None else correction)
+
+    def answer(
+        self, observations: Sequence[Observation], questions: Sequence[Question]
+    ) -> list[Any]:
+        # The latest result comes again with the next request for a design, as in BoxingGym.
+        prefix = "".join(f"The latest result is {news}\n" for news in self._untold(observations))
+        with self._stream:
+            return [self.inner.generate_predictions(prefix + asked.text) for asked in questions]
+
+    def _untold(self, observations: Sequence[Observation]) -> Iterator[Any]:
+        return (observation.report for observation in observations[self._told :])
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else str(plain(value))
+
+
+def _finite(number: Any, method: str) -> float:
+    if not math.isfinite(number):
+        raise InputError(f"The goal's {method} gave {number}, which is not a finite number.")
+    return float(number)

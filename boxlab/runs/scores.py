@@ -1,0 +1,68 @@
+"""An episode's scores, as a function of its record."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from boxlab.runs.record import Event
+
+
+@dataclass(frozen=True)
+class EpisodeScores:
+    """`error` and `z` are the last checkpoint's; `eig` and `regret` are sums. None: not scored."""
+
+    env: str
+    agent: str
+    seed: int
+    status: str
+    reason: str | None = None
+    error: float | None = None
+    z: float | None = None
+    eig: float | None = None
+    regret: float | None = None
+    solved: bool | None = None
+    metric: str | None = None
+    model_informed: bool | None = None
+    model: str | None = None
+    lost_experiments: int = 0
+    unreadable_answers: int = 0
+    warnings: list[str] = field(default_factory=list)
+    config: dict[str, Any] = field(default_factory=dict)
+
+
+def summarise(events: Sequence[Event]) -> EpisodeScores:
+    def all_of(*kinds: str) -> list[Event]:
+        return [event for event in events if event["event"] in kinds]
+
+    config = events[0]["config"]
+    end = next(iter(all_of("end")), {"status": "failed", "reason": "It was interrupted."})
+    briefing: Event = next(iter(all_of("briefing")), {})
+    known = {
+        "env": config["env"],
+        "agent": config["agent"],
+        "seed": config["seed"],
+        "status": end["status"],
+        "reason": end.get("reason"),
+        "metric": briefing.get("metric"),
+        "model_informed": briefing.get("model_informed"),
+        "config": config,
+    }
+    if end["status"] != "ok":  # sums over part of an episode would pass for low ones
+        return EpisodeScores(**known)
+    checkpoints, steps = all_of("checkpoint"), all_of("experiment", "lost")
+    error, sigma = checkpoints[-1]["error"], briefing["norm_sigma"]
+    return EpisodeScores(
+        **known,
+        error=error,
+        z=(error - briefing["norm_mu"]) / sigma if sigma else None,
+        eig=_total(steps, "eig"),
+        regret=_total(steps, "regret"),
+        model=checkpoints[-1]["notes"].get("model", {}).get("summary"),
+        lost_experiments=len(all_of("lost")),
+        unreadable_answers=sum(event.get("unreadable", 0) for event in checkpoints),
+        warnings=list(dict.fromkeys(event["message"] for event in all_of("warning"))),
+    )
+
+
+def _total(steps: Sequence[Event], key: str) -> float | None:
+    return float(sum(step[key] for step in steps)) if all(key in step for step in steps) else None

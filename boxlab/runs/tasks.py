@@ -1,0 +1,97 @@
+"""A world with its goal, as the episode loop needs them."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from boxlab.core.agent import Briefing, Question
+from boxlab.core.belief import Belief, Observation
+from boxlab.core.goal import ModelGoal
+from boxlab.core.spaces import Design
+from boxlab.core.world import renamed
+from boxlab.runs.record import Event
+
+_SEARCH_EFFORT = 4  # an agent's search has effort 1
+_FRESH_REPLICATES = range(1, 5)  # replicate 0 does the search, and would flatter what it found
+
+
+class Task(Protocol):
+    def questions(self, number: int) -> list[tuple[Question, Any]]:
+        """Each question with its truth. Drawn once, before the briefing."""
+
+    def briefing(self, budget: int, model_informed: bool) -> Briefing: ...
+
+    def validate(self, proposal: object) -> Design | str:
+        """The design, or text that says what to correct."""
+
+    def score_design(self, design: Design, regret: bool) -> Event:
+        """Its EIG and regret given the data so far, as far as the goal can tell."""
+
+    def score_nothing(self, regret: bool) -> Event:
+        """The scores of an experiment that was lost: no gain, so all of the best one is regret."""
+
+    def run(self, proposal: object, design: Design) -> Observation | str: ...
+
+    def score_answers(self, answers: Sequence[Any], truths: Sequence[Any]) -> Event: ...
+
+    def norm_factors(self) -> tuple[float, float] | None: ...
+
+
+class ModelTask:
+    """A world with a program, and a goal that is derived from it."""
+
+    def __init__(self, goal: ModelGoal, include_prior: bool) -> None:
+        self.goal, self.env, self.include_prior = goal, goal.env, include_prior
+
+    def questions(self, number: int) -> list[tuple[Question, Any]]:
+        return [self.goal.question(index, self.include_prior) for index in range(number)]
+
+    def briefing(self, budget: int, model_informed: bool) -> Briefing:
+        world, space, seed = self.env.world, self.env.space, self.env.seeds.agent
+        return Briefing(
+            self.goal.get_system_message(self.include_prior),
+            budget,
+            seed,
+            space,
+            inputs=space.columns if self.include_prior else renamed(space.columns, "x"),
+            outcomes=world.visible_outcomes(self.include_prior),
+            metric=self.goal.metric,
+            target=self.goal.target,
+            belief=Belief(world, space, seed) if model_informed else None,
+        )
+
+    def validate(self, proposal: object) -> Design | str:
+        return self.env.validate_input(proposal)
+
+    def score_design(self, design: Design, regret: bool) -> Event:
+        belief, target = self.env.belief, self.goal.target
+        designs = [design, belief.best_design(target, _SEARCH_EFFORT)] if regret else [design]
+        gain = belief.gain(designs, target, _FRESH_REPLICATES)
+        scores: Event = {"eig": gain.value[0], "eig_stderr": gain.stderr[0]}
+        if regret:
+            best = int(gain.value.argmax())  # the agent's own design may beat the search's
+            scores |= {"best_design": designs[best], "best_eig": gain.value[best]}
+            scores["regret"] = gain.value[best] - gain.value[0]
+        return scores
+
+    def score_nothing(self, regret: bool) -> Event:
+        return as_lost(self.score_design(self.env.space.example, regret))
+
+    def run(self, proposal: object, design: Design) -> Observation | str:
+        report, is_done = self.env.run_experiment(design)
+        return self.env.observations[-1] if is_done else str(report)
+
+    def score_answers(self, answers: Sequence[Any], truths: Sequence[Any]) -> Event:
+        errors, unreadable = self.goal.errors(answers, truths)
+        return {"errors": errors, "error": sum(errors) / len(errors), "unreadable": unreadable}
+
+    def norm_factors(self) -> tuple[float, float]:
+        return self.goal.get_norm_factors()
+
+
+def as_lost(scores: Event) -> Event:
+    """From the scores of any design to those of making no experiment."""
+    lost = {"eig": 0.0} if "eig" in scores else {}
+    if "best_eig" in scores:
+        lost |= {key: scores[key] for key in ("best_design", "best_eig")}
+        lost["regret"] = scores["best_eig"]
+    return lost

@@ -1,0 +1,2 @@
+agent_name: operon
+designer: random

@@ -1,0 +1,5 @@
+env_name: lotka_volterra
+goal_name: direct
+num_evals: 10
+com_limit: 200
+env_params: {}

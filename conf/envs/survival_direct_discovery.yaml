@@ -1,0 +1,5 @@
+env_name: survival
+goal_name: direct_discovery
+num_evals: 10
+com_limit: 200
+env_params: {}
