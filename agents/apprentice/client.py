@@ -1,5 +1,6 @@
 """The parent's side of the worker: one shared process, and columns as programs see them."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ WORKER = Worker(
     Path(__file__).with_name("handler.py"),
     environment={
         # PyTensor only builds graphs and runs them in NumPy: no compiler, no shared lock.
-        "PYTENSOR_FLAGS": "cxx=,mode=FAST_COMPILE,floatX=float64",
+        "PYTENSOR_FLAGS": os.environ.get("PYTENSOR_FLAGS", "")
+        + ",cxx=,mode=FAST_COMPILE,floatX=float64",
         "JAX_PLATFORMS": "cpu",
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",

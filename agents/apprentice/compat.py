@@ -13,7 +13,10 @@ from boxlab.core.data import Floats
 OLD_ARVIZ = version("arviz").startswith("0.")
 
 if OLD_ARVIZ:
-    import arviz as stats
+    try:
+        import arviz as stats
+    except FileNotFoundError:  # processes raced to write its once-a-day notice, and another won
+        import arviz as stats
 
     stats.Numba.disable_numba()  # compiling its helpers takes longer than running them
 else:
@@ -41,10 +44,10 @@ def leave_out_weights(log_likelihood: Floats, efficiency: float) -> tuple[Floats
 
 
 @cache
-def hasty_compiler_options() -> dict[str, Any]:
+def compiler_options(optimise: bool) -> dict[str, Any]:
     """The options for quick compilation that this version of XLA knows."""
     wanted = {
-        "xla_backend_optimization_level": 0,
+        "xla_backend_optimization_level": int(optimise),
         "xla_cpu_parallel_codegen_split_count": 1,
         "xla_cpu_use_fusion_emitters": False,
     }

@@ -38,6 +38,8 @@ class Axis:
         return (self.low + self.high) / 2
 
     def minus(self, origin: float) -> str:
+        if origin == 0:
+            return self.symbol
         text = number(abs(origin), self.width)
         return f"({self.symbol} {'+' if origin < 0 else '-'} {text})"
 
@@ -74,15 +76,13 @@ def _positive(typical: float) -> str:
 
 def _polynomial(degree: int) -> Callable[[Axis, float], Term]:
     def write(axis: Axis, change: float) -> Term:
-        x, names = axis.minus(axis.middle), ("slope", "bend", "twist")[:degree]
-        powers = (x, f"{x} ** 2", f"{x} ** 3")
-        return Term(
-            " + ".join(f"{{{name}}} * {power}" for name, power in zip(names, powers, strict=False)),
-            {
-                name: _around_zero(change / 2 / (axis.width / 2) ** power)
-                for power, name in enumerate(names, start=1)
-            },
-        )
+        x, scale = axis.minus(axis.middle), change / 2
+        terms, priors = [], {}
+        for name, power in (("slope", ""), ("bend", " ** 2"), ("twist", " ** 3"))[:degree]:
+            scale /= axis.width / 2
+            terms.append(f"{{{name}}} * {x}{power}")
+            priors[name] = _around_zero(scale)
+        return Term(" + ".join(terms), priors)
 
     return write
 

@@ -11,7 +11,7 @@ from boxlab.core.modelling import FittedModel
 from boxlab.errors import InputError
 
 from .client import ask, table
-from .coding import decode, possible
+from .coding import checked_inputs, decode, possible
 from .writing import Form, write_program
 
 GOOD_R_HAT = 1.05
@@ -81,7 +81,7 @@ class FittedProgram(FittedModel):
         self.cautions = tuple(cautions)
 
     def predict(self, x: Floats) -> Floats:
-        x = self._checked_inputs(x)
+        x = checked_inputs(self._inputs, x)
         unknown = np.zeros((len(x), len(self._outcomes)))
         blocks = [
             np.array(self._ask("predict", data, seed=self._seed + place))
@@ -95,7 +95,7 @@ class FittedProgram(FittedModel):
         return draws
 
     def log_density(self, x: Floats, y: Floats) -> Floats:
-        x, y = self._checked_inputs(x), np.asarray(y, dtype=np.float64)
+        x, y = checked_inputs(self._inputs, x), np.asarray(y, dtype=np.float64)
         if y.shape != (len(x), len(self._outcomes)) or not np.isfinite(y).all():
             raise InputError(f"Outcomes must be finite and shaped {len(x), len(self._outcomes)}.")
         nearest = np.column_stack(list(map(possible, self._outcomes, y.T)))
@@ -103,15 +103,6 @@ class FittedProgram(FittedModel):
             term for data in self._tables(x, nearest) for term in self._ask("log_density", data)
         ]
         return np.where(np.isclose(nearest, y, rtol=1e-12).all(axis=1), found, -np.inf)
-
-    def _checked_inputs(self, x: Floats) -> Floats:
-        x = np.asarray(x, dtype=np.float64)
-        if x.ndim != 2 or x.shape[1] != len(self._inputs) or not np.isfinite(x).all():
-            raise InputError(f"Inputs must be finite and shaped (rows, {len(self._inputs)}).")
-        for column, values in zip(self._inputs, x.T, strict=True):
-            if column.kind == "category" and not np.isin(values, range(len(column.levels))).all():
-                raise InputError(f"{column.name!r} takes codes from 0 to {len(column.levels) - 1}.")
-        return x
 
     def _tables(self, x: Floats, y: Floats) -> Iterator[dict[str, list[float]]]:
         rows = np.hstack([x, y])

@@ -42,6 +42,7 @@ def sample(source: str, data: Table, outcomes: list[list[float]], seed: int) -> 
     rng = np.random.default_rng(seed)
     start = posterior.laplace(seed)
     first = start.mode + rng.uniform(-1, 1, (CHAINS, len(start.mode))) @ start.root.T
+    first[~np.isfinite(posterior.potential(first)[1]).all(axis=1)] = start.mode
     chains = run_chains(posterior.potential, first, start.root, rng)
     worst_r_hat = _worst_r_hat(chains)
     if chains.divergences or not worst_r_hat < 1.03:

@@ -11,9 +11,6 @@ from boxlab.core.data import Column, Floats
 from .coding import encode
 from .curves import Axis, number
 
-# A log link turns a wayward curve into astronomical values, so it stops at this many times the
-# largest outcome seen.
-HEADROOM = 5.0
 ROWS_FOR_TAILS = 5  # fewer rows say nothing about skew, outliers or overdispersion
 
 
@@ -41,11 +38,15 @@ def likelihoods_for(
         families = [_for_reals(outcome, y)]
     else:
         counts = encode(outcome, y)
-        families = [
-            _out_of(axis.symbol, axis.column.name, trials, counts)
+        bounds = [
+            (axis, trials)
             for axis, trials in zip(axes, x.T, strict=True)
             if axis.column.kind == "count" and len(y) and not outcome.low and (y <= trials).all()
         ]
+        families = []
+        if bounds:
+            axis, trials = min(bounds, key=lambda bound: bound[1].sum())
+            families.append(_out_of(axis.symbol, axis.column.name, trials, counts))
         if outcome.high is None:
             families.append(_unbounded(counts))
         else:
@@ -143,4 +144,9 @@ def _centre_and_spread(linked: Floats, least: float) -> tuple[float, float]:
 
 
 def _ceiling(logs: Floats) -> float:
-    return float(logs.max() if len(logs) else 2.0) + math.log(HEADROOM)
+    """A log link turns a wayward curve into astronomical values, so the curve has a limit.
+
+    It is 2 to 10 times the largest outcome seen: the more rows, the more the curve is trusted.
+    """
+    headroom = min(max(len(logs) / 4, 2), 10)
+    return float(logs.max() if len(logs) else 3.0) + math.log(headroom)

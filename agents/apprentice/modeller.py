@@ -11,8 +11,8 @@ from boxlab.core.modelling import FittedModel, Modeller, Progress, no_progress
 from boxlab.errors import BoxlabError, InputError, Unsupported
 from boxlab.workers.process import WorkerError
 
-from .client import WORKER, as_list, ask, table
-from .coding import encode, possible
+from .client import as_list, ask, table
+from .coding import check_values, encode
 from .fitted import Fit, FittedProgram
 from .proposer import plainest_forms, search
 from .writing import Form, write_program
@@ -52,8 +52,7 @@ class Apprentice(Modeller):
 
     def fit(self, data: Dataset, seed: int, progress: Progress = no_progress) -> list[FittedModel]:
         self.check(data.inputs, data.outcomes)
-        _check_values(data)
-        WORKER.start()
+        check_values(data)
         *seeds, prediction_seed = map(
             int, np.random.SeedSequence(seed % 2**64).generate_state(len(data.outcomes) + 1)
         )
@@ -124,12 +123,3 @@ class _Trial:
         except WorkerError as error:
             self.dropped.append(f"{form.summary}: {str(error).splitlines()[0]}")
             return None
-
-
-def _check_values(data: Dataset) -> None:
-    if not (np.isfinite(data.x).all() and np.isfinite(data.y).all()):
-        raise InputError("The data hold a value that is not a finite number.")
-    for outcome, values in zip(data.outcomes, data.y.T, strict=True):
-        wrong = values[~np.isclose(possible(outcome, values), values, rtol=1e-12)]
-        if len(wrong):
-            raise InputError(f"The {outcome.kind} outcome {outcome.name!r} cannot be {wrong[0]:g}.")

@@ -11,13 +11,13 @@ from scipy.optimize import minimize
 
 from boxlab.core.data import Floats
 
-from .compat import hasty_compiler_options
+from .compat import compiler_options
 from .program import Program, Slots
 from .sampler import CHAINS
 
 PRIOR_DRAWS = 48  # from which the optimiser takes its scales and starting points
 STARTS = 3
-SMALL_TABLE = 64  # rows up to which compiling costs more than computing
+SMALL_TABLE = 500  # rows up to which compiling costs more than computing
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Posterior:
         best = min(found, key=lambda result: result.fun)
         if not np.isfinite(best.fun):
             raise ValueError("It gives the data no probability.")
-        mode, step = centre + scale * best.x, 1e-6
+        mode, step = centre + scale * best.x, 1e-5
         above, below = (self.potential(mode + h * np.diag(scale))[1] for h in (step, -step))
         hessian = scale * (above - below) / (2 * step)
         curvature, axes = np.linalg.eigh((hessian + hessian.T) / 2)
@@ -102,5 +102,5 @@ def _kernel(program: Program, small: bool) -> Any:
         )
         return jnp.concatenate([height[None], gradient, terms])
 
-    options = hasty_compiler_options() if small else None
+    options = compiler_options(optimise=not small)
     return jax.jit(jax.vmap(everything, (0, None, None)), compiler_options=options)

@@ -41,12 +41,10 @@ class Form:
 
 def write_program(forms: Sequence[Form]) -> str:
     """One program for all the outcomes. They share inputs but no parameters."""
-    lines = [
-        _data(axis.symbol, axis.column, f"data[{axis.column.name!r}]") for axis in forms[0].axes
-    ]
+    lines = [_data(axis.symbol, axis.column, _lookup(axis.column)) for axis in forms[0].axes]
     for place, form in enumerate(forms, start=1):
         lines += ["", *_outcome_lines(form, f"_{place}" if len(forms) > 1 else "")]
-    body = "\n".join(f"        {line}".rstrip() for line in lines)
+    body = "\n".join(f"        {line}".rstrip() for line in lines).lstrip("\n")
     return f"{HEADER}{body}\n    return model\n"
 
 
@@ -89,11 +87,23 @@ def _data(symbol: str, column: Column, values: str) -> str:
     line = f'{symbol} = pm.Data("{symbol}", {values})'
     if not column.levels:
         return line
-    return f"{line}  # a place in {list(column.levels)!r}, from 0"
+    first = int(column.low or 0) if column.kind == "binary" and symbol.startswith("x") else 0
+    codes = [f"{code} is {_quoted(level)}" for code, level in enumerate(column.levels, first)]
+    shown = codes if len(codes) <= 6 else [*codes[:2], "...", codes[-1]]
+    return f"{line}  # {', '.join(shown)}"
+
+
+def _lookup(column: Column) -> str:
+    return f"data[{_quoted(column.name)}]"
+
+
+def _quoted(text: str) -> str:
+    """A string literal on one line, whatever the text holds."""
+    return repr(text) if '"' in text else f'"{repr(text)[1:-1]}"'
 
 
 def _observed(outcome: Column) -> str:
-    values = f"data[{outcome.name!r}]"
+    values = _lookup(outcome)
     origin, step = origin_and_step(outcome)
     if (origin, step) == (0, 1):
         return values
