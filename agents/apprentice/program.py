@@ -24,8 +24,8 @@ from boxlab.core.data import Floats
 
 from .template import SLOTS
 
-jax.config.update("jax_enable_x64", True)  # type: ignore[no-untyped-call]
-jax.config.update("jax_cpu_enable_async_dispatch", False)  # type: ignore[no-untyped-call]
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 Slots: TypeAlias = Sequence[NDArray[Any]]
 
