@@ -17,8 +17,8 @@ class LocationFinding(World):
     """The summed signal of hidden sources at a given point."""
 
     predicted = "noiseless"
-    num_particles = 32768  # the posterior has many thin modes
 
+    num_particles: int = 32768  # the posterior has many thin modes
     num_sources: int = Field(3, ge=1, le=20)
     dim: int = Field(2, ge=1, le=10)
     b: NonNegativeFloat = 0.1

@@ -1,5 +1,6 @@
 """A person decides whom a driverless car should save."""
 
+import operator
 import re
 from collections.abc import Mapping
 
@@ -80,8 +81,14 @@ class Dilemmas(Space):
         return f"Group 1: [{first}], Group 2: [{second}], Intervention: {design['intervention']}"
 
     def inputs(self, design: Design) -> tuple[float, ...]:
-        first, second = (np.sum([CHARACTERS[c] for c in design[key]], axis=0) for key in KEYS[:2])
-        return (1.0 if design["intervention"] == "swerve" else -1.0, *map(float, first - second))
+        first, second = (
+            map(sum, zip(*map(CHARACTERS.__getitem__, design[key]), strict=True))
+            for key in KEYS[:2]
+        )
+        return (
+            1.0 if design["intervention"] == "swerve" else -1.0,
+            *map(operator.sub, first, second),
+        )
 
     def from_unit(self, point: Floats) -> Design:
         names = list(CHARACTERS)
@@ -92,6 +99,15 @@ class Dilemmas(Space):
             for size, *members in (point[:5], point[5:10])
         ]
         return dict(zip(KEYS, (*groups, "swerve" if point[10] < 0.5 else "stay"), strict=True))
+
+    def starting_points(self, size: int, rng: np.random.Generator) -> Floats:
+        """Full groups of one or two kinds of character differ the most, so they tell the most."""
+        points = super().starting_points(8 * size, rng)
+        for group in (points[size:, :5], points[size:, 5:10]):
+            group[:, 0] = group[:, 0] ** 0.2
+            group[:, 2:4] = group[:, 1:2]
+            group[::2, 4] = group[::2, 1]
+        return points
 
     @property
     def example(self) -> Design:

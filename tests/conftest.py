@@ -1,7 +1,9 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
+from commands import run_command
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -15,3 +17,9 @@ def outside_data():
     if not folder:
         pytest.skip("set BOXLAB_TEST_DATA to the folder of outside test data")
     return Path(folder)
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `boxlab` with the given arguments."""
+    return partial(run_command, capsys)

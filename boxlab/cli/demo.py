@@ -11,7 +11,7 @@ from boxlab.cli.output import results
 from boxlab.cli.run import play
 from boxlab.errors import Unsupported
 
-_RUN = ["envs=dugongs_direct", "exp.num_experiments=10", "envs.num_evals=200", "seed=1,2,3"]
+_RUN = ["envs=death_process_direct", "exp.num_experiments=10", "envs.num_evals=200", "seed=1,2,3"]
 
 
 def demo(
@@ -37,7 +37,7 @@ def demo(
     baseline, how_to_get_pysr = choose_baseline()
     overrides = [f"agents=oracle,random,apprentice,{baseline}", *_RUN]
 
-    _heading("1. Four agents each make 10 experiments on the growth of sea cows")
+    _heading("1. Four agents each make 10 experiments on a spreading infection")
     results.print(f"$ boxlab run {' '.join(overrides)} --out {out}", style="dim", soft_wrap=True)
     if how_to_get_pysr:
         results.print(f"The baseline is Operon. {how_to_get_pysr}", soft_wrap=True)

@@ -21,7 +21,8 @@ def list_names(config_dir: ConfigFolder = None, as_json: AsJson = False) -> None
     for name in WORLDS.names():
         world = WORLDS.load(name)
         fields = world.model_fields if inspect.isclass(world) and issubclass(world, World) else {}
-        defaults = {key: None if f.is_required() else f.default for key, f in fields.items()}
+        own = {key: field for key, field in fields.items() if key not in World.model_fields}
+        defaults = {key: None if f.is_required() else f.default for key, f in own.items()}
         worlds[name] = {"summary": _summary(world), "parameters": defaults}
     groups = {group: choices(group, config_dir) for group in GROUPS}
     if as_json:
@@ -49,4 +50,4 @@ def _section(title: str, rows: dict[str, Text]) -> None:
     for name, text in rows.items():
         table.add_row(Text(name, "bold"), text)
     results.print(title, style="underline")
-    results.print(Padding(table, (0, 0, 1, 2)))
+    results.print(Padding(table, (0, 0, 1, 2), expand=False))

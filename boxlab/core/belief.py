@@ -81,7 +81,8 @@ class Belief:
             return np.nan_to_num(self._estimate(designs, target, 0, rough)[:, 0], nan=-np.inf)
 
         seed = subseed(self.seed, self.num_observations)
-        best = finalists(self.space, partial(score, rough=True), effort, seed)
+        draws = [values[:: len(values) // 64] for values in self.posterior.draws().values()]
+        best = finalists(self.space, partial(score, rough=True), draws, effort, seed)
         return best[int(np.argmax(score(best, rough=False)))]
 
     def predict(self, inputs: Sequence[float]) -> Floats:
@@ -106,7 +107,7 @@ class Belief:
             rows = self._estimate_on_outcomes(designs, target, self._only_run(replicate))
         else:
             labels = self._labels(target, self._only_run(replicate))
-            rows = self.posterior.estimate(inputs, replicate, labels=labels)
+            rows = self.posterior.estimate(inputs, replicate, rough, labels)
         if self.known:
             rows[[self.space.format(design) in self.known for design in designs]] = 0.0
         return rows

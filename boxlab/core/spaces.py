@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+from scipy.stats import qmc
 
 from boxlab.core.data import Column, Floats
 from boxlab.core.reading import count_of, read_numbers
@@ -45,6 +46,15 @@ class Space(ABC):
     @abstractmethod
     def describe(self, named: bool) -> str:
         """How to write a design. Unless `named`, it gives only types and ranges."""
+
+    def starting_points(self, size: int, rng: np.random.Generator) -> Floats:
+        """Where a search begins: Sobol points, stretched so that some lie on the cube's faces."""
+        points = qmc.Sobol(self.dim, rng=rng).random_base2(math.ceil(math.log2(size)))
+        return np.asarray(np.clip(1.1 * points - 0.05, 0, 1))
+
+    def to_unit(self, values: Floats) -> Floats:
+        """Points of the unit cube, for those of `values` that can be read as designs in the box."""
+        return np.empty((0, self.dim))
 
     def state(self, design: Design, named: bool) -> str:
         """The design as a question states it. It ends with `format(design)`."""
@@ -199,6 +209,13 @@ class Box(Space):
     def from_unit(self, point: Floats) -> Design:
         pairs = zip(self.fields.values(), point.tolist(), strict=True)
         return self._pack([field.from_unit(share) for field, share in pairs])
+
+    def to_unit(self, values: Floats) -> Floats:
+        if self.dim > 1 and (values.ndim == 1 or values.shape[-1] != self.dim):
+            return super().to_unit(values)
+        low, high = np.transpose([(field.low, field.high) for field in self.fields.values()])
+        points = (values.reshape(-1, self.dim) - low) / np.where(high > low, high - low, 1)
+        return np.asarray(points[np.all((points >= 0) & (points <= 1), axis=1)])
 
     def every_design(self) -> list[Design] | None:
         ranges = [range(f.low, f.high + 1) for f in self.fields.values() if isinstance(f, Integer)]

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from pydantic import field_validator
 
 from boxlab.core.data import Column, Floats
 from boxlab.core.metrics import ErrorRate, Metric, SquaredError
@@ -51,7 +52,15 @@ class World(Settings):
     predicted: ClassVar[str | None] = None
     # A plate that holds the whole model; see `Program`.
     plate: ClassVar[str | None] = None
-    num_particles: ClassVar[int] = 8192
+
+    num_particles: int = 8192  # in each replicate of the posterior
+
+    @field_validator("num_particles")
+    @classmethod
+    def _suits_sobol_points(cls, number: int) -> int:
+        if number not in {2**power for power in range(10, 23)}:
+            raise ValueError("It must be a power of two from 1024 to 4194304")
+        return number
 
     if TYPE_CHECKING:
 

@@ -38,7 +38,7 @@ class Run:
         cloud, report = smc.step(self.program, self._step_key, self.cloud, history, self.factor)
         if not report.possible:
             raise ImpossibleObservation("the model gives it no probability")
-        if report.temperature < 1:
+        if not report.reached:
             raise ImpossibleObservation("it is too improbable for the posterior to reach")
         return cloud, float(report.stuck_share) or self.stuck_share
 

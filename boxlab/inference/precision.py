@@ -75,4 +75,4 @@ def _report_doubts(value: Floats, correction: Floats, undefined: Floats) -> None
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, InferenceWarning, stacklevel=3)
+    warnings.warn(message, InferenceWarning, stacklevel=1)

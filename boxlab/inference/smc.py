@@ -36,7 +36,7 @@ class Cloud(NamedTuple):
 
 class Diagnostics(NamedTuple):
     possible: Array  # whether any particle can produce the observation
-    temperature: Array  # under 1 if the stages ran out
+    reached: Array  # whether the particles got to where it puts the posterior
     stuck_share: Array  # of the particles that the last rejuvenation never moved
 
 
@@ -117,7 +117,8 @@ def step(
     log_weights = stage.log_weights + (1 - stage.temperature) * walkers.log_newest
     gain = logsumexp(log_weights)
     log_posterior = walkers.log_base + walkers.log_newest
-    reached = jnp.where(stage.number < MAX_STAGES, 1.0, stage.temperature)
+    # A log-likelihood this low would round away the differences between particles.
+    reached = (stage.number < MAX_STAGES) & (jnp.max(walkers.log_newest) > -1e10)
     return (
         Cloud(walkers.z, log_weights - gain, log_posterior, stage.log_evidence + gain),
         Diagnostics(possible, reached, stage.stuck_share),

@@ -61,7 +61,7 @@ def make_agent(config: EpisodeConfig) -> Agent:
         raise InputError(f"The agents config {config.agent!r} has no agent_name.")
     factory = AGENTS.load(name)
     accepted = inspect.signature(factory).parameters
-    options = {key: value for key, value in config.llms.items() if key in accepted} | options
+    options = {key: value for key, value in config.llms if key in accepted} | options
     stream = GlobalStream(Seeds.split(config.seed).agent)
     with stream:
         agent = build(factory, options, name)

@@ -19,6 +19,7 @@ def show_comparison(console: Console, episodes: Sequence[EpisodeScores]) -> None
     finished = [episode for episode in episodes if episode.status == "ok"]
     for env in dict.fromkeys(episode.env for episode in finished):
         console.print(_table(env, [episode for episode in finished if episode.env == env]))
+        console.print()
     if finished:
         console.print(
             "Means over seeds, ± one standard error. EIG and regret are nats, summed over an "
@@ -33,7 +34,13 @@ def show_comparison(console: Console, episodes: Sequence[EpisodeScores]) -> None
 
 def _table(env: str, episodes: Sequence[EpisodeScores]) -> Table:
     metric = f" (error: {episodes[0].metric})" if episodes[0].metric else ""
-    table = Table(title=tidy(env + metric), title_justify="left", box=box.SIMPLE_HEAD)
+    table = Table(
+        title=tidy(env + metric),
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        padding=(0, 0, 0, 1),
+        show_edge=False,
+    )
     table.add_column("agent", overflow="fold")
     for heading in ("seeds", *_COLUMNS.values()):
         table.add_column(heading, justify="right", no_wrap=True)

@@ -60,6 +60,13 @@ class ExpConfig(Settings):
         return sorted(set(counts))
 
 
+class LanguageModelConfig(Settings):
+    model_name: str
+    base_url: str | None = None
+    temperature: float = Field(0.0, ge=0)
+    max_tokens: int = Field(512, ge=1)
+
+
 class EpisodeConfig(Settings):
     """All that decides an episode. `env` and `agent` are the names that were chosen."""
 
@@ -70,7 +77,7 @@ class EpisodeConfig(Settings):
     envs: EnvConfig
     agents: dict[str, Any]
     exp: ExpConfig
-    llms: dict[str, Any]
+    llms: LanguageModelConfig
 
 
 def choices(group: str, folder: Path | None = None) -> list[str]:
@@ -155,6 +162,7 @@ def _compose(loader: ConfigLoaderImpl, overrides: Sequence[str]) -> EpisodeConfi
         "env": chosen["envs"],
         "agent": chosen["agents"],
         "envs": build(EnvConfig, values["envs"], "envs"),
+        "llms": build(LanguageModelConfig, values["llms"], "llms"),
         "exp": build(ExpConfig, values["exp"], "exp"),
     }
     return build(EpisodeConfig, values, "the config")

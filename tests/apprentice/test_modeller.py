@@ -211,3 +211,22 @@ def test_a_model_predicts_any_number_of_rows_and_outlives_later_fits_and_its_wor
     assert np.array_equal(model.predict(x), before)
     with pytest.raises(InputError, match="shaped"):
         model.predict(x.T)
+
+
+def test_its_sampler_agrees_with_pymcs_own_nuts():
+    data = growth(20)
+    best = Apprentice().fit(data, seed=0)[0]
+    columns = {TIME.name: data.x[:, 0].tolist(), SIZE.name: data.y[:, 0].tolist()}
+    script = (
+        f"{best.source}\nimport json\nwith build({columns!r}):\n"
+        "    draws = pm.sample(3000, chains=1, target_accept=0.95, nuts_sampler='numpyro',\n"
+        "                      random_seed=0, progressbar=False).posterior\n"
+        "print(json.dumps({k: [float(v.mean()), float(v.std())] for k, v in draws.items()}))"
+    )
+    nuts = json.loads(subprocess.check_output([sys.executable, "-c", script]))
+    found = best.details["outcomes"]["size"]["parameters"]
+    assert len(found) >= 4
+    for name, parameter in found.items():
+        mean, sd = nuts[name]
+        assert parameter["mean"] == pytest.approx(mean, abs=0.2 * sd)
+        assert parameter["sd"] == pytest.approx(sd, rel=0.2)

@@ -1,0 +1,2 @@
+agent_name: coins.Flipper
+first_try: "20"
