@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from jax.scipy.special import gammaln
 
 from boxlab.inference.distributions import BINOMIAL
 from boxlab.inference.jackknife import Estimate, entropy, group_of, jackknife, leave_out
@@ -30,7 +30,7 @@ class Family(Protocol):
     def is_discrete(self) -> bool: ...
 
     def stabilise(self, parameter: Array) -> Array:
-        """The parameter on the scale where the noise has width 1."""
+        """The parameter on the scale where the noise has a width of about 1."""
 
     def outcome_at(self, stabilised: Array) -> Array:
         """The possible outcome nearest to a point on that scale."""
@@ -72,7 +72,7 @@ class PoissonFamily(NamedTuple):
     def component(self, mean: Array, variance: Array, y: Array) -> tuple[Array, Array]:
         mean = jnp.maximum(mean, 1e-12)
         shape = jnp.minimum(mean**2 / variance, _NO_SPREAD * (1 + mean))
-        exact = gammaln(y + shape) - gammaln(y + 1) - y * jnp.log1p(shape / mean)
+        exact = _log_gamma(y + shape) - _log_gamma(y + 1) - y * jnp.log1p(shape / mean)
         # For huge counts the log-gammas cancel to noise, and the normal limit is exact enough.
         limit = -((y - mean) ** 2) / (2 * (mean + variance))
         return jnp.where(mean < 1e5, exact, limit), mean
@@ -85,17 +85,18 @@ class BinomialFamily(NamedTuple):
     is_discrete: bool = True
 
     def stabilise(self, parameter: Array) -> Array:
-        return 2 * jnp.sqrt(self.trials) * jnp.arcsin(jnp.sqrt(parameter))
+        # Near enough to the arcsine, and several times quicker.
+        return jnp.sqrt(2 * self.trials) * (jnp.sqrt(parameter) - jnp.sqrt(1 - parameter))
 
     def outcome_at(self, stabilised: Array) -> Array:
-        angle = stabilised / (2 * jnp.sqrt(jnp.maximum(self.trials, 1)))
-        return jnp.round(self.trials * jnp.sin(jnp.clip(angle, 0, jnp.pi / 2)) ** 2)
+        gap = jnp.clip(stabilised / jnp.sqrt(2 * jnp.maximum(self.trials, 1)), -1, 1)
+        return jnp.round(self.trials * (1 + gap * jnp.sqrt(2 - gap**2)) / 2)
 
     def component(self, mean: Array, variance: Array, y: Array) -> tuple[Array, Array]:
         n, mean = self.trials, jnp.clip(mean, 1e-14, 1 - 1e-14)
         total = jnp.clip(mean * (1 - mean) / variance - 1, 1e-6, _NO_SPREAD * (1 + n))
-        exact = gammaln(y + mean * total) + gammaln(n - y + (1 - mean) * total)
-        exact -= gammaln(y + 1) + gammaln(n - y + 1)
+        exact = _log_gamma(y + mean * total) + _log_gamma(n - y + (1 - mean) * total)
+        exact -= _log_gamma(y + 1) + _log_gamma(n - y + 1)
         noise = mean * (1 - mean) * total / (total + 1) / n
         limit = -((y / n - mean) ** 2) / (2 * (noise + variance))
         return jnp.where(n * mean * (1 - mean) < 1e5, exact, limit), noise
@@ -129,28 +130,38 @@ def family_of(kind: type, fixed: Array) -> Family:
 
 def channel_information(family: Family, parameter: Array, weights: Array, bins: int) -> Estimate:
     """I(parameter; y) for weighted particles, whose parameters must be finite."""
-    stride = max(1, len(weights) // 128)
+    stride = max(1, len(weights) // 32)
     pivot = _weighted_median(parameter[::stride], weights[::stride] + 1e-300)
     # A particle of no weight must not stretch the grid.
     parameter = jnp.where(weights > 1e-7 / len(weights), parameter, pivot)
-    centre = family.stabilise(pivot)
-    warped = jnp.arcsinh((family.stabilise(parameter) - centre) / _EVEN_REACH)
-    low, high = jnp.min(warped), jnp.max(warped)
+    centre, ends = (
+        family.stabilise(pivot),
+        family.stabilise(jnp.stack([parameter.min(), parameter.max()])),
+    )
+    low, high = _warp(ends - centre)
+    position = (_warp(family.stabilise(parameter) - centre) - low) / jnp.maximum(high - low, 1e-6)
 
-    position = (warped - low) / jnp.maximum(high - low, 1e-9) * (bins - 1)
     moments = _bin_moments(position, parameter - pivot, weights, bins)
-    mass, first, second = jnp.maximum(moments[..., 0].sum(0), 1e-300), *moments[..., 1:].sum(0).T
-    variance = jnp.maximum(second / mass - (first / mass) ** 2, 1e-300)
+    mass, first, second = moments.sum(axis=0).T
+    offset = first / jnp.maximum(mass, 1e-300)
+    variance = jnp.maximum(second / jnp.maximum(mass, 1e-300) - offset**2, 1e-300)
 
-    ends = centre + _EVEN_REACH * jnp.sinh(jnp.stack([low, high])) + jnp.array([-_TAIL, _TAIL])
-    y, log_width = _outcome_grid(family, centre, ends, 2 * bins + 32)
-    density, noise = family.component((pivot + first / mass)[:, None], variance[:, None], y)
-    table = jax.nn.softmax(density + log_width, axis=1)
+    y, log_width = _outcome_grid(family, centre, ends + jnp.array([-_TAIL, _TAIL]), 2 * bins + 16)
+    density, noise = family.component((pivot + offset)[:, None], variance[:, None], y)
+    log_table = jax.nn.log_softmax(density + log_width, axis=1)
+    table = jnp.exp(log_table)
+    spread = -jnp.sum(jnp.where(table > 0, table * log_table, 0.0), axis=1)
     within = 0.5 * jnp.log1p(variance / noise[:, 0])
 
     shares = leave_out(moments[..., 0])
     shares /= shares.sum(axis=1, keepdims=True)
-    return jackknife(entropy(shares @ table) + shares @ (within - entropy(table)))
+    return jackknife(entropy(shares @ table) + shares @ (within - spread))
+
+
+def _warp(distance: Array) -> Array:
+    """The inverse hyperbolic sine. It only picks bins, so quick single precision will do."""
+    size = jnp.minimum(jnp.abs(distance) / _EVEN_REACH, 1e18).astype(jnp.float32)
+    return jnp.copysign(jnp.log(size + jnp.sqrt(1 + size**2)), distance.astype(jnp.float32))
 
 
 def _weighted_median(values: Array, weights: Array) -> Array:
@@ -159,17 +170,15 @@ def _weighted_median(values: Array, weights: Array) -> Array:
 
 
 def _bin_moments(position: Array, values: Array, weights: Array, bins: int) -> Array:
-    """Weight, first and second moment by group and bin.
+    """Weight, first and second moment by group and bin, for positions from 0 to 1.
 
-    Each particle is shared between its two nearest bins, so that the components overlap smoothly.
+    Particles are dithered between their two nearest bins, so that the components overlap smoothly.
     """
-    left = jnp.clip(position.astype(jnp.int32), 0, bins - 2)
-    to_right = weights * jnp.clip(position - left, 0, 1)
-    to_left = weights - to_right
-    rows = [share * values**power for share in (to_left, to_right) for power in range(3)]
-    cell = group_of(len(weights)) * bins + left
-    sums = jax.ops.segment_sum(jnp.stack(rows, 1), cell, GROUPS * bins).reshape(GROUPS, bins, 6)
-    return sums[..., :3] + jnp.roll(sums[..., 3:], 1, axis=1)
+    dither = np.random.default_rng(0).random(len(weights), np.float32)
+    nearest = jnp.clip((position * (bins - 1) + dither).astype(jnp.int32), 0, bins - 1)
+    cell = group_of(len(weights)) * bins + nearest
+    sums = [jax.ops.segment_sum(weights * values**power, cell, GROUPS * bins) for power in range(3)]
+    return jnp.stack(sums, axis=1).reshape(GROUPS, bins, 3)
 
 
 def _outcome_grid(family: Family, centre: Array, ends: Array, size: int) -> tuple[Array, Array]:
@@ -182,3 +191,14 @@ def _outcome_grid(family: Family, centre: Array, ends: Array, size: int) -> tupl
     margin = 0.5 if family.is_discrete else 0.0
     edges = jnp.concatenate([y[:1] - margin, (y[1:] + y[:-1]) / 2, y[-1:] + margin])
     return y, jnp.log(jnp.diff(edges))
+
+
+def _log_gamma(x: Array) -> Array:
+    """For x > 0, within 1e-7 and up to a constant: Stirling's series, shifted by four.
+
+    Tables of it rule the cost for counts, and XLA's own takes five times as long.
+    """
+    shifted = x + 4
+    series = (1 / 12 - (1 / 360 - 1 / (1260 * shifted**2)) / shifted**2) / shifted
+    rising = x * (x + 1) * (x + 2) * (x + 3)
+    return (shifted - 0.5) * jnp.log(shifted) - shifted + series - jnp.log(rising)

@@ -20,7 +20,7 @@ class Estimate(NamedTuple):
 
 
 def group_of(size: int) -> Array:
-    return jnp.arange(size) // (size // GROUPS)
+    return jnp.arange(size, dtype=jnp.int32) >> (size // GROUPS).bit_length() - 1
 
 
 def leave_out(group_sums: Array) -> Array:

@@ -118,9 +118,9 @@ class Posterior:
 
     def resolution(self, rough: bool) -> Resolution:
         if not rough:
-            return Resolution(stride=1, bins=96, outer=2048)
+            return Resolution(stride=1, bins=64 if self.size <= 8192 else 128, outer=2048)
         kept = 512 if structure_of(self.program).method == "nested" else self.size // 8
-        return Resolution(stride=max(1, self.size // kept), bins=32, outer=128)
+        return Resolution(stride=max(1, self.size // kept), bins=24, outer=128)
 
     def estimate(
         self,

@@ -9,8 +9,6 @@ from boxlab.core.spaces import Design, Space
 
 Score = Callable[[Sequence[Design]], Floats]
 
-_FINALISTS = 6
-
 
 def finalists(
     space: Space, score: Score, draws: Iterable[Floats], effort: int, seed: int
@@ -31,7 +29,7 @@ def finalists(
         rounds = {1: 2, 2: 5}.get(space.dim, 10) + effort.bit_length()
         designs, scores = _evolve(space, score, np.vstack(starts), rounds, size // 4, rng)
     ranked = {space.format(designs[i]): designs[i] for i in np.argsort(-scores, kind="stable")}
-    return list(ranked.values())[: _FINALISTS * effort]
+    return list(ranked.values())[: 4 + 2 * effort]
 
 
 def _evolve(

@@ -20,9 +20,10 @@ class Result(NamedTuple):
 
 
 def run_command(capsys, *arguments):
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ending:
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "argv", ["boxlab", *map(str, arguments)])
-        main()
+        with pytest.raises(SystemExit) as ending:
+            main()
     return Result(ending.value.code, *capsys.readouterr())
 
 
