@@ -1,0 +1,20 @@
+import pytest
+
+from boxlab.cli import demo
+
+
+@pytest.mark.pymc
+def test_the_demo_compares_four_agents_and_models_a_real_table(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BOXLAB_PYSR", "no-such-python")
+    monkeypatch.setattr(demo, "_RUN", ["envs=death_process_direct", "exp.num_experiments=3"])
+    result = command("demo")
+    assert result.code == 0
+    assert "[4/4]" in result.err
+    rows = [
+        line.split()[0] for line in result.out.splitlines() if line.startswith(" ") and line.strip()
+    ]
+    assert rows[:5] == ["agent", "oracle*", "random*", "apprentice", "operon"]
+    assert result.out.count("The baseline is Operon.") == 1
+    assert "with pm.Model()" in result.out
+    assert "Formula from operon" in result.out
