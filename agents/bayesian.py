@@ -32,7 +32,7 @@ class Oracle(Agent):
         if self.briefing.target is not None:
             estimate = metric.decide(belief.target_draws(self.briefing.target))
             return [estimate.tolist()] * len(questions)
-        return [metric.decide(belief.predict(question.inputs)).tolist() for question in questions]
+        return [belief.best_prediction(asked.inputs, metric).tolist() for asked in questions]
 
 
 class RandomDesign(Oracle):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from boxlab.core.world import Target, World
     from boxlab.errors import BoxlabError, ImpossibleObservation, InputError, Unsupported
     from boxlab.inference.precision import InferenceWarning
+    from boxlab.lab.lab import Lab
 
 __all__ = [
     "Agent",
@@ -29,6 +30,7 @@ __all__ = [
     "InferenceWarning",
     "InputError",
     "Integer",
+    "Lab",
     "Real",
     "Target",
     "Unsupported",
@@ -47,6 +49,7 @@ _HOMES = (
     "core.agent",
     "core.checks",
     "inference.precision",
+    "lab.lab",
 )
 
 

@@ -1,6 +1,7 @@
 """A falcon population rises and falls."""
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from numpyro import sample
@@ -35,6 +36,12 @@ class Peregrines(Curve):
             "A population of peregrine falcons changes over the years. You choose a time and get "
             "a census of the falcons then."
         )
+
+    def outlier_limit(self) -> float:
+        # Log-normal rates give rare counts so large that no sample would settle their variance.
+        times = np.linspace(self.lower_limit, self.upper_limit, 101)
+        peak = np.polyval([self.beta3, self.beta2, self.beta1, self.alpha], times).max()
+        return float(10 * (np.exp(min(peak, 200)) + 10))
 
     def metric(self) -> Metric:
         return SquaredError(whole=True)

@@ -37,7 +37,7 @@ class Estimate(ModelGoal):
 
     def question(self, index: int, include_prior: bool) -> tuple[Question, Any]:
         self.task(include_prior)
-        truth = {name: value[None] for name, value in self.env.latents.items()}
+        truth = {name: value[None] for name, value in (self.env.derived | self.env.latents).items()}
         if self._definition.on_outcomes:
             designs = self.env.space.every_design() or []
             truth["outcomes"] = np.hstack([self.env.fixed_outcome(d) for d in designs])[None]
@@ -45,7 +45,7 @@ class Estimate(ModelGoal):
         return Question(self._definition.question), value.tolist()
 
     def baseline(self) -> Baseline:
-        return _baseline(self.env.world, self.target)
+        return _baseline(self.env.world.with_default_particles(), self.target)
 
 
 @lru_cache(maxsize=64)

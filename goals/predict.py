@@ -45,7 +45,7 @@ class Predict(ModelGoal):
         return Question(text, space.inputs(design)), truth
 
     def baseline(self) -> Baseline:
-        return _baseline(self.env.world)
+        return _baseline(self.env.world.with_default_particles())
 
     def answer_names(self) -> Sequence[str]:
         return [column.name for column in self.env.world.outcomes()]
@@ -55,7 +55,7 @@ class Predict(ModelGoal):
         rng = np.random.default_rng(subseed(env.seeds.questions, index))
         space = world.question_space()
         if world.fixed_outcomes and space is None:
-            design = self._withhold_one(rng)
+            design = env.held_out[index] if index < len(env.held_out) else self._withhold_one(rng)
             truth = env.fixed_outcome(design)
         else:
             space = space or env.space
@@ -73,7 +73,7 @@ class Predict(ModelGoal):
                 "Lower num_evals."
             )
         design = self.env.world.draw_question(unseen, rng)
-        self.env.withhold([design])
+        self.env.withhold(design)
         return design
 
 

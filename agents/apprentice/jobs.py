@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from boxlab.compat import effective_size, r_hat
 from boxlab.core.data import Floats
 
-from .compat import effective_size, r_hat
 from .loo import leave_one_out, log_mean_exp
 from .posterior import SMALL_TABLE, Posterior
 from .program import Program

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
+from boxlab.compat import leave_out_weights
 from boxlab.core.data import Floats
-
-from .compat import leave_out_weights
 
 GOOD_PARETO_K = 0.7
 

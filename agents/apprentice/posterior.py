@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.optimize import minimize
 
+from boxlab.compat import compiler_options
 from boxlab.core.data import Floats
 
-from .compat import compiler_options
 from .program import Program, Slots
 from .sampler import CHAINS
 

@@ -1,22 +1,12 @@
 """`boxlab discover`: models of one column of a user's table."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from boxlab.cli.options import AsJson
+from boxlab.cli.options import AsJson, DecimalOption, Seed, decimal_mark
 from boxlab.cli.output import messages, print_json, results, showing_progress
-from boxlab.tables.cells import DecimalMark
-
-
-class Decimal(StrEnum):
-    POINT = "point"
-    COMMA = "comma"
-
-
-_MARKS: dict[Decimal | None, DecimalMark] = {Decimal.POINT: ".", Decimal.COMMA: ","}
 
 
 def discover(
@@ -52,12 +42,8 @@ def discover(
     sheet: Annotated[
         str | None, typer.Option(metavar="NAME", help="FILE's sheet. By default the largest.")
     ] = None,
-    decimal: Annotated[
-        Decimal | None, typer.Option(help="The decimal mark, where the file does not show it.")
-    ] = None,
-    seed: Annotated[
-        int, typer.Option(min=0, max=2**31 - 1, metavar="N", help="Fixes every random choice.")
-    ] = 0,
+    decimal: DecimalOption = None,
+    seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Model a table's column: the Apprentice's PyMC programs beside a symbolic formula."""
@@ -68,7 +54,7 @@ def discover(
 
     names = [name.strip() for listed in agents or [] for name in listed.split(",")]
     modellers = {name: load_modeller(name) for name in names}
-    mark = _MARKS.get(decimal)
+    mark = decimal_mark(decimal)
     table = read_table(file, expected=[target, *(inputs or [])], sheet=sheet, decimal=mark)
     training = to_dataset(table, target, inputs or [], categories or [])
     held_out = None

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from boxlab.cli.demo import demo
+from boxlab.cli.design import design
 from boxlab.cli.discover import discover
 from boxlab.cli.listing import list_names
 from boxlab.cli.output import messages
@@ -21,6 +22,7 @@ def boxlab() -> None:
 
 app.command()(demo)
 app.command()(run)
+app.command()(design)
 app.command()(discover)
 app.command("list")(list_names)
 

@@ -1,10 +1,29 @@
 """Options that several commands share."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from boxlab.tables.cells import DecimalMark
+
+
+class Decimal(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+def decimal_mark(choice: Decimal | None) -> DecimalMark | None:
+    return None if choice is None else "." if choice is Decimal.POINT else ","
+
+
+DecimalOption = Annotated[
+    Decimal | None, typer.Option(help="The decimal mark, where a file does not show it.")
+]
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**31 - 1, metavar="N", help="Fixes every random choice.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 ConfigFolder = Annotated[
     Path | None,

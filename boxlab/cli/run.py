@@ -52,8 +52,9 @@ def play(configs: "Sequence[EpisodeConfig]", out: Path) -> "list[EpisodeScores]"
     episodes = []
     # What a user's own world or agent prints must not get into the results.
     with showing_progress(log_steps=False) as progress, contextlib.redirect_stdout(sys.stderr):
-        for done, episode in enumerate(run_sweep(configs, out, progress), start=1):
+        for done, (episode, is_reused) in enumerate(run_sweep(configs, out, progress), start=1):
             episodes.append(episode)
             name = f"{episode.env}, {episode.agent}, seed {episode.seed}"
-            messages.print(f"[{done}/{len(configs)}] {name}: {episode.status}", soft_wrap=True)
+            status = "already on record" if is_reused else episode.status
+            messages.print(f"[{done}/{len(configs)}] {name}: {status}", soft_wrap=True)
     return episodes

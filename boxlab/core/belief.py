@@ -1,6 +1,7 @@
 """What the prior and the observations say about a world. It never holds the drawn latents."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,14 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
+from boxlab.core.metrics import ErrorRate, Metric
+from boxlab.core.reading import quote
 from boxlab.core.seeds import subseed
 from boxlab.core.spaces import Design, Space
-from boxlab.core.world import Target, World, program_of
-from boxlab.errors import ImpossibleObservation, Unsupported
-from boxlab.inference.estimators import MAX_LABELS, label_information
-from boxlab.inference.posterior import Posterior, Run
+from boxlab.core.targets import TargetView
+from boxlab.core.world import Target, World, plain_numbers, program_of
+from boxlab.errors import ImpossibleObservation, InputError
+from boxlab.inference.posterior import Posterior
 from boxlab.inference.precision import InformationGain, converge, warn
-from boxlab.inference.search import finalists
+from boxlab.inference.program import density_rows
+from boxlab.inference.search import search
 
 MAX_REPLICATES = 16
 
@@ -51,121 +55,117 @@ class Belief:
             self.known[name] = observation.outcome
         self.num_observations += 1
 
+    def observation(self, design: Design, report: object) -> Observation:
+        """It holds what was reported, and nothing that was kept back."""
+        outcome = self.world.read_report(report)
+        if not isinstance(report, str):
+            report = plain_numbers(outcome, self.world.outcomes())
+        return Observation(design, report, self.space.inputs(design), tuple(outcome.tolist()))
+
+    def record(self, design: object, outcome: object) -> Observation:
+        """Observe what a user typed. An impossible outcome raises, and changes nothing."""
+        parsed = self.space.read(design)
+        try:
+            observation = self.observation(parsed, outcome)
+            self.observe(observation, check=True)
+        except InputError as error:
+            cause = str(error).rstrip(".")
+            raise ImpossibleObservation(
+                f"Impossible observation {quote(outcome)} at {self.space.state(parsed, True)}: "
+                f"{cause[0].lower()}{cause[1:]}."
+            ) from None
+        return observation
+
     def catch_up(self, observations: Sequence[Observation]) -> None:
         """Take in the observations beyond those already held."""
         for observation in observations[self.num_observations :]:
             self.observe(observation)
 
+    def branch(self, replicate: int) -> "Belief":
+        """A copy that can be told outcomes which have not happened."""
+        twin = copy.copy(self)
+        twin.posterior, twin.known = self.posterior.branch(replicate), dict(self.known)
+        return twin
+
     def gain(
         self,
         designs: Sequence[Design],
-        target: str | None = None,
+        target: str | Target | None = None,
         replicates: Sequence[int] = (),
         at_least: int = 1,
     ) -> InformationGain:
-        """The EIG of each design, about the named target or else about all latents."""
-
-        def estimate(rows: NDArray[np.intp], replicate: int) -> Floats:
-            return self._estimate([designs[row] for row in rows], target, replicate)
-
+        """The EIG of each design, about the target or else about all latents."""
         replicates = replicates or range(max(MAX_REPLICATES, at_least))
-        gain = converge(estimate, len(designs), replicates, at_least)
-        if designs and any(r.stuck_share > 0.5 for r in self.posterior.replicate(replicates[0])):
-            warn("Most particles have stopped moving, so EIG may be off. Raise num_particles.")
-        return gain
+        return precise_gain(partial(self.estimate, target=target), designs, replicates, at_least)
 
     def best_design(self, target: str | None = None, effort: int = 1) -> Design:
         """The design in the box with the highest EIG, as replicate 0 sees it."""
 
         def score(designs: Sequence[Design], rough: bool) -> Floats:
-            return np.nan_to_num(self._estimate(designs, target, 0, rough)[:, 0], nan=-np.inf)
+            return self.estimate(designs, 0, rough, target)[:, 0]
 
         seed = subseed(self.seed, self.num_observations)
-        draws = [values[:: len(values) // 64] for values in self.posterior.draws().values()]
-        best = finalists(self.space, partial(score, rough=True), draws, effort, seed)
-        return best[int(np.argmax(score(best, rough=False)))]
+        return search(self.space, score, self.posterior.draws().values(), effort, seed)[0]
 
     def predict(self, inputs: Sequence[float]) -> Floats:
         """Draws of what predictions are about."""
         return self.posterior.predict(np.array(inputs))
 
+    def best_prediction(self, inputs: Sequence[float], metric: Metric) -> Floats:
+        """The answer with the least expected loss."""
+        is_plain = len(self.world.outcomes()) == 1 and not self.world.predicted
+        if not (is_plain and isinstance(metric, ErrorRate)):
+            return metric.decide(self.predict(inputs))
+        # Near even odds, the noise of simulated outcomes would decide the answer.
+        particles = self.posterior.replicate(0)[0].particles
+        high = np.array([metric.high], float)
+        chances = density_rows(self.posterior.program, particles.latents, np.array(inputs), high)
+        margin = particles.weights @ (chances - 0.5)
+        return high if margin >= 0 else np.array([metric.low], float)
+
     def target_draws(self, name: str, replicate: int = 0) -> Floats:
         target = self.world.target(name)
-        if not target.on_outcomes:
+        if not target.on_outcomes and self.world.plate:
             return target.rows(self.posterior.draws(replicate))
-        run = self._only_run(replicate)
-        return self._target_values(target, run)[run.resampled]
+        view = TargetView(target, self.posterior, replicate, self.space, self.known)
+        return view.values()[view.run.resampled]
 
-    def _estimate(
-        self, designs: Sequence[Design], name: str | None, replicate: int, rough: bool = False
+    def estimate(
+        self,
+        designs: Sequence[Design],
+        replicate: int,
+        rough: bool = False,
+        target: str | Target | None = None,
     ) -> Floats:
-        target = None if name is None else self.world.target(name)
-        inputs = np.array([self.space.inputs(design) for design in designs])
+        """One replicate's rows, as `Posterior.estimate` gives them."""
+        target = self.world.target(target) if isinstance(target, str) else target
         if target is None or set(target.reveals) >= set(self.posterior.program.latent_names):
+            inputs = np.array([self.space.inputs(design) for design in designs])
             rows = self.posterior.estimate(inputs, replicate, rough)
-        elif target.on_outcomes:
-            rows = self._estimate_on_outcomes(designs, target, self._only_run(replicate))
         else:
-            labels = self._labels(target, self._only_run(replicate))
-            rows = self.posterior.estimate(inputs, replicate, rough, labels)
+            view = TargetView(target, self.posterior, replicate, self.space, self.known)
+            rows = view.estimate(designs, rough)
         if self.known:
             rows[[self.space.format(design) in self.known for design in designs]] = 0.0
+        if not rough and any(run.stuck_share > 0.5 for run in self.posterior.replicate(replicate)):
+            warn("Most particles have stopped moving, so EIG may be off. Raise num_particles.")
         return rows
 
-    def _only_run(self, replicate: int) -> Run:
-        runs = self.posterior.replicate(replicate)
-        if len(runs) > 1:
-            raise Unsupported(
-                "A target that spans a world's plate needs the world without `plate`."
-            )
-        return runs[0]
 
-    def _estimate_on_outcomes(self, designs: Sequence[Design], target: Target, run: Run) -> Floats:
-        """Here the outcome is itself part of the target, so each particle carries all outcomes."""
-        table, labels = self._outcome_table(run), self._labels(target, run)
-        rows = []
-        for design in designs:
-            outcome = table[self.space.format(design)]
-            seen = outcome[:, None] == np.unique(table["all"])
-            rows.append([*label_information(run.particles.weights, labels, seen), 0.0])
-        return np.array(rows)
+def precise_gain(
+    estimate: Callable[[Sequence[Design], int, bool], Floats],
+    designs: Sequence[Design],
+    replicates: Sequence[int] = range(MAX_REPLICATES),
+    at_least: int = 1,
+    tolerance: float | None = None,
+) -> InformationGain:
+    """Repeat `estimate(designs, replicate, rough)` until each standard error is small enough."""
+    if tolerance is not None and not tolerance > 0:
+        raise InputError(f"A tolerance is a standard error above 0, in nats, not {tolerance!r}.")
+    # A rough estimate's own bias can be 0.005 nats, so it serves only a loose tolerance.
+    rough = tolerance is not None and tolerance >= 0.01
 
-    def _outcome_table(self, run: Run) -> dict[str, Floats]:
-        """Each particle's draw of every design's fixed outcome: by design, and under "all"."""
-        key = "outcomes", self.num_observations
-        if key not in run.memo:
-            table = {}
-            for stream, design in enumerate(self.space.every_design() or [], start=1):
-                name = self.space.format(design)
-                table[name] = run.simulate(np.array(self.space.inputs(design)), stream)[:, 0]
-                if name in self.known:
-                    table[name] = np.full_like(table[name], self.known[name][0])
-            run.memo[key] = table | {"all": np.column_stack(list(table.values()))}
-        return dict(run.memo[key])
+    def of_rows(rows: NDArray[np.intp], replicate: int) -> Floats:
+        return estimate([designs[row] for row in rows], replicate, rough)
 
-    def _target_values(self, target: Target, run: Run) -> Floats:
-        draws = {name: np.asarray(value) for name, value in run.particles.latents.items()}
-        if target.on_outcomes:
-            draws["outcomes"] = self._outcome_table(run)["all"]
-        return target.rows(draws)
-
-    def _labels(self, target: Target, run: Run) -> NDArray[np.intp]:
-        key = "labels", target.question
-        if key not in run.memo:
-            weights = np.asarray(run.particles.weights)
-            run.memo[key] = _label(self._target_values(target, run), weights)
-        return np.asarray(run.memo[key])
-
-
-def _label(values: Floats, weights: Floats) -> NDArray[np.intp]:
-    """A discrete target's values, or the bins of equal weight that a continuous one falls in."""
-    distinct, labels = np.unique(values, axis=0, return_inverse=True)
-    if len(distinct) <= MAX_LABELS:
-        return labels
-    mass = np.bincount(labels, weights)
-    if values.shape[1] == 1:
-        middle = np.cumsum(mass) - mass / 2
-        return np.minimum(middle * MAX_LABELS, MAX_LABELS - 1).astype(np.intp)[labels]
-    if np.all(values == np.round(values)):  # the rarest values share one label
-        return np.minimum(np.argsort(np.argsort(-mass)), MAX_LABELS - 1)[labels]
-    raise Unsupported("EIG about several real numbers needs a target that reveals every latent.")
+    return converge(of_rows, len(designs), replicates, at_least, tolerance)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
+Kind: TypeAlias = Literal["real", "count", "binary", "category"]
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Column:
 
     - `real`: any number.
     - `count`: a whole number, at least 0.
-    - `binary`: either `low` or `high`.
+    - `binary`: either `low` or `high`, which are 0 and 1 unless given.
     - `category`: an index into `levels`.
 
     For an outcome, `low` and `high` are hard limits. For an input, they are the range in which
@@ -23,10 +24,15 @@ class Column:
     """
 
     name: str
-    kind: Literal["real", "count", "binary", "category"] = "real"
+    kind: Kind = "real"
     low: float | None = None
     high: float | None = None
     levels: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.kind == "binary" and (self.low is None or self.high is None):
+            object.__setattr__(self, "low", 0)
+            object.__setattr__(self, "high", 1)
 
 
 @dataclass(frozen=True, eq=False)

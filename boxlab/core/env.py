@@ -2,23 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from os import PathLike
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from boxlab.core.belief import Belief, Observation
+from boxlab.core.belief import Belief, Observation, precise_gain
 from boxlab.core.data import Floats
-from boxlab.core.reading import quote
 from boxlab.core.seeds import Seeds, subseed
-from boxlab.core.settings import build
 from boxlab.core.spaces import Design
 from boxlab.core.world import World, program_of
-from boxlab.errors import ImpossibleObservation, InputError, Unsupported
+from boxlab.errors import InputError
 from boxlab.inference.precision import InformationGain
-from boxlab.inference.program import Latents, Program
-from boxlab.registry import WORLDS
+from boxlab.inference.program import Latents, Program, derived_rows
+from boxlab.models.lookup import require_world
 
 
 class Env:
@@ -28,6 +27,7 @@ class Env:
         self.world = world
         self.include_prior = True
         self._program = program_of(world)
+        Seeds.split(seed)  # refuses None, which to `reset` means the next world
         self.reset(seed)
 
     def reset(self, seed: int | None = None) -> None:
@@ -36,8 +36,9 @@ class Env:
         self.seeds = Seeds.split(seed, resets)
         self._seed: int = seed
         self._resets: int = resets
-        self.space = self.world.design_space(np.random.default_rng(subseed(self.seeds.world, 0)))
+        self.space = self.world.space_for(self.seeds)
         self.belief = Belief(self.world, self.space, self.seeds.inference)
+        self.held_out: list[Design] = []
         self.observations: list[Observation] = []
         self.factor_latents = _draw_latents(self._program, self.seeds.world)
         self._design_rng = np.random.default_rng(subseed(self.seeds.noise, 0))
@@ -50,6 +51,12 @@ class Env:
             name: np.concatenate(values, axis=-1) if self.world.plate else np.asarray(values[0])
             for name, values in self.factor_latents.items()
         }
+
+    @property
+    def derived(self) -> dict[str, Floats]:
+        """The truth's deterministic sites, save those that depend on the design."""
+        values = derived_rows(self._program, self.factor_latents, 0)
+        return {name: np.asarray(value[0]) for name, value in values.items()}
 
     @property
     def observed_data(self) -> list[tuple[Design, Any]]:
@@ -85,24 +92,18 @@ class Env:
         if isinstance(parsed, str):
             return parsed, False
         report = self.step(parsed)
-        self._add(parsed, report, check=False)
+        self.observations.append(self.belief.observation(parsed, report))
+        self.belief.observe(self.observations[-1])
         return report, True
 
     def record(self, design: object, outcome: object) -> None:
         """Add an observation made elsewhere. An impossible one raises, and changes nothing."""
-        parsed = self.space.read(design)
-        try:
-            self._add(parsed, outcome, check=True)
-        except InputError as error:
-            cause = str(error).rstrip(".")
-            raise ImpossibleObservation(
-                f"Impossible observation {quote(outcome)} at {self.space.state(parsed, True)}: "
-                f"{cause[0].lower()}{cause[1:]}."
-            ) from None
+        self.observations.append(self.belief.record(design, outcome))
 
-    def withhold(self, designs: Iterable[Design]) -> None:
-        """Refuse these designs from now on, because their outcomes answer questions."""
-        self.space = self.belief.space = self.space.without(designs)
+    def withhold(self, design: Design) -> None:
+        """Refuse this design from now on, because its outcome answers a question."""
+        self.held_out.append(design)
+        self.space = self.belief.space = self.space.without([design])
 
     def simulate(self, inputs: Sequence[float], seed: int, predicted: bool = False) -> Floats:
         """An outcome under the true latents, or a draw of what predictions are about."""
@@ -125,34 +126,22 @@ class Env:
         self._steps += 1
         return self.simulate(self.space.inputs(design), subseed(self.seeds.noise, self._steps))
 
-    def _add(self, design: Design, report: object, check: bool) -> None:
-        # The posterior conditions on what was reported, and on nothing that was kept back.
-        outcome = self.world.read_report(report)
-        if check:
-            report = report if isinstance(report, str) else np.asarray(report).tolist()
-        observation = Observation(
-            design, report, self.space.inputs(design), tuple(outcome.tolist())
-        )
-        self.belief.observe(observation, check)
-        self.observations.append(observation)
+
+def make(name: str | PathLike[str], /, seed: int = 0, **parameters: Any) -> Env:
+    """The world called `name`, or in that model file, with its latents drawn from `seed`."""
+    return Env(require_world(name, parameters), seed)
 
 
-def make(name: str, /, seed: int = 0, **parameters: Any) -> Env:
-    """The world called `name`, with its latents drawn from `seed`."""
-    factory = WORLDS.load(name)
-    if not (isinstance(factory, type) and issubclass(factory, World)):
-        raise Unsupported(f"{name!r} is not a boxlab.World. Run it with `boxlab run` instead.")
-    return Env(build(factory, parameters, name), seed)
-
-
-def eig(env: Env, designs: Iterable[object], target: str | None = None) -> InformationGain:
+def eig(
+    env: Env, designs: Iterable[object], target: str | None = None, tolerance: float | None = None
+) -> InformationGain:
     """Each design's expected information gain given the data so far, with its standard error.
 
-    It is about all latents, or about the named target alone.
+    It is about all latents, or about the named target alone. `tolerance` is the standard error to
+    aim for; from 0.01 up, fewer particles are used.
     """
-    if isinstance(designs, str | dict) or not isinstance(designs, Iterable):
-        designs = [designs]
-    return env.belief.gain([env.space.read(design) for design in designs], target)
+    estimate = partial(env.belief.estimate, target=target)
+    return precise_gain(estimate, env.space.read_all(designs), tolerance=tolerance)
 
 
 @partial(jax.jit, static_argnames="program")

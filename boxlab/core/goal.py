@@ -1,6 +1,7 @@
 """Goals: BoxingGym's contract, and the part that every goal on a world with a program shares."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -129,7 +130,10 @@ class ModelGoal(Goal, ABC):
     def evaluate_predictions(
         self, predictions: Sequence[Any], measurements: Sequence[Any]
     ) -> tuple[float, float]:
-        errors, _ = self.errors(predictions, measurements)
+        errors, unreadable = self.errors(predictions, measurements)
+        if unreadable:
+            message = f"{unreadable} unreadable answer(s) were scored as the prior guess."
+            warnings.warn(message, stacklevel=2)
         return float(np.mean(errors)), float(np.std(errors))
 
     def get_norm_factors(self) -> tuple[float, float]:

@@ -92,6 +92,12 @@ class ErrorRate(Metric):
     def guess(self, draws: Floats) -> Floats:
         return self._nearer(super().guess(draws))
 
+    def read(self, answer: object, size: int, names: Sequence[str] = ()) -> Floats:
+        numbers = super().read(answer, size, names)
+        if np.any((numbers < self.low) | (numbers > self.high)):
+            raise InputError(f"The answer must be from {self.low:g} to {self.high:g}.")
+        return numbers
+
     def _nearer(self, values: Floats) -> Floats:
         return np.where(values >= (self.low + self.high) / 2, self.high, self.low).astype(float)
 

@@ -53,8 +53,13 @@ def read_answer(value: object, size: int, names: Sequence[str] = ()) -> list[flo
     if isinstance(value, bool | np.bool_):
         value = int(value)
     if isinstance(value, str):
-        text = as_text(value)
-        named = [re.search(rf"\b{re.escape(n)}\W*?[:=][\s*]*({NUMBER})", text, re.I) for n in names]
+        text = re.sub(rf"({NUMBER}) ?%", lambda found: repr(float(found[1]) / 100), as_text(value))
+        if size > 1:
+            text = re.sub(r"(?<=[0-9]) ?/ ?(9|10)\b", "", text)  # ratings, such as 7/9
+        named = [
+            re.search(rf"\b{re.escape(n)}\W*?(?:[:=]|[-–] )[\s*]*({NUMBER})", text, re.I)
+            for n in names
+        ]
         if named and all(named):
             value = [match[1] for match in named if match]
         elif size == 1 and re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?", text):

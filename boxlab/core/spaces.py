@@ -5,7 +5,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -17,7 +17,8 @@ from boxlab.errors import InputError
 
 Design: TypeAlias = Any  # plain JSON data: a number, a list or a dict
 
-_MAX_CHOICES = 2048  # a larger space is searched, not listed
+MAX_CHOICES = 2048  # a larger space is searched, not listed
+_MAX_TRIES = 100_000
 
 
 class Space(ABC):
@@ -69,14 +70,28 @@ class Space(ABC):
         designs = self.every_design()
         if designs is None:
             return None
-        return [design for design in designs if self.format(design) not in self.withheld]
+        return [design for design in designs if self.allows(design)]
+
+    def allows(self, design: Design) -> bool:
+        """Whether a design from the box may be run."""
+        return not self.withheld or self.format(design) not in self.withheld
 
     @property
     def example(self) -> Design:
         design = self.from_unit(np.full(self.dim, 0.25))
-        return (
-            design if self.format(design) not in self.withheld else (self.choices() or [design])[0]
-        )
+        return design if self.allows(design) else self.sample(np.random.default_rng(0))
+
+    def read_all(self, values: object) -> list[Design]:
+        """From a list, an array or a DataFrame of designs, or from a single one."""
+        if hasattr(values, "to_dict") and hasattr(values, "columns"):
+            values = values.to_dict("records")
+        if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+            values = [values]
+        return [self.read(value) for value in values]
+
+    def named(self, design: Design) -> dict[str, Any]:
+        """The design as a dict, which `read` also takes."""
+        return dict(design)
 
     def parse(self, value: object) -> Design:
         """As `read`, but a withheld design is refused too."""
@@ -86,11 +101,16 @@ class Space(ABC):
         return design
 
     def sample(self, rng: np.random.Generator) -> Design:
-        if self.withheld and self.choices() == []:
-            raise InputError("Every design is held out.")
-        while self.format(design := self.from_unit(rng.random(self.dim))) in self.withheld:
-            pass
-        return design
+        for _ in range(_MAX_TRIES):
+            if self.allows(design := self.from_unit(rng.random(self.dim))):
+                return design
+        raise InputError(f"None of {_MAX_TRIES:,} random designs is allowed.")
+
+    def anonymous(self) -> Self:
+        """The same space for an agent without prior knowledge, who must not learn the names."""
+        twin = copy.copy(self)
+        twin.columns = renamed(self.columns, "x")
+        return twin
 
     def without(self, designs: Iterable[Design]) -> Self:
         narrower = copy.copy(self)
@@ -203,6 +223,9 @@ class Box(Space):
     def format(self, design: Design) -> str:
         return str(design)
 
+    def named(self, design: Design) -> dict[str, Any]:
+        return dict(zip(self.fields, [design] if self.dim == 1 else design, strict=True))
+
     def inputs(self, design: Design) -> tuple[float, ...]:
         return (float(design),) if self.dim == 1 else tuple(map(float, design))
 
@@ -219,7 +242,7 @@ class Box(Space):
 
     def every_design(self) -> list[Design] | None:
         ranges = [range(f.low, f.high + 1) for f in self.fields.values() if isinstance(f, Integer)]
-        if len(ranges) < self.dim or math.prod(map(len, ranges)) > _MAX_CHOICES:
+        if len(ranges) < self.dim or math.prod(map(len, ranges)) > MAX_CHOICES:
             return None
         return [self._pack(list(numbers)) for numbers in itertools.product(*ranges)]
 
@@ -234,6 +257,11 @@ class Box(Space):
     def state(self, design: Design, named: bool) -> str:
         names = ", ".join(self.names(named))
         return f"{names if self.dim == 1 else f'[{names}]'} = {self.format(design)}"
+
+    def anonymous(self) -> Self:
+        twin = super().anonymous()
+        twin.fields = dict(zip(self.names(False), self.fields.values(), strict=True))
+        return twin
 
     def names(self, named: bool) -> list[str]:
         return list(self.fields) if named else neutral_names("x", self.dim)
@@ -252,6 +280,11 @@ class Roster(Box):
     def inputs(self, design: Design) -> tuple[float, ...]:
         return self.features.inputs(self.cases[design])
 
+    def anonymous(self) -> Self:
+        twin = super().anonymous()
+        twin.features = self.features.anonymous()
+        return twin
+
     def every_design(self) -> list[Design]:
         return list(range(len(self.cases)))
 
@@ -264,3 +297,8 @@ class Roster(Box):
 
 def neutral_names(letter: str, number: int) -> list[str]:
     return [letter] if number == 1 else [f"{letter}{place}" for place in range(1, number + 1)]
+
+
+def renamed(columns: tuple[Column, ...], letter: str) -> tuple[Column, ...]:
+    names = neutral_names(letter, len(columns))
+    return tuple(replace(column, name=name) for column, name in zip(columns, names, strict=True))

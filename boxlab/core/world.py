@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import field_validator
@@ -12,8 +12,9 @@ from pydantic import field_validator
 from boxlab.core.data import Column, Floats
 from boxlab.core.metrics import ErrorRate, Metric, SquaredError
 from boxlab.core.reading import read_answer
+from boxlab.core.seeds import Seeds, subseed
 from boxlab.core.settings import Settings
-from boxlab.core.spaces import Design, Space, neutral_names
+from boxlab.core.spaces import Design, Space, renamed
 from boxlab.errors import Unsupported, unknown_name
 from boxlab.inference.program import Program
 
@@ -25,6 +26,7 @@ class Target:
     `value` maps draws of the latents, each with a leading axis, to one row for each draw. A target
     that is `on_outcomes` also finds there, as "outcomes", the fixed outcome of every design.
     `reveals` names the latent sites that the value pins down, up to symmetries of the model.
+    The draws also hold the model's deterministic sites, save those that depend on the design.
     """
 
     question: str
@@ -85,6 +87,17 @@ class World(Settings):
     def story(self) -> str:
         """The prior knowledge: what the system is, and what inputs and responses mean."""
 
+    def __hash__(self) -> int:
+        return hash((type(self), repr(self)))  # a field may be a list
+
+    def with_default_particles(self) -> Self:
+        """So that constants of the world do not move with the precision that was asked for."""
+        default = type(self).model_fields["num_particles"].default
+        return self.model_copy(update={"num_particles": default})
+
+    def space_for(self, seeds: Seeds) -> Space:
+        return self.design_space(np.random.default_rng(subseed(seeds.world, 0)))
+
     def observed_sites(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.outcomes())
 
@@ -94,9 +107,13 @@ class World(Settings):
     def metric(self) -> Metric:
         """How predictions are scored."""
         first = self.outcomes()[0]
-        if first.kind == "binary" and first.low is not None and first.high is not None:
-            return ErrorRate(first.low, first.high)
+        if first.kind == "binary":
+            return ErrorRate(first.low or 0, first.high or 0)
         return SquaredError()
+
+    def cost(self, design: Design) -> float | None:
+        """Where designs have costs, a `Lab` seeks the most information for each unit of cost."""
+        return None
 
     def outlier_limit(self) -> float:
         """Prior draws beyond this are left out of the constants that standardise errors."""
@@ -163,11 +180,6 @@ def program_of(world: World) -> Program:
     return Program(
         world.model, space.columns, example, world.observed_sites(), predicted, world.plate
     )
-
-
-def renamed(columns: tuple[Column, ...], letter: str) -> tuple[Column, ...]:
-    names = neutral_names(letter, len(columns))
-    return tuple(replace(column, name=name) for column, name in zip(columns, names, strict=True))
 
 
 def plain_numbers(values: Floats, columns: tuple[Column, ...]) -> Any:

@@ -104,6 +104,11 @@ def draw(outcome: Any, key: Array) -> Array:
     base = unwrap(outcome)
     if isinstance(base, BINOMIAL):
         return jax.random.binomial(key, base.total_count, base.probs, outcome.shape(), float)
+    if isinstance(base, dist.Poisson):
+        # JAX's sampler loses precision at huge rates, and then overflows.
+        limit = base.rate + jnp.sqrt(base.rate) * jax.random.normal(key, outcome.shape())
+        exact = jax.random.poisson(key, jnp.minimum(base.rate, 1e5), outcome.shape())
+        return jnp.where(base.rate < 1e5, exact, jnp.round(limit))
     return jnp.asarray(outcome.sample(key), float)
 
 

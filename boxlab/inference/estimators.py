@@ -10,18 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import xlogy
 from numpyro.ops.provenance import eval_provenance
 
 from boxlab.inference.channels import channel_information, family_of, split_channel
 from boxlab.inference.distributions import BERNOULLI, Choice
-from boxlab.inference.jackknife import KEPT, Estimate, entropy, group_of, jackknife, leave_out
+from boxlab.inference.jackknife import Estimate, entropy, group_of, jackknife, leave_out
+from boxlab.inference.nested import MAX_LABELS, nested_information
 from boxlab.inference.priors import unwrap
 from boxlab.inference.program import Latents, Program
 from boxlab.inference.quadrature import GROUPS, Particles
-from boxlab.inference.smc import systematic_resample
 
-MAX_LABELS = 256
 _MAX_OUTCOMES = 256  # the most joint outcomes that are summed over
 
 
@@ -57,7 +55,7 @@ def structure_of(program: Program) -> Structure:
     if len(finite) == program.outcome_size and math.prod(map(len, finite)) <= _MAX_OUTCOMES:
         return Structure("finite", tuple(itertools.product(*finite)))
     # Bins would blur the separate values of a discrete latent into a continuum.
-    if sources is not None and "z" not in sources and not program.has_discrete_latents:
+    if sources is not None and "z" not in sources and not program.discrete_latents:
         return Structure("channel")
     return Structure("nested")
 
@@ -95,7 +93,9 @@ def information(
     elif structure.method == "channel" and labels is None:
         estimator = partial(_channel, program, particles, resolution.bins, factor)
     else:
-        estimator = partial(_nested, program, key, particles, labels, resolution.outer, factor)
+        estimator = partial(
+            nested_information, program, key, particles, labels, resolution.outer, factor
+        )
 
     def add_row(row: Array, results: Array) -> Array:
         estimate, kept = estimator(inputs[row])
@@ -154,55 +154,3 @@ def _channel(
     defined = jnp.abs(family.stabilise(varying)) < 1e100
     weights = jnp.where(defined, particles.weights, 0.0)
     return channel_information(family, jnp.where(defined, varying, 0.0), weights, bins), weights
-
-
-def _nested(
-    program: Program,
-    key: Array,
-    particles: Particles,
-    labels: Array | None,
-    outer: int,
-    factor: Array,
-    inputs: Array,
-) -> tuple[Estimate, Array]:
-    """The mean, over simulated outcomes, of the KL divergence that each would move the weights by.
-
-    The particle that gave an outcome is among those reweighted. So each term lies between 0 and
-    the log of the number of particles, however sharp the likelihood is.
-    """
-    size = len(particles.weights)
-    pick_key, noise_key = jax.random.split(key)
-    simulate = jax.vmap(partial(program.simulate, inputs=inputs, factor=factor))
-    simulated = simulate(jax.random.split(noise_key, size), particles.latents)
-    sites = jax.vmap(program.outcomes, (0, None, None))(particles.latents, inputs, factor)
-    defined = jnp.isfinite(jax.vmap(program.log_density)(sites, simulated))
-    weights = jnp.where(defined, particles.weights, 0.0)
-    group = group_of(size)
-
-    def totals(values: Array) -> Array:
-        if labels is None:
-            return values.reshape(GROUPS, -1).sum(axis=1)
-        cell = group * MAX_LABELS + labels
-        return jax.ops.segment_sum(values, cell, GROUPS * MAX_LABELS).reshape(GROUPS, -1)
-
-    def reweigh(outcome: Array) -> tuple[Array, Array]:
-        log_p = jax.vmap(program.log_density, (0, None))(sites, outcome)
-        log_p = jnp.where((weights > 0) & (log_p < jnp.inf), log_p, -jnp.inf)
-        log_p = jnp.maximum(log_p - jnp.max(log_p), -600.0)
-        after = weights * jnp.exp(log_p)
-        return totals(after), (after * log_p).reshape(GROUPS, -1).sum(axis=1)
-
-    before = leave_out(totals(weights))
-
-    def divergence(outcome: Array) -> Array:
-        after, log_terms = map(leave_out, reweigh(outcome))
-        if labels is None:
-            return jnp.asarray(log_terms / after - jnp.log(after / before))
-        after /= after.sum(axis=1, keepdims=True)
-        prior = before / before.sum(axis=1, keepdims=True)
-        return jnp.sum(xlogy(after, after) - xlogy(after, prior), axis=1)
-
-    chosen = systematic_resample(pick_key, weights, outer)
-    terms = lax.map(divergence, simulated[chosen], batch_size=max(1, 2**16 // size))
-    counted = jnp.asarray(KEPT).T[group[chosen]]
-    return jackknife(jnp.sum(jnp.where(counted, terms, 0.0), 0) / counted.sum(0)), weights

@@ -1,6 +1,8 @@
 """A program's posterior given a growing list of observations, and the EIG of the next one."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -45,6 +47,11 @@ class Run:
     def adopt(self, cloud: smc.Cloud, stuck_share: float) -> None:
         self.cloud, self.stuck_share, self._particles, self.memo = cloud, stuck_share, None, {}
         self.length += 1
+
+    def within(self, posterior: "Posterior") -> "Run":
+        twin = copy.copy(self)
+        twin._posterior, twin.memo = posterior, dict(self.memo)
+        return twin
 
     def catch_up(self) -> None:
         while self.length < len(self._posterior):
@@ -105,6 +112,13 @@ class Posterior:
             run.adopt(*state)
         self._length += 1
 
+    def branch(self, index: int) -> "Posterior":
+        """A copy that can take further observations, and starts with one replicate up to date."""
+        runs, twin = self.replicate(index), copy.copy(self)
+        twin._inputs, twin._outcomes = self._inputs.copy(), self._outcomes.copy()
+        twin._replicates = {index: [run.within(twin) for run in runs]}
+        return twin
+
     def replicate(self, index: int) -> list[Run]:
         """One run for each factor, up to date."""
         if index not in self._replicates:
@@ -119,7 +133,8 @@ class Posterior:
     def resolution(self, rough: bool) -> Resolution:
         if not rough:
             return Resolution(stride=1, bins=64 if self.size <= 8192 else 128, outer=2048)
-        kept = 512 if structure_of(self.program).method == "nested" else self.size // 8
+        is_slow = structure_of(self.program).method == "nested"
+        kept = 1024 if is_slow else max(512, self.size // 8)
         return Resolution(stride=max(1, self.size // kept), bins=24, outer=128)
 
     def estimate(
@@ -133,11 +148,7 @@ class Posterior:
         by_factor = []
         for run in self.replicate(replicate):
             arguments = self.program, self.resolution(rough), run.key, run.particles, labels
-            chunks = [
-                (information(*arguments, padded, used, run.factor), used)
-                for padded, used in _chunks(inputs)
-            ]
-            by_factor.append(np.concatenate([np.asarray(rows)[:used] for rows, used in chunks]))
+            by_factor.append(in_chunks(partial(information, *arguments, factor=run.factor), inputs))
         total: Floats = np.sum(by_factor, axis=0)
         total[:, 1] = np.linalg.norm(np.array(by_factor)[..., 1], axis=0)
         return total
@@ -158,10 +169,12 @@ class Posterior:
         return np.hstack([run.simulate(inputs, 0, predicted=True)[run.resampled] for run in runs])
 
 
-def _chunks(inputs: Floats) -> Iterator[tuple[Floats, int]]:
-    """Blocks of one size, so that no number of designs needs a new compilation."""
+def in_chunks(compiled: Callable[[Floats, int], Any], inputs: Floats) -> Floats:
+    """`compiled(rows, count)` on blocks of one size, so that no count needs a new compilation."""
+    results = []
     for start in range(0, len(inputs), _CHUNK):
         rows = inputs[start : start + _CHUNK]
         padded = np.zeros((_CHUNK, inputs.shape[1]))
         padded[: len(rows)] = rows
-        yield padded, len(rows)
+        results.append(compiled(padded, len(rows)))
+    return np.concatenate(results)[: len(inputs)]

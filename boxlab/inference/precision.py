@@ -31,29 +31,49 @@ def converge(
     size: int,
     replicates: Iterable[int],
     at_least: int = 1,
+    tolerance: float | None = None,
 ) -> InformationGain:
     """Each design gets further replicates until its standard error is small, or they run out.
 
     `estimate(designs, replicate)` gives rows of value, standard error, finite-sample correction
-    and undefined weight.
+    and undefined weight. `tolerance` is the standard error to aim for.
     """
-    results: list[list[Floats]] = [[] for _ in range(size)]
-    value, stderr, correction, undefined = np.zeros((4, size))
+    value, scatter, variance, correction, undefined, stderr = np.zeros((6, size))
     pending = np.arange(size)
     for done, replicate in enumerate(replicates, start=1):
         if not pending.size:
             break
-        for row, result in zip(pending, estimate(pending, replicate), strict=True):
-            results[row].append(result)
-            values, errors, corrections, dropped = np.transpose(results[row])
-            between = np.var(values, ddof=1) if done > 1 else 0.0
-            value[row], correction[row] = values.mean(), corrections.mean()
-            stderr[row] = np.sqrt(max(between, np.mean(errors**2)) / done)
-            undefined[row] = dropped.max()
+        values, errors, corrections, dropped = estimate(pending, replicate).T
+        scatter[pending] += (values - value[pending]) ** 2 * (done - 1) / done
+        for mean, new in (value, values), (variance, errors**2), (correction, corrections):
+            mean[pending] += (new - mean[pending]) / done
+        undefined[pending] = np.maximum(undefined[pending], dropped)
+        # Whichever is larger: the scatter between replicates, or what each expects of itself.
+        stderr[pending] = np.sqrt(np.maximum(scatter / max(1, done - 1), variance)[pending] / done)
         if done >= at_least:
-            pending = pending[stderr[pending] > _ABSOLUTE + _RELATIVE * value[pending]]
+            aim = tolerance or _ABSOLUTE + _RELATIVE * value[pending]
+            pending = pending[stderr[pending] > aim]
     _report_doubts(value, correction, undefined)
     return InformationGain(np.maximum(value, 0.0), stderr)
+
+
+def stratified_mean(rows: Floats) -> Floats:
+    """From estimates at ordered strata, on axis 1, to one row for each design.
+
+    Differences between neighbouring strata give the standard error.
+    """
+    mean: Floats = rows.mean(axis=1)
+    values = rows[..., 0]
+    mean[:, 1] = np.sqrt(np.mean(np.diff(values, axis=1) ** 2, axis=1) / (2 * values.shape[1]))
+    return mean
+
+
+def combine(first: Floats, second: Floats, sign: float = 1.0) -> Floats:
+    """The rows of `first + sign * second`, for independent estimates."""
+    rows = np.maximum(first, second)
+    rows[:, 0] = first[:, 0] + sign * second[:, 0]
+    rows[:, 1] = np.hypot(first[:, 1], second[:, 1])
+    return rows
 
 
 def _report_doubts(value: Floats, correction: Floats, undefined: Floats) -> None:

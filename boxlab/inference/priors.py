@@ -47,7 +47,8 @@ def quantile_map(prior: Any) -> Quantile | None:
     if isinstance(prior, dist.Gamma | dist.Beta | dist.StudentT | dist.Dirichlet):
         return _tabulated_map(prior)
     if prior.has_enumerate_support:
-        return lambda z: _finite_quantile(prior, z)
+        is_open = isinstance(getattr(prior, "total_count", 0), jax.core.Tracer)
+        return None if is_open else lambda z: _finite_quantile(prior, z)
     if isinstance(prior, dist.Poisson):
         return _poisson_map(prior.rate)
     try:

@@ -1,8 +1,8 @@
 """A NumPyro function, seen as a prior over coordinates and a likelihood."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,16 +11,19 @@ import numpy as np
 import numpyro
 from jax import Array
 from numpyro import handlers
-from numpyro.distributions import biject_to
+from numpyro.distributions import biject_to, constraints
+from numpyro.ops.provenance import eval_provenance
 
-from boxlab.core.data import Column, Floats
+from boxlab.core.data import Column, Floats, Kind
 from boxlab.errors import InputError, unknown_name
 from boxlab.inference.distributions import draw, log_density
-from boxlab.inference.priors import quantile_map
+from boxlab.inference.priors import quantile_map, unwrap
 from boxlab.inference.unrolling import unrolled
 
 Latents = dict[str, Array]
 Site = dict[str, Any]
+
+DESIGN = "<design>"  # among a site's parents
 
 
 class _Block(NamedTuple):
@@ -42,6 +45,8 @@ class Program:
 
     If everything lies in the one `plate`, the program splits into independent factors, one per
     element. Each has its own small posterior, and their information gains add up.
+
+    The coordinates of a `centred` site fix its value, whatever its parents are.
     """
 
     def __init__(
@@ -52,20 +57,31 @@ class Program:
         observed: Sequence[str],
         predicted: Sequence[str] = (),
         plate: str | None = None,
+        centred: Collection[str] = (),
     ) -> None:
         self.inputs = tuple(inputs)
         self.observed = tuple(observed)
         self.predicted = tuple(predicted) or self.observed
         self._model, self._example, self._plate = model, tuple(example), plate
+        self._centred = frozenset(centred)
         self._blocks: dict[str, _Block] = {}
         self.dim = 0
         self.num_factors = 1
         self.outcome_shapes: list[tuple[int, ...]] = []
-        self.has_discrete_latents = False
+        self.outcome_kinds: list[Kind] = []
+        self.discrete_latents: set[str] = set()
+        self.derived_names: tuple[str, ...] = ()
         jax.eval_shape(self._survey, np.array(example, float), 0)
         self.latents = unrolled(self._latents)
         self.outcomes = unrolled(self._outcomes)
         self.log_density = unrolled(self._log_density)
+        for name in self.latent_names + self.observed:
+            if name in self._blocks and DESIGN in self.parents[name]:
+                raise InputError(f"The latent {name!r} depends on the design. It must not.")
+            if earlier := self.parents[name] & set(self.observed):
+                raise InputError(
+                    f"The site {name!r} depends on the outcome {min(earlier)!r}. It must not."
+                )
 
     @property
     def latent_names(self) -> tuple[str, ...]:
@@ -85,6 +101,51 @@ class Program:
     def outcome_size(self) -> int:
         """The numbers in one factor's outcome."""
         return sum(map(math.prod, self.outcome_shapes))
+
+    @cached_property
+    def parents(self) -> dict[str, frozenset[str]]:
+        """The sites, and `DESIGN`, that each site's distribution or value is computed from."""
+
+        def parts(**values: Array) -> dict[str, list[Any]]:
+            sites = self._trace(
+                values[DESIGN], jnp.zeros((), int), lambda name, _: values[name], values
+            )
+            return {
+                name: jax.tree.leaves(site["fn" if site["type"] == "sample" else "value"])
+                for name, site in sites.items()
+                if site["type"] in ("sample", "deterministic")
+            }
+
+        shapes = jax.eval_shape(self.latents, np.zeros(self.dim), 0)[0]
+        values = {name: np.zeros(shape.shape, shape.dtype) for name, shape in shapes.items()}
+        values |= dict(zip(self.observed, map(np.zeros, self.outcome_shapes), strict=True))
+        sources = eval_provenance(parts, **values, **{DESIGN: np.array(self._example, float)})
+        return {name: frozenset().union(*leaves) for name, leaves in sources.items()}
+
+    def coordinates_of(self, names: Collection[str]) -> list[int]:
+        blocks = [block for name, block in self._blocks.items() if name in names]
+        return [block.start + i for block in blocks for i in range(math.prod(block.shape))]
+
+    def centring(self, names: Collection[str]) -> "Program":
+        parts = self._model, self.inputs, self._example, self.observed, self.predicted, self._plate
+        return Program(*parts, centred=names)
+
+    def coordinates_from(self, other: "Program", z: Array, latents: Latents) -> Array:
+        """One particle of `other`, which is this program before centring, in our coordinates."""
+        sites = self._trace(jnp.array(self._example), jnp.zeros((), int), lambda n, _: latents[n])
+        parts = [
+            biject_to(sites[name]["fn"].support).inv(latents[name])
+            if name in self._centred
+            else other._blocks[name].of(z)
+            for name in self._blocks
+        ]
+        return jnp.concatenate([part.ravel() for part in parts])
+
+    def derived(self, latents: Latents, factor: Array) -> Latents:
+        """The deterministic sites that do not depend on the design."""
+        sites = self._trace(jnp.array(self._example), factor, lambda name, _: latents[name])
+        names = [name for name in self.derived_names if DESIGN not in self.parents[name]]
+        return {name: jnp.asarray(sites[name]["value"]) for name in names}
 
     def all_latents(self, z: Array, factor: Array) -> tuple[Latents, Array]:
         """`latents`, for a whole cloud of particles."""
@@ -156,7 +217,11 @@ class Program:
         return value, jnp.sum(prior.log_prob(value)) + log_jacobian
 
     def _trace(
-        self, inputs: Array, factor: Array, latent: Callable[[str, Any], Array]
+        self,
+        inputs: Array,
+        factor: Array,
+        latent: Callable[[str, Any], Array],
+        outcomes: Mapping[str, Array] | None = None,
     ) -> Mapping[str, Site]:
         """Run the model, with `latent(name, prior)` supplying each latent."""
 
@@ -166,7 +231,7 @@ class Program:
             if site["type"] != "sample":
                 return None
             if site["name"] in self.observed + self.predicted:
-                return jnp.zeros(site["fn"].shape())
+                return (outcomes or {}).get(site["name"], jnp.zeros(site["fn"].shape()))
             if site["is_observed"]:
                 raise InputError(
                     f"The site {site['name']!r} is a factor or has obs=, but is not an outcome. "
@@ -187,10 +252,13 @@ class Program:
         """Lay the latents out among the coordinates, and note the outcome's shape."""
 
         def lay_out(name: str, prior: Any) -> Array:
-            is_normal = quantile_map(prior) is not None
+            is_normal = name not in self._centred and quantile_map(prior) is not None
+            if not is_normal:
+                _require_sampler(name, prior)
             if prior.support.is_discrete and not is_normal:
                 raise InputError(f"The discrete latent {name!r} needs a finite support.")
-            self.has_discrete_latents |= prior.support.is_discrete
+            if prior.support.is_discrete:
+                self.discrete_latents.add(name)
             shape = prior.shape()
             if not is_normal:
                 shape = biject_to(prior.support).inverse_shape(shape)
@@ -202,11 +270,48 @@ class Program:
         for name in self.observed + self.predicted + ((self._plate,) if self._plate else ()):
             if name not in sites:
                 raise unknown_name("site of the model:", name, sites)
+        for name in self.observed:
+            if sites[name]["type"] != "sample":
+                raise InputError(f"The outcome {name!r} must be a sample site, with its noise.")
         if not self._blocks:
             raise InputError("The model has no latent site, so there is nothing to learn.")
         self.outcome_shapes = [sites[name]["fn"].shape() for name in self.observed]
+        self.outcome_kinds = [_kind(unwrap(sites[name]["fn"]).support) for name in self.observed]
+        self.derived_names = tuple(
+            n for n, site in sites.items() if site["type"] == "deterministic"
+        )
         if self._plate:
             self.num_factors = sites[self._plate]["args"][0]
+
+
+def _kind(support: Any) -> Kind:
+    if isinstance(support, type(constraints.boolean)):
+        return "binary"
+    return "count" if support.is_discrete else "real"
+
+
+def _require_sampler(name: str, prior: Any) -> None:
+    try:
+        jax.eval_shape(prior.sample, jax.random.key(0))
+    except NotImplementedError:
+        raise InputError(
+            f"The site {name!r} has an improper prior, and then EIG is not defined. "
+            "Give it a proper one, however wide."
+        ) from None
+
+
+@partial(jax.jit, static_argnames="program")
+def density_rows(program: Program, latents: Latents, inputs: Array, outcome: Array) -> Array:
+    """Each particle's density of one outcome, in a program with one factor."""
+    factor = jnp.zeros((), int)
+    return jax.vmap(
+        lambda one: jnp.exp(program.log_density(program.outcomes(one, inputs, factor), outcome))
+    )(latents)
+
+
+@partial(jax.jit, static_argnames="program")
+def derived_rows(program: Program, latents: Latents, factor: Array) -> Latents:
+    return jax.vmap(program.derived, (0, None))(latents, factor)
 
 
 @partial(jax.jit, static_argnames=["program", "predicted"])

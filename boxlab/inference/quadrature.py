@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy import special
 from jax.scipy.special import logsumexp
 from scipy.special import ndtri
 from scipy.stats import qmc
@@ -30,6 +31,7 @@ class Particles(NamedTuple):
     z: Array
     latents: Latents
     weights: Array  # they sum to 1
+    noise: Array | None = None  # standard normal, and as evenly spread as the particles are
 
 
 @lru_cache(maxsize=32)
@@ -66,7 +68,9 @@ def best_particles(
         fits &= history.length > 0
         z = jnp.where(fits, points, z)
         log_weights = jnp.where(fits, exact - logsumexp(exact), log_weights)
-    return Particles(z, program.all_latents(z, factor)[0], jnp.exp(log_weights))
+    # The digits of the extra column that the proposal has not used.
+    noise = special.ndtri((special.ndtr(normal[:, 0]) * 8 % 1).clip(1e-12))
+    return Particles(z, program.all_latents(z, factor)[0], jnp.exp(log_weights), noise)
 
 
 def _propose(fit: Gaussian, normal: Array) -> tuple[Array, Array]:

@@ -6,38 +6,74 @@ import numpy as np
 
 from boxlab.core.data import Floats
 from boxlab.core.spaces import Design, Space
+from boxlab.errors import InputError
 
-Score = Callable[[Sequence[Design]], Floats]
+Score = Callable[[Sequence[Design], bool], Floats]  # of designs, roughly or not
 
 
-def finalists(
-    space: Space, score: Score, draws: Iterable[Floats], effort: int, seed: int
+def search(
+    space: Space,
+    score: Score,
+    draws: Iterable[Floats],
+    effort: int,
+    seed: int,
+    candidates: Sequence[Design] | None = None,
 ) -> list[Design]:
-    """The few best designs by a quick score. The cost grows in proportion to `effort`.
+    """The few best designs, best first. The cost grows in proportion to `effort`."""
+    designs, _ = explore(space, score, draws, effort, seed, candidates)
+    finalists = designs[: 4 + 2 * effort]
+    return [finalists[i] for i in _ranking(score(finalists, False))]
+
+
+def explore(
+    space: Space,
+    score: Score,
+    draws: Iterable[Floats],
+    effort: int,
+    seed: int,
+    candidates: Sequence[Design] | None = None,
+) -> tuple[list[Design], Floats]:
+    """Every design that was tried, with its rough score, best first.
 
     `draws` of the latents give extra starting points, if they are shaped like designs. The best
     place to measure is often where a source or a threshold may be, on a peak too narrow to hit.
     """
-    designs = space.choices()
-    if designs is not None:
-        scores = score(designs)
-    else:
+    designs = space.choices() if candidates is None else list(candidates)
+    if designs is None:
         rng = np.random.default_rng(seed)
         size = {1: 32, 2: 128}.get(space.dim, 256) * effort
-        hints = np.vstack([np.empty((0, space.dim)), *map(space.to_unit, draws)])
-        starts = [space.starting_points(size, rng), rng.permutation(hints)[: size // 4]]
+        thinned = (space.to_unit(values[:: len(values) // 64]) for values in draws)
+        hints = rng.permutation(np.vstack([np.empty((0, space.dim)), *thinned]))[: size // 4]
+        starts = np.vstack([space.starting_points(size, rng), hints])
         rounds = {1: 2, 2: 5}.get(space.dim, 10) + effort.bit_length()
-        designs, scores = _evolve(space, score, np.vstack(starts), rounds, size // 4, rng)
-    ranked = {space.format(designs[i]): designs[i] for i in np.argsort(-scores, kind="stable")}
-    return list(ranked.values())[: 4 + 2 * effort]
+        designs, scores = _evolve(space, score, starts, rounds, size // 4, rng)
+    else:
+        scores = score(designs, True) if designs else np.empty(0)
+    best = {space.format(designs[i]): i for i in _ranking(scores) if space.allows(designs[i])}
+    if not best:
+        raise InputError("No design that was tried is allowed. Loosen the constraint.")
+    return [designs[i] for i in best.values()], scores[list(best.values())]
+
+
+def _ranking(scores: Floats) -> list[int]:
+    """Undefined scores come last."""
+    return list(np.argsort(-scores, kind="stable"))
 
 
 def _evolve(
     space: Space, score: Score, points: Floats, rounds: int, brood: int, rng: np.random.Generator
 ) -> tuple[list[Design], Floats]:
     """Scatter new points of the unit cube round the best ones so far, at many scales."""
-    designs = [space.from_unit(point) for point in points]
-    scores = score(designs)
+
+    def try_out(points: Floats) -> tuple[list[Design], Floats]:
+        designs = [space.from_unit(point) for point in points]
+        allowed = np.flatnonzero([space.allows(design) for design in designs])
+        scores = np.full(len(designs), -np.inf)
+        if allowed.size:
+            scores[allowed] = score([designs[i] for i in allowed], True)
+        return designs, np.where(np.isnan(scores), -np.inf, scores)
+
+    designs, scores = try_out(points)
     for done in range(rounds):
         # Points that give one design count once, or they would crowd out all the others.
         _, distinct = np.unique(-scores, return_index=True)
@@ -48,7 +84,7 @@ def _evolve(
         # The line between two good points tends to follow a ridge, where a blind step falls off.
         along = (one - other) * rng.random((brood, 1)) + scatter / 10
         children = np.clip(parents + np.where(rng.random((brood, 1)) < 0.4, along, scatter), 0, 1)
-        offspring = [space.from_unit(point) for point in children]
-        points, scores = np.vstack([points, children]), np.concatenate([scores, score(offspring)])
+        offspring, new_scores = try_out(children)
+        points, scores = np.vstack([points, children]), np.concatenate([scores, new_scores])
         designs += offspring
     return designs, scores

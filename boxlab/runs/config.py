@@ -78,6 +78,7 @@ class EpisodeConfig(Settings):
     agents: dict[str, Any]
     exp: ExpConfig
     llms: LanguageModelConfig
+    code: dict[str, str] = Field(default_factory=dict)  # so that edited code is run again
 
 
 def choices(group: str, folder: Path | None = None) -> list[str]:
@@ -138,12 +139,23 @@ def _sweep(argument: str, folder: Path | None) -> list[str]:
         return [f"++{key}={value}" for value in values]
     known = choices(key, folder)
     for value in values:
-        if value not in known:
+        if value not in known and not _is_model_file(f"{key}={value}"):
+            if folder and (folder / key / f"{value}.yml").exists():
+                raise InputError(f"Hydra reads only .yaml files: rename {key}/{value}.yml.")
             raise unknown_name(f"{key} config", value, known)
     return [f"{key}={value}" for value in values]
 
 
+def _is_model_file(override: str) -> bool:
+    return override.startswith("envs=") and override.rstrip("'\"").lower().endswith(".py")
+
+
 def _compose(loader: ConfigLoaderImpl, overrides: Sequence[str]) -> EpisodeConfig:
+    # A model file takes the place of the default world, whose goal and sizes it keeps.
+    model_files = [o.removeprefix("envs=") for o in overrides if _is_model_file(o)]
+    overrides = [
+        f"++envs.env_name={o.removeprefix('envs=')}" if _is_model_file(o) else o for o in overrides
+    ]
     try:
         composed = loader.load_configuration("boxlab", list(overrides), RunMode.RUN, False)
         chosen = dict(composed.hydra.runtime.choices)
@@ -159,7 +171,7 @@ def _compose(loader: ConfigLoaderImpl, overrides: Sequence[str]) -> EpisodeConfi
         if key in GROUPS and not isinstance(value, dict):
             raise InputError(f"The {key} config {chosen[key]!r} must hold keys with values.")
     values |= {
-        "env": chosen["envs"],
+        "env": Path(model_files[-1].strip("'\"")).stem if model_files else chosen["envs"],
         "agent": chosen["agents"],
         "envs": build(EnvConfig, values["envs"], "envs"),
         "llms": build(LanguageModelConfig, values["llms"], "llms"),

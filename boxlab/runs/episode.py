@@ -16,6 +16,7 @@ from boxlab.errors import BoxlabError, InputError
 from boxlab.inference.precision import InferenceWarning
 from boxlab.runs.assembly import make_agent, make_task
 from boxlab.runs.config import EpisodeConfig
+from boxlab.runs.handwritten import GlobalStream
 from boxlab.runs.record import FORMAT_VERSION, Record, RecordError, library_versions
 from boxlab.runs.tasks import Task
 
@@ -35,7 +36,8 @@ def run_episode(config: EpisodeConfig, record: Record, progress: Progress = no_p
     )
     ending = {"status": "ok"}
     try:
-        with _recording_doubts(record):
+        # The task borrows other streams for its own calls, so this one is the agent's.
+        with _recording_doubts(record), GlobalStream(Seeds.split(config.seed).agent):
             _Episode(config, make_task(config), make_agent(config), record, progress).play()
     except RecordError:
         raise
@@ -61,6 +63,9 @@ class _Episode:
         questions, truths = [question for question, _ in asked], [truth for _, truth in asked]
         briefing = self.task.briefing(checkpoints[-1], self.agent.model_informed)
         self.agent.begin(briefing)
+        if self.config.envs.goal_name == "direct_discovery":
+            message = "The oed protocol has no novice, so this is the experimenter's own error."
+            self.record.append("warning", message=message)
         norm_mu, norm_sigma = self.task.norm_factors() or (None, None)
         self.record.append(
             "briefing",

@@ -15,7 +15,7 @@ from boxlab.core.seeds import Seeds
 from boxlab.core.spaces import Design
 from boxlab.errors import InputError
 from boxlab.runs.record import Event, plain
-from boxlab.runs.tasks import as_lost
+from boxlab.runs.tasks import as_lost, norm_factors_of
 
 
 class GlobalStream:
@@ -64,7 +64,7 @@ class HandwrittenTask:
     def validate(self, proposal: object) -> Design | str:
         try:
             return self.env.validate_input(_as_text(proposal))
-        except (ValueError, TypeError, IndexError) as error:
+        except Exception as error:  # noqa: BLE001  (a design never ends an episode)
             return f"The input could not be read: {error}"
 
     def score_design(self, design: Design, regret: bool) -> Event:
@@ -98,17 +98,17 @@ class HandwrittenTask:
 
     def norm_factors(self) -> tuple[float, float] | None:
         # On a world of its own, because such methods tend to reset the one that they are given.
-        with GlobalStream(0), contextlib.suppress(NotImplementedError):
-            goal = self._make_goal()
-            factors = goal.get_norm_factors() if hasattr(goal, "get_norm_factors") else None
-            if factors is not None:
-                mean, sd = (_finite(factor, "get_norm_factors") for factor in factors)
-                return mean, sd
-        return None
+        with GlobalStream(0):
+            factors = norm_factors_of(self._make_goal())
+        if factors is None:
+            return None
+        return _finite(factors[0], "get_norm_factors"), _finite(factors[1], "get_norm_factors")
 
     def _gain(self, design: Design) -> float:
         method = getattr(self.goal, "expected_information_gain", lambda _: None)
-        if (gain := method(design)) is None:
+        counts = list(inspect.signature(method).parameters.values())[1:]
+        required = sum(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in counts)
+        if (gain := method(design, *(1000, 10)[:required])) is None:  # BoxingGym's sample counts
             raise NotImplementedError
         return _finite(gain, "expected_information_gain")
 
@@ -120,28 +120,25 @@ class HandwrittenTask:
 class HandwrittenAgent(Agent):
     """An object with `generate_actions` and `generate_predictions`, which deal in text."""
 
-    def __init__(self, inner: Any, stream: GlobalStream) -> None:
-        self.inner, self._stream = inner, stream
+    def __init__(self, inner: Any) -> None:
+        self.inner = inner
         self._told = 0
 
     def begin(self, briefing: Briefing) -> None:
         if hasattr(self.inner, "set_system_message"):
-            with self._stream:
-                self.inner.set_system_message(briefing.text)
+            self.inner.set_system_message(briefing.text)
 
     def propose(self, observations: Sequence[Observation], correction: str | None) -> object:
         news = next(self._untold(observations), None)
         self._told = len(observations)
-        with self._stream:
-            return self.inner.generate_actions(news if correction is None else correction)
+        return self.inner.generate_actions(news if correction is None else correction)
 
     def answer(
         self, observations: Sequence[Observation], questions: Sequence[Question]
     ) -> list[Any]:
         # The latest result comes again with the next request for a design, as in BoxingGym.
         prefix = "".join(f"The latest result is {news}\n" for news in self._untold(observations))
-        with self._stream:
-            return [self.inner.generate_predictions(prefix + asked.text) for asked in questions]
+        return [self.inner.generate_predictions(prefix + asked.text) for asked in questions]
 
     def _untold(self, observations: Sequence[Observation]) -> Iterator[Any]:
         return (observation.report for observation in observations[self._told :])

@@ -17,8 +17,8 @@ from boxlab.runs.scores import EpisodeScores, summarise
 
 def run_sweep(
     configs: Sequence[EpisodeConfig], out: Path, progress: Progress = no_progress
-) -> Iterator[EpisodeScores]:
-    """Each episode's scores in turn. Every config is checked before the first one runs."""
+) -> Iterator[tuple[EpisodeScores, bool]]:
+    """Each episode's scores, and whether they were on record. All configs are checked first."""
     configs = [complete(config) for config in configs]
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -27,11 +27,12 @@ def run_sweep(
     for config in configs:
         record = Record(out / record_name(config))
         events = record.last_attempt()
-        if not events or events[-1].get("status") != "ok":
+        is_reused = bool(events) and events[-1].get("status") == "ok"
+        if not is_reused:
             label = f"{config.env}, {config.agent}, seed {config.seed}"
             run_episode(config, record, _prefixed(label, progress))
             events = record.last_attempt()
-        yield summarise(events)
+        yield summarise(events), is_reused
 
 
 def record_name(config: EpisodeConfig) -> str:

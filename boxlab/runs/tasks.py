@@ -1,13 +1,13 @@
 """A world with its goal, as the episode loop needs them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 from boxlab.core.agent import Briefing, Question
 from boxlab.core.belief import Belief, Observation
 from boxlab.core.goal import ModelGoal
 from boxlab.core.spaces import Design
-from boxlab.core.world import renamed
 from boxlab.runs.record import Event
 
 _SEARCH_EFFORT = 4  # an agent's search has effort 1
@@ -47,12 +47,13 @@ class ModelTask:
 
     def briefing(self, budget: int, model_informed: bool) -> Briefing:
         world, space, seed = self.env.world, self.env.space, self.env.seeds.agent
+        shown = space if self.include_prior else space.anonymous()
         return Briefing(
             self.goal.get_system_message(self.include_prior),
             budget,
             seed,
-            space,
-            inputs=space.columns if self.include_prior else renamed(space.columns, "x"),
+            shown,
+            inputs=shown.columns,
             outcomes=world.visible_outcomes(self.include_prior),
             metric=self.goal.metric,
             target=self.goal.target,
@@ -81,11 +82,31 @@ class ModelTask:
         return self.env.observations[-1] if is_done else str(report)
 
     def score_answers(self, answers: Sequence[Any], truths: Sequence[Any]) -> Event:
+        if overrides(self.goal, "evaluate_predictions"):
+            return {"error": float(self.goal.evaluate_predictions(answers, truths)[0])}
         errors, unreadable = self.goal.errors(answers, truths)
         return {"errors": errors, "error": sum(errors) / len(errors), "unreadable": unreadable}
 
-    def norm_factors(self) -> tuple[float, float]:
-        return self.goal.get_norm_factors()
+    def norm_factors(self) -> tuple[float, float] | None:
+        return norm_factors_of(self.goal)
+
+
+def overrides(goal: object, *methods: str) -> bool:
+    """Whether a subclass of a built-in goal has replaced any of these methods."""
+    return isinstance(goal, ModelGoal) and any(
+        getattr(type(goal), method) is not getattr(ModelGoal, method) for method in methods
+    )
+
+
+def norm_factors_of(goal: Any) -> tuple[float, float] | None:
+    """None for a goal without any, or whose inherited ones are for other questions or errors."""
+    is_changed = overrides(goal, "evaluate_predictions", "get_goal_eval_question")
+    if not is_changed or overrides(goal, "get_norm_factors"):
+        with suppress(NotImplementedError):
+            if hasattr(goal, "get_norm_factors") and (factors := goal.get_norm_factors()):
+                return float(factors[0]), float(factors[1])
+    mean, sd = getattr(goal, "norm_mu", None), getattr(goal, "norm_sigma", None)
+    return None if mean is None or sd is None else (float(mean), float(sd))
 
 
 def as_lost(scores: Event) -> Event:

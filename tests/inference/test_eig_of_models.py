@@ -138,6 +138,20 @@ def test_a_prior_that_cannot_be_sampled_is_refused():
         env_of(model)
 
 
+def test_a_model_that_the_engine_would_misread_is_refused():
+    def chained(x):
+        caught = sample("y", dist.Poisson(x * sample("size", dist.LogNormal())))
+        sample("marked", dist.Binomial(caught, 0.5))
+
+    def drifting(x):
+        sample("y", dist.Normal(sample("level", dist.Normal(x, 1)), 1))
+
+    with pytest.raises(boxlab.InputError, match="'marked' depends on the outcome 'y'"):
+        env_of(chained, outcomes=("y", "marked"))
+    with pytest.raises(boxlab.InputError, match="'level' depends on the design"):
+        env_of(drifting)
+
+
 @pytest.mark.parametrize("name", ["death_process", "irt"])
 def test_a_new_observation_compiles_nothing(name):
     compilations = []

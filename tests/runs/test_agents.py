@@ -61,6 +61,7 @@ def test_a_briefing_holds_neither_the_truth_nor_unearned_knowledge():
     blind = briefing(1, False, False)
     assert blind.belief is None
     assert [column.name for column in blind.inputs + blind.outcomes] == ["x", "y"]
+    assert list(blind.space.fields) == ["x"]
     for seed in (1, 2):
         draws = briefing(seed, True, True).belief.posterior.draws()["alpha"]
         assert (draws.mean(), draws.std()) == pytest.approx((2, 0.2), abs=0.002)
@@ -70,3 +71,11 @@ def test_the_oracle_predicts_the_posterior_mean():
     env = boxlab.make("rat_tumor")
     env.record(20, 7)
     assert env.belief.predict([100]).mean() == pytest.approx(100 * 7.15 / 20.3, abs=0.3)
+
+
+def test_the_oracle_is_not_swayed_by_noise_at_nearly_even_odds():
+    env = boxlab.make("survival")
+    answers = {
+        env.belief.best_prediction([t, 0], env.world.metric())[0] for t in np.logspace(-9, 0)
+    }
+    assert answers == {1}

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -83,3 +84,28 @@ def test_a_crash_keeps_what_was_recorded(play):
 @pytest.mark.parametrize("agent", ["oracle", "apprentice"])
 def test_agents_that_need_numbers_say_so(play, agent):
     assert "gives only text" in play(f"agents={agent}")[0]["reason"]
+
+
+def test_required_sample_counts_and_plain_constants(play):
+    episode, *_ = play("envs.goal_name=coins.Literal")
+    assert (episode["eig"], episode["z"]) == pytest.approx((0.03, episode["error"] / 2))
+
+
+def test_a_built_in_goal_with_another_metric(play):
+    overrides = "envs=death_process_direct", "envs.goal_name=coins.WorstError", "agents=random"
+    episode, events, _ = play(*overrides, "exp.regret=false")
+    assert episode["error"] == np.abs(np.ravel(events[-2]["answers"]) - events[1]["truths"]).max()
+    assert episode["z"] is None
+
+
+def test_edited_code_is_run_again(command, tmp_path):
+    lab = shutil.copytree(CONFIG.parent, tmp_path / "lab")
+    (lab / "coins.py").rename(lab / "edited.py")
+    names = "envs.env_name=edited.Coin", "envs.goal_name=edited.Bare"
+    arguments = "run", "envs=coin", "agents=flipper", "agents.agent_name=edited.Flipper", *names
+    arguments += "--config-dir", lab / "conf", "--out", tmp_path / "out"
+    assert ": ok" in command(*arguments).err
+    assert "already on record" in command(*arguments).err
+    with (lab / "edited.py").open("a") as file:
+        file.write("CHANGED = True")
+    assert ": ok" in command(*arguments).err

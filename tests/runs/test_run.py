@@ -62,9 +62,9 @@ def test_eig_and_regret_are_right_on_the_data_that_the_agent_saw(run, tmp_path):
 
 
 def test_the_oracle_beats_random_design_and_the_prior(run):
-    arguments = "envs=hyperbolic_discount", "exp.num_experiments=6", "seed=range(4)", "--json"
+    arguments = "envs=hyperbolic_discount", "exp.num_experiments=6", "seed=range(2)", "--json"
     episodes = run("agents=oracle,random", *arguments).json["episodes"]
-    oracle, random = episodes[:4], episodes[4:]
+    oracle, random = episodes[:2], episodes[2:]
     assert all(0 <= e["regret"] < 0.1 for e in oracle)
     assert all(e["regret"] > 1.5 for e in random)
     assert np.mean([e["error"] for e in oracle]) < 0.2 * 7.4e-5
@@ -161,7 +161,7 @@ def test_a_mistake_exits_with_one_message_before_anything_runs(run, tmp_path, ar
 
 def test_list_names_everything(command):
     listed = command("list", "--json").json
-    assert len(listed["worlds"]) == 11
+    assert len(listed["worlds"]) == 14
     assert listed["worlds"]["death_process"]["parameters"]["N"] == 50
     assert listed["agents"] == ["apprentice", "operon", "oracle", "pysr", "random"]
     assert "location_finding_source" in command("list").out

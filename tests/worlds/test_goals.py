@@ -22,7 +22,7 @@ def goal_of(name, target=None, **parameters):
         ("hyperbolic_temporal_discount", "discount", 7.4e-5, 2.1e-4, 0.1),
         ("location_finding", "source", 1.0, 0.577, 0.01),
         ("irt", None, 0.5, 0.5, 0.01),
-        # Rare huge errors rule these two standard deviations, so any estimate of them is rough.
+        # Rare huge errors rule these two standard deviations, so the published ones are rough.
         ("dugongs", None, 0.41, 1.3, 0.3),
         ("peregrines", None, 7.8e3, 2.2e4, 0.3),
     ],
@@ -49,6 +49,13 @@ def test_norm_factors_follow_the_parameters_and_leave_the_world_alone():
     assert goal.get_norm_factors() == pytest.approx((1e-4, np.sqrt(2) * 1e-4), rel=0.02)
     assert goal.env.latents == truth
     assert len(goal.env.observations) == 1
+
+
+def test_norm_factors_do_not_move_with_the_particles():
+    assert (
+        goal_of("dugongs", num_particles=1024).get_norm_factors()
+        == goal_of("dugongs").get_norm_factors()
+    )
 
 
 def test_the_prior_guess_scores_zero_on_the_goals_own_questions():
@@ -82,6 +89,7 @@ def test_irt_asks_each_cell_once_and_refuses_to_show_it():
     cells = [design for design, _ in goal.eval_points]
     assert len(set(map(tuple, cells))) == 35
     assert truths == [twin.step(cell) for cell in cells]
+    assert Predict(goal.env).get_goal_eval_question()[1] == truths[0]
     assert "held out" in goal.env.run_experiment(cells[0])[0]
     assert goal.env.run_experiment(goal.env.space.example)[1]
     with pytest.raises(boxlab.InputError, match="Lower num_evals"):
@@ -98,7 +106,7 @@ def test_questions_cover_the_design_range():
 @pytest.mark.parametrize(
     ("name", "answers", "truths", "error"),
     [
-        ("hyperbolic_temporal_discount", ["0.1", "0.97", "1", 0.4], [0, 1, 1, 1], 0.25),
+        ("hyperbolic_temporal_discount", ["0.1", "0.97", "10%", 0.4], [0, 1, 0, 1], 0.25),
         ("morals", ["Group 2", 1.2], [2, 2], 0.5),
         ("death_process", ["about 12.9 people"], [10], 4.0),
         ("peregrines", ["1,200"], [1190], 100.0),
@@ -124,6 +132,8 @@ def test_an_unreadable_answer_counts_as_the_prior_guess():
     goal = goal_of("death_process")
     errors, unreadable = goal.errors(["no idea", None, "nan", "3 or 4", "20"], [20] * 5)
     assert unreadable == 4
+    with pytest.warns(UserWarning, match="1 unreadable"):
+        goal_of("irt").evaluate_predictions(["7"], [1])
     assert errors == [(goal.baseline().guess[0] - 20) ** 2] * 4 + [0]
 
 

@@ -6,7 +6,7 @@ import re
 import numpy as np
 from scipy import stats
 
-from boxlab.goals import Goal
+from boxlab.goals import Goal, Predict
 
 
 class Coin:
@@ -86,3 +86,17 @@ class Flipper:
     def generate_predictions(self, request):
         seen = self.results + [int(n) for n in re.findall(r"latest result is (\d+)", request)]
         return str(5 * np.mean(seen or [10]))
+
+
+class Literal(Bare):
+    """Sample counts without defaults, and constants as plain attributes."""
+
+    norm_mu, norm_sigma = 0.0, 2.0
+
+    def expected_information_gain(self, query_point, num_outer_samples, num_inner_samples):
+        return num_inner_samples / num_outer_samples
+
+
+class WorstError(Predict):
+    def evaluate_predictions(self, predictions, measurements):
+        return np.abs(np.ravel(predictions) - measurements).max(), 0.0

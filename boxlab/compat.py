@@ -1,4 +1,4 @@
-"""What differs between the library versions of Python 3.11 and of 3.12. Worker side."""
+"""What differs between the library versions of Python 3.11 and of 3.12."""
 
 from contextlib import suppress
 from functools import cache
@@ -21,6 +21,13 @@ if OLD_ARVIZ:
     stats.Numba.disable_numba()  # compiling its helpers takes longer than running them
 else:
     from arviz_stats.base import array_stats as stats
+
+
+def inference_data(groups: dict[str, dict[str, Any]]) -> Any:
+    """An InferenceData in ArviZ 0.x, and a DataTree in ArviZ 1."""
+    import arviz
+
+    return arviz.from_dict(**groups) if OLD_ARVIZ else arviz.from_dict(groups)
 
 
 def r_hat(chains: Floats) -> float:

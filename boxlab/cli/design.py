@@ -1,0 +1,133 @@
+"""`boxlab design`: the next experiment, for a world or for a user's own model."""
+
+import io
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from boxlab.cli.options import AsJson, DecimalOption, Seed, decimal_mark
+from boxlab.cli.output import messages, print_json, results, showing_progress
+from boxlab.errors import InputError
+from boxlab.tables.cells import tidy
+
+_PICTURES = (".png", ".pdf", ".svg")
+
+
+def design(
+    models: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="MODEL...",
+            help="A world's name, or a NumPyro or PyMC file. Several: learn which one is true.",
+        ),
+    ],
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The measurements so far.")
+    ] = None,
+    candidates: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Choose among these designs only.")
+    ] = None,
+    about: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A latent to learn about; repeatable. By default all."),
+    ] = None,
+    predict_at: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Learn about the outcomes at these designs.")
+    ] = None,
+    batch: Annotated[int, typer.Option(metavar="K", help="Choose K experiments jointly.")] = 1,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw EIG into a PNG, PDF or SVG file.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="A world's parameter, or num_particles; repeatable."
+        ),
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="NATS", help="The standard error to aim for. 0.01 or more is quick."),
+    ] = None,
+    decimal: DecimalOption = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Find the experiment with the highest expected information gain."""
+    if plot is not None and plot.suffix.lower() not in _PICTURES:
+        raise InputError(f"The plot's name must end in one of {', '.join(_PICTURES)}.")
+    from boxlab.core.seeds import Seeds
+    from boxlab.inference.precision import InferenceWarning
+    from boxlab.lab.display import show_advice
+    from boxlab.lab.lab import Lab
+    from boxlab.lab.sheets import Sheet
+    from boxlab.lab.storage import write_whole
+    from boxlab.models.lookup import require_world
+
+    parameters = dict(map(_setting, settings or []))
+    names = [name.strip() for listed in about or [] for name in listed.split(",")]
+    with (
+        showing_progress(log_steps=False) as progress,
+        warnings.catch_warnings(record=True) as caught,
+    ):
+        warnings.simplefilter("always", InferenceWarning)
+        progress("Reading the model")
+        world = require_world(models[0], parameters)
+        space, mark = world.space_for(Seeds.split(seed)), decimal_mark(decimal)
+        measured, offered, wanted = (
+            None if path is None else Sheet(path, space, outcomes, mark)
+            for path, outcomes in ((data, world.outcomes()), (candidates, ()), (predict_at, ()))
+        )
+        if wanted and not wanted.designs():
+            raise InputError(f"{predict_at} lists no design to predict at.")
+        where = wanted.designs() if wanted else ()
+        lab = Lab(
+            models, about=names, predict_at=where, seed=seed, tolerance=tolerance, **parameters
+        )
+        if measured:
+            progress("Updating the posterior")
+            measured.each(lab.tell)
+        progress("Scoring designs")
+        designs, costs = (offered.designs(), offered.costs()) if offered else (None, None)
+        advice = lab.advise(batch, candidates=designs, costs=costs)
+        probabilities = lab.model_probabilities() if len(set(models)) > 1 else {}
+        picture = io.BytesIO()
+        if plot is not None:
+            progress("Drawing")
+            lab.plot(advice).savefig(picture, format=plot.suffix[1:].lower(), dpi=150)
+
+    notes = [note for sheet in (measured, offered, wanted) if sheet for note in sheet.notes]
+    doubts = list(dict.fromkeys(str(w.message) for w in caught if w.category is InferenceWarning))
+    for line in notes + [f"Warning: {doubt}" for doubt in doubts]:
+        messages.print(line, soft_wrap=True)
+    if as_json:
+        extras = {"rows": len(lab.data), "models": probabilities or None, "warnings": doubts}
+        print_json(asdict(advice) | extras | {"notes": notes})
+    else:
+        subject = (
+            "the predictions"
+            if wanted
+            else "which model is true"
+            if probabilities
+            else "all latents"
+        )
+        subject = ", ".join(names) or subject
+        results.print(tidy(f"Measurements so far: {len(lab.data)}. Learning about {subject}."))
+        show_advice(results, advice, probabilities)
+    if plot is not None:
+        write_whole(plot, picture.getvalue())
+        messages.print(f"The plot is in {plot}", soft_wrap=True)
+
+
+def _setting(text: str) -> tuple[str, object]:
+    import yaml
+
+    key, equals, value = text.partition("=")
+    try:
+        if equals and key.strip() not in ("about", "predict_at", "seed", "tolerance"):
+            return key.strip(), yaml.safe_load(value)
+    except yaml.YAMLError:
+        pass
+    raise InputError(f"Cannot read --set {text!r} as a world's KEY=VALUE.")

@@ -1,0 +1,113 @@
+"""EIG for any outcome: the mean KL divergence that a simulated outcome moves the weights by.
+
+The particle that gave an outcome is among those reweighted. So each term lies between 0 and the log
+of the number of particles, however sharp the likelihood is.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import xlogy
+from scipy.special import ndtr
+
+from boxlab.inference.jackknife import KEPT, Estimate, group_of, jackknife, leave_out
+from boxlab.inference.priors import quantile_map
+from boxlab.inference.program import Latents, Program
+from boxlab.inference.quadrature import GROUPS, Particles
+from boxlab.inference.smc import systematic_resample
+
+MAX_LABELS = 256
+
+
+class Predictive:
+    """The particles' outcome distributions at one design, and one draw from each."""
+
+    def __init__(
+        self, program: Program, key: Array, particles: Particles, inputs: Array, factor: Array
+    ) -> None:
+        def simulate(key: Array, latents: Latents, noise: Array | None) -> Array:
+            (site, *others) = program.outcomes(latents, inputs, factor)
+            is_single = noise is not None and not others and program.outcome_size == 1
+            quantile = quantile_map(site) if is_single and not site.support.is_discrete else None
+            if quantile is None or noise is None:
+                return program.simulate(key, latents, inputs, factor)
+            return jnp.reshape(quantile(jnp.full(site.shape(), noise)), (1,))
+
+        self._program = program
+        self._pick_key, noise_key = jax.random.split(key)
+        keys = jax.random.split(noise_key, len(particles.weights))
+        self.draws = jax.vmap(simulate)(keys, particles.latents, particles.noise)
+        self._sites: Any = jax.vmap(program.outcomes, (0, None, None))(
+            particles.latents, inputs, factor
+        )
+        defined = jnp.isfinite(jax.vmap(program.log_density)(self._sites, self.draws))
+        self.weights = jnp.where(defined, particles.weights, 0.0)
+
+    def log_likelihoods(self, outcome: Array) -> Array:
+        log_p = jax.vmap(self._program.log_density, (0, None))(self._sites, outcome)
+        return jnp.where((self.weights > 0) & (log_p < jnp.inf), log_p, -jnp.inf)
+
+    def nodes(self, outer: int) -> tuple[Array, Array]:
+        """Outcomes to average over, and their weights under each row of `KEPT`."""
+        group = group_of(len(self.weights))
+        if self._program.outcome_size > 1:
+            chosen = systematic_resample(self._pick_key, self.weights, outer)
+            shares = jnp.asarray(KEPT).T[group[chosen]]
+            return self.draws[chosen], shares / shares.sum(axis=0)
+        # A single number can be sorted into strata, narrow ones in the tails, and then few will do.
+        strata = max(48, outer // 16)
+        order = jnp.argsort(self.draws[:, 0])
+        below = jnp.cumsum(self.weights[order]) / self.weights.sum()
+        scores = np.linspace(-3.7, 3.7, strata + 1)
+        edges = np.r_[0.0, ndtr(scores[1:-1]), 1.0]
+        middles = jnp.searchsorted(below, (edges[1:] + edges[:-1]) / 2, method="scan_unrolled")
+        ends = jnp.searchsorted(below, edges[1:-1], method="scan_unrolled")
+        stratum = jnp.cumsum(jnp.zeros(len(order), jnp.int32).at[ends].add(1))
+        mass = jax.ops.segment_sum(
+            self.weights[order], group[order] * strata + stratum, GROUPS * strata
+        )
+        shares = leave_out(mass.reshape(GROUPS, strata)).T
+        return self.draws[order[middles]], shares / shares.sum(axis=0)
+
+
+def nested_information(
+    program: Program,
+    key: Array,
+    particles: Particles,
+    labels: Array | None,
+    outer: int,
+    factor: Array,
+    inputs: Array,
+) -> tuple[Estimate, Array]:
+    """The estimate, about the labels if there are any, and the weights that it could use."""
+    predictive = Predictive(program, key, particles, inputs, factor)
+    weights = predictive.weights
+    totals = partial(_totals, labels=labels)
+    before = totals(weights)
+
+    def divergence(outcome: Array) -> Array:
+        log_p = predictive.log_likelihoods(outcome)
+        log_p = jnp.maximum(log_p - jnp.max(log_p), -600.0)
+        moved = weights * jnp.exp(log_p)
+        after = totals(moved)
+        if labels is None:
+            return jnp.asarray(totals(moved * log_p) / after - jnp.log(after / before))
+        after /= after.sum(axis=1, keepdims=True)
+        prior = before / before.sum(axis=1, keepdims=True)
+        return jnp.sum(xlogy(after, after) - xlogy(after, prior), axis=1)
+
+    outcomes, shares = predictive.nodes(outer)
+    terms = lax.map(divergence, outcomes, batch_size=max(1, 2**15 // len(weights)))
+    return jackknife(jnp.sum(jnp.where(shares > 0, shares * terms, 0.0), axis=0)), weights
+
+
+def _totals(values: Array, labels: Array | None) -> Array:
+    """Sums under each row of `KEPT`, and by label if there are any."""
+    if labels is None:
+        return leave_out(values.reshape(GROUPS, -1).sum(axis=1))
+    cell = group_of(len(values)) * MAX_LABELS + labels
+    return leave_out(jax.ops.segment_sum(values, cell, GROUPS * MAX_LABELS).reshape(GROUPS, -1))

@@ -1,0 +1,1 @@
+"""Experiment design for a scientist's own model and data."""

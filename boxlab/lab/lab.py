@@ -1,0 +1,222 @@
+"""`Lab`: ask for the next experiment, and tell its result."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Real
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, overload
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from boxlab.core.belief import Belief, Observation
+from boxlab.core.seeds import Seeds
+from boxlab.core.spaces import Design
+from boxlab.errors import InputError, unknown_name
+from boxlab.inference.precision import InformationGain, warn
+from boxlab.lab.advice import Advice, Batch, Candidate
+from boxlab.lab.aims import aim_of
+from boxlab.lab.inquiry import Inquiry
+from boxlab.lab.planning import Planner
+from boxlab.lab.storage import FORMAT_VERSION, SavedLab, read_lab, write_whole
+from boxlab.models.file import FileWorld
+from boxlab.models.lookup import require_world
+from boxlab.runs.record import plain
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Model = str | PathLike[str]
+Named = dict[str, Any]
+
+MAX_BATCH = 16
+_RUNNERS_UP = 4
+
+
+class Lab:
+    """A model with its measurements so far. Designs come back as dicts.
+
+    `model` is a world's name or a model file, or a list of them to learn which is true. EIG is
+    about all latents, those named in `about`, or the outcomes at the designs in `predict_at`.
+    `tolerance` is the standard error to aim for, and `parameters` go to the world.
+    """
+
+    def __init__(
+        self,
+        model: Model | Sequence[Model],
+        /,
+        *,
+        about: str | Sequence[str] = (),
+        predict_at: Iterable[object] = (),
+        seed: int = 0,
+        tolerance: float | None = None,
+        **parameters: Any,
+    ) -> None:
+        models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
+        if not models or not all(isinstance(each, str | PathLike) for each in models):
+            raise InputError("A model is a world's name or the path of a model file.")
+        self._worlds = {str(each): require_world(each, parameters) for each in models}
+        self._world, streams = next(iter(self._worlds.values())), Seeds.split(seed)
+        self._space = self._world.space_for(streams)
+        about = [about] if isinstance(about, str) else list(dict.fromkeys(about))
+        aim = aim_of(self._worlds, about, list(map(self._space.read, predict_at)))
+        beliefs = {
+            name: Belief(world, self._space, streams.inference + place)
+            for place, (name, world) in enumerate(self._worlds.items())
+        }
+        self._inquiry, self._tolerance = Inquiry(beliefs, aim), tolerance
+        self._settings = {"about": about, "seed": seed, "parameters": parameters}
+        self._observations: list[Observation] = []
+
+    @property
+    def data(self) -> list[tuple[Named, Any]]:
+        """Each design that was told, with its outcome."""
+        return [(self._space.named(seen.design), seen.report) for seen in self._observations]
+
+    def tell(self, design: object, outcome: object) -> None:
+        """Add a measurement. An impossible one raises, and changes nothing."""
+        self._observations.append(self._inquiry.record(design, outcome))
+
+    @overload
+    def ask(self, *, candidates: Iterable[object] | None = None) -> Named: ...
+
+    @overload
+    def ask(self, batch: int, *, candidates: Iterable[object] | None = None) -> list[Named]: ...
+
+    def ask(
+        self, batch: int | None = None, *, candidates: Iterable[object] | None = None
+    ) -> Named | list[Named]:
+        """The next design, or a list of `batch` designs chosen jointly."""
+        planner = self._planner(candidates)
+        if batch is None:
+            return self._space.named(planner.best())
+        return list(map(self._space.named, planner.batch(_batch_size(batch))))
+
+    def advise(
+        self,
+        batch: int = 1,
+        *,
+        candidates: Iterable[object] | None = None,
+        costs: Sequence[float] | None = None,
+    ) -> Advice:
+        """As `ask`, with each figure. `costs`, one for each candidate, replace the model's."""
+        planner, batch = self._planner(candidates, costs), _batch_size(batch)
+        designs = planner.candidates
+        if designs is None:
+            best = planner.best()
+            designs = [best, *planner.runners_up(best, _RUNNERS_UP)]
+        gain = planner.gain(designs)
+        rows = [
+            Candidate(self._space.named(design), float(value), float(stderr), planner.cost(design))
+            for design, value, stderr in zip(designs, gain.value, gain.stderr, strict=True)
+        ]
+        ranked = [
+            rows[i] for i in np.argsort(-planner.per_cost(designs, gain.value), kind="stable")
+        ]
+        joint = None
+        if batch > 1:
+            members = planner.batch(batch)
+            joint = Batch(list(map(self._space.named, members)), *planner.joint_gain(members))
+        return Advice(ranked[0], ranked if candidates is None else rows, joint)
+
+    def eig(self, designs: Iterable[object]) -> InformationGain:
+        """Each design's expected information gain, were it the next experiment."""
+        return self._planner(None).gain(self._space.read_all(designs))
+
+    def model_probabilities(self) -> dict[str, float]:
+        """Each model's posterior probability, from equal prior ones."""
+        evidences = logsumexp([self._inquiry.log_evidences(r) for r in range(4)], axis=0)
+        left = dict(zip(self._inquiry.beliefs, softmax(evidences).tolist(), strict=True))
+        return {name: left.get(name, 0.0) for name in self._worlds}
+
+    def posterior(self, model: Model | None = None) -> Any:
+        """ArviZ data, with an independent run of the sampler as each of four chains."""
+        from boxlab.lab.export import to_arviz
+
+        if model is None and len(self._worlds) > 1:
+            raise InputError("There are several models: say whose posterior you want.")
+        if model is not None and str(model) not in self._inquiry.beliefs:
+            raise unknown_name(
+                "model, or one that the data rule out:", str(model), self._inquiry.beliefs
+            )
+        belief = self._inquiry.first if model is None else self._inquiry.beliefs[str(model)]
+        return to_arviz(belief, self._observations)
+
+    def plot(self, advice: Advice | None = None) -> "Figure":
+        """EIG over the design space, through the best design of `advice`."""
+        from boxlab.lab.plot import plot_gain
+
+        return plot_gain(self._inquiry, advice or self.advise(), [d for d, _ in self.data])
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a JSON file. It names a model file by its relative path: move them together."""
+        folder = Path(path).resolve().parent
+        models = [
+            {"name": os.path.relpath(world.path, folder), "sha256": world.sha256}
+            if isinstance(world, FileWorld)
+            else {"name": name}
+            for name, world in self._worlds.items()
+        ]
+        content = self._settings | {
+            "format_version": FORMAT_VERSION,
+            "models": models,
+            "predict_at": list(map(self._space.named, self._inquiry.aim.predict_at)),
+            "tolerance": self._tolerance,
+            "observations": [{"design": design, "outcome": y} for design, y in self.data],
+        }
+        write_whole(
+            Path(path), SavedLab.model_validate(plain(content)).model_dump_json(indent=1).encode()
+        )
+
+    @classmethod
+    def open(cls, path: str | PathLike[str]) -> Self:
+        """The lab that `save` wrote. This runs its model files."""
+        saved, folder = read_lab(Path(path)), Path(path).parent
+        models = [folder / model.name if model.sha256 else model.name for model in saved.models]
+        lab = cls(
+            models,
+            about=saved.about,
+            predict_at=saved.predict_at,
+            seed=saved.seed,
+            tolerance=saved.tolerance,
+            **saved.parameters,
+        )
+        for model, world in zip(saved.models, lab._worlds.values(), strict=False):
+            if isinstance(world, FileWorld) and world.sha256 != model.sha256:
+                warn(f"{model.name} has changed since the lab was saved. The new model is used.")
+        for observation in saved.observations:
+            lab.tell(observation.design, observation.outcome)
+        return lab
+
+    def _planner(
+        self, candidates: Iterable[object] | None, costs: Sequence[float] | None = None
+    ) -> Planner:
+        designs = None if candidates is None else self._space.read_all(candidates)
+        if designs == []:
+            raise InputError("There are no candidates.")
+        for design in designs or []:
+            if not self._space.allows(design):
+                raise InputError(f"The candidate {self._space.state(design, True)} is not allowed.")
+        cost: Callable[[Design], float | None] = self._world.cost
+        if costs is not None:
+            if len(costs) != len(designs or []):
+                raise InputError("Give one cost for each candidate.")
+            listed = dict(zip(map(self._space.format, designs or []), costs, strict=True))
+            cost = lambda design: listed[self._space.format(design)]  # noqa: E731
+
+        def checked(design: Design) -> float | None:
+            value = cost(design)
+            if value is not None and not (isinstance(value, Real) and 0 < value < math.inf):
+                where = self._space.state(design, True)
+                raise InputError(f"A cost must be above 0, but is {value!r} at {where}.")
+            return None if value is None else float(value)
+
+        return Planner(self._inquiry, checked, designs, self._tolerance)
+
+
+def _batch_size(size: int) -> int:
+    if not isinstance(size, int | np.integer) or not 1 <= size <= MAX_BATCH:
+        raise InputError(f"A batch holds from 1 to {MAX_BATCH} experiments, not {size!r}.")
+    return int(size)

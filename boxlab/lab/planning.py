@@ -1,0 +1,87 @@
+"""Chooses the next experiment, or a batch of them, for an inquiry."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from boxlab.core.belief import precise_gain
+from boxlab.core.data import Floats
+from boxlab.core.seeds import subseed
+from boxlab.core.spaces import Design
+from boxlab.inference.precision import InformationGain
+from boxlab.inference.search import explore, search
+from boxlab.lab.inquiry import Inquiry
+
+Found = TypeVar("Found")
+
+_APART = 0.1  # of a variable's range: how far a runner-up must be from every better design
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Where there is a `cost`, designs are ranked by EIG for each unit of it."""
+
+    inquiry: Inquiry
+    cost: Callable[[Design], float | None]
+    candidates: Sequence[Design] | None = None
+    tolerance: float | None = None
+
+    def gain(self, designs: Sequence[Design], given: Sequence[Design] = ()) -> InformationGain:
+        # Each replicate of an expectation over futures is itself dozens of posteriors.
+        replicates = range(6 if given or self.inquiry.aim.predict_at else 16)
+        estimate = partial(self.inquiry.estimate, given=given)
+        return precise_gain(estimate, designs, replicates, tolerance=self.tolerance)
+
+    def best(self, given: Sequence[Design] = ()) -> Design:
+        return self._search(search, given)[0]
+
+    def runners_up(self, best: Design, number: int) -> list[Design]:
+        """The next best designs that are not mere neighbours of a better one."""
+        space = self.inquiry.first.space
+        designs = [best, *self._search(explore, ())[0]]
+        points = np.array([space.inputs(design) for design in designs])
+        points /= np.maximum(np.ptp(points, axis=0), 1e-300)
+        chosen = [0]
+        for index, point in enumerate(points):
+            if len(chosen) <= number and np.abs(points[chosen] - point).max(axis=1).min() >= _APART:
+                chosen.append(index)
+        return [designs[index] for index in chosen[1:]]
+
+    def batch(self, size: int) -> list[Design]:
+        """Add the best design `size` times, then choose each member again given all the others."""
+        members: list[Design] = []
+        for _ in range(size):
+            members.append(self.best(members))
+            self.inquiry.forget_futures()
+        for place in range(size - 1):
+            others = members[:place] + members[place + 1 :]
+            rivals = [members[place], self.best(others)]
+            members[place] = rivals[int(np.argmax(self._score(rivals, False, others)))]
+            self.inquiry.forget_futures()
+        return members
+
+    def joint_gain(self, members: Sequence[Design]) -> tuple[float, float]:
+        """The batch's EIG and its standard error, by the chain rule."""
+        terms = []
+        for place, member in enumerate(members):
+            terms.append(self.gain([member], members[:place]))
+            self.inquiry.forget_futures()
+        stderr = np.linalg.norm([term.stderr[0] for term in terms])
+        return float(sum(term.value[0] for term in terms)), float(stderr)
+
+    def per_cost(self, designs: Sequence[Design], values: Floats) -> Floats:
+        return np.asarray(values / [self.cost(design) or 1.0 for design in designs])
+
+    def _score(self, designs: Sequence[Design], rough: bool, given: Sequence[Design]) -> Floats:
+        return self.per_cost(designs, self.inquiry.estimate(designs, 0, rough, given)[:, 0])
+
+    def _search(self, method: Callable[..., Found], given: Sequence[Design]) -> Found:
+        belief = self.inquiry.first
+        seed = subseed(belief.seed, belief.num_observations)
+        draws = belief.posterior.draws().values()
+        return method(
+            belief.space, partial(self._score, given=given), draws, 1, seed, self.candidates
+        )

@@ -1,0 +1,127 @@
+"""Pictures of EIG over the design space."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from textwrap import fill
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from boxlab.core.data import Floats
+from boxlab.core.spaces import Real
+from boxlab.errors import InputError
+from boxlab.lab.advice import Advice
+from boxlab.lab.inquiry import Inquiry
+
+Named = Mapping[str, Any]
+
+_LINE, _BEST, _PAST = "#2b6cb0", "#dd4b1a", "#444444"
+_STYLE: Any = {
+    "text.parse_math": False,  # a variable's name stays text
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+_MOST_PANELS = 12
+
+
+def plot_gain(inquiry: Inquiry, advice: Advice, past: Sequence[Named]) -> Figure:
+    """A map for two real variables; else one curve for each, with the rest at the best design."""
+    fields: Mapping[str, Any] = getattr(inquiry.first.space, "fields", {})
+    with mpl.rc_context(_STYLE):
+        if len(fields) == 2 and all(isinstance(field, Real) for field in fields.values()):
+            figure = Figure((6.4, 5.2), layout="constrained")
+            _map(figure.subplots(), inquiry, fields, advice.best.design, past)
+        elif 0 < len(fields) <= _MOST_PANELS:
+            columns = min(len(fields), 3)
+            rows = -(-len(fields) // columns)
+            figure = Figure((3 + 3 * columns, 0.8 + 3 * rows), layout="constrained")
+            panels = figure.subplots(rows, columns, sharey=True, squeeze=False)
+            for axes, (name, field) in zip(panels.flat, fields.items(), strict=False):
+                _curve(axes, inquiry, name, field, advice.best.design, past)
+            for axes in panels.flat[len(fields) :]:
+                axes.remove()
+            for axes in panels[:, 0]:
+                axes.set_ylabel("expected information gain (nats)")
+            panels[0, 0].set_ylim(0, 1.06 * panels[0, 0].get_ylim()[1])
+            if len(fields) > 1:
+                figure.suptitle("Each variable, with the others at the best design", fontsize=11)
+        else:
+            figure = Figure((10, 3.5), layout="constrained")
+            _bars(figure.subplots(), inquiry, advice)
+        if (legend := figure.axes[0].get_legend_handles_labels())[0]:
+            figure.legend(*legend, loc="outside lower center", ncols=3)
+    return figure
+
+
+def _gain(inquiry: Inquiry, designs: Sequence[Named], rough: bool) -> tuple[Floats, Floats]:
+    """EIG and its standard error, with NaN where a design is not allowed."""
+    space, rows = inquiry.first.space, np.full((len(designs), 4), np.nan)
+    allowed = {}
+    for index, named in enumerate(designs):
+        with suppress(InputError):
+            if space.allows(design := space.read(named)):
+                allowed[index] = design
+    if allowed:
+        rows[list(allowed)] = inquiry.estimate(list(allowed.values()), 0, rough)
+    return np.maximum(rows[:, 0], 0), rows[:, 1]
+
+
+def _values(field: Any, number: int) -> list[Any]:
+    return list(dict.fromkeys(field.from_unit(share) for share in np.linspace(0, 1, number)))
+
+
+def _curve(
+    axes: Axes, inquiry: Inquiry, name: str, field: Any, best: Named, past: Sequence[Named]
+) -> None:
+    values = _values(field, 121)
+    if not isinstance(best[name], str):
+        values = sorted({*values, best[name]})
+    gain, stderr = _gain(inquiry, [{**best, name: value} for value in values], rough=False)
+    if isinstance(field, Real) or len(values) > 110:
+        axes.plot(values, gain, color=_LINE, label="EIG ± 2 standard errors")
+        axes.fill_between(
+            values, gain - 2 * stderr, gain + 2 * stderr, color=_LINE, alpha=0.2, lw=0
+        )
+    else:
+        axes.errorbar(
+            values, gain, 2 * stderr, fmt="o", color=_LINE, label="EIG ± 2 standard errors"
+        )
+        axes.margins(x=0.15)
+    at_best = gain[values.index(best[name])]
+    axes.plot(
+        [best[name]], [at_best], "*", color=_BEST, ms=14, label="best", zorder=3, clip_on=False
+    )
+    if past:
+        seen, floor = [design[name] for design in past], axes.get_xaxis_transform()
+        axes.plot(
+            seen, [0.02] * len(seen), "|", color=_PAST, ms=9, transform=floor, label="measured"
+        )
+    axes.set_xlabel(name)
+
+
+def _map(
+    axes: Axes, inquiry: Inquiry, fields: Mapping[str, Any], best: Named, past: Sequence[Named]
+) -> None:
+    (across, xs), (up, ys) = ((name, _values(field, 48)) for name, field in fields.items())
+    gain, _ = _gain(inquiry, [{across: x, up: y} for y in ys for x in xs], rough=True)
+    mesh = axes.pcolormesh(xs, ys, gain.reshape(len(ys), -1), cmap="viridis", rasterized=True)
+    axes.figure.colorbar(mesh, label="expected information gain (nats)")
+    axes.plot(
+        best[across], best[up], "*", color=_BEST, mec="white", ms=16, label="best", clip_on=False
+    )
+    if past:
+        points = ([design[name] for design in past] for name in (across, up))
+        axes.plot(*points, "o", color="white", mec=_PAST, ms=5, label="measured")
+    axes.set(xlabel=across, ylabel=up)
+
+
+def _bars(axes: Axes, inquiry: Inquiry, advice: Advice) -> None:
+    space = inquiry.first.space
+    top = sorted(advice.candidates, key=lambda candidate: candidate.eig)[-10:]
+    labels = [fill(space.format(space.read(candidate.design)), 70) for candidate in top]
+    axes.barh(labels, [c.eig for c in top], xerr=[2 * c.stderr for c in top], color=_LINE)
+    axes.set_xlabel("expected information gain (nats)")

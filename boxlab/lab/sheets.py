@@ -1,0 +1,73 @@
+"""Designs and measurements from a user's tables."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from boxlab.core.data import Column
+from boxlab.core.spaces import Design, Space
+from boxlab.errors import InputError
+from boxlab.tables.cells import DecimalMark
+from boxlab.tables.names import matching
+from boxlab.tables.reader import read_table
+from boxlab.tables.table import on_lines
+
+
+class Sheet:
+    """The complete rows of a table with a column for each design variable, and for each outcome.
+
+    Where a design is not a set of variables, the column "design" holds it as text.
+    """
+
+    def __init__(
+        self, path: Path, space: Space, outcomes: Sequence[Column], decimal: DecimalMark | None
+    ) -> None:
+        fields = getattr(space, "fields", {})
+        self._space, self._names = space, list(fields)
+        needed = [*(self._names or ["design"]), *(column.name for column in outcomes)]
+        self._table = table = read_table(path, expected=needed, decimal=decimal)
+        is_text = {name: getattr(field, "are_labels", False) for name, field in fields.items()}
+        columns: list[list[Any]] = [
+            table.labels(name)
+            if is_text.get(name, not fields and place == 0)
+            else self._numbers(name)
+            for place, name in enumerate(needed)
+        ]
+        rows = list(zip(*columns, strict=True))
+        self._rows = {index: row for index, row in enumerate(rows) if None not in row}
+        self.notes = [f"{table.source}: {note}" for note in table.notes]
+        if gaps := [table.lines[index] for index in range(len(rows)) if index not in self._rows]:
+            self.notes.append(
+                f"{table.source}: left out {len(gaps)} incomplete row(s), on {on_lines(gaps)}."
+            )
+
+    def each(self, use: Callable[[Design, list[float]], Any]) -> list[Any]:
+        """`use(design, outcome)` for each row. An `InputError` gains the row's line."""
+        results, width = [], len(self._names) or 1
+        for index, row in self._rows.items():
+            typed = dict(zip(self._names, row, strict=False)) or row[0]
+            try:
+                results.append(use(self._space.read(typed), list(row[width:])))
+            except InputError as error:
+                where = f"{self._table.source}, line {self._table.lines[index]}"
+                raise InputError(f"{where}: {error}") from None
+        return results
+
+    def designs(self) -> list[Design]:
+        return self.each(lambda design, _: design)
+
+    def costs(self) -> list[float] | None:
+        """From the column "cost", if there is one that is not a design variable."""
+        if not matching("cost", list(self._table.columns)) or matching("cost", self._names):
+            return None
+        costs = self._table.numbers("cost")
+        for index in self._rows:
+            if not costs[index] > 0:
+                raise self._table.error_at(index, self._table.find("cost"), "must be above 0.")
+        return [float(costs[index]) for index in self._rows]
+
+    def _numbers(self, name: str) -> list[float | None]:
+        return [
+            None if math.isnan(value) else value for value in self._table.numbers(name).tolist()
+        ]

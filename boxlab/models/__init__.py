@@ -1,0 +1,1 @@
+"""Users' model files, in NumPyro or PyMC, as worlds."""

@@ -1,0 +1,207 @@
+"""A user's model file as a world. The file is the user's own code, and runs in this process."""
+
+import hashlib
+import inspect
+import math
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from functools import cache
+from operator import itemgetter
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from boxlab.core.data import Column
+from boxlab.core.spaces import Design, Space
+from boxlab.core.world import Target, World, program_of
+from boxlab.errors import BoxlabError, InputError
+from boxlab.inference.program import DESIGN
+from boxlab.models.labels import with_labels
+from boxlab.models.space import Choices, DeclaredSpace, is_whole
+
+_MAX_BYTES = 10**6
+
+
+@dataclass(frozen=True)
+class _Contents:
+    space: DeclaredSpace
+    outcomes: tuple[str, ...]
+    model: Callable[..., object]
+    cost: Callable[..., float] | None
+    story: str | None
+
+
+class FileWorld(World):
+    """The model in a user's file."""
+
+    path: str
+    sha256: str  # of its text, so that an edited file is another world
+
+    def model(self, **inputs: Array) -> None:
+        contents = _load(self.path, self.sha256)
+        for name, field in contents.space.fields.items():
+            if is_whole(field):
+                inputs[name] = inputs[name].astype(int)
+        with _blaming(self.path):
+            contents.model(**inputs)
+
+    def design_space(self, rng: np.random.Generator) -> Space:
+        return _load(self.path, self.sha256).space
+
+    def observed_sites(self) -> tuple[str, ...]:
+        return _load(self.path, self.sha256).outcomes
+
+    def outcomes(self) -> tuple[Column, ...]:
+        """A site that holds several numbers gives the columns NAME_0, NAME_1 and so on."""
+        program, columns = program_of(self), []
+        sites = program.observed, program.outcome_shapes, program.outcome_kinds
+        for site, shape, kind in zip(*sites, strict=True):
+            for place in range(math.prod(shape)):
+                name = site if math.prod(shape) == 1 else f"{site}_{place}"
+                limits = {"binary": (0, 1), "count": (0, None)}.get(kind, (None, None))
+                columns.append(Column(name, kind, *limits))
+        return tuple(columns)
+
+    def story(self) -> str:
+        contents = _load(self.path, self.sha256)
+        inputs, outcomes = (
+            ", ".join(names) for names in (contents.space.fields, contents.outcomes)
+        )
+        return contents.story or f"You choose {inputs}, and the response is {outcomes}."
+
+    def targets(self) -> Mapping[str, Target]:
+        program = program_of(self)
+        derived = [name for name in program.derived_names if DESIGN not in program.parents[name]]
+        return {
+            name: Target(
+                f"What is {name}?", itemgetter(name), reveals=() if name in derived else (name,)
+            )
+            for name in (*program.latent_names, *derived)
+        }
+
+    def cost(self, design: Design) -> float | None:
+        function = _load(self.path, self.sha256).cost
+        return None if function is None else function(**design)
+
+
+def file_fields(path: str) -> dict[str, Any]:
+    """The fields of the `FileWorld` for a file, after checking that its model can be used."""
+    fields = {"path": str(Path(path).expanduser().resolve()), "sha256": _digest(_read(path))}
+    world = FileWorld.model_validate(fields)
+    with _blaming(fields["path"]):
+        program_of(world)
+    return fields
+
+
+def _read(path: str) -> bytes:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            source = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read the model file {path}: {error.strerror}.") from None
+    if len(source) > _MAX_BYTES:
+        raise InputError(f"The model file {path} is larger than {_MAX_BYTES:,} bytes.")
+    is_utf16 = source[:2] in (b"\xff\xfe", b"\xfe\xff")
+    return source.decode("utf-16", errors="replace").encode() if is_utf16 else source
+
+
+def _digest(source: bytes) -> str:
+    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()
+
+
+@cache
+def _load(path: str, sha256: str) -> _Contents:
+    module = ModuleType(f"boxlab_model_{sha256[:12]}")
+    sys.modules[module.__name__] = module
+    module.__file__ = path
+    if (folder := str(Path(path).parent)) not in sys.path:
+        sys.path.append(folder)  # for the modules beside it
+    with _blaming(path), redirect_stdout(sys.stderr):
+        exec(compile(_read(path), path, "exec"), vars(module))
+        for required in ("design", "outcome", "model"):
+            if not hasattr(module, required):
+                raise InputError(f"It does not define `{required}`.")
+        rules = {
+            name: _guarded(path, name, getattr(module, name, None))
+            for name in ("constraint", "cost")
+        }
+        space = DeclaredSpace(module.design, rules["constraint"])
+        outcomes = (module.outcome,) if isinstance(module.outcome, str) else module.outcome
+        if not (
+            isinstance(outcomes, list | tuple)
+            and outcomes
+            and all(isinstance(o, str) for o in outcomes)
+        ):
+            raise InputError("`outcome` must be a site's name, or a list of names.")
+        model = _as_function(module.model, space, tuple(outcomes))
+    return _Contents(space, tuple(outcomes), model, rules["cost"], inspect.getdoc(module))
+
+
+def _as_function(
+    model: Any, space: DeclaredSpace, outcomes: tuple[str, ...]
+) -> Callable[..., object]:
+    if hasattr(model, "basic_RVs"):
+        from boxlab.models.from_pymc import as_numpyro
+
+        return as_numpyro(model, {name: is_whole(f) for name, f in space.fields.items()}, outcomes)
+    if not callable(model):
+        raise InputError("`model` must be a NumPyro function or a pm.Model.")
+    try:
+        inspect.signature(model).bind(**space.fields)
+    except TypeError as error:
+        names = ", ".join(space.fields)
+        raise InputError(f"`model` must take the design by name ({names}): {error}.") from None
+    levels = {
+        name: f.values
+        for name, f in space.fields.items()
+        if isinstance(f, Choices) and f.are_labels
+    }
+    function: Callable[..., object] = model
+    return with_labels(function, levels, outcomes) if levels else function
+
+
+def _guarded(path: str, name: str, function: Any) -> Callable[..., Any] | None:
+    """A rule gets those of the design's values that it names."""
+    if function is None:
+        return None
+    if not callable(function):
+        raise InputError(f"`{name}` must be a function of the design's variables.")
+    wanted = inspect.signature(function).parameters
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values())
+
+    def call(**design: Any) -> Any:
+        with _blaming(path):
+            return function(**{key: v for key, v in design.items() if takes_all or key in wanted})
+
+    return call
+
+
+class _Blamed(InputError):
+    """An error that already names the file."""
+
+
+@contextmanager
+def _blaming(path: str) -> Iterator[None]:
+    """Turn whatever goes wrong into one message that names the file, and its line if possible."""
+    try:
+        yield
+    except _Blamed:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == path]
+        cause = str(error).strip().split("\n")[0]
+        if isinstance(error, SyntaxError) and error.filename == path:
+            lines, cause = [error.lineno], error.msg
+        if not isinstance(error, BoxlabError):
+            cause = f"{type(error).__name__}: {cause}"
+        if "Tracer" in type(error).__name__ or "Concretization" in type(error).__name__:
+            cause += " Use jax.numpy on designs and latents, and jnp.where in place of `if`."
+        where = f"{Path(path).name}, line {lines[-1]}" if lines and lines[-1] else Path(path).name
+        raise _Blamed(f"{where}: {cause}") from error

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+import boxlab
+
+pytestmark = pytest.mark.pymc
+
+HEAD = 'import pymc as pm\ndesign = {"x": (-1, 2)}\noutcome = "y"\nwith pm.Model() as model:\n'
+
+
+def pymc_file(model_file, *lines):
+    return model_file(HEAD + "".join(f"    {line}\n" for line in lines))
+
+
+def test_a_pymc_model_gives_the_closed_form(model_file):
+    path = pymc_file(
+        model_file,
+        'x = pm.Data("x", [0.0, 1.0, 2.0])',
+        'w = pm.Normal("w", 0, 1, shape=2)',
+        'pm.Deterministic("slope", w[1])',
+        'mean = pm.Deterministic("mean", w[0] + w[1] * x)',
+        'pm.Normal("y", mean, 0.5, observed=[9.0, 9.0, 9.0])',
+    )
+    lab = boxlab.Lab(path)
+    lab.tell(1, 0.7)
+    exact = 0.5 * np.log1p(4 * np.array([5 / 9, 2, 2 / 9]))
+    assert lab.eig([0, -1, 1]).value == pytest.approx(exact, abs=0.005)
+    assert set(boxlab.make(path).world.targets()) == {"w", "slope"}
+
+
+def test_every_distribution_has_pymcs_density():
+    import pymc as pm
+    from numpyro import handlers
+
+    from boxlab.models.from_pymc import as_numpyro
+
+    cases = [
+        (pm.Bernoulli, {"logit_p": 0.3}, 1),
+        (pm.Beta, {"alpha": 2, "beta": 3}, 0.3),
+        (pm.BetaBinomial, {"alpha": 2, "beta": 3, "n": 9}, 2),
+        (pm.Binomial, {"n": 9, "p": 0.3}, 2),
+        (pm.Categorical, {"p": [0.2, 0.5, 0.3]}, 2),
+        (pm.Cauchy, {"alpha": 1, "beta": 3}, 0.3),
+        (pm.Dirichlet, {"a": [1.0, 2, 3]}, [0.2, 0.5, 0.3]),
+        (pm.DiscreteUniform, {"lower": 1, "upper": 6}, 6),
+        (pm.Exponential, {"lam": 3}, 0.3),
+        (pm.Gamma, {"alpha": 2, "beta": 3}, 0.3),
+        (pm.Gumbel, {"mu": 2, "beta": 3}, 0.3),
+        (pm.HalfCauchy, {"beta": 3}, 0.3),
+        (pm.HalfNormal, {"sigma": 3}, 0.3),
+        (pm.HalfStudentT, {"nu": 4, "sigma": 3}, 0.3),
+        (pm.InverseGamma, {"alpha": 2, "beta": 3}, 0.3),
+        (pm.Laplace, {"mu": 2, "b": 3}, 0.3),
+        (pm.Logistic, {"mu": 2, "s": 3}, 0.3),
+        (pm.LogNormal, {"mu": 2, "sigma": 3}, 0.3),
+        (pm.MvNormal, {"mu": [1.0, 2], "cov": np.array([[2, 0.5], [0.5, 1]])}, [0.3, 0.1]),
+        (pm.NegativeBinomial, {"mu": 2, "alpha": 3}, 4),
+        (pm.Normal, {"mu": 2, "tau": 3}, 0.3),
+        (pm.Poisson, {"mu": 2}, 4),
+        (pm.StudentT, {"nu": 4, "mu": 2, "sigma": 3}, 0.3),
+        (pm.TruncatedNormal, {"mu": 2, "sigma": 3, "lower": 0}, 0.3),
+        (pm.Uniform, {"lower": -1, "upper": 3}, 0.3),
+        (pm.Weibull, {"alpha": 2, "beta": 3}, 0.3),
+    ]
+    with pm.Model() as model:
+        for family, parameters, _ in cases:
+            family(family.__name__, **parameters)
+    values = {family.__name__: np.array(value) for family, _, value in cases}
+    sites = handlers.trace(handlers.substitute(as_numpyro(model, {}, []), values)).get_trace()
+    for name, value in values.items():
+        theirs = pm.logp(model[name], value).eval(mode="FAST_COMPILE")
+        assert sites[name]["fn"].log_prob(value) == pytest.approx(theirs, rel=1e-5), name
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ('pm.Data("x", [0.0])', 'pm.Flat("a")', "'a' has an improper prior"),
+        ('pm.Data("x", [0.0])', 'pm.Wald("a", 1, 1)', "'a' has a Wald distribution"),
+        ('pm.Data("xx", [0.0])', 'pm.Normal("a")', "Did you mean 'xx'"),
+        ('pm.Data("x", [0.0])', 'pm.Normal("a", shape=x.shape)', "'a' depends on the design"),
+    ],
+)
+def test_what_cannot_be_used_is_named(model_file, first, second, message):
+    lines = f"x = {first}", f"a = {second}", 'pm.Normal("y", a * x, 1, observed=[0.0])'
+    with pytest.raises(boxlab.InputError, match=message):
+        boxlab.Lab(pymc_file(model_file, *lines))
