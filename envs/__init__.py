@@ -3,6 +3,9 @@
 __all__: list[str] = []
 
 WORLDS = {
+    "dad_death": ".dad:DadDeath",
+    "dad_discounting": ".dad:DadDiscounting",
+    "dad_location": ".dad:DadLocation",
     "death_process": ".death_process:DeathProcess",
     "dugongs": ".dugongs:Dugongs",
     "emotion": ".emotion:Emotion",

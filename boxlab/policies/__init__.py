@@ -1,0 +1,1 @@
+"""Design studies: policies that choose whole sequences of experiments, and their scores."""

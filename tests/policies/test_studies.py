@@ -1,0 +1,208 @@
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from numpyro import plate, sample
+from scipy import special, stats
+
+from boxlab import Box, Column, Index, InferenceWarning, InputError, Real, Unsupported, World, make
+from boxlab.policies.study import Study, compare_policies
+
+
+class Line(World):
+    """y = a + b x + noise, whose total information is ½ ln det(I + s² X'X / noise²)."""
+
+    num_particles: int = 1024
+    noise: float = 1.0
+    spread: float = 1.0
+
+    def model(self, x):
+        a, b = (sample(name, dist.Normal(0, self.spread)) for name in "ab")
+        sample("y", dist.Normal(a + b * x, self.noise))
+
+    def design_space(self, rng):
+        return Box(x=Real(-1, 1))
+
+    def outcomes(self):
+        return (Column("y"),)
+
+    def story(self):
+        return "A test."
+
+    def information(self, designs):
+        rows = np.vander(designs, 2) * self.spread / self.noise
+        return np.linalg.slogdet(np.eye(2) + rows.T @ rows).logabsdet / 2
+
+
+def ends(history, rng):
+    return (-1, 1)[len(history) % 2]
+
+
+def designs_of(rollout):
+    return [seen.design for seen in rollout.history]
+
+
+def assert_near(mean, exact, most_stderr=0.11):
+    assert mean.stderr < most_stderr
+    assert mean.value == pytest.approx(exact, abs=3 * mean.stderr)
+
+
+def test_all_four_bounds_match_a_linear_gaussian_closed_form():
+    result = compare_policies(Line(), ends, steps=4, rollouts=200, contrasts=5000)
+    for bound in ("sPCE", "sNMC", "sACE", "sVNMC"):
+        assert_near(result.score("ends", bound), np.log(5))
+    # Rollout by rollout too, each term is the log of the likelihood over the exact evidence.
+    assert np.std([r.terms["sPCE"] - r.terms["sACE"] for r in result.rollouts["ends"]]) < 0.1
+    assert str(result).split()[:6] == ["policy", "sPCE", "sNMC", "sACE", "sVNMC", "ends"]
+
+
+def test_contrasts_near_the_posterior_see_past_the_cap():
+    sharp = Line(noise=1e-4)
+    result = compare_policies(sharp, ends, steps=4, rollouts=100, contrasts=100)
+    assert result.score("ends", "sPCE").value == pytest.approx(np.log(101))
+    for bound in ("sACE", "sVNMC"):
+        assert_near(result.score("ends", bound), sharp.information([-1, 1, -1, 1]), 0.15)
+
+
+def test_many_contrasts_give_the_evidence_that_importance_sampling_does():
+    study = Study(Line(), steps=4, contrasts=200_001, near_contrasts=1024)
+    for index in range(3):
+        terms = study.rollout(ends, index).terms
+        assert terms["sNMC"] == pytest.approx(terms["sVNMC"], abs=0.08)
+
+
+def test_few_contrasts_still_bracket_the_information():
+    result = compare_policies(Line(), ends, steps=4, rollouts=300, contrasts=5, near_contrasts=0)
+    lower, upper = result.score("ends", "sPCE"), result.score("ends", "sNMC")
+    assert lower.value + 3 * lower.stderr < np.log(5) < upper.value - 3 * upper.stderr
+
+
+@pytest.mark.parametrize("policy", ["static", "d_optimal", "greedy", "lookahead"])
+def test_each_policy_finds_the_best_design_of_a_line(policy):
+    study = Study(Line(), steps=4, contrasts=5000, near_contrasts=0)
+    designs = designs_of(study.rollout(study.policy(policy), 0))
+    assert Line().information(designs) == pytest.approx(np.log(5), abs=0.03)
+
+
+def test_a_rollout_does_not_depend_on_those_before_it():
+    whole = compare_policies(Line(), ["random", "greedy"], steps=4, rollouts=3, contrasts=5000)
+    for name, rollouts in whole.rollouts.items():
+        study = Study(Line(), steps=4, contrasts=5000, near_contrasts=1024)
+        assert study.rollout(study.policy(name), 2) == rollouts[2]
+    assert whole.difference("greedy", "random").value == pytest.approx(
+        whole.score("greedy").value - whole.score("random").value
+    )
+
+
+class Questions(Line):
+    """One of nine values. Questions 1 and 2 name it together; question 0 tells most alone."""
+
+    def model(self, x):
+        value = sample("value", dist.Categorical(jnp.full(9, 1 / 9)))
+        answers = jnp.array([[0, 0, 1, 1, 1, 1, 2, 2, 3], np.arange(9) // 3, np.arange(9) % 3])
+        sample("y", dist.Categorical(jnp.eye(4)[answers[x, value]]))
+
+    def design_space(self, rng):
+        return Box(x=Index(3))
+
+
+def test_looking_ahead_escapes_a_trap_for_greedy_design():
+    settings = {"steps": 2, "rollouts": 100, "contrasts": 4096, "near_contrasts": 0}
+    result = compare_policies(Questions(), ["greedy", "lookahead"], **settings)
+    assert designs_of(result.rollouts["greedy"][0])[0] == 0
+    assert_near(result.score("lookahead"), np.log(9), 0.01)
+    assert_near(result.score("greedy"), 7 / 9 * np.log(9) + 2 / 9 * np.log(4.5))
+    with pytest.raises(Unsupported, match="continuous latents"):
+        compare_policies(Questions(), "d_optimal", **settings)
+
+
+class Cells(Line):
+    """Two independent copies of a mean that three cells show once each."""
+
+    plate = "copies"
+    fixed_outcomes = True
+
+    def model(self, x):
+        with plate("copies", 2):
+            sample("y", dist.Normal(sample("mean", dist.Normal()) * (x + 1), 1))
+
+    def design_space(self, rng):
+        return Box(x=Index(3))
+
+    def outcomes(self):
+        return Column("y1"), Column("y2")
+
+    def observed_sites(self):
+        return ("y",)
+
+
+def test_factors_add_up_and_a_fixed_outcome_counts_once():
+    policies = {"stuck": lambda history, rng: 2, "lookahead": "lookahead"}
+    result = compare_policies(Cells(), policies, steps=2, rollouts=60, near_contrasts=256)
+    first, second = result.rollouts["stuck"][0].history
+    assert first == second
+    assert sorted(designs_of(result.rollouts["lookahead"][0])) == [1, 2]
+    for bound in ("sPCE", "sACE"):
+        assert_near(result.score("stuck", bound), np.log(1 + 9), 0.22)
+        assert_near(result.score("lookahead", bound), np.log(1 + 9 + 4), 0.22)
+
+
+def test_the_truth_of_another_world_gives_the_outcomes_and_the_scores():
+    truth = Line(spread=3.0, noise=2.0)
+    result = compare_policies(Line(), ends, steps=4, rollouts=300, near_contrasts=0, truth=truth)
+    assert_near(result.score("ends"), truth.information([-1, 1, -1, 1]))
+    outcomes = [rollout.history[0].outcome for rollout in result.rollouts["ends"]]
+    assert np.var(outcomes) == pytest.approx(2 * 3**2 + 2**2, rel=0.25)
+
+
+def test_a_designer_goes_on_after_an_outcome_that_its_model_rules_out():
+    class Shifted(Line):
+        def model(self, x):
+            sample("y", dist.Normal(sample("mean", dist.Normal(1e9, 1)), 1))
+
+    with pytest.warns(InferenceWarning, match="cannot explain an outcome"):
+        result = compare_policies(
+            Line(), "greedy", steps=4, rollouts=1, near_contrasts=0, truth=Shifted()
+        )
+    assert np.abs(designs_of(result.rollouts["greedy"][0])) == pytest.approx(1, abs=0.05)
+
+
+def test_the_death_process_matches_a_sum_over_outcomes():
+    rates = stats.truncnorm(-1, np.inf, 1, 1).ppf((np.arange(2000) + 0.5) / 2000)
+    table = stats.binom.pmf(np.arange(51)[:, None], 50, -np.expm1(-1.5 * rates))
+    exact = special.entr(table.mean(axis=1)).sum() - special.entr(table).sum(axis=0).mean()
+    policy = {"once": lambda history, rng: 1.5}
+    result = compare_policies(
+        "dad_death", policy, steps=1, rollouts=500, contrasts=1000, near_contrasts=0
+    )
+    assert_near(result.score("once"), exact, 0.05)
+
+
+def test_random_locations_are_standard_normal_and_hints_map_back():
+    space, rng = make("dad_location").space, np.random.default_rng(0)
+    designs = np.array([space.sample(rng) for _ in range(2000)])
+    assert stats.kstest(designs.ravel(), "norm").pvalue > 0.01
+    assert space.from_unit(space.to_unit(designs)[0]) == pytest.approx(designs[0])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"policies": "gready"}, "Did you mean 'greedy'"),
+        ({"policies": []}, "at least one policy"),
+        ({"policies": [ends, ends]}, "Two policies are called 'ends'"),
+        ({"policies": lambda history: 0}, r"function of \(history, rng\)"),
+        ({"policies": 3}, "must be a name"),
+        ({"policies": lambda history, rng: 7}, "chose 7 at step 1. The input must be"),
+        ({"steps": 0}, "steps must be a whole number of at least 1"),
+        ({"rollouts": 2.5}, "rollouts must be"),
+        ({"contrasts": 0}, "contrasts must be"),
+        ({"seed": -1}, "A seed is"),
+        ({"world": "dad_deth"}, "Did you mean 'dad_death'"),
+        ({"world": Line}, "needs a world's name"),
+        ({"truth": "dad_death"}, r"inputs, \['x'\], but has \['time'\]"),
+    ],
+)
+def test_bad_input_names_its_cause(change, message):
+    with pytest.raises(InputError, match=message):
+        compare_policies(**({"world": Line(), "policies": ends, "steps": 4} | change))
