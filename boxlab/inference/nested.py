@@ -5,7 +5,6 @@ of the number of particles, however sharp the likelihood is.
 """
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +18,7 @@ from boxlab.inference.priors import quantile_map
 from boxlab.inference.program import Latents, Program
 from boxlab.inference.quadrature import GROUPS, Particles
 from boxlab.inference.smc import systematic_resample
+from boxlab.inference.unrolling import hoisted
 
 MAX_LABELS = 256
 
@@ -41,14 +41,14 @@ class Predictive:
         self._pick_key, noise_key = jax.random.split(key)
         keys = jax.random.split(noise_key, len(particles.weights))
         self.draws = jax.vmap(simulate)(keys, particles.latents, particles.noise)
-        self._sites: Any = jax.vmap(program.outcomes, (0, None, None))(
-            particles.latents, inputs, factor
-        )
-        defined = jnp.isfinite(jax.vmap(program.log_density)(self._sites, self.draws))
+        sites = jax.vmap(program.outcomes, (0, None, None))(particles.latents, inputs, factor)
+        defined = jnp.isfinite(jax.vmap(program.log_density)(sites, self.draws))
+        at_all = jax.vmap(program.log_density, (0, None))
+        self._log_likelihoods = hoisted(lambda outcome: at_all(sites, outcome), self.draws[0])
         self.weights = jnp.where(defined, particles.weights, 0.0)
 
     def log_likelihoods(self, outcome: Array) -> Array:
-        log_p = jax.vmap(self._program.log_density, (0, None))(self._sites, outcome)
+        log_p = self._log_likelihoods(outcome)
         return jnp.where((self.weights > 0) & (log_p < jnp.inf), log_p, -jnp.inf)
 
     def nodes(self, outer: int) -> tuple[Array, Array]:

@@ -56,7 +56,8 @@ def best_particles(
     `normal` has one column more than the cloud, which picks the part of the proposal.
     """
     z, log_weights = cloud.z, cloud.log_weights
-    if program.dim <= MAX_DIM:
+
+    def laid_over() -> tuple[Array, Array]:
         points, log_proposal = _propose(Gaussian.fit(z, jnp.exp(log_weights)), normal)
         latents, log_prior = program.all_latents(points, factor)
         first = jnp.zeros_like(history.length)
@@ -65,9 +66,10 @@ def best_particles(
         exact = jnp.where(jnp.isnan(exact), -jnp.inf, exact)
         # In few dimensions even a small share of Sobol points beats all the random ones.
         fits = effective_size(exact) > min(0.04 * program.dim, 0.3) * len(z)
-        fits &= history.length > 0
-        z = jnp.where(fits, points, z)
-        log_weights = jnp.where(fits, exact - logsumexp(exact), log_weights)
+        return jnp.where(fits, points, z), jnp.where(fits, exact - logsumexp(exact), log_weights)
+
+    if program.dim <= MAX_DIM:
+        z, log_weights = jax.lax.cond(history.length > 0, laid_over, lambda: cloud[:2])
     # The digits of the extra column that the proposal has not used.
     noise = special.ndtri((special.ndtr(normal[:, 0]) * 8 % 1).clip(1e-12))
     return Particles(z, program.all_latents(z, factor)[0], jnp.exp(log_weights), noise)

@@ -19,10 +19,10 @@ def search(
     seed: int,
     candidates: Sequence[Design] | None = None,
 ) -> list[Design]:
-    """The few best designs, best first. The cost grows in proportion to `effort`."""
+    """Every design that was tried, best first. The cost grows in proportion to `effort`."""
     designs, _ = explore(space, score, draws, effort, seed, candidates)
-    finalists = designs[: 4 + 2 * effort]
-    return [finalists[i] for i in _ranking(score(finalists, False))]
+    finalists, rest = designs[: 4 + 2 * effort], designs[4 + 2 * effort :]
+    return [finalists[i] for i in _ranking(score(finalists, False))] + rest
 
 
 def explore(
@@ -33,7 +33,7 @@ def explore(
     seed: int,
     candidates: Sequence[Design] | None = None,
 ) -> tuple[list[Design], Floats]:
-    """Every design that was tried, with its rough score, best first.
+    """The designs and their rough scores, best first.
 
     `draws` of the latents give extra starting points, if they are shaped like designs. The best
     place to measure is often where a source or a threshold may be, on a peak too narrow to hit.

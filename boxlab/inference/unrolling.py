@@ -1,4 +1,4 @@
-"""A rewrite that makes a model's short sums fast when it is mapped over many particles."""
+"""Rewrites that make a model fast when it is mapped over many particles."""
 
 import functools
 import math
@@ -30,31 +30,55 @@ def unrolled(function: Function) -> Function:
     return jax.jit(rewritten, inline=True)  # type: ignore[return-value]
 
 
+def hoisted(function: Callable[[Array], Array], like: Array) -> Callable[[Array], Array]:
+    """`function`, with all that does not depend on its argument computed now, and only once.
+
+    XLA leaves such work, the log of each particle's noise scale for one, inside a loop.
+    """
+    traced = jax.make_jaxpr(function)(like)
+    known = dict(zip(traced.jaxpr.constvars, traced.consts, strict=True))
+    later = []
+    for equation in traced.jaxpr.eqns:
+        if all(isinstance(atom, core.Literal) or atom in known for atom in equation.invars):
+            known |= _apply(equation, known, traced)
+        else:
+            later.append(equation)
+
+    def rest(argument: Array) -> Array:
+        values = known | {traced.jaxpr.invars[0]: argument}
+        for equation in later:
+            values |= _apply(equation, values, traced)
+        result: Array = _read(traced.jaxpr.outvars[0], values)
+        return result
+
+    return rest
+
+
 def _evaluate(traced: Any, arguments: list[Any]) -> list[Any]:
     values = dict(zip(traced.jaxpr.constvars, traced.consts, strict=True))
     values |= zip(traced.jaxpr.invars, arguments, strict=True)
-
-    def read(atom: Any) -> Any:
-        return atom.val if isinstance(atom, core.Literal) else values[atom]
-
     for equation in traced.jaxpr.eqns:
-        operands, primitive = list(map(read, equation.invars)), equation.primitive
-        if primitive is core.primitives.jit_p:
-            results = _evaluate(equation.params["jaxpr"], operands)
-        elif primitive is lax.reduce_sum_p and _is_short(equation):
-            results = [_add_up(operands[0], equation.params["axes"])]
-        else:
-            alone = core.Jaxpr(
-                [],
-                list(dict.fromkeys(v for v in equation.invars if isinstance(v, core.Var))),
-                equation.outvars,
-                [equation],
-                equation.effects,
-                traced.jaxpr.debug_info.with_unknown_names(),
-            )
-            results = jax.core.eval_jaxpr(alone, [], *map(read, alone.invars))
-        values |= zip(equation.outvars, results, strict=True)
-    return list(map(read, traced.jaxpr.outvars))
+        values |= _apply(equation, values, traced)
+    return [_read(atom, values) for atom in traced.jaxpr.outvars]
+
+
+def _read(atom: Any, values: dict[Any, Any]) -> Any:
+    return atom.val if isinstance(atom, core.Literal) else values[atom]
+
+
+def _apply(equation: Any, values: dict[Any, Any], traced: Any) -> dict[Any, Any]:
+    """The values of the equation's results."""
+    operands = [_read(atom, values) for atom in equation.invars]
+    if equation.primitive is core.primitives.jit_p:
+        results = _evaluate(equation.params["jaxpr"], operands)
+    elif equation.primitive is lax.reduce_sum_p and _is_short(equation):
+        results = [_add_up(operands[0], equation.params["axes"])]
+    else:
+        inputs = list(dict.fromkeys(v for v in equation.invars if isinstance(v, core.Var)))
+        names = traced.jaxpr.debug_info.with_unknown_names()
+        alone = core.Jaxpr([], inputs, equation.outvars, [equation], equation.effects, names)
+        results = jax.core.eval_jaxpr(alone, [], *(values[atom] for atom in inputs))
+    return dict(zip(equation.outvars, results, strict=True))
 
 
 def _is_short(equation: Any) -> bool:

@@ -18,7 +18,7 @@ def show_advice(console: Console, advice: Advice, probabilities: Mapping[str, fl
         listed = ", ".join(f"{name} {value:.1%}" for name, value in probabilities.items())
         console.print(tidy(f"Model probabilities: {listed}"))
     best = advice.best
-    console.print(f"\nNext experiment: {_spelled(best.design)}", style="bold")
+    console.print(f"\nNext experiment: {_spelled(best.design)}", style="bold", soft_wrap=True)
     console.print(f"Expected information gain: {best.eig:.4f} ± {best.stderr:.4f} nats")
     ranked = sorted(advice.candidates, key=lambda row: -row.eig / (row.cost or 1))
     if len(ranked) > 1:

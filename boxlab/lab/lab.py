@@ -103,10 +103,7 @@ class Lab:
     ) -> Advice:
         """As `ask`, with each figure. `costs`, one for each candidate, replace the model's."""
         planner, batch = self._planner(candidates, costs), _batch_size(batch)
-        designs = planner.candidates
-        if designs is None:
-            best = planner.best()
-            designs = [best, *planner.runners_up(best, _RUNNERS_UP)]
+        designs = planner.candidates or planner.shortlist(_RUNNERS_UP)
         gain = planner.gain(designs)
         rows = [
             Candidate(self._space.named(design), float(value), float(stderr), planner.cost(design))

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,10 +11,8 @@ from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
 from boxlab.core.spaces import Design
 from boxlab.inference.precision import InformationGain
-from boxlab.inference.search import explore, search
+from boxlab.inference.search import search
 from boxlab.lab.inquiry import Inquiry
-
-Found = TypeVar("Found")
 
 _APART = 0.1  # of a variable's range: how far a runner-up must be from every better design
 
@@ -36,19 +33,22 @@ class Planner:
         return precise_gain(estimate, designs, replicates, tolerance=self.tolerance)
 
     def best(self, given: Sequence[Design] = ()) -> Design:
-        return self._search(search, given)[0]
+        return self._search(given)[0]
 
-    def runners_up(self, best: Design, number: int) -> list[Design]:
-        """The next best designs that are not mere neighbours of a better one."""
+    def shortlist(self, runners_up: int) -> list[Design]:
+        """The best design, and the next best that are not mere neighbours of a better one."""
         space = self.inquiry.first.space
-        designs = [best, *self._search(explore, ())[0]]
+        designs = self._search(())
         points = np.array([space.inputs(design) for design in designs])
         points /= np.maximum(np.ptp(points, axis=0), 1e-300)
         chosen = [0]
         for index, point in enumerate(points):
-            if len(chosen) <= number and np.abs(points[chosen] - point).max(axis=1).min() >= _APART:
+            if (
+                len(chosen) <= runners_up
+                and np.abs(points[chosen] - point).max(axis=1).min() >= _APART
+            ):
                 chosen.append(index)
-        return [designs[index] for index in chosen[1:]]
+        return [designs[index] for index in chosen]
 
     def batch(self, size: int) -> list[Design]:
         """Add the best design `size` times, then choose each member again given all the others."""
@@ -78,10 +78,10 @@ class Planner:
     def _score(self, designs: Sequence[Design], rough: bool, given: Sequence[Design]) -> Floats:
         return self.per_cost(designs, self.inquiry.estimate(designs, 0, rough, given)[:, 0])
 
-    def _search(self, method: Callable[..., Found], given: Sequence[Design]) -> Found:
+    def _search(self, given: Sequence[Design]) -> list[Design]:
         belief = self.inquiry.first
         seed = subseed(belief.seed, belief.num_observations)
         draws = belief.posterior.draws().values()
-        return method(
+        return search(
             belief.space, partial(self._score, given=given), draws, 1, seed, self.candidates
         )

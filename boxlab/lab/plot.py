@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from boxlab.core.data import Floats
 from boxlab.core.spaces import Real
 from boxlab.errors import InputError
+from boxlab.inference.estimators import structure_of
 from boxlab.lab.advice import Advice
 from boxlab.lab.inquiry import Inquiry
 
@@ -77,7 +78,8 @@ def _values(field: Any, number: int) -> list[Any]:
 def _curve(
     axes: Axes, inquiry: Inquiry, name: str, field: Any, best: Named, past: Sequence[Named]
 ) -> None:
-    values = _values(field, 121)
+    is_slow = structure_of(inquiry.first.posterior.program).method == "nested"
+    values = _values(field, 41 if is_slow and isinstance(field, Real) else 121)
     if not isinstance(best[name], str):
         values = sorted({*values, best[name]})
     gain, stderr = _gain(inquiry, [{**best, name: value} for value in values], rough=False)
@@ -100,6 +102,8 @@ def _curve(
         axes.plot(
             seen, [0.02] * len(seen), "|", color=_PAST, ms=9, transform=floor, label="measured"
         )
+    if isinstance(best[name], str):  # ticks are made later, outside our style
+        axes.set_xticks(values, values, parse_math=False)
     axes.set_xlabel(name)
 
 

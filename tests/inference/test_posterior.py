@@ -11,7 +11,7 @@ from small_worlds import env_of
 import boxlab
 from boxlab.inference.priors import quantile_map
 from boxlab.inference.smc import log_likelihood, systematic_resample
-from boxlab.inference.unrolling import unrolled
+from boxlab.inference.unrolling import hoisted, unrolled
 
 compiled_log_likelihood = jax.jit(log_likelihood, static_argnums=0)
 
@@ -156,6 +156,13 @@ def test_systematic_resampling_gives_each_particle_its_share():
     weights[[0, 7, 49]] = 0
     counts = np.bincount(systematic_resample(jax.random.key(1), weights, 1000), minlength=50)
     assert np.abs(counts - 1000 * weights / weights.sum()).max() < 1
+
+
+def test_hoisting_changes_no_result():
+    scales = jnp.arange(1.0, 4.0)
+    rest = hoisted(lambda y: y / scales - jnp.log(scales), jnp.zeros(()))
+    np.testing.assert_allclose(rest(2.0), 2 / scales - np.log(scales))
+    assert "log" not in str(jax.make_jaxpr(rest)(2.0))
 
 
 def test_unrolling_changes_no_result():

@@ -1,0 +1,88 @@
+"""The time of one warm step in each world, of starting the command, and how cost grows with size.
+
+Usage: python benchmarks/step_speed.py
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import boxlab
+from boxlab.registry import WORLDS
+
+MODEL = Path(__file__).parent / "models" / "death.py"
+
+
+def seconds(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def steps(name, seed):
+    """Each is telling one outcome and asking for the next design."""
+    truth, lab = boxlab.make(name, seed=seed), boxlab.Lab(name, seed=seed)
+    designs = [lab.ask()]
+    for _ in range(10):
+        outcome = truth.step(designs[-1])
+        yield seconds(lambda y=outcome: (lab.tell(designs[-1], y), designs.append(lab.ask())))
+
+
+def command(*arguments, **environment):
+    program = [Path(sys.executable).with_name("boxlab"), *arguments]
+    return seconds(
+        lambda: subprocess.run(
+            program, env=os.environ | environment, check=True, capture_output=True
+        )
+    )
+
+
+def workload(designs=1000, particles=8192, observations=100):
+    truth, times = boxlab.make(MODEL), np.linspace(0.01, 2, observations)
+    outcomes = [truth.step(t) for t in times]
+
+    def work():
+        lab = boxlab.Lab(MODEL, num_particles=particles)
+        for t, outcome in zip(times, outcomes, strict=True):
+            lab.tell(t, outcome)
+        lab.eig(np.linspace(0.01, 2, designs))
+
+    work()
+    return seconds(work)
+
+
+def main():
+    print("| size | warm time | peak memory so far |\n|---|---|---|")
+    tenfold = {"designs": 10_000, "particles": 131_072, "observations": 1000}
+    for sizes in [{}, *({key: value} for key, value in tenfold.items()), tenfold]:
+        elapsed, peak = workload(**sizes), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        label = ", ".join(f"{value:,} {key}" for key, value in sizes.items()) or "usual"
+        print(f"| {label} | {elapsed:.2f} s | {peak / 2**20:.2f} GB |")
+
+    print("\n| world | mean step | slowest step |\n|---|---|---|")
+    means = []
+    for name in (name for name in WORLDS.names() if not name.startswith("dad_")):
+        next(steps(name, 0))
+        times = [*steps(name, 1), *steps(name, 2)]
+        means.append(np.mean(times))
+        print(f"| {name} | {means[-1]:.3f} s | {max(times):.2f} s |")
+    print(f"\nMedian world: {np.median(means):.3f} s")
+
+    with tempfile.TemporaryDirectory() as folder:
+        data = Path(folder, "data.csv")
+        data.write_text("time,infected\n0.5,20\n1,32\n1.5,39\n")
+        first, *later = (
+            command("design", MODEL, "--data", data, BOXLAB_CACHE=folder) for _ in range(4)
+        )
+    print(f"boxlab design: {first:.1f} s the first time, then {np.median(later):.1f} s")
+    print(f"boxlab --help: {np.median([command('--help') for _ in range(7)]):.2f} s")
+
+
+if __name__ == "__main__":
+    main()
