@@ -42,9 +42,7 @@ def model_information(
 
         total, undefined = jnp.zeros(GROUPS + 1), jnp.zeros(())
         for model, own, probability in zip(models, particles, probabilities, strict=True):
-            outcomes, shares = model.nodes(resolution.outer)
-            terms = lax.map(divergence, outcomes, batch_size=max(1, 2**15 // len(own.weights)))
-            total += probability * jnp.sum(jnp.where(shares > 0, shares * terms, 0.0), axis=0)
+            total += probability * model.mean(divergence, resolution.outer)
             undefined += probability * (1 - model.weights.sum() / own.weights.sum())
         return results.at[row].set(jnp.stack([*jackknife(total), undefined]))
 

@@ -4,6 +4,7 @@ The particle that gave an outcome is among those reweighted. So each term lies b
 of the number of particles, however sharp the likelihood is.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -51,13 +52,23 @@ class Predictive:
         log_p = self._log_likelihoods(outcome)
         return jnp.where((self.weights > 0) & (log_p < jnp.inf), log_p, -jnp.inf)
 
-    def nodes(self, outer: int) -> tuple[Array, Array]:
-        """Outcomes to average over, and their weights under each row of `KEPT`."""
+    def mean(self, function: Callable[[Array], Array], outer: int) -> Array:
+        """The expectation of `function(outcome)`, which has a value for each row of `KEPT`."""
+        chosen, shares = self._nodes(outer)
+        size = len(self.weights)
+        terms = lax.map(function, self.draws[chosen], batch_size=max(1, 2**15 // size))
+        # Without the particle that gave an outcome a term is unbounded, so the others stand in.
+        has_own = jnp.asarray(KEPT, bool).T[group_of(size)[chosen]]
+        stand_in = jnp.mean(terms[:, 1:], axis=1, keepdims=True, where=has_own[:, 1:])
+        terms = jnp.where(has_own, terms, stand_in)
+        return jnp.sum(jnp.where(shares > 0, shares * terms, 0.0), axis=0) / shares.sum(axis=0)
+
+    def _nodes(self, outer: int) -> tuple[Array, Array]:
+        """The particles whose draws are averaged over, and their shares by row of `KEPT`."""
         group = group_of(len(self.weights))
         if self._program.outcome_size > 1:
             chosen = systematic_resample(self._pick_key, self.weights, outer)
-            shares = jnp.asarray(KEPT).T[group[chosen]]
-            return self.draws[chosen], shares / shares.sum(axis=0)
+            return chosen, jnp.asarray(KEPT).T[group[chosen]]
         # A single number can be sorted into strata, narrow ones in the tails, and then few will do.
         strata = max(48, outer // 16)
         order = jnp.argsort(self.draws[:, 0])
@@ -70,8 +81,7 @@ class Predictive:
         mass = jax.ops.segment_sum(
             self.weights[order], group[order] * strata + stratum, GROUPS * strata
         )
-        shares = leave_out(mass.reshape(GROUPS, strata)).T
-        return self.draws[order[middles]], shares / shares.sum(axis=0)
+        return order[middles], leave_out(mass.reshape(GROUPS, strata)).T
 
 
 def nested_information(
@@ -100,9 +110,7 @@ def nested_information(
         prior = before / before.sum(axis=1, keepdims=True)
         return jnp.sum(xlogy(after, after) - xlogy(after, prior), axis=1)
 
-    outcomes, shares = predictive.nodes(outer)
-    terms = lax.map(divergence, outcomes, batch_size=max(1, 2**15 // len(weights)))
-    return jackknife(jnp.sum(jnp.where(shares > 0, shares * terms, 0.0), axis=0)), weights
+    return jackknife(predictive.mean(divergence, outer)), weights
 
 
 def _totals(values: Array, labels: Array | None) -> Array:

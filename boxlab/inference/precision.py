@@ -87,7 +87,7 @@ def _report_doubts(value: Floats, correction: Floats, undefined: Floats) -> None
             f"The model's outcome is undefined (NaN or infinite) for up to {undefined.max():.2%} "
             "of the posterior, which EIG leaves out. Constrain the prior or the design space."
         )
-    if np.any(correction > 0.1):
+    if np.any(correction > 0.05):
         warn(
             "An experiment is too informative for the particles to resolve, so its EIG is a lower "
             "bound. Raise num_particles."

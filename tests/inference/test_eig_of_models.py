@@ -50,13 +50,25 @@ def test_two_outcomes_use_the_nested_estimate():
     assert 0 < gain.stderr[0] < 0.01
 
 
-def test_a_latent_noise_scale():
+def test_a_latent_noise_scale_from_faint_to_sharp():
     def model(x):
-        sample("y", dist.Normal(x, jnp.sqrt(sample("variance", dist.InverseGamma(3.0, 2.0)))))
+        scale = jnp.sqrt(sample("variance", dist.InverseGamma(3.0, 2.0)))
+        sample("y", dist.Normal(x * sample("slope", dist.Normal(0, scale)), scale))
 
+    x = np.array([0, 0.3, 3, 30])
     noise = 0.5 * (np.log(2 * np.pi * np.e) + np.log(2) - special.digamma(3))
-    exact = stats.t(6, scale=np.sqrt(2 / 3)).entropy() - noise
-    assert boxlab.eig(env_of(model), [0.5]).value[0] == pytest.approx(exact, abs=0.006)
+    exact = stats.t(6, scale=np.sqrt(2 / 3 * (1 + x**2))).entropy() - noise
+    assert boxlab.eig(env_of(model, 0, 30), x).value == pytest.approx(exact, abs=0.006)
+
+
+def test_heavy_tails_are_right_until_they_outrun_the_particles():
+    def model(x):
+        sample("y", dist.Cauchy(sample("a", dist.Cauchy(0.0, 1.0)) * x, 1.0))
+
+    env = env_of(model, 0, 300)
+    assert boxlab.eig(env, [0.3, 3]).value == pytest.approx(np.log1p([0.3, 3]), abs=0.02)
+    with pytest.warns(boxlab.InferenceWarning, match="lower bound"):
+        assert np.log(301) - 0.2 < boxlab.eig(env, [300]).value[0] < np.log(301)
 
 
 def test_separate_values_of_a_discrete_latent_are_not_blurred():
