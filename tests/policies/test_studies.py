@@ -21,7 +21,7 @@ class Line(World):
         sample("y", dist.Normal(a + b * x, self.noise))
 
     def design_space(self, rng):
-        return Box(x=Real(-1, 1))
+        return Box(x=Real(-1, 1, bounded=False))
 
     def outcomes(self):
         return (Column("y"),)
@@ -57,11 +57,12 @@ def test_all_four_bounds_match_a_linear_gaussian_closed_form():
 
 
 def test_contrasts_near_the_posterior_see_past_the_cap():
-    sharp = Line(noise=1e-4)
-    result = compare_policies(sharp, ends, steps=4, rollouts=100, contrasts=100)
-    assert result.score("ends", "sPCE").value == pytest.approx(np.log(101))
+    designs = [0, 0, 1e6, -1e6]
+    far = {"far": lambda history, rng: designs[len(history)]}
+    result = compare_policies(Line(), far, steps=4, rollouts=100, contrasts=5000)
+    assert result.score("far", "sPCE").value == pytest.approx(np.log(5001), abs=0.05)
     for bound in ("sACE", "sVNMC"):
-        assert_near(result.score("ends", bound), sharp.information([-1, 1, -1, 1]), 0.15)
+        assert_near(result.score("far", bound), Line().information(designs), 0.17)
 
 
 def test_many_contrasts_give_the_evidence_that_importance_sampling_does():
@@ -137,14 +138,13 @@ class Cells(Line):
 
 
 def test_factors_add_up_and_a_fixed_outcome_counts_once():
-    policies = {"stuck": lambda history, rng: 2, "lookahead": "lookahead"}
-    result = compare_policies(Cells(), policies, steps=2, rollouts=60, near_contrasts=256)
+    policies = {"stuck": lambda history, rng: 2, "d_optimal": "d_optimal"}
+    result = compare_policies(Cells(), policies, steps=2, rollouts=200, near_contrasts=0)
     first, second = result.rollouts["stuck"][0].history
     assert first == second
-    assert sorted(designs_of(result.rollouts["lookahead"][0])) == [1, 2]
-    for bound in ("sPCE", "sACE"):
-        assert_near(result.score("stuck", bound), np.log(1 + 9), 0.22)
-        assert_near(result.score("lookahead", bound), np.log(1 + 9 + 4), 0.22)
+    assert sorted(designs_of(result.rollouts["d_optimal"][0])) == [1, 2]
+    assert_near(result.score("stuck"), np.log(1 + 9))
+    assert_near(result.score("d_optimal"), np.log(1 + 9 + 4))
 
 
 def test_the_truth_of_another_world_gives_the_outcomes_and_the_scores():
@@ -193,7 +193,7 @@ def test_random_locations_are_standard_normal_and_hints_map_back():
         ({"policies": [ends, ends]}, "Two policies are called 'ends'"),
         ({"policies": lambda history: 0}, r"function of \(history, rng\)"),
         ({"policies": 3}, "must be a name"),
-        ({"policies": lambda history, rng: 7}, "chose 7 at step 1. The input must be"),
+        ({"policies": lambda history, rng: [0, 1]}, "at step 1. An input has 1 number"),
         ({"steps": 0}, "steps must be a whole number of at least 1"),
         ({"rollouts": 2.5}, "rollouts must be"),
         ({"contrasts": 0}, "contrasts must be"),
