@@ -193,7 +193,7 @@ def test_random_locations_are_standard_normal_and_hints_map_back():
         ({"policies": [ends, ends]}, "Two policies are called 'ends'"),
         ({"policies": lambda history: 0}, r"function of \(history, rng\)"),
         ({"policies": 3}, "must be a name"),
-        ({"policies": lambda history, rng: [0, 1]}, "at step 1. An input has 1 number"),
+        ({"policies": lambda history, rng: [0, 1]}, "at step 1. An input has one number"),
         ({"steps": 0}, "steps must be a whole number of at least 1"),
         ({"rollouts": 2.5}, "rollouts must be"),
         ({"contrasts": 0}, "contrasts must be"),
