@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from boxlab.errors import BoxlabError, ImpossibleObservation, InputError, Unsupported
     from boxlab.inference.precision import InferenceWarning
     from boxlab.lab.lab import Lab
+    from boxlab.policies.study import compare_policies
 
 __all__ = [
     "Agent",
@@ -36,6 +37,7 @@ __all__ = [
     "Unsupported",
     "World",
     "check_env",
+    "compare_policies",
     "eig",
     "make",
 ]
@@ -50,6 +52,7 @@ _HOMES = (
     "core.checks",
     "inference.precision",
     "lab.lab",
+    "policies.study",
 )
 
 

@@ -45,15 +45,18 @@ def log_likelihood(
 ) -> Array:
     """Each particle's log-likelihood of the rows from `start` to `stop`. Undefined counts as 0."""
 
-    def add_row(row: Array, total: Array) -> Array:
-        def one(particle: Latents) -> Array:
-            outcomes = program.outcomes(particle, history.inputs[row], factor)
-            return program.log_density(outcomes, history.outcomes[row])
+    def one(particle: Latents, inputs: Array, outcome: Array) -> Array:
+        return program.log_density(program.outcomes(particle, inputs, factor), outcome)
 
-        return total + jax.vmap(one)(latents)
+    # The row travels in the loop's state: XLA would not vectorise a body that indexes the history.
+    def add_row(row: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        total = state[0] + jax.vmap(one, (-1, None, None))(by_coordinate, *state[1:])
+        return total, history.inputs[row + 1], history.outcomes[row + 1]
 
-    size = len(next(iter(latents.values())))
-    total = lax.fori_loop(start, stop, add_row, jnp.zeros(size))
+    by_coordinate = {name: jnp.moveaxis(values, 0, -1) for name, values in latents.items()}
+    zeros = jnp.zeros(len(next(iter(latents.values()))))
+    first = zeros, history.inputs[start], history.outcomes[start]
+    total = lax.fori_loop(start, stop, add_row, first)[0]
     return jnp.where(total < jnp.inf, total, -jnp.inf)
 
 

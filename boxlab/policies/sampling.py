@@ -4,7 +4,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from boxlab.inference import smc
 from boxlab.inference.program import Latents, Program
@@ -23,22 +23,9 @@ def prior_draws(program: Program, key: Array, size: int, factor: Array) -> Array
 def log_likelihood(
     program: Program, latents: Latents, history: smc.History, factor: Array
 ) -> Array:
-    """Each particle's log-likelihood of the history. Undefined counts as 0.
-
-    The row travels in the loop's state: XLA would not vectorise a body that indexes the history.
-    """
-
-    def one(particle: Latents, inputs: Array, outcome: Array) -> Array:
-        return program.log_density(program.outcomes(particle, inputs, factor), outcome)
-
-    def add_row(row: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        total = state[0] + jax.vmap(one, (-1, None, None))(by_coordinate, *state[1:])
-        return total, history.inputs[row + 1], history.outcomes[row + 1]
-
-    by_coordinate = {name: jnp.moveaxis(values, 0, -1) for name, values in latents.items()}
-    start = jnp.zeros(len(next(iter(latents.values())))), history.inputs[0], history.outcomes[0]
-    total = lax.fori_loop(0, history.length, add_row, start)[0]
-    return jnp.where(total < jnp.inf, total, -jnp.inf)
+    """Each particle's log-likelihood of the whole history."""
+    first = jnp.zeros_like(history.length)
+    return smc.log_likelihood(program, latents, history, factor, first, history.length)
 
 
 @partial(jax.jit, static_argnames="program")
