@@ -134,7 +134,7 @@ class Posterior:
         if not rough:
             return Resolution(stride=1, bins=64 if self.size <= 8192 else 128, outer=2048)
         is_slow = structure_of(self.program).method == "nested"
-        kept = 1024 if is_slow else max(512, self.size // 8)
+        kept = 1024 if is_slow else max(512, self.size // 8 // self.program.num_factors)
         return Resolution(stride=max(1, self.size // kept), bins=24, outer=128)
 
     def estimate(
