@@ -20,7 +20,7 @@ def search(
     candidates: Sequence[Design] | None = None,
 ) -> list[Design]:
     """Every design that was tried, best first. The cost grows in proportion to `effort`."""
-    designs, _ = explore(space, score, draws, effort, seed, candidates)
+    designs = explore(space, score, draws, effort, seed, candidates)
     finalists, rest = designs[: 4 + 2 * effort], designs[4 + 2 * effort :]
     return [finalists[i] for i in _ranking(score(finalists, False))] + rest
 
@@ -32,8 +32,8 @@ def explore(
     effort: int,
     seed: int,
     candidates: Sequence[Design] | None = None,
-) -> tuple[list[Design], Floats]:
-    """The designs and their rough scores, best first.
+) -> list[Design]:
+    """The designs by their rough scores, best first.
 
     `draws` of the latents give extra starting points, if they are shaped like designs. The best
     place to measure is often where a source or a threshold may be, on a peak too narrow to hit.
@@ -49,10 +49,11 @@ def explore(
         designs, scores = _evolve(space, score, starts, rounds, size // 4, rng)
     else:
         scores = score(designs, True) if designs else np.empty(0)
-    best = {space.format(designs[i]): i for i in _ranking(scores) if space.allows(designs[i])}
+    ranked = (designs[i] for i in _ranking(scores))
+    best = {space.format(design): design for design in ranked if space.allows(design)}
     if not best:
         raise InputError("No design that was tried is allowed. Loosen the constraint.")
-    return [designs[i] for i in best.values()], scores[list(best.values())]
+    return list(best.values())
 
 
 def _ranking(scores: Floats) -> list[int]:

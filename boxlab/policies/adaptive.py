@@ -59,7 +59,7 @@ class Greedy:
             recent = np.array([inputs for inputs, _ in rows[-_RECENT:]])
             draws.append(np.resize(recent, (_HINTS, recent.shape[1])))
         seed = subseed(self.problem.seed, len(rows))
-        ranked, _ = explore(self.problem.space, score, draws, 1, seed)
+        ranked = explore(self.problem.space, score, draws, 1, seed)
         ranked.insert(0, ranked.pop(int(np.argmax(score(ranked[:_FINALISTS], False)))))
         return ranked
 
