@@ -43,6 +43,7 @@ class Dataset:
     outcomes: tuple[Column, ...]
     x: Floats  # (rows, inputs)
     y: Floats  # (rows, outcomes)
+    description: str = ""  # what is known of the system, in words
 
     def __len__(self) -> int:
         return len(self.x)

@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from boxlab.core.criticism import Criticism
 from boxlab.core.data import Column, Dataset, Floats
 
 Progress = Callable[[str], None]
@@ -11,6 +13,17 @@ Progress = Callable[[str], None]
 
 def no_progress(message: str) -> None:
     """The `Progress` that shows nothing."""
+
+
+@dataclass(frozen=True)
+class Revision:
+    """The best model after one round of a search."""
+
+    summary: str
+    source: str
+    change: str
+    elpd_loo: float | None
+    criticism: Criticism | None
 
 
 class FittedModel(ABC):
@@ -22,6 +35,9 @@ class FittedModel(ABC):
     elpd_loo: float | None = None  # summed over rows; None without a likelihood or without data
     elpd_se: float | None = None
     cautions: Sequence[str] = ()  # sentences on why a figure may not be trusted
+    weight: float | None = None  # in the pool of the models that were fitted with it
+    criticism: Criticism | None = None
+    revisions: Sequence[Revision] = ()  # how the search went; only the best model has them
 
     @abstractmethod
     def predict(self, x: Floats) -> Floats:
@@ -29,6 +45,14 @@ class FittedModel(ABC):
 
     def log_density(self, x: Floats, y: Floats) -> Floats | None:
         """Each row's log predictive density, or None for a model without a likelihood."""
+        return None
+
+    def parameter_draws(self) -> Mapping[str, Floats]:
+        """Each parameter's posterior, shaped (chains, draws, ...). A formula has none."""
+        return {}
+
+    def pointwise_log_likelihood(self) -> Floats | None:
+        """Of the data it was fitted to, shaped (chains, draws, rows)."""
         return None
 
 

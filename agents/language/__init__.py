@@ -1,0 +1,1 @@
+"""Agents that read and write text: language models, and a person at the terminal."""

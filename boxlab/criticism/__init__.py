@@ -1,0 +1,1 @@
+"""Model criticism: calibrated predictive checks."""

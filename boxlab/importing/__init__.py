@@ -1,0 +1,1 @@
+"""Other systems' results, read into records and scored again."""

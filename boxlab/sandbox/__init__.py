@@ -1,0 +1,1 @@
+"""Confinement for code that a model or a data set supplies."""
