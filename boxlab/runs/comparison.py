@@ -92,6 +92,9 @@ def _remarks(episodes: Sequence[EpisodeScores]) -> dict[tuple[str, str, str], li
     seeds = defaultdict(list)
     for episode in episodes:
         remarks = [f"warning. {warning}" for warning in episode.warnings]
+        for reason in dict.fromkeys(episode.unscored.values()):
+            names = [_COLUMNS.get(k, k) for k, why in episode.unscored.items() if why == reason]
+            remarks.append(f"no {' or '.join(names)}. {reason}")
         if episode.status != "ok":
             remarks.append(f"failed. {episode.reason}")
         if episode.lost_experiments:

@@ -27,6 +27,7 @@ class EpisodeScores:
     lost_experiments: int = 0
     unreadable_answers: int = 0
     warnings: list[str] = field(default_factory=list)
+    unscored: dict[str, str] = field(default_factory=dict)  # why a score is missing, by its name
     config: dict[str, Any] = field(default_factory=dict)
 
 
@@ -50,14 +51,20 @@ def summarise(events: Sequence[Event]) -> EpisodeScores:
     if end["status"] != "ok":  # sums over part of an episode would pass for low ones
         return EpisodeScores(**known)
     checkpoints, steps = all_of("checkpoint"), all_of("experiment", "lost")
-    error, sigma = checkpoints[-1]["error"], briefing["norm_sigma"]
+    last: Event = checkpoints[-1] if checkpoints else {}
+    error, sigma = last.get("error"), briefing.get("norm_sigma")
+    unscored = {event["score"]: event["reason"] for event in all_of("unscored")}
+    scores = {
+        "error": error,
+        "z": (error - briefing["norm_mu"]) / sigma if sigma and error is not None else None,
+        "eig": _total(steps, "eig"),
+        "regret": _total(steps, "regret"),
+    }
     return EpisodeScores(
         **known,
-        error=error,
-        z=(error - briefing["norm_mu"]) / sigma if sigma else None,
-        eig=_total(steps, "eig"),
-        regret=_total(steps, "regret"),
-        model=checkpoints[-1]["notes"].get("model", {}).get("summary"),
+        **(scores | dict.fromkeys(scores.keys() & unscored)),
+        unscored=unscored,
+        model=last.get("notes", {}).get("model", {}).get("summary"),
         lost_experiments=len(all_of("lost")),
         unreadable_answers=sum(event.get("unreadable", 0) for event in checkpoints),
         warnings=list(dict.fromkeys(event["message"] for event in all_of("warning"))),
@@ -65,4 +72,5 @@ def summarise(events: Sequence[Event]) -> EpisodeScores:
 
 
 def _total(steps: Sequence[Event], key: str) -> float | None:
-    return float(sum(step[key] for step in steps)) if all(key in step for step in steps) else None
+    terms = [step.get(key) for step in steps]
+    return None if None in terms else float(sum(term or 0 for term in terms))
