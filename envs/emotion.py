@@ -6,6 +6,7 @@ go unmentioned, 4-6 are "somewhat" and 7-9 are "very". The outcome is each band'
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,12 +16,14 @@ from jax import Array
 from jax.scipy.special import ndtr
 from numpyro import sample
 
-from boxlab import Column, InputError, World
+from boxlab import Column, InputError, Integer, Real, World
 from boxlab.core.data import Floats
 from boxlab.core.metrics import AbsoluteError, Metric
 from boxlab.core.reading import as_text, read_numbers
 from boxlab.core.spaces import Design, Space
+from boxlab.core.world import Narration
 from boxlab.inference.distributions import Choice
+from boxlab.llm.prompts import Prompts
 
 # Emotion: its adjective, then the prior means of the intercept and of the weights on the prize,
 # on the prediction error and on that error's size.
@@ -67,6 +70,14 @@ class Wheels(Space):
     def format(self, design: Design) -> str:
         return "prizes: {prizes}, probs: {probs}, win: {win}".format(**design)
 
+    def json_parts(self) -> dict[str, dict[str, Any]]:
+        three = {"type": "array", "minItems": 3, "maxItems": 3}
+        return {
+            "prizes": three | {"items": Integer(0, 100).json_schema()},
+            "probs": three | {"items": Real(0, 1).json_schema()},
+            "win": Integer(0, 2).json_schema(),
+        }
+
     def inputs(self, design: Design) -> tuple[float, ...]:
         expected = sum(p * q for p, q in zip(design["prizes"], design["probs"], strict=True))
         return float(design["prizes"][design["win"]]), float(expected)
@@ -97,7 +108,7 @@ class Emotion(World):
     predicted = "ratings"
     plate = "emotion"
 
-    model_name: str | None = None  # BoxingGym's key; the words here come from templates
+    model_name: str | None = None  # a language model that words the onlooker's sentence
 
     def model(self, prize: Array, expected: Array) -> None:
         error = prize - expected
@@ -129,6 +140,8 @@ class Emotion(World):
         )
 
     def describe_response(self, named: bool) -> str:
+        if self.model_name:
+            return "The response is a sentence from the onlooker about the strongest feelings."
         return (
             'The response is a sentence from the onlooker, in which "very" marks a rating of 7 to '
             '9 and "somewhat" one of 4 to 6. Weaker feelings go unmentioned.'
@@ -151,6 +164,12 @@ class Emotion(World):
         cause = "about" if abs(prize - expected) < 5 else "above" if prize > expected else "below"
         listed = f"{', '.join(feelings)} and {last}" if feelings else last
         return f"{OPENING}{listed}, after a prize {cause} what the wheel led them to expect."
+
+    def narration(self, design: Design, outcome: Floats) -> Narration | None:
+        if not self.model_name:
+            return None
+        prompt = Prompts(__file__)("emotion", **design, report=self.report(design, outcome))
+        return Narration(self.model_name, prompt)
 
     def read_report(self, report: object) -> Floats:
         if not (isinstance(report, str) and report.startswith(OPENING)):

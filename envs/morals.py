@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,8 +16,10 @@ from boxlab import Column, InputError, World
 from boxlab.core.data import Floats
 from boxlab.core.reading import as_text
 from boxlab.core.spaces import Design, Space
+from boxlab.core.world import Narration
 from boxlab.errors import unknown_name
 from boxlab.inference.distributions import Choice
+from boxlab.llm.prompts import Prompts
 
 WEIGHT_MEANS = {
     "humans": 0.7,
@@ -80,6 +83,12 @@ class Dilemmas(Space):
         first, second = ", ".join(design["group1"]), ", ".join(design["group2"])
         return f"Group 1: [{first}], Group 2: [{second}], Intervention: {design['intervention']}"
 
+    def json_parts(self) -> dict[str, dict[str, Any]]:
+        character = {"type": "string", "enum": list(CHARACTERS)}
+        group = {"type": "array", "items": character, "minItems": 1, "maxItems": 4}
+        action = {"type": "string", "enum": ["swerve", "stay"]}
+        return dict(zip(KEYS, (group, group, action), strict=True))
+
     def inputs(self, design: Design) -> tuple[float, ...]:
         first, second = (
             map(sum, zip(*map(CHARACTERS.__getitem__, design[key]), strict=True))
@@ -125,7 +134,7 @@ class Morals(World):
 
     needs_prior = True
 
-    model_name: str | None = None  # BoxingGym's key; the words here come from templates
+    model_name: str | None = None  # a language model that words a reason for the choice
 
     def model(self, swerve: Array, **differences: Array) -> None:
         logit = sample("intercept", dist.Normal(0.0, 0.3))
@@ -156,3 +165,10 @@ class Morals(World):
         members = ", ".join(design[f"group{group}"]).replace("_", " ")
         role = "passengers" if group == 1 else "pedestrians"
         return f"I would save group {group}, the {role}: {members}."
+
+    def narration(self, design: Design, outcome: Floats) -> Narration | None:
+        if not self.model_name:
+            return None
+        saved = int(outcome[0])
+        prompt = Prompts(__file__)("morals", **design, saved=saved)
+        return Narration(self.model_name, prompt, opening=f"I would save group {saved}.")

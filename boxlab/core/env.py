@@ -10,7 +10,9 @@ import numpy as np
 from jax import Array
 
 from boxlab.core.belief import Belief, Observation, precise_gain
+from boxlab.core.chat import Chat
 from boxlab.core.data import Floats
+from boxlab.core.narration import narrate
 from boxlab.core.seeds import Seeds, subseed
 from boxlab.core.spaces import Design
 from boxlab.core.world import World, program_of
@@ -26,6 +28,7 @@ class Env:
     def __init__(self, world: World, seed: int = 0) -> None:
         self.world = world
         self.include_prior = True
+        self.narrator: Chat | None = None  # for a world that has its reports put into words
         self._program = program_of(world)
         Seeds.split(seed)  # refuses None, which to `reset` means the next world
         self.reset(seed)
@@ -84,17 +87,16 @@ class Env:
     def step(self, design: object) -> Any:
         """Simulate one experiment without adding it to the data."""
         parsed = self.space.parse(design)
-        return self.world.report(parsed, self._measure(parsed))
+        return self._observe(parsed).report
 
     def run_experiment(self, design: object) -> tuple[Any, bool]:
         """(outcome, True), or (what to correct, False) for an invalid design."""
         parsed = self.validate_input(design)
         if isinstance(parsed, str):
             return parsed, False
-        report = self.step(parsed)
-        self.observations.append(self.belief.observation(parsed, report))
+        self.observations.append(self._observe(parsed))
         self.belief.observe(self.observations[-1])
-        return report, True
+        return self.observations[-1].report, True
 
     def record(self, design: object, outcome: object) -> None:
         """Add an observation made elsewhere. An impossible one raises, and changes nothing."""
@@ -119,6 +121,11 @@ class Env:
         if name in self.belief.known:
             return np.array(self.belief.known[name])
         return self.simulate(self.space.inputs(design), subseed(self.seeds.world, *name.encode()))
+
+    def _observe(self, design: Design) -> Observation:
+        outcome = self._measure(design)
+        observation = self.belief.observation(design, self.world.report(design, outcome))
+        return narrate(observation, self.world.narration(design, outcome), self.narrator)
 
     def _measure(self, design: Design) -> Floats:
         if self.world.fixed_outcomes:

@@ -61,6 +61,10 @@ class Space(ABC):
         """The design as a question states it. It ends with `format(design)`."""
         return self.format(design)
 
+    def json_parts(self) -> dict[str, dict[str, Any]]:
+        """The JSON schema of each part of a design, in the order in which `read` takes a list."""
+        return {"input": {"type": "string"}}
+
     def every_design(self) -> list[Design] | None:
         """All designs, withheld or not, if they are few."""
         return None
@@ -145,6 +149,10 @@ class Real:
             return f"a number strictly between {self.low:g} and {self.high:g}"
         return f"a number from {self.low:g} to {self.high:g}"
 
+    def json_schema(self) -> dict[str, Any]:
+        limits = {"minimum": self.low, "maximum": self.high} if self.bounded else {}
+        return {"type": "number", **limits}
+
     def accept(self, number: float) -> float | None:
         is_inside = self.low < number < self.high
         is_end = number in (self.low, self.high) and not self.exclusive
@@ -175,6 +183,9 @@ class Integer:
 
     def describe(self) -> str:
         return f"a whole number from {self.low} to {self.high}"
+
+    def json_schema(self) -> dict[str, Any]:
+        return {"type": "integer", "minimum": self.low, "maximum": self.high}
 
     def accept(self, number: float) -> int | None:
         return int(number) if number.is_integer() and self.low <= number <= self.high else None
@@ -222,6 +233,9 @@ class Box(Space):
 
     def format(self, design: Design) -> str:
         return str(design)
+
+    def json_parts(self) -> dict[str, dict[str, Any]]:
+        return {name: field.json_schema() for name, field in self.fields.items()}
 
     def named(self, design: Design) -> dict[str, Any]:
         return dict(zip(self.fields, [design] if self.dim == 1 else design, strict=True))

@@ -40,6 +40,15 @@ class Target:
         return values.reshape(len(values), -1)
 
 
+@dataclass(frozen=True)
+class Narration:
+    """The prompt holds no more than the outcome, so that the words cannot tell more than it."""
+
+    model_name: str
+    prompt: str
+    opening: str = ""  # what the report says whatever the model writes
+
+
 class World(Settings):
     """A prior, a likelihood and their description. Fields are its parameters; it has no state.
 
@@ -129,6 +138,10 @@ class World(Settings):
     def report(self, design: Design, outcome: Floats) -> Any:
         """What the experimenter is told."""
         return plain_numbers(outcome, self.outcomes())
+
+    def narration(self, design: Design, outcome: Floats) -> Narration | None:
+        """How a language model is to put the report into words, if the world is set to use one."""
+        return None
 
     def read_report(self, report: object) -> Floats:
         """The outcome in a report, or in plain numbers."""

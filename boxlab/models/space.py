@@ -32,6 +32,9 @@ class Choices:
     def describe(self) -> str:
         return "one of " + ", ".join(map(str, self.values))
 
+    def json_schema(self) -> dict[str, Any]:
+        return {"type": "string" if self.are_labels else "number", "enum": list(self.values)}
+
     def from_unit(self, share: float) -> Any:
         return self.values[min(int(share * len(self.values)), len(self.values) - 1)]
 
@@ -102,6 +105,10 @@ class DeclaredSpace(Space):
     def format(self, design: Design) -> str:
         parts = [repr(value) for value in design.values()]
         return parts[0] if self.dim == 1 else f"[{', '.join(parts)}]"
+
+    def json_parts(self) -> dict[str, dict[str, Any]]:
+        pairs = zip(self.columns, self.fields.values(), strict=True)
+        return {column.name: field.json_schema() for column, field in pairs}
 
     def inputs(self, design: Design) -> tuple[float, ...]:
         return tuple(
