@@ -1,0 +1,1 @@
+"""The built-in proposer: a search through a grammar of regression models."""
