@@ -56,12 +56,12 @@ def discover(
     modellers = {name: load_modeller(name) for name in names}
     mark = decimal_mark(decimal)
     table = read_table(file, expected=[target, *(inputs or [])], sheet=sheet, decimal=mark)
-    training = to_dataset(table, target, inputs or [], categories or [])
+    training = to_dataset(table, target, inputs or [], dict.fromkeys(categories or [], "category"))
     held_out = None
     if test is not None:
         columns = [column.name for column in training.data.outcomes + training.data.inputs]
         held_out = encode_like(read_table(test, expected=columns, decimal=mark), training.data)
-        training = admitting(training, held_out.data)
+        training = admitting(training, held_out)
     test_notes = held_out.notes if held_out else []
     notes = [*training.notes, *(f"Test file: {note}" for note in test_notes)]
 

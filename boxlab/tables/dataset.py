@@ -1,27 +1,32 @@
 """Turns a table into the numbers that modellers see, and says what that left out."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from boxlab.core.data import Column, Dataset, Floats
+from boxlab.core.data import Column, Dataset
 from boxlab.errors import InputError
+from boxlab.tables.columns import (
+    Declared,
+    Mask,
+    Values,
+    are_counts,
+    as_input,
+    as_outcome,
+    encode,
+    mostly_unique,
+    read_like,
+    read_values,
+)
 from boxlab.tables.table import Table, on_lines
-
-Mask: TypeAlias = NDArray[np.bool_]
 
 MIN_ROWS = 5
 
-_IF_LABELS = "If the column holds labels, name it with --category."
 _IDENTIFIER = re.compile(r"(?i:(.*[ _.])?id|row ?(names?)?|index|obs|no\.?|nr\.?|#)|.*[a-z]I[Dd]")
 _DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}\b.*|\d{1,2}:\d\d\b.*|\d{4}-\d\d")
-_CODES_FOR_MISSING = (-99, -999, -9999)
 
 
 @dataclass(frozen=True)
@@ -31,152 +36,112 @@ class Encoded:
     data: Dataset
     lines_left_out: Sequence[int]
     notes: Sequence[str]  # the reader's notes, then the columns and rows left out
+    source: str  # the file's name
+    lines: Sequence[int]  # of each row of `data` in the file
+    declared: Collection[str] = ()  # the columns whose kind the user gave
 
 
 def to_dataset(
-    table: Table, target: str, inputs: Sequence[str] = (), categories: Sequence[str] = ()
+    table: Table,
+    targets: str | Sequence[str],
+    inputs: Sequence[str] = (),
+    kinds: Mapping[str, str] | None = None,
+    description: str = "",
 ) -> Encoded:
-    """Predict `target` from `inputs`, by default from every column that can serve as one.
+    """Predict `targets` from `inputs`, by default from every column that can serve as one.
 
-    The columns in `categories` hold labels even where they look like numbers.
+    `kinds` overrules the guess for some columns: real, count, binary, category or ordinal. Labels
+    are put in order as in "ordinal:low,medium,high".
     """
-    target = table.find(target)
+    targets = list(
+        dict.fromkeys(map(table.find, [targets] if isinstance(targets, str) else targets))
+    )
     chosen = list(dict.fromkeys(map(table.find, inputs)))
-    as_labels = set(map(table.find, categories))
-    if target in chosen:
-        raise InputError(f"{target!r} is the target, so it cannot be an input too.")
+    declared = {table.find(name): Declared.parse(kind) for name, kind in (kinds or {}).items()}
+    for name in chosen:
+        if name in targets:
+            raise InputError(f"{name!r} is a target, so it cannot be an input too.")
     _check_rows(table, len(table), [])
 
-    values = {target: _read(table, target, as_labels)}
-    measured = ~values[target].missing
+    values = {name: read_values(table, name, declared.get(name)) for name in targets}
+    measured, _ = _complete_rows(table, values)
     reasons = {}
-    for name in chosen or [name for name in table.columns if name != target]:
-        wanted = bool(chosen) or name in as_labels
+
+    def drop_constants(rows: Mask, why: str) -> None:
+        for name in list(values)[len(targets) :]:
+            if values[name].distinct(rows) == 1:
+                reasons[name] = why
+                del values[name]
+
+    for name in chosen or [name for name in table.columns if name not in targets]:
+        wanted = bool(chosen) or name in declared
         if not wanted and (reason := _why_no_input(table, name, measured)):
             reasons[name] = reason
         else:
-            values[name] = _read(table, name, as_labels)
-    for name in list(values)[1:]:
-        if values[name].distinct(measured) == 1:
-            reasons[name] = "it never changes"
-            del values[name]
-
+            values[name] = read_values(table, name, declared.get(name))
+    drop_constants(measured, "it never changes")
     complete, row_notes = _complete_rows(table, values)
     _check_rows(table, int(complete.sum()), row_notes)
-    for name in list(values)[1:]:
-        if values[name].distinct(complete) == 1:
-            reasons[name] = "it never changes in the complete rows"
-            del values[name]
+    drop_constants(complete, "it never changes in the complete rows")
+
     column_notes = [f"Left out the column {name!r}: {why}." for name, why in reasons.items()]
-    outcome = _outcome(table, target, values[target], complete)
-    if len(values) == 1:
-        problem = f"{table.source}: No column is left to predict {target!r} from."
+    outcomes = tuple(
+        as_outcome(table, name, values[name], complete, declared.get(name)) for name in targets
+    )
+    if len(values) == len(targets):
+        problem = f"{table.source}: No column is left to predict {quoted(outcomes)} from."
         raise InputError(" ".join([problem, *column_notes]))
-    columns = tuple(_input(name, values[name], complete) for name in list(values)[1:])
-    encoded = _encode(table, columns, outcome, values)
-    return replace(encoded, notes=[*table.notes, *column_notes, *encoded.notes])
+    columns = tuple(
+        as_input(name, values[name], complete, declared.get(name))
+        for name in list(values)[len(targets) :]
+    )
+    encoded = _encode(table, columns, outcomes, values)
+    return replace(
+        encoded,
+        data=replace(encoded.data, description=description),
+        notes=[*table.notes, *column_notes, *encoded.notes],
+        declared=frozenset(declared),
+    )
 
 
 def encode_like(table: Table, training: Dataset) -> Encoded:
     """Encode held-out rows with the training data's columns and levels."""
-    (outcome,) = training.outcomes
-    values = {
-        column.name: _labels(table, column.name) if column.levels else _numbers(table, column.name)
-        for column in (outcome, *training.inputs)
-    }
-    encoded = _encode(table, training.inputs, outcome, values)
+    values = {each.name: read_like(table, each) for each in training.outcomes + training.inputs}
+    encoded = _encode(table, training.inputs, training.outcomes, values)
     if not len(encoded.data):
         raise InputError(" ".join([f"{table.source}: No row can be scored.", *encoded.notes]))
     notes = [*table.notes, *encoded.notes]
     for column, x in zip(training.inputs, encoded.data.x.T, strict=True):
         if not column.levels and (beyond := ((x < column.low) | (x > column.high)).sum()):
-            notes.append(f"{column.name!r} is outside its training range in {_rows(beyond)}.")
+            notes.append(f"{column.name!r} is outside its training range in {rows_text(beyond)}.")
     return replace(encoded, notes=notes)
 
 
-def admitting(training: Encoded, test: Dataset) -> Encoded:
-    """`training`, its outcome made real if the held-out values show it is no count or binary."""
-    (outcome,) = training.data.outcomes
-    if outcome.kind == "count":
-        fits = _are_counts(test.y)
-    else:
-        fits = outcome.kind != "binary" or bool(np.isin(test.y, training.data.y).all())
-    if fits:
-        return training
-    note = f"Took {outcome.name!r} as real, not {outcome.kind}, because of its held-out values."
-    data = replace(training.data, outcomes=(Column(outcome.name),))
-    return Encoded(data, training.lines_left_out, [*training.notes, note])
+def admitting(training: Encoded, test: Encoded) -> Encoded:
+    """`training`, with an outcome made real if held-out values show it is no count or binary."""
+    outcomes, notes = [], list(training.notes)
+    for outcome, values in zip(training.data.outcomes, test.data.y.T, strict=True):
+        fits = {"count": are_counts(values), "binary": np.isin(values, [outcome.low, outcome.high])}
+        if outcome.kind in fits and not fits[outcome.kind].all():
+            if outcome.name in training.declared:
+                row = int(fits[outcome.kind].argmin())
+                raise InputError(
+                    f"{test.source}, line {test.lines[row]}: the {outcome.kind} column "
+                    f"{outcome.name!r} cannot be {values[row]:g}."
+                )
+            why = "because of its held-out values"
+            notes.append(f"Took {outcome.name!r} as real, not {outcome.kind}, {why}.")
+            outcome = Column(outcome.name)
+        outcomes.append(outcome)
+    return replace(training, data=replace(training.data, outcomes=tuple(outcomes)), notes=notes)
 
 
-@dataclass(frozen=True, eq=False)
-class _Values:
-    """A column as numbers, or as indices into `levels`, with NaN where a value is missing."""
-
-    numbers: Floats
-    levels: tuple[str, ...] = ()
-    notes: Sequence[str] = ()
-
-    @property
-    def missing(self) -> Mask:
-        return np.isnan(self.numbers)
-
-    def unique(self, rows: Mask) -> Floats:
-        return np.unique(self.numbers[rows & ~self.missing])
-
-    def distinct(self, rows: Mask) -> int:
-        return len(self.unique(rows))
-
-    def levels_in(self, rows: Mask) -> tuple[str, ...]:
-        return tuple(self.levels[int(index)] for index in self.unique(rows))
+def quoted(columns: Sequence[Column]) -> str:
+    return " and ".join(repr(column.name) for column in columns)
 
 
-def _read(table: Table, name: str, as_labels: set[str]) -> _Values:
-    if name not in as_labels and table.is_numeric(name):
-        return _numbers(table, name, _IF_LABELS)
-    return _labels(table, name)
-
-
-def _numbers(table: Table, name: str, advice: str = "") -> _Values:
-    numbers = table.numbers(name, advice)
-    notes = []
-    if unit := table.unit(name):
-        notes.append(f"Read {name!r} as numbers, without the {unit!r}.")
-    for code in _CODES_FOR_MISSING:
-        coded = numbers == code
-        if coded.any() and not (numbers[~coded] < code / 2).any():
-            notes.append(f"Read {code} in {name!r} as a number. If it marks a gap, empty the cell.")
-    return _Values(numbers, notes=notes)
-
-
-def _spelling(label: str) -> str:
-    """Labels that differ in case or a full stop are one, but not the genotypes Aa and aa."""
-    label = label.removesuffix(".")
-    is_word = len(label) > 2 or label.lower() == "no"
-    ordinary = label in (label.lower(), label.upper(), label.title(), label.capitalize())
-    return label.casefold() if is_word and ordinary else label
-
-
-def _labels(table: Table, name: str) -> _Values:
-    labels = table.labels(name)
-    counts = Counter(label for label in labels if label is not None)
-    usual: dict[str, str] = {}
-    for label, _ in counts.most_common():
-        usual.setdefault(_spelling(label), label)
-    levels = tuple(sorted(usual.values(), key=lambda level: (level.casefold(), level)))
-    notes = []
-    if merged := [label for label in counts if usual[_spelling(label)] != label]:
-        more = ", and others likewise" if len(merged) > 1 else ""
-        notes.append(f"Read {merged[0]!r} in {name!r} as {usual[_spelling(merged[0])]!r}{more}.")
-    if len({level.casefold() for level in levels}) < len(levels):
-        notes.append(f"Kept apart labels of {name!r} that differ only in letter case.")
-    return _Values(_indices(labels, levels), levels, notes)
-
-
-def _indices(labels: Iterable[str | None], levels: Sequence[str]) -> Floats:
-    index = {_spelling(level): float(i) for i, level in enumerate(levels)}
-    return np.array(
-        [np.nan if label is None else index.get(_spelling(label), np.nan) for label in labels]
-    )
+def rows_text(count: int) -> str:
+    return f"{count:,} row{'s' * int(count != 1)}"
 
 
 def _why_no_input(table: Table, name: str, measured: Mask) -> str | None:
@@ -192,31 +157,23 @@ def _why_no_input(table: Table, name: str, measured: Mask) -> str | None:
     distinct = set(labels)
     if 2 * sum(bool(_DATE_OR_TIME.fullmatch(label)) for label in distinct) > len(distinct):
         return "it holds dates or times, which need converting to numbers"
-    if _mostly_unique(len(distinct), len(labels)):
+    if mostly_unique(len(distinct), len(labels)):
         return "it looks like an identifier or free text"
     return None
 
 
-def _mostly_unique(distinct: int, rows: int) -> bool:
-    return distinct > max(3, rows / 2)
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * int(count != 1)}"
-
-
 def _check_rows(table: Table, count: int, notes: list[str]) -> None:
     if count < MIN_ROWS:
-        problem = f"{table.source}: {_rows(count)} to fit, but a model needs at least {MIN_ROWS}."
-        raise InputError(" ".join([problem, *notes]))
+        problem = f"{rows_text(count)} to fit, but a model needs at least {MIN_ROWS}."
+        raise InputError(" ".join([f"{table.source}: {problem}", *notes]))
 
 
 def _left_out(table: Table, rows: Mask, why: str) -> list[str]:
-    lines = list(compress(table.lines, rows))
-    return [f"Left out {_rows(len(lines))} {why} ({on_lines(lines)})."] if lines else []
+    lines = list(compress(table.lines, rows)) if rows.any() else []
+    return [f"Left out {rows_text(len(lines))} {why} ({on_lines(lines)})."] if lines else []
 
 
-def _complete_rows(table: Table, values: dict[str, _Values]) -> tuple[Mask, list[str]]:
+def _complete_rows(table: Table, values: dict[str, Values]) -> tuple[Mask, list[str]]:
     complete = np.ones(len(table), dtype=bool)
     notes = []
     for name, column in values.items():
@@ -225,54 +182,20 @@ def _complete_rows(table: Table, values: dict[str, _Values]) -> tuple[Mask, list
     return complete, notes
 
 
-def _are_counts(numbers: Floats) -> bool:
-    return bool(((numbers >= 0) & (numbers < 2**31) & (numbers == np.round(numbers))).all())
-
-
-def _input(name: str, values: _Values, rows: Mask) -> Column:
-    if values.levels:
-        return Column(name, "category", levels=values.levels_in(rows))
-    seen = values.unique(rows)
-    low, high = float(seen[0]), float(seen[-1])
-    if seen.tolist() == [0, 1]:
-        return Column(name, "binary", low, high)
-    return Column(name, "count" if _are_counts(seen) else "real", low, high)
-
-
-def _outcome(table: Table, name: str, values: _Values, rows: Mask) -> Column:
-    seen = values.unique(rows)
-    if len(seen) == 1:
-        raise table.error_at(
-            int(rows.argmax()), name, "is in every row: there is nothing to model."
-        )
-    if values.levels:
-        if _mostly_unique(len(seen), int(rows.sum())):
-            problem = "is text, and most rows differ. Choose a target that was measured."
-            raise table.error_at(int(rows.argmax()), name, problem)
-        if len(seen) == 2:
-            return Column(name, "binary", 0.0, 1.0, values.levels_in(rows))
-        return Column(name, "category", levels=values.levels_in(rows))
-    if len(seen) == 2:
-        return Column(name, "binary", float(seen[0]), float(seen[1]))
-    return Column(name, "count", low=0.0) if _are_counts(seen) else Column(name)
-
-
 def _encode(
-    table: Table, inputs: tuple[Column, ...], outcome: Column, values: dict[str, _Values]
+    table: Table,
+    inputs: tuple[Column, ...],
+    outcomes: tuple[Column, ...],
+    values: dict[str, Values],
 ) -> Encoded:
     kept, notes = _complete_rows(table, values)
     columns = []
-    for column in (*inputs, outcome):
-        numbers = values[column.name].numbers
-        if column.levels:
-            numbers = _indices(table.labels(column.name), column.levels)
-            new = kept & np.isnan(numbers)
-            notes += _left_out(table, new, f"with a {column.name!r} that the training rows lack")
-            kept &= ~new
-        columns.append(numbers)
-    matrix = np.column_stack(columns)[kept]
-    data = Dataset(inputs, (outcome,), matrix[:, :-1], matrix[:, -1:])
-    lines = list(compress(table.lines, ~kept))
-    return Encoded(
-        data, lines, [note for column in values.values() for note in column.notes] + notes
-    )
+    for column in inputs + outcomes:
+        columns.append(encode(values[column.name], column))
+        new = kept & np.isnan(columns[-1])
+        notes += _left_out(table, new, f"with a {column.name!r} that the training rows lack")
+        kept &= ~new
+    x, y = np.hsplit(np.column_stack(columns)[kept], [len(inputs)])
+    notes = [note for column in values.values() for note in column.notes] + notes
+    left_out, lines = (list(compress(table.lines, rows)) for rows in (~kept, kept))
+    return Encoded(Dataset(inputs, outcomes, x, y), left_out, notes, table.source, lines)

@@ -2,6 +2,7 @@ import pytest
 
 from boxlab.core.data import Column
 from boxlab.errors import InputError
+from boxlab.tables.columns import split_kind
 from boxlab.tables.dataset import admitting, encode_like, to_dataset
 from boxlab.tables.reader import read_table
 
@@ -87,7 +88,8 @@ def test_a_typo_does_not_make_a_category(table):
     mistyped = table(dose="1 1 2 2 2 1O", x=X, y=Y)
     with pytest.raises(InputError, match=r"line 7: '1O' in column 'dose' .* --category"):
         to_dataset(mistyped, "y")
-    assert to_dataset(mistyped, "y", categories=["dose"]).data.inputs[0].levels == ("1", "1O", "2")
+    as_labels = to_dataset(mistyped, "y", kinds={"dose": "category"})
+    assert as_labels.data.inputs[0].levels == ("1", "1O", "2")
     assert to_dataset(mistyped, "y", inputs=["X"]).data.x.shape == (6, 1)
 
 
@@ -127,4 +129,66 @@ def test_held_out_rows_take_the_training_columns_and_levels(table):
 def test_a_held_out_fraction_shows_that_the_outcome_is_no_count(table, held_out, kind):
     training = to_dataset(table(x=X, y="1 2 3 5 8 13"), "y")
     test = encode_like(table(x="1", y=held_out), training.data)
-    assert admitting(training, test.data).data.outcomes[0].kind == kind
+    assert admitting(training, test).data.outcomes[0].kind == kind
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "outcome", "codes"),
+    [
+        ("3 0 1 2 3 4", "real", Column("y"), [3, 0, 1]),
+        ("0 1 0 1 1 0", "count", Column("y", "count", 0), [0, 1, 0]),
+        ("4 1 2 2 1 4", "ordinal", Column("y", "count", 1, 4, ("1", "2", "3", "4")), [4, 1, 2]),
+        ("50 5 20 5 5 5", "ordinal", Column("y", "count", 0, 2, ("5", "20", "50")), [2, 0, 1]),
+        (
+            "top LOW mid low low top",
+            "ordinal: low, mid, top",
+            Column("y", "count", 0, 2, ("low", "mid", "top")),
+            [2, 0, 1],
+        ),
+        ("b a b a a a", "binary:b,a", Column("y", "binary", 0, 1, ("b", "a")), [0, 1, 0]),
+    ],
+)
+def test_a_declared_kind_overrules_the_guess(table, cells, kind, outcome, codes):
+    data = to_dataset(table(x=X, y=cells), "y", kinds={"Y": kind}).data
+    assert (data.outcomes, data.y[:3, 0].tolist()) == ((outcome,), codes)
+    assert encode_like(table(x=X, y=cells), data).data.y.tolist() == data.y.tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "message"),
+    [
+        (Y, "count", "line 2: '1.5' in column 'y' is no count"),
+        (Y, "binary", "6 different values"),
+        (Y, "reel", "Did you mean 'real'"),
+        (Y, "real:a,b", "Only ordinal and binary"),
+        ("a b c a b c", "real", "'a' in column 'y' is not a number"),
+        ("a b c a b c", "ordinal", "give their order"),
+        ("a b c a b c", "ordinal:a,b", "line 4: 'c' in column 'y' is not among a, b"),
+        ("a b c a b c", "ordinal:a,b,c,a", "comes twice"),
+    ],
+)
+def test_a_kind_that_the_values_contradict_is_refused(table, cells, kind, message):
+    with pytest.raises(InputError, match=message):
+        to_dataset(table(x=X, y=cells), "y", kinds={"y": kind})
+
+
+def test_held_out_values_do_not_overrule_a_declared_kind(table):
+    training = to_dataset(table(x=X, y="1 2 3 5 8 13"), "y", kinds={"y": "count"})
+    with pytest.raises(InputError, match=r"line 3: the count column 'y' cannot be 4\.5"):
+        admitting(training, encode_like(table(x="1 2", y="4 4.5"), training.data))
+
+
+def test_numbered_groups_keep_their_order_and_survive_pandas(table):
+    training = to_dataset(table(g="10 2 1 10 2 1", y=Y), "y", kinds={"g": "category"}).data
+    assert training.inputs[0].levels == ("1", "2", "10")
+    assert encode_like(table(g="10.0 2.0", y="1 2"), training).data.x.tolist() == [[2], [1]]
+
+
+def test_several_targets_share_their_complete_rows(table):
+    encoded = to_dataset(table(x=X, n="3 1 NA 1 5 9", y=Y), ["y", "n"])
+    assert encoded.data.outcomes == (Column("y"), Column("n", "count", 0))
+    assert (encoded.data.y[2].tolist(), encoded.lines_left_out) == ([4, 1], [4])
+
+
+def test_names_and_labels_may_hold_an_equals_sign():
+    assert split_kind("p=x=ordinal:<=5,>5") == ("p=x", "ordinal:<=5,>5")
