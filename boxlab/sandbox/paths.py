@@ -42,7 +42,8 @@ def import_path() -> list[Path]:
 
 def own_packages() -> dict[str, Path]:
     """The parts of boxlab that a handler may import. In a checkout they lie side by side."""
-    return {"boxlab": _PACKAGE} | {"boxlab.agents": path for path in _homes("boxlab.agents")[:1]}
+    agents = _homes("boxlab.agents")
+    return {"boxlab": _PACKAGE} | ({"boxlab.agents": agents[0]} if agents else {})
 
 
 def readable_paths(imports: Sequence[Path], extra: Iterable[Path]) -> list[Path]:

@@ -5,7 +5,8 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,6 +26,7 @@ class Sandbox:
 
     It can read Python's libraries, boxlab without its worlds, goals and configs, and `readable`.
     `trusted` is for boxlab's own programs, which run even where they cannot be confined.
+    Only they may have `writable` folders, since what foreign code leaves behind could be loaded.
     Calls share one interpreter, so code from one call can tamper with later ones until `close`.
     """
 
@@ -36,8 +38,12 @@ class Sandbox:
         environment: Mapping[str, str] | None = None,
         limits: Limits = _DEFAULT_LIMITS,
         readable: Iterable[Path] = (),
+        writable: Iterable[Path] = (),
         trusted: bool = False,
     ) -> None:
+        self._writable = [Path(folder).resolve() for folder in writable]
+        if self._writable and not trusted:
+            raise ValueError("Only a trusted sandbox can write outside its scratch folder.")
         self.name = name
         self.limits = limits
         self._handler = Path(handler_file).resolve()
@@ -65,7 +71,12 @@ class Sandbox:
                     return
                 self._finalizer()
             self._session = _start(
-                self._handler, self.limits, self._environment, self._readable, self._trusted
+                self._handler,
+                self.limits,
+                self._environment,
+                self._readable,
+                self._trusted,
+                self._writable,
             )
             self._finalizer: weakref.finalize[[], Sandbox] = weakref.finalize(
                 self, self._session.close
@@ -143,7 +154,11 @@ def _start(
     environment: Mapping[str, str],
     readable: Iterable[Path],
     trusted: bool,
+    writable: Sequence[Path] = (),
 ) -> Session:
+    for folder in writable:
+        with suppress(OSError):  # a cache is optional
+            folder.mkdir(parents=True, exist_ok=True)
     imports = paths.import_path()
     packages = paths.own_packages() if handler else {}
     plan = {
@@ -153,6 +168,7 @@ def _start(
         "confine": availability.why_unconfined() is None,
         "optional": trusted or availability.unconfined_allowed(),
         "readable": paths.readable_paths(imports, [*packages.values(), *readable]),
+        "writable": writable,
         "listable": [*imports, *packages.values()],
     }
     try:
