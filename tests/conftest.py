@@ -10,6 +10,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_keys():
+    """No test, nor any process that it starts, sees a developer's keys or .env file."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("OPENAI_") or name.endswith("_API_KEY"):
+                patch.delenv(name)
+        patch.setenv("BOXLAB_DOTENV", "")
+        yield
+
+
 @pytest.fixture(scope="session")
 def outside_data():
     """The folder of outside data, which is not part of the project."""

@@ -1,0 +1,132 @@
+"""What a run may spend, and the switch that stops all of its calls."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import TypeVar
+
+from boxlab.core.chat import RunStopped
+from boxlab.llm.prices import estimate_cost
+from boxlab.llm.providers import hosted_at
+from boxlab.llm.settings import LanguageModelConfig
+
+__all__ = ["Budget", "estimate_cost"]
+
+Result = TypeVar("Result")
+
+
+class Budget:
+    """Shared by the threads of a run. `max_cost` and `spent` are in dollars."""
+
+    def __init__(self, max_cost: float | None = None, spent: float = 0.0) -> None:
+        self.max_cost = max_cost
+        self.spent = spent
+        self.stop_reason: str | None = None
+        self._held: list[float] = []  # the most that each call in flight can cost
+        self._is_blind = False
+        self._changed = threading.Condition()
+        self._stopped = threading.Event()
+        self._waiting: set[threading.Event] = set()
+
+    def stop(self, reason: str) -> None:
+        """Makes every waiting or later call raise `RunStopped`. The first reason stands."""
+        with self._changed:
+            if self.stop_reason is None:
+                self.stop_reason = reason
+            for event in (self._stopped, *self._waiting):
+                event.set()
+            self._changed.notify_all()
+
+    def raise_if_stopped(self) -> None:
+        if self.stop_reason is not None:
+            raise RunStopped(self.stop_reason)
+
+    def require_prices(self, config: LanguageModelConfig) -> None:
+        """Raises `RunStopped` if there is a cap that this model's calls could not be held to."""
+        host = hosted_at(config.url)
+        if not self.max_cost or (host and host.reports_cost):
+            return
+        if estimate_cost(config, 1000, 1000) is None:
+            raise RunStopped(
+                f"The spending cap cannot be kept, since the prices of {config.model_name} at "
+                f"{config.url} are unknown. Drop llms.max_cost, or give them in dollars for a "
+                f"million tokens: llms.prices.model={config.model_name} llms.prices.input=X "
+                "llms.prices.output=Y."
+            )
+
+    @contextmanager
+    def hold(self, most: float | None) -> Iterator[None]:
+        """Admits a call that can cost up to `most`, once those in flight cannot reach the cap.
+
+        So a run passes its cap by one call at most. A call of unknown cost goes alone.
+        """
+        amount = float("inf") if most is None else most
+        with self._changed:
+            self._changed.wait_for(self._is_decided)
+            self.raise_if_stopped()
+            self._raise_if_spent()
+            self._held.append(amount)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._held.remove(amount)
+                self._changed.notify_all()
+
+    def charge(self, cost: float | None) -> None:
+        with self._changed:
+            self.spent += cost or 0.0
+            self._is_blind |= cost is None
+
+    def sleep(self, seconds: float) -> None:
+        self._stopped.wait(seconds)
+        self.raise_if_stopped()
+
+    def wait_for(self, work: Callable[[], Result], timeout: float) -> Result:
+        """`work()`, unless the run stops first or `timeout` passes, which raises `TimeoutError`.
+
+        A blocked read of a socket cannot be interrupted, so it gets a thread that can be left.
+        """
+        future: Future[Result] = Future()
+        finished = threading.Event()
+
+        def run() -> None:
+            try:
+                future.set_result(work())
+            except BaseException as error:  # noqa: BLE001  (raised again in the caller's thread)
+                future.set_exception(error)
+            finished.set()
+
+        with self._changed:
+            self.raise_if_stopped()
+            self._waiting.add(finished)
+        try:
+            threading.Thread(target=run, name="boxlab-call", daemon=True).start()
+            finished.wait(timeout)
+        finally:
+            with self._changed:
+                self._waiting.remove(finished)
+        if not future.done():
+            self.raise_if_stopped()
+            raise TimeoutError
+        return future.result()
+
+    def _is_decided(self) -> bool:
+        if self.max_cost is None or self.stop_reason is not None or not self._held:
+            return True
+        return self.spent + sum(self._held) < self.max_cost
+
+    def _raise_if_spent(self) -> None:
+        if self.max_cost is None:
+            return
+        if self.spent >= self.max_cost:
+            raise RunStopped(
+                f"The spending cap of ${self.max_cost:g} is reached (${self.spent:.4g} spent). "
+                "Raise llms.max_cost to go on."
+            )
+        if self._is_blind:
+            raise RunStopped(
+                "The spending cap cannot be kept, since the server did not say how many tokens "
+                "a call used. Drop llms.max_cost to go on."
+            )

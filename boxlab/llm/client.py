@@ -1,0 +1,200 @@
+"""A language model at any OpenAI-compatible endpoint."""
+
+import logging
+import random
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self
+
+from boxlab.core.chat import Chat, ChatError, ContextOverflow, Message, Reply, RunStopped
+from boxlab.llm.budget import Budget
+from boxlab.llm.cuts import CutDetector
+from boxlab.llm.dialect import Dialect, Request, fold_system
+from boxlab.llm.faults import Fault, Kind
+from boxlab.llm.journal import Journal
+from boxlab.llm.prices import call_cost
+from boxlab.llm.replies import Completion, read_completion
+from boxlab.llm.settings import LanguageModelConfig
+
+if TYPE_CHECKING:
+    from boxlab.llm.endpoint import Endpoint
+
+FIRST_DELAY = 0.5  # seconds; it doubles with each retry
+LONGEST_DELAY = 30.0
+LONGEST_RETRY_AFTER = 600.0  # a server that asks for more has a daily limit
+
+_logger = logging.getLogger("boxlab.llm")
+_jitter = random.Random()
+
+
+class LanguageModel(Chat):
+    """For one thread. It needs no key and no server until a call is not in the `journal`."""
+
+    def __init__(
+        self,
+        config: LanguageModelConfig,
+        journal: Journal | None = None,
+        budget: Budget | None = None,
+    ) -> None:
+        self.config = config
+        self.model_name = config.model_name
+        self.structured = config.structured
+        self.budget = budget or Budget(config.max_cost)
+        self._journal = journal or Journal([], _log_warnings)
+        self._dialect = Dialect(config)
+        self._cuts = CutDetector()
+        self._warned: set[str] = set()
+        self._has_answered = False
+
+    @classmethod
+    def preset(cls, name: str, **overrides: Any) -> Self:
+        """Such as `LanguageModel.preset("ollama", model_name="qwen3")`."""
+        return cls(LanguageModelConfig.preset(name, **overrides))
+
+    def ask(
+        self,
+        messages: str | Sequence[Message],
+        *,
+        purpose: str = "",
+        schema: Mapping[str, Any] | None = None,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+    ) -> Reply:
+        self.budget.raise_if_stopped()
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        request = Request(
+            messages=[dict(message) for message in messages],
+            max_tokens=max(self.config.max_tokens, max_tokens or 0),
+            temperature=self.config.temperature if temperature is None else float(temperature),
+            schema=schema if self.structured else None,
+        )
+        ticket = self._journal.ticket(self.config.identity() | vars(request))
+        recalled = self._journal.recall(ticket)
+        outcome = recalled or self._call(request)
+        sent = fold_system(request.messages) if outcome["system_folded"] else request.messages
+        self._journal.write(ticket, purpose, sent, outcome, replayed=recalled is not None)
+        self._warn(request, outcome)
+        if error := outcome["error"]:
+            raise (ContextOverflow if error["overflow"] else ChatError)(error["message"])
+        return Reply(outcome["reply"], outcome["reasoning"], outcome["truncated"])
+
+    @cached_property
+    def _endpoint(self) -> "Endpoint":
+        from boxlab.llm.endpoint import Endpoint
+
+        self.budget.require_prices(self.config)
+        return Endpoint(self.config)
+
+    def _call(self, request: Request) -> dict[str, Any]:
+        """The fields of a "call" event. Only a fault that stops the run is raised."""
+        outcome: dict[str, Any] = {"model": self.model_name, "error": None}
+        outcome |= {"tries": 0, "adaptations": []}
+        with self.budget.hold(self._most_cost(request)):
+            endpoint = self._endpoint
+            start = time.perf_counter()
+            try:
+                completion = self._persist(request, outcome)
+            except Fault as fault:
+                message = " ".join(endpoint.explain(fault))
+                if fault.kind not in (Kind.OVERFLOW, Kind.REFUSED):
+                    raise RunStopped(message) from None
+                outcome |= asdict(Completion())
+                outcome["error"] = {"overflow": fault.kind is Kind.OVERFLOW, "message": message}
+            else:
+                for name, value in vars(completion).items():
+                    outcome[name] = (
+                        endpoint.key.hide_in_reply(value) if isinstance(value, str) else value
+                    )
+                outcome["cost"] = self._cost(completion)
+                self.budget.charge(outcome["cost"])
+        return outcome | {"seconds": round(time.perf_counter() - start, 4)}
+
+    def _persist(self, request: Request, outcome: dict[str, Any]) -> Completion:
+        """Adapts and retries until there is a reply, and notes in `outcome` what it took."""
+        retries = 0
+        while True:
+            outcome["tries"] += 1
+            outcome["sent"] = self._dialect.parameters(request)
+            outcome["system_folded"] = folds = self._dialect.folds_system
+            messages = fold_system(request.messages) if folds else request.messages
+            try:
+                return self._try({**outcome["sent"], "messages": messages})
+            except Fault as fault:
+                reason = self._endpoint.clean(str(fault))
+                if fault.kind is Kind.REFUSED:
+                    if (adaptation := self._dialect.adapt(request, reason)) is None:
+                        raise
+                    outcome["adaptations"] += [adaptation] if adaptation else []
+                    continue
+                delay = self._delay(fault, retries)
+            if delay >= 5:
+                _logger.warning("%s: %s. Trying again in %.0f s.", self.model_name, reason, delay)
+            self.budget.sleep(delay)
+            retries += 1
+
+    def _try(self, body: Mapping[str, Any]) -> Completion:
+        post = partial(self._endpoint.post, "/chat/completions", body)
+        try:
+            completion = read_completion(self.budget.wait_for(post, self.config.timeout))
+        except TimeoutError:
+            raise Fault(Kind.TIMEOUT, f"no reply within {self.config.timeout:g} s") from None
+        self._has_answered = True
+        return completion
+
+    def _delay(self, fault: Fault, retries: int) -> float:
+        """How long to wait before the next try. Raises the fault if there is to be none."""
+        allowed = {
+            Kind.PASSING: self.config.max_retries,
+            Kind.UNREACHABLE: 5 if self._has_answered else 2,  # the address is probably wrong
+            Kind.TIMEOUT: 2,  # each may be billed
+        }
+        if retries >= min(allowed.get(fault.kind, 0), self.config.max_retries):
+            raise Fault(fault.kind, f"after {retries + 1} tries, {fault}") if retries else fault
+        # Threads that were refused together should not return together.
+        spread = _jitter.uniform(1.0, 1.25)
+        if fault.retry_after is None:
+            return min(FIRST_DELAY * 2.0**retries, LONGEST_DELAY) * spread
+        if fault.retry_after > LONGEST_RETRY_AFTER:
+            raise Fault(fault.kind, f"it asks for a wait of {fault.retry_after:.0f} s; {fault}")
+        return fault.retry_after * spread
+
+    def _most_cost(self, request: Request) -> float | None:
+        if self.budget.max_cost is None:
+            return None
+        size = len(str(request).encode(errors="replace"))  # a token takes a byte or more
+        return call_cost(self.config, size, request.max_tokens)
+
+    def _cost(self, completion: Completion) -> float | None:
+        if completion.cost is not None:
+            return completion.cost
+        if completion.prompt_tokens is None or completion.completion_tokens is None:
+            return None
+        tokens = completion.prompt_tokens, completion.completion_tokens
+        return call_cost(self.config, *tokens, completion.cached_tokens or 0)
+
+    def _warn(self, request: Request, outcome: Mapping[str, Any]) -> None:
+        """Each doubt once. They follow from the outcome alone, so a replay has the same."""
+        doubts = list(outcome["adaptations"])
+        if outcome["truncated"]:
+            during = "" if outcome["reply"] else " before it said anything"
+            doubts.append(f"was cut off at the token limit{during}. Raise llms.max_tokens")
+        if outcome["refusal"] or outcome["finish_reason"] in ("content_filter", "refusal"):
+            doubts.append("declined to reply, or its reply was filtered")
+        tokens = outcome["prompt_tokens"]
+        if tokens and self._cuts.is_cut(request.messages, tokens):
+            doubts.append(
+                "counts fewer prompt tokens than were sent, so the server may be cutting the "
+                "conversation short. Give it a larger context (for Ollama, OLLAMA_CONTEXT_LENGTH)"
+            )
+        for doubt in doubts:
+            if doubt not in self._warned:
+                self._warned.add(doubt)
+                self._journal.warn(f"{self.model_name} {doubt}.")
+
+
+def _log_warnings(event: str, **fields: Any) -> None:
+    if event == "warning":
+        _logger.warning(fields["message"])

@@ -1,0 +1,156 @@
+"""One try at an HTTP request, through the `openai` package. Only this module imports it."""
+
+import ipaddress
+import json
+import threading
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+import openai
+
+from boxlab.llm.faults import Fault, Kind, read_fault
+from boxlab.llm.keys import find_key, key_variables
+from boxlab.llm.providers import PROVIDERS, hosted_at
+from boxlab.llm.settings import LanguageModelConfig
+
+CONNECT_SECONDS = 10.0
+
+_HEADERS_FOR_ANYONE = ("accept", "content-type", "user-agent")
+_LONGEST_MESSAGE = 600
+_LOCK = threading.Lock()
+
+
+class Endpoint:
+    """Its methods raise `Fault`, in whose message the key never appears."""
+
+    def __init__(self, config: LanguageModelConfig) -> None:
+        self._config = config
+        self.key = find_key(config)
+        with _LOCK:
+            http_client = _connections(_is_loopback(config.url))
+        self._client = openai.OpenAI(
+            base_url=config.url,
+            api_key="unused",  # so that the package looks for none of its own
+            max_retries=0,
+            timeout=httpx2.Timeout(config.timeout, connect=min(config.timeout, CONNECT_SECONDS)),
+            http_client=http_client,
+        )
+        # The package fills headers from OPENAI_ORG_ID and the like, which are for OpenAI alone.
+        is_openai = hosted_at(config.url) is PROVIDERS["openai"]
+        self._headers: dict[str, str | openai.Omit] = {
+            name: openai.Omit()
+            for name in self._client.default_headers
+            if name.lower() == "authorization"
+            or not (is_openai or name.lower() in _HEADERS_FOR_ANYONE)
+        }
+        if self.key.value:
+            self._headers["Authorization"] = f"Bearer {self.key.value}"
+        else:
+            self._headers["Authorization"] = openai.Omit()
+
+    def post(self, route: str, body: Mapping[str, Any]) -> Any:
+        # Typed calls such as `chat.completions.create` take longer the longer the conversation.
+        return self._request(self._client.post, route, {}, body=body)
+
+    def get(self, route: str, headers: Mapping[str, str]) -> Any:
+        return self._request(self._client.get, route, headers)
+
+    def clean(self, message: str) -> str:
+        """A server's words as one short line, without the key or control characters."""
+        printable = "".join(c if c.isprintable() else " " for c in message[:20_000])
+        line = " ".join(self.key.hide_in_error(printable).split())
+        return line[:_LONGEST_MESSAGE].rstrip(".")
+
+    def explain(self, fault: Fault) -> tuple[str, str]:
+        """What went wrong, and the remedy."""
+        config = self._config
+        where = f"{config.model_name} at {config.url}"
+        start = PROVIDERS[config.provider].start
+        what, remedy = {
+            Kind.UNREACHABLE: (
+                f"Cannot reach {config.url}",
+                f"Start the server (`{start}`), or correct llms.base_url."
+                if start
+                else "Check llms.base_url, the network, and that the server is running.",
+            ),
+            Kind.TIMEOUT: (f"{where} is too slow", "Raise llms.timeout, or try again later."),
+            Kind.PASSING: (f"{where} is failing or busy", "Try again later."),
+            Kind.KEY: (f"{config.url} refused access", self._key_remedy()),
+            Kind.CREDIT: (f"The account at {config.url} has no credit left", "Add credit."),
+            Kind.ADDRESS: (
+                f"Cannot find {where}",
+                "Check llms.model_name and llms.base_url, which usually ends in /v1.",
+            ),
+            Kind.OVERFLOW: (
+                f"The conversation is too long for {where}",
+                "Give the server a larger context, or lower llms.max_tokens.",
+            ),
+            Kind.REFUSED: (f"{where} refused the request", "Check the llms settings."),
+        }[fault.kind]
+        return f"{what} ({self.clean(str(fault))}).", remedy
+
+    def _key_remedy(self) -> str:
+        if self.key.value:
+            return f"Check the key, which is {self.key.variable} in {self.key.source}."
+        if names := key_variables(self._config):
+            return f"No key was sent: set {names[0]}, or name a variable in llms.api_key_env."
+        return "No key was sent: name the variable that holds it in llms.api_key_env."
+
+    def _request(self, send: Any, route: str, headers: Mapping[str, str], **content: Any) -> Any:
+        options = {"headers": {**self._headers, **headers}}
+        try:
+            response = send(route, cast_to=httpx2.Response, options=options, **content)
+        except openai.APIStatusError as error:
+            response = error.response
+        except openai.APIConnectionError as error:
+            raise self._connection_fault(error.__cause__ or error) from None
+        return _read(response)
+
+    def _connection_fault(self, cause: BaseException) -> Fault:
+        message = self.clean(str(cause) or type(cause).__name__)
+        if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+            return Fault(Kind.UNREACHABLE, message)
+        if isinstance(cause, httpx2.TimeoutException):
+            return Fault(Kind.TIMEOUT, f"no reply within {self._config.timeout:g} s")
+        return Fault(Kind.PASSING, message)
+
+
+def _read(response: httpx2.Response) -> Any:
+    status, headers = response.status_code, response.headers
+    if 300 <= status < 400:
+        target = headers.get("location", "").partition("?")[0]
+        raise Fault(Kind.ADDRESS, f"HTTP {status} redirects to {target}, and boxlab follows none")
+    text = response.content.decode("utf-8-sig", errors="replace").strip()
+    try:
+        body = json.loads(text)
+    except (ValueError, RecursionError):
+        if not response.is_success:
+            raise read_fault(status, text, headers) from None
+        if text.startswith("<"):
+            raise Fault(Kind.ADDRESS, "the reply is a web page") from None
+        raise Fault(Kind.PASSING, "the reply is not JSON") from None
+    if not response.is_success:
+        raise read_fault(status, body, headers)
+    if isinstance(body, dict) and (body.get("error") or body.get("object") == "error"):
+        raise read_fault(200, body, headers)
+    return body
+
+
+@lru_cache
+def _connections(is_loopback: bool) -> httpx2.Client:
+    """One pool and TLS context for all threads. A redirect would take the prompt elsewhere."""
+    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=256)
+    # A proxy cannot reach this machine's own servers, and should not see their keys.
+    return httpx2.Client(limits=limits, follow_redirects=False, trust_env=not is_loopback)
+
+
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified

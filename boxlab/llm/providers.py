@@ -1,0 +1,51 @@
+"""Where each provider is, and which key is its own."""
+
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+
+@dataclass(frozen=True)
+class Provider:
+    url: str
+    key_variables: tuple[str, ...] = ()  # the first that is set is used
+    price_list: str | None = None  # its name in genai-prices; None for a server of one's own
+    limit_name: str = "max_tokens"
+    reports_cost: bool = False
+    start: str = ""  # the command that starts a server of one's own
+
+    @property
+    def hosted(self) -> bool:
+        return self.price_list is not None
+
+
+PROVIDERS = {
+    "openai": Provider(
+        "https://api.openai.com/v1", ("OPENAI_API_KEY",), "openai", "max_completion_tokens"
+    ),
+    "anthropic": Provider("https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",), "anthropic"),
+    "gemini": Provider(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        "google",
+    ),
+    "deepseek": Provider("https://api.deepseek.com", ("DEEPSEEK_API_KEY",), "deepseek"),
+    "openrouter": Provider(
+        "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "openrouter", reports_cost=True
+    ),
+    "ollama": Provider("http://localhost:11434/v1", start="ollama serve"),
+    "vllm": Provider("http://localhost:8000/v1", ("VLLM_API_KEY",), start="vllm serve MODEL"),
+    "llamacpp": Provider(
+        "http://localhost:8080/v1", ("LLAMA_API_KEY",), start="llama-server -m MODEL.gguf"
+    ),
+}
+
+
+def hosted_at(url: str) -> Provider | None:
+    """The hosted provider that answers at `url`, going by scheme, host and port."""
+    hosted = (provider for provider in PROVIDERS.values() if provider.hosted)
+    return next((provider for provider in hosted if _origin(provider.url) == _origin(url)), None)
+
+
+def _origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)

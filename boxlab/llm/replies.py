@@ -1,0 +1,143 @@
+"""From the body of a chat completion to what was said, what was thought and what it used."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from boxlab.llm.faults import Fault, Kind, read_fault
+
+_OPEN = r"<think>|<thinking>|\[THINK\]|◁think▷|<\|channel\|>analysis<\|message\|>"
+_CLOSE = r"</think>|</thinking>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>"
+_TAG = re.compile(f"(?P<open>{_OPEN})|{_CLOSE}", re.I)
+_CUT_OFF = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
+_BROKEN_OFF = ("error", "insufficient_system_resource", "abort")
+
+
+@dataclass(frozen=True)
+class Completion:
+    reply: str = ""
+    reasoning: str = ""
+    refusal: str = ""
+    finish_reason: str | None = None
+    truncated: bool = False
+    served_model: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None  # reasoning included
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost: float | None = None
+
+
+def read_completion(body: Any) -> Completion:
+    """Raises `Fault` if the body holds no reply."""
+    choices = _at(body, "choices")
+    choice = choices[0] if isinstance(choices, list) and choices else None
+    if error := _at(choice, "error"):
+        raise read_fault(200, {"error": error}, {})
+    message = _at(choice, "message")
+    finish_reason = _text(_at(choice, "finish_reason")).lower()
+    if finish_reason in _BROKEN_OFF:
+        raise Fault(Kind.PASSING, f"the reply broke off ({finish_reason})")
+    if not isinstance(message, dict) and not finish_reason:
+        raise Fault(Kind.PASSING, "the reply held no choices")
+    content, in_parts = _content(_at(message, "content"))
+    reply, in_tags = split_reasoning(content)
+    thoughts = (_reasoning_field(message), in_parts, in_tags)
+    return Completion(
+        reply=reply,
+        reasoning="\n\n".join(filter(None, map(str.strip, thoughts))),
+        refusal=_text(_at(message, "refusal")),
+        finish_reason=finish_reason or None,
+        truncated=finish_reason in _CUT_OFF,
+        served_model=_text(_at(body, "model")) or None,
+        **_usage(_at(body, "usage")),
+    )
+
+
+def split_reasoning(content: str) -> tuple[str, str]:
+    """What was said, and what was thought.
+
+    Reasoning that is never closed runs to the end. A closing tag alone ends reasoning that the
+    chat template opened, so all that comes before it is reasoning.
+    """
+    if not _TAG.search(content) or _is_json_object(content):
+        return content.strip(), ""
+    said: list[str] = []
+    thought: list[str] = []
+    position, is_thinking = 0, False
+    for tag in _TAG.finditer(content):
+        (thought if is_thinking else said).append(content[position : tag.start()])
+        if not tag["open"] and not is_thinking:
+            thought, said = thought + said, []
+        position, is_thinking = tag.end(), bool(tag["open"])
+    (thought if is_thinking else said).append(content[position:])
+    return "".join(said).strip(), "\n\n".join(filter(None, map(str.strip, thought)))
+
+
+def _is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _content(content: Any) -> tuple[str, str]:
+    if not isinstance(content, list):
+        return _text(content), ""
+    said, thought = "", ""
+    for part in content:
+        if _at(part, "type") in (None, "text", "output_text") and not _at(part, "thought"):
+            said += _text(part)
+        else:
+            thought += _text(part)
+    return said, thought
+
+
+def _reasoning_field(message: Any) -> str:
+    """Servers repeat the same text under several names, so the first is taken."""
+    names = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
+    return next(filter(None, (_text(_at(message, name)) for name in names)), "")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()  # half a surrogate pair cannot be sent back
+    if isinstance(value, list):
+        return "".join(map(_text, value))
+    if isinstance(value, dict):
+        return _text([value.get(name) for name in ("text", "thinking", "reasoning", "summary")])
+    return ""
+
+
+def _usage(usage: Any) -> dict[str, Any]:
+    prompt = _count(usage, "prompt_tokens") or None  # a server that does not count says 0
+    completion = _count(usage, "completion_tokens") if prompt else None
+    if prompt and (total := _count(usage, "total_tokens")):
+        completion = max(completion or 0, total - prompt)  # Gemini has reasoning only in the total
+    cost = _amount(_at(usage, "cost"))
+    if cost is not None and _at(usage, "is_byok"):  # OpenRouter's fee, on a key of one's own
+        cost += _amount(_at(usage, "cost_details", "upstream_inference_cost")) or 0.0
+    return {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "cached_tokens": _count(usage, "prompt_tokens_details", "cached_tokens")
+        or _count(usage, "prompt_cache_hit_tokens"),
+        "reasoning_tokens": _count(usage, "completion_tokens_details", "reasoning_tokens"),
+        "cost": cost,
+    }
+
+
+def _count(usage: Any, *path: str) -> int | None:
+    amount = _amount(_at(usage, *path))
+    return None if amount is None else int(amount)
+
+
+def _amount(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value < 1e12 else None
+
+
+def _at(value: Any, *path: str) -> Any:
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value

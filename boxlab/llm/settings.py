@@ -1,0 +1,117 @@
+"""The `llms` config group. It is stored in records, so it never holds a key."""
+
+import re
+from importlib.resources import files
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, JsonValue, field_validator, model_validator
+
+from boxlab.core.settings import Settings, build
+from boxlab.errors import unknown_name
+from boxlab.llm.providers import PROVIDERS
+
+_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*|[a-z_]+")  # keys mix their cases, or hold hyphens
+_SECRET_NAME = re.compile(r"api.?key|authorization|password|secret|access.?token", re.I)
+_OUR_PARAMETERS = ("model", "messages", "stream", "n", "max_tokens", "max_completion_tokens")
+
+
+class Prices(Settings):
+    """Dollars for a million tokens. They name their model, so that no other inherits them."""
+
+    model: str = Field(coerce_numbers_to_str=True)
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+
+
+class LanguageModelConfig(Settings):
+    model_name: str = Field(min_length=1, coerce_numbers_to_str=True)
+    provider: str = "openai"
+    base_url: str | None = None  # None: the provider's own
+    api_key_env: str | None = None  # the variable that holds the key; None: the provider's own
+    temperature: float | None = Field(0.0, ge=0)  # None: the server's default
+    max_tokens: int = Field(512, ge=1)
+    structured: bool = False  # hold replies to a JSON schema
+    extra_body: dict[str, JsonValue] = Field(default_factory=dict)
+    prices: Prices | None = None
+    max_cost: float | None = Field(None, ge=0)  # dollars, for a whole run
+    timeout: float = Field(600.0, gt=0, le=86_400)  # seconds, for one try
+    max_retries: int = Field(8, ge=0, le=100)
+
+    @classmethod
+    def preset(cls, name: str, **overrides: Any) -> Self:
+        """What `llms=NAME` gives on the command line."""
+        from omegaconf import OmegaConf
+
+        if name not in PROVIDERS:
+            raise unknown_name("llms config", name, PROVIDERS)
+        text = (files("boxlab.conf") / "llms" / f"{name}.yaml").read_text(encoding="utf-8")
+        values: Any = OmegaConf.to_container(OmegaConf.create(text), resolve=True)
+        return build(cls, values | overrides, "llms")
+
+    @property
+    def url(self) -> str:
+        return self.base_url or PROVIDERS[self.provider].url
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that change what the model replies."""
+        keys = {"model_name", "temperature", "max_tokens", "structured", "extra_body"}
+        return {"base_url": self.url, **self.model_dump(include=keys)}
+
+    @field_validator("provider")
+    @classmethod
+    def _known_provider(cls, name: str) -> str:
+        if name not in PROVIDERS:
+            raise ValueError(f"Choose from {', '.join(PROVIDERS)}, or set base_url alone")
+        return name
+
+    @field_validator("base_url")
+    @classmethod
+    def _without_route(cls, url: str | None) -> str | None:
+        return (url or "").strip().rstrip("/").removesuffix("/chat/completions") or None
+
+    @field_validator("extra_body", mode="before")
+    @classmethod
+    def _none_is_empty(cls, body: Any) -> Any:
+        return {} if body is None else body
+
+    @field_validator("prices", mode="before")
+    @classmethod
+    def _complete_prices(cls, prices: Any) -> Any:
+        if isinstance(prices, dict) and set(prices) != set(Prices.model_fields):
+            raise ValueError("Give prices.model, prices.input and prices.output")
+        return prices
+
+    # These are checked together because the error for a single field would show its value.
+    @model_validator(mode="after")
+    def _holds_no_key(self) -> Self:
+        _check_url(self.url)
+        if self.api_key_env is not None and not _VARIABLE.fullmatch(self.api_key_env):
+            raise ValueError("api_key_env is the name of a variable, such as MY_KEY, not the key")
+        for name in self.extra_body:
+            if name in _OUR_PARAMETERS:
+                raise ValueError(f"extra_body cannot set {name!r}, which boxlab manages")
+        if _names_a_secret(self.extra_body):
+            raise ValueError("extra_body is stored in records, so it cannot hold a key")
+        return self
+
+
+def _check_url(url: str) -> None:
+    if re.search(r"[?#]|^[^/]*(//)?[^/]*@", url):
+        raise ValueError(
+            "base_url is stored in records, so it cannot hold a password or a query. "
+            "Put the key in a variable, and name that in api_key_env"
+        )
+    try:
+        parts = urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid or " " in url or not url.isprintable():
+        raise ValueError("base_url must be an address such as http://localhost:8000/v1")
+
+
+def _names_a_secret(value: JsonValue) -> bool:
+    if isinstance(value, dict):
+        return any(_SECRET_NAME.search(key) or _names_a_secret(item) for key, item in value.items())
+    return isinstance(value, list) and any(map(_names_a_secret, value))
