@@ -7,6 +7,8 @@ import typer
 from boxlab.cli.demo import demo
 from boxlab.cli.design import design
 from boxlab.cli.discover import discover
+from boxlab.cli.doctor import doctor
+from boxlab.cli.importing import import_results
 from boxlab.cli.listing import list_names
 from boxlab.cli.output import messages
 from boxlab.cli.run import run
@@ -24,7 +26,9 @@ app.command()(demo)
 app.command()(run)
 app.command()(design)
 app.command()(discover)
+app.command("import")(import_results)
 app.command("list")(list_names)
+app.command()(doctor)
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ import sys
 import time
 import traceback
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 from . import PAUSE, RESUME, confine, jobs, processes
@@ -27,10 +28,11 @@ def main(control_fd: int, channel_fd: int) -> NoReturn:
         # Peek, since the first command may follow the plan at once.
         waiting = control.recv(1 << 20, socket.MSG_PEEK)
         if not waiting:
+            Path.cwd().rmdir()
             sys.exit("boxlab ended before it sent the plan.")
         line += control.recv(waiting.find(b"\n") + 1 or len(waiting))
     plan = json.loads(line)
-    sys.path += [folder for folder in plan["imports"] if folder not in sys.path]
+    sys.path[:] = dict.fromkeys([*plan["imports"], *sys.path])
     processes.adopt_orphans()
     near, far = socket.socketpair()
     warden = os.getpid()
