@@ -18,6 +18,7 @@ class PosteriorSample:
     log_prior: Floats | None = None  # (draws,), on the scale on which the program states it
     parameters: Mapping[str, Floats] = field(default_factory=dict)
     source: str = ""
+    independent_rows: bool = True  # given the parameters; if not, `log_likelihood` is not used
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class Finding:
     """One check's result.
 
     The built-in names are `residual_shape`, `interaction`, `changing_spread`, `tails`, `skew`,
-    `dispersion`, `zeros`, `groups`, `autocorrelation`, `loo_pit` and `prior_sensitivity`.
+    `dispersion`, `zeros`, `groups`, `autocorrelation`, `outcome_correlation`, `loo_pit` and
+    `prior_sensitivity`.
     """
 
     name: str

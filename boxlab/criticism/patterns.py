@@ -1,0 +1,181 @@
+"""Checks for structure in the residuals: along inputs, between groups and in the order of rows."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, combinations
+
+import numpy as np
+
+from boxlab.core.data import Floats
+from boxlab.criticism import charts
+from boxlab.criticism.absorption import Absorption
+from boxlab.criticism.directions import (
+    Axis,
+    Pattern,
+    interaction_patterns,
+    mean_patterns,
+    spread_patterns,
+)
+from boxlab.criticism.field import Field
+from boxlab.criticism.residuals import LeftOut, Residuals
+from boxlab.criticism.significance import Check, two_sided
+
+MOST_PAIRED = 15  # inputs whose pairs are searched for interactions
+
+
+def mean_field(residuals: Residuals, absorption: Absorption) -> Field:
+    replicated = residuals.replicated.normal
+    observed = residuals.observed.normal[:, 0] - replicated.mean(axis=1)
+    return Field(observed, replicated, absorption, known_scale=residuals.discrete)
+
+
+def fitted_axes(residuals: Residuals, field: Field, axes: Sequence[Axis]) -> list[Axis]:
+    """The fitted values, where they are more than one input and do not follow the noise."""
+    is_rigid = field.fitted_size < min(len(axes) + 4, field.rows / 5)
+    varies = residuals.fitted.std() > 0.2 * residuals.spread.mean()
+    return [Axis(None, residuals.fitted)] if len(axes) > 1 and is_rigid and varies else []
+
+
+def mean_checks(residuals: Residuals, field: Field, axes: Sequence[Axis]) -> Iterator[Check]:
+    weights = residuals.spread if residuals.discrete else np.ones(len(residuals.y))
+    paired = axes
+    if len(axes) > MOST_PAIRED:
+        paired = sorted(axes, key=lambda axis: -abs(axis.line @ residuals.fitted))[:MOST_PAIRED]
+    for pattern in chain(
+        mean_patterns([*axes, *fitted_axes(residuals, field, axes)], weights),
+        interaction_patterns(paired, weights),
+    ):
+        if result := field.along(pattern.basis):
+            subject, fault = _wording(pattern, f"'{residuals.name}'")
+            yield Check(
+                pattern.name,
+                result.p_value,
+                result.statistic,
+                subject,
+                f"{fault}, which accounts for {result.statistic:.0%} of the residual variance.",
+                partial(_chart, pattern, field.observed),
+                residuals.name,
+                tuple(name for axis in pattern.axes for name in axis.names),
+                result.gain,
+            )
+
+
+def spread_checks(
+    residuals: Residuals,
+    left_out: LeftOut,
+    rows: np.ndarray,
+    axes: Sequence[Axis],
+    absorption: Absorption,
+    inflation: float,
+) -> Iterator[Check]:
+    sizes = np.abs(left_out.observed.normal[rows, 0])
+    expected = np.abs(left_out.reference.normal[rows]).mean(axis=1)
+    replicated = np.abs(residuals.replicated.normal[rows])
+    field = Field(sizes - expected, replicated, absorption, known_scale=False)
+    for pattern in spread_patterns([axis.subset(rows) for axis in axes], field.sizes):
+        if result := field.along(pattern.basis, inflation):
+            (axis,) = pattern.axes
+            parts = axis.codes if axis.is_label else (3 * axis.ranks).astype(int)
+            totals = [np.bincount(parts, values) for values in (sizes, expected)]
+            levels = (totals[0] / np.maximum(totals[1], 1e-9))[totals[1] > 0]
+            ratio = float(levels.max() / max(levels.min(), 0.01))
+            part = "level" if axis.is_label else "third"
+            yield Check(
+                pattern.name,
+                result.p_value,
+                ratio,
+                f"the spread of '{residuals.name}' along {axis.quoted}",
+                f"The spread of '{residuals.name}' changes with {axis.quoted} in a way that the "
+                f"model lacks: residuals are {ratio:.1f} times as large in one {part} as in another.",
+                partial(charts.along, axis, sizes, "size of residual", float(expected.mean())),
+                residuals.name,
+                axis.names,
+                result.gain,
+                yields_to=("dispersion", "zeros") if residuals.discrete else (),
+            )
+
+
+def order_checks(residuals: Residuals, field: Field, neighbours: Floats) -> Iterator[Check]:
+    if result := field.in_order(neighbours):
+        yield Check(
+            "autocorrelation",
+            result.p_value,
+            result.statistic,
+            f"the residuals of '{residuals.name}' in the order of the rows",
+            f"Neighbouring rows of '{residuals.name}' are not independent: each residual has a "
+            f"correlation of {result.statistic:.2f} with the next.",
+            partial(charts.in_order, field.observed),
+            residuals.name,
+            gain=result.gain,
+        )
+
+
+def correlation_checks(fields: dict[str, Field]) -> Iterator[Check]:
+    for (first, one), (second, other) in combinations(fields.items(), 2):
+        freedom = min(one.freedom, other.freedom)
+        if freedom < max(6, 0.6 * max(one.rows, other.rows)):
+            continue
+        found = float(_cosine(one.observed, other.observed))
+        reference = np.arctanh(0.999999 * _cosine(one.noise, other.noise))
+        reference += (reference - reference.mean()) * (np.sqrt((one.rows - 2) / (freedom - 2)) - 1)
+        yield Check(
+            "outcome_correlation",
+            two_sided(float(np.arctanh(0.999999 * found)), reference, 1.0),
+            found,
+            f"the correlation of the residuals of '{first}' and '{second}'",
+            f"The residuals of '{first}' and '{second}' have a correlation of {found:.2f}, where "
+            f"the model expects {np.tanh(reference.mean()):.2f}.",
+            partial(charts.against, first, one.observed, second, other.observed),
+            first,
+        )
+
+
+def is_sorted_by_outcome(y: Floats, axes: Sequence[Axis]) -> bool:
+    """In the whole table or within an input's levels, and with no input to account for it."""
+    steps = np.sign(np.diff(y))
+    moves = [np.sign(np.diff(axis.values)) for axis in axes]
+    ties = [move == 0 for move in moves]
+    for within in (steps == steps, *ties, np.all([steps == steps, *ties], axis=0)):
+        changes = within & (steps != 0)
+        count = int(changes.sum())
+        # Without sorting, so many pairs would not all run one way, nor tie so often.
+        is_long = count >= 6 or (count > 0 and within.sum() >= 12 * count)
+        if is_long and abs(steps[changes].sum()) == count:
+            is_series = any(abs(move[within].sum()) == within.sum() for move in moves)
+            if not is_series:
+                return True
+    return False
+
+
+def _cosine(first: Floats, second: Floats) -> Floats:
+    lengths = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
+    return np.asarray((first * second).sum(axis=0) / np.maximum(lengths, 1e-300))
+
+
+def _wording(pattern: Pattern, outcome: str) -> tuple[str, str]:
+    names = [axis.quoted for axis in pattern.axes]
+    if not names:
+        return f"the level of {outcome}", f"The model misses the level of {outcome}"
+    if pattern.name == "groups":
+        return (
+            f"{outcome} between the groups of {names[0]}",
+            f"The model misses a difference in {outcome} between the groups of {names[0]}",
+        )
+    if pattern.name == "interaction":
+        return (
+            f"{outcome} along {names[0]} and {names[1]} together",
+            f"The effect of {names[0]} on {outcome} depends on {names[1]}: the model misses an "
+            "interaction",
+        )
+    return (
+        f"the mean of {outcome} along {names[0]}",
+        f"The model misses a trend or curve in the mean of {outcome} along {names[0]}",
+    )
+
+
+def _chart(pattern: Pattern, residuals: Floats) -> charts.Chart:
+    if not pattern.axes:
+        return charts.in_order(residuals)
+    if len(pattern.axes) == 2:
+        return charts.crossed(pattern.axes[0], pattern.axes[1], residuals)
+    return charts.along(pattern.axes[0], residuals, "residual", 0.0, pattern.name == "groups")

@@ -1,0 +1,181 @@
+"""The built-in critic: calibrated predictive checks, corrected for their number."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from boxlab.core.criticism import Critic, Criticism, PosteriorSample
+from boxlab.core.data import Floats
+from boxlab.criticism import patterns
+from boxlab.criticism.absorption import Absorption
+from boxlab.criticism.directions import Axis
+from boxlab.criticism.field import Field
+from boxlab.criticism.margins import Margins
+from boxlab.criticism.priors import prior_checks
+from boxlab.criticism.residuals import LeftOut, Residuals, leave_out_weights, leverage
+from boxlab.criticism.significance import Check
+from boxlab.criticism.verdict import judge
+from boxlab.errors import InputError
+
+MOST_DRAWS, LEAST_DRAWS = 1000, 200
+MOST_ROWS, LEAST_ROWS = 5000, 5
+_LEAST_FOR_SHAPE = 10
+_FEW_ROWS = 20
+_MOST_LEVERAGE = 0.55  # beyond it, importance weights cannot take a row out of the fit
+
+
+class PredictiveCritic(Critic):
+    """Reports a fault of a sound model with a probability of at most about `level`."""
+
+    def __init__(self, level: float = 0.05) -> None:
+        if isinstance(level, bool) or not isinstance(level, int | float) or not 0 < level < 1:
+            raise InputError(f"The critic's level must be between 0 and 1, not {level!r}.")
+        self.level = level
+
+    def criticise(self, sample: PosteriorSample, seed: int) -> Criticism:
+        examination = examine(sample, seed)
+        return judge(examination.checks, examination.notes, self.level)
+
+
+@dataclass(eq=False)
+class Examination:
+    """The built-in checks, before any correction."""
+
+    sample: PosteriorSample  # the draws and rows that were used
+    checks: list[Check]
+    notes: list[str]
+    absorption: Absorption | None = None  # None if nothing could be checked
+
+
+def examine(sample: PosteriorSample, seed: int) -> Examination:
+    _check_shapes(sample)
+    if len(sample.data) < LEAST_ROWS:
+        return Examination(sample, [], [f"Nothing can be checked in under {LEAST_ROWS} rows."])
+    sample, notes = _usable_draws(sample)
+    if len(sample.replicates) < LEAST_DRAWS:
+        note = f"Nothing can be checked with under {LEAST_DRAWS} usable draws."
+        return Examination(sample, [], [*notes, note])
+    prior, prior_notes = prior_checks(sample, sample.log_likelihood.sum(axis=1))
+    rows = _chosen_rows(len(sample.data))
+    if len(rows) < len(sample.data):
+        notes.append(f"Checked {len(rows):,} of the {len(sample.data):,} rows, in 50 even runs.")
+        sample = _with_rows(sample, rows)
+    rng = np.random.default_rng(seed)
+    found = Examination(sample, [], notes, Absorption(sample, rng))
+    _check_outcomes(found, (np.diff(rows) == 1).astype(float), rng)
+    found.checks += prior
+    found.notes += prior_notes
+    if len(rows) < _FEW_ROWS:
+        found.notes.append(f"In {len(rows)} rows, only a gross fault can show.")
+    return found
+
+
+def _check_outcomes(found: Examination, neighbours: Floats, rng: np.random.Generator) -> None:
+    sample, data, absorption = found.sample, found.sample.data, found.absorption
+    assert absorption is not None
+    axes = [Axis(c, x) for c, x in zip(data.inputs, data.x.T, strict=True) if np.ptp(x) > 0]
+    if len(axes) > patterns.MOST_PAIRED:
+        found.notes.append(
+            f"Interactions were sought among the {patterns.MOST_PAIRED} strongest inputs only."
+        )
+    is_sorted = any(patterns.is_sorted_by_outcome(y, axes) for y in data.y.T)
+    if is_sorted:
+        found.notes.append("Autocorrelation was not checked: the rows are sorted by the outcome.")
+    fields = {}
+    for place, column in enumerate(data.outcomes):
+        residuals = Residuals(column, data.y[:, place], sample.replicates[:, :, place])
+        fields[column.name] = field = patterns.mean_field(residuals, absorption)
+        found.checks += patterns.mean_checks(residuals, field, axes)
+        if not is_sorted:
+            found.checks += patterns.order_checks(residuals, field, neighbours)
+        if field.freedom < 6:
+            found.notes.append(
+                f"The model leaves too few rows of '{column.name}' free to seek most patterns."
+            )
+        if why_not := _check_noise(found, residuals, field, axes, rng):
+            found.notes.append(
+                f"The spread and shape of the noise in '{column.name}' were not checked: {why_not}."
+            )
+    found.checks += patterns.correlation_checks(fields)
+
+
+def _check_noise(
+    found: Examination,
+    residuals: Residuals,
+    field: Field,
+    axes: list[Axis],
+    rng: np.random.Generator,
+) -> str | None:
+    """Add the checks of one outcome's noise, or say why there are none."""
+    sample, absorption = found.sample, found.absorption
+    assert absorption is not None
+    if residuals.two_valued:
+        return "with two values, the mean fixes them"
+    if len(residuals.y) < _LEAST_FOR_SHAPE:
+        return f"that takes {_LEAST_FOR_SHAPE} rows"
+    if sample.independent_rows:
+        pulls = leverage(sample.log_likelihood, residuals.observed.stretched[:, 0] ** 2)
+        pulls = np.maximum(pulls / len(sample.data.outcomes), field.leverage)
+        rows = pulls < _MOST_LEVERAGE
+        if rows.mean() < 0.7 or rows.sum() < _LEAST_FOR_SHAPE - 2:
+            return "the model follows single rows too closely for them to be left out"
+        left_out = residuals.left_out(leave_out_weights(sample.log_likelihood), rng)
+        inflation = 1 / (1 - max(float(field.leverage[rows].mean()), 0.0))
+    else:
+        rows, inflation = np.ones(len(residuals.y), dtype=bool), 1.0
+        values, y = residuals.replicated.values, residuals.y[:, None]
+        edges = (values < y).mean(axis=1), (values <= y).mean(axis=1)
+        left_out = LeftOut(residuals.observed, residuals.replicated, *edges)
+    axes = [*axes, *patterns.fitted_axes(residuals, field, axes)]
+    found.checks += patterns.spread_checks(residuals, left_out, rows, axes, absorption, inflation)
+    found.checks += Margins(residuals, left_out, rows, absorption, inflation).checks()
+    return None
+
+
+def _check_shapes(sample: PosteriorSample) -> None:
+    draws, (rows, outcomes) = len(sample.replicates), sample.data.y.shape
+    expected = {
+        "replicates": (sample.replicates, (draws, rows, outcomes)),
+        "log_likelihood": (sample.log_likelihood, (draws, rows)),
+        "log_prior": (sample.log_prior, (draws,)),
+    } | {name: (v, (draws, *np.shape(v)[1:])) for name, v in sample.parameters.items()}
+    for name, (values, shape) in expected.items():
+        if values is not None and np.shape(values) != shape:
+            raise InputError(f"The sample's {name} is shaped {np.shape(values)}, not {shape}.")
+    if not (np.isfinite(sample.data.x).all() and np.isfinite(sample.data.y).all()):
+        raise InputError("The sample's data must be finite.")
+
+
+def _usable_draws(sample: PosteriorSample) -> tuple[PosteriorSample, list[str]]:
+    finite = (np.abs(sample.replicates) < 1e150).all(axis=(1, 2))
+    finite &= (np.abs(sample.log_likelihood) < 1e150).all(axis=1)
+    notes = [] if finite.all() else [f"Left out {(~finite).sum()} draws that are not finite."]
+    draws = np.flatnonzero(finite)
+    if len(draws) > MOST_DRAWS:
+        draws = draws[np.linspace(0, len(draws) - 1, MOST_DRAWS).astype(int)]
+    chosen = slice(None) if len(draws) == len(finite) else draws
+    return replace(
+        sample,
+        replicates=np.asarray(sample.replicates[chosen], dtype=float),
+        log_likelihood=np.asarray(sample.log_likelihood[chosen], dtype=float),
+        log_prior=None if sample.log_prior is None else sample.log_prior[chosen],
+        parameters={k: np.asarray(v, dtype=float)[chosen] for k, v in sample.parameters.items()},
+    ), notes
+
+
+def _chosen_rows(count: int) -> np.ndarray:
+    """Runs of neighbours, so that autocorrelation still shows."""
+    if count <= MOST_ROWS:
+        return np.arange(count)
+    length = MOST_ROWS // 50
+    return (np.linspace(0, count - length, 50).astype(int)[:, None] + np.arange(length)).ravel()
+
+
+def _with_rows(sample: PosteriorSample, rows: np.ndarray) -> PosteriorSample:
+    data = replace(sample.data, x=sample.data.x[rows], y=sample.data.y[rows])
+    return replace(
+        sample,
+        data=data,
+        replicates=sample.replicates[:, rows],
+        log_likelihood=sample.log_likelihood[:, rows],
+    )

@@ -1,0 +1,92 @@
+"""Prior sensitivity by power-scaling.
+
+Raising the prior to the power a moves a posterior mean at the rate Cov(parameter, log prior). In
+posterior standard deviations, and for a Normal prior that holds the share r of the posterior's
+precision, that rate has the variance r (1 - r) <= 1/4 over data that the prior itself generates. A
+far larger rate is a conflict, and a finding. A prior that is merely informative gets a note.
+"""
+
+from functools import partial
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+from scipy.stats import rankdata
+
+from boxlab.core.criticism import PosteriorSample
+from boxlab.core.data import Floats
+from boxlab.criticism import charts
+from boxlab.criticism.absorption import orthonormal, unit_columns
+from boxlab.criticism.significance import SMALLEST_P, Check
+
+_MOST_PARAMETERS = 500
+_NOTABLE_SHIFT = 0.5  # posterior standard deviations
+_NOTABLE_SHARE = 0.6  # of the posterior's precision
+
+
+def prior_checks(sample: PosteriorSample, log_likelihood: Floats) -> tuple[list[Check], list[str]]:
+    """`log_likelihood` is each draw's total over all rows."""
+    names, values, is_single = _scalars(sample)
+    if sample.log_prior is None or not names or not np.isfinite(sample.log_prior).all():
+        return [], ["Prior sensitivity was not checked: it needs parameters and their log prior."]
+    draws = len(values)
+    scores = ndtri(rankdata(values, axis=0) / (draws + 1))
+    scales = _group_scales(sample, scores, is_single)
+    # The prior of group effects rises and falls with their scale, with no conflict in that.
+    held = np.hstack([np.ones((draws, 1)), *(scores[:, scales] ** k for k in (1, 2, 3))])
+    held = orthonormal(unit_columns(held))
+    prior, likelihood = (
+        total - held @ (held.T @ total) for total in (sample.log_prior, log_likelihood)
+    )
+    shifts, pulls = prior @ scores / draws, likelihood @ scores / draws
+    # In a conflict, the likelihood pulls as hard the other way.
+    conflicts = np.where(shifts * pulls < 0, np.minimum(np.abs(shifts), np.abs(pulls)), 0.0)
+    error = prior.var() / (draws / 5)  # the draws may be far from independent
+    worst = int(conflicts.argmax())
+    tail = 2 * ndtr(-conflicts[worst] / np.sqrt(0.25 + error)) * len(names)
+    check = Check(
+        "prior_sensitivity",
+        float(np.clip(tail, SMALLEST_P, 1)),
+        float(conflicts[worst]),
+        "the agreement of the priors with the data",
+        f"The priors conflict with the data: they pull '{names[worst]}' "
+        f"{'up' if shifts[worst] > 0 else 'down'} by about {conflicts[worst]:.1f} posterior "
+        "standard deviations.",
+        partial(charts.power_scaled, names[worst], values[:, worst], prior),
+    )
+    shares = -prior @ (scores**2 - 1) / draws
+    margin = 3 * np.sqrt(error)
+    swayed = (conflicts > _NOTABLE_SHIFT + margin) | (shares > _NOTABLE_SHARE + margin)
+    if scales.any():
+        swayed &= is_single
+    listed = list(dict.fromkeys(f"'{names[i].partition('[')[0]}'" for i in np.flatnonzero(swayed)))
+    note = f"The posterior of {', '.join(listed[:6])} depends much on the priors. Be sure of them."
+    return [check], [note] if listed else []
+
+
+def _scalars(sample: PosteriorSample) -> tuple[list[str], Floats, np.ndarray]:
+    """Every number that varies, those of the smallest arrays first."""
+    names: list[str] = []
+    columns, is_single = [], []
+    for name, values in sorted(sample.parameters.items(), key=lambda item: np.size(item[1])):
+        for index in np.ndindex(values.shape[1:]):
+            column = values[(slice(None), *index)]
+            if len(names) == _MOST_PARAMETERS:
+                break
+            if np.isfinite(column).all() and len(np.unique(column)) > 10:
+                names.append(f"{name}[{', '.join(map(str, index))}]" if index else name)
+                columns.append(column)
+                is_single.append(values[0].size < 3)
+    return names, np.transpose(columns), np.array(is_single)
+
+
+def _group_scales(sample: PosteriorSample, scores: Floats, is_single: np.ndarray) -> np.ndarray:
+    """Which of the small parameters rise or fall with the spread of a larger array."""
+    found = np.zeros(len(is_single), dtype=bool)
+    sizes = [values[0].size for values in sample.parameters.values()]
+    small = is_single | (np.arange(len(is_single)) < sum(n for n in sizes if 4 * n <= max(sizes)))
+    for values in sample.parameters.values():
+        if values[0].size >= 3 and np.isfinite(values).all():
+            spread = values.reshape(len(values), -1).std(axis=1)
+            spread = ndtri(rankdata(spread) / (len(spread) + 1))
+            found |= small & (np.abs(spread @ scores) / len(spread) > 0.15)
+    return found

@@ -1,0 +1,78 @@
+"""From statistics to p-values, and from many p-values to one verdict."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from boxlab.core.data import Floats
+from boxlab.criticism.charts import Chart
+
+SMALLEST_P = 1e-300
+LEAST_FREE = 0.3  # a smaller share of a statistic's variance cannot be told from simulation error
+
+
+@dataclass(frozen=True)
+class Check:
+    """One test, before the correction. Only those that are reported get their chart made."""
+
+    name: str
+    p_value: float
+    statistic: float
+    subject: str  # what was looked at, for a check that passes
+    fault: str  # the sentence for a check that fails
+    chart: Callable[[], Chart]
+    outcome: str | None = None
+    inputs: tuple[str, ...] = ()
+    gain: float = 0.0  # twice the log-likelihood that a repair would win, less a penalty for size
+    yields_to: tuple[str, ...] = ()  # faults that would explain this one, if they are found too
+    family: str = ""  # the checks that share one part of the error rate; by default, by name
+
+
+def corrected(checks: Sequence[Check]) -> list[float]:
+    """Weighted Bonferroni: each family has an equal share, which its checks divide.
+
+    So fifty inputs cost the checks along inputs their power, but not the check for outliers.
+    """
+    sizes = Counter(check.family or check.name for check in checks)
+    return [min(1.0, c.p_value * len(sizes) * sizes[c.family or c.name]) for c in checks]
+
+
+def upper_tail(observed: float, reference: Floats, least_scale: float = 0.0) -> float:
+    """P(reference >= observed). Beyond the last few draws, an exponential tail stands in."""
+    count, beyond = len(reference), int((reference >= observed).sum())
+    if beyond >= 10:
+        return (beyond + 1) / (count + 1)
+    top = np.sort(reference)[-max(count // 20, 20) - 1 :]
+    scale = max(float(np.mean(top[1:] - top[0])), least_scale)
+    if not scale > 0:
+        return (beyond + 1) / (count + 1)
+    fitted = (len(top) - 1) / count * np.exp(-(observed - top[0]) / scale)
+    return max(float(fitted), beyond / count, SMALLEST_P)
+
+
+def calibrated_tail(observed: float, reference: Floats, free: float, step: float = 0.0) -> float:
+    """`upper_tail`, once fitting has left the statistic only the share `free` of its variance.
+
+    `step` is the gap between the values of a statistic that counts.
+    """
+    tail = upper_tail(observed, reference, least_scale=step / 3)
+    if tail >= 1:
+        return 1.0
+    return max(float(ndtr(ndtri(tail) / np.sqrt(max(free, LEAST_FREE)))), SMALLEST_P)
+
+
+def two_sided(observed: float, reference: Floats, free: float, step: float = 0.0) -> float:
+    tails = (calibrated_tail(sign * observed, sign * reference, free, step) for sign in (1, -1))
+    return min(1.0, 2 * min(tails))
+
+
+def guarded(p_value: float, simulated: Callable[[], Floats]) -> float:
+    """A formula's p-value, raised if the formula gives small ones too often on simulated tables."""
+    if p_value > 0.05:
+        return p_value
+    p_value = max(p_value, SMALLEST_P)
+    surprises = -np.log(np.maximum(simulated(), SMALLEST_P))
+    return max(p_value, upper_tail(-np.log(p_value), surprises, least_scale=1.0))
