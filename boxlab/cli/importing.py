@@ -1,0 +1,60 @@
+"""`boxlab import`: BoxingGym's result files, scored again."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from boxlab.cli.options import AsJson
+from boxlab.cli.output import messages, print_json, results, showing_progress
+from boxlab.errors import InputError
+from boxlab.tables.cells import tidy
+
+
+def import_results(
+    path: Annotated[
+        Path, typer.Argument(metavar="PATH", help="A BoxingGym result file, or a folder of them.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="For the records. The same command resumes.")
+    ] = Path("runs"),
+    regret: Annotated[
+        bool, typer.Option(help="Search for the best designs, which is most of the time.")
+    ] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Turn BoxingGym's results into records, with true EIG, regret and corrected errors."""
+    from boxlab.importing.folder import Imported, Skipped, find_runs, import_runs
+    from boxlab.runs.comparison import show_comparison
+
+    files = find_runs(path)
+    imported: list[Imported] = []
+    skipped: list[Skipped] = []
+    with showing_progress(log_steps=False) as progress:
+        for result in import_runs(files, out, regret, progress):
+            if isinstance(result, Imported):
+                imported.append(result)
+                status = "already on record" if result.is_reused else "ok"
+            elif result.file == path:
+                raise InputError(tidy(f"Cannot import {path}. {result.reason}"))
+            else:
+                skipped.append(result)
+                status = f"skipped. {result.reason}"
+            count = (
+                f"[{files.index(result.file) + 1}/{len(files)}] " if result.file in files else ""
+            )
+            messages.print(tidy(f"{count}{result.file}: {status}"), soft_wrap=True)
+    if not imported:
+        raise InputError(f"No file in {path} could be imported.")
+    if as_json:
+        episodes = [asdict(run.scores) | {"file": str(run.file)} for run in imported]
+        left_out = [{"file": str(skip.file), "reason": skip.reason} for skip in skipped]
+        print_json({"episodes": episodes, "skipped": left_out})
+    else:
+        show_comparison(results, [run.scores for run in imported])
+        for skip in skipped:
+            results.print(tidy(f"Skipped {skip.file}. {skip.reason}"), soft_wrap=True)
+        results.print(f"The records are in {out}", soft_wrap=True)
+    if not all(skip.is_copy for skip in skipped):
+        raise typer.Exit(1)
