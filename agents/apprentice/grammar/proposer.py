@@ -3,40 +3,118 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from boxlab.core.criticism import Finding
 from boxlab.core.proposals import Proposal, Proposer, Round
+from boxlab.errors import InputError
 
-from ..proposer import plainest_forms, search
-from ..writing import Form, write_program
+from .changes import describe_change
+from .forms import Form
+from .formulas import read_formula
+from .moves import EVERY_MOVE, REMEDIES, ROWS_FOR_STRUCTURE
+from .search import Search
+from .setting import Setting
+from .writing import Draft, write_program
+
+WINDOW = 4.0  # nats behind the best, within which a form is still worth sampling
+LEAST_GAIN = 0.5  # over the programs sampled so far, for a revision that no finding prompted
 
 
 @dataclass(frozen=True)
 class _Written(Proposal):
-    form: Form = field(kw_only=True, compare=False, repr=False)
-
-
-def _written(form: Form) -> _Written:
-    return _Written(write_program([form]), form.summary, form=form)
+    draft: Draft = field(kw_only=True, compare=False, repr=False)
 
 
 class GrammarProposer(Proposer):
-    """Searches a grammar of regression models, one outcome at a time."""
+    """Searches a grammar of regression models, one outcome at a time.
+
+    In each round it scores at most `max_forms` forms in NumPy. `formula`, in the columns' names,
+    is also tried as the mean, with its constants as parameters.
+    """
 
     joint = False
+    trusted = True
 
-    def __init__(self, max_programs: int = 12, formula: str | None = None) -> None:
-        self.max_programs, self.formula = max_programs, formula
+    def __init__(self, max_forms: int = 1000, formula: str | None = None) -> None:
+        if isinstance(max_forms, bool) or not isinstance(max_forms, int) or max_forms < 1:
+            raise InputError(f"max_forms must be a whole number, at least 1, not {max_forms!r}.")
+        if formula is not None and not isinstance(formula, str):
+            raise InputError(f"formula must be text, not {formula!r}.")
+        self.max_forms, self.formula = max_forms, formula
 
     def propose(self, round: Round) -> Sequence[Proposal]:
-        if round.number:
-            return []
-        if not len(round.data):
-            return [_written(plainest_forms(round.data, 0)[0])]
-        forms = search(
-            round.data, 0, lambda form: round.screen(_written(form)).score, self.max_programs
-        )
-        return [_written(form) for form in forms[: round.wanted]]
+        if round.number == 0:
+            self._search = Search(Setting.of(round.data, round.seed))
+            self._proposed: list[Form] = []
+        self._search.allowance = self.max_forms
+        proposals = self._revise(round) if round.number else self._begin(round.wanted)
+        self._proposed += [each.draft.form for each in proposals]
+        return proposals
 
     def join(self, proposals: Sequence[Proposal]) -> Proposal:
-        """One program for several outcomes, from the proposal made for each."""
-        forms = [each.form for each in proposals if isinstance(each, _Written)]
-        return Proposal(write_program(forms), "; ".join(each.summary for each in proposals))
+        """One standalone program for several outcomes, from a proposal for each."""
+        source = write_program([_draft(each) for each in proposals])
+        return Proposal(source, "; ".join(each.summary for each in proposals))
+
+    def _begin(self, wanted: int) -> list[_Written]:
+        search = self._search
+        formula = read_formula(self.formula, search.setting) if self.formula else None
+        linear = search.linear(search.setting.families[0])
+        if not search.setting.rows:
+            return [_written(Draft(linear), "")]
+        given = search.start_from(formula) if formula else None
+        search.start()
+        forms = [form for form in self._leaders() if form != given]
+        if given:
+            forms.insert(min(1, wanted - 1), given)
+        if not forms:  # the worker's error will say what is wrong
+            return [_written(Draft(linear), "")]
+        return [
+            self._write(form, "Started from the formula." if form == given else "")
+            for form in forms[:wanted]
+        ]
+
+    def _revise(self, round: Round) -> list[_Written]:
+        search = self._search
+        findings: Sequence[Finding] = round.criticism.findings if round.criticism else ()
+        if not search.setting.rows or (
+            search.setting.rows < ROWS_FOR_STRUCTURE and not findings and round.best
+        ):
+            return []
+        search.plain_only = False
+        current = _draft(round.best[0].proposal).form if round.best else self._proposed[0]
+        remedied = current
+        for finding in findings:
+            suspects = [
+                axis for axis in search.setting.usable if axis.column.name in finding.inputs
+            ]
+            remedied = search.climb(remedied, REMEDIES.get(finding.name, EVERY_MOVE), suspects, 1)
+        search.widen()
+        bar = max(map(search.score, self._proposed)) + LEAST_GAIN
+        fresh = [form for form in self._leaders() if form not in self._proposed]
+        forms = [form for form in fresh if search.score(form) > bar or not round.best]
+        if (
+            remedied not in (*self._proposed, *forms)
+            and search.score(remedied) > search.score(search.ranked()[0]) - WINDOW
+        ):
+            forms.append(remedied)
+        return [
+            self._write(form, describe_change(current, form, findings))
+            for form in forms[: round.wanted]
+        ]
+
+    def _leaders(self) -> list[Form]:
+        ranked, score = self._search.ranked(), self._search.score
+        return [form for form in ranked if score(form) >= score(ranked[0]) - WINDOW]
+
+    def _write(self, form: Form, change: str) -> _Written:
+        return _written(Draft(form, self._search.fit(form)), change)
+
+
+def _written(draft: Draft, change: str) -> _Written:
+    return _Written(write_program([draft]), draft.form.summary, change, draft=draft)
+
+
+def _draft(proposal: Proposal) -> Draft:
+    if not isinstance(proposal, _Written):
+        raise InputError("The grammar can revise and join only its own proposals.")
+    return proposal.draft

@@ -1,0 +1,238 @@
+"""The grammar's curves: how one input moves the outcome, on the scale of the likelihood's link."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from boxlab.core.data import Floats
+
+from .axes import Axis
+from .expressions import (
+    SUFFIX,
+    Expression,
+    Parameter,
+    at_least,
+    call,
+    combination,
+    constant,
+    known,
+    rounded,
+    total,
+    unknown,
+)
+
+LEVELS_FOR_POOLING = 7  # fewer say too little about their own spread
+_OVERTONES = ("", "_twice", "_thrice", "_fourfold")
+
+SPLINE = '''def spline(u, steps, size):
+    """Cubic B-splines, level outside 0 < u < 1, whose heights are a random walk."""
+    distance = abs(pt.clip(u, 0, 1)[:, None] * (size - 3) + 1 - pt.arange(size))
+    basis = (pt.maximum(2 - distance, 0) ** 3 - 4 * pt.maximum(1 - distance, 0) ** 3) / 6
+    heights = pt.cumsum(steps)
+    return basis @ (heights - heights.mean())
+'''
+
+
+def parameter(name: str, centre: float, scale: float, **traits: object) -> Parameter:
+    """With the numbers that the program will show."""
+    return Parameter(name, rounded(centre, scale), rounded(scale), **traits)  # type: ignore[arg-type]
+
+
+def positive(name: str, typical: float, scale: float = 1.0, **traits: object) -> Parameter:
+    return parameter(name, round(math.log(typical), 2), scale, positive=True, **traits)
+
+
+def group_effect(name: str, group: Axis, scale: float) -> Expression:
+    """A shift of about `scale` for each level of a category, or between two values."""
+    if not group.has_levels:
+        return unknown(parameter(name, 0, 1.5 * scale / group.width)) * group.centred
+    levels = len(group.column.levels)
+    pooled = levels >= LEVELS_FOR_POOLING
+    effects = parameter(name, 0, scale / 2 if pooled else scale, size=levels, pooled=pooled)
+    return combination(f"{{}}[{group.expression.text}]", effects, group.indicators)
+
+
+@dataclass
+class Unknowns:
+    """Makes one curve's parameters. Each of `varying` lets the nth differ along a group."""
+
+    pattern: str  # of their names
+    change: float  # a plausible change in the curve across the axis
+    owner: str = ""
+    varying: Sequence[tuple[int, Axis]] = ()
+    made: int = field(default=0, init=False)
+
+    def real(self, name: str, scale: float, centre: float = 0.0, **traits: bool) -> Expression:
+        name = self.pattern.format(name)
+        shared = unknown(parameter(name, centre, scale, owner=self.owner, **traits))
+        return total([shared, *self.shifts(name, scale / 4)])
+
+    def positive(self, name: str, typical: float, **traits: bool) -> Expression:
+        name = self.pattern.format(name)
+        shared = unknown(positive(name, typical, owner=self.owner, **traits))
+        shifts = self.shifts(name, 0.4)
+        return shared * call("exp", total(shifts)) if shifts else shared
+
+    def shifts(self, name: str, scale: float) -> list[Expression]:
+        groups = [group for place, group in self.varying if place == self.made]
+        self.made += 1
+        return [group_effect(f"{name}_by{group.tag}", group, scale) for group in groups]
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    parameters: int
+    build: Callable[[Axis, Unknowns], Expression]
+    suits: Callable[[Axis], bool] = lambda axis: True
+    transforms: tuple[str, ...] = ()  # of the input, to which it is also applied
+    with_level: bool = True
+    without_level: bool = False  # it starts from 0 or dies away, so it can be a whole mean
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.name == "smooth"
+
+    @property
+    def variable(self) -> int:
+        """How many of its parameters can differ by group. A smooth can only tilt."""
+        return 1 if self.is_smooth else self.parameters
+
+
+def _polynomial(degree: int, axis: Axis, new: Unknowns) -> Expression:
+    terms = [new.real("slope", new.change / axis.span) * axis.centred]
+    scale = new.change / axis.span
+    for power, name in ((2, "bend"), (3, "twist"))[: degree - 1]:
+        scale /= axis.span / 2
+        terms.append(new.real(name, scale) * axis.centred**power)
+    return total(terms)
+
+
+def _power(axis: Axis, new: Unknowns) -> Expression:
+    gain, high = new.real("gain", new.change), rounded(axis.high)
+    # Zero to a power has no gradient.
+    return gain * at_least(axis.expression / high, 1e-12) ** new.positive("power", 1.0)
+
+
+def _saturating(axis: Axis, new: Unknowns) -> Expression:
+    gap = new.real("gap", new.change)
+    return gap * call("exp", -new.positive("rate", 3 / axis.span) * axis.minus(axis.low))
+
+
+def _rise(axis: Axis, new: Unknowns) -> Expression:
+    top, rate = new.real("top", new.change), new.positive("rate", 3 / axis.high)
+    return top * (constant(1) - call("exp", -rate * axis.expression))
+
+
+def _michaelis_menten(axis: Axis, new: Unknowns) -> Expression:
+    top, x = new.real("top", 1.5 * new.change), axis.expression
+    return top * x / (new.positive("half", (axis.low + axis.span) / 5) + at_least(x, 0))
+
+
+def _exponential(axis: Axis, new: Unknowns) -> Expression:
+    gain = new.real("gain", new.change)
+    return gain * call("exp", new.positive("rate", 3 / axis.width) * axis.minus(axis.high))
+
+
+def _standardised(axis: Axis, new: Unknowns, width: float) -> Expression:
+    centre = new.real("centre", axis.span / 3, axis.middle, elusive=True)
+    return (axis.expression - centre) / new.positive("width", width, elusive=True)
+
+
+def _logistic(axis: Axis, new: Unknowns) -> Expression:
+    return new.real("gain", new.change) * call("sigmoid", _standardised(axis, new, axis.span / 10))
+
+
+def _peaked(axis: Axis, new: Unknowns) -> Expression:
+    gain = new.real("gain", new.change)
+    return gain * call("exp", -(_standardised(axis, new, axis.span / 4) ** 2))
+
+
+def spline_basis(axis: Axis, size: int) -> tuple[Expression, Floats]:
+    """The arguments of `SPLINE`: u, and the matrix by which it multiplies the steps."""
+    u = axis.minus(axis.low) / rounded(axis.width)
+    distance = abs(np.clip(u.value, 0, 1)[:, None] * (size - 3) + 1 - np.arange(size))
+    basis = (np.maximum(2 - distance, 0) ** 3 - 4 * np.maximum(1 - distance, 0) ** 3) / 6
+    heights = np.tri(size)
+    return u, basis @ (heights - heights.mean(axis=0))
+
+
+def _smooth(size: int, axis: Axis, new: Unknowns) -> Expression:
+    u, basis = spline_basis(axis, size)
+    scale = new.change / 2 / math.sqrt(size)
+    steps = parameter(
+        new.pattern.format("steps"), 0, scale, size=size, pooled=True, owner=new.owner
+    )
+    curve = combination(f"spline({u.text}, {{}}, {size})", steps, basis)
+    curve = replace(curve, definitions=u.definitions)
+    slopes = new.shifts(new.pattern.format("slope"), new.change / axis.span / 4)
+    return curve + total(slopes) * axis.centred if slopes else curve
+
+
+def _groups(axis: Axis, new: Unknowns) -> Expression:
+    return group_effect(new.pattern.format("effect"), axis, new.change / 3)
+
+
+def cycle(axis: Axis, new: Unknowns, period: float, harmonics: int) -> Expression:
+    """A wave whose period is known to within a small part of a turn across the axis."""
+    length = new.real("period", 0.2 * period * min(period / axis.width, 0.7), period)
+    turn = known("2 * np.pi", 2 * np.pi) * axis.centred / length
+    angle = turn.named(new.pattern.format("angle") + SUFFIX)
+    return total(
+        new.real(f"{name}{_OVERTONES[times - 1]}", new.change / 3 / times)
+        * call(name, constant(times) * angle if times > 1 else angle)
+        for times in range(1, harmonics + 1)
+        for name in ("sin", "cos")
+    )
+
+
+def interaction(first: Axis, second: Axis, change: float) -> Expression:
+    """What two inputs do together, beyond the sum of what each does alone."""
+    name = f"joint{first.tag}_{second.tag}"
+    if first.has_levels and second.has_levels:
+        across, size = len(second.column.levels), cells(first, second)
+        effects = parameter(name, 0, change / 8, size=size, pooled=size > 2 * LEVELS_FOR_POOLING)
+        cell = constant(across) * first.expression + second.expression
+        return combination(f"{{}}[{cell.text}]", effects, np.eye(size)[cell.value.astype(int)])
+    if first.has_levels or second.has_levels:
+        group, other = (first, second) if first.has_levels else (second, first)
+        return group_effect(name, group, change / 4 / other.span) * other.centred
+    scale = change / first.span / second.span / (2 if first.is_group and second.is_group else 1)
+    return unknown(parameter(name, 0, scale)) * first.centred * second.centred
+
+
+def cells(first: Axis, second: Axis) -> int:
+    return len(first.column.levels) * len(second.column.levels)
+
+
+def _never_negative(axis: Axis) -> bool:
+    return 0 <= 2 * axis.low <= axis.high
+
+
+def _smooth_curve(size: int, distinct: int) -> Curve:
+    def suits(axis: Axis) -> bool:
+        return axis.distinct >= distinct and len(axis.values) >= 2 * size
+
+    return Curve("smooth", 4, partial(_smooth, size), suits, ("log",))
+
+
+LINEAR = Curve("linear", 1, partial(_polynomial, 1), transforms=("log", "sqrt", "inverse"))
+GROUPS = Curve("group effects", 1, _groups)
+SMOOTHS = (_smooth_curve(8, 6), _smooth_curve(14, 10), _smooth_curve(26, 24))
+CURVES = (
+    LINEAR,
+    Curve("quadratic", 2, partial(_polynomial, 2), transforms=("log",)),
+    Curve("cubic", 3, partial(_polynomial, 3)),
+    Curve("saturating exponential", 2, _saturating),
+    Curve("exponential decay", 2, _saturating, with_level=False, without_level=True),
+    Curve("exponential rise", 2, _rise, _never_negative, with_level=False, without_level=True),
+    Curve("Michaelis-Menten", 2, _michaelis_menten, _never_negative, without_level=True),
+    Curve("power", 2, _power, _never_negative, without_level=True),
+    Curve("exponential", 2, _exponential, without_level=True),
+    Curve("logistic", 3, _logistic, transforms=("log",), without_level=True),
+    Curve("peaked", 3, _peaked, transforms=("log",), without_level=True),
+    *SMOOTHS,
+)

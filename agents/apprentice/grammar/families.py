@@ -1,0 +1,265 @@
+"""The grammar's likelihoods: how an outcome scatters round its curve."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.special import logit
+
+from boxlab.core.data import Column, Floats
+
+from . import densities
+from .axes import Axis
+from .curves import parameter, positive
+from .expressions import SUFFIX, Expression, call, combination, constant, rounded, unknown
+
+ROWS_FOR_TAILS = 5  # fewer rows say nothing about skew, outliers or overdispersion
+ROWS_FOR_SUPPORT = 20  # fewer say too little about which values can occur
+MOST_GRADES = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """The scale on which curves add up. Likelihoods that share one can share a curve."""
+
+    name: str
+    centre: float
+    spread: float
+    ceiling: float | None = None
+    floor: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    name: str
+    link: Link
+    arguments: str  # of the PyMC distribution, with `curve`, `sigma` and the extras' names
+    log_density: Callable[..., Floats]  # of the curve, log sigma if there is one, and `extras`
+    noise: tuple[float, float] | None = None  # a typical sigma, and the least
+    extras: tuple[Expression, ...] = ()
+    cutpoints: tuple[Expression, Expression] | None = None  # below and above each row's grade
+    doubt: float = 0.0  # minus its log prior probability, up to a constant
+    plain: bool = True  # tried before any criticism
+
+
+def families_for(outcome: Column, y: Floats, all_y: Floats, trials: Sequence[Axis]) -> list[Family]:
+    """The likelihoods that could have given `all_y`, plainest first. Their densities are of `y`.
+
+    Both are as programs observe them. `trials` are the inputs that the outcome never exceeds.
+    """
+    if outcome.kind == "binary":
+        density = partial(densities.binomial, y, 1.0)
+        return [Family("Bernoulli", Link("logit", 0.0, 1.0), "Bernoulli(logit_p=curve$)", density)]
+    if outcome.kind == "real":
+        found = _measurements(outcome, y, all_y)
+    elif outcome.levels:
+        return [_ordinal(y, len(outcome.levels))]
+    else:
+        found = _counts(outcome, y, all_y, trials)
+    if len(y) < ROWS_FOR_TAILS:
+        return found[:2] if found[0].name.startswith("binomial") else found[:1]
+    return found
+
+
+def _measurements(outcome: Column, y: Floats, all_y: Floats) -> list[Family]:
+    whole = outcome.kind == "count"
+    link = _identity(outcome, y)
+    # Without a floor, data that lie exactly on the curve have no proper posterior.
+    noise = (link.spread / 3, 0.4 if whole else link.spread / 1e4)
+    tails = call("log", unknown(positive("tails", 3.0)))
+    found = [
+        Family("Normal", link, "Normal(curve$, sigma$)", partial(densities.normal, y), noise),
+        Family(
+            "Student-t",
+            link,
+            "StudentT(nu=2 + tails$, mu=curve$, sigma=sigma$)",
+            partial(densities.student, y),
+            noise,
+            (tails,),
+            doubt=0.5,
+            plain=False,
+        ),
+    ]
+    if len(y) < 2 or all_y.min() <= (2 if whole else 0) or np.ptp(np.log(y)) == 0:
+        return found
+    logs = np.log(y)
+    link = Link("log", *_centre_and_spread(logs, 0.0), ceiling=_ceiling(np.log(all_y)))
+    noise = (min(link.spread, 1.5) / 3, 0.3 / float(np.median(y)) if whole else link.spread / 1e4)
+    # A value of 0 or less may simply not have turned up yet.
+    doubt = 0.5 if outcome.low is not None and outcome.low >= 0 else 1.5
+    gamma = "Gamma(alpha=sigma$**-2, beta=sigma$**-2 * pm.math.exp(-curve$))"
+    for name, arguments, density in (
+        ("log-normal", "LogNormal(curve$, sigma$)", densities.log_normal),
+        ("Gamma", gamma, densities.gamma),
+    ):
+        found.append(Family(name, link, arguments, partial(density, logs), noise, doubt=doubt))
+    if len(y) >= ROWS_FOR_SUPPORT and all_y.max() < 1:
+        found.append(_proportions(y, doubt=0.0 if outcome.high == 1 else 3.0))
+    return found
+
+
+def _identity(outcome: Column, y: Floats) -> Link:
+    if len(y) > 1 and np.ptp(y) > 0:
+        return Link("identity", *_centre_and_spread(y, least=0.0))
+    if len(y):
+        return Link("identity", float(y[0]), abs(float(y[0])) / 4 or 1.0)
+    if outcome.low is not None and outcome.high is not None:
+        return Link("identity", (outcome.low + outcome.high) / 2, (outcome.high - outcome.low) / 6)
+    return Link("identity", outcome.low or outcome.high or 0.0, 1.0)
+
+
+def _proportions(y: Floats, doubt: float) -> Family:
+    return Family(
+        "Beta",
+        Link("logit", *_centre_and_spread(logit(y), least=0.0)),
+        f"Beta({_SHARES})",
+        partial(densities.beta, y),
+        extras=(call("log", unknown(positive("size", 20.0, 2.0))),),
+        doubt=doubt,
+    )
+
+
+def _counts(outcome: Column, y: Floats, all_y: Floats, trials: Sequence[Axis]) -> list[Family]:
+    found = []
+    for axis in trials:
+        doubt = -2.0 if _looks_like_trials(axis.values, y) else 3.0
+        families = _out_of(axis.expression.text, axis.column.name, axis.values, y)
+        found += [replace(each, doubt=each.doubt + doubt) for each in families]
+    if outcome.high is None:
+        found += _unbounded(y, all_y)
+        # One grade more than was seen, for whatever lies above.
+        grades = int(all_y.max()) + 2 if len(y) >= 2 * ROWS_FOR_SUPPORT else 0
+    else:
+        most = int(outcome.high - (outcome.low or 0))
+        found += _out_of(str(most), str(most), np.full(len(y), float(most)), y)
+        grades = most + 1
+    if 3 <= grades <= MOST_GRADES:
+        found.append(replace(_ordinal(y, grades), doubt=3.0 if outcome.high is None else 0.0))
+    at_limit = len(y) and (all_y.min() == 0 or outcome.high is not None)
+    if len(y) >= (ROWS_FOR_SUPPORT if at_limit else ROWS_FOR_TAILS) and len(np.unique(y)) > 3:
+        found += [replace(each, doubt=each.doubt + 1) for each in _measurements(outcome, y, all_y)]
+    return found
+
+
+def _looks_like_trials(trials: Floats, y: Floats) -> bool:
+    """A year or an age may also exceed every count. Trials come close to it, or rise with it."""
+    if (2 * y > trials).any() or len(y) < ROWS_FOR_TAILS:
+        return True
+    varies = np.ptp(y) > 0 and trials.max() > 3 * trials.min()
+    return bool(varies and np.corrcoef(trials, y)[0, 1] > 0.3)
+
+
+def _unbounded(y: Floats, all_y: Floats) -> list[Family]:
+    link = Link("log", *_centre_and_spread(np.log(y + 0.5), 0.5), _ceiling(np.log1p(all_y)))
+    mean = "mu=pm.math.exp(curve$)"
+    found = [
+        Family("Poisson", link, f"Poisson({mean})", partial(densities.poisson, y)),
+        Family(
+            "negative binomial",
+            link,
+            f"NegativeBinomial({mean}, alpha=shape$)",
+            partial(densities.negative_binomial, y),
+            extras=(call("log", unknown(positive("shape", 7.0, 1.5))),),
+            doubt=0.5,
+        ),
+    ]
+    if len(y) < ROWS_FOR_SUPPORT or (y == 0).sum() < 3:
+        return found
+    zeros = unknown(parameter("zeros", -1.0, 1.5))  # the log odds of a structural zero
+    return found + [
+        Family(
+            f"zero-inflated {each.name}",
+            link,
+            f"ZeroInflated{each.arguments.replace('(', '(psi=pm.math.sigmoid(-zeros$), ', 1)}",
+            partial(densities.zero_inflated, y, each.log_density),
+            extras=(zeros, *each.extras),
+            doubt=each.doubt + 0.5,
+            plain=False,
+        )
+        for each in found
+    ]
+
+
+_SHARES = "alpha=size$ * pm.math.sigmoid(curve$), beta=size$ * pm.math.sigmoid(-curve$)"
+
+
+def _out_of(symbol: str, label: str, trials: Floats, y: Floats) -> list[Family]:
+    shares = (y + 0.5) / (trials + 1)
+    odds = Link("logit", *_centre_and_spread(logit(shares), least=0.7))
+    # Beyond these limits the probability rounds to 0 or 1.
+    hazard = Link("cloglog", *_centre_and_spread(np.log(-np.log1p(-shares)), 0.7), 3.0, -25.0)
+    return [
+        Family(
+            f"binomial out of {label}",
+            odds,
+            f"Binomial(n={symbol}, logit_p=curve$)",
+            partial(densities.binomial, y, trials),
+        ),
+        Family(
+            f"binomial (cloglog) out of {label}",
+            hazard,
+            f"Binomial(n={symbol}, p=1 - pm.math.exp(-pm.math.exp(curve$)))",
+            partial(densities.cloglog_binomial, y, trials),
+            doubt=0.5,
+        ),
+        Family(
+            f"beta-binomial out of {label}",
+            odds,
+            f"BetaBinomial(n={symbol}, {_SHARES})",
+            partial(densities.beta_binomial, y, trials),
+            extras=(call("log", unknown(positive("size", 10 / _variance(shares), 1.5))),),
+            doubt=0.5,
+        ),
+    ]
+
+
+def _variance(shares: Floats) -> float:
+    """Relative to even odds. A rare event needs a larger beta size for the same spread in odds."""
+    mean = float(shares.mean()) if len(shares) else 0.5
+    return 4 * mean * (1 - mean)
+
+
+def _ordinal(y: Floats, grades: int) -> Family:
+    """The first cutpoint is 0, and the curve's level takes its place."""
+    typical = min(7 / grades, 2.0)
+    gaps = positive("gaps", typical, size=max(grades - 2, 1))
+    below, above = (
+        combination("", gaps, 1.0 * (np.arange(grades - 2 or 1) < y[:, None] - step))
+        for step in (1, 0)
+    )
+    grade = float(y.mean()) if len(y) else (grades - 1) / 2
+    cuts = "pt.concatenate([pt.zeros(1), pt.cumsum(gaps$)])" if grades > 2 else "pt.zeros(1)"
+    return Family(
+        "ordinal",
+        Link("cumulative logit", typical * (grade - 0.5), 1.8),
+        f"OrderedLogistic(eta=curve$, cutpoints={cuts}, compute_p=False)",
+        partial(densities.ordinal, y == 0, y == grades - 1),
+        cutpoints=(below, above),
+    )
+
+
+def sigma_of(family: Family, log_factor: Expression | None) -> Expression:
+    assert family.noise is not None
+    typical, least = family.noise
+    noise = unknown(positive("noise", typical, 1.2))
+    if log_factor is not None:
+        noise = noise * call("exp", log_factor)
+    return (noise + constant(rounded(least))).named("sigma" + SUFFIX)
+
+
+def _centre_and_spread(linked: Floats, least: float) -> tuple[float, float]:
+    if not len(linked):
+        return 0.0, least
+    # A few rows tend to understate the spread, so it is widened for them.
+    return float(linked.mean()), max(float(linked.std()) * (1 + 1 / len(linked)), least)
+
+
+def _ceiling(logs: Floats) -> float:
+    """A log link turns a wayward curve into astronomical values, so the curve has a limit.
+
+    It is 2 to 10 times the largest outcome seen: the more rows, the more the curve is trusted.
+    """
+    headroom = min(max(len(logs) / 4, 2), 10)
+    return float(logs.max() if len(logs) else 3.0) + math.log(headroom)

@@ -1,0 +1,248 @@
+"""A sentence of the grammar: one outcome's model, as a set of choices."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from .axes import Axis
+from .curves import GROUPS, LINEAR, Curve, Unknowns, cycle, interaction, parameter
+from .expressions import SUFFIX, Expression, Parameter, call, rounded, total, unknown
+from .families import Family, sigma_of
+from .formulas import Formula
+from .setting import Setting
+
+LOG_NOISE_CHANGE = 2.0  # a plausible change in the log of sigma across an input
+
+
+class Term(NamedTuple):
+    axis: Axis  # as it is in the table
+    curve: Curve
+    transform: str = ""
+
+    @classmethod
+    def plain(cls, axis: Axis) -> "Term":
+        return cls(axis, GROUPS if axis.has_levels else LINEAR)
+
+    @property
+    def along(self) -> Axis:
+        return self.axis.transformed[self.transform] if self.transform else self.axis
+
+    @property
+    def is_plain(self) -> bool:
+        return self == Term.plain(self.axis)
+
+    def __str__(self) -> str:
+        is_shift = self.axis.column.kind == "category"
+        return f"{GROUPS.name if is_shift else self.curve.name} in {self.along.label}"
+
+
+class Cycle(NamedTuple):
+    axis: Axis
+    period: float
+    harmonics: int
+
+    def __str__(self) -> str:
+        overtones = f" with {self.harmonics} harmonics" if self.harmonics > 1 else ""
+        return f"periodic{overtones} in {self.axis.label}"
+
+
+class Variation(NamedTuple):
+    """The parameter at `place` in the curve along `axis` differs from group to group."""
+
+    axis: Axis
+    place: int
+    group: Axis
+
+
+class Pair(NamedTuple):
+    first: Axis
+    second: Axis
+
+    def __str__(self) -> str:
+        return f"{self.first.label} × {self.second.label}"
+
+
+@dataclass(frozen=True)
+class Form:
+    setting: Setting
+    family: Family
+    terms: frozenset[Term] = frozenset()  # at most one for each input
+    cycles: frozenset[Cycle] = frozenset()
+    variations: frozenset[Variation] = frozenset()
+    pairs: frozenset[Pair] = frozenset()
+    formula: Formula | None = None
+    level: bool = True
+    noise_terms: frozenset[Term] = frozenset()
+    noise_follows_mean: bool = False
+    looseness: float = 1.0  # widens the priors of the curves
+
+    def term_in(self, axis: Axis) -> Term | None:
+        return next((term for term in self.terms if term.axis is axis), None)
+
+    def with_term(self, axis: Axis, term: Term | None, level: bool = True) -> "Form":
+        """With another curve in one input, or none, and without what no longer makes sense."""
+        others = frozenset(each for each in self.terms if each.axis is not axis)
+        kept = term.curve.variable if term else 0
+        variations = frozenset(
+            each for each in self.variations if each.axis is not axis or each.place < kept
+        )
+        return replace(
+            self,
+            terms=others | {term} if term else others,
+            variations=variations,
+            level=self.level if axis.is_group or self.formula else level,
+        )
+
+    def rests_on(self, axis: Axis) -> bool:
+        """Whether a curve in this input could be the whole mean, but for differences by group."""
+        alone = all(each.axis is axis or each.axis.is_group for each in self.terms)
+        return alone and self.family.link.name == "identity" and not self.formula
+
+    @property
+    def mean_choices(self) -> object:
+        return self.terms, self.cycles, self.variations, self.pairs, self.formula
+
+    @property
+    def size(self) -> int:
+        """Roughly how many parameters the mean has, counting a set of group effects as one."""
+        curves = sum(term.curve.parameters for term in self.terms)
+        waves = sum(1 + 2 * each.harmonics for each in self.cycles)
+        constants = len(self.formula.constants) if self.formula else 0
+        return self.level + curves + waves + constants + len(self.variations) + len(self.pairs)
+
+    @property
+    def doubt(self) -> float:
+        """Minus the log of its prior probability: a choice among many has to earn its place."""
+        inputs = max(len(self.setting.usable), 1)
+        bends = sum(not term.is_plain for term in self.terms)
+        transforms = sum(
+            bool(term.transform) and term[1:] != (LINEAR, "log") for term in self.terms
+        )
+        periods = sum(math.log(each.axis.distinct) + 3 for each in self.cycles)
+        return (
+            self.family.doubt
+            - 0.5 * len(self.terms)
+            + bends * (1 + math.log(inputs))
+            + 0.7 * transforms
+            + periods
+            + (len(self.variations) + len(self.pairs)) * math.log(max(inputs * (inputs - 1) / 2, 1))
+            + (len(self.noise_terms) + self.noise_follows_mean) * (0.5 + math.log(inputs))
+            + (self.formula.doubt if self.formula else 0.0)
+            + math.log(self.looseness)
+        )
+
+    @cached_property
+    def summands(self) -> list[Expression]:
+        link = self.family.link
+        change = 3 * link.spread * self.looseness
+        summands = []
+        if self.level:
+            scale = 2 * link.spread * self.looseness
+            summands.append(unknown(parameter("level", link.centre, scale)))
+        if self.formula:
+            summands.append(self.formula.on(link))
+        for term in _in_order(self.terms):
+            varying = [(each.place, each.group) for each in self._variations_of(term.axis)]
+            from_zero = not self.level and term.curve.without_level
+            reach = max(change, self.setting.magnitude) if from_zero else change
+            new = Unknowns("{}" + term.axis.tag, reach, str(term), varying)
+            summands.append(term.curve.build(term.along, new))
+        for wave in sorted(self.cycles, key=lambda each: _place(each.axis)):
+            new = Unknowns("{}" + wave.axis.tag, change)
+            summands.append(cycle(wave.axis, new, wave.period, wave.harmonics))
+        for pair in self._pairs_in_order():
+            summands.append(interaction(*(self._along(axis) for axis in pair), change))
+        return summands
+
+    @cached_property
+    def curve(self) -> Expression:
+        return replace(total(self.summands).named("curve" + SUFFIX), definitions=())
+
+    @cached_property
+    def sigma(self) -> Expression | None:
+        if self.family.noise is None:
+            return None
+        factors = [
+            term.curve.build(
+                term.along, Unknowns("noise_{}" + term.axis.tag, LOG_NOISE_CHANGE, str(term))
+            )
+            for term in _in_order(self.noise_terms)
+        ]
+        if self.noise_follows_mean:
+            link = self.family.link
+            centre = rounded(link.centre, link.spread)
+            excess = self.curve - centre if centre >= 0 else self.curve + -centre
+            factors.append(unknown(parameter("noise_growth", 0, 0.5 / link.spread)) * excess)
+        return sigma_of(self.family, total(factors) if factors else None)
+
+    @cached_property
+    def predictors(self) -> list[Expression]:
+        """The arguments of the family's density."""
+        if self.family.cutpoints:
+            below, above = self.family.cutpoints
+            return [self.curve - below, above - self.curve, above - below]
+        noise = [] if self.sigma is None else [call("log", self.sigma)]
+        return [self.curve, *noise, *self.family.extras]
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        named = {each.name: each for part in self.predictors for each in part.parameters}
+        return list(named.values())
+
+    def forget(self) -> None:
+        """Let go of the expressions, which hold several arrays for each term."""
+        for name in ("summands", "curve", "sigma", "predictors", "parameters"):
+            vars(self).pop(name, None)
+
+    def mean_parts(self) -> Iterator[str]:
+        if self.formula:
+            yield self.formula.text
+        for term in _in_order(self.terms):
+            yield f"{term}{'' if self.level or not term.curve.without_level else ' (no level)'}"
+        yield from sorted(map(str, self.cycles))
+
+    def interaction_parts(self) -> Iterator[str]:
+        for term in _in_order(self.terms):
+            new = Unknowns("{}", 1.0)
+            names = [each.name for each in term.curve.build(term.along, new).parameters]
+            for each in self._variations_of(term.axis):
+                name = "slope" if term.curve.is_smooth else names[each.place]
+                yield f"{name} in {term.axis.label} by {each.group.label}"
+        yield from map(str, self._pairs_in_order())
+
+    def noise_parts(self) -> Iterator[str]:
+        yield from (f"noise {term}" for term in _in_order(self.noise_terms))
+        if self.noise_follows_mean:
+            yield "noise that follows the mean"
+
+    @property
+    def summary(self) -> str:
+        mean = " + ".join([*self.mean_parts(), *self.interaction_parts()]) or "constant"
+        parts = [
+            self.family.name,
+            mean,
+            *self.noise_parts(),
+            *["wide priors"] * (self.looseness > 1),
+        ]
+        return " ".join(f"{self.setting.outcome.name} ~ {', '.join(parts)}".split())
+
+    def _along(self, axis: Axis) -> Axis:
+        term = self.term_in(axis)
+        return term.along if term else axis
+
+    def _variations_of(self, axis: Axis) -> list[Variation]:
+        found = [each for each in self.variations if each.axis is axis]
+        return sorted(found, key=lambda each: (each.place, _place(each.group)))
+
+    def _pairs_in_order(self) -> list[Pair]:
+        return sorted(self.pairs, key=lambda pair: (_place(pair.first), _place(pair.second)))
+
+
+def _place(axis: Axis) -> int:
+    return int(axis.tag or 0)
+
+
+def _in_order(terms: frozenset[Term]) -> list[Term]:
+    return sorted(terms, key=lambda term: _place(term.axis))

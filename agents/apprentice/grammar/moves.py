@@ -1,0 +1,217 @@
+"""The grammar's productions: the forms that lie one step from a form."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+from . import hints
+from .axes import MOST_LEVELS, Axis
+from .curves import CURVES, LINEAR, SMOOTHS, cells
+from .evidence import Estimate
+from .forms import Cycle, Form, Pair, Term, Variation
+
+SHORTLIST = 4  # the most inputs, or pairs of them, that get a close look in one pass
+ROWS_FOR_STRUCTURE = 12  # fewer rows cannot show a cycle, or noise that changes
+MOST_HARMONICS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Position:
+    """Where a search stands. `suspects` are the inputs that a finding has named."""
+
+    form: Form
+    fit: Callable[[Form], Estimate]
+    suspects: Sequence[Axis] = ()
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.fit(self.form)
+
+
+# A move gives groups of rivals. Each group is made afresh, after the last one's winner was taken.
+Rivals = Callable[[Form], Iterator[Form]]
+Move = Callable[[Position], Iterator[Rivals]]
+
+
+def likelihoods(position: Position) -> Iterator[Rivals]:
+    def rivals(form: Form) -> Iterator[Form]:
+        for family in form.setting.families:
+            if family.link is form.family.link:
+                yield replace(form, family=family)
+
+    yield rivals
+
+
+def inputs(position: Position) -> Iterator[Rivals]:
+    """Add an input that was left out, or leave one out."""
+
+    def toggle(axis: Axis) -> Rivals:
+        def rivals(form: Form) -> Iterator[Form]:
+            yield form.with_term(axis, None if form.term_in(axis) else Term.plain(axis))
+
+        return rivals
+
+    strengths = hints.trends(position.form, position.estimate)
+    for axis in sorted(strengths, key=lambda axis: -strengths[axis]):
+        yield toggle(axis)
+
+
+def curves(position: Position) -> Iterator[Rivals]:
+    def along(axis: Axis) -> Rivals:
+        def rivals(form: Form) -> Iterator[Form]:
+            yield from (
+                form.with_term(axis, each) for each in _terms(axis) if each.curve.with_level
+            )
+            yield from _without_level(form, axis)
+
+        return rivals
+
+    bent = [term.axis for term in position.form.terms if not term.is_plain]
+    yield from map(along, _shortlist(position, hints.bends, bent))
+
+
+def cycles(position: Position) -> Iterator[Rivals]:
+    def along(axis: Axis) -> Rivals:
+        def rivals(form: Form) -> Iterator[Form]:
+            others = frozenset(each for each in form.cycles if each.axis is not axis)
+            if present := next(iter(form.cycles - others), None):
+                yield replace(form, cycles=others)
+                for harmonics in range(1, MOST_HARMONICS + 1):
+                    yield replace(form, cycles=others | {present._replace(harmonics=harmonics)})
+                return
+            # A bendy trend may have swallowed the wave, and a straight one may hide it.
+            straight = form.with_term(axis, Term.plain(axis))
+            for trend in dict.fromkeys([form, straight]):
+                if period := hints.period(axis, position.fit(trend)):
+                    waved = replace(trend, cycles=others | {Cycle(axis, period, 1)})
+                    yield from (waved, waved.with_term(axis, None))
+
+        return rivals
+
+    if position.form.setting.rows >= ROWS_FOR_STRUCTURE:
+        axes = [axis for axis in position.form.setting.usable if not axis.is_group]
+        yield from (along(axis) for axis in axes if axis.distinct >= ROWS_FOR_STRUCTURE)
+
+
+def interactions(position: Position) -> Iterator[Rivals]:
+    def between(pair: Pair) -> Rivals:
+        def rivals(form: Form) -> Iterator[Form]:
+            group, other = sorted(pair, key=lambda axis: not axis.is_group)
+            term = form.term_in(other)
+            if pair in form.pairs or other.is_group or not group.is_group or term is None:
+                if not (group.has_levels and other.has_levels and cells(*pair) > 2 * MOST_LEVELS):
+                    toggled = replace(form, pairs=form.pairs ^ {pair})
+                    yield from (toggled, _with_inputs(toggled, pair))
+                return
+            for place in range(term.curve.variable):
+                varied = replace(
+                    form, variations=form.variations ^ {Variation(other, place, group)}
+                )
+                yield varied.with_term(group, None)
+                yield varied.with_term(group, Term.plain(group))
+                # A curve that the groups scale or stretch may fit where a shifted one did not.
+                if place == 0 and not term.is_plain:
+                    yield from _without_level(varied.with_term(group, None), other)
+
+        return rivals
+
+    form = position.form
+    pairs = [Pair(*pair) for pair in combinations(form.setting.usable, 2)]
+    present = {frozenset(each) for each in form.pairs}
+    present |= {frozenset((each.axis, each.group)) for each in form.variations}
+    if len(position.suspects) == 2:
+        present.add(frozenset(position.suspects))
+    chosen = [pair for pair in pairs if frozenset(pair) in present]
+    others = [pair for pair in pairs if frozenset(pair) not in present]
+    if len(others) > SHORTLIST:
+        strengths = hints.joint_effects(form, position.estimate)
+        others = sorted(others, key=lambda pair: -strengths[pair])[:SHORTLIST]
+    yield from map(between, chosen + others)
+
+
+def noise(position: Position) -> Iterator[Rivals]:
+    def rivals(form: Form) -> Iterator[Form]:
+        follows = replace(form, noise_follows_mean=not form.noise_follows_mean)
+        if form.size > form.level:
+            yield follows
+        for axis in axes:
+            others = frozenset(term for term in form.noise_terms if term.axis is not axis)
+            yield replace(form, noise_terms=others)
+            for term in (Term.plain(axis), *_terms(axis)):
+                if (
+                    term.is_plain
+                    or term.curve in SMOOTHS[:2]
+                    or (term.curve, term.transform) == (LINEAR, "log")
+                ):
+                    yield replace(form, noise_terms=others | {term})
+
+    form = position.form
+    if form.family.noise and form.setting.rows >= ROWS_FOR_STRUCTURE:
+        present = [term.axis for term in form.noise_terms]
+        axes = _shortlist(position, hints.spreads, present)
+        yield rivals
+
+
+def priors(position: Position) -> Iterator[Rivals]:
+    def rivals(form: Form) -> Iterator[Form]:
+        yield replace(form, looseness=3.0 if form.looseness == 1 else 1.0)
+
+    if position.form.setting.rows >= ROWS_FOR_STRUCTURE:
+        yield rivals
+
+
+ADDITIVE: tuple[Move, ...] = (likelihoods, inputs, cycles, curves)
+EVERY_MOVE: tuple[Move, ...] = (*ADDITIVE, interactions, noise, priors)
+REMEDIES: Mapping[str, tuple[Move, ...]] = {
+    "residual_shape": (curves, cycles, inputs),
+    "autocorrelation": (cycles, curves, inputs),
+    "interaction": (interactions,),
+    "groups": (inputs, interactions),
+    "changing_spread": (noise, likelihoods),
+    "tails": (likelihoods, noise),
+    "skew": (likelihoods,),
+    "dispersion": (likelihoods,),
+    "zeros": (likelihoods,),
+    "loo_pit": (likelihoods, noise),
+    "prior_sensitivity": (priors,),
+}
+
+
+def _terms(axis: Axis) -> Iterator[Term]:
+    """The curves that suit the axis, and that its distinct values can pin down."""
+    if axis.is_group:
+        return
+    for curve in CURVES:
+        if curve.suits(axis) and (axis.distinct >= max(curve.parameters + 1, 3) or curve is LINEAR):
+            yield Term(axis, curve)
+            for transform in curve.transforms:
+                if transform in axis.transformed:
+                    yield Term(axis, curve, transform)
+
+
+def _without_level(form: Form, axis: Axis) -> Iterator[Form]:
+    if form.rests_on(axis):
+        for term in _terms(axis):
+            if term.curve.without_level:
+                yield form.with_term(axis, term, level=False)
+
+
+def _with_inputs(form: Form, pair: Pair) -> Form:
+    for axis in pair:
+        if not form.term_in(axis):
+            form = form.with_term(axis, Term.plain(axis))
+    return form
+
+
+def _shortlist(
+    position: Position,
+    hint: Callable[[Form, Estimate], Mapping[Axis, float]],
+    present: Sequence[Axis],
+) -> list[Axis]:
+    """The inputs under suspicion, the most promising others, and those already `present`."""
+    strengths = hint(position.form, position.estimate)
+    ranked = sorted(strengths, key=lambda axis: -strengths[axis])
+    if len(ranked) > 2:
+        ranked = [axis for axis in ranked if strengths[axis] > hints.WORTH_A_LOOK]
+    again = [axis for axis in position.form.setting.usable if axis in present]
+    return list(dict.fromkeys([*position.suspects, *ranked[:SHORTLIST], *again]))

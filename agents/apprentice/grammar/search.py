@@ -1,0 +1,140 @@
+"""Hill-climbing through the grammar by Laplace evidence, for one outcome."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from .axes import Axis
+from .evidence import Estimate, estimate
+from .families import Family
+from .forms import Form, Term
+from .formulas import Formula
+from .moves import ADDITIVE, EVERY_MOVE, Move, Position, inputs, likelihoods
+from .setting import Setting
+
+MOST_PASSES = 4
+LEAST_GAIN = 0.05  # in nats, for a step to be taken
+HOPELESS = 10.0  # how far behind a link may fall, in nats and as a share of the rows...
+HOPELESS_PER_ROW = 0.25  # ...and still be searched further
+
+
+class Search:
+    """It remembers every form that it has scored. `allowance` is how many more it may fit."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+        self.allowance = 0
+        self.plain_only = True
+        self._estimates: dict[Form, Estimate] = {}
+        self._scores: dict[Form, float] = {}
+
+    def fit(self, form: Form, near: Form | None = None) -> Estimate:
+        if form not in self._estimates:
+            self.allowance -= 1
+            found = estimate(form, self._estimates.get(near) if near else None)
+            self._scores[form] = found.log_evidence - form.doubt
+            self._estimates[form] = found
+            if found.log_evidence < self._scores.get(near or form, -math.inf) - HOPELESS:
+                # Its residuals and matrices would fill the memory, and it is cheap to refit.
+                del self._estimates[form]
+            form.forget()
+            return found
+        return self._estimates[form]
+
+    def score(self, form: Form, near: Form | None = None) -> float:
+        if form not in self._scores:
+            self.fit(form, near)
+        return self._scores[form]
+
+    def ranked(self) -> list[Form]:
+        """The best form for each mean, best first."""
+        by_mean: dict[object, Form] = {}
+        for form in sorted(self._scores, key=lambda form: -self._scores[form]):
+            if math.isfinite(self._scores[form]):
+                by_mean.setdefault(form.mean_choices, form)
+        return list(by_mean.values())
+
+    def linear(self, family: Family) -> Form:
+        return Form(self.setting, family, frozenset(map(Term.plain, self.setting.usable)))
+
+    def start(self) -> None:
+        """Search additive means under the plain likelihoods, on each link."""
+        starts = []
+        for family in self._first_of_each_link():
+            form = self.linear(family)
+            if 2 * form.size > self.setting.rows:
+                self.score(form)
+                form = replace(form, terms=frozenset())
+            self.score(form)
+            starts.append(self.climb(form, (likelihoods, inputs), passes=1))
+        self._climb_all(starts, ADDITIVE)
+
+    def start_from(self, formula: Formula) -> Form | None:
+        """The formula under the likelihood that suits it best."""
+        links = ("identity", "log", *["logit"] * (self.setting.outcome.kind == "binary"))
+        forms = [
+            Form(self.setting, family, formula=formula, level=not formula.constants)
+            for family in self.setting.families
+            if family.plain and family.link.name in links
+        ]
+        best = max(forms, key=self.score, default=None)
+        return best if best and math.isfinite(self.score(best)) else None
+
+    def widen(self) -> None:
+        """Search the whole grammar, from the best form on each link."""
+        leaders: dict[object, Form] = {}
+        for form in sorted(self._scores, key=lambda form: -self._scores[form]):
+            leaders.setdefault((form.family.link, form.formula), form)
+        self._climb_all(leaders.values(), EVERY_MOVE)
+
+    def climb(
+        self,
+        form: Form,
+        moves: Sequence[Move],
+        suspects: Sequence[Axis] = (),
+        passes: int = MOST_PASSES,
+    ) -> Form:
+        if not math.isfinite(self.score(form)):
+            return form
+        for _ in range(passes):
+            start = form
+            for move in moves:
+                for rivals in move(Position(form, self.fit, suspects)):
+                    if self.allowance <= 0:
+                        return form
+                    form = self._best_of(form, rivals(form))
+            if form is start:
+                break
+        return form
+
+    def _best_of(self, form: Form, rivals: Iterable[Form]) -> Form:
+        best, bar = form, self.score(form) + LEAST_GAIN
+        for rival in rivals:
+            too_big = rival.size > max(self.setting.affordable, form.size) and not _is_linear(rival)
+            if too_big or (self.plain_only and not rival.family.plain):
+                continue
+            if (self.allowance > 0 or rival in self._scores) and self.score(rival, form) > bar:
+                best, bar = rival, self.score(rival)
+        return best
+
+    def _climb_all(self, forms: Iterable[Form], moves: Sequence[Move]) -> None:
+        """One pass from each form, and more from those that are still in the race."""
+        forms = list(forms)
+        for margin in (HOPELESS_PER_ROW, HOPELESS_PER_ROW / 5, 0.0, 0.0):
+            forms.sort(key=lambda form: -self.score(form))
+            if self.plain_only and margin == HOPELESS_PER_ROW:
+                margin = math.inf  # a straight line says little about which link is right
+            bar = self.score(forms[0]) - HOPELESS - margin * self.setting.rows
+            forms = [self.climb(form, moves, passes=1) for form in forms if self.score(form) >= bar]
+            if not forms:
+                return
+
+    def _first_of_each_link(self) -> list[Family]:
+        firsts: dict[object, Family] = {}
+        for family in self.setting.families:
+            firsts.setdefault(family.link, family)
+        return list(firsts.values())
+
+
+def _is_linear(form: Form) -> bool:
+    return form.size == 1 + len(form.terms) and all(term.is_plain for term in form.terms)

@@ -1,0 +1,157 @@
+"""Turns forms into a standalone PyMC program."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from boxlab.core.data import Column
+from boxlab.fitting.values import origin_and_step
+
+from .axes import ROWS_FOR_SPREAD
+from .curves import SPLINE
+from .evidence import SCALE_OF_LOG_SPREAD, Estimate, Guess
+from .expressions import SUFFIX, Parameter, rounded
+from .forms import Form
+
+BUILD = '''def build(data):
+    """`data` maps each column's name to an array."""
+    with pm.Model() as model:
+'''
+LINE_LENGTH = 92  # inside the `with` block
+PINNED = 0.6  # the share of a vector's prior variance that the data remove, for it to be centred
+LEEWAY = 10  # posterior standard deviations, in the prior of a parameter that is hard to find
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A form, and what the search found of its parameters, if there were data."""
+
+    form: Form
+    estimate: Estimate | None = None
+
+
+def write_program(drafts: Sequence[Draft]) -> str:
+    """One program for all the outcomes. They share inputs but no parameters."""
+    lines, code = [], []
+    for axis in drafts[0].form.setting.axes:
+        lines.append(_data(axis.expression.text, axis.column, _lookup(axis.column), is_input=True))
+    for place, draft in enumerate(drafts, start=1):
+        suffix = f"_{place}" if len(drafts) > 1 else ""
+        outcome = draft.form.setting.outcome
+        own = [line.replace(SUFFIX, suffix) for line in _outcome_lines(draft)]
+        lines += ["", _data(f"y{suffix}", outcome, _observed(outcome), is_input=False), *own]
+        code += own
+    body = "\n".join(f"        {line}".rstrip() for line in lines).lstrip("\n")
+    helpers = [SPLINE] if any("spline(" in line for line in code) else []
+    used = "\n".join([*helpers, *code])
+    imports = [
+        statement
+        for prefix, statement in (
+            ("np.", "import numpy as np\n"),
+            ("pm.", "import pymc as pm\n"),
+            ("pt.", "import pytensor.tensor as pt\n"),
+        )
+        if prefix in used
+    ]
+    return "\n\n".join(["".join(imports), *helpers, f"{BUILD}{body}\n    return model\n"])
+
+
+def _outcome_lines(draft: Draft) -> list[str]:
+    form, guesses = draft.form, draft.estimate.guesses if draft.estimate else {}
+    lines = []
+    for each in form.parameters:
+        lines += _prior(each, guesses.get(each), form.setting.rows)
+    defined = dict.fromkeys(line for part in form.summands for line in part.definitions)
+    lines += [*defined, *_sum("curve$", [part.text for part in form.summands])]
+    link = form.family.link
+    if link.ceiling is not None:
+        ceiling = rounded(link.ceiling, 1.0)
+        limited = f"minimum(curve$, {ceiling})"
+        if link.floor is not None:
+            limited = f"clip(curve$, {link.floor}, {ceiling})"
+        lines.append(f"curve$ = pm.math.{limited}  # no runaway extrapolation")
+    if form.sigma is not None:
+        lines += [line for line in form.sigma.definitions if line not in defined]
+    family, arguments = form.family.arguments.removesuffix(")").split("(", 1)
+    return lines + _variable("", family, "y$_obs", f"{arguments}, observed=y$, shape=y$.shape")
+
+
+def _prior(parameter: Parameter, guess: Guess | None, rows: int) -> list[str]:
+    name, centre, scale = parameter.name + SUFFIX, parameter.centre, parameter.scale
+    shape = f", shape={parameter.size}" if parameter.size else ""
+    if parameter.pooled:
+        spread = f"{parameter.name}_sd{SUFFIX}"
+        typical = f"{round(math.log(scale), 2)}, {SCALE_OF_LOG_SPREAD}"
+        lines = _variable(f"{spread} = ", "LogNormal", spread, typical)
+        # Each way of stating a hierarchy makes a funnel where the other does not.
+        if guess and 1 - np.mean(guess.sd**2) * math.exp(-2 * guess.log_spread) > PINNED:
+            return lines + _variable(f"{name} = ", "Normal", name, f"0.0, {spread}{shape}")
+        standard = f"{parameter.name}_z{SUFFIX}"
+        return lines + _variable(f"{name} = {spread} * ", "Normal", standard, f"0.0, 1.0{shape}")
+    if parameter.elusive and guess and rows >= ROWS_FOR_SPREAD:
+        # Centred on the mode that the search found, so that the sampler finds it too.
+        centre, scale = centre + scale * float(guess.z[0]), scale * min(LEEWAY * guess.sd[0], 1)
+        centre, scale = rounded(centre, scale), rounded(scale)
+    family = "LogNormal" if parameter.positive else "Normal"
+    return _variable(f"{name} = ", family, name, f"{centre!r}, {scale!r}{shape}")
+
+
+def _sum(name: str, terms: Sequence[str]) -> list[str]:
+    if len(one_line := f"{name} = {' + '.join(terms)}") <= LINE_LENGTH:
+        return [one_line]
+    pieces = [piece for term in terms for piece in _pieces(term)]
+    return [f"{name} = (", f"    {pieces[0]}", *(f"    + {piece}" for piece in pieces[1:]), ")"]
+
+
+def _pieces(term: str) -> list[str]:
+    """A term, or its own summands if it is too long for a line."""
+    if len(term) + 6 <= LINE_LENGTH:
+        return [term]
+    pieces = [""]
+    for part in re.split(r"(?= \+ )", term):
+        if pieces[-1] and pieces[-1].count("(") == pieces[-1].count(")"):
+            pieces.append(part.removeprefix(" + "))
+        else:
+            pieces[-1] += part
+    return pieces
+
+
+def _variable(assignment: str, family: str, name: str, arguments: str) -> list[str]:
+    opening, inside = f"{assignment}pm.{family}(", f'"{name}", {arguments}'
+    if len(opening + inside) < LINE_LENGTH:
+        return [f"{opening}{inside})"]
+    if len(inside) + 4 <= LINE_LENGTH:
+        return [opening, f"    {inside}", ")"]
+    return [opening, *(f"    {each}," for each in re.split(r", (?=\w+=)", inside)), ")"]
+
+
+def _data(symbol: str, column: Column, values: str, is_input: bool) -> str:
+    line = f'{symbol} = pm.Data("{symbol}", {values})'
+    if not column.levels:
+        return line
+    first = int(column.low or 0) if is_input and column.kind != "category" else 0
+    codes = [f"{code} is {_quoted(level)}" for code, level in enumerate(column.levels, first)]
+    shown = codes if len(codes) <= 6 else [*codes[:2], "...", codes[-1]]
+    return f"{line}  # {', '.join(shown)}"
+
+
+def _lookup(column: Column) -> str:
+    return f"data[{_quoted(column.name)}]"
+
+
+def _quoted(text: str) -> str:
+    """A string literal on one line, whatever the text holds."""
+    return repr(text) if '"' in text else f'"{repr(text)[1:-1]}"'
+
+
+def _observed(outcome: Column) -> str:
+    values = _lookup(outcome)
+    origin, step = origin_and_step(outcome)
+    if (origin, step) == (0, 1):
+        return values
+    if outcome.kind == "binary":
+        return f"({values} > {float(origin + step / 2)!r}).astype(int)"
+    return f"{values} - {int(origin)}"
