@@ -9,6 +9,7 @@ from boxlab.core.data import Column
 from boxlab.core.spaces import Design, Space
 from boxlab.errors import InputError
 from boxlab.tables.cells import DecimalMark
+from boxlab.tables.labels import positions
 from boxlab.tables.names import matching
 from boxlab.tables.reader import read_table
 from boxlab.tables.table import on_lines
@@ -27,13 +28,11 @@ class Sheet:
         self._space, self._names = space, list(fields)
         needed = [*(self._names or ["design"]), *(column.name for column in outcomes)]
         self._table = table = read_table(path, expected=needed, decimal=decimal)
-        is_text = {name: getattr(field, "are_labels", False) for name, field in fields.items()}
         columns: list[list[Any]] = [
-            table.labels(name)
-            if is_text.get(name, not fields and place == 0)
-            else self._numbers(name)
-            for place, name in enumerate(needed)
-        ]
+            self._values(name, field.values if getattr(field, "are_labels", False) else ())
+            for name, field in fields.items()
+        ] or [table.labels("design")]
+        columns += [self._values(column.name, column.levels) for column in outcomes]
         rows = list(zip(*columns, strict=True))
         self._rows = {index: row for index, row in enumerate(rows) if None not in row}
         self.notes = [f"{table.source}: {note}" for note in table.notes]
@@ -67,7 +66,14 @@ class Sheet:
                 raise self._table.error_at(index, self._table.find("cost"), "must be above 0.")
         return [float(costs[index]) for index in self._rows]
 
-    def _numbers(self, name: str) -> list[float | None]:
+    def _values(self, name: str, levels: Sequence[str]) -> list[Any]:
+        """Labels come in the model's spelling. One that it lacks stays, to be refused by name."""
+        if not levels:
+            numbers = self._table.numbers(name).tolist()
+            return [None if math.isnan(number) else number for number in numbers]
+        labels = self._table.labels(name)
+        places = positions(labels, levels)
         return [
-            None if math.isnan(value) else value for value in self._table.numbers(name).tolist()
+            label if math.isnan(place) else levels[int(place)]
+            for label, place in zip(labels, places, strict=True)
         ]

@@ -17,13 +17,14 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from boxlab.core.data import Column
+from boxlab.core.data import Column, Floats
 from boxlab.core.spaces import Design, Space
 from boxlab.core.world import Target, World, program_of
-from boxlab.errors import BoxlabError, InputError
+from boxlab.errors import BoxlabError, InputError, unknown_name
 from boxlab.inference.program import DESIGN
 from boxlab.models.labels import with_labels
 from boxlab.models.space import Choices, DeclaredSpace, is_whole
+from boxlab.tables.labels import positions
 
 _MAX_BYTES = 10**6
 
@@ -35,6 +36,7 @@ class _Contents:
     model: Callable[..., object]
     cost: Callable[..., float] | None
     story: str | None
+    labels: Mapping[str, tuple[str, ...]]  # of the outcomes that are text
 
 
 class FileWorld(World):
@@ -60,13 +62,21 @@ class FileWorld(World):
     def outcomes(self) -> tuple[Column, ...]:
         """A site that holds several numbers gives the columns NAME_0, NAME_1 and so on."""
         program, columns = program_of(self), []
+        labels = _load(self.path, self.sha256).labels
         sites = program.observed, program.outcome_shapes, program.outcome_kinds
         for site, shape, kind in zip(*sites, strict=True):
             for place in range(math.prod(shape)):
                 name = site if math.prod(shape) == 1 else f"{site}_{place}"
                 limits = {"binary": (0, 1), "count": (0, None)}.get(kind, (None, None))
-                columns.append(Column(name, kind, *limits))
+                columns.append(Column(name, kind, *limits, labels.get(site, ())))
         return tuple(columns)
+
+    def read_report(self, report: object) -> Floats:
+        """An outcome that has labels may be given by its label."""
+        columns, parts = self.outcomes(), report if isinstance(report, list | tuple) else [report]
+        if len(parts) == len(columns) and any(column.levels for column in columns):
+            report = list(map(_position_of, parts, columns))
+        return super().read_report(report)
 
     def story(self) -> str:
         contents = _load(self.path, self.sha256)
@@ -88,6 +98,15 @@ class FileWorld(World):
     def cost(self, design: Design) -> float | None:
         function = _load(self.path, self.sha256).cost
         return None if function is None else function(**design)
+
+
+def _position_of(value: object, column: Column) -> object:
+    if not (column.levels and isinstance(value, str)):
+        return value
+    (position,) = positions([value], column.levels)
+    if np.isnan(position):
+        raise unknown_name(f"label of {column.name}:", value, column.levels)
+    return position
 
 
 def file_fields(path: str) -> dict[str, Any]:
@@ -122,9 +141,11 @@ def _load(path: str, sha256: str) -> _Contents:
     module.__file__ = path
     if (folder := str(Path(path).parent)) not in sys.path:
         sys.path.append(folder)  # for the modules beside it
+    model: Callable[..., object]
     with _blaming(path), redirect_stdout(sys.stderr):
         exec(compile(_read(path), path, "exec"), vars(module))
-        for required in ("design", "outcome", "model"):
+        is_built = hasattr(module, "build") and hasattr(module, "read_data")
+        for required in ("design", "outcome", "build" if is_built else "model"):
             if not hasattr(module, required):
                 raise InputError(f"It does not define `{required}`.")
         rules = {
@@ -139,8 +160,19 @@ def _load(path: str, sha256: str) -> _Contents:
             and all(isinstance(o, str) for o in outcomes)
         ):
             raise InputError("`outcome` must be a site's name, or a list of names.")
-        model = _as_function(module.model, space, tuple(outcomes))
-    return _Contents(space, tuple(outcomes), model, rules["cost"], inspect.getdoc(module))
+        if is_built:
+            from boxlab.models.from_build import from_build
+
+            whole = {name: is_whole(field) for name, field in space.fields.items()}
+            model = from_build(module.build, module.read_data(), whole, outcomes)
+        else:
+            model = _as_function(module.model, space, tuple(outcomes))
+        given = getattr(module, "labels", None)
+        labels = {
+            o: tuple(map(str, given[o])) for o in outcomes if isinstance(given, dict) and o in given
+        }
+    story = inspect.getdoc(module)
+    return _Contents(space, tuple(outcomes), model, rules["cost"], story, labels)
 
 
 def _as_function(

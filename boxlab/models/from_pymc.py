@@ -9,61 +9,19 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
+import pytensor.tensor as pt
 from jax import Array
 from pymc.sampling.jax import get_jaxified_graph
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 
 from boxlab.errors import InputError, unknown_name
-
-
-def _truncated_normal(mu: Any, sigma: Any, lower: Any, upper: Any) -> Any:
-    def bound(value: Any) -> Any:
-        return None if isinstance(value, np.ndarray) and np.isinf(value).all() else value
-
-    return dist.TruncatedNormal(mu, sigma, low=bound(lower), high=bound(upper))
-
-
-def _shifted(base: Any, loc: Any) -> Any:
-    if isinstance(loc, np.ndarray) and not loc.any():
-        return base
-    return dist.TransformedDistribution(base, dist.transforms.AffineTransform(loc, 1.0))
-
-
-# By the class of PyTensor's operation. The arguments are its parameters, in its order.
-DISTRIBUTIONS: dict[str, Callable[..., Any]] = {
-    "Bernoulli": lambda p: dist.Bernoulli(p),
-    "Beta": dist.Beta,
-    "BetaBinomial": lambda n, a, b: dist.BetaBinomial(a, b, n),
-    "Binomial": lambda n, p: dist.Binomial(n, p),
-    "Categorical": lambda p: dist.Categorical(p),
-    "Cauchy": dist.Cauchy,
-    "Dirichlet": dist.Dirichlet,
-    "DiscreteUniform": dist.DiscreteUniform,
-    "Exponential": lambda scale: dist.Exponential(1 / scale),
-    "Gamma": lambda shape, scale: dist.Gamma(shape, 1 / scale),
-    "Gumbel": dist.Gumbel,
-    "HalfCauchy": dist.HalfCauchy,
-    "HalfNormal": lambda loc, sigma: _shifted(dist.HalfNormal(sigma), loc),
-    "HalfStudentT": lambda nu, sigma: dist.FoldedDistribution(dist.StudentT(nu, 0.0, sigma)),
-    "InvGamma": dist.InverseGamma,
-    "Laplace": dist.Laplace,
-    "Logistic": dist.Logistic,
-    "LogNormal": dist.LogNormal,
-    "MvNormal": lambda mu, covariance: dist.MultivariateNormal(mu, covariance),
-    "NegBinomial": lambda n, p: dist.GammaPoisson(n, p / (1 - p)),
-    "Normal": dist.Normal,
-    "Poisson": dist.Poisson,
-    "PyMCBeta": dist.Beta,
-    "StudentT": dist.StudentT,
-    "TruncatedNormal": _truncated_normal,
-    "Uniform": dist.Uniform,
-    "Weibull": lambda shape, scale: dist.Weibull(scale, shape),
-    "WeibullBeta": lambda shape, scale: dist.Weibull(scale, shape),
-}
+from boxlab.models.pymc_distributions import DISTRIBUTIONS, Mixture, Ordered, recoded
 
 Values = Mapping[str, Array]
+Site = Callable[[Values], Any]
+
+_MOST_REJECTED = 7  # the longest ordered vector whose prior is drawn by rejection
 
 
 def as_numpyro(
@@ -85,71 +43,158 @@ def as_numpyro(
     for name in outcomes:
         if name not in random:
             raise unknown_name("random variable for the outcome", name, random)
+    rows = {name: data[name].type() for name in design}
+    givens = {data[name]: row for name, row in rows.items()}
+    return convert(model, rows, givens, {name: random[name] for name in outcomes}, {})
+
+
+def convert(
+    model: Any,
+    rows: Mapping[str, Any],
+    givens: Mapping[Any, Any],
+    outcomes: Mapping[str, Any],
+    codings: Mapping[str, tuple[float, float]],
+) -> Callable[..., None]:
+    """`rows` stand for the design's variables, and `givens` has the model's data in their terms.
+
+    An outcome in `codings` is measured as origin + step × its variable.
+    """
     for extra in (*model.potentials, *model.observed_RVs):
-        if extra.name not in outcomes:
+        if extra not in outcomes.values():
             raise InputError(
                 f"The site {extra.name!r} is a potential or is observed, but is not an outcome. "
                 "A model must draw every latent from a prior that can be sampled."
             )
-    rows = [data[name] for name in design]
-    latents = [variable for variable in model.free_RVs if variable.name not in outcomes]
-    for variable in latents:
-        if set(rows) & set(ancestors([variable])):
-            raise InputError(f"The latent {variable.name!r} depends on the design. It must not.")
-    sources = [*rows, *latents, *(random[name] for name in outcomes)]
-    sites = {v.name: _site(v, sources, sized=True) for v in latents}
-    sites |= {
-        name: _site(v, sources, sized=False) for name, v in random.items() if name in outcomes
-    }
+    latents = {}
+    for variable in model.free_RVs:
+        if variable not in outcomes.values():
+            name = variable.name
+            while name in rows or name in outcomes or name in latents:
+                name += "_"  # a column may be called sigma
+            latents[name] = variable
+    graphs = _Graphs(rows, givens, latents | dict(outcomes))
+    for name, variable in latents.items():
+        if graphs.sources(variable.owner.inputs) & set(rows):
+            raise InputError(f"The latent {name!r} depends on the design. It must not.")
+    sites = {name: _latent(name, each, model, graphs) for name, each in latents.items()}
+    order = [name for each in model.basic_RVs for name in outcomes if outcomes[name] is each]
+    sites |= {name: _distribution(name, outcomes[name], graphs) for name in order}
     derived = {
-        variable.name: _compile([variable], sources)
+        variable.name: graphs.compile(variable)
         for variable in model.deterministics
-        if not {*rows, *(random[name] for name in outcomes)} & set(ancestors([variable]))
+        if not (graphs.sources([variable]) | {variable.name}) & {*rows, *outcomes}
     }
 
     def function(**inputs: Array) -> None:
-        values = {row.name: jnp.reshape(inputs[row.name], (1,) * row.ndim) for row in rows}
+        values = {name: jnp.reshape(inputs[name], (1,) * row.ndim) for name, row in rows.items()}
         for name, site in sites.items():
-            values[name] = numpyro.sample(name, site(values))
+            values[name] = numpyro.sample(name, recoded(site(values), *codings.get(name, (0, 1))))
         for name, value in derived.items():
-            numpyro.deterministic(name, value(values)[0])
+            numpyro.deterministic(name, value(values))
 
     return function
 
 
-def _site(variable: Any, sources: Sequence[Any], sized: bool) -> Callable[[Values], Any]:
-    """An outcome is not `sized`: its shape follows from the one row of the design."""
-    operation = variable.owner.op
-    kind = type(operation).__name__.removesuffix("RV")
+class _Graphs:
+    """Parts of a model's graph, as functions of the design and of the random variables."""
+
+    def __init__(
+        self, rows: Mapping[str, Any], givens: Mapping[Any, Any], random: Mapping[str, Any]
+    ) -> None:
+        self._inputs = dict(rows) | {name: variable.type() for name, variable in random.items()}
+        self._givens = givens
+        self._random = {variable: self._inputs[name] for name, variable in random.items()}
+
+    def sources(self, graphs: Sequence[Any]) -> set[str]:
+        found = set(ancestors(self._rewritten(graphs)))
+        return {name for name, variable in self._inputs.items() if variable in found}
+
+    def compile(self, graph: Any) -> Site:
+        (graph,) = self._rewritten([graph])
+        found = set(ancestors([graph]))
+        used = {name: variable for name, variable in self._inputs.items() if variable in found}
+        function = get_jaxified_graph(list(used.values()), [graph])
+        if not used:
+            constant = np.asarray(function()[0])
+            return lambda values: constant
+        return lambda values: function(*(values[n].astype(v.dtype) for n, v in used.items()))[0]
+
+    def _rewritten(self, graphs: Sequence[Any]) -> list[Any]:
+        # Summaries such as x.mean() keep the value that they have on the model's own rows.
+        summaries = {}
+        for node in ancestors(graphs, blockers=self._random):
+            if node.owner and getattr(node, "ndim", 1) == 0 and node.dtype.startswith("float"):
+                above = set(ancestors([node]))
+                if not above & set(self._random) and any(g.ndim for g in above & set(self._givens)):
+                    summaries[node] = pt.constant(node.eval(mode="FAST_COMPILE"))
+        replacements = {**self._givens, **self._random, **summaries}
+        return list(clone_replace(list(graphs), replacements, rebuild_strict=False))
+
+
+def _latent(name: str, variable: Any, model: Any, graphs: _Graphs) -> Site:
+    unsized = _distribution(name, variable, graphs)
+    shape = tuple(variable.shape.eval(mode="FAST_COMPILE").tolist())
+
+    def sized(values: Values) -> Any:
+        built = unsized(values)
+        return built.expand(shape[: len(shape) - built.event_dim])
+
+    transform = model.rvs_to_transforms[variable]
+    steps = getattr(transform, "transform_list", [transform])
+    if not any(type(step).__name__ == "Ordered" for step in steps):
+        return sized
+    parameters = variable.owner.op.dist_params(variable.owner)
+    is_fixed = not graphs.sources(parameters)
+    alike = all(
+        all(each.type.broadcastable) or (is_fixed and not np.ptp(graphs.compile(each)({})))
+        for each in parameters
+    )
+    if len(shape) != 1 or not (alike or (is_fixed and shape[0] <= _MOST_REJECTED)):
+        raise InputError(
+            f"The ordered site {name!r} has a prior that cannot be sampled. "
+            "Write it as the cumulative sum of positive gaps."
+        )
+    return lambda values: Ordered(sized(values), alike)
+
+
+def _distribution(name: str, variable: Any, graphs: _Graphs) -> Site:
+    """Its shape follows from its parameters, and so from the one row of the design."""
+    if _kind(variable) not in ("Mixture", "Hurdle"):
+        family, parameters = _family(name, variable, graphs)
+        return lambda values: family(*(parameter(values) for parameter in parameters))
+    _, weights, *components = variable.owner.inputs
+    if any(component.owner.op.ndim_supp for component in components):
+        raise InputError(f"The site {name!r} mixes vectors, which boxlab cannot take from PyMC.")
+    weigh, families = graphs.compile(weights), [_family(name, c, graphs) for c in components]
+
+    def mixture(values: Values) -> Any:
+        shares = weigh(values)
+        parts = [(family, [p(values) for p in parameters]) for family, parameters in families]
+        if len(parts) == 1:  # its last axis runs over the components
+            ((family, arguments),) = parts
+            arguments = jnp.broadcast_arrays(shares, *arguments)[1:]
+            parts = [(family, [a[..., i] for a in arguments]) for i in range(shares.shape[-1])]
+        return Mixture(shares, [family(*arguments) for family, arguments in parts])
+
+    return mixture
+
+
+def _kind(variable: Any) -> str:
+    return type(variable.owner.op).__name__.removesuffix("RV").lstrip("_")
+
+
+def _family(name: str, variable: Any, graphs: _Graphs) -> tuple[Callable[..., Any], list[Site]]:
+    kind = _kind(variable)
     if kind in ("Flat", "HalfFlat"):
         raise InputError(
-            f"The site {variable.name!r} has an improper prior, and then EIG is not defined. "
+            f"The site {name!r} has an improper prior, and then EIG is not defined. "
             "Give it a proper one, however wide."
         )
     if kind not in DISTRIBUTIONS:
         raise InputError(
-            f"The site {variable.name!r} has a {kind} distribution, which boxlab cannot take from "
+            f"The site {name!r} has a {kind} distribution, which boxlab cannot take from "
             "PyMC. Write the model in NumPyro, where any distribution will do."
         )
     # One at a time, so that those which are constant stay plain numbers.
-    parameters = [_compile([graph], sources) for graph in operation.dist_params(variable.owner)]
-    shape = tuple(variable.shape.eval(mode="FAST_COMPILE").tolist()) if sized else ()
-
-    def distribution(values: Values) -> Any:
-        built = DISTRIBUTIONS[kind](*(parameter(values)[0] for parameter in parameters))
-        return built.expand(shape[: len(shape) - built.event_dim]) if sized else built
-
-    return distribution
-
-
-def _compile(graphs: list[Any], sources: Sequence[Any]) -> Callable[[Values], list[Any]]:
-    found = set(ancestors(graphs, blockers=sources))
-    used = [source for source in sources if source in found]
-    stand_ins = [source.type() for source in used]
-    function = get_jaxified_graph(
-        stand_ins, clone_replace(graphs, dict(zip(used, stand_ins, strict=True)))
-    )
-    if not used:
-        constants = [np.asarray(value) for value in function()]
-        return lambda values: constants
-    return lambda values: list(function(*(values[s.name].astype(s.dtype) for s in used)))
+    parameters = variable.owner.op.dist_params(variable.owner)
+    return DISTRIBUTIONS[kind], list(map(graphs.compile, parameters))

@@ -60,6 +60,19 @@ def test_every_distribution_has_pymcs_density():
         (pm.StudentT, {"nu": 4, "mu": 2, "sigma": 3}, 0.3),
         (pm.TruncatedNormal, {"mu": 2, "sigma": 3, "lower": 0}, 0.3),
         (pm.Uniform, {"lower": -1, "upper": 3}, 0.3),
+        (pm.ZeroSumNormal, {"sigma": 2, "shape": 3}, [0.5, -0.2, -0.3]),
+        (pm.ZeroInflatedPoisson, {"psi": 0.7, "mu": 2}, 0),
+        (pm.ZeroInflatedNegativeBinomial, {"psi": 0.7, "mu": 2, "alpha": 3}, 4),
+        (pm.ZeroInflatedBinomial, {"psi": 0.7, "n": 5, "p": 0.3}, 0),
+        (pm.HurdleGamma, {"psi": 0.7, "alpha": 2, "beta": 3}, 0.3),
+        (pm.HurdleLogNormal, {"psi": 0.7, "mu": 2, "sigma": 3}, 0.0),
+        (pm.NormalMixture, {"w": [0.9, 0.1], "mu": 1.0, "sigma": [1.0, 5.0]}, 4.0),
+        (
+            pm.Mixture,
+            {"w": [0.9, 0.1], "comp_dists": [pm.Normal.dist(), pm.Laplace.dist(1, 3)]},
+            4.0,
+        ),
+        (pm.OrderedLogistic, {"eta": 0.3, "cutpoints": [-1.0, 0.5, 2], "compute_p": False}, 2),
         (pm.Weibull, {"alpha": 2, "beta": 3}, 0.3),
     ]
     with pm.Model() as model:
@@ -85,3 +98,64 @@ def test_what_cannot_be_used_is_named(model_file, first, second, message):
     lines = f"x = {first}", f"a = {second}", 'pm.Normal("y", a * x, 1, observed=[0.0])'
     with pytest.raises(boxlab.InputError, match=message):
         boxlab.Lab(pymc_file(model_file, *lines))
+
+
+def test_mixtures_and_ordered_priors_are_drawn_as_stated():
+    import jax
+    import jax.numpy as jnp
+    import numpyro.distributions as dist
+    from scipy import stats
+
+    from boxlab.models.pymc_distributions import DISTRIBUTIONS, Mixture, Ordered
+
+    key = jax.random.key(0)
+    parts = [DISTRIBUTIONS["DiracDelta"](0), dist.Poisson(2.0)]
+    draws = jax.jit(lambda: Mixture(jnp.array([0.3, 0.7]), parts).sample(key, (20_000,)))()
+    assert (np.mean(draws == 0), np.mean(draws)) == pytest.approx(
+        (0.3 + 0.7 * np.exp(-2), 1.4), abs=0.03
+    )
+    pair = Ordered(dist.Normal(jnp.array([0.0, 1.0])), alike=False)
+    gaps = np.diff(jax.jit(lambda: pair.sample(key, (20_000,)))())
+    assert gaps.mean() == pytest.approx(stats.truncnorm.mean(-(0.5**0.5), 99, 1, 2**0.5), abs=0.03)
+
+
+BUILT = """
+    import pymc as pm
+
+    design = {{"mass (g/l)": (-1, 9), "a": ["low", "high"]}}
+    outcome = "y"
+
+    def read_data():
+        mass = np.array([1.0, 3, 5, 7])
+        return {{"mass (g/l)": mass, "a": np.array([0, 1, 1, 0]), "y": mass**2}}
+
+    def build(data):
+        mass = data["mass (g/l)"]
+        with pm.Model() as model:
+            z = {}
+            pm.Normal("y", pm.Normal("a") * z, 0.5, observed=data["y"])
+        return model
+"""
+
+
+@pytest.mark.parametrize(
+    "centred",
+    [
+        'pm.Data("z", (mass - mass.mean()) / 2)',
+        '(x := pm.Data("x", mass)) / 2 - x.mean() / 2',
+        "np.log(np.exp(mass / 2)) - 2",
+    ],
+)
+def test_a_program_keeps_the_summaries_of_its_own_data(model_file, centred):
+    import jax
+
+    from boxlab.core.world import program_of
+
+    program = program_of(boxlab.make(model_file(BUILT.format(centred))).world)
+    (site,) = jax.jit(program.outcomes)({"a_": 3.0}, np.array([9.0, 1.0]), 0)
+    assert site.mean == pytest.approx(3 * (9 - 4) / 2)
+
+
+def test_a_program_that_mixes_rows_is_refused(model_file):
+    with pytest.raises(boxlab.InputError, match="not a function of one row"):
+        boxlab.Lab(model_file(BUILT.format('pm.Data("z", np.cumsum(mass))')))

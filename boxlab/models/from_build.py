@@ -1,0 +1,166 @@
+"""A program `build(data)`, as the Apprentice writes them, as a NumPyro function of the design.
+
+It is built once on its own data, with arrays that record the arithmetic done to them. Each array
+that reaches the model is then known, by its values, as a function of the columns. A summary such
+as a column's mean stays the number that it was.
+"""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from numpyro import handlers
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import graph_inputs
+
+from boxlab.errors import InputError
+from boxlab.models.from_pymc import convert
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "absolute": abs,
+    "add": operator.add,
+    "divide": operator.truediv,
+    "equal": pt.eq,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "not_equal": pt.neq,
+    "power": operator.pow,
+    "remainder": operator.mod,
+    "subtract": operator.sub,
+}
+
+
+def from_build(
+    build: Callable[..., Any],
+    data: Mapping[str, Any],
+    design: Mapping[str, bool],
+    outcomes: Sequence[str],
+) -> Callable[..., None]:
+    """`design` says of each name whether its values are whole numbers."""
+    for name in (*design, *outcomes):
+        if name not in data:
+            raise InputError(f"`read_data` gives no column {name!r}.")
+    columns = {name: np.asarray(values) for name, values in dict(data).items()}
+    rows = {
+        name: pt.vector(dtype="int64" if is_whole else "float64")
+        for name, is_whole in design.items()
+    }
+    known = _Known()
+    model = build(columns | {name: known.traced(columns[name], row) for name, row in rows.items()})
+    if not hasattr(model, "basic_RVs"):
+        raise InputError("`build` must return a pm.Model.")
+
+    sites, codings = {}, {}
+    for name in outcomes:
+        others = [each for each in model.observed_RVs if each not in sites.values()]
+        sites[name], codings[name] = _site_of(name, columns[name], model, others)
+    givens = known.matches({each: each.get_value() for each in model.data_vars if not each.owner})
+    if not givens:  # the program uses the arrays themselves
+        constants = (c for c in graph_inputs(list(sites.values())) if isinstance(c, Constant))
+        givens = known.matches({constant: constant.data for constant in constants})
+    try:
+        function = convert(model, rows, givens, sites, codings)
+        _check_one_row(function, {name: columns[name][0] for name in design}, outcomes)
+    except (TypeError, IndexError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(f"{_UNTRACED} ({str(error).splitlines()[0]})") from error
+    return function
+
+
+_UNTRACED = (
+    "The model is not a function of one row of the design. Put each column into pm.Data as it is, "
+    "transform it with pm.math, and give a column that indexes a range or a list as its design."
+)
+
+
+class _Known:
+    """The arrays that were computed from the design's columns, each with its graph."""
+
+    def __init__(self) -> None:
+        self._arrays: list[_Traced] = []
+
+    def traced(self, values: NDArray[Any], graph: Any) -> "_Traced":
+        array = np.array(values).view(_Traced)
+        array.graph, array.known = graph, self
+        self._arrays.append(array)
+        return array
+
+    def graph_of(self, values: Any) -> Any:
+        if getattr(values, "graph", None) is not None:
+            return values.graph
+        values = np.asarray(values)
+        for array in self._arrays if values.ndim else ():
+            if values.size == array.size and np.array_equal(values.ravel(), np.asarray(array)):
+                return array.graph.dimshuffle([0 if n > 1 else "x" for n in values.shape])
+        return None
+
+    def matches(self, values: Mapping[Any, Any]) -> dict[Any, Any]:
+        graphs = {variable: self.graph_of(np.asarray(each)) for variable, each in values.items()}
+        return {
+            variable: graph.astype("float64") if variable.dtype.startswith("float") else graph
+            for variable, graph in graphs.items()
+            if graph is not None
+        }
+
+
+class _Traced(np.ndarray[Any, Any]):
+    graph: Any = None
+    known: _Known
+
+    def __array_finalize__(self, parent: Any) -> None:
+        self.known = getattr(parent, "known", None)  # type: ignore[assignment]
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(hasattr(each, "owner") for each in inputs):
+            return NotImplemented  # PyTensor's own operator takes over
+        if "out" in options:
+            options["out"] = tuple(map(np.asarray, options["out"]))
+        result = getattr(ufunc, method)(*map(_plain, inputs), **options)
+        operation = _OPERATIONS.get(ufunc.__name__) or getattr(pt, ufunc.__name__, None)
+        if method != "__call__" or operation is None or np.ndim(result) != 1:
+            return result
+        graphs = [self.known.graph_of(x) if np.ndim(x) else np.asarray(x)[()] for x in inputs]
+        if any(graph is None for graph in graphs):
+            return result
+        return self.known.traced(result, operation(*map(pt.as_tensor, graphs)))
+
+
+def _plain(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, _Traced) else value
+
+
+def _site_of(
+    name: str, column: NDArray[Any], model: Any, sites: Sequence[Any]
+) -> tuple[Any, tuple[float, float]]:
+    """The variable that observes a column, maybe counted from its lowest value or as 0 and 1."""
+    low, high = int(column.argmin()), int(column.argmax())
+    for site in sites:
+        seen = model.rvs_to_values[site].eval(mode="FAST_COMPILE").astype(float)
+        if np.array_equal(seen, column):
+            return site, (0.0, 1.0)
+        if seen.shape == column.shape and seen[high] != seen[low]:
+            step = float((column[high] - column[low]) / (seen[high] - seen[low]))
+            origin = float(column[low] - step * seen[low])
+            if np.allclose(origin + step * seen, column, rtol=0, atol=1e-9 * np.ptp(column)):
+                return site, (origin, step)
+    raise InputError(f"No variable of the model observes the column {name!r}.")
+
+
+def _check_one_row(
+    function: Callable[..., None], example: Mapping[str, Any], outcomes: Sequence[str]
+) -> None:
+    def run() -> list[Any]:
+        sites = handlers.trace(handlers.seed(function, 0)).get_trace(**example)
+        return [sites[name]["value"] for name in outcomes]
+
+    if any(value.size > 1 for value in jax.eval_shape(run)):
+        raise InputError(_UNTRACED)
