@@ -13,6 +13,7 @@ _MISSING = frozenset(
 # Among labels these can be answers.
 _MISSING_AMONG_NUMBERS = _MISSING | {"none", "nd", "n.d.", "n/d", "k.a.", "unknown"}
 _TERMINAL_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+_FORMULA = re.compile(r"'*[-=+@]")
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # East Asian forms of ASCII
 
 
@@ -57,6 +58,15 @@ def is_missing(cell: Cell, *, among_numbers: bool = False) -> bool:
 
 def as_text(cell: Cell) -> str:
     return cell if isinstance(cell, str) else f"{cell:.15g}"
+
+
+def guarded(text: str) -> str:
+    """For a written CSV cell: behind an apostrophe if a spreadsheet would run it as a formula."""
+    return f"'{text}" if _FORMULA.match(text) and not is_number(text) else text
+
+
+def unguarded(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
 def tidy(text: str) -> str:

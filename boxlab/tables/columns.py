@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from boxlab.core.data import Column, Floats
+from boxlab.core.data import Column, Floats, Kind
 from boxlab.errors import InputError, unknown_name
 from boxlab.tables.cells import as_text, is_number, tidy
 from boxlab.tables.labels import levels_of, positions, spelling
@@ -142,8 +142,20 @@ def encode(values: Values, column: Column) -> Floats:
     return codes
 
 
+def labelled_outcome(name: str, labels: Sequence[str]) -> Column:
+    """The outcome whose values 0, 1, 2… have these labels."""
+    kind: Kind = "binary" if len(labels) == 2 else "count"
+    return Column(name, kind, 0.0, len(labels) - 1.0, tuple(labels))
+
+
 def is_ordinal(column: Column) -> bool:
     return column.kind == "count" and bool(column.levels)
+
+
+def has_labels(column: Column) -> bool:
+    """Whether its values stand for labels. Those of a scale such as 1 to 5 stand for themselves."""
+    numbers = tuple(as_text((column.low or 0.0) + place) for place in range(len(column.levels)))
+    return bool(column.levels) and not (is_ordinal(column) and column.levels == numbers)
 
 
 def are_counts(numbers: Floats) -> Mask:
@@ -180,7 +192,7 @@ def as_outcome(
         _check_binary(name, seen)
     if values.levels:
         if len(seen) == 2:
-            return Column(name, "binary", 0.0, 1.0, values.levels_in(rows))
+            return labelled_outcome(name, values.levels_in(rows))
         if mostly_unique(len(seen), int(rows.sum())):
             problem = "is text, and most rows differ. Choose a target that was measured."
             _refuse(table, name, rows, problem)

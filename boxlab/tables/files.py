@@ -6,7 +6,7 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from boxlab.errors import InputError, unknown_name
 from boxlab.tables.cells import Cell, is_number, tidy
+from boxlab.tables.names import plain
 
 MAX_ROWS = 200_000
 MAX_COLUMNS = 500
@@ -30,6 +31,8 @@ _BYTE_ORDER_MARKS = {  # UTF-32 first: its mark begins with UTF-16's
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _CODE_PAGES = [f"cp{page}" for page in (1252, 1250, 1251, 1253, 1254, 932, 936, 949, 950)]
+# Taken only where they spell a name that the user typed.
+_RARER_PAGES = ["mac_roman", *(f"cp{page}" for page in (1255, 1256, 1257, 874, 850, 852, 866))]
 
 
 class Row(NamedTuple):
@@ -47,7 +50,7 @@ class Grid:
     notes: list[str] = field(default_factory=list)
 
 
-def read_grid(path: Path, sheet: str | None) -> Grid:
+def read_grid(path: Path, sheet: str | None, expected: Sequence[str] = ()) -> Grid:
     """Goes by the content, not by the extension. Its errors leave the file to be named."""
     try:
         if path.is_dir():
@@ -56,17 +59,17 @@ def read_grid(path: Path, sheet: str | None) -> Grid:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{error.strerror}.") from error
-    _check_size(len(content), MAX_BYTES, "bytes")
+    check_size(len(content), MAX_BYTES, "bytes")
     if content.startswith(b"PK\x03\x04"):
         return _read_workbook(content, sheet)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"This is an old or password-protected Office file. {_SAVE_AS}")
     if sheet is not None:
         raise InputError("This is not a workbook, so it has no sheets to choose from.")
-    return _read_text(content)
+    return _read_text(content, expected)
 
 
-def _check_size(size: int, limit: int, what: str) -> None:
+def check_size(size: int, limit: int, what: str) -> None:
     if size > limit:
         raise InputError(f"The table has more than {limit:,} {what}, the limit. Use a part of it.")
 
@@ -77,15 +80,15 @@ def _collect(rows: Iterable[Row]) -> list[Row]:
         if row.cells.count("") == len(row.cells):
             continue
         if any(cell != "" for cell in row.cells[MAX_COLUMNS:]):
-            _check_size(len(row.cells), MAX_COLUMNS, "columns")
+            check_size(len(row.cells), MAX_COLUMNS, "columns")
         del row.cells[MAX_COLUMNS:]
         cells += len(row.cells)
-        _check_size(cells - SAMPLE_ROWS * MAX_COLUMNS, MAX_CELLS, "cells")
+        check_size(cells - SAMPLE_ROWS * MAX_COLUMNS, MAX_CELLS, "cells")
         kept.append(row)
     return kept
 
 
-def _decode(content: bytes) -> tuple[str, list[str]]:
+def _decode(content: bytes, expected: Sequence[str]) -> tuple[str, list[str]]:
     encoding = next(
         (name for bom, name in _BYTE_ORDER_MARKS.items() if content.startswith(bom)), ""
     )
@@ -96,12 +99,23 @@ def _decode(content: bytes) -> tuple[str, list[str]]:
     try:
         return content.decode(encoding or "utf-8"), []
     except UnicodeDecodeError:
-        encoding = _code_page(content)
+        encoding = _code_page(content, expected)
     note = f"Read as {encoding}. If letters look wrong, save the file as UTF-8."
     return content.removeprefix(codecs.BOM_UTF8).decode(encoding, errors="replace"), [note]
 
 
-def _code_page(content: bytes) -> str:
+def _code_page(content: bytes, expected: Sequence[str]) -> str:
+    """The one that spells the expected names, or else the likeliest."""
+
+    def names_found(page: str) -> tuple[int, int]:
+        start = content[:20_000].decode(page, errors="replace")
+        bare = plain(start)
+        return sum(plain(name) in bare for name in expected), sum(n in start for n in expected)
+
+    return max([_likeliest_page(content), *_CODE_PAGES, *_RARER_PAGES], key=names_found)
+
+
+def _likeliest_page(content: bytes) -> str:
     from charset_normalizer import from_bytes
 
     words = islice(re.finditer(rb"(?<![A-~])[A-~]*[\x80-\xff][A-~\x80-\xff]*", content), 500)
@@ -113,8 +127,8 @@ def _code_page(content: bytes) -> str:
     return best.encoding if best else "cp1252"
 
 
-def _read_text(content: bytes) -> Grid:
-    text, notes = _decode(content)
+def _read_text(content: bytes, expected: Sequence[str]) -> Grid:
+    text, notes = _decode(content, expected)
     text = text.lstrip("\ufeff").rstrip("\x00\x1a")
     start = text[:4096]
     if len(re.findall(r"[\x00-\x08\x0e-\x1a\ufffd]", start)) > len(start) / 25:
@@ -127,13 +141,18 @@ def _read_text(content: bytes) -> Grid:
         if not line.isspace()
     )
     lines = list(islice(filled, MAX_ROWS + SAMPLE_ROWS + 1))
-    _check_size(len(lines) - SAMPLE_ROWS, MAX_ROWS, "rows")
+    check_size(len(lines) - SAMPLE_ROWS, MAX_ROWS, "rows")
     if not lines:
         return Grid([])
     if declared := re.fullmatch(r'"?sep=([^"])"?[,;\s]*', lines[0][1], re.IGNORECASE):
         separator, lines = declared[1], lines[1:]
     else:
         separator = _find_separator([line for _, line in lines[:SAMPLE_ROWS]])
+    # Splitting is slow, so what is plainly too large is refused first.
+    plain_lines = (line.rstrip(f"{separator}\n") for _, line in lines if '"' not in line)
+    if separator != " ":
+        cells = sum(line.count(separator) + 1 for line in plain_lines)
+        check_size(cells - SAMPLE_ROWS * MAX_COLUMNS, MAX_CELLS, "cells")
     quoted = bool(lines) and lines[-1][1].startswith('"')
     return Grid(_collect(_split(lines, separator)), separator, quoted, notes)
 
@@ -149,7 +168,7 @@ def _find_separator(sample: list[str]) -> str:
 
     def merit(separator: str) -> tuple[int, int]:
         split = [row for row in rows(separator) if len(row) > 1]
-        numbers = sum(is_number(tidy(cell)) for row in split for cell in row)
+        numbers = sum("\t" not in cell and is_number(tidy(cell)) for row in split for cell in row)
         return numbers, 0 if numbers else len(split)
 
     best = max("\t;|,", key=merit)  # the first wins a tie
@@ -218,15 +237,15 @@ def _check_workbook_size(content: bytes) -> None:
     """Counts in the raw XML, since openpyxl would take minutes to reach the limit."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
-        _check_size(unpacked, 2 * MAX_BYTES, "bytes when unpacked")
+        check_size(unpacked, 2 * MAX_BYTES, "bytes when unpacked")
         for name in archive.namelist():
             if name.startswith("xl/worksheets/"):
                 xml = archive.read(name)
                 values = xml.count(b"</v>") + xml.count(b"</is>")
-                _check_size(values - SAMPLE_ROWS * MAX_COLUMNS, MAX_CELLS, "cells")
+                check_size(values - SAMPLE_ROWS * MAX_COLUMNS, MAX_CELLS, "cells")
                 if xml.count(b"</row>") > MAX_ROWS:  # some may be formatted but empty
                     filled = sum(b"</v>" in row or b"</is>" in row for row in xml.split(b"</row>"))
-                    _check_size(filled - SAMPLE_ROWS, MAX_ROWS, "rows")
+                    check_size(filled - SAMPLE_ROWS, MAX_ROWS, "rows")
 
 
 def _workbook_cell(value: object) -> Cell:

@@ -13,20 +13,22 @@ _UNIT_ALONE = re.compile(rf"{_BRACKETED}|{_UNIT}(?:/{_UNIT})*|-", re.IGNORECASE)
 _UNIT_SUFFIX = re.compile(
     rf"(?<=.)(?:{_BRACKETED}|(?: in |[ _,/.]+){_UNIT}(?:[/_]{_UNIT})*)$", re.IGNORECASE
 )
+_STROKES = str.maketrans("łøđ\u0131", "lodi")  # accents that Unicode does not take apart
 
 
 def is_unit(text: str) -> bool:
     return bool(_UNIT_ALONE.fullmatch(text))
 
 
-def _plain(name: str) -> str:
-    letters = unicodedata.normalize("NFKD", name.casefold())
+def plain(name: str) -> str:
+    """Without case, accents, spaces and the marks that stand for spaces."""
+    letters = unicodedata.normalize("NFKD", name.casefold()).translate(_STROKES)
     unaccented = "".join(letter for letter in letters if not unicodedata.combining(letter))
     return re.sub(r"[\s_:*]|(?<=[^\W\d])[-.](?=\w)", "", unaccented)
 
 
 def _without_unit(name: str) -> str:
-    return _plain(_UNIT_SUFFIX.sub("", name.strip()))
+    return plain(_UNIT_SUFFIX.sub("", name.strip()))
 
 
 def matching(typed: str, names: Sequence[str]) -> list[str]:
@@ -34,9 +36,9 @@ def matching(typed: str, names: Sequence[str]) -> list[str]:
 
     Only one side may drop its unit, so `mass (g)` never matches `mass (kg)`.
     """
-    plain, bare = _plain(typed), _without_unit(typed)
+    simple, bare = plain(typed), _without_unit(typed)
     return (
         [name for name in names if name == typed]
-        or [name for name in names if _plain(name) == plain]
-        or [name for name in names if _without_unit(name) == plain or _plain(name) == bare]
+        or [name for name in names if plain(name) == simple]
+        or [name for name in names if _without_unit(name) == simple or plain(name) == bare]
     )

@@ -7,8 +7,8 @@ from os import PathLike
 from pathlib import Path
 
 from boxlab.errors import InputError
-from boxlab.tables.cells import DecimalMark, as_text, is_missing, is_number, tidy
-from boxlab.tables.files import SAMPLE_ROWS, Grid, Row, read_grid
+from boxlab.tables.cells import DecimalMark, as_text, is_missing, is_number, tidy, unguarded
+from boxlab.tables.files import MAX_ROWS, SAMPLE_ROWS, Grid, Row, check_size, read_grid
 from boxlab.tables.names import is_unit, matching
 from boxlab.tables.table import Table, on_lines
 
@@ -35,12 +35,13 @@ def read_table(
     """
     source = tidy(str(path))
     try:
-        grid = read_grid(Path(path).expanduser(), sheet)
+        grid = read_grid(Path(path).expanduser(), sheet, expected)
         if not grid.rows:
             raise InputError("The file is empty.")
         at = _find_header(grid.rows[:SAMPLE_ROWS], expected)
         header = grid.rows[at]
         body, skipped = _separate_body(header, grid.rows[at + 1 :])
+        check_size(len(body), MAX_ROWS, "rows")
         names = _column_names(header, body, grid)
     except InputError as error:
         raise InputError(f"{source}: {error}") from error
@@ -174,7 +175,7 @@ def _is_footer(rows: list[Row], at: int) -> bool:
 
 
 def _header_names(header: Row) -> list[str]:
-    names = [re.sub(r"^Unnamed: \d+$", "", as_text(cell)) for cell in header.cells]
+    names = [re.sub(r"^Unnamed: \d+$", "", unguarded(as_text(cell))) for cell in header.cells]
     if not re.match("# (of|de) ", names[0]):
         names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes it
     return names

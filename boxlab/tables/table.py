@@ -11,11 +11,21 @@ import numpy as np
 
 from boxlab.core.data import Floats
 from boxlab.errors import InputError, unknown_name
-from boxlab.tables.cells import NUMBER, Cell, DecimalMark, as_text, is_missing, is_number, to_number
+from boxlab.tables.cells import (
+    NUMBER,
+    Cell,
+    DecimalMark,
+    as_text,
+    is_missing,
+    is_number,
+    to_number,
+    unguarded,
+)
 from boxlab.tables.names import is_unit, matching
 
 _ENOUGH_CELLS = 2000  # to judge a column by: a later cell that differs is refused, not misread
 _AMBIGUOUS = re.compile(r"[-+−–]?[1-9]\d{0,2}[.,]\d{3}")
+_NOT_PLAIN = re.compile(r"[^-+.eE0-9]")
 _WITH_UNIT = re.compile(r"([-−]?)([$€£¥]?) ?([-+−.,]?\d(?:[\d.,' ]*\d)?) ?(\D.*)?")
 
 
@@ -80,6 +90,8 @@ class Table:
         name = self.find(name)
         cells, _ = _without_unit(self.columns[name])
         mark = self._decimal_mark(name, cells)
+        if mark == "." and (column := _plain_numbers(cells)) is not None:
+            return column
         values: dict[Cell, float] = {}
         for cell in dict.fromkeys(cells):
             if isinstance(cell, float) or NUMBER[mark].fullmatch(cell):
@@ -102,7 +114,9 @@ class Table:
         cells = self.columns[self.find(name)]
         signs = "+" in cells
         return [
-            None if is_missing(cell) and not (signs and cell in ("-", "–")) else as_text(cell)
+            None
+            if is_missing(cell) and not (signs and cell in ("-", "–"))
+            else unguarded(as_text(cell))
             for cell in cells
         ]
 
@@ -128,6 +142,17 @@ class Table:
     @cached_property
     def _marks_in_table(self) -> set[DecimalMark]:
         return {mark for cells in self.columns.values() for mark in _marks_shown(cells)}
+
+
+def _plain_numbers(cells: Sequence[Cell]) -> Floats | None:
+    """The quick way, for a full column of numbers as programs write them."""
+    try:
+        if not _NOT_PLAIN.search("".join(cells)):  # type: ignore[arg-type]
+            column = np.array(cells, dtype=float)
+            return column if np.isfinite(column).all() else None
+    except (TypeError, ValueError):  # a workbook's floats, or a gap
+        pass
+    return None
 
 
 def _marks_shown(cells: Iterable[Cell]) -> Counter[DecimalMark]:

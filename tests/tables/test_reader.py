@@ -232,10 +232,26 @@ def test_sheets(read):
         read(content, sheet="smal")
 
 
+@pytest.mark.parametrize(
+    ("page", "name", "typed"),
+    [
+        ("cp1250", "Długość (cm)", "dlugosc"),
+        ("cp1253", "Μήκος", "Μήκος"),
+        ("cp936", "长度", "长度"),
+        ("mac_roman", "Länge", "länge"),
+    ],
+)
+def test_a_typed_name_settles_the_code_page(read, page, name, typed):
+    table = read(f"x;{name}\n1,5;2,5\n".encode(page), expected=[typed])
+    assert (table.find(typed), table.numbers(typed).tolist()) == (name, [2.5])
+
+
 def test_the_size_limit(read):
     assert len(read("x\n" + "1\n" * files.MAX_ROWS)) == files.MAX_ROWS
     with pytest.raises(InputError, match="more than 200,000 rows"):
         read("x\n" + "1\n" * 201_000)
+    with pytest.raises(InputError, match="more than 10,000,000 cells"):
+        read(("1," * 399 + "1\n") * 26_000)
     with pytest.raises(InputError, match="more than 500 columns"):
         read(",".join(f"c{i}" for i in range(501)))
 
