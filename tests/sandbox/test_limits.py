@@ -132,6 +132,16 @@ def test_the_process_limit_is_exact():
     assert (outcome.verdict, outcome.stdout.split()) == ("processes", ["0", "1", "2", "3"])
 
 
+def test_counting_processes_does_not_disturb_pipelines_or_signals(inside):
+    source = """
+import signal, subprocess
+result = [subprocess.getoutput("echo a | cat | cat") for _ in range(10)]
+signal.signal(signal.SIGALRM, lambda *_: result.append("alarm"))
+signal.raise_signal(signal.SIGALRM)
+"""
+    assert inside(source) == ["a"] * 10 + ["alarm"]
+
+
 def test_the_deadline_ends_the_whole_tree_and_costs_one_call(handler):
     with Sandbox("test", handler) as sandbox:
         tree = sandbox.call({"source": DAEMON})
@@ -157,9 +167,9 @@ def test_a_handler_that_does_not_load_says_why(tmp_path):
 
 def test_the_worker_outlives_an_error_and_rests_between_calls(inside):
     pid = inside("import os; result = os.getpid()")
-    with pytest.raises(SandboxError, match="failed. ValueError: bad luck"):
+    with pytest.raises(SandboxError, match=r"failed\. ValueError: bad luck"):
         inside("raise ValueError('bad luck')")
-    assert eventually(lambda: state(pid) == "T")
+    assert eventually(lambda: state(pid) in ("T", "t"))
     text = "é" * 1_000_000
     assert inside("import os; result = os.getpid(), text", text=text) == [pid, text]
 

@@ -31,8 +31,8 @@ def set_resource_limits(limits: dict[str, float]) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def confine(plan: dict[str, Any]) -> list[int]:
-    """Confine this process for good. Gives the descriptor on which forks wait, if there is one."""
+def confine(plan: dict[str, Any]) -> None:
+    """Confine this process for good."""
     import py_landlock
 
     from . import syscalls
@@ -54,9 +54,7 @@ def confine(plan: dict[str, Any]) -> list[int]:
             rules.add_path_rule(path, access=allowed)
     rules.apply()
     _drop_capabilities()
-    listeners = syscalls.announce_forks()
     syscalls.restrict(rules.abi_version)
-    return listeners
 
 
 def _drop_capabilities() -> None:

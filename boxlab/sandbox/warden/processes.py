@@ -1,10 +1,8 @@
 """Finding, measuring and ending the worker's processes. Without /proc, only ending works."""
 
 import ctypes
-import fcntl
 import os
 import signal
-import struct
 import sys
 import time
 from collections.abc import Iterator
@@ -12,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_NOTIF_RECV, _NOTIF_SEND, _NOTIF_CONTINUE = 0xC0502100, 0xC0182101, 1  # linux/seccomp.h
 
 
 def adopt_orphans() -> None:
@@ -52,31 +49,25 @@ def share(pid: int, otherwise: int) -> int:
     return sum(totals.get(name, 0) for name in ("Pss_Anon", "Pss_Shmem", "SwapPss")) or otherwise
 
 
-def allow_fork(listener: int) -> None:
-    """Let the fork that waits on a seccomp listener go ahead."""
-    notification = bytearray(80)
-    with suppress(OSError):  # its process has died meanwhile
-        fcntl.ioctl(listener, _NOTIF_RECV, notification)
-        answer = notification[:8] + struct.pack("qiI", 0, 0, _NOTIF_CONTINUE)
-        fcntl.ioctl(listener, _NOTIF_SEND, answer)
-
-
-def end_tree(worker: int, reaped: bool) -> int | None:
-    """Kill and reap every descendant. Gives the worker's exit code, unless it was `reaped`."""
+def end_tree(worker: int, code: int | None) -> int | None:
+    """Kill and reap every descendant. `code` is the worker's exit code, or None while it lives."""
     with suppress(OSError):
         os.killpg(worker, signal.SIGKILL)
-    code = None
-    if not reaped:
+    if code is None:
         os.kill(worker, signal.SIGKILL)
-        code = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
     with suppress(ChildProcessError):
         while True:
-            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if pid == 0:
                 # Unconfined code can leave the group, but falls to the warden once orphaned.
-                for child in _children():
+                for child in _children() if code is not None else ():
                     with suppress(OSError):
                         os.kill(child, signal.SIGKILL)
                 time.sleep(0.001)
+            elif os.WIFSTOPPED(status):
+                os.kill(pid, signal.SIGKILL)
+            elif pid == worker:
+                code = os.waitstatus_to_exitcode(status)
     return code
 
 

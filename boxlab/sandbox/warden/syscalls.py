@@ -7,8 +7,6 @@ import os
 import socket
 import termios
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import pyseccomp as seccomp
@@ -46,7 +44,7 @@ _IOCTLS = ("TCGETS", "TIOCGWINSZ", "FIONREAD", "FIONBIO", "FIOCLEX", "FIONCLEX")
 # Not F_SETOWN or F_SETLEASE, which reach other processes.
 _FCNTLS = "DUPFD DUPFD_CLOEXEC GETFD SETFD GETFL SETFL GETLK SETLK SETLKW GETPIPE_SZ"
 _PR_SET_NAME, _PR_GET_NAME = 15, 16
-_CLONE_THREAD, _CLONE_NEW_NAMESPACES = 0x10000, 0x7E020000
+_CLONE_UNTRACED, _CLONE_NEW_NAMESPACES = 0x800000, 0x7E020000
 _TRUNCATE_ABI, _SIGNAL_ABI = 3, 6
 
 
@@ -65,25 +63,8 @@ def restrict(landlock_abi: int) -> None:
     rules.load()
 
 
-def announce_forks() -> list[int]:
-    """Make each new process wait for the warden, since RLIMIT_NPROC does not bind root.
-
-    Some containers hold the one listener that a process can have. The warden then counts on a
-    timer only.
-    """
-    with suppress(OSError):
-        rules = seccomp.SyscallFilter(seccomp.ALLOW)
-        _add(rules, seccomp.NOTIFY, "fork")
-        _add(rules, seccomp.NOTIFY, "vfork")
-        _add(rules, seccomp.NOTIFY, "clone", _bits(0, _CLONE_THREAD, 0))
-        rules.load()
-    # pyseccomp does not hand out the listener.
-    links = [link for link in Path("/proc/self/fd").iterdir() if link.is_symlink()]
-    return [int(link.name) for link in links if "seccomp" in str(link.readlink())]
-
-
 def _allowed_if(landlock_abi: int) -> Iterator[tuple[Any, ...]]:
-    yield "clone", _bits(0, _CLONE_NEW_NAMESPACES, 0)
+    yield "clone", _bits(0, _CLONE_UNTRACED | _CLONE_NEW_NAMESPACES, 0)
     # A datagram pair could send to any named socket.
     yield "socketpair", _equal(0, socket.AF_UNIX), _bits(1, 0xF, socket.SOCK_STREAM)
     # Shared anonymous memory can be held without showing in any process.

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import PAUSE, RESUME, confine, jobs, processes
+from . import PAUSE, RESUME, confine, jobs, processes, tracing
 from .scratch import is_overfull, remove_tree
 
 _TICK = 0.05
@@ -52,17 +52,15 @@ def _work(plan: dict[str, Any], warden: int, setup: socket.socket, channel_fd: i
         processes.die_with(warden)
         confine.set_resource_limits(plan["limits"])
         report: dict[str, Any] = {"confined": False}
-        listeners = []
         if plan["confine"]:
             try:
-                listeners = confine.confine(plan)
+                confine.confine(plan)
                 report["confined"] = True
             except Exception as error:  # noqa: BLE001  (the parent reports it, with a remedy)
                 report["fault"] = f"{type(error).__name__}: {error}"
-        socket.send_fds(setup, [json.dumps(report).encode()], listeners)
-        setup.close()
-        for listener in listeners:
-            os.close(listener)
+        with setup:
+            setup.sendall(json.dumps(report).encode())
+            setup.recv(1)  # until the warden follows this process
         if report["confined"] or plan["optional"]:
             jobs.serve(plan, channel_fd)
     except BaseException:  # noqa: BLE001  (a fork must never return into the warden's code)
@@ -85,53 +83,54 @@ class _Warden:
     def run(self, setup: socket.socket) -> None:
         signals, wake = os.pipe()
         os.set_blocking(wake, False)
-        signal.set_wakeup_fd(wake)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
         breach = None
         try:
-            report, listeners, _, _ = socket.recv_fds(setup, 1 << 16, 1)
-            self._report(json.loads(report or "{}") | {"group": self.worker})
-            breach = self._watch(signals, listeners)
+            with setup:
+                self._report(json.loads(setup.recv(1 << 16) or "{}") | {"group": self.worker})
+                tracing.follow(self.worker)
+            breach = self._watch(signals)
         finally:
-            killed = processes.end_tree(self.worker, reaped=self.exit_code is not None)
+            code = processes.end_tree(self.worker, self.exit_code)
             if breach is None and is_overfull(self.scratch, self.limits["scratch_mb"], []):
                 breach = "disk"
             remove_tree(self.scratch)
-            code = killed if self.exit_code is None else self.exit_code
             self._report({"exit": code, "breach": breach})
 
-    def _watch(self, signals: int, listeners: list[int]) -> str | None:
+    def _watch(self, signals: int) -> str | None:
         """Returns when the tree must end, with the limit that it passed if that is why."""
         events = select.poll()
-        for descriptor in (signals, self.control.fileno(), *listeners):
+        for descriptor in (signals, self.control.fileno()):
             events.register(descriptor, select.POLLIN)
-        tick, measured = _TICK, time.monotonic()
-        while os.getppid() == self.parent and self._worker_lives():
-            for descriptor, event in events.poll(1000 * max(0, measured + tick - time.monotonic())):
+        idle = stopped = False
+        due = time.monotonic() + _TICK
+        while os.getppid() == self.parent:
+            held = self._reap()
+            if self.exit_code is not None:
+                return None
+            if any(map(tracing.is_fork, held.values())) and self._has_too_many_processes():
+                return "processes"
+            for pid, status in held.items():
+                tracing.release(pid, status)
+            for descriptor, _ in events.poll(1000 * max(0, due - time.monotonic())):
                 if descriptor == signals:
                     if set(os.read(signals, 4096)) != {signal.SIGCHLD}:
                         return None
-                elif descriptor in listeners:
-                    if not event & select.POLLIN:
-                        events.unregister(descriptor)
-                    elif len(processes.members(self.worker)) >= self.limits["processes"]:
-                        return "processes"
-                    else:
-                        processes.allow_fork(descriptor)
                 elif (command := self._command()) in (PAUSE, RESUME):
-                    # No deadline runs between calls, so nothing else may run either.
-                    tick = _PAUSED_TICK if command == PAUSE else _TICK
-                    with suppress(OSError):
-                        os.killpg(
-                            self.worker, signal.SIGSTOP if command == PAUSE else signal.SIGCONT
-                        )
+                    idle = command == PAUSE
                 else:
                     return None
-            if time.monotonic() >= measured + tick:
+            if stopped and not idle:
+                self._signal(signal.SIGCONT)
+                stopped, due = False, time.monotonic() + _TICK
+            if time.monotonic() >= due:
                 if breach := self._measure():
                     return breach
-                measured = time.monotonic()
+                if stopped := idle:  # no deadline runs between calls, so nothing else may run
+                    self._signal(signal.SIGSTOP)
+                due = time.monotonic() + (_PAUSED_TICK if stopped else _TICK)
         return None
 
     def _command(self) -> bytes:
@@ -140,14 +139,25 @@ class _Warden:
         except OSError:
             return b""
 
-    def _worker_lives(self) -> bool:
+    def _signal(self, number: int) -> None:
+        with suppress(OSError):
+            os.killpg(self.worker, number)
+
+    def _reap(self) -> dict[int, int]:
+        """Collects the dead, and gives the status of each thread that waits for the warden."""
+        held = {}
         while self.exit_code is None:
             pid, status = os.waitpid(-1, os.WNOHANG)
             if pid == 0:
-                return True
-            if pid == self.worker:
+                break
+            if os.WIFSTOPPED(status):
+                held[pid] = status
+            elif pid == self.worker:
                 self.exit_code = os.waitstatus_to_exitcode(status)
-        return False
+        return held
+
+    def _has_too_many_processes(self) -> bool:
+        return len(processes.members(self.worker)) > self.limits["processes"]
 
     def _measure(self) -> str | None:
         members = processes.members(self.worker)
