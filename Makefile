@@ -5,7 +5,7 @@ VENV ?= .venv
 UV := .tools/bin/uv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install pysr
+.PHONY: demo test lint install pysr llamacpp
 
 demo: install
 	@$(BIN)/boxlab demo
@@ -22,6 +22,9 @@ install: $(VENV)/.installed
 
 pysr:
 	scripts/install-pysr
+
+llamacpp: | $(UV)
+	scripts/install-llamacpp
 
 # Compiled bytecode saves seconds at every start where Python may not write its own.
 $(VENV)/.installed: pyproject.toml uv.lock | $(UV)

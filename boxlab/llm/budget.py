@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from boxlab.core.chat import RunStopped
 from boxlab.llm.prices import estimate_cost
-from boxlab.llm.providers import hosted_at
+from boxlab.llm.providers import reports_cost
 from boxlab.llm.settings import LanguageModelConfig
 
 __all__ = ["Budget", "estimate_cost"]
@@ -44,8 +44,7 @@ class Budget:
 
     def require_prices(self, config: LanguageModelConfig) -> None:
         """Raises `RunStopped` if there is a cap that this model's calls could not be held to."""
-        host = hosted_at(config.url)
-        if not self.max_cost or (host and host.reports_cost):
+        if not self.max_cost or reports_cost(config.url):
             return
         if estimate_cost(config, 1000, 1000) is None:
             raise RunStopped(

@@ -1,7 +1,8 @@
 """Whether an endpoint is ready, found by listing its models, which costs nothing."""
 
+import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from boxlab.core.chat import RunStopped
 from boxlab.errors import unknown_name
@@ -33,23 +34,25 @@ def check_endpoint(config: LanguageModelConfig) -> EndpointCheck:
         detail, _, remedy = str(error).partition(". ")
         return EndpointCheck(False, f"{detail.rstrip('.')}.", remedy or "Correct it.")
     try:
-        names = _model_names(endpoint, config)
+        models = _models(endpoint, config)
     except Fault as fault:
         return EndpointCheck(False, *endpoint.explain(fault))
-    key = endpoint.key
+    key, name = endpoint.key, config.model_name
     reached = f"{config.url} answers" + (f" to {key.variable}" if key.value else " without a key")
-    if _is_listed(config.model_name, names):
-        return EndpointCheck(True, f"{reached}, and serves {config.model_name}.")
-    if config.provider == "llamacpp" and len(names) == 1:  # it answers to any name
-        return EndpointCheck(True, f"{reached}, and serves {names[0]}.")
-    remedy = str(unknown_name("llms.model_name", config.model_name, names[:1000]))
+    found = [listed for listed in models if _is_spelling(listed, name)]
+    if config.provider == "llamacpp" and len(models) == 1:  # it answers to any name
+        found = list(models)
+    if found:
+        last_day = models[found[0]].get("shutdown_date")
+        until = f" until {endpoint.clean(str(last_day))}" if last_day else ""
+        return EndpointCheck(True, f"{reached}, and serves {found[0]}{until}.")
+    remedy = endpoint.clean(str(unknown_name("llms.model_name", name, models))) + "."
     if config.provider == "ollama":
-        remedy += f" Or fetch it: `ollama pull {config.model_name}`."
-    detail = f"{reached}, but does not list {config.model_name}."
-    return EndpointCheck(False, detail, endpoint.clean(remedy) + ".")
+        remedy += f" Or fetch it: `ollama pull {name}`."
+    return EndpointCheck(False, f"{reached}, but does not list {name}.", remedy)
 
 
-def _model_names(endpoint: "Endpoint", config: LanguageModelConfig) -> list[str]:
+def _models(endpoint: "Endpoint", config: LanguageModelConfig) -> dict[str, dict[str, Any]]:
     host, route, headers = hosted_at(config.url), "/models", {}
     if host is PROVIDERS["anthropic"]:  # this route belongs to its own API
         route += "?limit=1000"
@@ -60,10 +63,9 @@ def _model_names(endpoint: "Endpoint", config: LanguageModelConfig) -> list[str]
     models = (body.get("data") or []) if isinstance(body, dict) and "data" in body else body
     if not isinstance(models, list):
         raise Fault(Kind.ADDRESS, "the reply is not a list of models")
-    return [endpoint.clean(str(model.get("id"))) for model in models if isinstance(model, dict)]
+    return {endpoint.clean(str(item.get("id"))): item for item in models if isinstance(item, dict)}
 
 
-def _is_listed(name: str, listed: list[str]) -> bool:
+def _is_spelling(listed: str, name: str) -> bool:
     """Gemini lists models/NAME, Ollama NAME:latest, and Anthropic NAME-DATE for an alias."""
-    spellings = {name, f"models/{name}", f"{name}:latest"}
-    return any(item in spellings or (item[:-9] == name and item[-8:].isdigit()) for item in listed)
+    return bool(re.fullmatch(rf"(models/)?{re.escape(name)}(:latest|-\d{{8}})?", listed))

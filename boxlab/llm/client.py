@@ -15,7 +15,8 @@ from boxlab.llm.dialect import Dialect, Request, fold_system
 from boxlab.llm.faults import Fault, Kind
 from boxlab.llm.journal import Journal
 from boxlab.llm.prices import call_cost
-from boxlab.llm.replies import Completion, read_completion
+from boxlab.llm.providers import reports_cost
+from boxlab.llm.replies import Completion, is_json_object, read_completion
 from boxlab.llm.settings import LanguageModelConfig
 
 if TYPE_CHECKING:
@@ -104,10 +105,9 @@ class LanguageModel(Chat):
                 outcome |= asdict(Completion())
                 outcome["error"] = {"overflow": fault.kind is Kind.OVERFLOW, "message": message}
             else:
-                for name, value in vars(completion).items():
-                    outcome[name] = (
-                        endpoint.key.hide_in_reply(value) if isinstance(value, str) else value
-                    )
+                outcome |= asdict(completion)
+                for name in ("reply", "reasoning", "refusal"):
+                    outcome[name] = endpoint.key.hide_in_reply(outcome[name])
                 outcome["cost"] = self._cost(completion)
                 self.budget.charge(outcome["cost"])
         return outcome | {"seconds": round(time.perf_counter() - start, 4)}
@@ -168,7 +168,8 @@ class LanguageModel(Chat):
         return call_cost(self.config, size, request.max_tokens)
 
     def _cost(self, completion: Completion) -> float | None:
-        if completion.cost is not None:
+        # A gateway says 0 for a model whose prices it does not know.
+        if completion.cost or (completion.cost == 0 and reports_cost(self.config.url)):
             return completion.cost
         if completion.prompt_tokens is None or completion.completion_tokens is None:
             return None
@@ -183,6 +184,9 @@ class LanguageModel(Chat):
             doubts.append(f"was cut off at the token limit{during}. Raise llms.max_tokens")
         if outcome["refusal"] or outcome["finish_reason"] in ("content_filter", "refusal"):
             doubts.append("declined to reply, or its reply was filtered")
+        expects_object = (request.schema or {}).get("type") == "object" and not outcome["truncated"]
+        if expects_object and outcome["reply"] and not is_json_object(outcome["reply"]):
+            doubts.append("is not held to the JSON schema by this server")
         tokens = outcome["prompt_tokens"]
         if tokens and self._cuts.is_cut(request.messages, tokens):
             doubts.append(

@@ -11,7 +11,9 @@ from boxlab.llm.settings import LanguageModelConfig
 
 _LIMIT_NAMES = ("max_tokens", "max_completion_tokens")
 _FORMATS = ("strict", "json_schema", "json_object", None)  # from the firmest hold to none
-_TOO_LARGE = re.compile(r"too large|at most|valid range|maximum|less than|exceed", re.I)
+_OUT_OF_RANGE = re.compile(
+    r"too large|at (most|least)|range|between|maximum|minimum|(less|greater) than|exceed", re.I
+)
 _FORMAT = re.compile(r"response.format|json.(schema|object|mode)|structured.output|schema", re.I)
 _SYSTEM_ROLE = re.compile(
     r"system.{0,20}(not supported|not allowed)|not support.{0,20}system"
@@ -58,22 +60,23 @@ class Dialect:
         Otherwise it returns a warning, which is empty if the model's replies are not affected.
         """
         sent = self.parameters(request)
-        own = sent.keys() - self._config.extra_body.keys()
+        is_out_of_range = bool(_OUT_OF_RANGE.search(refusal))
         if (name := self._limit_names[0]) in refusal or "max_tokens" in refusal:
             numbers = map(int, re.findall(r"\b\d{1,9}\b", refusal))
             limits = [number for number in numbers if _SMALLEST_LIMIT <= number < sent[name]]
-            if limits and _TOO_LARGE.search(refusal):
+            if limits and is_out_of_range:
                 self._largest_limit = max(limits)
                 return f"allows replies of only {self._largest_limit} tokens, not {sent[name]}"
-            if len(self._limit_names) > 1:
+            if len(self._limit_names) > 1 and not is_out_of_range:
                 del self._limit_names[0]
                 return ""
-        if "temperature" in own and "temperature" in refusal.lower():
+        is_mistake = is_out_of_range and sent.get("temperature", 0) > 1  # for the user to correct
+        if "temperature" in sent and "temperature" in refusal.lower() and not is_mistake:
             self._takes_temperature = False
             return f"refused temperature {request.temperature}, so it samples at its own default"
-        if "response_format" in own and _FORMAT.search(refusal):
+        if request.schema is not None and self._formats[0] and _FORMAT.search(refusal):
             del self._formats[0]
-            return f"refused the JSON schema as sent, so replies may stray from it ({refusal})"
+            return "refused the strict JSON schema, so its replies may stray from it"
         if not self.folds_system and _SYSTEM_ROLE.search(refusal):
             self.folds_system = True
             return "takes no system message, so that text opens the first user message"

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import httpx2
 import openai
 
+from boxlab.core.chat import RunStopped
 from boxlab.llm.faults import Fault, Kind, read_fault
 from boxlab.llm.keys import find_key, key_variables
 from boxlab.llm.providers import PROVIDERS, hosted_at
@@ -24,13 +25,21 @@ _LOCK = threading.Lock()
 
 
 class Endpoint:
-    """Its methods raise `Fault`, in whose message the key never appears."""
+    """Requests raise `Fault`, which may quote the key: show it only by `explain` or `clean`."""
 
     def __init__(self, config: LanguageModelConfig) -> None:
         self._config = config
         self.key = find_key(config)
-        with _LOCK:
-            http_client = _connections(_is_loopback(config.url))
+        try:
+            httpx2.URL(config.url)
+            with _LOCK:
+                http_client = _connections(_is_loopback(config.url))
+        except (httpx2.InvalidURL, ValueError, ImportError, OSError) as error:
+            # Its text may hold the password of a proxy.
+            raise RunStopped(
+                f"Cannot set up a connection to {config.url} ({type(error).__name__}). "
+                "Check llms.base_url, and any HTTPS_PROXY, ALL_PROXY or SSL_CERT_FILE."
+            ) from None
         self._client = openai.OpenAI(
             base_url=config.url,
             api_key="unused",  # so that the package looks for none of its own
@@ -46,10 +55,8 @@ class Endpoint:
             if name.lower() == "authorization"
             or not (is_openai or name.lower() in _HEADERS_FOR_ANYONE)
         }
-        if self.key.value:
-            self._headers["Authorization"] = f"Bearer {self.key.value}"
-        else:
-            self._headers["Authorization"] = openai.Omit()
+        bearer = f"Bearer {self.key.value}"
+        self._headers["Authorization"] = bearer if self.key.value else openai.Omit()
 
     def post(self, route: str, body: Mapping[str, Any]) -> Any:
         # Typed calls such as `chat.completions.create` take longer the longer the conversation.

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from enum import Enum, auto
 from typing import Any
@@ -42,6 +43,7 @@ _OVERFLOW = re.compile(
 )
 _NO_MODEL = re.compile(r"model.not.(found|exist)|not a valid model|invalid.model", re.I)
 _PASSING = re.compile(r"rate.?limit|overloaded|server.error|unavailable|time.?d?.?out", re.I)
+_UNSUPPORTED = re.compile(r"unsupported|not supported|invalid.request|jinja", re.I)
 _RETRY_DELAY = re.compile(r'"retryDelay": "(\d+(?:\.\d+)?)s"')  # Gemini sends no header
 
 
@@ -69,9 +71,11 @@ def _kind(status: int, text: str) -> Kind:
         return Kind.OVERFLOW
     if status in (404, 405, 410, 501) or _NO_MODEL.search(text):
         return Kind.ADDRESS
+    if status == 500 and _UNSUPPORTED.search(text):  # as llama.cpp reports a template's objection
+        return Kind.REFUSED
     if status in (408, 409, 425, 429) or status >= 500:
         return Kind.PASSING
-    if status == 200 and (_PASSING.search(text) or not re.search("invalid|unsupported", text)):
+    if status == 200 and (_PASSING.search(text) or not _UNSUPPORTED.search(text)):
         return Kind.PASSING
     return Kind.REFUSED
 
@@ -93,6 +97,7 @@ def _delay(headers: Mapping[str, str], body: str) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
             return float(headers[name]) * unit
-    if date := parsedate_tz(headers.get("retry-after", "")):
-        return max(0.0, mktime_tz(date) - time.time())
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(headers.get("retry-after", "")):
+            return max(0.0, mktime_tz(date) - time.time())
     return float(found[1]) if (found := _RETRY_DELAY.search(body)) else None

@@ -18,6 +18,7 @@ MAX_DOTENV_BYTES = 1_000_000
 _SHELL_PREFIX = re.compile(r"^[ \t]*(?:set[ \t]+|\$env:)", re.I | re.M)  # cmd and PowerShell
 _PASTED_AROUND = " \t\r\n\"'\u2018\u2019\u201c\u201d\u00a0\u200b\ufeff"
 _PARTLY_MASKED = re.compile(r"[\w-]{0,24}\*{4,}[\w-]{1,8}")
+_LONG_WORD = re.compile(r"[\w-]{12,}")  # a server may quote only the start of a key
 _SHORTEST_REAL_KEY = 16  # a shorter one may be a word, such as the placeholder "ollama"
 
 
@@ -34,7 +35,8 @@ class Key:
         if not self.value:
             return text
         as_a_word = rf"(?<![A-Za-z0-9]){re.escape(self.value)}(?![A-Za-z0-9])"
-        return _PARTLY_MASKED.sub("[key]", re.sub(as_a_word, "[key]", self.hide_in_reply(text)))
+        text = _PARTLY_MASKED.sub("[key]", re.sub(as_a_word, "[key]", self.hide_in_reply(text)))
+        return _LONG_WORD.sub(lambda word: "[key]" if word[0] in self.value else word[0], text)
 
 
 def key_variables(config: LanguageModelConfig) -> tuple[str, ...]:
@@ -42,11 +44,10 @@ def key_variables(config: LanguageModelConfig) -> tuple[str, ...]:
     if config.api_key_env:
         return (config.api_key_env,)
     chosen, host = PROVIDERS[config.provider], hosted_at(config.url)
-    names = host.key_variables if host else ()
-    # OPENAI_API_KEY is by custom the key of any compatible endpoint.
-    if config.provider == "openai" or not (host or chosen.hosted):
-        names += chosen.key_variables
-    return tuple(dict.fromkeys(names))
+    if host:
+        return host.key_variables
+    # OPENAI_API_KEY is by custom the key of any other compatible endpoint.
+    return chosen.key_variables if config.provider == "openai" or not chosen.hosted else ()
 
 
 def find_key(config: LanguageModelConfig) -> Key:
@@ -77,8 +78,7 @@ def dotenv_path() -> Path | None:
     if (named := os.environ.get("BOXLAB_DOTENV")) is not None:
         return Path(named).expanduser() if named else None
     for folder in (Path.cwd(), *Path.cwd().parents):
-        # A folder of this name is a virtual environment. A password manager may serve a pipe.
-        if (path := folder / ".env").is_file() or path.is_fifo():
+        if (path := folder / ".env").is_file():  # a folder of this name is a virtual environment
             return path
     return None
 

@@ -13,12 +13,10 @@ def estimate_cost(
 ) -> float | None:
     """The cost of so many tokens over any number of calls, none of them cached or very long."""
     # Some models charge more for a very long prompt, which a whole run's total is not.
-    calls = max(1, prompt_tokens // 10_000)
-    cost = call_cost(config, round(prompt_tokens / calls), 0)
-    per_thousand = call_cost(config, 0, 1000)
-    if cost is None or per_thousand is None:
+    reading, writing = call_cost(config, 1000, 0), call_cost(config, 0, 1000)
+    if reading is None or writing is None:
         return None
-    return cost * calls + per_thousand * completion_tokens / 1000
+    return (reading * prompt_tokens + writing * completion_tokens) / 1000
 
 
 def call_cost(
@@ -29,6 +27,7 @@ def call_cost(
         return (prompt_tokens * own.input + completion_tokens * own.output) / 1e6
     if (host := hosted_at(config.url)) is None:
         return None
+    name = config.model_name.removeprefix("models/")  # as Gemini lists them
     with _LOCK:
         from genai_prices import Usage, calc_price
 
@@ -38,7 +37,7 @@ def call_cost(
             cache_read_tokens=min(cached_tokens, prompt_tokens),
         )
         try:
-            price = calc_price(usage, config.model_name, provider_id=host.price_list)
+            price = calc_price(usage, name, provider_id=host.price_list)
         except LookupError:
             return None
     return float(price.total_price) or None  # the list also has models that it gives no price

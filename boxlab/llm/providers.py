@@ -46,6 +46,11 @@ def hosted_at(url: str) -> Provider | None:
     return next((provider for provider in hosted if _origin(provider.url) == _origin(url)), None)
 
 
+def reports_cost(url: str) -> bool:
+    host = hosted_at(url)
+    return host is not None and host.reports_cost
+
+
 def _origin(url: str) -> tuple[str, str | None, int]:
     parts = urlsplit(url)
     return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)

@@ -61,7 +61,7 @@ def split_reasoning(content: str) -> tuple[str, str]:
     Reasoning that is never closed runs to the end. A closing tag alone ends reasoning that the
     chat template opened, so all that comes before it is reasoning.
     """
-    if not _TAG.search(content) or _is_json_object(content):
+    if not _TAG.search(content) or is_json_object(content):
         return content.strip(), ""
     said: list[str] = []
     thought: list[str] = []
@@ -75,7 +75,7 @@ def split_reasoning(content: str) -> tuple[str, str]:
     return "".join(said).strip(), "\n\n".join(filter(None, map(str.strip, thought)))
 
 
-def _is_json_object(text: str) -> bool:
+def is_json_object(text: str) -> bool:
     try:
         return isinstance(json.loads(text), dict)
     except (ValueError, RecursionError):

@@ -13,7 +13,7 @@ from boxlab.llm.providers import PROVIDERS
 
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*|[a-z_]+")  # keys mix their cases, or hold hyphens
 _SECRET_NAME = re.compile(r"api.?key|authorization|password|secret|access.?token", re.I)
-_OUR_PARAMETERS = ("model", "messages", "stream", "n", "max_tokens", "max_completion_tokens")
+_OUR_PARAMETERS = re.compile(r"model|messages|stream|n|temperature|max_(completion_)?tokens")
 
 
 class Prices(Settings):
@@ -29,14 +29,14 @@ class LanguageModelConfig(Settings):
     provider: str = "openai"
     base_url: str | None = None  # None: the provider's own
     api_key_env: str | None = None  # the variable that holds the key; None: the provider's own
-    temperature: float | None = Field(0.0, ge=0)  # None: the server's default
-    max_tokens: int = Field(512, ge=1)
+    temperature: float | None = Field(default=0.0, ge=0)  # None: the server's default
+    max_tokens: int = Field(default=512, ge=1)
     structured: bool = False  # hold replies to a JSON schema
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
     prices: Prices | None = None
-    max_cost: float | None = Field(None, ge=0)  # dollars, for a whole run
-    timeout: float = Field(600.0, gt=0, le=86_400)  # seconds, for one try
-    max_retries: int = Field(8, ge=0, le=100)
+    max_cost: float | None = Field(default=None, ge=0)  # dollars, for a whole run
+    timeout: float = Field(default=600.0, gt=0, le=86_400)  # seconds, for one try
+    max_retries: int = Field(default=8, ge=0, le=100)
 
     @classmethod
     def preset(cls, name: str, **overrides: Any) -> Self:
@@ -89,7 +89,7 @@ class LanguageModelConfig(Settings):
         if self.api_key_env is not None and not _VARIABLE.fullmatch(self.api_key_env):
             raise ValueError("api_key_env is the name of a variable, such as MY_KEY, not the key")
         for name in self.extra_body:
-            if name in _OUR_PARAMETERS:
+            if _OUR_PARAMETERS.fullmatch(name):
                 raise ValueError(f"extra_body cannot set {name!r}, which boxlab manages")
         if _names_a_secret(self.extra_body):
             raise ValueError("extra_body is stored in records, so it cannot hold a key")
