@@ -5,6 +5,9 @@ __all__: list[str] = []
 # Import paths, so that choosing one agent does not load the libraries of the others.
 AGENTS = {
     "apprentice": ".scientist:apprentice",
+    "human": ".language.human:Human",
+    "llm": ".language.llm:LanguageModelAgent",
+    "llm_eig": ".language.llm_eig:AdvisedAgent",
     "operon": ".scientist:operon",
     "oracle": ".bayesian:Oracle",
     "pysr": ".scientist:pysr",

@@ -19,10 +19,12 @@ def read_tag(text: str, name: str, truncated: bool = False) -> str | None:
 def read_tags(text: str, name: str, truncated: bool = False) -> list[str]:
     """What each block called `name` holds, without Markdown. Blocks in reasoning do not count.
 
-    A reply that ends in an open block counts too, unless it was `truncated`: 0.2 may have been 0.25.
+    A reply may end in an open block, unless it was `truncated`: 0.2 may have been 0.25.
     """
     blocks, opened = [], None
     spoken = without_reasoning(text, truncated)
+    if truncated and spoken == text.strip() and not _TAG.match(spoken):
+        return []  # it may all be reasoning, whose opening tag was part of the server's template
     for tag in _TAG.finditer(spoken):
         if tag[2].lower() != name:
             continue

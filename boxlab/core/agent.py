@@ -1,13 +1,14 @@
 """What an agent is told, and what it must do. It sees a briefing, never the world itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from boxlab.core.belief import Belief, Observation
 from boxlab.core.data import Column
 from boxlab.core.metrics import Metric
+from boxlab.core.modelling import no_progress
 from boxlab.core.spaces import Space
 
 
@@ -27,12 +28,26 @@ class Briefing:
     metric: Metric | None = None
     target: str | None = None  # what is to be estimated; None when outcomes are to be predicted
     belief: Belief | None = None  # the true prior and likelihood, for model-informed agents only
+    explanation: str | None = None  # the scientist's, for a novice
+    warn: Callable[[str], None] = no_progress  # puts a doubt in the record, beside the scores
 
 
 @dataclass(frozen=True)
 class Question:
     text: str
     inputs: tuple[float, ...] = ()  # of a prediction, as the briefing's columns
+    size: int = 1  # with `names`, what the metric needs to read an answer
+    names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Workload:
+    """How many calls to a language model an agent expects to make, for an estimate of the cost."""
+
+    per_experiment: int = 0
+    per_question: int = 0
+    per_fit: int = 0  # of its models, which happens at each checkpoint
+    fits_to_design: bool = False  # whether that also happens before each experiment
 
 
 @dataclass(frozen=True)
@@ -54,14 +69,30 @@ class Designer(ABC):
 
     @abstractmethod
     def propose(self, observations: Sequence[Observation], correction: str | None) -> object:
-        """The next design, as text or as a value. `correction` says why the last was refused."""
+        """The next design, as text or as a value. `correction` says why the last was refused.
+
+        None gives up this experiment.
+        """
 
 
 class Agent(Designer):
-    """Chooses experiments and answers questions. Its constructor takes its config keys."""
+    """Chooses experiments and answers questions. Its constructor takes its config keys.
+
+    A parameter named `chat` gets the episode's language model, and `terminal` the person at it.
+    """
+
+    # Of an agent that takes `chat`. None says that it will make no call.
+    workload: Workload | None = Workload(per_experiment=1, per_question=1)
 
     @abstractmethod
     def answer(
         self, observations: Sequence[Observation], questions: Sequence[Question]
     ) -> Answers | Sequence[Any]:
-        """One answer to each question."""
+        """One answer to each question. None is no answer."""
+
+    def explain(self, observations: Sequence[Observation], request: str, limit: int) -> str:
+        """What a novice should know, in at most `limit` words. `request` says so in full."""
+        raise NotImplementedError
+
+    def can_explain(self) -> bool:
+        return type(self).explain is not Agent.explain

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -33,6 +33,10 @@ class Metric(ABC):
     def read(self, answer: object, size: int, names: Sequence[str] = ()) -> Floats:
         """The answer to a question whose truth has `size` numbers. Raises `InputError`."""
         return np.array(read_answer(answer, size, names))
+
+    def answer_schema(self, size: int) -> tuple[dict[str, Any], int]:
+        """The JSON schema of an answer's numbers, and how many there are."""
+        return {"type": "number"}, size
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,9 @@ class ErrorRate(Metric):
             raise InputError(f"The answer must be from {self.low:g} to {self.high:g}.")
         return numbers
 
+    def answer_schema(self, size: int) -> tuple[dict[str, Any], int]:
+        return {"type": "number", "enum": [self.low, self.high]}, size
+
     def _nearer(self, values: Floats) -> Floats:
         return np.where(values >= (self.low + self.high) / 2, self.high, self.low).astype(float)
 
@@ -146,3 +153,6 @@ class WrongIndex(Metric):
         if index[0] not in range(size):
             raise InputError(f"The answer must be a whole number from 0 to {size - 1}.")
         return index
+
+    def answer_schema(self, size: int) -> tuple[dict[str, Any], int]:
+        return {"type": "integer", "minimum": 0, "maximum": size - 1}, 1

@@ -10,7 +10,9 @@ from boxlab.inference.precision import warn
 TEMPERATURE = 0.7  # as in BoxingGym
 
 
-def narrate(observation: Observation, narration: Narration | None, chat: Chat | None) -> Observation:
+def narrate(
+    observation: Observation, narration: Narration | None, chat: Chat | None
+) -> Observation:
     """The observation with its report reworded. Its numbers, and so its EIG, stay as they are."""
     if narration is None:
         return observation
@@ -29,4 +31,4 @@ def _default_narrator(model_name: str) -> Chat:
     from boxlab.llm.client import LanguageModel  # loading openai takes most of a second
     from boxlab.llm.settings import LanguageModelConfig
 
-    return LanguageModel(LanguageModelConfig(model_name=model_name))
+    return LanguageModel(LanguageModelConfig.preset("openai", model_name=model_name))

@@ -5,38 +5,90 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from boxlab.core.agent import Agent
+from boxlab.core.agent import Agent, Workload
 from boxlab.core.env import Env
 from boxlab.core.goal import ModelGoal
+from boxlab.core.seeds import Seeds
 from boxlab.core.settings import build
 from boxlab.core.world import World
 from boxlab.errors import InputError, unknown_name
+from boxlab.llm.settings import LanguageModelConfig
 from boxlab.models.lookup import find_world
 from boxlab.registry import AGENTS, GOALS, WORLDS
 from boxlab.runs.config import EpisodeConfig
 from boxlab.runs.handwritten import HandwrittenAgent, HandwrittenTask
 from boxlab.runs.record import library_versions
+from boxlab.runs.services import Services
 from boxlab.runs.tasks import ModelTask, Task, overrides
 
+# For an agent in BoxingGym's style, which brings its own client.
+_OWN_CLIENT_KEYS = ("model_name", "base_url", "temperature", "max_tokens")
+_MODEL_KEYS = {"chat", *_OWN_CLIENT_KEYS}
 
-def complete(config: EpisodeConfig) -> EpisodeConfig:
-    """The config with every world parameter spelled out. Raises for a wrong name or key."""
+
+@dataclass(frozen=True)
+class Plan:
+    """An episode that has been checked.
+
+    Its config spells out every world parameter, and names just the language models that it uses.
+    """
+
+    config: EpisodeConfig
+    workload: Workload | None = None
+    briefing_length: int = 0  # characters, roughly
+    needs_terminal: bool = False
+
+
+def plan_episode(config: EpisodeConfig) -> Plan:
+    """Raises `InputError` for a wrong name or key."""
+    config = _with_narrator(config)
     world = find_world(config.envs.env_name, config.envs.env_params)
     _goal_factory(config, world)
+    novice = _parameters(config.exp.novice) if config.exp.has_novice else set()
+    scientist, workload = _parameters(_agent_name(config)), None
     try:
-        make_agent(config)
+        agent = make_agent(config, Services())
+        workload = agent.workload if "chat" in scientist else None
         if world is None:
             make_task(config)
     except InputError:
         raise
     except Exception:  # noqa: BLE001  (it will fail again, as its own episode)
-        pass
+        workload = Workload() if "chat" in scientist else None
     parameters = config.envs.env_params if world is None else world.model_dump(mode="json")
-    envs = config.envs.model_copy(update={"env_params": parameters})
-    return config.model_copy(update={"envs": envs, "code": _code_behind(config)})
+    update = {
+        "envs": config.envs.model_copy(update={"env_params": parameters}),
+        "code": _code_behind(config),
+        "llms": config.llms if workload or scientist & set(_OWN_CLIENT_KEYS) else None,
+        "novice_llms": (config.novice_llms or config.llms) if novice & _MODEL_KEYS else None,
+    }
+    length = _briefing_length(world) if workload or novice else 0
+    return Plan(
+        config.model_copy(update=update), workload, length, "terminal" in scientist | novice
+    )
+
+
+def _with_narrator(config: EpisodeConfig) -> EpisodeConfig:
+    """A world's `model_name` and `narrator_llms` each imply the other."""
+    world = find_world(config.envs.env_name, config.envs.env_params)
+    narrator = None
+    if world is not None and type(world).narration is not World.narration:
+        narrator = config.narrator_llms
+        if (name := getattr(world, "model_name", None)) and (base := narrator or config.llms):
+            narrator = base.model_copy(update={"model_name": name})
+    named = {"model_name": narrator.model_name} if narrator else {}
+    envs = config.envs.model_copy(update={"env_params": config.envs.env_params | named})
+    return config.model_copy(update={"envs": envs, "narrator_llms": narrator})
+
+
+def _briefing_length(world: World | None) -> int:
+    if world is None:
+        return 2000
+    return len(world.describe(world.space_for(Seeds.split(0)), include_prior=True))
 
 
 def _code_behind(config: EpisodeConfig) -> dict[str, str]:
@@ -46,6 +98,7 @@ def _code_behind(config: EpisodeConfig) -> dict[str, str]:
         (WORLDS, config.envs.env_name),
         (GOALS, config.envs.goal_name),
         (AGENTS, config.agents["agent_name"]),
+        (AGENTS, config.exp.novice if config.exp.has_novice else config.agents["agent_name"]),
     ):
         if name.lower().endswith(".py"):
             continue  # a model file's hash is among its parameters
@@ -58,7 +111,7 @@ def _code_behind(config: EpisodeConfig) -> dict[str, str]:
     return code
 
 
-def make_task(config: EpisodeConfig) -> Task:
+def make_task(config: EpisodeConfig, services: Services | None = None) -> Task:
     world = find_world(config.envs.env_name, config.envs.env_params)
     goal_for = _goal_factory(config, world)
 
@@ -70,6 +123,8 @@ def make_task(config: EpisodeConfig) -> Task:
                 env.reset()
         else:
             env = Env(world, config.seed)
+            if services and config.narrator_llms:
+                env.narrator = services.chat(config.narrator_llms)
         env.include_prior = config.include_prior
         goal = goal_for(env)
         goal.env = env
@@ -82,21 +137,40 @@ def make_task(config: EpisodeConfig) -> Task:
     return task
 
 
-def make_agent(config: EpisodeConfig) -> Agent:
-    options = dict(config.agents)
-    name = options.pop("agent_name", None)
-    if name is None:
-        raise InputError(f"The agents config {config.agent!r} has no agent_name.")
-    factory = AGENTS.load(name)
-    accepted = inspect.signature(factory).parameters
-    options = {key: value for key, value in config.llms if key in accepted} | options
-    agent = build(factory, options, name)
+def make_agent(config: EpisodeConfig, services: Services) -> Agent:
+    options = {key: value for key, value in config.agents.items() if key != "agent_name"}
+    return _agent(_agent_name(config), options, config.llms, services)
+
+
+def make_novice(config: EpisodeConfig, services: Services) -> Agent:
+    return _agent(config.exp.novice, {}, config.novice_llms, services)
+
+
+def _agent(
+    name: str, options: dict[str, Any], model: LanguageModelConfig | None, services: Services
+) -> Agent:
+    lent = {key: getattr(model, key) for key in _OWN_CLIENT_KEYS if model}
+    lent |= {"chat": model and services.chat(model), "terminal": services.terminal}
+    accepted = _parameters(name)
+    options = {key: value for key, value in lent.items() if key in accepted} | options
+    agent = build(AGENTS.load(name), options, name)
     if isinstance(agent, Agent):
         return agent
     for method in ("generate_actions", "generate_predictions"):
         if not hasattr(agent, method):
             raise InputError(f"The agent {name!r} is no boxlab.Agent, and has no {method}.")
     return HandwrittenAgent(agent)
+
+
+def _agent_name(config: EpisodeConfig) -> str:
+    if "agent_name" not in config.agents:
+        raise InputError(f"The agents config {config.agent!r} has no agent_name.")
+    name: str = config.agents["agent_name"]
+    return name
+
+
+def _parameters(agent_name: str) -> set[str]:
+    return set(inspect.signature(AGENTS.load(agent_name)).parameters)
 
 
 def _goal_factory(config: EpisodeConfig, world: World | None) -> Callable[[Any], Any]:

@@ -27,6 +27,8 @@ def show_comparison(console: Console, episodes: Sequence[EpisodeScores]) -> None
         )
     if any(episode.model_informed for episode in finished):
         console.print("* Model-informed: it is given the true prior and likelihood.")
+    if usages := [episode.usage for episode in episodes if episode.usage]:
+        console.print(_usage(usages))
     for (env, agent, remark), seeds in _remarks(episodes).items():
         listed = ", ".join(map(str, dict.fromkeys(seeds)))
         console.print(tidy(f"{env}, {agent}, seed {listed}: {remark}"), soft_wrap=True)
@@ -52,19 +54,44 @@ def _table(env: str, episodes: Sequence[EpisodeScores]) -> Table:
 
 def _rows(episodes: Sequence[EpisodeScores]) -> dict[str, list[EpisodeScores]]:
     """A swept setting joins the agent's name, so that unlike episodes are never averaged."""
-    settings = [dict(_flatten(episode.config)) for episode in episodes]
-    values = defaultdict(set)
-    for episode, flat in zip(episodes, settings, strict=True):
-        for key, value in flat.items():
-            values[episode.agent, key].add(value)
+    by_agent = defaultdict(list)
+    for episode in episodes:
+        by_agent[episode.agent].append(episode)
     rows = defaultdict(list)
-    for episode, flat in zip(episodes, settings, strict=True):
-        swept = [
-            f"{k}={v}" for k, v in flat.items() if k != "seed" and len(values[episode.agent, k]) > 1
-        ]
-        name = episode.agent + ("*" if episode.model_informed else "")
-        rows[" ".join([name, *swept])].append(episode)
+    for agent, group in by_agent.items():
+        settings = [dict(_flatten(episode.config)) for episode in group]
+        swept = _telling_keys(settings)
+        for episode, flat in zip(group, settings, strict=True):
+            words = [agent + ("*" if episode.model_informed else "")]
+            if "llms.model_name" in flat:
+                words.append(flat["llms.model_name"])
+            words += [f"{k}={flat[k]}" for k in swept if k in flat and k != "llms.model_name"]
+            rows[" ".join(words)].append(episode)
     return rows
+
+
+def _telling_keys(settings: Sequence[Mapping[str, str]]) -> list[str]:
+    """Enough keys to tell the settings apart: one for a preset, not all that it sets."""
+    keys = dict.fromkeys(["llms.model_name", *(key for flat in settings for key in flat)])
+    telling: list[str] = []
+    kinds = 1
+    for key in sorted(keys, key=lambda key: not key.endswith("llms.model_name")):
+        found = len({tuple(flat.get(k) for k in (*telling, key)) for flat in settings})
+        if found > kinds and key != "seed":
+            telling, kinds = [*telling, key], found
+    return telling
+
+
+def _usage(usages: Sequence[Mapping[str, Any]]) -> str:
+    def total(name: str, form: str) -> str:
+        terms = [usage[name] for usage in usages]
+        return "unknown" if None in terms else form.format(sum(terms))
+
+    return (
+        f"Language models: {total('calls', '{:,}')} calls ({total('replayed', '{:,}')} replayed), "
+        f"tokens {total('prompt_tokens', '{:,}')} in and {total('completion_tokens', '{:,}')} out, "
+        f"cost {total('cost', '${:,.4f}')}."
+    )
 
 
 def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -98,7 +125,8 @@ def _remarks(episodes: Sequence[EpisodeScores]) -> dict[tuple[str, str, str], li
         if episode.status != "ok":
             remarks.append(f"failed. {episode.reason}")
         if episode.lost_experiments:
-            remarks.append(f"{episode.lost_experiments} experiment(s) lost to invalid designs.")
+            count = episode.lost_experiments
+            remarks.append(f"{count} experiment(s) lost for want of a valid design.")
         if episode.unreadable_answers:
             count = episode.unreadable_answers
             remarks.append(f"{count} unreadable answer(s) scored as the prior guess.")

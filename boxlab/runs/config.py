@@ -21,8 +21,11 @@ from pydantic import Field, NonNegativeInt, field_validator
 
 from boxlab.core.settings import Settings, build
 from boxlab.errors import InputError, unknown_name
+from boxlab.llm.settings import LanguageModelConfig
 
 GROUPS = ("envs", "agents", "exp", "llms")
+# Each takes a preset of `llms`, or else starts from the scientist's settings.
+OTHER_MODELS = ("novice_llms", "narrator_llms")
 MAX_EPISODES = 100_000
 MAX_EXPERIMENTS = 100_000
 
@@ -42,10 +45,15 @@ class EnvConfig(Settings):
 
 
 class ExpConfig(Settings):
-    experiment_type: Literal["oed"] = "oed"
+    experiment_type: Literal["oed", "discovery"] = "oed"
+    novice: str = "llm"  # an agent's name
     num_experiments: list[NonNegativeInt] = Field(min_length=1)
     regret: bool = True
     num_random: int = Field(100, ge=1)  # designs tried for regret, where a goal is hand-written
+
+    @property
+    def has_novice(self) -> bool:
+        return self.experiment_type == "discovery"
 
     @field_validator("num_experiments", mode="before")
     @classmethod
@@ -60,13 +68,6 @@ class ExpConfig(Settings):
         return sorted(set(counts))
 
 
-class LanguageModelConfig(Settings):
-    model_name: str
-    base_url: str | None = None
-    temperature: float = Field(0.0, ge=0)
-    max_tokens: int = Field(512, ge=1)
-
-
 class EpisodeConfig(Settings):
     """All that decides an episode. `env` and `agent` are the names that were chosen."""
 
@@ -77,8 +78,18 @@ class EpisodeConfig(Settings):
     envs: EnvConfig
     agents: dict[str, Any]
     exp: ExpConfig
-    llms: LanguageModelConfig
+    llms: LanguageModelConfig | None = None
+    novice_llms: LanguageModelConfig | None = None
+    narrator_llms: LanguageModelConfig | None = None
     code: dict[str, str] = Field(default_factory=dict)  # so that edited code is run again
+
+    def models(self) -> list[LanguageModelConfig]:
+        return [model for model in (self.llms, self.novice_llms, self.narrator_llms) if model]
+
+    def identity(self) -> dict[str, Any]:
+        """Without the settings, such as a spending cap, that cannot change the result."""
+        models = {key: getattr(self, key) for key in ("llms", *OTHER_MODELS)}
+        return self.model_dump() | {key: m and m.identity() for key, m in models.items()}
 
 
 def choices(group: str, folder: Path | None = None) -> list[str]:
@@ -134,6 +145,9 @@ def _sweep(argument: str, folder: Path | None) -> list[str]:
     else:
         raise InputError(f"Cannot sweep {argument!r}: list the values, or use range().")
     values = list(dict.fromkeys(values))
+    if key in OTHER_MODELS:
+        presets = _sweep(f"llms={','.join(values)}", folder)
+        return [preset.replace("llms=", f"+llms@{key}=", 1) for preset in presets]
     if key not in GROUPS:
         # Any key may be set here; validation then names the ones that do not exist.
         return [f"++{key}={value}" for value in values]
@@ -166,10 +180,13 @@ def _compose(loader: ConfigLoaderImpl, overrides: Sequence[str]) -> EpisodeConfi
         cause = " ".join(str(error.__cause__ or error).split())
         raise InputError(f"Cannot compose the config: {cause}") from None
     for key, value in values.items():
-        if key not in (*GROUPS, "seed", "include_prior"):
-            raise unknown_name("key", key, (*GROUPS, "seed", "include_prior"))
+        if key not in (known := (*GROUPS, *OTHER_MODELS, "seed", "include_prior")):
+            raise unknown_name("key", key, known)
         if key in GROUPS and not isinstance(value, dict):
             raise InputError(f"The {key} config {chosen[key]!r} must hold keys with values.")
+    for key in values.keys() & OTHER_MODELS:
+        inherited = {} if f"llms@{key}" in chosen else values["llms"]
+        values[key] = build(LanguageModelConfig, inherited | values[key], key)
     values |= {
         "env": Path(model_files[-1].strip("'\"")).stem if model_files else chosen["envs"],
         "agent": chosen["agents"],

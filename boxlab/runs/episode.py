@@ -2,9 +2,7 @@
 
 import time
 import traceback
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,33 +10,36 @@ from boxlab.core.agent import Agent, Answers, Question
 from boxlab.core.belief import Observation
 from boxlab.core.modelling import Progress, no_progress
 from boxlab.core.seeds import Seeds
-from boxlab.errors import BoxlabError, InputError
-from boxlab.inference.precision import InferenceWarning
-from boxlab.runs.assembly import make_agent, make_task
+from boxlab.core.words import count_words, first_words
+from boxlab.errors import BoxlabError, InputError, Unsupported
+from boxlab.runs.assembly import make_agent, make_novice, make_task
 from boxlab.runs.config import EpisodeConfig
+from boxlab.runs.doubts import doubts_to
 from boxlab.runs.handwritten import GlobalStream
 from boxlab.runs.record import FORMAT_VERSION, Record, RecordError, library_versions
-from boxlab.runs.tasks import Task
+from boxlab.runs.services import Services
 
 ATTEMPTS = 3  # at a valid design, before the experiment is lost
 
 
-def run_episode(config: EpisodeConfig, record: Record, progress: Progress = no_progress) -> None:
+def run_episode(
+    config: EpisodeConfig, record: Record, services: Services, progress: Progress = no_progress
+) -> None:
     """Play one episode into `record`. Whatever goes wrong in it is recorded as its failure."""
     started = time.monotonic()
     record.append(
         "start",
         format_version=FORMAT_VERSION,
         time=datetime.now(UTC).isoformat(timespec="seconds"),
-        config=config.model_dump(),
+        config=config.identity(),
         seeds=Seeds.split(config.seed)._asdict(),
         versions=library_versions(),
     )
     ending = {"status": "ok"}
     try:
         # The task borrows other streams for its own calls, so this one is the agent's.
-        with _recording_doubts(record), GlobalStream(Seeds.split(config.seed).agent):
-            _Episode(config, make_task(config), make_agent(config), record, progress).play()
+        with doubts_to(record.warn), GlobalStream(Seeds.split(config.seed).agent):
+            _Episode(config, record, services, progress).play()
     except RecordError:
         raise
     except BoxlabError as error:
@@ -51,10 +52,10 @@ def run_episode(config: EpisodeConfig, record: Record, progress: Progress = no_p
 
 class _Episode:
     def __init__(
-        self, config: EpisodeConfig, task: Task, agent: Agent, record: Record, progress: Progress
+        self, config: EpisodeConfig, record: Record, services: Services, progress: Progress
     ) -> None:
-        self.config, self.task, self.agent = config, task, agent
-        self.record, self.progress = record, progress
+        self.config, self.record, self.services, self.progress = config, record, services, progress
+        self.task, self.agent = make_task(config, services), make_agent(config, services)
         self.observations: list[Observation] = []
 
     def play(self) -> None:
@@ -62,10 +63,13 @@ class _Episode:
         asked = self.task.questions(self.config.envs.num_evals)
         questions, truths = [question for question, _ in asked], [truth for _, truth in asked]
         briefing = self.task.briefing(checkpoints[-1], self.agent.model_informed)
-        self.agent.begin(briefing)
-        if self.config.envs.goal_name == "direct_discovery":
-            message = "The oed protocol has no novice, so this is the experimenter's own error."
-            self.record.append("warning", message=message)
+        self.agent.begin(replace(briefing, warn=self.record.warn))
+        if self.config.exp.has_novice and not self.agent.can_explain():
+            raise Unsupported("This agent cannot explain what it found, so give it exp=oed.")
+        if self.config.envs.goal_name == "direct_discovery" and not self.config.exp.has_novice:
+            self.record.warn(
+                "This is the experimenter's own error. For a novice's, give exp=discovery."
+            )
         norm_mu, norm_sigma = self.task.norm_factors() or (None, None)
         self.record.append(
             "briefing",
@@ -89,6 +93,8 @@ class _Episode:
         correction = None
         for _ in range(ATTEMPTS):
             proposal = self.agent.propose(tuple(self.observations), correction)
+            if proposal is None:
+                break
             result = design = self.task.validate(proposal)
             if not isinstance(design, str):
                 scores = self.task.score_design(design, self.config.exp.regret)
@@ -104,7 +110,10 @@ class _Episode:
         self.record.append("lost", step=step, **self.task.score_nothing(self.config.exp.regret))
 
     def _checkpoint(self, step: int, questions: list[Question], truths: list[Any]) -> None:
-        answers = self.agent.answer(tuple(self.observations), tuple(questions))
+        if self.config.exp.has_novice:
+            answers = self._briefed_novice(step).answer((), tuple(questions))
+        else:
+            answers = self.agent.answer(tuple(self.observations), tuple(questions))
         if not isinstance(answers, Answers):
             answers = Answers(list(answers))
         if len(answers.values) != len(questions):
@@ -116,19 +125,17 @@ class _Episode:
             "checkpoint", step=step, answers=list(answers.values), notes=answers.notes, **scores
         )
 
-
-@contextmanager
-def _recording_doubts(record: Record) -> Iterator[None]:
-    """Send the engine's warnings to the record, where the scores that they concern are."""
-    with warnings.catch_warnings():
-        show = warnings.showwarning
-
-        def route(message: Warning | str, category: type[Warning], *where: Any) -> None:
-            if issubclass(category, InferenceWarning):
-                record.append("warning", message=str(message))
-            else:
-                show(message, category, *where)
-
-        warnings.simplefilter("always", InferenceWarning)
-        warnings.showwarning = route  # type: ignore[assignment]
-        yield
+    def _briefed_novice(self, step: int) -> Agent:
+        """A new agent that has the scientist's explanation, cut to the limit, and no results."""
+        limit = self.config.envs.com_limit
+        request = self.task.explanation_request(limit)
+        whole = self.agent.explain(tuple(self.observations), request, limit)
+        text, words = first_words(whole, limit), count_words(whole)
+        self.record.append("explanation", step=step, text=text, words=words, limit=limit)
+        if not 0 < words <= limit:
+            fault = f"was cut to the limit of {limit} words" if words else "was empty"
+            self.record.warn(f"The explanation {fault}.")
+        novice = make_novice(self.config, self.services)
+        briefing = self.task.novice_briefing(novice.model_informed)
+        novice.begin(replace(briefing, explanation=text, warn=self.record.warn))
+        return novice

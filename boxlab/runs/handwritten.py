@@ -15,7 +15,7 @@ from boxlab.core.seeds import Seeds
 from boxlab.core.spaces import Design
 from boxlab.errors import InputError
 from boxlab.runs.record import Event, plain
-from boxlab.runs.tasks import as_lost, norm_factors_of
+from boxlab.runs.tasks import PROMPTS, as_lost, norm_factors_of
 
 
 class GlobalStream:
@@ -61,6 +61,18 @@ class HandwrittenTask:
     def briefing(self, budget: int, model_informed: bool) -> Briefing:
         return Briefing(self._with_prior(self.goal.get_system_message)(), budget, self._seeds.agent)
 
+    def explanation_request(self, limit: int) -> str:
+        if (own := getattr(self.goal, "get_comm_prompt", None)) is None:
+            return PROMPTS("explanation", limit=limit)
+        known = {"com_limit": limit, "include_prior": self._include_prior}
+        return str(
+            own(**{k: v for k, v in known.items() if k in inspect.signature(own).parameters})
+        )
+
+    def novice_briefing(self, model_informed: bool) -> Briefing:
+        own = getattr(self.goal, "get_naive_system_message", self.goal.get_system_message)
+        return Briefing(self._with_prior(own)(), 0, self._seeds.agent)
+
     def validate(self, proposal: object) -> Design | str:
         try:
             return self.env.validate_input(_as_text(proposal))
@@ -92,9 +104,17 @@ class HandwrittenTask:
         return Observation(design, report) if is_done else str(report)
 
     def score_answers(self, answers: Sequence[Any], truths: Sequence[Any]) -> Event:
-        with self._scoring:
-            error = self.goal.evaluate_predictions(list(map(_as_text, answers)), list(truths))[0]
-        return {"error": _finite(error, "evaluate_predictions")}
+        """An answer on which the goal's own scoring fails counts as its `norm_mu`."""
+        if (error := self._error(answers, truths)) is not None:
+            return {"error": error}
+        each = [
+            self._error([answer], [truth]) for answer, truth in zip(answers, truths, strict=True)
+        ]
+        if (factors := self.norm_factors()) is None or None not in each:
+            self._error(answers, truths, strict=True)
+            raise InputError("An answer is missing, and the goal has no norm_mu to score it by.")
+        errors = [factors[0] if error is None else error for error in each]
+        return {"errors": errors, "error": np.mean(errors), "unreadable": each.count(None)}
 
     def norm_factors(self) -> tuple[float, float] | None:
         # On a world of its own, because such methods tend to reset the one that they are given.
@@ -103,6 +123,17 @@ class HandwrittenTask:
         if factors is None:
             return None
         return _finite(factors[0], "get_norm_factors"), _finite(factors[1], "get_norm_factors")
+
+    def _error(
+        self, answers: Sequence[Any], truths: Sequence[Any], strict: bool = False
+    ) -> float | None:
+        if any(answer is None for answer in answers):
+            return None
+        unreadable = () if strict else (ValueError, TypeError, IndexError, SyntaxError)
+        with self._scoring, contextlib.suppress(*unreadable):
+            error = self.goal.evaluate_predictions(list(map(_as_text, answers)), list(truths))[0]
+            return _finite(error, "evaluate_predictions")
+        return None
 
     def _gain(self, design: Design) -> float:
         method = getattr(self.goal, "expected_information_gain", lambda _: None)
@@ -126,7 +157,8 @@ class HandwrittenAgent(Agent):
 
     def begin(self, briefing: Briefing) -> None:
         if hasattr(self.inner, "set_system_message"):
-            self.inner.set_system_message(briefing.text)
+            told = [] if briefing.explanation is None else [briefing.explanation]
+            self.inner.set_system_message("\n".join([briefing.text, *told]))
 
     def propose(self, observations: Sequence[Observation], correction: str | None) -> object:
         news = next(self._untold(observations), None)
@@ -137,8 +169,17 @@ class HandwrittenAgent(Agent):
         self, observations: Sequence[Observation], questions: Sequence[Question]
     ) -> list[Any]:
         # The latest result comes again with the next request for a design, as in BoxingGym.
-        prefix = "".join(f"The latest result is {news}\n" for news in self._untold(observations))
+        prefix = self._latest(observations)
         return [self.inner.generate_predictions(prefix + asked.text) for asked in questions]
+
+    def explain(self, observations: Sequence[Observation], request: str, limit: int) -> str:
+        return str(self.inner.prompt_llm(self._latest(observations) + request))
+
+    def can_explain(self) -> bool:
+        return hasattr(self.inner, "prompt_llm")
+
+    def _latest(self, observations: Sequence[Observation]) -> str:
+        return "".join(f"The latest result is {news}\n" for news in self._untold(observations))
 
     def _untold(self, observations: Sequence[Observation]) -> Iterator[Any]:
         return (observation.report for observation in observations[self._told :])

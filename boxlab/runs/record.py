@@ -18,7 +18,7 @@ from boxlab.errors import InputError
 FORMAT_VERSION = 1
 Event = dict[str, Any]
 
-_LIBRARIES = ("jax", "numpyro", "numpy", "scipy", "pymc", "arviz", "pyoperon")
+_LIBRARIES = ("jax", "numpyro", "numpy", "scipy", "pymc", "arviz", "pyoperon", "openai")
 
 
 class Record:
@@ -39,8 +39,17 @@ class Record:
         except OSError as error:
             raise RecordError(f"Cannot write {self.path}: {error.strerror}.") from error
 
+    def warn(self, message: str) -> None:
+        self.append("warning", message=message)
+
     def last_attempt(self) -> list[Event]:
-        """The events from the last "start" on. A torn line is passed over."""
+        """The events from the last "start" on."""
+        events = self.events()
+        starts = [place for place, event in enumerate(events) if event["event"] == "start"]
+        return events[starts[-1] :] if starts else events
+
+    def events(self) -> list[Event]:
+        """Those of all attempts. A torn line is passed over."""
         events: list[Event] = []
         if not self.path.exists():
             return events
@@ -51,13 +60,11 @@ class Record:
                 continue
             if not isinstance(event, dict) or "event" not in event:
                 continue
-            if event["event"] == "start":
-                if event.get("format_version") != FORMAT_VERSION:
-                    raise InputError(
-                        f"{self.path} has record format {event.get('format_version')}, but this "
-                        f"boxlab reads only {FORMAT_VERSION}. Upgrade boxlab."
-                    )
-                events = []
+            if event["event"] == "start" and event.get("format_version") != FORMAT_VERSION:
+                raise InputError(
+                    f"{self.path} has record format {event.get('format_version')}, but this "
+                    f"boxlab reads only {FORMAT_VERSION}. Upgrade boxlab."
+                )
             events.append(event)
         return events
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from boxlab.llm.journal import totals
 from boxlab.runs.record import Event
 
 
@@ -26,6 +27,8 @@ class EpisodeScores:
     model: str | None = None
     lost_experiments: int = 0
     unreadable_answers: int = 0
+    explanation: str | None = None
+    usage: dict[str, Any] | None = None  # of language models: calls, tokens and dollars
     warnings: list[str] = field(default_factory=list)
     unscored: dict[str, str] = field(default_factory=dict)  # why a score is missing, by its name
     config: dict[str, Any] = field(default_factory=dict)
@@ -46,6 +49,7 @@ def summarise(events: Sequence[Event]) -> EpisodeScores:
         "reason": end.get("reason"),
         "metric": briefing.get("metric"),
         "model_informed": briefing.get("model_informed"),
+        "usage": totals(events) if all_of("call") else None,
         "config": config,
     }
     if end["status"] != "ok":  # sums over part of an episode would pass for low ones
@@ -54,7 +58,7 @@ def summarise(events: Sequence[Event]) -> EpisodeScores:
     last: Event = checkpoints[-1] if checkpoints else {}
     error, sigma = last.get("error"), briefing.get("norm_sigma")
     unscored = {event["score"]: event["reason"] for event in all_of("unscored")}
-    scores = {
+    scores: dict[str, Any] = {
         "error": error,
         "z": (error - briefing["norm_mu"]) / sigma if sigma and error is not None else None,
         "eig": _total(steps, "eig"),
@@ -65,6 +69,7 @@ def summarise(events: Sequence[Event]) -> EpisodeScores:
         **(scores | dict.fromkeys(scores.keys() & unscored)),
         unscored=unscored,
         model=last.get("notes", {}).get("model", {}).get("summary"),
+        explanation=next((event["text"] for event in reversed(all_of("explanation"))), None),
         lost_experiments=len(all_of("lost")),
         unreadable_answers=sum(event.get("unreadable", 0) for event in checkpoints),
         warnings=list(dict.fromkeys(event["message"] for event in all_of("warning"))),

@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Protocol
+
+import numpy as np
 
 from boxlab.core.agent import Briefing, Question
 from boxlab.core.belief import Belief, Observation
 from boxlab.core.goal import ModelGoal
 from boxlab.core.spaces import Design
+from boxlab.llm.prompts import Prompts
 from boxlab.runs.record import Event
 
+PROMPTS = Prompts(__file__)
 _SEARCH_EFFORT = 4  # an agent's search has effort 1
 _FRESH_REPLICATES = range(1, 5)  # replicate 0 does the search, and would flatter what it found
 
@@ -19,6 +24,10 @@ class Task(Protocol):
         """Each question with its truth. Drawn once, before the briefing."""
 
     def briefing(self, budget: int, model_informed: bool) -> Briefing: ...
+
+    def explanation_request(self, limit: int) -> str: ...
+
+    def novice_briefing(self, model_informed: bool) -> Briefing: ...
 
     def validate(self, proposal: object) -> Design | str:
         """The design, or text that says what to correct."""
@@ -43,7 +52,9 @@ class ModelTask:
         self.goal, self.env, self.include_prior = goal, goal.env, include_prior
 
     def questions(self, number: int) -> list[tuple[Question, Any]]:
-        return [self.goal.question(index, self.include_prior) for index in range(number)]
+        asked = [self.goal.question(index, self.include_prior) for index in range(number)]
+        names = tuple(self.goal.answer_names()) if self.include_prior else ()
+        return [(replace(q, size=np.size(truth), names=names), truth) for q, truth in asked]
 
     def briefing(self, budget: int, model_informed: bool) -> Briefing:
         world, space, seed = self.env.world, self.env.space, self.env.seeds.agent
@@ -59,6 +70,12 @@ class ModelTask:
             target=self.goal.target,
             belief=Belief(world, space, seed) if model_informed else None,
         )
+
+    def explanation_request(self, limit: int) -> str:
+        return PROMPTS("explanation", limit=limit)
+
+    def novice_briefing(self, model_informed: bool) -> Briefing:
+        return self.briefing(0, model_informed)
 
     def validate(self, proposal: object) -> Design | str:
         return self.env.validate_input(proposal)

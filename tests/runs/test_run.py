@@ -7,7 +7,7 @@ from commands import events_in
 
 import boxlab
 from boxlab.goals import Predict
-from boxlab.runs.assembly import complete
+from boxlab.runs.assembly import plan_episode
 from boxlab.runs.config import choices, expand
 
 DEATH = "envs=death_process_direct", "exp.num_experiments=[0,2,4]"
@@ -82,7 +82,7 @@ def test_the_oracle_plays_every_config(run, name):
 
 
 def test_every_config_names_a_world_and_a_goal():
-    configs = [complete(config) for config in expand(["envs=" + ",".join(choices("envs"))])]
+    configs = [plan_episode(c).config for c in expand(["envs=" + ",".join(choices("envs"))])]
     assert len(configs) == 28
     assert all(config.envs.env_params for config in configs)
 
@@ -163,5 +163,7 @@ def test_list_names_everything(command):
     listed = command("list", "--json").json
     assert len(listed["worlds"]) == 14
     assert listed["worlds"]["death_process"]["parameters"]["N"] == 50
-    assert listed["agents"] == ["apprentice", "operon", "oracle", "pysr", "random"]
+    assert listed["agents"] == [
+        *("apprentice", "human", "llm", "llm_eig", "operon", "oracle", "pysr", "random")
+    ]
     assert "location_finding_source" in command("list").out

@@ -1,0 +1,90 @@
+"""A language model as the scientist, or as the novice."""
+
+from collections.abc import Sequence
+
+from pydantic import NonNegativeInt, validate_call
+
+from boxlab import Agent, Briefing
+from boxlab.core.agent import Question
+from boxlab.core.belief import Observation
+from boxlab.core.chat import Chat
+from boxlab.core.words import count_words
+
+from .conversation import PROMPTS, Conversation
+from .replies import answer_fault, answer_schema, answers_in, design_schema, designs_in
+from .tags import read_tag, without_reasoning
+
+TOKENS_PER_WORD = 3  # formulas and numbers take far more than prose
+
+
+class LanguageModelAgent(Agent):
+    """A language model, which chooses experiments and answers in one conversation."""
+
+    @validate_call(config={"arbitrary_types_allowed": True})
+    def __init__(self, chat: Chat, *, reminders: NonNegativeInt = 3) -> None:
+        self._chat, self._reminders = chat, reminders
+
+    def begin(self, briefing: Briefing) -> None:
+        super().begin(briefing)
+        self._memory = Conversation(self._chat, briefing)
+        self._step = 0
+
+    def propose(self, observations: Sequence[Observation], correction: str | None) -> object:
+        self._step += correction is None
+        request = PROMPTS(
+            "design",
+            step=self._step,
+            budget=self.briefing.budget,
+            lost=self._step - 1 - len(observations),
+            correction=correction,
+            advice=None if correction else self._advice(observations),
+            structured=self._chat.structured,
+        )
+        return next(iter(self._ask_for_designs(request, observations, "design")), None)
+
+    def answer(
+        self, observations: Sequence[Observation], questions: Sequence[Question]
+    ) -> list[object]:
+        return [self._answer(observations, question) for question in questions]
+
+    def explain(self, observations: Sequence[Observation], request: str, limit: int) -> str:
+        aside, best, words = self._memory.aside(), "", None
+        for _ in range(1 + self._reminders):
+            prompt = PROMPTS("explain", request=request, limit=limit, words=words)
+            reply = aside.say(prompt, observations, "explanation", None, TOKENS_PER_WORD * limit)
+            text = without_reasoning(reply.text, reply.truncated)
+            text = read_tag(text, "explanation") or read_tag(text, "answer") or text
+            best, words = text or best, count_words(text)
+            if 0 < words <= limit:
+                break
+        return best
+
+    def _advice(self, observations: Sequence[Observation]) -> str | None:
+        """What the model is told before it chooses a design."""
+        return None
+
+    def _ask_for_designs(
+        self, request: str, observations: Sequence[Observation], purpose: str, count: int = 1
+    ) -> list[object]:
+        """Empty if no reply names one, in spite of the reminders."""
+        space, prompt = self.briefing.space, request
+        for _ in range(1 + self._reminders):
+            reply = self._memory.say(prompt, observations, purpose, design_schema(space, count))
+            if designs := designs_in(reply, space):
+                return designs[:count]
+            prompt = PROMPTS("reminder", truncated=reply.truncated, fault=None, request=request)
+        return []
+
+    def _answer(self, observations: Sequence[Observation], question: Question) -> object:
+        """The first readable answer, or None."""
+        aside, metric = self._memory.aside(), self.briefing.metric
+        prompt = request = PROMPTS("question", text=question.text, structured=self._chat.structured)
+        for _ in range(1 + self._reminders):
+            reply = aside.say(prompt, observations, "answer", answer_schema(question, metric))
+            answers = answers_in(reply)
+            faults = [answer_fault(answer, question, metric) for answer in answers]
+            if None in faults:
+                return answers[faults.index(None)]
+            fault = faults[0] if faults else None
+            prompt = PROMPTS("reminder", truncated=reply.truncated, fault=fault, request=request)
+        return None
