@@ -13,9 +13,22 @@ AGENTS = {
     "pysr": ".scientist:pysr",
     "random": ".bayesian:RandomDesign",
 }
-DESIGNERS = {"eig": ".designers:GreedyDesigner", "random": ".designers:RandomDesigner"}
+DESIGNERS = {
+    "eig": ".designers:GreedyDesigner",
+    "llm": ".language.designer:LanguageModelDesigner",
+    "pool": ".pool_designer:PoolDesigner",
+    "random": ".designers:RandomDesigner",
+}
 MODELLERS = {
     "apprentice": ".apprentice.modeller:Apprentice",
     "operon": ".symbolic.operon:Operon",
     "pysr": ".symbolic.pysr:PySR",
+}
+PROPOSERS = {
+    "grammar": ".apprentice.grammar.proposer:GrammarProposer",
+    "llm": ".language.proposer:LanguageModelProposer",
+}
+CRITICS = {
+    "llm": "boxlab.criticism.language:LanguageModelCritic",
+    "predictive": "boxlab.criticism.predictive:PredictiveCritic",
 }

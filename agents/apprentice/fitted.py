@@ -1,77 +1,50 @@
-"""A fitted program. It keeps its own draws, so it outlives later fits and the worker itself."""
+"""A fitted program, as a model of a data set."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp
 
 from boxlab.core.data import Dataset, Floats
 from boxlab.core.modelling import FittedModel
+from boxlab.core.pool import checked_draws, standard_error
+from boxlab.core.proposals import Proposal
 from boxlab.errors import InputError
+from boxlab.fitting.fit import Fit
+from boxlab.fitting.values import checked_inputs, possible
 
-from .client import ask, table
-from .coding import checked_inputs, decode, possible
-from .writing import Form, write_program
-
-GOOD_R_HAT = 1.05
-GOOD_ESS = 100
 FEW_ROWS = 10
-ROWS_PER_REQUEST = 1000
-
-
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """What the worker found for one outcome."""
-
-    form: Form
-    draws: Floats  # (draws, parameters)
-    elpd: Floats  # one term for each row
-    diagnostics: Mapping[str, Any]
-    versions: Mapping[str, str]
-
-    def cautions(self) -> Iterator[str]:
-        if not self.diagnostics:
-            return
-        name, found = self.form.outcome.name, self.diagnostics
-        if found["r_hat"] > GOOD_R_HAT or found["ess"] < GOOD_ESS:
-            yield (
-                f"The chains for {name!r} mixed poorly: R-hat is {found['r_hat']:.2f} "
-                f"and the effective sample size is {found['ess']:.0f}."
-            )
-        if found["divergences"]:
-            yield f"{found['divergences']} of {len(self.draws)} draws for {name!r} diverged."
-        if found["unreliable_rows"]:
-            yield (
-                f"Pareto k for {name!r} is too high in {found['unreliable_rows']} of "
-                f"{len(self.elpd)} rows that were not refitted, so the elpd may be too good."
-            )
+MOST_CELLS = 20_000_000  # of draws by rows that are held at once
+MOST_SUMMARISED = 200  # entries of a parameter whose mean and spread go in the record
 
 
 class FittedProgram(FittedModel):
-    """One fit for each outcome. They share no parameters, so their draws and scores just join."""
+    """One fit of all the outcomes, or one of each. Those share no parameters, so scores add up."""
 
     def __init__(
-        self, fits: Sequence[Fit], data: Dataset, dropped: Sequence[str], seed: int, timeout: float
+        self, fits: Sequence[Fit], program: Proposal, data: Dataset, dropped: Sequence[str]
     ) -> None:
-        self._inputs, self._outcomes = data.inputs, data.outcomes
-        self._draws = np.hstack([fit.draws for fit in fits])
-        self._seed, self._timeout = seed, timeout
-        self.summary = "; ".join(fit.form.summary for fit in fits)
-        self.source = write_program([fit.form for fit in fits])
-        rows = len(data)
+        self._fits, self._data = fits, data
+        self.summary, self.source = program.summary, program.source
+        self.converged = all(fit.converged for fit in fits)
+        self.draw_count, rows = len(fits[0].draws), len(data)
         elpd = np.sum([fit.elpd for fit in fits], axis=0)
-        self.elpd_loo = float(elpd.sum()) if rows else None
-        self.elpd_se = float(np.sqrt(rows * elpd.var(ddof=1))) if rows > 1 else None
+        if rows:
+            self.elpd_by_row, self.elpd_loo = elpd, float(elpd.sum())
+        self.elpd_se = standard_error(elpd)
         self.details = {
             "rows": rows,
-            "draws": len(self._draws),
+            "draws": self.draw_count,
             "elpd_by_row": elpd.tolist(),
-            "outcomes": {fit.form.outcome.name: dict(fit.diagnostics) for fit in fits},
+            "outcomes": {one.name: _described(fit) for fit in fits for one in fit.data.outcomes},
             "dropped": list(dropped),
             "versions": dict(fits[0].versions),
         }
         cautions = [caution for fit in fits for caution in fit.cautions()]
+        if not self.converged:
+            cautions.append("Its chains disagree on how well it fits, so its elpd means little.")
         if not rows:
             cautions.append("There are no data, so predictions come from the priors alone.")
         elif rows < FEW_ROWS:
@@ -81,34 +54,74 @@ class FittedProgram(FittedModel):
         self.cautions = tuple(cautions)
 
     def predict(self, x: Floats) -> Floats:
-        x = checked_inputs(self._inputs, x)
-        unknown = np.zeros((len(x), len(self._outcomes)))
-        blocks = [
-            np.array(self._ask("predict", data, seed=self._seed + place))
-            for place, data in enumerate(self._tables(x, unknown))
-        ]
-        draws = np.concatenate([np.empty((len(self._draws), 0, len(self._outcomes))), *blocks], 1)
-        for place, outcome in enumerate(self._outcomes):
-            draws[..., place] = decode(outcome, draws[..., place])
-        if not np.isfinite(draws).all():
+        draws = self.simulate(x, np.arange(self.draw_count), self._fits[0].seed)
+        for place, outcome in enumerate(self._data.outcomes):
+            draws[..., place] = possible(outcome, draws[..., place])
+        valid = np.isfinite(draws).all(axis=2)
+        if (valid.mean(axis=0) < 0.5).any():
             raise InputError(f"Some inputs lie too far from the data for the model {self.summary}.")
+        for row in np.flatnonzero(~valid.all(axis=0)):  # such as where a draw's rate is negative
+            draws[:, row] = np.resize(draws[valid[:, row], row], draws[:, row].shape)
         return draws
 
     def log_density(self, x: Floats, y: Floats) -> Floats:
-        x, y = checked_inputs(self._inputs, x), np.asarray(y, dtype=np.float64)
-        if y.shape != (len(x), len(self._outcomes)) or not np.isfinite(y).all():
-            raise InputError(f"Outcomes must be finite and shaped {len(x), len(self._outcomes)}.")
-        nearest = np.column_stack(list(map(possible, self._outcomes, y.T)))
-        found = [
-            term for data in self._tables(x, nearest) for term in self._ask("log_density", data)
-        ]
+        x, y = checked_inputs(self._data.inputs, x), np.asarray(y, dtype=np.float64)
+        shape = len(x), len(self._data.outcomes)
+        if y.shape != shape or not np.isfinite(y).all():
+            raise InputError(f"Outcomes must be finite and shaped {shape}.")
+        nearest = np.column_stack(list(map(possible, self._data.outcomes, y.T)))
+        draws, found = np.arange(self.draw_count), np.zeros(len(x))
+        for start in range(0, len(x), size := MOST_CELLS // 5 // self.draw_count):
+            rows = slice(start, start + size)
+            # Independent parts are averaged apart, which is less noisy than averaging their product.
+            for terms in self._each_log_likelihood(x[rows], nearest[None, rows], draws):
+                found[rows] += logsumexp(terms[0], axis=0) - np.log(len(draws))
         return np.where(np.isclose(nearest, y, rtol=1e-12).all(axis=1), found, -np.inf)
 
-    def _tables(self, x: Floats, y: Floats) -> Iterator[dict[str, list[float]]]:
-        rows = np.hstack([x, y])
-        for start in range(0, len(rows), ROWS_PER_REQUEST):
-            yield table(self._inputs + self._outcomes, rows[start : start + ROWS_PER_REQUEST])
+    def simulate(self, x: Floats, draws: NDArray[np.intp], seed: int) -> Floats:
+        x, draws = checked_inputs(self._data.inputs, x), checked_draws(draws, self.draw_count)
+        seeds = np.random.SeedSequence(seed % 2**64).generate_state(len(self._fits)).tolist()
+        parts = [fit.simulate(x, draws, own) for fit, own in zip(self._fits, seeds, strict=True)]
+        return np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0]
 
-    def _ask(self, job: str, data: Mapping[str, list[float]], **more: int) -> Any:
-        draws = self._draws.tolist()
-        return ask(job, self._timeout, source=self.source, data=data, draws=draws, **more)
+    def log_likelihood(self, x: Floats, y: Floats, draws: NDArray[np.intp]) -> Floats:
+        x, draws = checked_inputs(self._data.inputs, x), checked_draws(draws, self.draw_count)
+        y, outcomes = np.asarray(y, dtype=np.float64), len(self._data.outcomes)
+        if y.shape[1:] != (len(x), outcomes):
+            raise InputError(f"Outcomes must be shaped (tables, {len(x)}, {outcomes}).")
+        return np.asarray(np.sum(self._each_log_likelihood(x, y, draws), axis=0))
+
+    def parameter_draws(self) -> Mapping[str, Floats]:
+        kept, found = self._kept_draws(), {}
+        for place, fit in enumerate(self._fits, start=1):
+            suffix = f"_{place}" if len(self._fits) > 1 else ""
+            for name, values in {**fit.parameters, **fit.derived}.items():
+                found[name + suffix] = values[kept]
+        return found
+
+    def pointwise_log_likelihood(self) -> Floats | None:
+        if not len(self._data):
+            return None
+        kept = self._kept_draws()
+        terms = sum(fit.pointwise_log_likelihood(kept.ravel()) for fit in self._fits)
+        return np.reshape(terms, (*kept.shape, -1))
+
+    def _kept_draws(self) -> NDArray[np.intp]:
+        """Shaped (chains, draws). A large table's are thinned."""
+        every = -(-self.draw_count * max(len(self._data), 1) // MOST_CELLS)
+        return np.arange(self.draw_count).reshape(len(self._fits[0].chains), -1)[:, ::every]
+
+    def _each_log_likelihood(self, x: Floats, y: Floats, draws: NDArray[np.intp]) -> list[Floats]:
+        parts = np.split(y, len(self._fits), axis=2)
+        return [
+            fit.log_likelihood(x, own, draws) for fit, own in zip(self._fits, parts, strict=True)
+        ]
+
+
+def _described(fit: Fit) -> dict[str, Any]:
+    parameters = {
+        name: {"mean": values.mean(axis=0).tolist(), "sd": values.std(axis=0).tolist()}
+        for name, values in fit.parameters.items()
+        if values[0].size <= MOST_SUMMARISED and np.isfinite(values.std(axis=0)).all()
+    }
+    return {**fit.diagnostics, "parameters": parameters}

@@ -1,40 +1,65 @@
-"""Box's Apprentice: propose programs, screen them, sample the best few and rank those by LOO."""
+"""Box's Apprentice: a proposer and a critic in a loop, and the ranked models that come of it."""
 
+import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from boxlab.core.chat import Chat
+from boxlab.core.criticism import Critic
 from boxlab.core.data import Column, Dataset
 from boxlab.core.modelling import FittedModel, Modeller, Progress, no_progress
-from boxlab.errors import BoxlabError, InputError, Unsupported
-from boxlab.workers.process import WorkerError
+from boxlab.core.pool import Pool
+from boxlab.core.proposals import Proposer
+from boxlab.core.settings import build
+from boxlab.errors import InputError, Unsupported
+from boxlab.fitting.client import worker_for
+from boxlab.fitting.fit import Fitter
+from boxlab.fitting.values import check_values
+from boxlab.registry import CRITICS, PROPOSERS, Registry
+from boxlab.sandbox import require_confinement
 
-from .client import as_list, ask, table
-from .coding import check_values, encode
-from .fitted import Fit, FittedProgram
-from .proposer import plainest_forms, search
-from .writing import Form, write_program
+from .loop import Search
+from .ranking import ranked_models
 
 
 class Apprentice(Modeller):
-    """Writes PyMC programs for a data set, fits them in a worker and ranks them by LOO.
+    """Writes PyMC programs for a data set, fits them in a sandbox and ranks them by LOO.
 
-    For each outcome it screens at most `max_programs` programs. It samples `finalists` of them,
-    shared among the outcomes. A program that takes over `timeout` seconds is dropped.
+    `proposer` and `critic` are each a name, an import path, a mapping of `name` and options, or an
+    object. Each of at most `rounds` rounds samples up to `finalists` programs. A program that
+    takes over `timeout` seconds is dropped. `chat` goes to a part whose constructor takes it.
     """
 
-    def __init__(self, max_programs: int = 40, finalists: int = 3, timeout: float = 120.0) -> None:
-        for name, value in (("max_programs", max_programs), ("finalists", finalists)):
+    def __init__(
+        self,
+        proposer: str | Mapping[str, Any] | Proposer = "grammar",
+        critic: str | Mapping[str, Any] | Critic | None = "predictive",
+        rounds: int = 3,
+        finalists: int = 3,
+        timeout: float = 300.0,
+        chat: Chat | None = None,
+    ) -> None:
+        for name, value in (("rounds", rounds), ("finalists", finalists)):
             if isinstance(value, bool) or not isinstance(value, int) or value < 1:
                 raise InputError(f"{name} must be a whole number, at least 1, not {value!r}.")
         is_number = isinstance(timeout, int | float) and not isinstance(timeout, bool)
         if not (is_number and 0 < timeout <= 1e6):
             raise InputError(f"timeout must be above 0 and at most 1e6 seconds, not {timeout!r}.")
-        self.max_programs = max_programs
-        self.finalists = finalists
-        self.timeout = timeout
+        self.rounds, self.finalists, self.timeout = rounds, finalists, timeout
+        self.proposer: Proposer = _part(PROPOSERS, Proposer, proposer, chat)
+        self.critic: Critic | None = (
+            None if critic is None else _part(CRITICS, Critic, critic, chat)
+        )
+        self.reads_description = self.proposer.reads_description
+        self.calls_per_fit = rounds * sum(
+            getattr(part, "calls_per_round", 1)
+            for part in (self.proposer, self.critic)
+            if part is not None and _takes_chat(type(part))
+        )
 
     def check(self, inputs: Sequence[Column], outcomes: Sequence[Column]) -> None:
         if not outcomes:
@@ -43,83 +68,63 @@ class Apprentice(Modeller):
             if outcome.kind == "category":
                 raise Unsupported(
                     f"The Apprentice cannot model {outcome.name!r}, which is a category. "
-                    "It models real, count and binary outcomes."
+                    "It models real, count, ordinal and binary outcomes."
                 )
         names = [column.name for column in (*inputs, *outcomes)]
         for name in names:
             if names.count(name) > 1:
                 raise Unsupported(f"The Apprentice cannot tell apart two columns named {name!r}.")
+        if not self.proposer.trusted:
+            require_confinement()
+        self.proposer.check(inputs, outcomes)
+        if check_critic := getattr(self.critic, "check", None):
+            check_critic()
 
     def fit(self, data: Dataset, seed: int, progress: Progress = no_progress) -> list[FittedModel]:
         self.check(data.inputs, data.outcomes)
+        data = replace(data, x=np.asarray(data.x, float), y=np.asarray(data.y, float))
         check_values(data)
-        *seeds, prediction_seed = map(
-            int, np.random.SeedSequence(seed % 2**64).generate_state(len(data.outcomes) + 1)
+        worker_for(self.proposer.trusted).start()  # it loads while the proposer works
+        parts = [data]
+        if not self.proposer.joint:
+            parts = [
+                replace(data, outcomes=(outcome,), y=data.y[:, [place]])
+                for place, outcome in enumerate(data.outcomes)
+            ]
+        seeds = np.random.SeedSequence(seed % 2**64).generate_state(len(parts)).tolist()
+        searches = []
+        for part, part_seed in zip(parts, seeds, strict=True):
+            fitter = Fitter(part, part_seed, self.proposer.trusted, self.timeout)
+            searches.append(Search(self.proposer, self.critic, fitter, progress))
+            searches[-1].run(self.rounds, math.ceil(self.finalists / len(parts)))
+        return ranked_models(searches, data, self.proposer)
+
+    def pool(self, models: Sequence[FittedModel]) -> Pool:
+        return Pool(models)
+
+
+def _part(registry: Registry, contract: type, choice: Any, chat: Chat | None) -> Any:
+    if isinstance(choice, contract):
+        return choice
+    options = dict(choice) if isinstance(choice, Mapping) else {"name": choice}
+    if not isinstance(name := options.pop("name", None), str):
+        raise InputError(
+            f"The {registry.what} must be a name, a mapping with the key 'name', or a "
+            f"{contract.__name__}, not {choice!r}."
         )
-        trials = [
-            _Trial(data, outcome, outcome_seed, self.timeout, progress)
-            for outcome, outcome_seed in enumerate(seeds)
-        ]
-        finalists = math.ceil(self.finalists / len(trials))
-        ranked = [trial.run(self.max_programs, finalists) for trial in trials]
-        dropped = [note for trial in trials for note in trial.dropped]
-        models = [
-            FittedProgram(fits, data, dropped, prediction_seed, self.timeout)
-            for fits in zip(*ranked, strict=False)
-        ]
-        return list(models)
+    factory = registry.load(name)
+    if not callable(factory) or (isinstance(factory, type) and not issubclass(factory, contract)):
+        raise InputError(f"{name!r} is not a {contract.__name__}.")
+    if _takes_chat(factory) and "chat" not in options:
+        parameter = inspect.signature(factory).parameters["chat"]
+        if chat is None and parameter.default is parameter.empty:
+            raise InputError(
+                f"The {registry.what} {name!r} needs a language model. Set llms.model_name, or "
+                "pass `chat`."
+            )
+        options["chat"] = chat
+    return build(factory, options, f"the {registry.what} {name!r}")
 
 
-class _Trial:
-    """The search for one outcome's model."""
-
-    def __init__(
-        self, data: Dataset, outcome: int, seed: int, timeout: float, progress: Progress
-    ) -> None:
-        self._data, self._outcome = data, outcome
-        self._timeout, self._progress = timeout, progress
-        column, y = data.outcomes[outcome], data.y[:, outcome]
-        rows = np.column_stack([data.x, y]) if len(data) else np.zeros((1, len(data.inputs) + 1))
-        # A program is given no other outcome, and a row of zeros when there are no data.
-        self._request: dict[str, Any] = {"data": table((*data.inputs, column), rows), "seed": seed}
-        if len(data):
-            self._request["outcomes"] = [as_list(column, encode(column, y))]
-        self.dropped: list[str] = []
-
-    def run(self, max_programs: int, finalists: int) -> list[Fit]:
-        """Fits, best first."""
-        if len(self._data):
-            job, forms = "sample", search(self._data, self._outcome, self._screen, max_programs)
-        else:
-            job, forms = "sample_prior", plainest_forms(self._data, self._outcome)[:1]
-        fits: list[Fit] = []
-        for form in forms:
-            if len(fits) < finalists and (fit := self._sample(job, form)):
-                fits.append(fit)
-        if not fits:
-            name = self._data.outcomes[self._outcome].name
-            raise BoxlabError(f"No program could be fitted to {name!r}. {self.dropped[0]}")
-        return sorted(fits, key=lambda fit: -fit.elpd.sum())
-
-    def _screen(self, form: Form) -> float:
-        self._progress(f"Screening {form.summary}")
-        log_evidence = self._ask("screen", form)
-        return -math.inf if log_evidence is None else float(log_evidence)
-
-    def _sample(self, job: str, form: Form) -> Fit | None:
-        self._progress(f"Sampling {form.summary}")
-        result = self._ask(job, form)
-        if result is None:
-            return None
-        draws, elpd = np.array(result["draws"]), np.array(result["elpd"])
-        if not np.isfinite(elpd).all():
-            self.dropped.append(f"{form.summary}: Its leave-one-out score is not finite.")
-            return None
-        return Fit(form, draws, elpd, result["diagnostics"], result["versions"])
-
-    def _ask(self, job: str, form: Form) -> Any:
-        try:
-            return ask(job, self._timeout, source=write_program([form]), **self._request)
-        except WorkerError as error:
-            self.dropped.append(f"{form.summary}: {str(error).splitlines()[0]}")
-            return None
+def _takes_chat(factory: Any) -> bool:
+    return "chat" in inspect.signature(factory).parameters

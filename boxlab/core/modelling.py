@@ -5,8 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from boxlab.core.criticism import Criticism
 from boxlab.core.data import Column, Dataset, Floats
+from boxlab.errors import Unsupported
 
 Progress = Callable[[str], None]
 
@@ -34,10 +38,14 @@ class FittedModel(ABC):
     details: Mapping[str, Any]  # strict JSON for the record: diagnostics, sizes, library versions
     elpd_loo: float | None = None  # summed over rows; None without a likelihood or without data
     elpd_se: float | None = None
+    elpd_by_row: Floats | None = None
+    elpd_diff: float | None = None  # from the best of the models that were fitted with it
+    elpd_diff_se: float | None = None  # of that difference, paired by row
     cautions: Sequence[str] = ()  # sentences on why a figure may not be trusted
     weight: float | None = None  # in the pool of the models that were fitted with it
     criticism: Criticism | None = None
     revisions: Sequence[Revision] = ()  # how the search went; only the best model has them
+    draw_count: int = 0  # of its posterior; any evenly spaced or random subset is a fair sample
 
     @abstractmethod
     def predict(self, x: Floats) -> Floats:
@@ -55,9 +63,23 @@ class FittedModel(ABC):
         """Of the data it was fitted to, shaped (chains, draws, rows)."""
         return None
 
+    def simulate(self, x: Floats, draws: NDArray[np.intp], seed: int) -> Floats:
+        """An outcome under each of these posterior draws, shaped (draws, rows, outcomes).
+
+        Unlike `predict` it ignores the outcomes' limits, so that it agrees with `log_likelihood`.
+        """
+        raise Unsupported(f"The model {self.summary} has no likelihood to simulate from.")
+
+    def log_likelihood(self, x: Floats, y: Floats, draws: NDArray[np.intp]) -> Floats:
+        """From `y` shaped (tables, rows, outcomes), an array shaped (tables, draws, rows)."""
+        raise Unsupported(f"The model {self.summary} has no likelihood.")
+
 
 class Modeller(ABC):
     """Turns a data set into ranked models. Its constructor's arguments are its config keys."""
+
+    calls_per_fit = 0  # the most calls to a language model that one fit makes for each outcome
+    reads_description = False  # whether its models can name what the description names
 
     def check(self, inputs: Sequence[Column], outcomes: Sequence[Column]) -> None:  # noqa: B027
         """Raise `Unsupported`, saying why, if these columns cannot be modelled on this machine."""
@@ -65,3 +87,7 @@ class Modeller(ABC):
     @abstractmethod
     def fit(self, data: Dataset, seed: int, progress: Progress = no_progress) -> list[FittedModel]:
         """At least one model, best first. The same data and seed give the same models."""
+
+    def pool(self, models: Sequence[FittedModel]) -> FittedModel:
+        """What to predict from, given the models of one fit."""
+        return models[0]

@@ -5,12 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from boxlab.core.criticism import Criticism
-from boxlab.core.data import Dataset
+from boxlab.core.data import Column, Dataset
+from boxlab.errors import Unsupported
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """PyMC source with a function `build(data)`, where `data` maps column names to arrays."""
+    """PyMC source with a function `build(data)`, where `data` maps column names to arrays.
+
+    A language model's whole reply will do, and so will other usual forms of script.
+    """
 
     source: str
     summary: str  # one line for a table
@@ -48,7 +52,16 @@ class Proposer(ABC):
     """Its constructor's arguments are its config keys."""
 
     joint = True  # whether one program covers all outcomes; if not, each gets a search of its own
+    trusted = False  # whether its programs are boxlab's own, and so need no checks
+    reads_description = False  # whether its programs can name what the description names
+
+    def check(self, inputs: Sequence[Column], outcomes: Sequence[Column]) -> None:  # noqa: B027
+        """Raise `Unsupported`, saying why, if it cannot write programs for these columns."""
 
     @abstractmethod
     def propose(self, round: Round) -> Sequence[Proposal]:
         """Programs worth sampling, most promising first. None ends the search."""
+
+    def join(self, proposals: Sequence[Proposal]) -> Proposal:
+        """Unless `joint`: one program from one for each outcome, whose names gain `_1`, `_2`..."""
+        raise Unsupported(f"{type(self).__name__} cannot join the programs of several outcomes.")

@@ -17,62 +17,72 @@ from boxlab.core.data import Floats
 Potential: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
 _State: TypeAlias = tuple[Floats, Floats, Floats]  # points, and the potential and gradient there
 
-CHAINS = 16
-DRAWS_PER_CHAIN = 125
-WARMUP_WINDOWS = (20, 30, 40, 20)  # the mass matrix is estimated again between them
-LONGEST_PATH = 3.0  # in posterior standard deviations
-MOST_STEPS = 48
 DIVERGENT_ENERGY = 1000.0
+
+
+@dataclass(frozen=True)
+class Effort:
+    draws: int = 125  # for each chain
+    warmup: tuple[int, ...] = (15, 20, 30, 15)  # the mass matrix is estimated between these windows
+    acceptance: float = 0.85
+    longest_path: float = 3.0  # in posterior standard deviations
+    most_steps: int = 32
+    thinning: int = 1
 
 
 @dataclass(frozen=True)
 class Chains:
     draws: Floats  # (chains, draws, parameters)
-    root: Floats  # `root @ root.T` estimates the posterior covariance
+    root: Floats  # `root @ root.T` is the inverse of the mass matrix
+    step: float
     divergences: int
 
 
+@np.errstate(all="ignore")  # a divergent path overflows, and is then rejected
 def run_chains(
     potential: Potential,
     first: Floats,
     root: Floats,
     rng: np.random.Generator,
-    acceptance: float = 0.85,
-    thinning: int = 1,
+    effort: Effort,
+    step: float = 0.4,
 ) -> Chains:
-    """Run a chain from each row of `first`, given a guess `root` as in `Chains`."""
+    """Run a chain from each row of `first`, given guesses at `root` and `step` as in `Chains`."""
     state = (first, *potential(first))
-    step = 0.3
-    visited: list[Floats] = []
-    for window in WARMUP_WINDOWS:
+    visited: list[_State] = []
+    for window in effort.warmup:
         if visited:
-            root = _better_root(root, np.concatenate(visited[len(visited) // 3 :]))
+            root = _better_root(root, visited[len(visited) // 3 :])
         visited = []
-        for iteration in range(window * thinning):
-            state, energy_error = _transition(potential, state, root, step, rng)
+        for iteration in range(window * effort.thinning):
+            state, energy_error = _transition(potential, state, root, step, rng, effort)
             accepted = np.exp(-np.maximum(energy_error, 0)).mean()
-            step *= np.exp(2 * (accepted - acceptance) / np.sqrt(1 + iteration))
-            visited.append(state[0])
+            step *= np.exp(2 * (accepted - effort.acceptance) / np.sqrt(1 + iteration))
+            visited.append(state)
     draws, divergences = [], 0
-    for _ in range(DRAWS_PER_CHAIN):
+    for _ in range(effort.draws):
         diverged = np.zeros(len(first), dtype=bool)
-        for _ in range(thinning):
-            state, energy_error = _transition(potential, state, root, step, rng)
+        for _ in range(effort.thinning):
+            state, energy_error = _transition(potential, state, root, step, rng, effort)
             diverged |= energy_error > DIVERGENT_ENERGY
         draws.append(state[0])
         divergences += int(diverged.sum())
-    return Chains(np.stack(draws, axis=1), root, divergences)
+    return Chains(np.stack(draws, axis=1), root, step, divergences)
 
 
-@np.errstate(all="ignore")  # a divergent path overflows, and is then rejected
 def _transition(
-    potential: Potential, state: _State, root: Floats, step: float, rng: np.random.Generator
+    potential: Potential,
+    state: _State,
+    root: Floats,
+    step: float,
+    rng: np.random.Generator,
+    effort: Effort,
 ) -> tuple[_State, Floats]:
     """A leapfrog path of random length and a Metropolis test. Also gives the energy errors."""
     point, height, gradient = state
     # A small step now and then lets a chain into and out of narrow places.
     sizes = step * rng.uniform(0.3, 1.3, (len(point), 1))
-    steps = rng.integers(int(np.clip(LONGEST_PATH / step, 3, MOST_STEPS))) + 1
+    steps = rng.integers(int(min(max(effort.longest_path / step, 3), effort.most_steps))) + 1
     momentum = rng.standard_normal(point.shape)
     energy = height + np.square(momentum).sum(axis=1) / 2
     for leap in range(steps):
@@ -90,9 +100,20 @@ def _transition(
     ), error
 
 
-def _better_root(root: Floats, points: Floats) -> Floats:
-    """The points' covariance, shrunk towards the last guess by more in more dimensions."""
+def _better_root(root: Floats, visited: list[_State]) -> Floats:
+    """The geometric mean of the points' covariance and the inverse of their gradients'.
+
+    For a Gaussian the two err in opposite ways, so that few points give a good estimate.
+    """
+    points, _, gradients = (np.concatenate(part) for part in zip(*visited, strict=True))
     whitened = np.linalg.solve(root, (points - points.mean(axis=0)).T)
-    count, prior_count = len(points), 3 * len(root)
-    covariance = (whitened @ whitened.T + prior_count * np.eye(len(root))) / (count + prior_count)
-    return np.asarray(root @ np.linalg.cholesky(covariance))
+    slopes = ((gradients - gradients.mean(axis=0)) @ root).T
+    last_guess = (2 + len(root) / 4) * np.eye(len(root))
+    spread, steepness = (part @ part.T + last_guess for part in (whitened, slopes))
+    try:
+        factor = np.linalg.cholesky(spread)
+        values, axes = np.linalg.eigh(factor.T @ steepness @ factor)
+    except np.linalg.LinAlgError:
+        return root
+    better = root @ factor @ axes * values**-0.25
+    return np.asarray(better) if np.isfinite(better).all() else root

@@ -1,0 +1,1 @@
+"""Fits PyMC programs to a data set in a worker process, and scores them."""

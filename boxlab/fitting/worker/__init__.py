@@ -1,0 +1,1 @@
+"""The part of fitting that runs programs. Only a worker process imports it."""

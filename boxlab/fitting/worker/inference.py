@@ -1,0 +1,76 @@
+"""From a posterior to draws, their diagnostics and each row's leave-one-out score."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from boxlab.compat import effective_size, r_hat
+from boxlab.core.data import Floats
+from boxlab.errors import InputError
+
+from .laplace import approximate
+from .loo import leave_one_out
+from .posterior import Posterior
+from .sampler import Chains, Effort, run_chains
+
+HUGE_TABLE = 20_000
+
+
+def infer(posterior: Posterior, seed: int) -> tuple[Floats, Floats, dict[str, Any]]:
+    """Draws shaped (chains, draws, parameters), each row's elpd, and diagnostics of both."""
+    rng, rows, width = np.random.default_rng(seed), len(posterior.y), posterior.width
+    start = approximate(posterior, seed)
+    first = start.mode + rng.uniform(-1, 1, (width, len(start.mode))) @ start.root.T / 2
+    height, gradient = posterior.potential(first)
+    # Along a curved ridge the Gaussian can put a chain far up the side.
+    lost = ~(height + 0 * gradient.sum(axis=1) < np.nanmin([*height, np.inf]) + 20 + len(first.T))
+    first[lost] = start.mode
+    effort = Effort(draws=125 if width > 4 or rows > HUGE_TABLE else 250)
+    chains = run_chains(posterior.potential, first, start.root, rng, effort)
+    worst, sizes = _mixing(chains)
+    diverged = chains.divergences > 0.005 * width * effort.draws
+    if diverged or not (worst < 1.05 and min(sizes) > 0.1 * width * effort.draws):
+        effort = replace(
+            effort, acceptance=0.95 if diverged else 0.88, longest_path=6, most_steps=64, thinning=2
+        )
+        chains = _resume(posterior, chains, rng, effort)
+        worst, sizes = _mixing(chains)
+    if not np.isfinite([worst, *sizes]).all():
+        raise InputError("Its chains did not move. Use priors and inputs on a moderate scale.")
+    draws = np.concatenate(chains.draws)
+
+    def refit(left_out: Sequence[int]) -> Floats:
+        others = replace(posterior, left_out=tuple(left_out))
+        brief = Effort(draws=effort.draws // 2, warmup=(12, 16, 8))
+        unseen = np.concatenate(_resume(others, chains, rng, brief).draws)
+        return posterior.log_likelihood(unseen)[:, left_out]
+
+    terms = posterior.log_likelihood(draws)
+    totals = terms.sum(axis=1).reshape(width, -1)
+    efficiency = min(float(np.mean(sizes)) / len(draws), 1.0)
+    loo = leave_one_out(terms, efficiency, refit, 10 if rows <= 50 else 4 if width > 4 else 2)
+    if not np.isfinite(loo.elpd).all():
+        row = 1 + np.flatnonzero(~np.isfinite(loo.elpd))[0]
+        raise InputError(f"Fitted to the other rows, it gives row {row} no probability.")
+    diagnostics = {
+        "r_hat": worst,
+        "r_hat_of_likelihood": r_hat(totals) if np.ptp(totals) > 1e-9 else 1.0,
+        "ess": min(sizes),
+        "divergences": chains.divergences,
+        "pareto_k": float(loo.pareto_k.max()) if np.isfinite(loo.pareto_k).all() else None,
+        "refitted_rows": loo.refitted,
+        "refits": loo.refits,
+    }
+    return chains.draws, loo.elpd, diagnostics
+
+
+def _resume(posterior: Posterior, last: Chains, rng: np.random.Generator, effort: Effort) -> Chains:
+    return run_chains(posterior.potential, last.draws[:, -1], last.root, rng, effort, last.step)
+
+
+def _mixing(chains: Chains) -> tuple[float, list[float]]:
+    """The worst R-hat, and each parameter's effective sample size."""
+    each = np.moveaxis(chains.draws, -1, 0)
+    return float(np.max([r_hat(one) for one in each])), [effective_size(one) for one in each]
