@@ -1,0 +1,92 @@
+"""Pictures of what was observed against what a model predicts, row by row."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from boxlab.core.data import Column, Dataset, Floats
+from boxlab.reports.figures import COLOURS, FAINT, Gallery, legend, picture, short
+from boxlab.reports.marks import chance_text, is_graded, scaled, scatter
+
+_BINS = 10
+
+
+def agreement(tables: Sequence[Dataset], draws: Sequence[Floats], target: int) -> Gallery:
+    """`tables` are the training rows, then any held-out ones, each with its predictive `draws`."""
+    outcome, pictures = tables[0].outcomes[target], []
+    is_binned, has_spread = is_graded(outcome), len(draws[0]) > 1
+    for name, table, own in zip(("Training", "Held-out"), tables, draws, strict=False):
+        y, predicted = scaled(table.y[:, target], outcome), scaled(own[..., target], outcome)
+        draw = partial(_binned if is_binned else _by_row, y, predicted, outcome, f"{name} rows")
+        pictures.append(picture(draw, f"{name} rows: {outcome.name}, observed against predicted"))
+    if len(tables) == 1 and not is_binned:
+        draw = partial(_residuals, tables[0].y[:, target], draws[0][..., target], outcome)
+        pictures.append(picture(draw, f"Residuals of {outcome.name}"))
+    elif len(tables) == 1 and outcome.kind != "binary" and has_spread:
+        draw = partial(_shares, tables[0].y[:, target], draws[0][..., target], outcome)
+        pictures.append(picture(draw, f"How often each value of {outcome.name} occurs"))
+    caption = "Observed against predicted."
+    if is_binned:
+        caption += " Each point is the mean of rows with similar predictions."
+    if has_spread:
+        caption += " Bars are the model's 90% ranges" + "." * is_binned
+        caption += "" if is_binned else ", and orange rows lie outside theirs."
+    return Gallery(pictures, caption)
+
+
+def _by_row(y: Floats, draws: Floats, outcome: Column, title: str, axes: Axes) -> None:
+    mean, inside = draws.mean(axis=0), np.ones(len(y), bool)
+    if len(draws) > 1:
+        low, high = np.quantile(draws, [0.05, 0.95], axis=0, method="inverted_cdf")
+        inside = (low <= y) & (y <= high)
+        bars = axes.vlines(mean, low, high, color=COLOURS[0], alpha=min(0.3, 0.03 + 15 / len(y)))
+        bars.set_rasterized(len(y) > 300)
+        title += f": {inside.mean():.0%} within range"
+    for rows, colour in ((inside, COLOURS[0]), (~inside, COLOURS[1])):
+        scatter(axes, mean[rows], y[rows], colour, False, len(y))
+    _finish(axes, mean, title, f"predicted {short(outcome.name, 30)}", "observed")
+
+
+def _binned(y: Floats, draws: Floats, outcome: Column, title: str, axes: Axes) -> None:
+    mean = draws.mean(axis=0)
+    bins = np.array_split(np.argsort(mean, kind="stable"), min(max(len(y) // 15, 2), _BINS, len(y)))
+    centres = np.array([mean[rows].mean() for rows in bins])
+    if len(draws) > 1:
+        ranges = [np.quantile(draws[:, rows].mean(axis=1), [0.05, 0.95]) for rows in bins]
+        axes.vlines(centres, *np.transpose(ranges), color=COLOURS[0], alpha=0.3, linewidth=5)
+    scatter(axes, centres, np.array([y[rows].mean() for rows in bins]), COLOURS[0], False, 0)
+    if outcome.kind == "binary":
+        _finish(axes, centres, title, f"predicted P({chance_text(outcome)})", "observed share")
+    else:
+        _finish(
+            axes, centres, title, f"predicted mean grade of {short(outcome.name, 24)}", "observed"
+        )
+
+
+def _residuals(y: Floats, draws: Floats, outcome: Column, axes: Axes) -> None:
+    mean = draws.mean(axis=0)
+    axes.axhline(0, color=FAINT, linewidth=1)
+    scatter(axes, mean, y - mean, COLOURS[0], False, len(y))
+    axes.set_title("Residuals", loc="left", fontsize=10)
+    axes.set(xlabel=f"predicted {short(outcome.name, 30)}", ylabel="observed − predicted")
+
+
+def _shares(y: Floats, draws: Floats, outcome: Column, axes: Axes) -> None:
+    values = (outcome.low or 0) + np.arange(len(outcome.levels))
+    ranges = [np.quantile((draws == value).mean(axis=1), [0.05, 0.95]) for value in values]
+    bars = axes.vlines(values, *np.transpose(ranges), color=COLOURS[0], alpha=0.3, linewidth=10)
+    seen = scatter(axes, values, (y[:, None] == values).mean(axis=0), COLOURS[0], False, 0)
+    ticks = [short(label, 14) for label in outcome.levels]
+    axes.set_xticks(values, ticks, rotation=90 * (sum(map(len, ticks)) > 36))
+    axes.set(xlabel=short(outcome.name), ylabel="share of rows", ylim=(0, None))
+    axes.margins(x=0.1)
+    legend(axes, {"observed": seen, "model": bars}, 2)
+
+
+def _finish(axes: Axes, predicted: Floats, title: str, x_label: str, y_label: str) -> None:
+    ends = [predicted.min(), predicted.max()]
+    axes.plot(ends, ends, color=FAINT, linewidth=1)
+    axes.set_title(title, loc="left", fontsize=10)
+    axes.set(xlabel=x_label, ylabel=y_label)

@@ -1,0 +1,153 @@
+"""The files of `boxlab discover --out`: a page, a script with its data, and the posterior."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from boxlab.core.criticism import Finding
+from boxlab.core.modelling import FittedModel
+from boxlab.criticism.plots import draw_finding, p_text
+from boxlab.errors import BoxlabError
+from boxlab.reports import script
+from boxlab.reports.figures import COLOURS, FAINT, WIDE, Gallery, Picture, picture
+from boxlab.reports.fit import FitPlots
+from boxlab.reports.folder import Writer
+from boxlab.reports.page import difference, render
+from boxlab.reports.parameters import save_for_arviz, summarise
+from boxlab.tables import ranking
+from boxlab.tables.dataset import Encoded
+from boxlab.tables.discovery import Discovery, Scored
+
+PAGE, POSTERIOR, RESULTS = "report.html", "posterior.nc", "results.json"
+FILES = {
+    PAGE: "the fit, the checks, the revisions and the ranking",
+    script.SCRIPT: "the best model: run it, or give it to boxlab design or boxlab criticize",
+    script.DATA: "the rows that were fitted",
+    POSTERIOR: "the best model's draws, for arviz.from_netcdf",
+    RESULTS: "what --json prints",
+}
+
+_MOST_SPANS = 300  # of lines left out
+
+
+@dataclass(frozen=True)
+class Report:
+    found: Discovery
+    training: Encoded
+    test: Encoded | None
+    notes: Sequence[str]
+    seed: int
+    settings: Sequence[str] = ()
+
+    @property
+    def best(self) -> Scored:
+        return self.found.models[0]
+
+    def names(self) -> list[str]:
+        """A formula has no script and no posterior."""
+        model = self.best.model
+        wanted = {
+            script.SCRIPT: not self.best.is_formula and script.is_program(model.source),
+            POSTERIOR: bool(model.parameter_draws()),
+        }
+        return [name for name in FILES if wanted.get(name, True)]
+
+    def writers(self, results: Mapping[str, Any]) -> dict[str, Writer]:
+        model, data = self.best.model, self.training.data
+
+        def write_script(path: Path) -> None:
+            text = script.model_script(model.source, data, self.seed, self.training.declared)
+            path.write_bytes(text.encode())
+
+        writers: dict[str, Writer] = {
+            PAGE: lambda path: path.write_bytes(self.page()),
+            script.SCRIPT: write_script,
+            script.DATA: lambda path: path.write_bytes(script.cleaned_table(data)),
+            POSTERIOR: partial(save_for_arviz, model, data, self.training.lines),
+            RESULTS: lambda path: path.write_bytes(f"{json.dumps(results, indent=2)}\n".encode()),
+        }
+        return {name: writers[name] for name in self.names()}
+
+    def page(self) -> bytes:
+        model, rows = self.best.model, ranking.ranking(self.found, self.test is not None)
+        formula = next((each for each in self.found.models if each.is_formula), None)
+        parameters, long_parameters = summarise(model)
+        return render(
+            "discovery",
+            report=self,
+            file_name=Path(self.training.source).name,
+            data=self.training.data,
+            best=self.best,
+            formula=None if formula is self.best else formula,
+            fits=self._fits(None if formula is None or formula is self.best else formula.model),
+            ranking=rows,
+            legend=" ".join(ranking.legend(rows, len(self.test.data) if self.test else None)),
+            differences=_differences(self.found.models),
+            parameters=parameters,
+            long_parameters=long_parameters,
+            files={name: FILES[name] for name in self.names() if name != PAGE},
+            finding_picture=_finding_picture,
+            difference=difference,
+            spans=_spans,
+            figure=ranking.figure,
+            kind_text=ranking.kind_text,
+            with_error=ranking.with_error,
+            p_text=p_text,
+        )
+
+    def _fits(self, formula: FittedModel | None) -> dict[str, list[Gallery]]:
+        data, test = self.training.data, self.test.data if self.test else None
+        try:
+            plots = FitPlots(self.best.model, formula, data, test)
+            return {
+                outcome.name: list(plots.galleries(place))
+                for place, outcome in enumerate(data.outcomes)
+                if outcome.kind != "category"
+            }
+        except BoxlabError as error:  # the rest of the page is still worth having
+            return {"": [Gallery([], f"The fit could not be drawn. {error}")]}
+
+
+def _finding_picture(finding: Finding) -> Picture | None:
+    return picture(partial(draw_finding, finding), finding.sentence) if finding.plot else None
+
+
+def _differences(models: Sequence[Scored]) -> Picture | None:
+    compared = [each for each in models if each.elpd_diff is not None]
+    if len(compared) < 2:
+        return None
+
+    def draw(axes: Axes) -> None:
+        places = np.arange(len(compared))
+        middle = np.array([each.elpd_diff for each in compared])
+        error = np.array([each.elpd_diff_se or 0 for each in compared])
+        axes.axvline(0, color=FAINT, linewidth=1)
+        for reach, width in ((1, 4), (2, 1.2)):
+            low, high = middle - reach * error, middle + reach * error
+            axes.hlines(places, low, high, color=COLOURS[0], alpha=0.5, linewidth=width)
+        axes.scatter(middle, places, 36, COLOURS[0], zorder=3)
+        axes.set_yticks(places, [f"model {place + 1}" for place in places])
+        axes.set_ylim(len(compared) - 0.5, -0.5)
+        axes.set_xlabel("elpd, from the best model's, with one and two paired standard errors")
+
+    size = (WIDE[0], 0.7 + 0.28 * len(compared))
+    return picture(draw, "Each model's elpd, from the best model's", size)
+
+
+def _spans(lines: Sequence[int]) -> str:
+    """For example "3, 8–12, 40"."""
+
+    def runs() -> Iterator[str]:
+        for _, run in groupby(enumerate(lines), key=lambda pair: pair[1] - pair[0]):
+            first, *rest = (line for _, line in run)
+            yield f"{first}–{rest[-1]}" if rest else str(first)
+
+    spans = list(runs())
+    return ", ".join(spans[:_MOST_SPANS]) + (" and more" if len(spans) > _MOST_SPANS else "")

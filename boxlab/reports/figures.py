@@ -1,0 +1,97 @@
+"""Matplotlib figures in one style, as pictures that a page holds within itself."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from boxlab.tables.cells import tidy
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+INK, FAINT = "#1f2933", "#7b8794"
+WIDE, HALF = (8.8, 4.4), (4.5, 3.3)  # inches
+
+_MOST_VECTOR_POINTS = 400  # in one collection; more become pixels
+_STYLE = {
+    "axes.edgecolor": FAINT,
+    "axes.formatter.useoffset": False,
+    "axes.labelcolor": INK,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.family": "sans-serif",
+    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "font.size": 10,
+    "legend.fontsize": 9,
+    "legend.frameon": False,
+    "svg.fonttype": "none",  # the browser then finds a font for any script
+    "svg.hashsalt": "boxlab",
+    "text.color": INK,
+    "text.parse_math": False,  # a column may be called "$ per kg ($)"
+    "xtick.color": FAINT,
+    "xtick.labelcolor": INK,
+    "ytick.color": FAINT,
+    "ytick.labelcolor": INK,
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    address: str  # a data URI
+    alternative: str  # for those who cannot see it
+    is_wide: bool
+
+
+@dataclass(frozen=True)
+class Gallery:
+    pictures: list[Picture]
+    caption: str
+
+
+def picture(
+    draw: Callable[[Axes], None], alternative: str, size: tuple[float, float] = HALF
+) -> Picture:
+    """`draw`'s one panel as SVG. The user's own Matplotlib settings play no part."""
+    content = io.BytesIO()
+    with style.context(_STYLE, after_reset=True), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure(figsize=size, layout="constrained")
+        axes = figure.add_subplot()
+        draw(axes)
+        for collection in axes.collections:
+            if np.size(collection.get_offsets()) > 2 * _MOST_VECTOR_POINTS:
+                collection.set_rasterized(True)
+        stamps = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure.savefig(content, format="svg", dpi=150, metadata=stamps)
+    encoded = base64.b64encode(content.getvalue()).decode()
+    return Picture(f"data:image/svg+xml;base64,{encoded}", alternative, size[0] > HALF[0])
+
+
+def short(text: str, most: int = 40) -> str:
+    """A label on one line."""
+    text = tidy(text)
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def legend(axes: Axes, entries: dict[str, object], columns: int) -> None:
+    """Above the panel, where it hides no data."""
+    # The labels are set afterwards, since a legend drops those that start with "_".
+    shown = axes.legend(
+        list(entries.values()),  # type: ignore[arg-type]
+        ["-"] * len(entries),
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=columns,
+        borderpad=0,
+        columnspacing=1.2,
+        handlelength=1.5,
+        handletextpad=0.5,
+    )
+    for text, label in zip(shown.get_texts(), entries, strict=True):
+        text.set_text(short(label, 24))

@@ -1,0 +1,45 @@
+"""HTML pages that need no network and no scripts. Every value is escaped."""
+
+import difflib
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+
+class DiffLine(NamedTuple):
+    kind: str  # "added", "removed", "same" or "gap"
+    text: str
+
+
+def render(name: str, /, **values: Any) -> bytes:
+    """The template NAME.html.jinja, which extends base.html.jinja."""
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["python"] = _coloured
+    template = environment.get_template(f"{name}.html.jinja")
+    return template.render(values, version=version("boxlab-discovery")).encode(errors="replace")
+
+
+def difference(before: str, after: str) -> list[DiffLine]:
+    kinds = {"+": "added", "-": "removed", " ": "same"}
+    lines = list(difflib.unified_diff(before.splitlines(), after.splitlines(), n=1))[3:]
+    return [DiffLine(kinds[line[0]], line) if line[0] in kinds else _GAP for line in lines]
+
+
+_GAP = DiffLine("gap", "⋯")
+
+
+def _coloured(source: str) -> Markup:
+    """Pygments escapes the text."""
+    return Markup(highlight(source, PythonLexer(), HtmlFormatter(nowrap=True)))

@@ -1,0 +1,113 @@
+"""The modellers of a discovery, built from their names and from KEY=VALUE settings."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import yaml
+
+from boxlab.core.chat import Chat
+from boxlab.core.data import Column
+from boxlab.core.modelling import Modeller
+from boxlab.core.settings import build
+from boxlab.errors import InputError, Unsupported
+from boxlab.registry import MODELLERS, PROPOSERS
+
+APPRENTICE = "apprentice"
+
+
+class Entrant:
+    """A modeller's name and settings, which are checked at once.
+
+    `chat` is called for a language model only if the modeller needs one.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        settings: Mapping[str, Any] | None = None,
+        chat: Callable[[], Chat] | None = None,
+    ) -> None:
+        self._name, self._settings = name, dict(settings or {})
+        self._factory = MODELLERS.load(name)
+        if not (isinstance(self._factory, type) and issubclass(self._factory, Modeller)):
+            choices = ", ".join(MODELLERS.names())
+            raise InputError(f"{name!r} is not a modeller. Choose from: {choices}.")
+        self._parameters = inspect.signature(self._factory).parameters
+        if "chat" in self._settings:
+            raise InputError("Choose a language model with llms=NAME or llms.model_name=NAME.")
+        if chat is not None and "chat" in self._parameters:
+            self._settings["chat"] = chat()
+        self.modeller: Modeller = build(self._factory, self._settings, name)
+
+    @property
+    def takes_formula(self) -> bool:
+        """Whether its proposer can start from a formula, and has been given none."""
+        proposer = self._proposer()
+        if proposer is None or "formula" in proposer:
+            return False
+        return "formula" in inspect.signature(PROPOSERS.load(proposer["name"])).parameters
+
+    def seeded(self, formula: str) -> Modeller:
+        proposer = {**(self._proposer() or {}), "formula": formula}
+        seeded: Modeller = build(self._factory, self._settings | {"proposer": proposer}, self._name)
+        return seeded
+
+    def _proposer(self) -> dict[str, Any] | None:
+        if "proposer" not in self._parameters:
+            return None
+        default = self._parameters["proposer"].default
+        given = self._settings.get("proposer", default)
+        if isinstance(given, Mapping):
+            return {"name": default, **given}
+        return {"name": given} if isinstance(given, str) else None
+
+
+def read_settings(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Settings by owner: `llms`, or a modeller's name. A key with no owner is the Apprentice's.
+
+    A part's name and its own keys combine, as in `proposer=llm proposer.programs=2`.
+    """
+    found: dict[str, Any] = {}
+    for text in texts:
+        key, equals, typed = text.partition("=")
+        path = key.strip().removeprefix("agents.").split(".")
+        if not (equals and all(part.isidentifier() for part in path)):
+            raise InputError(f"Cannot read {key!r} as a setting, such as rounds=5.")
+        if path[0] != "llms" and (len(path) == 1 or path[0] not in MODELLERS.names()):
+            path.insert(0, APPRENTICE)
+        branch = found
+        for part in path[:-1]:
+            if not isinstance(branch.setdefault(part, {}), dict):
+                branch[part] = {"name": branch[part]}
+            branch = branch[part]
+        value = _value(key, typed)
+        if len(path) == 1 or isinstance(branch.get(path[-1]), dict):
+            branch.setdefault(path[-1], {}).update(
+                value if isinstance(value, dict) else {"name": value}
+            )
+        else:
+            branch[path[-1]] = value
+    return found
+
+
+def _value(key: str, typed: str) -> Any:
+    try:
+        return yaml.safe_load(typed)
+    except yaml.YAMLError:
+        raise InputError(f"Cannot read the value of {key}. Put it in quotes.") from None
+
+
+def choose_baseline(
+    inputs: Sequence[Column] = (), outcomes: Sequence[Column] = ()
+) -> tuple[str, str | None]:
+    """("pysr", None) where PySR is ready to run, otherwise ("operon", how to get PySR)."""
+    try:
+        Entrant("operon").modeller.check(inputs, outcomes)
+    except Unsupported:
+        return "operon", None  # no formula fits these columns, so PySR would not help
+    try:
+        Entrant("pysr").modeller.check(inputs, outcomes)
+    except Unsupported as reason:
+        return "operon", str(reason)
+    return "pysr", None
