@@ -83,7 +83,7 @@ def play(
                 contextlib.closing(sweep.run(progress, parallel))
             ):
                 episodes.append(episode)
-                name = f"{episode.env}, {episode.agent}, seed {episode.seed}"
+                name = f"{episode.title}, {episode.agent}, seed {episode.seed}"
                 status = "already on record" if is_reused else episode.status
                 count = f"[{len(episodes)}/{len(sweep.plans)}]"
                 messages.print(f"{count} {name}: {status}", soft_wrap=True)

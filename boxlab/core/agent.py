@@ -10,6 +10,7 @@ from boxlab.core.data import Column
 from boxlab.core.metrics import Metric
 from boxlab.core.modelling import no_progress
 from boxlab.core.spaces import Space
+from boxlab.core.tools import Toolbox
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,10 @@ class Briefing:
     metric: Metric | None = None
     target: str | None = None  # what is to be estimated; None when outcomes are to be predicted
     belief: Belief | None = None  # the true prior and likelihood, for model-informed agents only
+    fixed_outcomes: bool = False  # whether repeating a design repeats its outcome
     explanation: str | None = None  # the scientist's, for a novice
+    toolbox: Toolbox | None = None  # for use at any time, if the task has tools
+    facts: Mapping[str, Any] = field(default_factory=dict)  # parts of `text`, as plain data
     warn: Callable[[str], None] = no_progress  # puts a doubt in the record, beside the scores
 
 
@@ -58,10 +62,14 @@ class Answers:
     notes: Mapping[str, Any] = field(default_factory=dict)
 
 
+FINISHED = object()  # proposed in place of a design, it leaves the rest of the budget unused
+
+
 class Designer(ABC):
     """Chooses experiments."""
 
     model_informed = False  # whether it is handed the true prior and likelihood
+    fits_to_design = False  # whether its scientist's models are fitted before each experiment
 
     def begin(self, briefing: Briefing) -> None:
         """Start an episode. Raise `Unsupported`, saying why, if this task cannot be done."""

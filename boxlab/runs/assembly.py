@@ -14,6 +14,7 @@ from boxlab.core.env import Env
 from boxlab.core.goal import ModelGoal
 from boxlab.core.seeds import Seeds
 from boxlab.core.settings import build
+from boxlab.core.task import Task
 from boxlab.core.world import World
 from boxlab.errors import InputError, unknown_name
 from boxlab.llm.settings import LanguageModelConfig
@@ -23,7 +24,7 @@ from boxlab.runs.config import EpisodeConfig
 from boxlab.runs.handwritten import HandwrittenAgent, HandwrittenTask
 from boxlab.runs.record import library_versions
 from boxlab.runs.services import Services
-from boxlab.runs.tasks import ModelTask, Task, overrides
+from boxlab.runs.tasks import ModelTask, overrides
 
 # For an agent in BoxingGym's style, which brings its own client.
 _OWN_CLIENT_KEYS = ("model_name", "base_url", "temperature", "max_tokens")
@@ -45,11 +46,12 @@ class Plan:
 
 def plan_episode(config: EpisodeConfig) -> Plan:
     """Raises `InputError` for a wrong name or key."""
-    config = _with_narrator(config)
-    world = find_world(config.envs.env_name, config.envs.env_params)
-    _goal_factory(config, world)
-    novice = _parameters(config.exp.novice) if config.exp.has_novice else set()
-    scientist, workload = _parameters(_agent_name(config)), None
+    suite, world = config.suite(), _world(config)
+    config = _with_narrator(config, world)
+    world = _world(config)
+    goal = _parameters(_goal_factory(config, world)[0])
+    novice = _parameters(AGENTS.load(config.exp.novice)) if config.exp.has_novice else set()
+    scientist, workload = _parameters(AGENTS.load(_agent_name(config))), None
     try:
         agent = make_agent(config, Services())
         workload = agent.workload if "chat" in scientist else None
@@ -62,19 +64,27 @@ def plan_episode(config: EpisodeConfig) -> Plan:
     parameters = config.envs.env_params if world is None else world.model_dump(mode="json")
     update = {
         "envs": config.envs.model_copy(update={"env_params": parameters}),
-        "code": _code_behind(config),
+        "code": config.code | _code_behind(config),
         "llms": config.llms if workload or scientist & set(_OWN_CLIENT_KEYS) else None,
         "novice_llms": (config.novice_llms or config.llms) if novice & _MODEL_KEYS else None,
     }
-    length = _briefing_length(world) if workload or novice else 0
-    return Plan(
-        config.model_copy(update=update), workload, length, "terminal" in scientist | novice
-    )
+    if "judges" not in goal:
+        update |= {"judge_llms": None, "second_judge_llms": None}
+    length = 2000
+    if suite and config.problem:
+        length = suite.briefing_length(config.problem)
+    elif world and (workload or novice):
+        length = len(world.describe(world.space_for(Seeds.split(0)), include_prior=True))
+    needs_terminal = "terminal" in scientist | novice
+    return Plan(config.model_copy(update=update), workload, length, needs_terminal)
 
 
-def _with_narrator(config: EpisodeConfig) -> EpisodeConfig:
+def _world(config: EpisodeConfig) -> World | None:
+    return None if config.problem else find_world(config.envs.env_name, config.envs.env_params)
+
+
+def _with_narrator(config: EpisodeConfig, world: World | None) -> EpisodeConfig:
     """A world's `model_name` and `narrator_llms` each imply the other."""
-    world = find_world(config.envs.env_name, config.envs.env_params)
     narrator = None
     if world is not None and type(world).narration is not World.narration:
         narrator = config.narrator_llms
@@ -83,12 +93,6 @@ def _with_narrator(config: EpisodeConfig) -> EpisodeConfig:
     named = {"model_name": narrator.model_name} if narrator else {}
     envs = config.envs.model_copy(update={"env_params": config.envs.env_params | named})
     return config.model_copy(update={"envs": envs, "narrator_llms": narrator})
-
-
-def _briefing_length(world: World | None) -> int:
-    if world is None:
-        return 2000
-    return len(world.describe(world.space_for(Seeds.split(0)), include_prior=True))
 
 
 def _code_behind(config: EpisodeConfig) -> dict[str, str]:
@@ -112,8 +116,19 @@ def _code_behind(config: EpisodeConfig) -> dict[str, str]:
 
 
 def make_task(config: EpisodeConfig, services: Services | None = None) -> Task:
-    world = find_world(config.envs.env_name, config.envs.env_params)
-    goal_for = _goal_factory(config, world)
+    world, services = _world(config), services or Services()
+    factory, options = _goal_factory(config, world)
+    if "judges" in _parameters(factory):
+        options = options | {"judges": list(map(services.chat, config.judges()))}
+
+    def goal_for(env: Any) -> Any:
+        first = next(iter(inspect.signature(factory).parameters), "env")
+        return build(factory, {first: env} | options, config.envs.goal_name)
+
+    if config.problem and (suite := config.suite()):
+        if not isinstance(own := goal_for(suite.make(config.problem, config.seed)), Task):
+            raise InputError(f"The goal {config.envs.goal_name!r} does not suit {config.env}.")
+        return own
 
     def make_goal() -> Any:
         if world is None:
@@ -123,7 +138,7 @@ def make_task(config: EpisodeConfig, services: Services | None = None) -> Task:
                 env.reset()
         else:
             env = Env(world, config.seed)
-            if services and config.narrator_llms:
+            if config.narrator_llms:
                 env.narrator = services.chat(config.narrator_llms)
         env.include_prior = config.include_prior
         goal = goal_for(env)
@@ -151,7 +166,7 @@ def _agent(
 ) -> Agent:
     lent = {key: getattr(model, key) for key in _OWN_CLIENT_KEYS if model}
     lent |= {"chat": model and services.chat(model), "terminal": services.terminal}
-    accepted = _parameters(name)
+    accepted = _parameters(AGENTS.load(name))
     options = {key: value for key, value in lent.items() if key in accepted} | options
     agent = build(AGENTS.load(name), options, name)
     if isinstance(agent, Agent):
@@ -169,17 +184,18 @@ def _agent_name(config: EpisodeConfig) -> str:
     return name
 
 
-def _parameters(agent_name: str) -> set[str]:
-    return set(inspect.signature(AGENTS.load(agent_name)).parameters)
+def _parameters(factory: Callable[..., Any]) -> set[str]:
+    return set(inspect.signature(factory).parameters)
 
 
-def _goal_factory(config: EpisodeConfig, world: World | None) -> Callable[[Any], Any]:
+def _goal_factory(
+    config: EpisodeConfig, world: World | None
+) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """The goal's constructor and its options."""
     name, options = config.envs.goal_name, config.envs.goal_params
     targets = list(world.targets()) if world else []
     if name in targets:
         name, options = "estimate", options | {"target": name}
     elif name not in GOALS.names() and not {".", ":"} & set(name):
         raise unknown_name("goal", name, [*GOALS.names(), *targets])
-    factory = GOALS.load(name)
-    first = next(iter(inspect.signature(factory).parameters), "env")
-    return lambda env: build(factory, {first: env} | options, name)
+    return GOALS.load(name), options

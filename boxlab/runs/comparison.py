@@ -20,7 +20,7 @@ def show_comparison(console: Console, episodes: Sequence[EpisodeScores]) -> None
     for env in dict.fromkeys(episode.env for episode in finished):
         console.print(_table(env, [episode for episode in finished if episode.env == env]))
         console.print()
-    if finished:
+    if any(episode.problem is None for episode in finished):
         console.print(
             "Means over seeds, ± one standard error. EIG and regret are nats, summed over an "
             "episode. z is the last error, standardised: 0 is the prior guess, and lower is better."
@@ -44,12 +44,26 @@ def _table(env: str, episodes: Sequence[EpisodeScores]) -> Table:
         show_edge=False,
     )
     table.add_column("agent", overflow="fold")
-    for heading in ("seeds", *_COLUMNS.values()):
+    is_suite = episodes[0].problem is not None
+    shown = [
+        k for k in _COLUMNS if not is_suite or any(getattr(e, k) is not None for e in episodes)
+    ]
+    counts = ("episodes", "solved") if is_suite else ("seeds",)
+    for heading in (*counts, *map(_COLUMNS.__getitem__, shown)):
         table.add_column(heading, justify="right", no_wrap=True)
     for label, group in _rows(episodes).items():
-        cells = [_mean([getattr(e, key) for e in group], key == "error") for key in _COLUMNS]
-        table.add_row(tidy(label), str(len(group)), *cells)
+        cells = [_mean([getattr(e, key) for e in group], key == "error") for key in shown]
+        table.add_row(tidy(label), str(len(group)), *([_solved(group)] * is_suite), *cells)
     return table
+
+
+def _solved(episodes: Sequence[EpisodeScores]) -> str:
+    """An episode that could not be graded never passes for an unsolved one."""
+    graded = [episode.solved for episode in episodes if episode.solved is not None]
+    parts = [f"{sum(graded)} of {len(graded)}"] if graded else []
+    if ungraded := len(episodes) - len(graded):
+        parts.append(f"{ungraded} ungraded")
+    return ", ".join(parts)
 
 
 def _rows(episodes: Sequence[EpisodeScores]) -> dict[str, list[EpisodeScores]]:
@@ -77,7 +91,7 @@ def _telling_keys(settings: Sequence[Mapping[str, str]]) -> list[str]:
     kinds = 1
     for key in sorted(keys, key=lambda key: not key.endswith("llms.model_name")):
         found = len({tuple(flat.get(k) for k in (*telling, key)) for flat in settings})
-        if found > kinds and key != "seed":
+        if found > kinds and key not in ("seed", "problem", "code.problem"):
             telling, kinds = [*telling, key], found
     return telling
 
@@ -131,5 +145,5 @@ def _remarks(episodes: Sequence[EpisodeScores]) -> dict[tuple[str, str, str], li
             count = episode.unreadable_answers
             remarks.append(f"{count} unreadable answer(s) scored as the prior guess.")
         for remark in remarks:
-            seeds[episode.env, episode.agent, remark].append(episode.seed)
+            seeds[episode.title, episode.agent, remark].append(episode.seed)
     return seeds

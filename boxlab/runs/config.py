@@ -20,12 +20,14 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import Field, NonNegativeInt, field_validator
 
 from boxlab.core.settings import Settings, build
+from boxlab.core.suite import Suite
 from boxlab.errors import InputError, unknown_name
 from boxlab.llm.settings import LanguageModelConfig
+from boxlab.registry import WORLDS
 
 GROUPS = ("envs", "agents", "exp", "llms")
 # Each takes a preset of `llms`, or else starts from the scientist's settings.
-OTHER_MODELS = ("novice_llms", "narrator_llms")
+OTHER_MODELS = ("novice_llms", "narrator_llms", "judge_llms", "second_judge_llms")
 MAX_EPISODES = 100_000
 MAX_EXPERIMENTS = 100_000
 
@@ -81,15 +83,32 @@ class EpisodeConfig(Settings):
     llms: LanguageModelConfig | None = None
     novice_llms: LanguageModelConfig | None = None
     narrator_llms: LanguageModelConfig | None = None
+    judge_llms: LanguageModelConfig | None = None
+    second_judge_llms: LanguageModelConfig | None = None
+    problem: str | None = None  # of a suite
     code: dict[str, str] = Field(default_factory=dict)  # so that edited code is run again
 
+    @property
+    def title(self) -> str:
+        return f"{self.env} {self.problem}" if self.problem else self.env
+
     def models(self) -> list[LanguageModelConfig]:
-        return [model for model in (self.llms, self.novice_llms, self.narrator_llms) if model]
+        return [model for key in ("llms", *OTHER_MODELS) if (model := getattr(self, key))]
+
+    def judges(self) -> list[LanguageModelConfig]:
+        return [model for model in (self.judge_llms, self.second_judge_llms) if model]
+
+    def suite(self) -> Suite | None:
+        kind = _suite_type(self.envs.env_name)
+        return kind and build(kind, self.envs.env_params, "envs")
 
     def identity(self) -> dict[str, Any]:
         """Without the settings, such as a spending cap, that cannot change the result."""
         models = {key: getattr(self, key) for key in ("llms", *OTHER_MODELS)}
-        return self.model_dump() | {key: m and m.identity() for key, m in models.items()}
+        values = self.model_dump() | {key: m and m.identity() for key, m in models.items()}
+        if suite := self.suite():
+            values["envs"]["env_params"] = suite.deciding()
+        return {key: value for key, value in values.items() if value is not None}
 
 
 def choices(group: str, folder: Path | None = None) -> list[str]:
@@ -102,7 +121,30 @@ def expand(arguments: Sequence[str], folder: Path | None = None) -> list[Episode
     """One config for each combination of the comma lists. The last list varies fastest."""
     loader = _loader(folder)
     sweeps = [_sweep(argument, folder) for argument in arguments]
-    return [_compose(loader, overrides) for overrides in _combinations(sweeps)]
+    configs = []
+    for overrides in _combinations(sweeps):
+        configs += _each_problem(_compose(loader, overrides))
+        if len(configs) > MAX_EPISODES:
+            raise InputError(f"A run has at most {MAX_EPISODES:,} episodes.")
+    return configs
+
+
+def _each_problem(config: EpisodeConfig) -> list[EpisodeConfig]:
+    if (suite := config.suite()) is None:
+        return [config]
+    if not (problems := suite.problems()):
+        raise InputError(f"No problem of {config.env} was chosen, so there is nothing to run.")
+    return [
+        config.model_copy(update={"problem": problem, "code": {"problem": digest}})
+        for problem, digest in problems.items()
+    ]
+
+
+def _suite_type(name: object) -> type[Suite] | None:
+    if not isinstance(name, str) or name.lower().endswith(".py"):
+        return None
+    found = WORLDS.load(name)
+    return found if isinstance(found, type) and issubclass(found, Suite) else None
 
 
 def _combinations(sweeps: list[list[str]]) -> list[tuple[str, ...]]:
@@ -187,6 +229,9 @@ def _compose(loader: ConfigLoaderImpl, overrides: Sequence[str]) -> EpisodeConfi
     for key in values.keys() & OTHER_MODELS:
         inherited = {} if f"llms@{key}" in chosen else values["llms"]
         values[key] = build(LanguageModelConfig, inherited | values[key], key)
+    if _suite_type((envs := values["envs"]).get("env_name")):
+        own = {key: envs.pop(key) for key in list(envs) if key not in EnvConfig.model_fields}
+        envs["env_params"] = (envs.get("env_params") or {}) | own
     values |= {
         "env": Path(model_files[-1].strip("'\"")).stem if model_files else chosen["envs"],
         "agent": chosen["agents"],

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from boxlab.core.agent import Agent, Answers, Question
+from boxlab.core.agent import FINISHED, Agent, Answers, Question
 from boxlab.core.belief import Observation
 from boxlab.core.modelling import Progress, no_progress
 from boxlab.core.seeds import Seeds
@@ -18,6 +18,7 @@ from boxlab.runs.doubts import doubts_to
 from boxlab.runs.handwritten import GlobalStream
 from boxlab.runs.record import FORMAT_VERSION, Record, RecordError, library_versions
 from boxlab.runs.services import Services
+from boxlab.runs.toolbox import EpisodeToolbox
 
 ATTEMPTS = 3  # at a valid design, before the experiment is lost
 
@@ -57,13 +58,16 @@ class _Episode:
         self.config, self.record, self.services, self.progress = config, record, services, progress
         self.task, self.agent = make_task(config, services), make_agent(config, services)
         self.observations: list[Observation] = []
+        self.has_finished = False
 
     def play(self) -> None:
         checkpoints = self.config.exp.num_experiments
         asked = self.task.questions(self.config.envs.num_evals)
         questions, truths = [question for question, _ in asked], [truth for _, truth in asked]
         briefing = self.task.briefing(checkpoints[-1], self.agent.model_informed)
-        self.agent.begin(replace(briefing, warn=self.record.warn))
+        tools = self.task.tools()
+        toolbox = EpisodeToolbox(tools, self.record, self.services) if tools else None
+        self.agent.begin(replace(briefing, toolbox=toolbox, warn=self.record.warn))
         if self.config.exp.has_novice and not self.agent.can_explain():
             raise Unsupported("This agent cannot explain what it found, so give it exp=oed.")
         if self.config.envs.goal_name == "direct_discovery" and not self.config.exp.has_novice:
@@ -82,7 +86,7 @@ class _Episode:
             truths=truths,
         )
         for step in range(checkpoints[-1] + 1):
-            if step:
+            if step and not self.has_finished:
                 self.progress(f"experiment {step} of {checkpoints[-1]}")
                 self._experiment(step)
             if step in checkpoints:
@@ -93,6 +97,10 @@ class _Episode:
         correction = None
         for _ in range(ATTEMPTS):
             proposal = self.agent.propose(tuple(self.observations), correction)
+            if proposal is FINISHED:
+                self.has_finished = True
+                self.record.append("finished", step=step - 1)
+                return
             if proposal is None:
                 break
             result = design = self.task.validate(proposal)
@@ -111,19 +119,23 @@ class _Episode:
 
     def _checkpoint(self, step: int, questions: list[Question], truths: list[Any]) -> None:
         if self.config.exp.has_novice:
-            answers = self._briefed_novice(step).answer((), tuple(questions))
+            agent, observations = self._briefed_novice(step), []
         else:
-            answers = self.agent.answer(tuple(self.observations), tuple(questions))
-        if not isinstance(answers, Answers):
-            answers = Answers(list(answers))
-        if len(answers.values) != len(questions):
-            raise InputError(
-                f"The agent gave {len(answers.values)} answers to {len(questions)} questions."
-            )
-        scores = self.task.score_answers(answers.values, truths)
-        self.record.append(
-            "checkpoint", step=step, answers=list(answers.values), notes=answers.notes, **scores
-        )
+            agent, observations = self.agent, self.observations
+        values: list[Any] = []
+        notes: dict[str, Any] = {}
+        while asked := tuple(self.task.next_questions(questions, tuple(values))):
+            answers = agent.answer(tuple(observations), asked)
+            if not isinstance(answers, Answers):
+                answers = Answers(list(answers))
+            if len(answers.values) != len(asked):
+                raise InputError(
+                    f"The agent gave {len(answers.values)} answers to {len(asked)} questions."
+                )
+            values += answers.values
+            notes |= answers.notes
+        scores = self.task.score_answers(values, truths)
+        self.record.append("checkpoint", step=step, answers=values, notes=notes, **scores)
 
     def _briefed_novice(self, step: int) -> Agent:
         """A new agent that has the scientist's explanation, cut to the limit, and no results."""

@@ -13,6 +13,7 @@ from boxlab.core.agent import Agent, Briefing, Question
 from boxlab.core.belief import Observation
 from boxlab.core.seeds import Seeds
 from boxlab.core.spaces import Design
+from boxlab.core.task import Task
 from boxlab.errors import InputError
 from boxlab.runs.record import Event, plain
 from boxlab.runs.tasks import PROMPTS, as_lost, norm_factors_of
@@ -39,7 +40,7 @@ class GlobalStream:
         self._swap()
 
 
-class HandwrittenTask:
+class HandwrittenTask(Task):
     """A goal that is known only through BoxingGym's methods. Scores that it lacks stay empty."""
 
     def __init__(

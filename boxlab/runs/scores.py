@@ -22,6 +22,8 @@ class EpisodeScores:
     eig: float | None = None
     regret: float | None = None
     solved: bool | None = None
+    problem: str | None = None
+    details: dict[str, Any] = field(default_factory=dict)  # a goal's further scores
     metric: str | None = None
     model_informed: bool | None = None
     model: str | None = None
@@ -32,6 +34,10 @@ class EpisodeScores:
     warnings: list[str] = field(default_factory=list)
     unscored: dict[str, str] = field(default_factory=dict)  # why a score is missing, by its name
     config: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        return f"{self.env} {self.problem}" if self.problem else self.env
 
 
 def summarise(events: Sequence[Event]) -> EpisodeScores:
@@ -47,6 +53,7 @@ def summarise(events: Sequence[Event]) -> EpisodeScores:
         "seed": config["seed"],
         "status": end["status"],
         "reason": end.get("reason"),
+        "problem": config.get("problem"),
         "metric": briefing.get("metric"),
         "model_informed": briefing.get("model_informed"),
         "usage": totals(events) if all_of("call") else None,
@@ -57,16 +64,19 @@ def summarise(events: Sequence[Event]) -> EpisodeScores:
     checkpoints, steps = all_of("checkpoint"), all_of("experiment", "lost")
     last: Event = checkpoints[-1] if checkpoints else {}
     error, sigma = last.get("error"), briefing.get("norm_sigma")
+    has_designs = bool(steps) or not config.get("problem")
     unscored = {event["score"]: event["reason"] for event in all_of("unscored")}
     scores: dict[str, Any] = {
         "error": error,
         "z": (error - briefing["norm_mu"]) / sigma if sigma and error is not None else None,
-        "eig": _total(steps, "eig"),
-        "regret": _total(steps, "regret"),
+        "eig": _total(steps, "eig") if has_designs else None,
+        "regret": _total(steps, "regret") if has_designs else None,
     }
     return EpisodeScores(
         **known,
         **(scores | dict.fromkeys(scores.keys() & unscored)),
+        solved=last.get("solved"),
+        details=last.get("details", {}),
         unscored=unscored,
         model=last.get("notes", {}).get("model", {}).get("summary"),
         explanation=next((event["text"] for event in reversed(all_of("explanation"))), None),

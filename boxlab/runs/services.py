@@ -33,7 +33,7 @@ class Services:
         other_calls: Sequence[Event] = (),
     ) -> None:
         self.shared = shared or Shared()
-        earlier = record.events() if record else []
+        self.earlier = earlier = record.events() if record else []  # attempts
         append = record.append if record else _discard
         self.terminal = Terminal([e for e in earlier if e["event"] == "typed"], append)
         self.journal = Journal([*other_calls, *earlier], append)

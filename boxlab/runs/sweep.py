@@ -121,7 +121,7 @@ class Sweep:
 
     def _play(self, path: Path, shared: Shared, progress: Progress) -> None:
         config, record = self.plans[path].config, Record(path)
-        label = f"{config.env}, {config.agent}, seed {config.seed}"
+        label = f"{config.title}, {config.agent}, seed {config.seed}"
         others = [p for p in self._earlier.get(_family(path), []) if p != path and config.models()]
         calls = [e for other in others for e in Record(other).events() if e["event"] == "call"]
 
@@ -137,7 +137,7 @@ class Sweep:
 def record_name(config: EpisodeConfig) -> str:
     """The hash covers all that decides the episode, so a change never reuses an old result."""
     digest = hashlib.sha256(json.dumps(plain(config.identity()), sort_keys=True).encode())
-    stem = re.sub(r"[^\w-]", "_", f"{config.env[:60]}-{config.agent[:60]}-seed{config.seed}")
+    stem = re.sub(r"[^\w-]", "_", f"{config.title[:90]}-{config.agent[:60]}-seed{config.seed}")
     return f"{stem[:180]}-{digest.hexdigest()[:12]}.jsonl"
 
 

@@ -1,9 +1,9 @@
-"""A world with its goal, as the episode loop needs them."""
+"""A world with a program, and its goal, as the episode loop needs them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from boxlab.core.agent import Briefing, Question
 from boxlab.core.belief import Belief, Observation
 from boxlab.core.goal import ModelGoal
 from boxlab.core.spaces import Design
+from boxlab.core.task import Task
 from boxlab.llm.prompts import Prompts
 from boxlab.runs.record import Event
 
@@ -19,35 +20,7 @@ _SEARCH_EFFORT = 4  # an agent's search has effort 1
 _FRESH_REPLICATES = range(1, 5)  # replicate 0 does the search, and would flatter what it found
 
 
-class Task(Protocol):
-    def questions(self, number: int) -> list[tuple[Question, Any]]:
-        """Each question with its truth. Drawn once, before the briefing."""
-
-    def briefing(self, budget: int, model_informed: bool) -> Briefing: ...
-
-    def explanation_request(self, limit: int) -> str: ...
-
-    def novice_briefing(self, model_informed: bool) -> Briefing: ...
-
-    def validate(self, proposal: object) -> Design | str:
-        """The design, or text that says what to correct."""
-
-    def score_design(self, design: Design, regret: bool) -> Event:
-        """Its EIG and regret given the data so far, as far as the goal can tell."""
-
-    def score_nothing(self, regret: bool) -> Event:
-        """The scores of an experiment that was lost: no gain, so all of the best one is regret."""
-
-    def run(self, proposal: object, design: Design) -> Observation | str: ...
-
-    def score_answers(self, answers: Sequence[Any], truths: Sequence[Any]) -> Event: ...
-
-    def norm_factors(self) -> tuple[float, float] | None: ...
-
-
-class ModelTask:
-    """A world with a program, and a goal that is derived from it."""
-
+class ModelTask(Task):
     def __init__(self, goal: ModelGoal, include_prior: bool) -> None:
         self.goal, self.env, self.include_prior = goal, goal.env, include_prior
 
@@ -69,13 +42,11 @@ class ModelTask:
             metric=self.goal.metric,
             target=self.goal.target,
             belief=Belief(world, space, seed) if model_informed else None,
+            fixed_outcomes=world.fixed_outcomes,
         )
 
     def explanation_request(self, limit: int) -> str:
         return PROMPTS("explanation", limit=limit)
-
-    def novice_briefing(self, model_informed: bool) -> Briefing:
-        return self.briefing(0, model_informed)
 
     def validate(self, proposal: object) -> Design | str:
         return self.env.validate_input(proposal)

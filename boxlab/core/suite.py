@@ -1,0 +1,30 @@
+"""A collection of problems, which a run expands into one episode for each."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from boxlab.core.settings import Settings
+
+
+class Suite(Settings):
+    """Registered like a world. Its fields are config keys directly under `envs`."""
+
+    @abstractmethod
+    def problems(self) -> Mapping[str, str]:
+        """The chosen problems' ids, each with a hash of its content. Raises for a bad file.
+
+        It is called once for each config, so reading a file should be cached.
+        """
+
+    @abstractmethod
+    def make(self, problem: str, seed: int) -> Any:
+        """What the goal's constructor takes first."""
+
+    def deciding(self) -> dict[str, Any]:
+        """The fields that change an episode: not where its problem is kept or how it was picked."""
+        return self.model_dump(mode="json")
+
+    def briefing_length(self, problem: str) -> int:
+        """In characters, roughly, for the estimate of a run's cost."""
+        return 2000
