@@ -1,0 +1,43 @@
+"""A scientist's models of its own observations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from boxlab import Briefing
+from boxlab.core.belief import Observation
+from boxlab.core.data import Dataset
+from boxlab.core.modelling import FittedModel, Modeller
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    data: Dataset
+    models: Sequence[FittedModel]  # best first
+    pool: FittedModel
+
+
+class Notebook:
+    """Fits once for each number of observations, whether for a design or for an answer."""
+
+    def __init__(self, modeller: Modeller) -> None:
+        self.modeller = modeller
+
+    def begin(self, briefing: Briefing, description: str) -> None:
+        self._briefing, self._description = briefing, description
+        self.latest: Entry | None = None
+
+    def after(self, observations: Sequence[Observation]) -> Entry:
+        if self.latest is None or len(self.latest.data) != len(observations):
+            inputs, outcomes, rows = (
+                self._briefing.inputs,
+                self._briefing.outcomes,
+                len(observations),
+            )
+            x = np.reshape([seen.inputs for seen in observations], (rows, len(inputs)))
+            y = np.reshape([seen.outcome for seen in observations], (rows, len(outcomes)))
+            data = Dataset(inputs, outcomes, x, y, self._description)
+            models = self.modeller.fit(data, self._briefing.seed)
+            self.latest = Entry(data, models, self.modeller.pool(models))
+        return self.latest

@@ -1,0 +1,78 @@
+"""Experiments chosen by EIG under the scientist's own models, not the true one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import entr, softmax
+
+from boxlab import Briefing
+from boxlab.core.agent import Designer
+from boxlab.core.belief import Observation
+from boxlab.core.data import Floats
+from boxlab.core.modelling import FittedModel
+from boxlab.core.seeds import subseed
+from boxlab.core.spaces import Design, Space
+
+from .designers import space_of
+from .notebook import Notebook
+
+CANDIDATES = 32  # for each dimension of the space, up to four
+DRAWS = 128
+
+
+class PoolDesigner(Designer):
+    """Takes the candidate with the highest EIG about model and parameters together."""
+
+    fits_to_design = True
+
+    def __init__(self, notebook: Notebook, opening: int = 4) -> None:
+        self._notebook, self._opening = notebook, opening
+
+    def begin(self, briefing: Briefing) -> None:
+        super().begin(briefing)
+        self._space = space_of(briefing)
+
+    def propose(self, observations: Sequence[Observation], correction: str | None) -> object:
+        rng = np.random.default_rng(subseed(self.briefing.seed, len(observations)))
+        designs = _candidates(self._space, rng)
+        if self.briefing.fixed_outcomes:
+            tried = {self._space.format(seen.design) for seen in observations}
+            designs = [d for d in designs if self._space.format(d) not in tried] or designs
+        x = np.array([self._space.inputs(design) for design in designs])
+        if len(observations) < self._opening:
+            return designs[_farthest(x, [seen.inputs for seen in observations])]
+        pool = self._notebook.after(observations).pool
+        return designs[int(np.argmax(pool_gain(pool, x, rng)))]
+
+
+def pool_gain(pool: FittedModel, x: Floats, rng: np.random.Generator, size: int = DRAWS) -> Floats:
+    """The EIG at each row of `x`, which cannot exceed log(size).
+
+    Each draw simulates an outcome, and the gain is how far that outcome moves the draws' weights
+    from uniform. Its expectation is that of the contrastive bound, with far less variance.
+    """
+    draws = np.linspace(0, pool.draw_count - 1, min(size, pool.draw_count)).round().astype(int)
+    outcomes = pool.simulate(x, draws, int(rng.integers(2**31)))
+    weights = softmax(pool.log_likelihood(x, outcomes, draws), axis=1)
+    entropies = np.nan_to_num(entr(weights).sum(axis=1), nan=np.log(len(draws)))
+    return np.asarray(np.log(len(draws)) - entropies.mean(axis=0))
+
+
+def _candidates(space: Space, rng: np.random.Generator) -> list[Design]:
+    count = CANDIDATES * min(space.dim, 4)
+    designs = space.choices() or [
+        design
+        for design in map(space.from_unit, space.starting_points(count, rng))
+        if space.allows(design)
+    ]
+    designs = designs or [space.sample(rng) for _ in range(count)]
+    return [designs[place] for place in rng.permutation(len(designs))[:count]]
+
+
+def _farthest(x: Floats, tried: Sequence[Sequence[float]]) -> int:
+    """The row nearest the centre at first, and then the one farthest from all that were tried."""
+    scale = np.where(np.ptp(x, axis=0) > 0, np.ptp(x, axis=0), 1)
+    if not tried:
+        return int(np.argmin(np.linalg.norm((x - x.mean(axis=0)) / scale, axis=1)))
+    distances = np.linalg.norm((x[:, None] - np.array(tried)) / scale, axis=2)
+    return int(np.argmax(distances.min(axis=1)))
