@@ -1,0 +1,1 @@
+"""A user's PyMC file and table, turned into the sample that a critic sees."""
