@@ -144,17 +144,18 @@ def _endpoint(config: LanguageModelConfig) -> Check:
 
 
 def _keys() -> Check:
-    found, faults = [], {}
+    found = []
+    faults = set()
     for name in (name for provider in PROVIDERS.values() for name in provider.key_variables):
         try:
             key = find_key(LanguageModelConfig(model_name="any", api_key_env=name))
             found.append(f"{name} (in {key.source})")
         except BoxlabError as error:
             if "needs a key" not in str(error):
-                faults[str(error)] = None
+                faults.add(str(error))
     detail = f"None was contacted. Keys that are set: {', '.join(found) or 'none'}."
     if faults:
-        return Check("endpoint", "warning", detail, " ".join(faults))
+        return Check("endpoint", "warning", detail, " ".join(sorted(faults)))
     return Check("endpoint", "note", detail, "To check one, add llms=NAME or llms.base_url=URL.")
 
 

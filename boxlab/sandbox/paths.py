@@ -127,7 +127,7 @@ def _homes(name: str) -> list[Path]:
         spec = find_spec(name)
     if spec is None:
         return []
-    places = spec.submodule_search_locations or [spec.origin, spec.cached]
+    places = spec.submodule_search_locations or [spec.origin or "", spec.cached or ""]
     return [Path(place).resolve() for place in places if place]
 
 

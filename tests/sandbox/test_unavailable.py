@@ -92,3 +92,12 @@ def test_a_missing_part_is_named_and_nothing_runs(confinement, setup, words, tmp
     done = subprocess.run([sys.executable, "-c", script, source], capture_output=True, text=True)
     assert words in done.stderr.splitlines()[-1]
     assert not (tmp_path / "ran").exists()
+
+
+def test_where_tracing_is_forbidden_processes_are_counted_on_a_timer(confinement):
+    script = DENY.format("ptrace") + (
+        "from boxlab.sandbox import Limits, run_code\n"
+        "source = 'import os, time; os.fork(); os.fork(); time.sleep(60)'\n"
+        "print(run_code(source, Limits(processes=3)).verdict)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "processes\n"
