@@ -1,8 +1,9 @@
 """The inputs as curves see them: raw or transformed, with the range that they have to cover."""
 
 import math
+import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -41,6 +42,10 @@ class Axis:
     @property
     def label(self) -> str:
         return f"{self.transform} {self.column.name}".strip()
+
+    @property
+    def place(self) -> int:
+        return int(self.tag or 0)
 
     @property
     def values(self) -> Floats:
@@ -113,6 +118,20 @@ class Axis:
         if self.low > 0:
             rules["inverse"] = lambda x: constant(1) / positive(x)
         return {name: self._through(name, rule) for name, rule in rules.items()}
+
+    def as_labels(self, seen: Floats) -> "Axis":
+        """Whole numbers that name groups. Any but those `seen` falls into a group of its own."""
+        x, listed = self.expression.text, ", ".join(map(repr, seen.tolist()))
+        listed = textwrap.fill(listed, 88, initial_indent="    ", subsequent_indent="    ")
+        labels = known(
+            f"[\n{listed}\n]" if "\n" in listed or len(listed) > 80 else f"[{listed.strip()}]", seen
+        )
+        labels = labels.named(f"labels{self.tag}")
+        text = f"(pt.eq({x}[:, None], {labels.text}) * pt.arange(1, {len(seen) + 1})).sum(axis=1)"
+        codes = known(text, np.searchsorted(seen, self.values) + 1.0)
+        codes = replace(codes, definitions=labels.definitions).named(f"group{self.tag}")
+        column = Column(self.column.name, "category", levels=("", *map(str, seen)))
+        return Axis(column, self.tag, codes, 0, len(seen))
 
     def _through(self, name: str, rule: Callable[[Expression], Expression]) -> "Axis":
         low, high = sorted(float(rule(constant(end)).value) for end in (self.low, self.high))

@@ -41,7 +41,7 @@ def _changes(old: Form, new: Form) -> Iterator[tuple[str, tuple[moves.Move, ...]
             (moves.likelihoods,),
         )
     aspects = (
-        (Form.mean_parts, (moves.curves, moves.cycles, moves.inputs)),
+        (Form.mean_parts, (moves.curves, moves.cycles, moves.inputs, moves.labels)),
         (Form.interaction_parts, (moves.interactions,)),
         (Form.noise_parts, (moves.noise,)),
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -52,7 +52,7 @@ def group_effect(name: str, group: Axis, scale: float) -> Expression:
     levels = len(group.column.levels)
     pooled = levels >= LEVELS_FOR_POOLING
     effects = parameter(name, 0, scale / 2 if pooled else scale, size=levels, pooled=pooled)
-    return combination(f"{{}}[{group.expression.text}]", effects, group.indicators)
+    return combination("{}[{}]", effects, group.indicators, group.expression)
 
 
 @dataclass
@@ -68,13 +68,16 @@ class Unknowns:
     def real(self, name: str, scale: float, centre: float = 0.0, **traits: bool) -> Expression:
         name = self.pattern.format(name)
         shared = unknown(parameter(name, centre, scale, owner=self.owner, **traits))
-        return total([shared, *self.shifts(name, scale / 4)])
+        shifts = self.shifts(name, scale / 4)
+        return total([shared, *shifts]).named(f"own_{name}{SUFFIX}") if shifts else shared
 
     def positive(self, name: str, typical: float, **traits: bool) -> Expression:
         name = self.pattern.format(name)
         shared = unknown(positive(name, typical, owner=self.owner, **traits))
         shifts = self.shifts(name, 0.4)
-        return shared * call("exp", total(shifts)) if shifts else shared
+        if not shifts:
+            return shared
+        return (shared * call("exp", total(shifts))).named(f"own_{name}{SUFFIX}")
 
     def shifts(self, name: str, scale: float) -> list[Expression]:
         groups = [group for place, group in self.varying if place == self.made]
@@ -94,7 +97,7 @@ class Curve:
 
     @property
     def is_smooth(self) -> bool:
-        return self.name == "smooth"
+        return self.name.startswith("smooth")
 
     @property
     def variable(self) -> int:
@@ -166,8 +169,7 @@ def _smooth(size: int, axis: Axis, new: Unknowns) -> Expression:
     steps = parameter(
         new.pattern.format("steps"), 0, scale, size=size, pooled=True, owner=new.owner
     )
-    curve = combination(f"spline({u.text}, {{}}, {size})", steps, basis)
-    curve = replace(curve, definitions=u.definitions)
+    curve = combination(f"spline({{1}}, {{0}}, {size})", steps, basis, u)
     slopes = new.shifts(new.pattern.format("slope"), new.change / axis.span / 4)
     return curve + total(slopes) * axis.centred if slopes else curve
 
@@ -196,7 +198,7 @@ def interaction(first: Axis, second: Axis, change: float) -> Expression:
         across, size = len(second.column.levels), cells(first, second)
         effects = parameter(name, 0, change / 8, size=size, pooled=size > 2 * LEVELS_FOR_POOLING)
         cell = constant(across) * first.expression + second.expression
-        return combination(f"{{}}[{cell.text}]", effects, np.eye(size)[cell.value.astype(int)])
+        return combination("{}[{}]", effects, np.eye(size)[cell.value.astype(int)], cell)
     if first.has_levels or second.has_levels:
         group, other = (first, second) if first.has_levels else (second, first)
         return group_effect(name, group, change / 4 / other.span) * other.centred
@@ -216,7 +218,7 @@ def _smooth_curve(size: int, distinct: int) -> Curve:
     def suits(axis: Axis) -> bool:
         return axis.distinct >= distinct and len(axis.values) >= 2 * size
 
-    return Curve("smooth", 4, partial(_smooth, size), suits, ("log",))
+    return Curve(f"smooth ({size} splines)", 4, partial(_smooth, size), suits, ("log",))
 
 
 LINEAR = Curve("linear", 1, partial(_polynomial, 1), transforms=("log", "sqrt", "inverse"))

@@ -5,12 +5,12 @@ noise is corrected for each row's leverage, as in restricted maximum likelihood.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from scipy.linalg.lapack import dtrtri
 
 from boxlab.core.data import Floats
 
@@ -20,7 +20,9 @@ from .forms import Form
 MOST_STEPS = 60
 TOLERANCE = 0.01  # in nats
 SCALE_OF_LOG_SPREAD = 1.0  # of the log-normal prior on a pooled scale
+NEAR_THE_MODE = 30.0  # in nats
 _DIFFERENCE = 1e-3
+_LONGEST_STEP = 3.0  # in prior standard deviations
 
 
 class Guess(NamedTuple):
@@ -34,6 +36,7 @@ class Guess(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Estimate:
     log_evidence: float
+    elpd: float = -math.inf  # as the corrected AIC estimates it
     guesses: Mapping[Parameter, Guess] = field(default_factory=dict)
     pull: Floats = field(default_factory=lambda: np.empty(0))  # of each row on the curve
     weights: Floats = field(default_factory=lambda: np.empty(0))  # the variance of that pull
@@ -53,7 +56,7 @@ def estimate(form: Form, near: Estimate | None = None) -> Estimate:
     for offset in (0.0, -0.9, 0.9) if lost else (0.0,):
         try:
             found.append(problem.solve(known, dict.fromkeys(lost, offset)))
-        except (LinAlgError, ValueError):
+        except (ArithmeticError, ValueError):
             continue
     return max(found, key=lambda each: each.log_evidence, default=Estimate(-math.inf))
 
@@ -69,6 +72,27 @@ class _Point(NamedTuple):
     predictors: list[Any]
     slopes: list[list[Slope]]
     log_likelihood: Floats
+
+
+class _Local(NamedTuple):
+    """The log posterior's quadratic expansion at a point."""
+
+    precision: Floats  # of the prior
+    gradient: Floats
+    hessian: Floats
+    covariance: Floats
+    log_volume: float
+    leverage: Any
+    pulls: Sequence[Floats]
+    weights: Sequence[Floats]
+
+
+class _Pool(NamedTuple):
+    """The next step in the log of a pooled scale, what it would gain, and the scale's evidence."""
+
+    step: float
+    gain: float
+    evidence: float
 
 
 class _Problem:
@@ -87,60 +111,75 @@ class _Problem:
     def solve(
         self, known: Mapping[Parameter, Guess], offsets: Mapping[Parameter, float]
     ) -> Estimate:
-        z, precision = np.zeros(self._size), np.ones(self._size)
-        log_spreads = {each: 0.0 for each in self._form.parameters if each.pooled}
+        z = np.zeros(self._size)
         for each in self._form.parameters:
             z[self._places[each.name]] = known[each].z if each in known else offsets.get(each, 0.0)
-            if each.pooled and each in known:
-                log_spreads[each] = known[each].log_spread
+        log_spreads = {
+            each: known[each].log_spread if each in known else 0.0
+            for each in self._form.parameters
+            if each.pooled
+        }
         point, damping = self._at(z), 0.0
         for number in range(MOST_STEPS + 1):
-            for each, log_spread in log_spreads.items():
-                precision[self._places[each.name]] = math.exp(-2 * log_spread)
-            jacobians, pulls, weights = self._linearised(point)
-            gradient, hessian = -precision * point.z, np.diag(precision)
-            for (places, jacobian), pull, weight in zip(jacobians, pulls, weights, strict=True):
-                gradient[places] += pull @ jacobian
-                hessian[np.ix_(places, places)] += (jacobian.T * weight) @ jacobian
-            root = cho_factor(hessian)
-            covariance = cho_solve(root, np.eye(self._size), check_finite=False)
-            leverage: Any = 0.0
-            if self._has_noise:
-                (places, jacobian), (noise_places, noise_jacobian) = jacobians[:2]
-                variance = ((jacobian @ covariance[np.ix_(places, places)]) * jacobian).sum(axis=1)
-                leverage = np.minimum(variance * weights[0], 1)
-                gradient[noise_places] += leverage @ noise_jacobian
-            changes = {
-                each: self._pool(each, log_spread, point.z, covariance)
-                for each, log_spread in log_spreads.items()
-            }
-            gain = gradient @ covariance @ gradient / 2 + sum(each[1] for each in changes.values())
-            if gain < TOLERANCE or number == MOST_STEPS:
+            local = self._expand(point, log_spreads)
+            gain = local.gradient @ local.covariance @ local.gradient / 2
+            pools = [self._pool(each, now, point, local) for each, now in log_spreads.items()]
+            if gain + sum(pool.gain for pool in pools) < TOLERANCE or number == MOST_STEPS:
                 break
-            point, damping = self._improved(point, gradient, hessian, precision, leverage, damping)
+            point, damping = self._improved(point, local, damping)
             if damping == math.inf:
-                break
-            if gain < 30:  # far from the mode, effects that have yet to grow would seem absent
-                for each in log_spreads:
-                    log_spreads[each] += self._pool(each, log_spreads[each], point.z, covariance)[0]
-        log_evidence = (
-            point.log_likelihood.sum()
-            + (np.log(precision) - precision * point.z**2).sum() / 2
-            - np.log(np.diag(root[0])).sum()
-            + sum(each[2] for each in changes.values())
-        )
-        if not np.isfinite(log_evidence):
+                if sum(pool.gain for pool in pools) < TOLERANCE:
+                    break
+                damping = 0.0
+            if gain < NEAR_THE_MODE:  # further off, effects that have yet to grow would seem absent
+                for each, now in log_spreads.items():
+                    log_spreads[each] += self._pool(each, now, point, local).step
+        return self._summarise(point, local, log_spreads, sum(pool.evidence for pool in pools))
+
+    def _summarise(
+        self, point: _Point, local: _Local, log_spreads: Mapping[Parameter, float], pooling: float
+    ) -> Estimate:
+        fit, variances = float(point.log_likelihood.sum()), np.diag(local.covariance)
+        log_prior = (np.log(local.precision) - local.precision * point.z**2).sum() / 2
+        log_evidence = float(fit + log_prior + local.log_volume + pooling)
+        if not math.isfinite(log_evidence):
             raise ValueError("It gives the data no probability.")
-        sd = np.sqrt(np.diag(covariance))
+        used = float((1 - local.precision * variances).sum())
+        optimism = used * self._rows / max(self._rows - used - 1, 1)
         guesses = {
-            each: Guess(point.z[place], sd[place], log_spreads.get(each, 0.0))
+            each: Guess(point.z[place], np.sqrt(variances[place]), log_spreads.get(each, 0.0))
             for each, place in zip(self._form.parameters, self._places.values(), strict=True)
         }
+        pull, weights = local.pulls[0], local.weights[0]
         if self._form.family.cutpoints:
-            return Estimate(
-                float(log_evidence), guesses, pulls[0] - pulls[1], weights[0] + weights[1]
-            )
-        return Estimate(float(log_evidence), guesses, pulls[0], weights[0])
+            pull, weights = pull - local.pulls[1], weights + local.weights[1]
+        return Estimate(log_evidence, fit - optimism, guesses, pull, weights)
+
+    def _expand(self, point: _Point, log_spreads: Mapping[Parameter, float]) -> _Local:
+        precision = np.ones(self._size)
+        for each, log_spread in log_spreads.items():
+            precision[self._places[each.name]] = math.exp(-2 * log_spread)
+        gradient, hessian = -precision * point.z, np.diag(precision)
+        jacobians = [self._jacobian(point, slopes) for slopes in point.slopes]
+        pulls, weights = zip(*(self._along(point, n) for n in range(len(jacobians))), strict=True)
+        for (places, jacobian), pull, weight in zip(jacobians, pulls, weights, strict=True):
+            gradient[places] += jacobian @ pull
+            hessian[places[:, None], places] += (jacobian * weight) @ jacobian.T
+        root = np.linalg.cholesky(hessian)
+        inverse_root = dtrtri(root, lower=True)[0]
+        covariance = inverse_root.T @ inverse_root
+        leverage: Any = 0.0
+        if self._has_noise:
+            (places, jacobian), (noise_places, noise_jacobian) = jacobians[:2]
+            variance = ((covariance[places[:, None], places] @ jacobian) * jacobian).sum(axis=0)
+            leverage = np.minimum(variance * weights[0], 1)
+            gradient[noise_places] += noise_jacobian @ leverage
+        log_volume = -float(np.log(np.diag(root)).sum())
+        if not (math.isfinite(log_volume) and np.isfinite(gradient).all()):
+            raise ValueError("It has no gradient.")
+        return _Local(
+            precision, gradient, hessian, covariance, log_volume, leverage, pulls, weights
+        )
 
     def _at(self, z: Floats) -> _Point:
         values = {
@@ -151,68 +190,56 @@ class _Problem:
         predictors, slopes = [part[0] for part in parts], [part[1] for part in parts]
         return _Point(z, values, predictors, slopes, self._form.family.log_density(*predictors))
 
-    def _linearised(
-        self, point: _Point
-    ) -> tuple[list[tuple[Any, Floats]], list[Floats], list[Floats]]:
-        """For each predictor: its Jacobian, and each row's slope and curvature along it."""
-        jacobians, pulls, weights = [], [], []
-        for place, slopes in enumerate(point.slopes):
-            jacobian, used = np.zeros((self._size, self._rows)), np.zeros(self._size, dtype=bool)
-            for name, factor, basis in slopes:
-                each, rows = self._named[name], self._places[name]
-                stretch = each.scale * (point.values[name] if each.positive else 1.0)
-                jacobian[rows] += factor * (stretch if basis is None else (basis * stretch).T)
-                used[rows] = True
-            jacobians.append((np.flatnonzero(used), jacobian[used].T))
-            step = _DIFFERENCE * (
-                np.exp(point.predictors[1]) if self._has_noise and not place else 1
-            )
-            if self._form.family.cutpoints and place == 2:
-                step = _DIFFERENCE * np.maximum(point.predictors[2], 1e-9)
-            before, after = point.predictors[:place], point.predictors[place + 1 :]
-            up, down = (
-                self._form.family.log_density(*before, point.predictors[place] + shift, *after)
-                for shift in (step, -step)
-            )
-            pulls.append((up - down) / (2 * step))
-            # The tails of a Student-t curve the wrong way.
-            weights.append(np.abs(up + down - 2 * point.log_likelihood) / step**2)
-        return jacobians, pulls, weights
+    def _jacobian(self, point: _Point, slopes: Sequence[Slope]) -> tuple[Any, Floats]:
+        """The places in z on which a predictor depends, and its derivatives (places, rows)."""
+        jacobian, used = np.zeros((self._size, self._rows)), np.zeros(self._size, dtype=bool)
+        for name, factor, basis in slopes:
+            each, place = self._named[name], self._places[name]
+            stretch = each.scale * (point.values[name] if each.positive else 1.0)
+            jacobian[place] += factor * (stretch if basis is None else (basis * stretch).T)
+            used[place] = True
+        return np.flatnonzero(used), jacobian[used]
 
-    def _improved(
-        self,
-        point: _Point,
-        gradient: Floats,
-        hessian: Floats,
-        precision: Floats,
-        leverage: Any,
-        damping: float,
-    ) -> tuple[_Point, float]:
+    def _along(self, point: _Point, place: int) -> tuple[Floats, Floats]:
+        """The slope and curvature of each row's log-likelihood along one predictor."""
+        family, predictors = self._form.family, point.predictors
+        step = _DIFFERENCE
+        if self._has_noise and place == 0:
+            step *= np.exp(predictors[1])
+        elif family.cutpoints and place == 2:
+            step *= np.maximum(predictors[2], 1e-9)
+        up, down = (
+            family.log_density(*predictors[:place], moved, *predictors[place + 1 :])
+            for moved in (predictors[place] + step, predictors[place] - step)
+        )
+        # The tails of a Student-t curve the wrong way.
+        return (up - down) / (2 * step), np.abs(up + down - 2 * point.log_likelihood) / step**2
+
+    def _improved(self, point: _Point, local: _Local, damping: float) -> tuple[_Point, float]:
         """A Levenberg-Marquardt step, and the next damping, which is infinite if none helps."""
 
         def height(at: _Point) -> float:
-            tilt = (leverage * at.predictors[1]).sum() if self._has_noise else 0.0
-            return float(at.log_likelihood.sum() + tilt - precision @ at.z**2 / 2)
+            tilt = (local.leverage * at.predictors[1]).sum() if self._has_noise else 0.0
+            return float(at.log_likelihood.sum() + tilt - local.precision @ at.z**2 / 2)
 
         start = height(point)
-        for attempt in range(12):
-            step = np.linalg.solve(hessian + np.diag(damping * precision), gradient)
+        for attempt in range(10):
+            damped = local.hessian + np.diag(damping * local.precision)
+            step = np.linalg.solve(damped, local.gradient)
+            step /= max(1.0, np.abs(step * np.sqrt(local.precision)).max() / _LONGEST_STEP)
             for share in (1.0, 0.3):
-                moved = self._at(point.z + share * step / max(1.0, np.abs(step).max() / 3))
+                moved = self._at(point.z + share * step)
                 if height(moved) > start:
                     return moved, damping / (8 if share == 1 else 1)
             damping = max(damping * 10 ** (1 + attempt // 2), 1.0)
         return point, math.inf
 
-    def _pool(
-        self, parameter: Parameter, log_spread: float, z: Floats, covariance: Floats
-    ) -> tuple[float, float, float]:
-        """A pooled scale's next step, what that would gain, and its share of the evidence."""
+    def _pool(self, parameter: Parameter, log_spread: float, point: _Point, local: _Local) -> _Pool:
         place, precision = self._places[parameter.name], math.exp(-2 * log_spread)
-        used = float((1 - precision * np.diag(covariance)[place]).sum())
-        needed = precision * float(z[place] @ z[place])
-        push = log_spread / SCALE_OF_LOG_SPREAD**2
-        step = math.log((needed + max(-push, 0) + 0.5) / (max(used, 0) + max(push, 0) + 0.5)) / 2
-        information = 2 * used**2 / len(z[place])
-        share = -(push * log_spread + math.log1p(information * SCALE_OF_LOG_SPREAD**2)) / 2
-        return step, abs(step * (needed - used - push)), share
+        z = point.z[place]
+        used = max(float((1 - precision * np.diag(local.covariance)[place]).sum()), 0)
+        needed, push = precision * float(z @ z), log_spread / SCALE_OF_LOG_SPREAD**2
+        step = math.log((needed + max(-push, 0) + 0.5) / (used + max(push, 0) + 0.5)) / 2
+        information = 2 * used**2 / len(z) * SCALE_OF_LOG_SPREAD**2
+        evidence = -(push * log_spread + math.log1p(information)) / 2
+        return _Pool(step, abs(step * (needed - used - push)), evidence)

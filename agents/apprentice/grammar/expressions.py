@@ -28,7 +28,7 @@ class Parameter:
     size: int | None = None  # of a vector
     fitted: int | None = None  # how many of its elements the search estimates, if not all
     pooled: bool = False  # its scale is learnt, and `scale` is a typical value
-    elusive: bool = False  # the posterior has a mode for each place where it might lie
+    elusive: bool = False  # from a poor start, an optimiser may end at the wrong mode
     owner: str = ""  # tells apart namesakes, so that neither starts from the other's estimate
 
 
@@ -117,13 +117,14 @@ def unknown(parameter: Parameter) -> Expression:
     )
 
 
-def combination(text: str, parameter: Parameter, basis: Floats) -> Expression:
-    """`basis @ parameter`, written as `text` with `{}` for the parameter."""
+def combination(text: str, parameter: Parameter, basis: Floats, *uses: Expression) -> Expression:
+    """`basis @ parameter`, written as `text` with `{}` for it, and then for each of `uses`."""
     name, parameter = parameter.name, replace(parameter, fitted=basis.shape[1])
     return Expression(
-        text.format(name + SUFFIX),
+        text.format(name + SUFFIX, *(each.text for each in uses)),
         lambda values: (basis @ values[name], [Slope(name, 1.0, basis)]),
         (parameter,),
+        tuple(line for each in uses for line in each.definitions),
     )
 
 

@@ -40,6 +40,7 @@ class Family:
     noise: tuple[float, float] | None = None  # a typical sigma, and the least
     extras: tuple[Expression, ...] = ()
     cutpoints: tuple[Expression, Expression] | None = None  # below and above each row's grade
+    trials: Axis | None = None
     doubt: float = 0.0  # minus its log prior probability, up to a constant
     plain: bool = True  # tried before any criticism
 
@@ -126,7 +127,7 @@ def _counts(outcome: Column, y: Floats, all_y: Floats, trials: Sequence[Axis]) -
     for axis in trials:
         doubt = -2.0 if _looks_like_trials(axis.values, y) else 3.0
         families = _out_of(axis.expression.text, axis.column.name, axis.values, y)
-        found += [replace(each, doubt=each.doubt + doubt) for each in families]
+        found += [replace(each, trials=axis, doubt=each.doubt + doubt) for each in families]
     if outcome.high is None:
         found += _unbounded(y, all_y)
         # One grade more than was seen, for whatever lies above.
@@ -243,7 +244,7 @@ def _ordinal(y: Floats, grades: int) -> Family:
 def sigma_of(family: Family, log_factor: Expression | None) -> Expression:
     assert family.noise is not None
     typical, least = family.noise
-    noise = unknown(positive("noise", typical, 1.2))
+    noise = unknown(positive("noise", typical, 1.2, elusive=True))
     if log_factor is not None:
         noise = noise * call("exp", log_factor)
     return (noise + constant(rounded(least))).named("sigma" + SUFFIX)

@@ -83,17 +83,32 @@ class Form:
 
     def with_term(self, axis: Axis, term: Term | None, level: bool = True) -> "Form":
         """With another curve in one input, or none, and without what no longer makes sense."""
-        others = frozenset(each for each in self.terms if each.axis is not axis)
+        others = frozenset(each for each in self.terms if each.axis.place != axis.place)
+        old = next(iter(self.terms - others), None)
+        stale = old.axis if old and old.axis is not axis else None  # the column's other reading
         kept = term.curve.variable if term else 0
         variations = frozenset(
-            each for each in self.variations if each.axis is not axis or each.place < kept
+            each
+            for each in self.variations
+            if (each.axis is not axis or each.place < kept) and stale not in (each.axis, each.group)
         )
-        return replace(
+        changed = replace(
             self,
             terms=others | {term} if term else others,
             variations=variations,
-            level=self.level if axis.is_group or self.formula else level,
+            pairs=frozenset(pair for pair in self.pairs if stale not in pair),
+            cycles=frozenset(wave for wave in self.cycles if wave.axis is not stale),
         )
+        is_shift = axis.is_group and (stale is None or stale.is_group)
+        return changed if is_shift or self.formula else replace(changed, level=level)
+
+    @property
+    def axes(self) -> list[Axis]:
+        """The usable inputs, each as this form reads it."""
+        groups = [term.axis for term in self.terms] + [each.group for each in self.variations]
+        groups += [axis for pair in self.pairs for axis in pair]
+        labelled = {axis.place: axis for axis in self.setting.labelled if axis in groups}
+        return [labelled.get(axis.place, axis) for axis in self.setting.usable]
 
     def rests_on(self, axis: Axis) -> bool:
         """Whether a curve in this input could be the whole mean, but for differences by group."""
@@ -116,22 +131,24 @@ class Form:
     def doubt(self) -> float:
         """Minus the log of its prior probability: a choice among many has to earn its place."""
         inputs = max(len(self.setting.usable), 1)
-        bends = sum(not term.is_plain for term in self.terms)
-        transforms = sum(
-            bool(term.transform) and term[1:] != (LINEAR, "log") for term in self.terms
-        )
-        periods = sum(math.log(each.axis.distinct) + 3 for each in self.cycles)
-        return (
-            self.family.doubt
-            - 0.5 * len(self.terms)
-            + bends * (1 + math.log(inputs))
-            + 0.7 * transforms
-            + periods
-            + (len(self.variations) + len(self.pairs)) * math.log(max(inputs * (inputs - 1) / 2, 1))
-            + (len(self.noise_terms) + self.noise_follows_mean) * (0.5 + math.log(inputs))
-            + (self.formula.doubt if self.formula else 0.0)
-            + math.log(self.looseness)
-        )
+        which_input, which_pair = math.log(inputs), math.log(max(inputs * (inputs - 1) / 2, 1))
+        doubt = self.family.doubt + math.log(self.looseness)
+        doubt += self.formula.doubt if self.formula else 0.0
+        for term in self.terms:
+            doubt += -0.5 if term.is_plain else 0.5 + which_input
+            doubt += 0.7 * (bool(term.transform) and term[1:] != (LINEAR, "log"))
+            doubt += (2.0 + which_input) * (term.axis in self.setting.labelled)
+            doubt += 4.0 * (term.axis is self.family.trials)  # then they are hardly trials
+        for wave in self.cycles:
+            doubt += 2.0 + math.log(wave.axis.distinct)  # for the choice of period
+            # A trend and a turn or two of a wave can mimic any bend.
+            doubt += 8.0 * bool(self.term_in(wave.axis) and wave.axis.width < 3 * wave.period)
+        varied = {(each.axis, each.group) for each in self.variations}
+        doubt += (len(varied) + len(self.pairs)) * which_pair
+        doubt += 2.0 * (len(self.variations) - len(varied))
+        for term in self.noise_terms:
+            doubt += 1.0 + which_input + 1.5 * (term.curve is not LINEAR)
+        return doubt + 1.5 * self.noise_follows_mean
 
     @cached_property
     def summands(self) -> list[Expression]:
@@ -149,7 +166,7 @@ class Form:
             reach = max(change, self.setting.magnitude) if from_zero else change
             new = Unknowns("{}" + term.axis.tag, reach, str(term), varying)
             summands.append(term.curve.build(term.along, new))
-        for wave in sorted(self.cycles, key=lambda each: _place(each.axis)):
+        for wave in sorted(self.cycles, key=lambda each: each.axis.place):
             new = Unknowns("{}" + wave.axis.tag, change)
             summands.append(cycle(wave.axis, new, wave.period, wave.harmonics))
         for pair in self._pairs_in_order():
@@ -234,15 +251,11 @@ class Form:
 
     def _variations_of(self, axis: Axis) -> list[Variation]:
         found = [each for each in self.variations if each.axis is axis]
-        return sorted(found, key=lambda each: (each.place, _place(each.group)))
+        return sorted(found, key=lambda each: (each.place, each.group.place))
 
     def _pairs_in_order(self) -> list[Pair]:
-        return sorted(self.pairs, key=lambda pair: (_place(pair.first), _place(pair.second)))
-
-
-def _place(axis: Axis) -> int:
-    return int(axis.tag or 0)
+        return sorted(self.pairs, key=lambda pair: (pair.first.place, pair.second.place))
 
 
 def _in_order(terms: frozenset[Term]) -> list[Term]:
-    return sorted(terms, key=lambda term: _place(term.axis))
+    return sorted(terms, key=lambda term: term.axis.place)

@@ -20,7 +20,7 @@ _LEVELS_IN_A_PAIR = 20
 def trends(form: Form, estimate: Estimate) -> dict[Axis, float]:
     """High for inputs to add, and then for inputs that the model could do without."""
     strengths = {}
-    for axis in form.setting.usable:
+    for axis in form.axes:
         if form.term_in(axis) is None:
             strengths[axis] = _strength(_features(axis), estimate.pull, estimate.weights)
         elif clarity := _clarity(estimate, axis):
@@ -28,10 +28,17 @@ def trends(form: Form, estimate: Estimate) -> dict[Axis, float]:
     return strengths
 
 
+def group_differences(form: Form, estimate: Estimate) -> dict[Axis, float]:
+    return {
+        axis: _strength(_features(axis), estimate.pull, estimate.weights)
+        for axis in form.setting.labelled
+    }
+
+
 def bends(form: Form, estimate: Estimate) -> dict[Axis, float]:
     return {
         axis: _strength(_bendy_features(axis), estimate.pull, estimate.weights)
-        for axis in form.setting.usable
+        for axis in form.axes
         if not axis.is_group and axis.distinct > 2
     }
 
@@ -45,12 +52,12 @@ def spreads(form: Form, estimate: Estimate) -> dict[Axis, float]:
             ranks,
             np.full(len(ranks), 1 / 12),
         )
-        for axis in form.setting.usable
+        for axis in form.axes
     }
 
 
 def joint_effects(form: Form, estimate: Estimate) -> dict[Pair, float]:
-    axes = form.setting.usable
+    axes = form.axes
     blocks = [_features(axis)[:, :_LEVELS_IN_A_PAIR] for axis in axes]
     features, starts = np.hstack(blocks), np.cumsum([0, *(block.shape[1] for block in blocks)])
     scores = (features.T * estimate.pull) @ features

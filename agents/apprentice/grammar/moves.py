@@ -56,6 +56,22 @@ def inputs(position: Position) -> Iterator[Rivals]:
         yield toggle(axis)
 
 
+def labels(position: Position) -> Iterator[Rivals]:
+    """Read an input of whole numbers as the names of groups."""
+
+    def switch(group: Axis) -> Rivals:
+        return lambda form: iter([form.with_term(group, Term.plain(group))])
+
+    form = position.form
+    strengths = hints.group_differences(form, position.estimate)
+    bent = [term.axis.place for term in form.terms if not term.is_plain]
+    for group in sorted(strengths, key=lambda axis: -strengths[axis])[: 2 * SHORTLIST]:
+        if group not in form.axes and (
+            strengths[group] > hints.WORTH_A_LOOK or group.place in bent
+        ):
+            yield switch(group)
+
+
 def curves(position: Position) -> Iterator[Rivals]:
     def along(axis: Axis) -> Rivals:
         def rivals(form: Form) -> Iterator[Form]:
@@ -89,7 +105,7 @@ def cycles(position: Position) -> Iterator[Rivals]:
         return rivals
 
     if position.form.setting.rows >= ROWS_FOR_STRUCTURE:
-        axes = [axis for axis in position.form.setting.usable if not axis.is_group]
+        axes = [axis for axis in position.form.axes if not axis.is_group]
         yield from (along(axis) for axis in axes if axis.distinct >= ROWS_FOR_STRUCTURE)
 
 
@@ -116,7 +132,7 @@ def interactions(position: Position) -> Iterator[Rivals]:
         return rivals
 
     form = position.form
-    pairs = [Pair(*pair) for pair in combinations(form.setting.usable, 2)]
+    pairs = [Pair(*pair) for pair in combinations(form.axes, 2)]
     present = {frozenset(each) for each in form.pairs}
     present |= {frozenset((each.axis, each.group)) for each in form.variations}
     if len(position.suspects) == 2:
@@ -160,13 +176,13 @@ def priors(position: Position) -> Iterator[Rivals]:
         yield rivals
 
 
-ADDITIVE: tuple[Move, ...] = (likelihoods, inputs, cycles, curves)
-EVERY_MOVE: tuple[Move, ...] = (*ADDITIVE, interactions, noise, priors)
+ADDITIVE: tuple[Move, ...] = (likelihoods, inputs, curves, cycles)
+EVERY_MOVE: tuple[Move, ...] = (labels, *ADDITIVE, interactions, noise, priors)
 REMEDIES: Mapping[str, tuple[Move, ...]] = {
     "residual_shape": (curves, cycles, inputs),
     "autocorrelation": (cycles, curves, inputs),
     "interaction": (interactions,),
-    "groups": (inputs, interactions),
+    "groups": (labels, inputs, interactions),
     "changing_spread": (noise, likelihoods),
     "tails": (likelihoods, noise),
     "skew": (likelihoods,),
@@ -213,5 +229,5 @@ def _shortlist(
     ranked = sorted(strengths, key=lambda axis: -strengths[axis])
     if len(ranked) > 2:
         ranked = [axis for axis in ranked if strengths[axis] > hints.WORTH_A_LOOK]
-    again = [axis for axis in position.form.setting.usable if axis in present]
+    again = [axis for axis in position.form.axes if axis in present]
     return list(dict.fromkeys([*position.suspects, *ranked[:SHORTLIST], *again]))

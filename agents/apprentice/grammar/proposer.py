@@ -1,22 +1,23 @@
 """The built-in proposer, which needs no language model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from boxlab.core.criticism import Finding
 from boxlab.core.proposals import Proposal, Proposer, Round
 from boxlab.errors import InputError
 
 from .changes import describe_change
 from .forms import Form
 from .formulas import read_formula
-from .moves import EVERY_MOVE, REMEDIES, ROWS_FOR_STRUCTURE
+from .moves import EVERY_MOVE, REMEDIES
 from .search import Search
 from .setting import Setting
 from .writing import Draft, write_program
 
-WINDOW = 4.0  # nats behind the best, within which a form is still worth sampling
-LEAST_GAIN = 0.5  # over the programs sampled so far, for a revision that no finding prompted
+WINDOW = 5.0  # nats behind the best, within which a form is still worth sampling
+ROWS_FOR_REVISION = 12  # with fewer, only a finding prompts one
+QUICK_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ class GrammarProposer(Proposer):
             return [_written(Draft(linear), "")]
         given = search.start_from(formula) if formula else None
         search.start()
-        forms = [form for form in self._leaders() if form != given]
+        forms = [form for form in self._leaders(wanted) if form != given]
+        if forms and _is_costly(forms[0]):  # its rivals can wait until it has been criticised
+            del forms[1:]
         if given:
             forms.insert(min(1, wanted - 1), given)
         if not forms:  # the worker's error will say what is wrong
@@ -74,40 +77,38 @@ class GrammarProposer(Proposer):
         ]
 
     def _revise(self, round: Round) -> list[_Written]:
-        search = self._search
-        findings: Sequence[Finding] = round.criticism.findings if round.criticism else ()
-        if not search.setting.rows or (
-            search.setting.rows < ROWS_FOR_STRUCTURE and not findings and round.best
-        ):
+        search, rows = self._search, self._search.setting.rows
+        findings = round.criticism.findings if round.criticism else ()
+        if not rows or (rows < ROWS_FOR_REVISION and round.best and not findings):
             return []
         search.plain_only = False
         current = _draft(round.best[0].proposal).form if round.best else self._proposed[0]
         remedied = current
         for finding in findings:
-            suspects = [
-                axis for axis in search.setting.usable if axis.column.name in finding.inputs
-            ]
+            suspects = [axis for axis in remedied.axes if axis.column.name in finding.inputs]
             remedied = search.climb(remedied, REMEDIES.get(finding.name, EVERY_MOVE), suspects, 1)
         search.widen()
-        bar = max(map(search.score, self._proposed)) + LEAST_GAIN
-        fresh = [form for form in self._leaders() if form not in self._proposed]
-        forms = [form for form in fresh if search.score(form) > bar or not round.best]
-        if (
-            remedied not in (*self._proposed, *forms)
-            and search.score(remedied) > search.score(search.ranked()[0]) - WINDOW
-        ):
+        failed = len(self._proposed) - len(round.best)
+        forms = self._leaders(round.wanted + failed, math.inf if not round.best else WINDOW)
+        if forms and search.score(remedied) >= search.score(forms[0]) - WINDOW:
             forms.append(remedied)
+        fresh = [form for form in dict.fromkeys(forms) if form not in self._proposed]
         return [
             self._write(form, describe_change(current, form, findings))
-            for form in forms[: round.wanted]
+            for form in fresh[: round.wanted]
         ]
 
-    def _leaders(self) -> list[Form]:
-        ranked, score = self._search.ranked(), self._search.score
-        return [form for form in ranked if score(form) >= score(ranked[0]) - WINDOW]
+    def _leaders(self, count: int, window: float = WINDOW) -> list[Form]:
+        ranked, score = self._search.ranked()[:count], self._search.score
+        return [form for form in ranked if score(form) >= score(ranked[0]) - window]
 
     def _write(self, form: Form, change: str) -> _Written:
         return _written(Draft(form, self._search.fit(form)), change)
+
+
+def _is_costly(form: Form) -> bool:
+    """Whether it takes much longer to sample than to compile."""
+    return form.setting.rows > QUICK_ROWS or any(each.pooled for each in form.parameters)
 
 
 def _written(draft: Draft, change: str) -> _Written:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from .axes import Axis
+from .axes import ROWS_FOR_SPREAD, Axis
 from .evidence import Estimate, estimate
 from .families import Family
 from .forms import Form, Term
@@ -32,9 +32,9 @@ class Search:
         if form not in self._estimates:
             self.allowance -= 1
             found = estimate(form, self._estimates.get(near) if near else None)
-            self._scores[form] = found.log_evidence - form.doubt
+            self._scores[form] = _merit(found, self.setting.rows) - form.doubt
             self._estimates[form] = found
-            if found.log_evidence < self._scores.get(near or form, -math.inf) - HOPELESS:
+            if self._scores[form] < self._scores.get(near or form, -math.inf) - HOPELESS:
                 # Its residuals and matrices would fill the memory, and it is cheap to refit.
                 del self._estimates[form]
             form.forget()
@@ -134,6 +134,13 @@ class Search:
         for family in self.setting.families:
             firsts.setdefault(family.link, family)
         return list(firsts.values())
+
+
+def _merit(found: Estimate, rows: int) -> float:
+    """Under wide priors the evidence drops small effects that would have helped to predict."""
+    if rows < ROWS_FOR_SPREAD:
+        return found.log_evidence
+    return (2 * found.log_evidence + found.elpd) / 3
 
 
 def _is_linear(form: Form) -> bool:

@@ -13,6 +13,7 @@ from .axes import MOST_LEVELS, Axis
 from .families import Family, families_for
 
 MOST_ROWS = 3000
+MOST_LABELS = MOST_LEVELS - 1
 ROWS_PER_BINARY_PARAMETER = 3  # a yes or no says far less than a measurement
 ROWS_FOR_IDENTIFIERS = 8
 
@@ -25,6 +26,7 @@ class Setting:
     rows: int
     magnitude: float  # of the largest outcome
     usable: tuple[Axis, ...]  # the axes that can explain anything
+    labelled: tuple[Axis, ...]  # the inputs of whole numbers, read as groups
     by_name: Mapping[str, Axis] = field(repr=False)
 
     @classmethod
@@ -50,6 +52,12 @@ class Setting:
             len(rows),
             float(np.abs(y).max(initial=0.0)),
             tuple(axis for axis in axes if _is_usable(axis)),
+            tuple(
+                axis.as_labels(seen)
+                for axis, values in zip(axes, data.x.T, strict=True)
+                if axis.column.kind == "count"
+                and 3 <= len(seen := np.unique(values)) <= min(len(data) / 3, MOST_LABELS)
+            ),
             {axis.column.name: axis for axis in axes},
         )
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -44,7 +45,7 @@ def write_program(drafts: Sequence[Draft]) -> str:
         own = [line.replace(SUFFIX, suffix) for line in _outcome_lines(draft)]
         lines += ["", _data(f"y{suffix}", outcome, _observed(outcome), is_input=False), *own]
         code += own
-    body = "\n".join(f"        {line}".rstrip() for line in lines).lstrip("\n")
+    body = textwrap.indent("\n".join(lines).lstrip("\n"), " " * 8, lambda line: line != "\n")
     helpers = [SPLINE] if any("spline(" in line for line in code) else []
     used = "\n".join([*helpers, *code])
     imports = [
@@ -60,10 +61,10 @@ def write_program(drafts: Sequence[Draft]) -> str:
 
 
 def _outcome_lines(draft: Draft) -> list[str]:
-    form, guesses = draft.form, draft.estimate.guesses if draft.estimate else {}
-    lines = []
-    for each in form.parameters:
-        lines += _prior(each, guesses.get(each), form.setting.rows)
+    form = draft.form
+    trusted = draft.estimate if form.setting.rows >= ROWS_FOR_SPREAD else None
+    guesses = trusted.guesses if trusted else {}
+    lines = [line for each in form.parameters for line in _prior(each, guesses.get(each))]
     defined = dict.fromkeys(line for part in form.summands for line in part.definitions)
     lines += [*defined, *_sum("curve$", [part.text for part in form.summands])]
     link = form.family.link
@@ -79,44 +80,47 @@ def _outcome_lines(draft: Draft) -> list[str]:
     return lines + _variable("", family, "y$_obs", f"{arguments}, observed=y$, shape=y$.shape")
 
 
-def _prior(parameter: Parameter, guess: Guess | None, rows: int) -> list[str]:
-    name, centre, scale = parameter.name + SUFFIX, parameter.centre, parameter.scale
-    shape = f", shape={parameter.size}" if parameter.size else ""
+def _prior(parameter: Parameter, guess: Guess | None) -> list[str]:
+    """`guess` moves the priors of what a sampler might not find from afar."""
     if parameter.pooled:
-        spread = f"{parameter.name}_sd{SUFFIX}"
-        typical = f"{round(math.log(scale), 2)}, {SCALE_OF_LOG_SPREAD}"
-        lines = _variable(f"{spread} = ", "LogNormal", spread, typical)
-        # Each way of stating a hierarchy makes a funnel where the other does not.
-        if guess and 1 - np.mean(guess.sd**2) * math.exp(-2 * guess.log_spread) > PINNED:
-            return lines + _variable(f"{name} = ", "Normal", name, f"0.0, {spread}{shape}")
-        standard = f"{parameter.name}_z{SUFFIX}"
-        return lines + _variable(f"{name} = {spread} * ", "Normal", standard, f"0.0, 1.0{shape}")
-    if parameter.elusive and guess and rows >= ROWS_FOR_SPREAD:
-        # Centred on the mode that the search found, so that the sampler finds it too.
-        centre, scale = centre + scale * float(guess.z[0]), scale * min(LEEWAY * guess.sd[0], 1)
+        return _hierarchy(parameter, guess)
+    name, centre, scale = parameter.name + SUFFIX, parameter.centre, parameter.scale
+    if parameter.elusive and guess:
+        centre += scale * float(guess.z[0])
+        scale *= 1 if parameter.positive else min(LEEWAY * float(guess.sd[0]), 1)
         centre, scale = rounded(centre, scale), rounded(scale)
+    shape = f", shape={parameter.size}" if parameter.size else ""
     family = "LogNormal" if parameter.positive else "Normal"
     return _variable(f"{name} = ", family, name, f"{centre!r}, {scale!r}{shape}")
+
+
+def _hierarchy(parameter: Parameter, guess: Guess | None) -> list[str]:
+    """Centred where the data pin the elements down. Each way has a funnel where the other is safe."""
+    name, spread, standard = (f"{parameter.name}{end}{SUFFIX}" for end in ("", "_sd", "_z"))
+    shape = f"shape={parameter.size}"
+    if guess and 1 - np.mean(guess.sd**2) * math.exp(-2 * guess.log_spread) > PINNED:
+        # This prior's thin lower tail closes the funnel.
+        found = rounded(2 * parameter.scale * math.exp(guess.log_spread))
+        return [
+            *_variable(f"{spread} = ", "InverseGamma", spread, f"2.0, {found!r}"),
+            *_variable(f"{name} = ", "Normal", name, f"0.0, {spread}, {shape}"),
+        ]
+    typical = f"{round(math.log(parameter.scale), 2)}, {SCALE_OF_LOG_SPREAD}"
+    return [
+        *_variable(f"{spread} = ", "LogNormal", spread, typical),
+        *_variable(f"{name} = {spread} * ", "Normal", standard, f"0.0, 1.0, {shape}"),
+    ]
 
 
 def _sum(name: str, terms: Sequence[str]) -> list[str]:
     if len(one_line := f"{name} = {' + '.join(terms)}") <= LINE_LENGTH:
         return [one_line]
-    pieces = [piece for term in terms for piece in _pieces(term)]
-    return [f"{name} = (", f"    {pieces[0]}", *(f"    + {piece}" for piece in pieces[1:]), ")"]
-
-
-def _pieces(term: str) -> list[str]:
-    """A term, or its own summands if it is too long for a line."""
-    if len(term) + 6 <= LINE_LENGTH:
-        return [term]
     pieces = [""]
-    for part in re.split(r"(?= \+ )", term):
+    for part in re.split(r"(?= \+ )", " + ".join(terms)):
         if pieces[-1] and pieces[-1].count("(") == pieces[-1].count(")"):
-            pieces.append(part.removeprefix(" + "))
-        else:
-            pieces[-1] += part
-    return pieces
+            pieces.append("")
+        pieces[-1] += part
+    return [f"{name} = (", *(f"    {piece.strip()}" for piece in pieces), ")"]
 
 
 def _variable(assignment: str, family: str, name: str, arguments: str) -> list[str]:
