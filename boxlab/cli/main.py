@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from boxlab.cli.criticize import criticize
 from boxlab.cli.demo import demo
 from boxlab.cli.design import design
 from boxlab.cli.discover import discover
@@ -26,6 +27,7 @@ app.command()(demo)
 app.command()(run)
 app.command()(design)
 app.command()(discover)
+app.command()(criticize)
 app.command("import")(import_results)
 app.command("list")(list_names)
 app.command()(doctor)

@@ -130,9 +130,9 @@ def spread_patterns(axes: Sequence[Axis], weights: Floats) -> Iterator[Pattern]:
         if axis.levels < 2:
             continue
         if not axis.is_label:
-            for degree in (1, 3):
-                powers = (axis.ranks[:, None] - 0.5) ** np.arange(1, degree + 1)
-                yield Pattern("changing_spread", (axis,), _beyond(powers, level, weights))
+            trends = np.column_stack([axis.ranks, axis.ranks**2, axis.line])
+            for columns in (trends[:, :1], trends):
+                yield Pattern("changing_spread", (axis,), _beyond(columns, level, weights))
         elif axis.levels <= min(MOST_DENSE, len(weights) / 4):
             yield Pattern("changing_spread", (axis,), _beyond(axis.indicators(), level, weights))
 

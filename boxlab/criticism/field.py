@@ -77,7 +77,10 @@ class Field:
         nominal = (
             chdtrc(degrees, degrees * ratio) if self._known_scale else fdtrc(degrees, spare, ratio)
         )
-        gain = self._gain(explained / self._total, degrees)
+        # Autocorrelated noise mimics a pattern that is smooth in the order of the rows.
+        pattern = basis @ coefficients
+        echo = max(_lag_one(pattern), 0.0) * max(_lag_one(self.observed - pattern), 0.0)
+        gain = self._gain(explained / self._total, degrees, (1 + echo) / (1 - echo))
         return Result(guarded(float(nominal), simulated), explained / self._total, gain)
 
     def in_order(self, neighbours: Floats) -> Result | None:
@@ -99,7 +102,15 @@ class Field:
             products = neighbours @ (self.noise[1:] * self.noise[:-1])
             return np.asarray(tail(products / self._noise_totals, self.rows))
 
-        p_value = guarded(float(tail(excess, self.freedom)), simulated)
+        def shuffled() -> Floats:
+            rng = np.random.default_rng(0)
+            tables = rng.permuted(np.tile(self.observed, (500, 1)), axis=1)
+            products = (tables[:, 1:] * tables[:, :-1]) @ neighbours
+            return np.asarray(tail(products / self._total, self.rows))
+
+        nominal = float(tail(excess, self.freedom))
+        # Two rare events side by side are no evidence, and only shuffling the rows shows that.
+        p_value = max(guarded(nominal, simulated), guarded(nominal, shuffled))
         return Result(p_value, found, self._gain(found**2, 1))
 
     def _free_part(self, basis: Any) -> tuple[Any, float]:
@@ -114,5 +125,9 @@ class Field:
         count = int(kept.sum())
         return basis @ turn[:, kept], count - max(float((absorbed - self._chance)[kept].sum()), 0.0)
 
-    def _gain(self, share: float, degrees: float) -> float:
-        return float(-self.freedom * np.log1p(-min(share, 1 - 1e-9)) - 3 * degrees)
+    def _gain(self, share: float, degrees: float, inflation: float = 1.0) -> float:
+        return float(-self.freedom * np.log1p(-min(share, 1 - 1e-9)) / inflation - 3 * degrees)
+
+
+def _lag_one(values: Floats) -> float:
+    return float(values[1:] @ values[:-1] / max(values @ values, 1e-300))

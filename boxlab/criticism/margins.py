@@ -13,7 +13,9 @@ from boxlab.core.data import Floats
 from boxlab.criticism import charts
 from boxlab.criticism.absorption import Absorption
 from boxlab.criticism.residuals import LeftOut, Residuals, Scores
-from boxlab.criticism.significance import LEAST_FREE, Check, calibrated_tail, guarded, two_sided
+from boxlab.criticism.significance import Check, calibrated_tail, guarded, two_sided
+
+_COMPONENTS = 6
 
 
 class Margins:
@@ -37,14 +39,14 @@ class Margins:
         observed, reference, _ = self._tables
         self._quantiles = partial(charts.quantiles, observed.stretched[:, 0], reference.stretched)
 
-    def checks(self) -> Iterator[Check]:
+    def checks(self, rng: np.random.Generator) -> Iterator[Check]:
         yield from self._dispersion()
         y = self._residuals.y
         if self._residuals.column.kind == "count" or (y.min() == 0 and (y == 0).sum() > 2):
             if self._residuals.column.kind != "category":
                 yield from self._zeros()
         yield from self._tails_and_skew()
-        yield from self._uniformity()
+        yield from self._uniformity(rng)
 
     def _measure(self, statistic: Callable[[Scores], Floats]) -> tuple[float, Floats, float]:
         """Its observed value, its reference values, and the share of their variance that is free."""
@@ -58,7 +60,7 @@ class Margins:
 
     def _dispersion(self) -> Iterator[Check]:
         found, reference, free = self._measure(lambda s: np.sqrt(np.mean(s.normal**2, axis=0)))
-        if free - (self._inflation - 1) < LEAST_FREE:  # the model has a parameter for it
+        if free - (self._inflation - 1) < 0.5:  # the model has a parameter for it
             return
         observed, simulated = (np.mean(s.stretched**2) for s in self._tables[:2])
         ratio = float(observed / max(simulated, 1e-9))
@@ -120,7 +122,7 @@ class Margins:
         lean, excess = skew - float(skews.mean()), weight - float(weights.mean())
         # Skew lengthens one tail, and heavy tails look lopsided by chance.
         is_skew = abs(lean) > 1.7 * abs(excess)
-        general = ("dispersion", "zeros") if self._residuals.discrete else ()
+        general = ("zeros",) if self._residuals.discrete else ()
         tails_yield = (("skew",) if is_skew else ()) + general
         yield self._check(
             "skew",
@@ -138,9 +140,11 @@ class Margins:
             f"than the model allows: their L-kurtosis is {weight:.2f}, not {weights.mean():.2f}.",
             yields_to=tails_yield,
         )
-        found, reference, _ = self._measure(lambda s: np.log(_largest(s.stretched)))
-        sizes = np.abs(self._tables[0].stretched[:, 0])
-        worst = float(self._tables[0].values[sizes.argmax(), 0])
+        # Every row counts here, since an outlier is the very row that is hard to leave out.
+        observed = self._left_out.observed.stretched
+        found = float(np.log(_largest(observed))[0])
+        reference = np.log(_largest(self._left_out.reference.stretched))
+        worst = float(self._residuals.y[np.abs(observed).argmax()])
         yield self._check(
             "tails",
             calibrated_tail(found, reference, 1.0),
@@ -148,25 +152,30 @@ class Margins:
             f"{self._name} has outliers, or heavier tails than the model allows: the residual of "
             f"the value {worst:g} is {np.exp(found):.1f} times the typical one, where the largest "
             f"should be about {np.exp(np.median(reference)):.1f} times.",
+            chart=partial(charts.quantiles, observed[:, 0], self._left_out.reference.stretched),
             yields_to=tails_yield,
         )
 
-    def _uniformity(self) -> Iterator[Check]:
+    def _uniformity(self, rng: np.random.Generator) -> Iterator[Check]:
         """Neyman's smooth test, on those of six components of the PIT that were not fitted."""
-        observed, reference, replicated = (_components(s.normal) for s in self._tables)
-        centre = reference.mean(axis=1, keepdims=True)
-        variances, axes = np.linalg.eigh(np.cov(reference))
-        kept = variances > 1e-3 * variances.max()
-        whiten = (axes[:, kept] / np.sqrt(variances[kept])).T
-        loadings, _ = self._absorption.split(whiten @ replicated)
-        absorbed, turn = np.linalg.eigh(loadings @ loadings.T)
-        free = np.minimum(1 - absorbed + self._absorption.chance, 1)
-        whiten, free = (turn.T @ whiten)[free > 0.4], free[free > 0.4]
+        observed, reference, replicated = self._tables
+        if self._residuals.discrete:  # a random place within the tie is uniform
+            pit = rng.uniform(self._left_out.below, self._left_out.up_to + 1e-12)[self._rows, None]
+            uniform = rng.random(reference.normal.shape)
+            free, turn = np.ones(_COMPONENTS), np.eye(_COMPONENTS)
+        else:
+            pit, uniform = ndtr(observed.normal), ndtr(reference.normal)
+            loadings, _ = self._absorption.split(_components(ndtr(replicated.normal)))
+            absorbed, turn = np.linalg.eigh(loadings @ loadings.T)
+            free = np.minimum(1 - absorbed + self._absorption.chance, 1)
+        turn, free = turn.T[free > 0.4], free[free > 0.4]
         if not len(free):
             return
-        found = float(((whiten @ (observed - centre))[:, 0] ** 2 / free).sum()) / self._inflation
-        distances = ((whiten @ (reference - centre)) ** 2).sum(axis=0)
-        pits = [ndtr(scores.normal) for scores in self._tables[:2]]
+        simulated = turn @ _components(uniform)
+        centre = simulated.mean(axis=1)
+        found = float((((turn @ _components(pit))[:, 0] - centre) ** 2 / free).sum())
+        found /= self._inflation
+        distances = ((simulated - centre[:, None]) ** 2).sum(axis=0)
         yield self._check(
             "loo_pit",
             guarded(float(chdtrc(len(free), found)), lambda: chdtrc(len(free), distances)),
@@ -174,7 +183,7 @@ class Margins:
             f"The leave-one-out predictions of {self._name} are not calibrated: the smooth test "
             f"of their PIT values gives {found:.1f}, where about {len(free)} is expected.",
             subject=f"the leave-one-out PIT values of {self._name}",
-            chart=partial(charts.uniformity, pits[0][:, 0], pits[1]),
+            chart=partial(charts.uniformity, pit[:, 0], uniform),
             yields_to=("dispersion", "zeros", "skew", "tails"),
         )
 
@@ -196,11 +205,11 @@ def _largest(tables: Floats) -> Floats:
     return np.asarray(sizes.max(axis=0) / np.maximum(np.minimum(sizes, 2.5).mean(axis=0), 0.1))
 
 
-def _components(normal: Floats) -> Floats:
-    """The sums of the first six Chebyshev polynomials of the PIT values."""
-    centred = 2 * ndtr(normal) - 1
+def _components(pit: Floats) -> Floats:
+    """Sums of Legendre polynomials: uncorrelated, with variance 1, if the values are uniform."""
+    centred = 2 * pit - 1
     before, current, sums = np.ones_like(centred), centred, []
-    for _ in range(6):
-        sums.append(current.sum(axis=0))
-        before, current = current, 2 * centred * current - before
+    for k in range(1, _COMPONENTS + 1):
+        sums.append(current.sum(axis=0) * np.sqrt((2 * k + 1) / len(pit)))
+        before, current = current, ((2 * k + 1) * centred * current - k * before) / (k + 1)
     return np.array(sums)

@@ -139,8 +139,8 @@ def is_sorted_by_outcome(y: Floats, axes: Sequence[Axis]) -> bool:
         changes = within & (steps != 0)
         count = int(changes.sum())
         # Without sorting, so many pairs would not all run one way, nor tie so often.
-        is_long = count >= 6 or (count > 0 and within.sum() >= 12 * count)
-        if is_long and abs(steps[changes].sum()) == count:
+        is_long = count >= 8 or (count > 0 and within.sum() >= 12 * count)
+        if is_long and within.mean() > 0.45 and abs(steps[changes].sum()) == count:
             is_series = any(abs(move[within].sum()) == within.sum() for move in moves)
             if not is_series:
                 return True

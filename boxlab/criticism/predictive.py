@@ -128,7 +128,7 @@ def _check_noise(
         left_out = LeftOut(residuals.observed, residuals.replicated, *edges)
     axes = [*axes, *patterns.fitted_axes(residuals, field, axes)]
     found.checks += patterns.spread_checks(residuals, left_out, rows, axes, absorption, inflation)
-    found.checks += Margins(residuals, left_out, rows, absorption, inflation).checks()
+    found.checks += Margins(residuals, left_out, rows, absorption, inflation).checks(rng)
     return None
 
 

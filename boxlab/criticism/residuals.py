@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from boxlab.core.data import Column, Floats
 
+_CAPPED = 8  # the largest importance weights of a row are cut down to this one
 _BODY = 2.0  # the normal score beyond which ranks run short, and distances take over
 
 
@@ -53,7 +54,8 @@ class Residuals:
     def left_out(self, weights: Floats, rng: np.random.Generator) -> LeftOut:
         """`weights`, shaped (rows, draws), take each row out of the posterior."""
         rows, draws = weights.shape
-        pooled = np.column_stack([(weights**2).sum(axis=1), weights])
+        # The observed value weighs as one draw does, but never enough to hide that it is an outlier.
+        pooled = np.column_stack([np.minimum((weights**2).sum(axis=1), 0.006), weights])
         pooled = np.take_along_axis(pooled / pooled.sum(axis=1)[:, None], self._order, axis=1)
         scores, below, up_to = self._score(pooled)
         np.put_along_axis(pooled, self._place, 0.0, axis=1)
@@ -88,8 +90,8 @@ class Residuals:
 
 def leave_out_weights(log_likelihood: Floats) -> Floats:
     """Truncated importance weights, shaped (rows, draws), that remove each row from the fit."""
-    weights = np.exp(np.maximum(log_likelihood.min(axis=0) - log_likelihood, -50)).T
-    weights = np.minimum(weights, weights.mean(axis=1)[:, None] * np.sqrt(weights.shape[1]))
+    weights = np.exp(np.maximum(log_likelihood.min(axis=0) - log_likelihood, -700)).T
+    weights = np.minimum(weights, np.partition(weights, -_CAPPED, axis=1)[:, -_CAPPED, None])
     return np.asarray(weights / weights.sum(axis=1)[:, None])
 
 
@@ -109,9 +111,8 @@ def _runs(rises: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     places = np.arange(width)
     first = np.where(np.pad(rises, ((0, 0), (1, 0))), places, 0)
     last = np.where(np.pad(rises, ((0, 0), (0, 1))), places, width - 1)
-    return np.maximum.accumulate(first, axis=1), np.minimum.accumulate(last[:, ::-1], axis=1)[
-        :, ::-1
-    ]
+    backwards = np.minimum.accumulate(last[:, ::-1], axis=1)
+    return np.maximum.accumulate(first, axis=1), backwards[:, ::-1]
 
 
 def _pick(scores: Scores, places: np.ndarray) -> Scores:

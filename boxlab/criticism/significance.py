@@ -11,7 +11,7 @@ from boxlab.core.data import Floats
 from boxlab.criticism.charts import Chart
 
 SMALLEST_P = 1e-300
-LEAST_FREE = 0.3  # a smaller share of a statistic's variance cannot be told from simulation error
+_LEAST_FREE = 0.3  # a smaller share of a statistic's variance cannot be told from simulation error
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def calibrated_tail(observed: float, reference: Floats, free: float, step: float
     tail = upper_tail(observed, reference, least_scale=step / 3)
     if tail >= 1:
         return 1.0
-    return max(float(ndtr(ndtri(tail) / np.sqrt(max(free, LEAST_FREE)))), SMALLEST_P)
+    return max(float(ndtr(ndtri(tail) / np.sqrt(max(free, _LEAST_FREE)))), SMALLEST_P)
 
 
 def two_sided(observed: float, reference: Floats, free: float, step: float = 0.0) -> float:

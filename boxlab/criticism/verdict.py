@@ -15,18 +15,17 @@ _MOST_OF_A_NAME = 3
 def judge(checks: Sequence[Check], notes: Sequence[str], level: float) -> Criticism:
     p_values = dict(zip(map(id, checks), corrected(checks), strict=True))
     failed = [check for check in checks if p_values[id(check)] < level]
-    found = {(check.name, check.outcome): check for check in failed}
+    found = {(check.name, check.outcome) for check in failed}
 
     def rank(check: Check) -> tuple[int, float]:
-        causes = [found[key] for name in check.yields_to if (key := (name, check.outcome)) in found]
-        # Where two faults yield to each other, the tails' claim is the general one and gives way.
-        causes = [c for c in causes if not (check.name == "tails" and "tails" in c.yields_to)]
-        if causes:
-            return 3 + len(causes), check.p_value
+        if causes := sum((name, check.outcome) in found for name in check.yields_to):
+            return 2 + causes, check.p_value
         if p_values[id(check)] < _CLEAR and check.name == "prior_sensitivity":
             return 0, 0.0
         if p_values[id(check)] < _CLEAR and check.name in _PATTERNS:
-            return 1, -check.gain
+            # The fitted value mixes the inputs, so a pattern in one of them shows along it too.
+            is_vague = not check.inputs and check.name != "autocorrelation"
+            return 1, -check.gain * (0.75 if is_vague else 1)
         return 2, check.p_value
 
     faults: dict[tuple[object, ...], Check] = {}

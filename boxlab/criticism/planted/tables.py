@@ -48,7 +48,9 @@ FAULTS: Mapping[str, Fault] = {
     "overdispersion": Fault("dispersion", _COUNTS),
     "underdispersion": Fault("dispersion", _COUNTS),
     "zeros": Fault("zeros", (*_COUNTS, "negative_binomial")),
-    "prior_conflict": Fault("prior_sensitivity", ("normal", "gamma", "negative_binomial", *_COUNTS)),
+    "prior_conflict": Fault(
+        "prior_sensitivity", ("normal", "gamma", "negative_binomial", *_COUNTS)
+    ),
 }
 
 

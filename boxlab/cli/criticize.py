@@ -1,0 +1,106 @@
+"""`boxlab criticize`: the faults of a user's PyMC model on a user's table."""
+
+import io
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from boxlab.cli.options import AsJson, DecimalOption, Seed, decimal_mark
+from boxlab.cli.output import messages, print_json, results, showing_progress
+from boxlab.errors import InputError
+
+_PICTURES = (".png", ".pdf", ".svg")
+_MOST_PANELS = 12
+
+
+def criticize(
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="A Python file with a pm.Model or build(data).")
+    ],
+    data: Annotated[Path, typer.Option(metavar="FILE", help="A CSV, TSV or xlsx table.")],
+    plot: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw the faults, or else the checks: PNG, PDF or SVG."),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Seek no pattern along this column; repeatable."),
+    ] = None,
+    level: Annotated[
+        float, typer.Option(metavar="P", help="The chance of a finding for a sound model.")
+    ] = 0.05,
+    draws: Annotated[
+        int,
+        typer.Option(min=100, max=100_000, metavar="N", help="For each chain, after as many more."),
+    ] = 500,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="llms=NAME and llms.KEY=VALUE let a language model add checks; repeatable.",
+        ),
+    ] = None,
+    sheet: Annotated[
+        str | None, typer.Option(metavar="NAME", help="FILE's sheet. By default the largest.")
+    ] = None,
+    decimal: DecimalOption = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Fit your PyMC model to a table, and say where it fails to describe the data."""
+    if plot is not None and plot.suffix.lower() not in _PICTURES:
+        raise InputError(f"The plot's name must end in one of {', '.join(_PICTURES)}.")
+    if plot is not None and not plot.parent.is_dir():
+        raise InputError(f"Cannot write {plot}: its folder does not exist.")
+    from boxlab.core.criticism import Critic
+    from boxlab.criticism import display
+    from boxlab.criticism.files.loading import fit_file
+    from boxlab.criticism.plots import figure_of
+    from boxlab.criticism.predictive import PredictiveCritic
+    from boxlab.lab.storage import write_whole
+
+    critic: Critic = PredictiveCritic(level)
+    calls = None
+    if settings:
+        from boxlab.criticism.language import LanguageModelCritic
+        from boxlab.tables.calls import Calls
+        from boxlab.tables.lineup import read_settings
+
+        if wrong := [text for text in settings if not text.strip().startswith(("llms=", "llms."))]:
+            key = wrong[0].partition("=")[0]
+            raise InputError(f"--set takes llms=NAME and llms.KEY=VALUE, not {key!r}.")
+        calls = Calls(read_settings(settings)["llms"], None)
+        critic = LanguageModelCritic(calls.chat, level=level)
+        critic.check()
+
+    with showing_progress(log_steps=False) as progress:
+        fitted = fit_file(
+            model,
+            data,
+            seed=seed,
+            draws=draws,
+            ignore=ignore or (),
+            sheet=sheet,
+            decimal=decimal_mark(decimal),
+            progress=progress,
+        )
+        progress("Checking")
+        criticism = critic.criticise(fitted.sample, seed)
+
+    if plot is not None:
+        shown, picture = (criticism.findings or criticism.passed)[:_MOST_PANELS], io.BytesIO()
+        with warnings.catch_warnings(action="ignore"):  # a font may lack a column's letters
+            figure = figure_of(shown, len(criticism.findings))
+            figure.savefig(picture, format=plot.suffix[1:].lower(), dpi=150)
+        write_whole(plot, picture.getvalue())
+    if as_json:
+        print_json(display.as_json(criticism, fitted))
+    else:
+        display.show(results, criticism, fitted)
+    for remark in calls.remarks() if calls else ():
+        messages.print(remark, soft_wrap=True)
+    if plot is not None:
+        messages.print(f"The plot is in {plot}", soft_wrap=True)

@@ -1,0 +1,170 @@
+"""Puts a table's rows in the place of a model's placeholders."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
+
+from boxlab.criticism.files.columns import Columns
+from boxlab.criticism.files.script import Script
+from boxlab.errors import InputError, unknown_name
+
+_AFFIX = re.compile(r"^(?:obs|observed|data)_|_(?:obs|observed|data|in|input|shared|idx|id)$")
+
+
+def bind(script: Script, model: Any, columns: Columns) -> tuple[Any, dict[str, str]]:
+    """The model with the table in it, and the column's name for each site that was filled."""
+    sites = _outcome_sites(script, model, columns)
+    if not script.outcomes and all(_observes_own(model, rv, columns) for rv in model.observed_RVs):
+        return model, {}
+    holders = {site: _holder(model, model[site]) for site in sites}
+    feeds = {
+        variable.name: column
+        for variable in model.data_vars
+        if variable.name not in holders.values()
+        and (column := _column_for(variable, script, columns))
+    }
+    outcomes = {site: _outcome_values(name, columns) for site, name in sites.items()}
+    values = {name: columns[column] for name, column in feeds.items()}
+    values |= {holder: outcomes[site] for site, holder in holders.items() if holder}
+    if retyped := _misfits(model, values):
+        script = Script(script.path, retyped)
+        model, _ = script.model(columns)
+    with script.running():
+        _check_unfed(script, model, set(values), set(feeds.values()), list(sites), columns)
+        _set_data(model, values, columns.rows)
+        replaced: dict[Any, Any] = {}
+        for variable in [rv for rv in model.named_vars.values() if rv.name in sites]:
+            holder = holders[variable.name]
+            observed = model.rvs_to_values[variable] if holder else outcomes[variable.name]
+            _observe(model, variable, observed, outcomes[variable.name].shape, replaced)
+    return model, sites
+
+
+def evaluated(variable: Any) -> NDArray[Any]:
+    return np.asarray(variable.eval(mode="FAST_COMPILE"))
+
+
+def _observes_own(model: Any, variable: Any, columns: Columns) -> bool:
+    """Whether the file has read the table itself."""
+    observed = evaluated(model.rvs_to_values[variable])
+    return observed.shape == (columns.rows,) and bool(columns.source_of(observed, variable.name))
+
+
+def _outcome_sites(script: Script, model: Any, columns: Columns) -> dict[str, str]:
+    random = {rv.name: rv for rv in model.basic_RVs}
+    held = {_holder(model, rv): rv.name for rv in model.observed_RVs}
+    sites = {}
+    for name in script.outcomes:
+        by_affix = [rv.name for rv in model.observed_RVs if _AFFIX.sub("", rv.name) == name]
+        is_only = len(script.outcomes) == len(model.observed_RVs) == 1 and name in columns
+        site = name if name in random else held.get(name) or next(iter(by_affix), None)
+        if site is None and not is_only:
+            problem = unknown_name("random variable for the outcome", name, random)
+            raise InputError(f"{script.path.name}: {problem}")
+        sites[site or model.observed_RVs[0].name] = name
+    if script.outcomes:
+        return sites
+    for rv in model.observed_RVs:
+        names = [rv.name, _holder(model, rv) or rv.name]
+        found = [n for n in (*names, *(_AFFIX.sub("", n) for n in names)) if n in columns]
+        if found:
+            sites[rv.name] = found[0]
+        elif not _observes_own(model, rv, columns):
+            raise InputError(
+                f"{script.path.name}: No column of {columns.table.source} is named like the "
+                f'observed variable {rv.name!r}. Add a line such as outcome = "COLUMN".'
+            )
+    if not model.observed_RVs:
+        raise InputError(f"{script.path.name}: It observes nothing, and does not define `outcome`.")
+    return sites
+
+
+def _holder(model: Any, variable: Any) -> str | None:
+    """The one `pm.Data` that an observed variable's values come from."""
+    if variable not in model.observed_RVs:
+        return None
+    sources = set(ancestors([model.rvs_to_values[variable]]))
+    found = [data.name for data in model.data_vars if data in sources]
+    return found[0] if len(found) == 1 else None
+
+
+def _column_for(variable: Any, script: Script, columns: Columns) -> str | None:
+    if variable.name in script.design:
+        return str(variable.name)
+    if variable.ndim == 0 or np.shape(variable.get_value())[1:] not in ((), (1,)):
+        return None
+    return next((n for n in (variable.name, _AFFIX.sub("", variable.name)) if n in columns), None)
+
+
+def _outcome_values(name: str, columns: Columns) -> NDArray[Any]:
+    """A site that holds several numbers has the columns NAME_0, NAME_1 and so on."""
+    parts: list[NDArray[Any]] = []
+    while name not in columns and f"{name}_{len(parts)}" in columns:
+        parts.append(columns[f"{name}_{len(parts)}"])
+    return np.column_stack(parts) if parts else columns[name]
+
+
+def _misfits(model: Any, values: Mapping[str, NDArray[Any]]) -> dict[str, str]:
+    """Placeholders such as 1.0 or [1, 2], which cannot take a column of real numbers."""
+    found = {}
+    for name, column in values.items():
+        is_whole = model[name].dtype.startswith(("int", "uint", "bool"))
+        if model[name].ndim == 0 or (is_whole and column.dtype.kind == "f"):
+            found[name] = "int64" if is_whole and column.dtype.kind == "i" else "float64"
+    return found
+
+
+def _check_unfed(
+    script: Script, model: Any, filled: set[str], fed: set[str], sites: list[str], columns: Columns
+) -> None:
+    sources = set(ancestors([model[site] for site in sites]))
+    empty = [v for v in model.data_vars if v in sources and v.name not in filled and v.ndim]
+    lengths = {len(model[name].get_value()) for name in filled}
+    unused = [name for name in script.design if name not in fed]
+    for variable in empty:
+        if unused:
+            names = [variable.name for variable in empty]
+            raise unknown_name("pm.Data for the design variable", unused[0], names)
+        if not script.design and len(variable.get_value()) in lengths - {columns.rows}:
+            raise unknown_name("column for the pm.Data", variable.name, columns)
+    columns.notes += [f"The model has no pm.Data {name!r}, so it cannot use it." for name in unused]
+
+
+def _set_data(model: Any, values: Mapping[str, NDArray[Any]], rows: int) -> None:
+    for name, column in values.items():
+        variable = model[name]
+        dimension = (model.named_vars_to_dims.get(name) or (None,))[0]
+        if hasattr(model.dim_lengths.get(dimension), "set_value"):
+            model.set_dim(dimension, rows, coord_values=range(rows))
+        shape = column.shape + (1,) * (variable.ndim - column.ndim)
+        variable.set_value(column.reshape(shape).astype(variable.dtype))
+
+
+def _observe(
+    model: Any, variable: Any, observed: Any, shape: tuple[int, ...], replaced: dict[Any, Any]
+) -> None:
+    """Swap in a variable with a value for each row. PyMC has no public way to resize one."""
+    name, values = variable.name, evaluated(observed) if hasattr(observed, "eval") else observed
+    if variable.dtype.startswith("int") and not np.array_equal(values, np.rint(values)):
+        wrong = values[values != np.rint(values)].flat[0]
+        raise InputError(f"The site {name!r} is discrete, but its column holds {wrong:g}.")
+    resized = graph_replace(variable, replaced, strict=False) if replaced else variable
+    support = getattr(variable.owner.op, "ndim_supp", 0) or 0
+    if values.ndim > support:
+        resized = change_dist_size(resized, values.shape[: values.ndim - support], expand=False)
+    elif resized.type.shape not in ((None,), shape):
+        raise InputError(f"The site {name!r} has a fixed length. Take its shape from a pm.Data.")
+    for variables in (model.free_RVs, model.observed_RVs):
+        variables[:] = [other for other in variables if other is not variable]
+    model.values_to_rvs.pop(model.rvs_to_values.pop(variable), None)
+    for mapping in (model.rvs_to_transforms, model.rvs_to_initial_values):
+        mapping.pop(variable, None)
+    model.named_vars.pop(name)
+    model.named_vars_to_dims.pop(name, None)
+    replaced[variable] = model.register_rv(resized, name, observed=values)

@@ -1,0 +1,98 @@
+"""Runs a user's model file. It is the user's own code, so it runs in this process."""
+
+import inspect
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import pymc as pm
+
+from boxlab.errors import InputError
+from boxlab.models.file import _blaming, _read
+from boxlab.models.space import Choices, DeclaredSpace
+
+
+class _Sampling(BaseException):
+    """The file has reached its own `pm.sample`, so its model is complete."""
+
+
+class Script:
+    """`retyped` names the `pm.Data` whose placeholders must become vectors, and of what type."""
+
+    def __init__(self, path: Path, retyped: Mapping[str, str] | None = None) -> None:
+        self.path, self._retyped = path, retyped or {}
+        self._sampled: Any = None
+        source = _read(str(path))
+        self.source = source.decode("utf-8-sig", errors="replace")
+        self._module = module = ModuleType("boxlab_criticised_model")
+        sys.modules[module.__name__], module.__file__ = module, str(path)
+        if (folder := str(path.resolve().parent)) not in sys.path:
+            sys.path.append(folder)  # for the modules beside it
+        with self.running():
+            exec(compile(source, str(path), "exec"), vars(module))
+        with self.running():
+            self.description = inspect.cleandoc(module.__doc__ or "")
+            design = getattr(module, "design", None)
+            self.design = {} if design in (None, {}) else DeclaredSpace(design).fields
+            self.outcomes = self._outcomes()
+
+    def labels(self, name: str) -> tuple[str, ...]:
+        field, given = self.design.get(name), getattr(self._module, "labels", None)
+        if isinstance(field, Choices) and field.are_labels:
+            return field.values
+        return tuple(map(str, given.get(name, ()))) if isinstance(given, dict) else ()
+
+    def model(self, data: Any) -> tuple[Any, bool]:
+        """The file's model, and whether it was built from `data`."""
+        found = vars(self._module)
+        with self.running():
+            if callable(found.get("build")):
+                self._sampled = None
+                built = found["build"](data)
+                if not isinstance(built, pm.Model):
+                    raise InputError(f"`build` must return a pm.Model, not {type(built).__name__}.")
+                return built, True
+            models = {id(v): v for v in (*found.values(), self._sampled) if isinstance(v, pm.Model)}
+            if isinstance(found.get("model"), pm.Model):
+                return found["model"], False
+            if len(models) == 1:
+                return next(iter(models.values())), False
+            raise InputError(
+                "It must define `model`, a pm.Model, or `build(data)`, which returns one."
+                + " A NumPyro function cannot be criticised." * callable(found.get("model"))
+            )
+        return self._sampled, True  # `build` stopped at its own pm.sample
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """For the file's code: its errors name its line, and it neither prints nor samples."""
+        make_data = pm.Data
+
+        def data(name: str, value: Any, *args: Any, **keys: Any) -> Any:
+            keys.pop("mutable", None)
+            if name in self._retyped:
+                value = np.atleast_1d(value).astype(self._retyped[name])
+            return make_data(name, value, *args, **keys)
+
+        def sample(*args: Any, model: Any = None, **keys: Any) -> None:
+            self._sampled = pm.modelcontext(model)
+            raise _Sampling
+
+        stand_ins = {"Data": data, "MutableData": data, "ConstantData": data, "sample": sample}
+        with ExitStack() as stack:
+            for name, function in stand_ins.items():
+                stack.enter_context(patch.object(pm, name, function, create=True))
+            with suppress(_Sampling), _blaming(str(self.path)), redirect_stdout(sys.stderr):
+                yield
+
+    def _outcomes(self) -> tuple[str, ...]:
+        names = getattr(self._module, "outcome", ())
+        names = (names,) if isinstance(names, str) else names
+        if not (isinstance(names, list | tuple) and all(isinstance(n, str) for n in names)):
+            raise InputError("`outcome` must be a site's name, or a list of names.")
+        return tuple(dict.fromkeys(names))
