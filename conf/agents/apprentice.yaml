@@ -1,2 +1,2 @@
 agent_name: apprentice
-designer: random
+designer: pool
