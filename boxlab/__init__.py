@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING, Any
 __path__ = extend_path(__path__, __name__)
 
 if TYPE_CHECKING:
-    from boxlab.core.agent import Agent, Briefing
+    from boxlab.core.agent import Agent, Briefing, Designer
     from boxlab.core.checks import check_env
+    from boxlab.core.criticism import Critic
     from boxlab.core.data import Column
     from boxlab.core.env import Env, eig, make
+    from boxlab.core.proposals import Proposer
     from boxlab.core.spaces import Box, Index, Integer, Real
     from boxlab.core.world import Target, World
     from boxlab.errors import BoxlabError, ImpossibleObservation, InputError, Unsupported
     from boxlab.inference.precision import InferenceWarning
     from boxlab.lab.lab import Lab
+    from boxlab.llm.client import LanguageModel
     from boxlab.policies.study import compare_policies
 
 __all__ = [
@@ -25,6 +28,8 @@ __all__ = [
     "BoxlabError",
     "Briefing",
     "Column",
+    "Critic",
+    "Designer",
     "Env",
     "ImpossibleObservation",
     "Index",
@@ -32,6 +37,8 @@ __all__ = [
     "InputError",
     "Integer",
     "Lab",
+    "LanguageModel",
+    "Proposer",
     "Real",
     "Target",
     "Unsupported",
@@ -42,25 +49,28 @@ __all__ = [
     "make",
 ]
 
-# Lightest first. Loading on use keeps JAX out of `boxlab --help` and of the workers.
-_HOMES = (
-    "errors",
-    "core.spaces",
-    "core.world",
-    "core.env",
-    "core.agent",
-    "core.checks",
-    "inference.precision",
-    "lab.lab",
-    "policies.study",
-)
+# Loading on use keeps JAX out of `boxlab --help` and of the workers.
+_HOMES = {
+    "core.agent": ("Agent", "Briefing", "Designer"),
+    "core.checks": ("check_env",),
+    "core.criticism": ("Critic",),
+    "core.data": ("Column",),
+    "core.env": ("Env", "eig", "make"),
+    "core.proposals": ("Proposer",),
+    "core.spaces": ("Box", "Index", "Integer", "Real"),
+    "core.world": ("Target", "World"),
+    "errors": ("BoxlabError", "ImpossibleObservation", "InputError", "Unsupported"),
+    "inference.precision": ("InferenceWarning",),
+    "lab.lab": ("Lab",),
+    "llm.client": ("LanguageModel",),
+    "policies.study": ("compare_policies",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        for home in _HOMES:
-            if hasattr(module := import_module(f"boxlab.{home}"), name):
-                return getattr(module, name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"boxlab.{home}"), name)
     raise AttributeError(f"module 'boxlab' has no attribute {name!r}")
 
 

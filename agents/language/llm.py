@@ -11,8 +11,15 @@ from boxlab.core.chat import Chat
 from boxlab.core.words import count_words
 
 from .conversation import PROMPTS, Conversation
-from .replies import answer_fault, answer_schema, answers_in, design_schema, designs_in
-from .tags import read_tag, without_reasoning
+from .replies import (
+    EXPLANATION_SCHEMA,
+    answer_fault,
+    answer_schema,
+    answers_in,
+    design_schema,
+    designs_in,
+    explanation_in,
+)
 
 TOKENS_PER_WORD = 3  # formulas and numbers take far more than prose
 
@@ -50,10 +57,17 @@ class LanguageModelAgent(Agent):
     def explain(self, observations: Sequence[Observation], request: str, limit: int) -> str:
         aside, best, words = self._memory.aside(), "", None
         for _ in range(1 + self._reminders):
-            prompt = PROMPTS("explain", request=request, limit=limit, words=words)
-            reply = aside.say(prompt, observations, "explanation", None, TOKENS_PER_WORD * limit)
-            text = without_reasoning(reply.text, reply.truncated)
-            text = read_tag(text, "explanation") or read_tag(text, "answer") or text
+            prompt = PROMPTS(
+                "explain",
+                request=request,
+                limit=limit,
+                words=words,
+                structured=self._chat.structured,
+            )
+            reply = aside.say(
+                prompt, observations, "explanation", EXPLANATION_SCHEMA, TOKENS_PER_WORD * limit
+            )
+            text = explanation_in(reply)
             best, words = text or best, count_words(text)
             if 0 < words <= limit:
                 break

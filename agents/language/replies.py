@@ -55,6 +55,15 @@ def answers_in(reply: Reply) -> list[object]:
     return found or ([value["answer"]] if value.get("answer") is not None else [])
 
 
+def explanation_in(reply: Reply) -> str:
+    """As it was written, without any wrapping. A reply that was cut off counts as far as it goes."""
+    text = without_reasoning(reply.text, reply.truncated)
+    if found := re.match(r'\W*(?:json\W*)?explanation"\s*:\s*"((?:[^"\\]|\\[^u]|\\u\w{4})*)', text):
+        with suppress(ValueError):
+            return str(json.loads(f'"{found[1]}"', strict=False))
+    return re.sub(r"</?(?:explanation|answer)>", "", text).strip()
+
+
 def read_design(text: str, space: Space | None) -> object:
     """`text` without the labels and stray words that stand between it and a design."""
     if space is None or _is_readable(text, space):
@@ -115,3 +124,6 @@ def _object(properties: dict[str, Schema]) -> Schema:
 
 def _array(item: Schema, size: int) -> Schema:
     return {"type": "array", "items": item, "minItems": size, "maxItems": size}
+
+
+EXPLANATION_SCHEMA = _object({"explanation": {"type": "string"}})

@@ -66,6 +66,7 @@ def read_answer(value: object, size: int, names: Sequence[str] = ()) -> list[flo
             value = text.replace(",", "")
         else:
             value = re.findall(rf"(?<![\w.]){NUMBER}", text)
+            value = list(dict.fromkeys(value)) if size == 1 else value  # "2 for group 2"
     numbers = read_numbers(value)
     if len(numbers) != size:
         raise InputError(f"Expected {count_of(size, 'number')}, but found {len(numbers)}.")

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from boxlab import Box, Integer, Real
-from boxlab.agents.language.replies import designs_in
+from boxlab.agents.language.replies import designs_in, explanation_in
 from boxlab.agents.language.tags import read_tag, read_tags
 from boxlab.core.chat import Reply
 from boxlab.core.words import count_words, first_words
@@ -104,6 +104,19 @@ def test_json_in_the_schemas_form_is_a_design(space):
     assert list(named) == list(space.json_parts())
     (found,) = designs_in(Reply(json.dumps(dict(reversed(named.items())))), space)
     assert space.parse(found) == space.example
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply('y is "2*x * z".'),
+        Reply('<thought>Hm.</thought><explanation>y is "2*x * z".</explanation>'),
+        Reply(r'{"explanation": "y is \"2*x * z\"."}'),
+        Reply(r'{"explanation": "y is \"2*x * z\".\u00', truncated=True),
+    ],
+)
+def test_an_explanation_is_unwrapped_and_otherwise_left_as_it_is(reply):
+    assert explanation_in(reply) == 'y is "2*x * z".'
 
 
 PIECES = ["<observe>", "</observe>", "<think>", "</think>", "<thought>", "**", "`", "1", " ", "\n"]
