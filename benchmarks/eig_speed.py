@@ -4,14 +4,14 @@ Usage: python benchmarks/eig_speed.py [SECONDS]
 
 It needs `pip install pyro-ppl torch`, which boxlab itself does not. Each of Pyro's estimators gets
 its cheapest setting that reaches an RMSE of 0.02, or else its best within SECONDS (60).
+boxlab gets its loosest tolerance whose RMSE is no larger than that of the quicker of the two.
 """
 
-import os
 import sys
-import tempfile
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 import pyro
 from pyro_peer import LADDERS
@@ -21,6 +21,9 @@ import boxlab
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent / "tests" / "support"))
 import brute_force  # noqa: E402
+
+TOLERANCES = (0.04, 0.02, 0.01)
+SEEDS = 25
 
 
 def problems():
@@ -46,15 +49,14 @@ def timed(compute, exact):
 
 
 def ours(name, designs, exact, tolerance):
-    """The first call compiles. Five other seeds then draw new particles, and use them again."""
-    path = HERE / "models" / f"{name}.py"
-    cold, _ = timed(lambda: boxlab.Lab(path, tolerance=tolerance).eig(designs).value, exact)
-    runs = []
-    for seed in range(1, 6):
+    """The first call compiles. Each timed call then gets a new lab, and draws from a new seed."""
+    path, runs = HERE / "models" / f"{name}.py", []
+    jax.clear_caches()
+    for seed in range(SEEDS + 1):
         lab = boxlab.Lab(path, seed=seed, tolerance=tolerance)
-        runs.append([timed(lambda lab=lab: lab.eig(designs).value, exact) for _ in range(2)])
-    (warm, errors), (kept, _) = np.transpose(runs, (1, 2, 0))
-    return cold, np.median(warm), np.median(kept), np.sqrt(np.mean(errors**2))
+        runs.append(timed(lambda lab=lab: lab.eig(designs).value, exact))
+    seconds, errors = np.transpose(runs)
+    return seconds[0], np.median(seconds[1:]), np.sqrt(np.mean(errors[1:] ** 2))
 
 
 def pyros(name, designs, exact, estimator, settings, limit):
@@ -72,20 +74,24 @@ def pyros(name, designs, exact, estimator, settings, limit):
 
 
 def main():
-    os.environ["BOXLAB_CACHE"] = tempfile.mkdtemp()
+    jax.config.update("jax_enable_compilation_cache", False)
     limit = float(sys.argv[1]) if sys.argv[1:] else 60.0
-    print("| model | method | RMSE | first call | warm | particles kept |\n" + "|---" * 6 + "|")
+    print("| model | method | RMSE | first call | warm | Pyro ÷ boxlab |\n" + "|---" * 6 + "|")
     for name, designs, exact in problems():
         results = {
             label: pyros(name, designs, exact, *ladder, limit) for label, ladder in LADDERS.items()
         }
-        rival = min(results.values(), key=lambda result: (max(result[1], 0.02), result[0]))[0]
+        rival = min(results.values(), key=lambda result: (max(result[1], 0.02), result[0]))
         for label, (seconds, error, setting) in results.items():
             print(f"| {name} | Pyro, {label} ({setting}) | {error:.2g} | | {seconds:.3g} s | |")
-        for label, tolerance in ("default", None), ("`tolerance=0.02`", 0.02):
-            cold, *warm, error = ours(name, designs, exact, tolerance)
-            times = " | ".join(f"{1000 * t:.1f} ms ({rival / t:.0f}×)" for t in warm)
-            print(f"| {name} | boxlab, {label} | {error:.2g} | {cold:.1f} s | {times} |")
+        rows = {"default": ours(name, designs, exact, None)}
+        for tolerance in TOLERANCES:
+            if (row := ours(name, designs, exact, tolerance))[2] <= rival[1]:
+                rows[f"`tolerance={tolerance}`"] = row
+                break
+        for label, (cold, warm, error) in rows.items():
+            times = f"{cold:.1f} s | {1000 * warm:.2f} ms | {rival[0] / warm:.0f}"
+            print(f"| {name} | boxlab, {label} | {error:.2g} | {times} |")
 
 
 if __name__ == "__main__":

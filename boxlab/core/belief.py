@@ -17,8 +17,9 @@ from boxlab.core.spaces import Design, Space
 from boxlab.core.targets import TargetView
 from boxlab.core.world import Target, World, plain_numbers, program_of
 from boxlab.errors import ImpossibleObservation, InputError
+from boxlab.inference.glance import glance, suits_a_glance
 from boxlab.inference.posterior import Posterior
-from boxlab.inference.precision import InformationGain, converge, warn
+from boxlab.inference.precision import InformationGain, check_tolerance, converge, is_loose, warn
 from boxlab.inference.program import density_rows
 from boxlab.inference.search import search
 
@@ -98,6 +99,23 @@ class Belief:
         replicates = replicates or range(max(MAX_REPLICATES, at_least))
         return precise_gain(partial(self.estimate, target=target), designs, replicates, at_least)
 
+    def gain_at(self, inputs: Floats, tolerance: float | None = None) -> InformationGain:
+        """The EIG about all latents at each row of inputs, were none of their outcomes known."""
+        check_tolerance(tolerance)
+        settled = glance(self.posterior, inputs, tolerance)
+        if not np.isnan(settled.value).any():
+            if self.num_observations:
+                self._check_particles(0)
+            return settled
+        # Of the other kinds, a rough estimate would be no better than the glance was.
+        rough = is_loose(tolerance) and not suits_a_glance(self.posterior.program)
+
+        def estimate(rows: NDArray[np.intp], replicate: int) -> Floats:
+            self._check_particles(replicate)
+            return self.posterior.estimate(inputs[rows], replicate, rough)
+
+        return converge(estimate, len(inputs), range(MAX_REPLICATES), 1, tolerance, settled)
+
     def best_design(self, target: str | None = None, effort: int = 1) -> Design:
         """The design in the box with the highest EIG, as replicate 0 sees it."""
 
@@ -147,9 +165,13 @@ class Belief:
             rows = view.estimate(designs, rough)
         if self.known:
             rows[[self.space.format(design) in self.known for design in designs]] = 0.0
-        if not rough and any(run.stuck_share > 0.5 for run in self.posterior.replicate(replicate)):
-            warn("Most particles have stopped moving, so EIG may be off. Raise num_particles.")
+        if not rough:
+            self._check_particles(replicate)
         return rows
+
+    def _check_particles(self, replicate: int) -> None:
+        if any(run.stuck_share > 0.5 for run in self.posterior.replicate(replicate)):
+            warn("Most particles have stopped moving, so EIG may be off. Raise num_particles.")
 
 
 def precise_gain(
@@ -160,12 +182,9 @@ def precise_gain(
     tolerance: float | None = None,
 ) -> InformationGain:
     """Repeat `estimate(designs, replicate, rough)` until each standard error is small enough."""
-    if tolerance is not None and not tolerance > 0:
-        raise InputError(f"A tolerance is a standard error above 0, in nats, not {tolerance!r}.")
-    # A rough estimate's own bias can be 0.005 nats, so it serves only a loose tolerance.
-    rough = tolerance is not None and tolerance >= 0.01
+    check_tolerance(tolerance)
 
     def of_rows(rows: NDArray[np.intp], replicate: int) -> Floats:
-        return estimate([designs[row] for row in rows], replicate, rough)
+        return estimate([designs[row] for row in rows], replicate, is_loose(tolerance))
 
     return converge(of_rows, len(designs), replicates, at_least, tolerance)

@@ -147,6 +147,8 @@ def eig(
     It is about all latents, or about the named target alone. `tolerance` is the standard error to
     aim for; from 0.01 up, fewer particles are used.
     """
+    if target is None and not env.belief.known:
+        return env.belief.gain_at(env.space.read_inputs(designs), tolerance)
     estimate = partial(env.belief.estimate, target=target)
     return precise_gain(estimate, env.space.read_all(designs), tolerance=tolerance)
 

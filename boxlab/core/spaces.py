@@ -93,6 +93,11 @@ class Space(ABC):
             values = [values]
         return [self.read(value) for value in values]
 
+    def read_inputs(self, values: object) -> Floats:
+        """The inputs of `read_all(values)`, one row for each design."""
+        rows = [self.inputs(design) for design in self.read_all(values)]
+        return np.reshape(rows, (len(rows), len(self.columns)))
+
     def named(self, design: Design) -> dict[str, Any]:
         """The design as a dict, which `read` also takes."""
         return dict(design)

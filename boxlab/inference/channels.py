@@ -5,131 +5,63 @@ bin's mean and variance. The chain rule, I(latents; y) = I(bin; y) + I(latents; 
 only a sum over bins and outcomes, so the cost is linear in the particles.
 """
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
-from jax import Array
+from jax import Array, lax
 
-from boxlab.inference.distributions import BINOMIAL
+from boxlab.inference.families import Family
 from boxlab.inference.jackknife import Estimate, entropy, group_of, jackknife, leave_out
-from boxlab.inference.priors import unwrap
 from boxlab.inference.quadrature import GROUPS
 
 _EVEN_REACH = 8.0  # in noise widths: bins are even this near the median, and widen further out
 _TAIL = 7.0  # in noise widths: how far outcomes are followed beyond the particles
-_NO_SPREAD = 1e5  # the concentration at which a bin counts as a single point
-
-
-class Family(Protocol):
-    """A one-parameter family of outcomes."""
-
-    @property
-    def is_discrete(self) -> bool: ...
-
-    def stabilise(self, parameter: Array) -> Array:
-        """The parameter on the scale where the noise has a width of about 1."""
-
-    def outcome_at(self, stabilised: Array) -> Array:
-        """The possible outcome nearest to a point on that scale."""
-
-    def component(self, mean: Array, variance: Array, y: Array) -> tuple[Array, Array]:
-        """A bin's log-density at `y`, up to a constant, and its mean noise variance."""
-
-
-class NormalFamily(NamedTuple):
-    """Normal noise of width 1, and then the absolute value if `folded`."""
-
-    folded: bool
-    is_discrete: bool = False
-
-    def stabilise(self, parameter: Array) -> Array:
-        return parameter
-
-    def outcome_at(self, stabilised: Array) -> Array:
-        return jnp.maximum(stabilised, 0) if self.folded else stabilised
-
-    def component(self, mean: Array, variance: Array, y: Array) -> tuple[Array, Array]:
-        density = -((y - mean) ** 2) / (2 + 2 * variance)
-        if self.folded:
-            density += jax.nn.softplus(-2 * y * mean / (1 + variance))
-        return density, jnp.ones_like(mean)
-
-
-class PoissonFamily(NamedTuple):
-    """A bin of rates gives a negative binomial."""
-
-    is_discrete: bool = True
-
-    def stabilise(self, parameter: Array) -> Array:
-        return 2 * jnp.sqrt(parameter)
-
-    def outcome_at(self, stabilised: Array) -> Array:
-        return jnp.round(jnp.maximum(stabilised, 0) ** 2 / 4)
-
-    def component(self, mean: Array, variance: Array, y: Array) -> tuple[Array, Array]:
-        mean = jnp.maximum(mean, 1e-12)
-        shape = jnp.minimum(mean**2 / variance, _NO_SPREAD * (1 + mean))
-        exact = _log_gamma(y + shape) - _log_gamma(y + 1) - y * jnp.log1p(shape / mean)
-        # For huge counts the log-gammas cancel to noise, and the normal limit is exact enough.
-        limit = -((y - mean) ** 2) / (2 * (mean + variance))
-        return jnp.where(mean < 1e5, exact, limit), mean
-
-
-class BinomialFamily(NamedTuple):
-    """A bin of probabilities gives a beta-binomial."""
-
-    trials: Array
-    is_discrete: bool = True
-
-    def stabilise(self, parameter: Array) -> Array:
-        # Near enough to the arcsine, and several times quicker.
-        return jnp.sqrt(2 * self.trials) * (jnp.sqrt(parameter) - jnp.sqrt(1 - parameter))
-
-    def outcome_at(self, stabilised: Array) -> Array:
-        gap = jnp.clip(stabilised / jnp.sqrt(2 * jnp.maximum(self.trials, 1)), -1, 1)
-        return jnp.round(self.trials * (1 + gap * jnp.sqrt(2 - gap**2)) / 2)
-
-    def component(self, mean: Array, variance: Array, y: Array) -> tuple[Array, Array]:
-        n, mean = self.trials, jnp.clip(mean, 1e-14, 1 - 1e-14)
-        total = jnp.clip(mean * (1 - mean) / variance - 1, 1e-6, _NO_SPREAD * (1 + n))
-        exact = _log_gamma(y + mean * total) + _log_gamma(n - y + (1 - mean) * total)
-        exact -= _log_gamma(y + 1) + _log_gamma(n - y + 1)
-        noise = mean * (1 - mean) * total / (total + 1) / n
-        limit = -((y / n - mean) ** 2) / (2 * (noise + variance))
-        return jnp.where(n * mean * (1 - mean) < 1e5, exact, limit), noise
-
-
-def split_channel(outcome: Any) -> tuple[type, Array, Array] | None:
-    """A site's family, the parameter that may vary, and the one that may not. Or else None."""
-    outcome = unwrap(outcome)
-    if isinstance(outcome, dist.LogNormal):  # a one-to-one map of the outcome changes no EIG
-        outcome = unwrap(outcome.base_dist)
-    if isinstance(outcome, dist.Normal):
-        return dist.Normal, outcome.loc / outcome.scale, outcome.scale
-    if isinstance(outcome, dist.FoldedDistribution):
-        base = unwrap(outcome.base_dist)
-        if isinstance(base, dist.Normal):
-            return dist.FoldedDistribution, jnp.abs(base.loc) / base.scale, base.scale
-    if isinstance(outcome, dist.Poisson):
-        return dist.Poisson, outcome.rate, jnp.zeros(())
-    if isinstance(outcome, BINOMIAL):
-        return dist.BinomialProbs, outcome.probs, outcome.total_count
-    return None
-
-
-def family_of(kind: type, fixed: Array) -> Family:
-    if kind is dist.Poisson:
-        return PoissonFamily()
-    if kind is dist.BinomialProbs:
-        return BinomialFamily(fixed.astype(float))
-    return NormalFamily(folded=kind is dist.FoldedDistribution)
+_QUICK_TAIL = 4.5
 
 
 def channel_information(family: Family, parameter: Array, weights: Array, bins: int) -> Estimate:
     """I(parameter; y) for weighted particles, whose parameters must be finite."""
+    binned = _bin(family, parameter, weights, bins)
+    grid = _outcome_grid(family, binned, _TAIL, 2 * bins + 16)
+    between, within = _chain_rule(family, binned, leave_out(binned.moments[..., 0]), grid, float)
+    return jackknife(between + within.sum(axis=1))
+
+
+def quick_channel_information(
+    family: Family, parameter: Array, weights: Array, bins: int
+) -> tuple[Estimate, Array]:
+    """The same with fewer digits, and the error that so few bins may cause."""
+
+    def parts(binned: _Binned, masses: Array) -> tuple[Array, Array]:
+        grid = _outcome_grid(family, binned, _QUICK_TAIL, 2 * masses.shape[1] + 8)
+        between, within = _chain_rule(family, binned, masses, grid, jnp.float32)
+        return between + within.sum(axis=1), within
+
+    binned = _bin(family, parameter, weights, bins)
+    values, within = parts(binned, leave_out(binned.moments[..., 0]))
+    # Where the density is smooth, the error falls quickly with the bins' width, so pairs show it.
+    pairs = binned.moments.sum(axis=0).reshape(1, bins // 2, 2, 3).sum(axis=2)
+    merged, _ = parts(binned._replace(moments=pairs), pairs[..., 0])
+    # A wide bin at either end may blur a sharp edge, which costs up to half of what lies within it.
+    at_ends = within[0, 0] + within[0, -1]
+    return jackknife(values), jnp.maximum(jnp.abs(merged[0] - values[0]), at_ends) / 2
+
+
+class _Binned(NamedTuple):
+    pivot: Array  # the parameter that the moments are taken about
+    moments: Array  # (groups, bins, 3)
+    centre: Array  # the pivot, stabilised
+    ends: Array  # the least and the greatest parameter, stabilised
+
+
+class _Grid(NamedTuple):
+    y: Array  # outcomes
+    log_width: Array  # that each stands for
+
+
+def _bin(family: Family, parameter: Array, weights: Array, bins: int) -> _Binned:
     stride = max(1, len(weights) // 32)
     pivot = _weighted_median(parameter[::stride], weights[::stride] + 1e-300)
     # A particle of no weight must not stretch the grid.
@@ -140,22 +72,26 @@ def channel_information(family: Family, parameter: Array, weights: Array, bins: 
     )
     low, high = _warp(ends - centre)
     position = (_warp(family.stabilise(parameter) - centre) - low) / jnp.maximum(high - low, 1e-6)
+    return _Binned(pivot, _bin_moments(position, parameter - pivot, weights, bins), centre, ends)
 
-    moments = _bin_moments(position, parameter - pivot, weights, bins)
-    mass, first, second = moments.sum(axis=0).T
+
+def _chain_rule(
+    family: Family, binned: _Binned, masses: Array, grid: _Grid, precision: type
+) -> tuple[Array, Array]:
+    """For each row of `masses`: I(bin; y), and each bin's part of I(parameter; y | bin)."""
+    mass, first, second = binned.moments.sum(axis=0).T
     offset = first / jnp.maximum(mass, 1e-300)
     variance = jnp.maximum(second / jnp.maximum(mass, 1e-300) - offset**2, 1e-300)
-
-    y, log_width = _outcome_grid(family, centre, ends + jnp.array([-_TAIL, _TAIL]), 2 * bins + 16)
-    density, noise = family.component((pivot + offset)[:, None], variance[:, None], y)
-    log_table = jax.nn.log_softmax(density + log_width, axis=1)
-    table = jnp.exp(log_table)
-    spread = -jnp.sum(jnp.where(table > 0, table * log_table, 0.0), axis=1)
+    density, noise = family.component((binned.pivot + offset)[:, None], variance[:, None], grid.y)
+    density = lax.optimization_barrier(density + grid.log_width)
+    density = (density - density.max(axis=1, keepdims=True)).astype(precision)
+    unscaled = jnp.exp(density)
+    total = unscaled.sum(axis=1)
+    table = unscaled / total[:, None]
+    spread = jnp.log(total) - jnp.sum(jnp.where(table > 0, table * density, 0.0), axis=1)
     within = 0.5 * jnp.log1p(variance / noise[:, 0])
-
-    shares = leave_out(moments[..., 0])
-    shares /= shares.sum(axis=1, keepdims=True)
-    return jackknife(entropy(shares @ table) + shares @ (within - spread))
+    shares = masses / masses.sum(axis=1, keepdims=True)
+    return entropy(shares.astype(precision) @ table) - shares @ spread, shares * within
 
 
 def _warp(distance: Array) -> Array:
@@ -176,29 +112,18 @@ def _bin_moments(position: Array, values: Array, weights: Array, bins: int) -> A
     """
     dither = np.random.default_rng(0).random(len(weights), np.float32)
     nearest = jnp.clip((position * (bins - 1) + dither).astype(jnp.int32), 0, bins - 1)
-    cell = group_of(len(weights)) * bins + nearest
+    cell = lax.optimization_barrier(group_of(len(weights)) * bins + nearest)
     sums = [jax.ops.segment_sum(weights * values**power, cell, GROUPS * bins) for power in range(3)]
     return jnp.stack(sums, axis=1).reshape(GROUPS, bins, 3)
 
 
-def _outcome_grid(family: Family, centre: Array, ends: Array, size: int) -> tuple[Array, Array]:
-    """Outcomes between two stabilised values, and the log of the width that each stands for."""
+def _outcome_grid(family: Family, binned: _Binned, tail: float, size: int) -> _Grid:
+    centre, ends = binned.centre, binned.ends + jnp.array([-tail, tail])
     if not family.is_discrete:
         ends = family.outcome_at(ends)
     first, last = jnp.arcsinh((ends - centre) / _EVEN_REACH)
-    warped = jnp.linspace(first, last, size)
-    y = family.outcome_at(centre + _EVEN_REACH * jnp.sinh(warped))
+    growth = jnp.exp(first + (last - first) * np.linspace(0, 1, size))
+    y = family.outcome_at(centre + _EVEN_REACH * (growth - 1 / growth) / 2)  # the hyperbolic sine
     margin = 0.5 if family.is_discrete else 0.0
     edges = jnp.concatenate([y[:1] - margin, (y[1:] + y[:-1]) / 2, y[-1:] + margin])
-    return y, jnp.log(jnp.diff(edges))
-
-
-def _log_gamma(x: Array) -> Array:
-    """For x > 0, within 1e-7 and up to a constant: Stirling's series, shifted by four.
-
-    Tables of it rule the cost for counts, and XLA's own takes five times as long.
-    """
-    shifted = x + 4
-    series = (1 / 12 - (1 / 360 - 1 / (1260 * shifted**2)) / shifted**2) / shifted
-    rising = x * (x + 1) * (x + 2) * (x + 3)
-    return (shifted - 0.5) * jnp.log(shifted) - shifted + series - jnp.log(rising)
+    return _Grid(y, jnp.log(jnp.diff(edges)))

@@ -12,8 +12,9 @@ import numpy as np
 from jax import Array, lax
 from numpyro.ops.provenance import eval_provenance
 
-from boxlab.inference.channels import channel_information, family_of, split_channel
+from boxlab.inference.channels import channel_information
 from boxlab.inference.distributions import BERNOULLI, Choice
+from boxlab.inference.families import Family, family_of, split_channel
 from boxlab.inference.jackknife import Estimate, entropy, group_of, jackknife, leave_out
 from boxlab.inference.nested import MAX_LABELS, nested_information
 from boxlab.inference.priors import unwrap
@@ -70,7 +71,6 @@ def _finite_support(site: Any) -> tuple[float, ...] | None:
     return None
 
 
-@partial(jax.jit, static_argnames=["program", "resolution"])
 def information(
     program: Program,
     resolution: Resolution,
@@ -115,6 +115,25 @@ def label_information(weights: Array, labels: Array, probabilities: Array) -> Es
     return jackknife(entropy(joint.sum(1)) + entropy(joint.sum(2)) - entropy(joint).sum(1))
 
 
+def channel_of(
+    program: Program, particles: Particles, inputs: Array, factor: Array
+) -> tuple[Family, Array, Array]:
+    """The outcome's family, each particle's parameter, and the weights where that is defined."""
+    kinds = []
+
+    def parameters(latents: Latents) -> tuple[Array, Array]:
+        channel = split_channel(program.outcomes(latents, inputs, factor)[0])
+        assert channel is not None
+        kinds.append(channel[0])
+        return jnp.reshape(channel[1], ()).astype(float), jnp.reshape(channel[2], ())
+
+    by_coordinate = {name: jnp.moveaxis(v, 0, -1) for name, v in particles.latents.items()}
+    varying, fixed = lax.optimization_barrier(jax.vmap(parameters, -1)(by_coordinate))
+    family = family_of(kinds[0], fixed[0])
+    defined = jnp.abs(family.stabilise(varying)) < 1e100
+    return family, jnp.where(defined, varying, 0.0), jnp.where(defined, particles.weights, 0.0)
+
+
 def _finite(
     program: Program, particles: Particles, labels: Array | None, factor: Array, inputs: Array
 ) -> tuple[Estimate, Array]:
@@ -141,16 +160,5 @@ def _finite(
 def _channel(
     program: Program, particles: Particles, bins: int, factor: Array, inputs: Array
 ) -> tuple[Estimate, Array]:
-    kinds = []
-
-    def parameters(latents: Latents) -> tuple[Array, Array]:
-        channel = split_channel(program.outcomes(latents, inputs, factor)[0])
-        assert channel is not None
-        kinds.append(channel[0])
-        return jnp.reshape(channel[1], ()).astype(float), jnp.reshape(channel[2], ())
-
-    varying, fixed = jax.vmap(parameters)(particles.latents)
-    family = family_of(kinds[0], fixed[0])
-    defined = jnp.abs(family.stabilise(varying)) < 1e100
-    weights = jnp.where(defined, particles.weights, 0.0)
-    return channel_information(family, jnp.where(defined, varying, 0.0), weights, bins), weights
+    family, parameter, weights = channel_of(program, particles, inputs, factor)
+    return channel_information(family, parameter, weights, bins), weights

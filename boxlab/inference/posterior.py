@@ -15,10 +15,15 @@ from boxlab.inference import smc
 from boxlab.inference.estimators import Resolution, information, structure_of
 from boxlab.inference.program import Program, simulate_rows
 from boxlab.inference.quadrature import Particles, best_particles, sobol_normal
+from boxlab.inference.unrolling import SMALL_LOOPS
 
 MAX_OBSERVATIONS = 1_000_000
 _FIRST_CAPACITY = 4096  # observations; only past this does a buffer grow, and JAX compile again
 _CHUNK = 256  # designs in one call
+
+_STATIC = ["program", "resolution"]
+_full_information = jax.jit(information, static_argnames=_STATIC)
+_rough_information = jax.jit(information, static_argnames=_STATIC, compiler_options=SMALL_LOOPS)
 
 
 class Run:
@@ -145,10 +150,10 @@ class Posterior:
         labels: NDArray[np.intp] | None = None,
     ) -> Floats:
         """One replicate's rows of value, standard error, correction and undefined weight."""
-        by_factor = []
+        by_factor, compiled = [], _rough_information if rough else _full_information
         for run in self.replicate(replicate):
             arguments = self.program, self.resolution(rough), run.key, run.particles, labels
-            by_factor.append(in_chunks(partial(information, *arguments, factor=run.factor), inputs))
+            by_factor.append(in_chunks(partial(compiled, *arguments, factor=run.factor), inputs))
         total: Floats = np.sum(by_factor, axis=0)
         total[:, 1] = np.linalg.norm(np.array(by_factor)[..., 1], axis=0)
         return total
@@ -177,4 +182,4 @@ def in_chunks(compiled: Callable[[Floats, int], Any], inputs: Floats) -> Floats:
         padded = np.zeros((_CHUNK, inputs.shape[1]))
         padded[: len(rows)] = rows
         results.append(compiled(padded, len(rows)))
-    return np.concatenate(results)[: len(inputs)]
+    return np.concatenate([np.asarray(result) for result in results])[: len(inputs)]

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,14 +33,19 @@ def converge(
     replicates: Iterable[int],
     at_least: int = 1,
     tolerance: float | None = None,
+    settled: InformationGain | None = None,
 ) -> InformationGain:
     """Each design gets further replicates until its standard error is small, or they run out.
 
     `estimate(designs, replicate)` gives rows of value, standard error, finite-sample correction
-    and undefined weight. `tolerance` is the standard error to aim for.
+    and undefined weight. `tolerance` is the standard error to aim for. Where `settled` is not NaN,
+    it stands.
     """
     value, scatter, variance, correction, undefined, stderr = np.zeros((6, size))
     pending = np.arange(size)
+    if settled is not None:
+        value, stderr = np.nan_to_num([settled.value, settled.stderr])
+        pending = np.flatnonzero(np.isnan(settled.value))
     for done, replicate in enumerate(replicates, start=1):
         if not pending.size:
             break
@@ -55,6 +61,17 @@ def converge(
             pending = pending[stderr[pending] > aim]
     _report_doubts(value, correction, undefined)
     return InformationGain(np.maximum(value, 0.0), stderr)
+
+
+def check_tolerance(tolerance: object) -> None:
+    is_good = isinstance(tolerance, Real) and 0 < float(tolerance) < np.inf
+    if tolerance is not None and not is_good:
+        raise InputError(f"A tolerance is a standard error above 0, in nats, not {tolerance!r}.")
+
+
+def is_loose(tolerance: float | None) -> bool:
+    """Whether fewer particles will do. Their bias would spoil a tighter tolerance."""
+    return tolerance is not None and tolerance >= 0.01
 
 
 def stratified_mean(rows: Floats) -> Floats:

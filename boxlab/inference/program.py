@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from boxlab.inference.unrolling import unrolled
 
 Latents = dict[str, Array]
 Site = dict[str, Any]
+Tree = TypeVar("Tree")
 
 DESIGN = "<design>"  # among a site's parents
 
@@ -121,6 +122,20 @@ class Program:
         values |= dict(zip(self.observed, map(np.zeros, self.outcome_shapes), strict=True))
         sources = eval_provenance(parts, **values, **{DESIGN: np.array(self._example, float)})
         return {name: frozenset().union(*leaves) for name, leaves in sources.items()}
+
+    @cached_property
+    def takes_single_precision(self) -> bool:
+        """A model's own loop or branch may insist on the types that it was written for."""
+        latents = jax.eval_shape(self.latents, np.zeros(self.dim), 0)[0]
+        try:
+            jax.eval_shape(
+                lambda *values: self.outcomes(*in_single_precision(values), 0),
+                latents,
+                np.array(self._example, float),
+            )
+        except (TypeError, InputError):
+            return False
+        return True
 
     def coordinates_of(self, names: Collection[str]) -> list[int]:
         blocks = [block for name, block in self._blocks.items() if name in names]
@@ -282,6 +297,14 @@ class Program:
         )
         if self._plate:
             self.num_factors = sites[self._plate]["args"][0]
+
+
+def in_single_precision(tree: Tree) -> Tree:
+    def rounded(leaf: Array) -> Array:
+        return leaf.astype(jnp.float32) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    result: Tree = jax.tree.map(rounded, tree)
+    return result
 
 
 def _kind(support: Any) -> Kind:

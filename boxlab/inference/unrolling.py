@@ -14,6 +14,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MAX_UNROLLED = 16  # terms in a sum
 
+# Options for an outermost `jit`. Handing small loops to XLA's thread pool takes longer than running
+# them. And JAX 0.10 drops barriers so early that a model is evaluated again for each use of it.
+SMALL_LOOPS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander"}
+
 
 def unrolled(function: Function) -> Function:
     """`function`, with its short sums written out term by term.

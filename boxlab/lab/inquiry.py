@@ -43,6 +43,11 @@ class Inquiry:
     def first(self) -> Belief:
         return next(iter(self.beliefs.values()))
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether EIG is about all the latents of one model, and a function of the inputs alone."""
+        return len(self.beliefs) == 1 and self.aim == Aim() and not self.first.known
+
     def record(self, design: object, outcome: object) -> Observation:
         """A model that cannot give the outcome drops out. If none can, nothing changes."""
         observations, refusals = {}, []

@@ -15,7 +15,7 @@ from boxlab.core.belief import Belief, Observation
 from boxlab.core.seeds import Seeds
 from boxlab.core.spaces import Design
 from boxlab.errors import InputError, unknown_name
-from boxlab.inference.precision import InformationGain, warn
+from boxlab.inference.precision import InformationGain, check_tolerance, warn
 from boxlab.lab.advice import Advice, Batch, Candidate
 from boxlab.lab.aims import aim_of
 from boxlab.lab.inquiry import Inquiry
@@ -57,6 +57,7 @@ class Lab:
         models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
         if not models or not all(isinstance(each, str | PathLike) for each in models):
             raise InputError("A model is a world's name or the path of a model file.")
+        check_tolerance(tolerance)
         self._worlds = {str(each): require_world(each, parameters) for each in models}
         self._world, streams = next(iter(self._worlds.values())), Seeds.split(seed)
         self._space = self._world.space_for(streams)
@@ -120,6 +121,8 @@ class Lab:
 
     def eig(self, designs: Iterable[object]) -> InformationGain:
         """Each design's expected information gain, were it the next experiment."""
+        if self._inquiry.is_plain:
+            return self._inquiry.first.gain_at(self._space.read_inputs(designs), self._tolerance)
         return self._planner(None).gain(self._space.read_all(designs))
 
     def model_probabilities(self) -> dict[str, float]:

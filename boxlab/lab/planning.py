@@ -27,6 +27,9 @@ class Planner:
     tolerance: float | None = None
 
     def gain(self, designs: Sequence[Design], given: Sequence[Design] = ()) -> InformationGain:
+        if self.inquiry.is_plain and not given:
+            belief = self.inquiry.first
+            return belief.gain_at(np.array(list(map(belief.space.inputs, designs))), self.tolerance)
         # Each replicate of an expectation over futures is itself dozens of posteriors.
         replicates = range(6 if given or self.inquiry.aim.predict_at else 16)
         estimate = partial(self.inquiry.estimate, given=given)

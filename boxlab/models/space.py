@@ -8,10 +8,14 @@ from dataclasses import dataclass, replace
 from numbers import Real as Number
 from typing import Any
 
+import numpy as np
+
 from boxlab.core.data import Column, Floats
 from boxlab.core.reading import as_text, count_of, quote, read_numbers
 from boxlab.core.spaces import MAX_CHOICES, Box, Design, Integer, Real, Space, neutral_names
 from boxlab.errors import InputError, unknown_name
+
+_LARGEST = 1e100  # as `read_numbers` allows
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,15 @@ class DeclaredSpace(Space):
             if design[name] is None:
                 raise _outside(place, field, given)
         return design
+
+    def read_inputs(self, values: object) -> Floats:
+        """An array of real variables needs no reading one by one, unless it has a fault."""
+        is_real = all(isinstance(field, Real) for field in self.fields.values())
+        if is_real and type(values) is np.ndarray and values.dtype.kind in "fiu":
+            rows = np.asarray(values[:, None] if values.ndim == 1 else values, float)
+            if rows.shape[1:] == (self.dim,) and np.all(np.abs(rows) < _LARGEST):
+                return rows
+        return super().read_inputs(values)
 
     def parse(self, value: object) -> Design:
         design = super().parse(value)

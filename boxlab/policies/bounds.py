@@ -16,7 +16,7 @@ from scipy.special import logsumexp
 
 from boxlab.core.data import Floats
 from boxlab.inference import smc
-from boxlab.inference.program import Program
+from boxlab.inference.program import Program, in_single_precision
 from boxlab.policies.proposal import Mixture, exchange_rows
 from boxlab.policies.sampling import log_densities, log_likelihood, prior_draws
 
@@ -41,7 +41,8 @@ def prior_bracket(
         return np.asarray(_prior_terms(program, chunk, precision, truth, histories, number, seed))
 
     # Single precision is three times as quick, where the truth and one chunk show that it will do.
-    is_single = contrasts > _MANY and np.allclose(
+    is_single = contrasts > _MANY and program.takes_single_precision
+    is_single = is_single and np.allclose(
         terms(np.float32, chunk), terms(np.float64, chunk), rtol=0, atol=_SINGLE_ERROR
     )
     at_truth, log_total = terms(np.float32 if is_single else np.float64, contrasts).tolist()
@@ -100,13 +101,12 @@ def _prior_terms(
 ) -> Array:
     """The log-likelihood of the truth, and the log of the contrasts' summed likelihoods."""
 
-    def rounded(values: Array) -> Array:
-        return values.astype(precision) if jnp.issubdtype(values.dtype, jnp.floating) else values
-
     def joint(by_factor: Sequence[Array]) -> Array:
         total = jnp.zeros(())
         for factor, z, history in zip(jnp.arange(len(truth)), by_factor, histories, strict=True):
-            latents, history = jax.tree.map(rounded, (program.all_latents(z, factor)[0], history))
+            latents = program.all_latents(z, factor)[0]
+            if precision is np.float32:
+                latents, history = in_single_precision((latents, history))
             total += log_likelihood(program, latents, history, factor)
         return total
 
