@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from boxlab.errors import InputError
+from boxlab.tables.cells import tidy
 
 MAX_BYTES = 50_000_000
 MAX_EXPERIMENTS = 1000
@@ -41,12 +42,14 @@ class _Exp(_Part):
 
 class _Llms(_Part):
     model_name: str = Field(min_length=1, max_length=200)
-    temperature: float = 0.0
-    max_tokens: int = 512
+    temperature: float | None = None
+    max_tokens: int | None = None
+
+    _tidy = field_validator("model_name")(tidy)
 
 
 class _Config(_Part):
-    seed: Any  # one published file has a typo here
+    seed: int | str = Field(union_mode="left_to_right")  # one published file has a typo here
     include_prior: bool
     use_ppl: bool = False
     llms: _Llms

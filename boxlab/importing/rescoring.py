@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from boxlab.core.env import Env
 from boxlab.core.goal import Baseline
+from boxlab.core.metrics import ErrorRate
 from boxlab.core.modelling import Progress
 from boxlab.core.reading import quote, read_numbers
 from boxlab.core.settings import build
@@ -47,7 +49,7 @@ def episode_config(run: ResultFile, file_name: str, regret: bool) -> EpisodeConf
     return build(EpisodeConfig, values, "its config")
 
 
-def _seed(stored: Any, file_name: str) -> Any:
+def _seed(stored: int | str, file_name: str) -> int | str:
     named = re.search(r"_(?:True|False)_([0-9]+)(?:_critic=True)?\.json$", file_name)
     return int(named[1]) if named and not isinstance(stored, int) else stored
 
@@ -131,7 +133,7 @@ class Replay:
             record.append("explanation", step=step, text=text, words=len(text.split()), limit=limit)
         scores: Event = {"error": None}
         if not self.no_error:
-            answers = [self.dialect.answer(answer) for answer in stored.answers or ()]
+            answers = list(map(self._answer, stored.answers or ()))
             scores = self.judge.score_answers(answers, self.truths or ())
         record.append(
             "checkpoint",
@@ -141,6 +143,14 @@ class Replay:
             original=_original_figures(stored, self.dialect, self.task),
             **scores,
         )
+
+    def _answer(self, stored: Any) -> Any:
+        """A program's mean may lie beyond the labels, and still says which is the nearer."""
+        metric = self.judge.goal.metric
+        if self.run.program_answers and isinstance(metric, ErrorRate):
+            with suppress(InputError):
+                return np.clip(read_numbers(stored), metric.low, metric.high)
+        return self.dialect.answer(stored)
 
     def _truth(self, stored: Any) -> Any:
         """Checked against a truth of our own: as many numbers, and a label where one is due."""

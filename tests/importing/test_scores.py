@@ -1,12 +1,15 @@
 """The scores of imported runs, against quadrature, closed forms and sums done by hand."""
 
 import json
-import math
 
 import brute_force
 import numpy as np
 import pytest
 from scipy import special, stats
+
+from boxlab.errors import InputError
+from boxlab.importing.dialects import dialect_of
+from boxlab.importing.files import ResultFile, read_file
 
 BALANCED = {"questions": ["a", "b", "c", "d"], "truths": [1, 0, 1, 0]}
 
@@ -67,7 +70,7 @@ def test_the_apprentices_probabilities_are_thresholded(score):
         env="hyperbolic_temporal_discount",
         use_ppl=True,
         steps=[("[50.9, 100, 70]", 1)],
-        answers=["0.97", "0.1", "0.61", "0.8"],
+        answers=["0.97", "-0.1", "1.02", "0.8"],
         **BALANCED,
     )
     assert (episode["env"], episode["agent"]) == ("hyperbolic_direct", "some-model-boxloop")
@@ -145,6 +148,14 @@ def test_rats_errors_do_not_cancel_and_z_suits_the_larger_questions(score, event
     assert events("briefing")[0]["norm_mu"] == pytest.approx(mean, rel=0.02)
 
 
+def test_a_moral_choice_is_read_from_its_opening_words_or_not_at_all(publish):
+    dialect = dialect_of(read_file(publish(env="morals"), ResultFile)[0])
+    assert dialect.outcome("They said: I choose to save Group 2, since group 1 is all cats.") == 2
+    assert dialect.answer("1 for group 1") == "1"
+    with pytest.raises(InputError):
+        dialect.outcome("I would never choose to save group 1.")
+
+
 @pytest.fixture
 def published(outside_data, run_import):
     def run(name):
@@ -166,11 +177,15 @@ def test_a_published_death_process_run(published, events):
 
 
 def test_a_published_accuracy_becomes_an_error_rate(published, events):
-    episode, data = published("morals/direct")
+    episode, data = published("hyperbolic_temporal_discount/direct")
     errors = [checkpoint["error"] for checkpoint in events("checkpoint")]
     assert errors == pytest.approx([1 - result[0][0] for result in data["results"]])
-    assert episode["z"] == pytest.approx(-0.2)
-    assert 0 < episode["eig"] < 10 * math.log(2)
+    assert episode["z"] == 0
+    steps = events("experiment")
+    seen = [(step["design"], step["outcome"]) for step in steps]
+    assert seen[-1] == ([19, 20, 5], 0)  # the agent wrote 19.25
+    exact = brute_force.hyperbolic_temporal_discount(seen[:7], seen[7][0])
+    assert steps[7]["eig"] == pytest.approx(exact, abs=0.003)
 
 
 def test_a_published_emotion_run_gets_no_number(published):
