@@ -56,7 +56,7 @@ def answers_in(reply: Reply) -> list[object]:
 
 
 def explanation_in(reply: Reply) -> str:
-    """As it was written, without any wrapping. A reply that was cut off counts as far as it goes."""
+    """As written, without any wrapping. A reply that was cut off counts as far as it goes."""
     text = without_reasoning(reply.text, reply.truncated)
     if found := re.match(r'\W*(?:json\W*)?explanation"\s*:\s*"((?:[^"\\]|\\[^u]|\\u\w{4})*)', text):
         with suppress(ValueError):
