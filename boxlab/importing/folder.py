@@ -76,7 +76,7 @@ def _import_run(
         yield Skipped(file, f"It holds the same run as {seen[record.path.name]}.", is_copy=True)
         return
     source = {"system": "BoxingGym", "file": file.name, "sha256": digest, "regret_sha256": None}
-    original = {"eigs": run.data.eigs, "programs": run.data.programs, "regret_file": None}
+    original: Event = {"eigs": run.data.eigs, "programs": run.data.programs, "regret_file": None}
     if (regret_file := _regret_file(file)).exists():
         try:
             figures, source["regret_sha256"] = read_file(regret_file, RegretFile)
