@@ -50,7 +50,7 @@ class FileWorld(World):
         for name, field in contents.space.fields.items():
             if is_whole(field):
                 inputs[name] = inputs[name].astype(int)
-        with _blaming(self.path):
+        with blaming(self.path):
             contents.model(**inputs)
 
     def design_space(self, rng: np.random.Generator) -> Space:
@@ -111,14 +111,14 @@ def _position_of(value: object, column: Column) -> object:
 
 def file_fields(path: str) -> dict[str, Any]:
     """The fields of the `FileWorld` for a file, after checking that its model can be used."""
-    fields = {"path": str(Path(path).expanduser().resolve()), "sha256": _digest(_read(path))}
+    fields = {"path": str(Path(path).expanduser().resolve()), "sha256": _digest(read_source(path))}
     world = FileWorld.model_validate(fields)
-    with _blaming(fields["path"]):
+    with blaming(fields["path"]):
         program_of(world)
     return fields
 
 
-def _read(path: str) -> bytes:
+def read_source(path: str) -> bytes:
     try:
         with Path(path).expanduser().open("rb") as file:
             source = file.read(_MAX_BYTES + 1)
@@ -142,8 +142,8 @@ def _load(path: str, sha256: str) -> _Contents:
     if (folder := str(Path(path).parent)) not in sys.path:
         sys.path.append(folder)  # for the modules beside it
     model: Callable[..., object]
-    with _blaming(path), redirect_stdout(sys.stderr):
-        exec(compile(_read(path), path, "exec"), vars(module))
+    with blaming(path), redirect_stdout(sys.stderr):
+        exec(compile(read_source(path), path, "exec"), vars(module))
         is_built = hasattr(module, "build") and hasattr(module, "read_data")
         for required in ("design", "outcome", "build" if is_built else "model"):
             if not hasattr(module, required):
@@ -195,7 +195,7 @@ def _as_function(
         if isinstance(f, Choices) and f.are_labels
     }
     function: Callable[..., object] = model
-    return with_labels(function, levels, outcomes) if levels else function
+    return with_labels(function, levels, outcomes, space.example) if levels else function
 
 
 def _guarded(path: str, name: str, function: Any) -> Callable[..., Any] | None:
@@ -208,7 +208,7 @@ def _guarded(path: str, name: str, function: Any) -> Callable[..., Any] | None:
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values())
 
     def call(**design: Any) -> Any:
-        with _blaming(path):
+        with blaming(path):
             return function(**{key: v for key, v in design.items() if takes_all or key in wanted})
 
     return call
@@ -219,7 +219,7 @@ class _Blamed(InputError):
 
 
 @contextmanager
-def _blaming(path: str) -> Iterator[None]:
+def blaming(path: str) -> Iterator[None]:
     """Turn whatever goes wrong into one message that names the file, and its line if possible."""
     try:
         yield

@@ -75,7 +75,7 @@ def to_dataset(
 
     for name in chosen or [name for name in table.columns if name not in targets]:
         wanted = bool(chosen) or name in declared
-        if not wanted and (reason := _why_no_input(table, name, measured)):
+        if not wanted and (reason := why_no_input(table, name, measured)):
             reasons[name] = reason
         else:
             values[name] = read_values(table, name, declared.get(name))
@@ -144,7 +144,7 @@ def rows_text(count: int) -> str:
     return f"{count:,} row{'s' * int(count != 1)}"
 
 
-def _why_no_input(table: Table, name: str, measured: Mask) -> str | None:
+def why_no_input(table: Table, name: str, measured: Mask) -> str | None:
     if name in table.unnamed:
         return "it has no name"
     labels = [label for label in table.labels(name) if label is not None]

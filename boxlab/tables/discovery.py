@@ -34,7 +34,7 @@ class Scored:
     model: FittedModel
     errors: Errors
     cautions: Sequence[str]
-    elpd_diff: float | None = None  # from the best model's, so at most 0
+    elpd_diff: float | None = None  # from the first model's
     elpd_diff_se: float | None = None  # paired by row
 
     @property
@@ -44,7 +44,7 @@ class Scored:
 
 @dataclass(frozen=True)
 class Discovery:
-    models: Sequence[Scored]  # those with an elpd by elpd, then the formulas by training RMSE
+    models: Sequence[Scored]  # by agent, each in its own order; formulas last
     pool: Errors | None  # of the best agent's models, mixed by their weights
     failures: Mapping[str, str]  # why an agent gave no model
 
@@ -93,7 +93,9 @@ def fit_and_score(
     if not models:
         reasons = " ".join(f"{agent}: {reason}" for agent, reason in failures.items())
         raise Unsupported(f"No agent could model {quoted(training.outcomes)}. {reasons}")
-    models.sort(key=_rank)
+    # An agent's order stands: it puts last a model whose chains failed, whatever its elpd.
+    firsts = {each.agent: _rank(each) for each in reversed(models)}
+    models.sort(key=lambda each: firsts[each.agent])
     best = models[0]
     return Discovery([_compared(each, best) for each in models], pools[best.agent], failures)
 

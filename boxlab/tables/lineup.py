@@ -34,6 +34,10 @@ class Entrant:
             choices = ", ".join(MODELLERS.names())
             raise InputError(f"{name!r} is not a modeller. Choose from: {choices}.")
         self._parameters = inspect.signature(self._factory).parameters
+        for key, value in self._settings.items():  # as in proposer.max_forms=50
+            default = self._parameters[key].default if key in self._parameters else None
+            if isinstance(value, Mapping) and isinstance(default, str):
+                self._settings[key] = {"name": default, **value}
         if "chat" in self._settings:
             raise InputError("Choose a language model with llms=NAME or llms.model_name=NAME.")
         if chat is not None and "chat" in self._parameters:
@@ -56,17 +60,16 @@ class Entrant:
     def _proposer(self) -> dict[str, Any] | None:
         if "proposer" not in self._parameters:
             return None
-        default = self._parameters["proposer"].default
-        given = self._settings.get("proposer", default)
+        given = self._settings.get("proposer", self._parameters["proposer"].default)
         if isinstance(given, Mapping):
-            return {"name": default, **given}
+            return dict(given)
         return {"name": given} if isinstance(given, str) else None
 
 
 def read_settings(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
     """Settings by owner: `llms`, or a modeller's name. A key with no owner is the Apprentice's.
 
-    A part's name and its own keys combine, as in `proposer=llm proposer.programs=2`.
+    A part's name and its own keys combine, as in `proposer=llm proposer.KEY=VALUE`.
     """
     found: dict[str, Any] = {}
     for text in texts:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from boxlab.core.data import Column, Floats
 from boxlab.errors import InputError
 from boxlab.tables.columns import Values, as_input, read_labels, read_numbers
-from boxlab.tables.dataset import _why_no_input
+from boxlab.tables.dataset import why_no_input
 from boxlab.tables.labels import positions
 from boxlab.tables.names import matching
 from boxlab.tables.table import Table, on_lines
@@ -113,7 +113,7 @@ class Columns(Mapping[str, NDArray[Any]]):
     def _why_not(
         self, header: str, values: Values | None, outcomes: Mapping[str | None, Floats]
     ) -> str | None:
-        if reason := _why_no_input(self.table, header, self._rows):
+        if reason := why_no_input(self.table, header, self._rows):
             return reason
         if values is None or values.missing[self._rows].any():
             return "it has gaps, or cells that cannot be read"

@@ -13,7 +13,7 @@ import numpy as np
 import pymc as pm
 
 from boxlab.errors import InputError
-from boxlab.models.file import _blaming, _read
+from boxlab.models.file import blaming, read_source
 from boxlab.models.space import Choices, DeclaredSpace
 
 
@@ -27,15 +27,15 @@ class Script:
     def __init__(self, path: Path, retyped: Mapping[str, str] | None = None) -> None:
         self.path, self._retyped = path, retyped or {}
         self._sampled: Any = None
-        source = _read(str(path))
+        source = read_source(str(path))
         self.source = source.decode("utf-8-sig", errors="replace")
         self._module = module = ModuleType("boxlab_criticised_model")
         sys.modules[module.__name__], module.__file__ = module, str(path)
         if (folder := str(path.resolve().parent)) not in sys.path:
             sys.path.append(folder)  # for the modules beside it
-        with self.running():
+        with self._running():
             exec(compile(source, str(path), "exec"), vars(module))
-        with self.running():
+        with self.blamed():
             self.description = inspect.cleandoc(module.__doc__ or "")
             design = getattr(module, "design", None)
             self.design = {} if design in (None, {}) else DeclaredSpace(design).fields
@@ -50,7 +50,7 @@ class Script:
     def model(self, data: Any) -> tuple[Any, bool]:
         """The file's model, and whether it was built from `data`."""
         found = vars(self._module)
-        with self.running():
+        with self._running():
             if callable(found.get("build")):
                 self._sampled = None
                 built = found["build"](data)
@@ -69,8 +69,14 @@ class Script:
         return self._sampled, True  # `build` stopped at its own pm.sample
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """For the file's code: its errors name its line, and it neither prints nor samples."""
+    def blamed(self) -> Iterator[None]:
+        """For work on the file's model: errors name the file, and prints go to standard error."""
+        with blaming(str(self.path)), redirect_stdout(sys.stderr):
+            yield
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """For the file's own code, which may use older spellings, and ends at `pm.sample`."""
         make_data = pm.Data
 
         def data(name: str, value: Any, *args: Any, **keys: Any) -> Any:
@@ -87,7 +93,7 @@ class Script:
         with ExitStack() as stack:
             for name, function in stand_ins.items():
                 stack.enter_context(patch.object(pm, name, function, create=True))
-            with suppress(_Sampling), _blaming(str(self.path)), redirect_stdout(sys.stderr):
+            with suppress(_Sampling), self.blamed():
                 yield
 
     def _outcomes(self) -> tuple[str, ...]:
