@@ -54,9 +54,6 @@ class Dialect:
     def truth(self, stored: Any) -> Any:
         return stored
 
-    def answer(self, stored: Any) -> Any:
-        return stored
-
 
 class DeathProcess(Dialect):
     targets = ("infection",)
@@ -196,12 +193,6 @@ class Morals(Dialect):
         if choice is None:
             raise InputError(f"{quote(response)} does not state a choice in the usual words.")
         return int(choice[1])
-
-    def answer(self, stored: Any) -> Any:
-        """The original's own format line invites "2 for group 2"."""
-        return (
-            re.sub(r"^([12]) for group \1$", r"\1", stored) if isinstance(stored, str) else stored
-        )
 
 
 class RatTumor(Dialect):

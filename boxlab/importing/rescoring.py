@@ -150,7 +150,7 @@ class Replay:
         if self.run.program_answers and isinstance(metric, ErrorRate):
             with suppress(InputError):
                 return np.clip(read_numbers(stored), metric.low, metric.high)
-        return self.dialect.answer(stored)
+        return stored
 
     def _truth(self, stored: Any) -> Any:
         """Checked against a truth of our own: as many numbers, and a label where one is due."""

@@ -151,7 +151,6 @@ def test_rats_errors_do_not_cancel_and_z_suits_the_larger_questions(score, event
 def test_a_moral_choice_is_read_from_its_opening_words_or_not_at_all(publish):
     dialect = dialect_of(read_file(publish(env="morals"), ResultFile)[0])
     assert dialect.outcome("They said: I choose to save Group 2, since group 1 is all cats.") == 2
-    assert dialect.answer("1 for group 1") == "1"
     with pytest.raises(InputError):
         dialect.outcome("I would never choose to save group 1.")
 

@@ -69,7 +69,7 @@ def test_the_same_designs_are_read(runs):
 
 
 def test_the_same_answers_are_read(runs):
-    compared, unreadable = 0, []
+    compared = 0
     for name, run in runs.items():
         results, world = run["data"]["results"], world_of(run)
         if len(results[0]) < 4 or "boxloop_oed" in name:  # no answers, or a program's
@@ -84,13 +84,7 @@ def test_the_same_answers_are_read(runs):
                 with pytest.raises(InputError):
                     world.metric().read(block, len(names), names)
                 continue
-            try:
-                read = world.metric().read(block, len(names), names)
-            except InputError:
-                unreadable.append(answer)
-            else:
-                assert read.tolist() == numbers_in(plain), name
-                compared += 1
-    # These echo a format line of BoxingGym's. They are refused, never read as something else.
-    assert set(unreadable) <= {"1 for group 1", "2 for group 2"}
+            read = world.metric().read(block, len(names), names)
+            assert read.tolist() == numbers_in(plain), name
+            compared += 1
     assert compared > 10 * len(runs)
