@@ -15,7 +15,7 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from numpyro import handlers
 from pytensor.graph.basic import Constant
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import ancestors, graph_inputs
 
 from boxlab.errors import InputError
 from boxlab.models.from_pymc import convert
@@ -62,7 +62,9 @@ def from_build(
     for name in outcomes:
         others = [each for each in model.observed_RVs if each not in sites.values()]
         sites[name], codings[name] = _site_of(name, columns[name], model, others)
-    givens = known.matches({each: each.get_value() for each in model.data_vars if not each.owner})
+    observed = set(ancestors([model.rvs_to_values[site] for site in sites.values()]))
+    inputs = [each for each in model.data_vars if not each.owner and each not in observed]
+    givens = known.matches({each: each.get_value() for each in inputs})
     if not givens:  # the program uses the arrays themselves
         constants = (c for c in graph_inputs(list(sites.values())) if isinstance(c, Constant))
         givens = known.matches({constant: constant.data for constant in constants})
@@ -103,13 +105,28 @@ class _Known:
                 return array.graph.dimshuffle([0 if n > 1 else "x" for n in values.shape])
         return None
 
+    def _graph_like(self, values: NDArray[Any]) -> Any:
+        """For what pandas computed out of sight: a column, or its log or square, rescaled."""
+        for array in self._arrays if values.ndim == 1 and values.dtype.kind in "fiu" else ():
+            column = np.asarray(array, float)
+            forms = [(column, array.graph), (column**2, array.graph**2)]
+            if column.min() > 0:
+                forms.append((np.log(column), pt.log(array.graph)))
+            for form, graph in forms:
+                if line := _line_through(form, values):
+                    return line[0] + line[1] * graph
+        return None
+
     def matches(self, values: Mapping[Any, Any]) -> dict[Any, Any]:
-        graphs = {variable: self.graph_of(np.asarray(each)) for variable, each in values.items()}
-        return {
-            variable: graph.astype("float64") if variable.dtype.startswith("float") else graph
-            for variable, graph in graphs.items()
-            if graph is not None
-        }
+        found = {}
+        for variable, each in values.items():
+            if (graph := self.graph_of(np.asarray(each))) is not None:
+                is_real = variable.dtype.startswith("float")
+                found[variable] = graph.astype("float64") if is_real else graph
+            elif (graph := self._graph_like(np.asarray(each))) is not None:
+                is_real = variable.dtype.startswith("float")
+                found[variable] = graph if is_real else pt.round(graph).astype(variable.dtype)
+        return found
 
 
 class _Traced(np.ndarray[Any, Any]):
@@ -142,17 +159,24 @@ def _site_of(
     name: str, column: NDArray[Any], model: Any, sites: Sequence[Any]
 ) -> tuple[Any, tuple[float, float]]:
     """The variable that observes a column, maybe counted from its lowest value or as 0 and 1."""
-    low, high = int(column.argmin()), int(column.argmax())
     for site in sites:
         seen = model.rvs_to_values[site].eval(mode="FAST_COMPILE").astype(float)
         if np.array_equal(seen, column):
             return site, (0.0, 1.0)
-        if seen.shape == column.shape and seen[high] != seen[low]:
-            step = float((column[high] - column[low]) / (seen[high] - seen[low]))
-            origin = float(column[low] - step * seen[low])
-            if np.allclose(origin + step * seen, column, rtol=0, atol=1e-9 * np.ptp(column)):
-                return site, (origin, step)
+        if line := _line_through(seen, column):
+            return site, line
     raise InputError(f"No variable of the model observes the column {name!r}.")
+
+
+def _line_through(x: NDArray[Any], y: NDArray[Any]) -> tuple[float, float] | None:
+    """The intercept and slope that make `x` into `y`, if any do and neither is constant."""
+    if x.shape != y.shape or not np.ptp(x) or not np.ptp(y):
+        return None
+    low, high = int(x.argmin()), int(x.argmax())
+    slope = float((y[high] - y[low]) / (x[high] - x[low]))
+    intercept = float(y[low] - slope * x[low])
+    is_line = np.allclose(intercept + slope * x, y, rtol=0, atol=1e-9 * np.ptp(y))
+    return (intercept, slope) if is_line else None
 
 
 def _check_one_row(

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from boxlab.core.data import Column, Dataset, Floats
 from boxlab.reports.figures import COLOURS, FAINT, Gallery, legend, picture, short
-from boxlab.reports.marks import chance_text, is_graded, scaled, scatter
+from boxlab.reports.marks import chance_text, is_graded, scaled, scatter, value_text
 
 _BINS = 10
 
@@ -24,8 +24,9 @@ def agreement(tables: Sequence[Dataset], draws: Sequence[Floats], target: int) -
     if len(tables) == 1 and not is_binned:
         draw = partial(_residuals, tables[0].y[:, target], draws[0][..., target], outcome)
         pictures.append(picture(draw, f"Residuals of {outcome.name}"))
-    elif len(tables) == 1 and outcome.kind != "binary" and has_spread:
-        draw = partial(_shares, tables[0].y[:, target], draws[0][..., target], outcome)
+    elif len(tables) == 1 and has_spread:
+        kind = _separation if outcome.kind == "binary" else _shares
+        draw = partial(kind, tables[0].y[:, target], draws[0][..., target], outcome)
         pictures.append(picture(draw, f"How often each value of {outcome.name} occurs"))
     caption = "Observed against predicted."
     if is_binned:
@@ -71,6 +72,16 @@ def _residuals(y: Floats, draws: Floats, outcome: Column, axes: Axes) -> None:
     scatter(axes, mean, y - mean, COLOURS[0], False, len(y))
     axes.set_title("Residuals", loc="left", fontsize=10)
     axes.set(xlabel=f"predicted {short(outcome.name, 30)}", ylabel="observed − predicted")
+
+
+def _separation(y: Floats, draws: Floats, outcome: Column, axes: Axes) -> None:
+    chances, entries = scaled(draws.mean(axis=0), outcome), {}
+    for value, colour in ((outcome.low, COLOURS[1]), (outcome.high, COLOURS[0])):
+        counts, edges = np.histogram(chances[y == value], _BINS, (0, 1))
+        shape: object = axes.stairs(counts, edges, fill=True, color=colour, alpha=0.45)
+        entries[f"observed {value_text(outcome, value)}"] = shape
+    axes.set(xlabel=f"predicted P({chance_text(outcome)})", ylabel="rows")
+    legend(axes, entries, 2)
 
 
 def _shares(y: Floats, draws: Floats, outcome: Column, axes: Axes) -> None:

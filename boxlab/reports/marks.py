@@ -99,16 +99,12 @@ def label_input(axes: Axes, column: Column, values: Floats, grid: Floats) -> Non
             name += f" (the {len(grid)} commonest of {levels:,})"
     elif is_logarithmic(column, values) and grid[0] > 0:
         axes.set_xscale("log")
-        plain_ticks(axes.xaxis)
+        # Its own ticks are mathtext, which is turned off.
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
     elif column.kind == "count":
         axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     axes.set_xlabel(name)
-
-
-def plain_ticks(axis: Any) -> None:
-    """A logarithmic axis writes its own ticks as mathtext, which is turned off."""
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axis.set_minor_formatter(NullFormatter())
 
 
 def label_outcome(axes: Axes, outcome: Column, is_stacked: bool) -> None:

@@ -1,6 +1,5 @@
 """A program as a file that runs alone, and that `boxlab design` and `boxlab criticize` accept."""
 
-import ast
 import csv
 import io
 import re
@@ -21,17 +20,13 @@ _TAKES_TRIALS = re.compile(r"(?<!Negative)Binomial\b")
 _templates = Prompts(__file__)
 
 
-def is_program(source: str) -> bool:
-    """Whether it is a module with a function `build`, and no formula or other text."""
-    try:
-        body = ast.parse(source).body
-    except (SyntaxError, ValueError):
-        return False
-    return any(isinstance(node, ast.FunctionDef) and node.name == "build" for node in body)
+def model_script(
+    source: str, data: Dataset, seed: int, counts: Collection[str] = (), is_foreign: bool = False
+) -> str:
+    """`source` defines `build`, and `is_foreign` if a language model may have written it.
 
-
-def model_script(source: str, data: Dataset, seed: int, counts: Collection[str] = ()) -> str:
-    """A whole-number input gets a real range, unless it is in `counts` or may be trials."""
+    A whole-number input gets a real range, unless it is in `counts` or may be a number of trials.
+    """
     if _TAKES_TRIALS.search(source):
         counts = [column.name for column in data.inputs]
     names = [_quoted(column.name) for column in data.outcomes]
@@ -49,6 +44,7 @@ def model_script(source: str, data: Dataset, seed: int, counts: Collection[str] 
             for place, (column, values) in enumerate(columns)
         ],
         seed=seed,
+        is_foreign=is_foreign,
     )
     return text + "\n"
 

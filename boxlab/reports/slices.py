@@ -42,9 +42,9 @@ def is_stepped(column: Column) -> bool:
 
 
 def is_logarithmic(column: Column, values: Floats) -> bool:
-    """Whether a linear axis would squeeze most rows into its first twentieth."""
+    """Whether a linear axis would squeeze most rows into its first tenth."""
     low, middle, high = np.quantile(values, [0, 0.5, 1])
-    return bool(not is_stepped(column) and 0 < 100 * low < high and 20 * middle < high)
+    return bool(not is_stepped(column) and 0 < 100 * low < high and 10 * middle < high)
 
 
 def grid_of(column: Column, values: Floats, points: int = _GRID_POINTS) -> Floats:
@@ -59,11 +59,9 @@ def grid_of(column: Column, values: Floats, points: int = _GRID_POINTS) -> Float
 def slice_of(model: FittedModel, row: Floats, place: int, grid: Floats) -> Slice:
     x = np.tile(row, (len(grid), 1))
     x[:, place] = grid
-    draws = model.predict(x)
-    if 1 < len(draws) < _DRAWS:
-        more = model.predict(np.tile(x, (min(_DRAWS // len(draws), 16), 1)))
-        draws = more.reshape(-1, *draws.shape[1:])
-    return Slice(x, grid, draws)
+    repeats = min(-(-_DRAWS // model.draw_count), 16) if model.draw_count else 1
+    draws = model.predict(np.tile(x, (repeats, 1)))
+    return Slice(x, grid, draws.reshape(-1, len(x), draws.shape[-1]))
 
 
 def influences(model: FittedModel, data: Dataset) -> Floats:

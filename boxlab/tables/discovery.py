@@ -180,7 +180,7 @@ def _pool(
     members = [(m.weight, each) for m, each in zip(models, predictions, strict=True) if m.weight]
     if not members:
         return None
-    weights = np.array([weight for weight, _ in members])
+    weights = np.array([weight for weight, _ in members], dtype=float)
     weights /= weights.sum()
     train, held_out, densities = (
         None if any(part is None for part in parts) else np.array(parts)

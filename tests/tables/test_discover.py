@@ -2,49 +2,22 @@ import json
 import math
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+from known_models import Bayesian, Formula, Level
+from scipy import stats
+from scripted_server import ScriptedServer
 
 from boxlab.cli.discover import discover
 from boxlab.cli.main import main
-from boxlab.core.modelling import FittedModel, Modeller, no_progress
+from boxlab.core.modelling import Modeller, no_progress
 from boxlab.errors import Unsupported
 from boxlab.registry import MODELLERS, Registry
 from boxlab.tables.lineup import choose_baseline
 
 TRAINING = "x,y\n1,0.5\n2,1.5\n3,0.5\n4,1.5\n5,0.5\n6,1.5\n7,NA\n"
-
-
-class Constant(FittedModel):
-    """A unit normal about `value`, or without an elpd just the value."""
-
-    def __init__(self, name, value, elpd=None):
-        self.value, self.elpd_loo = value, elpd
-        self.summary = self.source = f"{name} = {value}"
-        if elpd is not None:
-            self.elpd_se, self.source = 0.5, f"pm.Normal('{name}', {value})\x1b[2J"
-            self.cautions = ["Few rows."]
-
-    def predict(self, x):
-        return np.full((2, len(x), 1), self.value) + np.reshape([-1, 1], (2, 1, 1))
-
-    def log_density(self, x, y):
-        if self.elpd_loo is None:
-            return None
-        return -0.5 * (y[:, 0] - self.value) ** 2 - 0.5 * math.log(2 * math.pi)
-
-
-class Bayesian(Modeller):
-    def fit(self, data, seed, progress=no_progress):
-        progress("Sampling")
-        name = data.outcomes[0].name
-        return [Constant(name, 1.0, elpd=-6.0), Constant(name, 3.0, elpd=-18.0)]
-
-
-class Formula(Modeller):
-    def fit(self, data, seed, progress=no_progress):
-        return [Constant(data.outcomes[0].name, 1.5)]
 
 
 class Absent(Formula):
@@ -94,21 +67,86 @@ def test_json_holds_exact_scores_best_first(boxlab, modellers, tmp_path):
     constant = 0.5 * math.log(2 * math.pi)
     keys = ["agent", "elpd_loo", "train_rmse", "test_rmse", "test_nlpd"]
     assert [[model[key] for key in keys] for model in result["models"]] == [
-        pytest.approx(["apprentice", -6, 0.5, 2, 2 + constant]),
-        pytest.approx(["apprentice", -18, math.sqrt(4.25), 0, constant]),
+        pytest.approx(["apprentice", -0.75 - 6 * constant, 0.5, 2, 2 + constant]),
+        pytest.approx(["apprentice", -12.75 - 6 * constant, math.sqrt(4.25), 0, constant]),
         pytest.approx(["operon", None, math.sqrt(0.5), 1.5, None]),
     ]
     assert "Sampling" in err
+    best, second, formula = result["models"]
+    # Row by row, the second model loses 3 or 1.
+    assert (second["elpd_diff"], second["elpd_diff_se"]) == pytest.approx((-12, math.sqrt(7.2)))
+    assert [model["weight"] for model in result["models"]] == [0.75, 0.25, None]
+    assert (best["findings"][0]["p_value"], formula["findings"]) == (0.004, None)
+    mixed = -math.log(0.75 * stats.norm.pdf(2) + 0.25 * stats.norm.pdf(0))
+    assert (result["pool"]["test_nlpd"], result["pool"]["test_rmse"]) == pytest.approx((mixed, 1.5))
 
 
 def test_text_shows_both_results_and_keeps_names_as_text(boxlab, modellers, tmp_path):
     (tmp_path / "odd.csv").write_text(TRAINING.replace("y", "[/red]:smile:\x1b[31m\x07y"))
     status, out, err = boxlab("odd.csv", "--target", "[/red]:smile:y")
     assert status == 0
-    for part in ["-6.0 ± 0.5", "Few rows.", "pm.Normal(", "[/red]:smile:y = 1.5", "(line 8)"]:
+    for part in ["-6.3 ± 0.5", "Few rows.", "pm.Normal(", "[/red]:smile:y = 1.5", "(line 8)"]:
+        assert part in out
+    for part in ["-12.0 ± 2.7", "0.75", "pool", "Fault (tails, p = 0.004): Heavy tails along x."]:
         assert part in out
     assert (out + err).replace("\n", "").isprintable()
     assert err.count("Install it first.") == 1
+
+
+def test_a_model_that_its_agent_ranks_last_stays_last(boxlab, modellers):
+    class Doubting(Modeller):
+        def fit(self, data, seed, progress=no_progress):
+            return [Level(data, 3.0, 1.0), Level(data, 1.0, 0.0)]
+
+    modellers["apprentice"] = Doubting
+    result = json.loads(boxlab("train.csv", "--target", "y", "--json")[1])
+    assert [model["weight"] for model in result["models"]] == [1, 0, None]
+
+
+def test_each_target_has_its_own_error(boxlab, modellers, tmp_path):
+    (tmp_path / "two.csv").write_text("x,y,z\n" + "1,0.5,11\n2,1.5,-9\n" * 3)
+    options = "--target y --target z --kind y=real --kind z=real --with apprentice --json"
+    by_target = json.loads(boxlab("two.csv", *options.split())[1])["models"][0]["by_target"]
+    assert [each["train_rmse"] for each in by_target.values()] == pytest.approx([0.5, 10])
+
+
+def test_the_formula_and_the_settings_reach_the_apprentice(boxlab, modellers):
+    seen = []
+
+    class Searching(Bayesian):
+        def __init__(self, proposer="grammar", rounds=3):
+            self.settings = proposer, rounds
+
+        def fit(self, data, seed, progress=no_progress):
+            seen.append((*self.settings, data.description))
+            return super().fit(data, seed)
+
+    modellers["apprentice"] = Searching
+    boxlab(
+        "train.csv", "--target", "y", "rounds=5", "proposer.max_forms=9", "--description", "Ours"
+    )
+    assert seen == [({"name": "grammar", "max_forms": 9, "formula": "y = 1.5"}, 5, "Ours")]
+
+
+def test_a_rerun_pays_for_no_call_twice(boxlab, modellers, monkeypatch):
+    class Asking(Bayesian):
+        calls_per_fit = 1
+
+        def __init__(self, chat=None):
+            self.chat = chat
+
+        def fit(self, data, seed, progress=no_progress):
+            return [Level(data, float(self.chat.ask([{"role": "user", "content": "?"}]).text), 1)]
+
+    modellers["apprentice"] = Asking
+    monkeypatch.setattr("boxlab.reports.discovery.Report.page", lambda self: b"")
+    with ScriptedServer(["1.25", "7"]) as server:
+        options = f"--target y --out out --json llms.model_name=scripted llms.base_url={server.url}"
+        first, second = (json.loads(boxlab("train.csv", *options.split())[1]) for _ in range(2))
+    assert (len(server.requests), first["llm"]["replayed"], second["llm"]["replayed"]) == (1, 0, 1)
+    assert second["failures"] == []
+    assert second["models"][0]["summary"] == "y ~ Normal(1.25)"
+    assert "no sandbox" in Path("out/model.py").read_text()
 
 
 def test_the_baseline_is_pysr_where_it_is_ready(modellers):
@@ -139,6 +177,12 @@ def test_one_failure_leaves_the_other_result(boxlab, modellers):
         ("train.csv --target y --test absent.csv", "absent.csv: No such file"),
         ("train.csv --target y --with aprentice", "Did you mean 'apprentice'?"),
         ("train.csv --target y --with os.getcwd", "is not a modeller"),
+        ("train.csv --target y --kind y", "as COLUMN=KIND"),
+        ("train.csv test.csv --target y", "'test.csv' as a setting"),
+        ("train.csv --target y round=2", "Unknown key of apprentice: 'round'"),
+        ("train.csv --target y rounds=2 --with operon", "which --with leaves out"),
+        ("train.csv --target y llms=olama", "Did you mean 'ollama'"),
+        ("train.csv --target y llms.model_name=m", "Add proposer=llm"),
         ("train.csv --target y --with pysr", "pysr: Install it first."),
     ],
 )

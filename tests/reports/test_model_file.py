@@ -1,0 +1,109 @@
+"""The written model.py, as `boxlab design` takes it."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import boxlab
+from boxlab.core.world import program_of
+from boxlab.lab.sheets import Sheet
+from boxlab.reports import script
+from boxlab.reports.standalone import standalone
+from boxlab.tables.dataset import to_dataset
+from boxlab.tables.reader import read_table
+
+pytestmark = pytest.mark.pymc
+
+TABLE = """Dose;site;y;rating;alive
+1,0;1;0,5;1;no
+2,5;2;1,5;3;Yes
+4,0;10;2,0;2;yes
+5,0;1;3,5;3;yes
+7,5;2;4,0;1;no
+8,0;10;;1;no
+"""
+DOSES = np.array([1, 2.5, 4, 5, 7.5])
+
+
+@pytest.fixture
+def written(tmp_path):
+    """Writes the files for a program, and gives their world and the user's own table."""
+
+    def write(source, targets, **kinds):
+        (table := tmp_path / "table.csv").write_text(TABLE)
+        data = to_dataset(
+            read_table(table), targets, ["dose", "site"], kinds | {"site": "category"}
+        )
+        text = script.model_script(standalone(source, data.data), data.data, seed=0)
+        (tmp_path / "model.py").write_text(text)
+        (tmp_path / "cleaned.csv").write_bytes(script.cleaned_table(data.data))
+        return boxlab.make(tmp_path / "model.py").world, table
+
+    return write
+
+
+def log_density(world, latents, inputs, outcome):
+    import jax
+
+    program = program_of(world)
+    density = jax.jit(lambda x, y: program.log_density(program.outcomes(latents, x, 0), y))
+    return float(density(np.array(inputs, float), np.array(outcome, float)))
+
+
+def test_labels_scales_and_splines_keep_their_meaning(written):
+    source = """
+import numpy as np
+import pymc as pm
+
+def build(data):
+    with pm.Model() as model:
+        x, site = pm.Data("x", data["Dose"]), pm.Data("g", data["site"])
+        basis = pm.math.maximum(x[:, None] - np.arange(2) * 3.0, 0)
+        curve = basis @ pm.Normal("w", shape=2) + pm.Normal("site", shape=3)[site]
+        rating = pm.Data("r", data["rating"] - 1)
+        cuts = np.array([0.0, 1.0])
+        pm.OrderedLogistic("r_obs", curve, cuts, observed=rating, shape=rating.shape)
+        pm.Bernoulli("a_obs", logit_p=curve, observed=data["alive"])
+    return model
+"""
+    world, table = written(source, ["rating", "alive"], rating="ordinal")
+    space = world.design_space(None)
+    rows = Sheet(table, space, world.outcomes(), None).each(
+        lambda design, report: (space.inputs(design), world.read_report(report).tolist())
+    )
+    assert rows[1:3] == [((2.5, 1), [3, 1]), ((4, 2), [2, 1])]
+    latents = {"w": np.array([0.2, -0.5]), "site_": np.array([9, 9, 0.4])}
+    curve = 0.2 * 4 - 0.5 * 1 + 0.4
+    exact = (special.expit(1 - curve) - special.expit(-curve)) * special.expit(curve)
+    assert log_density(world, latents, *rows[2]) == pytest.approx(np.log(exact))
+    with pytest.raises(boxlab.InputError, match="Choose from: no, yes"):
+        world.read_report([2, "maybe"])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        """
+def gen_model(observed_data):
+    z = (observed_data["Dose"] - observed_data["Dose"].mean()) / 2
+    with pm.Model() as m:
+        x = pm.MutableData("x", z.values)
+        pm.Normal("obs", pm.Normal("a", sd=2) * x, 1, observed=observed_data["y"])
+        trace = pm.sample(10**9)
+    return m, trace
+
+gen_model(pd.read_csv("missing.csv"))
+""",
+        """
+import matplotlib.pyplot as plt
+with pm.Model():
+    pm.Normal("obs", pm.Normal("a") * (Dose - np.mean(Dose)) / 2, 1, observed=y)
+    idata = pm.sample(10**9)
+plt.show()
+""",
+    ],
+)
+def test_what_a_language_model_wrote_becomes_a_model_file(written, source):
+    world, _ = written(source, "y")
+    exact = stats.norm.logpdf(1.0, 0.5 * (6 - DOSES.mean()) / 2)
+    assert log_density(world, {"a": 0.5}, [6, 0], [1]) == pytest.approx(exact)
