@@ -1,13 +1,32 @@
 """What an agent needs of a language model. `boxlab.llm` speaks to the real ones."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from boxlab.core.tools import Tool
 from boxlab.errors import BoxlabError
 
 Message: TypeAlias = Mapping[str, Any]  # {"role": ..., "content": ...}
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: object  # a dict, or whatever else the model wrote
+    extras: Mapping[str, Any] = field(default_factory=dict)  # a provider's, to be sent back
+
+    def entry(self) -> dict[str, Any]:
+        """As part of a message. Servers refuse a conversation with malformed arguments in it."""
+        arguments = self.arguments if isinstance(self.arguments, dict) else {}
+        function = {"name": self.name, "arguments": json.dumps(arguments, ensure_ascii=False)}
+        return {"id": self.id, "type": "function", "function": function, **self.extras}
+
+    def result(self, text: str) -> Message:
+        return {"role": "tool", "tool_call_id": self.id, "content": text}
 
 
 @dataclass(frozen=True)
@@ -15,6 +34,16 @@ class Reply:
     text: str  # what the model said, with its reasoning taken out; may be empty
     reasoning: str = ""
     truncated: bool = False  # it was cut off at the token limit
+    tool_calls: tuple[ToolCall, ...] = ()  # each needs its `result` before the next user message
+    extras: Mapping[str, Any] = field(default_factory=dict)  # a provider's, to be sent back
+
+    def message(self) -> Message:
+        """For the conversation. Some providers refuse one that holds an empty message."""
+        said = self.text.strip() or (None if self.tool_calls else "…")
+        calls = {"tool_calls": [call.entry() for call in self.tool_calls]}
+        return {"role": "assistant", "content": said, **self.extras} | (
+            calls if self.tool_calls else {}
+        )
 
 
 class ChatError(BoxlabError):
@@ -44,8 +73,10 @@ class Chat(ABC):
         schema: Mapping[str, Any] | None = None,
         max_tokens: int | None = None,
         temperature: float | None = None,
+        tools: Sequence[Tool] = (),
     ) -> Reply:
         """The next message. `purpose` labels the call in the record.
 
         `max_tokens` is a floor under the configured limit, for replies that must be long.
+        `tools` are offered, never run, and a server may ignore them.
         """

@@ -4,11 +4,12 @@ import logging
 import random
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 from boxlab.core.chat import Chat, ChatError, ContextOverflow, Message, Reply, RunStopped
+from boxlab.core.tools import Tool
 from boxlab.llm.budget import Budget
 from boxlab.llm.cuts import CutDetector
 from boxlab.llm.dialect import Dialect, Request, fold_system
@@ -18,6 +19,7 @@ from boxlab.llm.prices import call_cost
 from boxlab.llm.providers import reports_cost
 from boxlab.llm.replies import Completion, is_json_object, read_completion
 from boxlab.llm.settings import LanguageModelConfig
+from boxlab.llm.tools import declaration, tool_calls
 
 if TYPE_CHECKING:
     from boxlab.llm.endpoint import Endpoint
@@ -62,6 +64,7 @@ class LanguageModel(Chat):
         schema: Mapping[str, Any] | None = None,
         max_tokens: int | None = None,
         temperature: float | None = None,
+        tools: Sequence[Tool] = (),
     ) -> Reply:
         self.budget.raise_if_stopped()
         if isinstance(messages, str):
@@ -71,6 +74,7 @@ class LanguageModel(Chat):
             max_tokens=max(self.config.max_tokens, max_tokens or 0),
             temperature=self.config.temperature if temperature is None else float(temperature),
             schema=schema if self.structured else None,
+            tools=list(map(declaration, tools)),
         )
         ticket = self._journal.ticket(self.config.identity() | vars(request))
         recalled = self._journal.recall(ticket)
@@ -80,7 +84,11 @@ class LanguageModel(Chat):
         self._warn(request, outcome)
         if error := outcome["error"]:
             raise (ContextOverflow if error["overflow"] else ChatError)(error["message"])
-        return Reply(outcome["reply"], outcome["reasoning"], outcome["truncated"])
+        reply = Reply(outcome["reply"], outcome["reasoning"], outcome["truncated"])
+        if not tools:
+            return reply
+        calls = tool_calls(outcome["tool_calls"], len(messages))
+        return replace(reply, tool_calls=calls, extras=outcome["extras"])
 
     @cached_property
     def _endpoint(self) -> "Endpoint":
@@ -105,9 +113,9 @@ class LanguageModel(Chat):
                 outcome |= asdict(Completion())
                 outcome["error"] = {"overflow": fault.kind is Kind.OVERFLOW, "message": message}
             else:
-                outcome |= asdict(completion)
-                for name in ("reply", "reasoning", "refusal"):
-                    outcome[name] = endpoint.key.hide_in_reply(outcome[name])
+                outcome |= asdict(completion if request.tools else replace(completion, extras={}))
+                for name in ("reply", "reasoning", "refusal", "tool_calls", "extras"):
+                    outcome[name] = endpoint.key.hide_in_data(outcome[name])
                 outcome["cost"] = self._cost(completion)
                 self.budget.charge(outcome["cost"])
         return outcome | {"seconds": round(time.perf_counter() - start, 4)}

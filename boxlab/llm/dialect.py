@@ -20,6 +20,12 @@ _SYSTEM_ROLE = re.compile(
     r"|developer instruction is not enabled",
     re.I,
 )
+_NO_TOOLS = re.compile(
+    r"(not support|unsupported|unknown|unrecognized|no endpoints found).{0,40}(tool|function)"
+    r"|(tools?|tool.choice|tool use|function call(s|ing))\b.{0,60}"
+    r"(not (supported|enabled|permitted|allowed)|unsupported|requires)",
+    re.I,
+)
 _SMALLEST_LIMIT = 512  # a smaller number in a message is its status, or part of a name
 
 
@@ -31,6 +37,7 @@ class Request:
     max_tokens: int
     temperature: float | None
     schema: Mapping[str, Any] | None
+    tools: Sequence[Mapping[str, Any]] = ()
 
 
 class Dialect:
@@ -41,6 +48,7 @@ class Dialect:
         self._limit_names = sorted(_LIMIT_NAMES, key=lambda name: name != first)
         self._largest_limit: int | None = None
         self._takes_temperature = True
+        self._takes_tools = True
         self._formats = list(_FORMATS)
         self.folds_system = False
 
@@ -52,6 +60,8 @@ class Dialect:
             body["temperature"] = request.temperature
         if request.schema is not None and (kind := self._formats[0]):
             body["response_format"] = _response_format(kind, request.schema)
+        if request.tools and self._takes_tools:
+            body["tools"] = list(request.tools)
         return body | self._config.extra_body
 
     def adapt(self, request: Request, refusal: str) -> str | None:
@@ -74,6 +84,9 @@ class Dialect:
         if "temperature" in sent and "temperature" in refusal.lower() and not is_mistake:
             self._takes_temperature = False
             return f"refused temperature {request.temperature}, so it samples at its own default"
+        if "tools" in sent and self._takes_tools and _NO_TOOLS.search(refusal):
+            self._takes_tools = False
+            return "takes no native tool calls, so it can ask for a tool only in its text"
         if request.schema is not None and self._formats[0] and _FORMAT.search(refusal):
             del self._formats[0]
             return "refused the strict JSON schema, so its replies may stray from it"

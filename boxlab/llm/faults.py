@@ -69,6 +69,8 @@ def _kind(status: int, text: str) -> Kind:
         return Kind.KEY
     if status == 413 or _OVERFLOW.search(text):
         return Kind.OVERFLOW
+    if status == 404 and "support tool use" in text:  # OpenRouter, of a model that it has
+        return Kind.REFUSED
     if status in (404, 405, 410, 501) or _NO_MODEL.search(text):
         return Kind.ADDRESS
     if status == 500 and _UNSUPPORTED.search(text):  # as llama.cpp reports a template's objection

@@ -6,6 +6,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from dotenv.parser import parse_stream
 
@@ -31,6 +32,13 @@ class Key:
     def hide_in_reply(self, text: str) -> str:
         return text.replace(self.value, "[key]") if len(self.value) >= _SHORTEST_REAL_KEY else text
 
+    def hide_in_data(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: self.hide_in_data(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self.hide_in_data, value))
+        return self.hide_in_reply(value) if isinstance(value, str) else value
+
     def hide_in_error(self, text: str) -> str:
         if not self.value:
             return text
@@ -55,15 +63,8 @@ def find_key(config: LanguageModelConfig) -> Key:
     _refuse_key_of_another_server(config)
     names = key_variables(config)
     for name in names:
-        value, source = _look_up(name)
-        if not value:
-            continue
-        value = value.removeprefix("Bearer ")
-        if not re.fullmatch(r"[!-~]+", value):
-            raise RunStopped(
-                f"{name} in {source} holds a space or a character that no key has. Paste it again."
-            )
-        return Key(value, name, source)
+        if key := key_in(name):
+            return key
     if config.api_key_env or hosted_at(config.url):
         path = dotenv_path()
         raise RunStopped(
@@ -71,6 +72,19 @@ def find_key(config: LanguageModelConfig) -> Key:
             f"or add the line {names[0]}=... to {path or 'a .env file in this folder'}."
         )
     return Key()
+
+
+def key_in(name: str) -> Key | None:
+    """The key that this variable holds, in the environment or in the .env file."""
+    value, source = _look_up(name)
+    if not value:
+        return None
+    value = value.removeprefix("Bearer ")
+    if not re.fullmatch(r"[!-~]+", value):
+        raise RunStopped(
+            f"{name} in {source} holds a space or a character that no key has. Paste it again."
+        )
+    return Key(value, name, source)
 
 
 def dotenv_path() -> Path | None:

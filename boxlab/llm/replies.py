@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from boxlab.llm.faults import Fault, Kind, read_fault
@@ -12,6 +12,8 @@ _CLOSE = r"</think>|</thinking>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|mes
 _TAG = re.compile(f"(?P<open>{_OPEN})|{_CLOSE}", re.I)
 _CUT_OFF = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
 _BROKEN_OFF = ("error", "insufficient_system_resource", "abort")
+# Beside tools, DeepSeek and OpenRouter refuse a conversation that has lost these.
+_SENT_BACK = ("reasoning_content", "reasoning_details")
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Completion:
     reply: str = ""
     reasoning: str = ""
     refusal: str = ""
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    extras: dict[str, Any] = field(default_factory=dict)  # fields of the message, to be sent back
     finish_reason: str | None = None
     truncated: bool = False
     served_model: str | None = None
@@ -48,6 +52,8 @@ def read_completion(body: Any) -> Completion:
         reply=reply,
         reasoning="\n\n".join(filter(None, map(str.strip, thoughts))),
         refusal=_text(_at(message, "refusal")),
+        tool_calls=_tool_calls(_at(message, "tool_calls")),
+        extras={name: message[name] for name in _SENT_BACK if _at(message, name)},
         finish_reason=finish_reason or None,
         truncated=finish_reason in _CUT_OFF,
         served_model=_text(_at(body, "model")) or None,
@@ -92,6 +98,25 @@ def _content(content: Any) -> tuple[str, str]:
         else:
             thought += _text(part)
     return said, thought
+
+
+def _tool_calls(calls: Any) -> list[dict[str, Any]]:
+    """The arguments stay text, as the model wrote them. Gemini signs a call in `extra_content`."""
+    found = []
+    for call in calls if isinstance(calls, list) else ():
+        arguments, signed = _at(call, "function", "arguments"), _at(call, "extra_content")
+        if name := _text(_at(call, "function", "name")):
+            found.append(
+                {
+                    "id": _text(_at(call, "id")),
+                    "name": name,
+                    "arguments": _text(
+                        json.dumps(arguments) if isinstance(arguments, dict) else arguments
+                    ),
+                    "extras": {"extra_content": signed} if signed else {},
+                }
+            )
+    return found
 
 
 def _reasoning_field(message: Any) -> str:

@@ -13,7 +13,7 @@ from boxlab.llm.providers import PROVIDERS
 
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*|[a-z_]+")  # keys mix their cases, or hold hyphens
 _SECRET_NAME = re.compile(r"api.?key|authorization|password|secret|access.?token", re.I)
-_OUR_PARAMETERS = re.compile(r"model|messages|stream|n|temperature|max_(completion_)?tokens")
+_OUR_PARAMETERS = re.compile(r"model|messages|stream|n|tools|temperature|max_(completion_)?tokens")
 
 
 class Prices(Settings):

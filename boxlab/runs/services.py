@@ -6,6 +6,7 @@ from typing import Any
 
 from boxlab.core.chat import Chat, Message, Reply, RunStopped
 from boxlab.core.terminal import Terminal
+from boxlab.core.tools import Tool
 from boxlab.llm.budget import Budget
 from boxlab.llm.journal import Journal
 from boxlab.llm.settings import LanguageModelConfig
@@ -58,6 +59,7 @@ class _EpisodeChat(Chat):
         schema: Mapping[str, Any] | None = None,
         max_tokens: int | None = None,
         temperature: float | None = None,
+        tools: Sequence[Tool] = (),
     ) -> Reply:
         from boxlab.llm.client import LanguageModel  # loading openai takes most of a second
 
@@ -73,6 +75,7 @@ class _EpisodeChat(Chat):
                     schema=schema,
                     max_tokens=max_tokens,
                     temperature=temperature,
+                    tools=tools,
                 )
             except RunStopped as error:
                 shared.given_up.setdefault(name, str(error))
