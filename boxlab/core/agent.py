@@ -52,6 +52,8 @@ class Workload:
     per_question: int = 0
     per_fit: int = 0  # of its models, which happens at each checkpoint
     fits_to_design: bool = False  # whether that also happens before each experiment
+    reply_tokens: int = 1000  # of one call, with its reasoning
+    history_tokens: int = 0  # that an answering call carries besides the briefing and experiments
 
 
 @dataclass(frozen=True)

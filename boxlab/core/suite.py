@@ -2,13 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
+from boxlab.core.agent import Workload
 from boxlab.core.settings import Settings
 
 
 class Suite(Settings):
     """Registered like a world. Its fields are config keys directly under `envs`."""
+
+    # The agents that play in place of general ones, such as "llm", and take their config keys.
+    stand_ins: ClassVar[Mapping[str, str]] = {}
 
     @abstractmethod
     def problems(self) -> Mapping[str, str]:
@@ -28,3 +32,7 @@ class Suite(Settings):
     def briefing_length(self, problem: str) -> int:
         """In characters, roughly, for the estimate of a run's cost."""
         return 2000
+
+    def workload(self, problem: str) -> Workload | None:
+        """In place of the agent's own, where the problem decides how many calls it takes."""
+        return None

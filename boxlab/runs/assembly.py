@@ -73,6 +73,7 @@ def plan_episode(config: EpisodeConfig) -> Plan:
     length = 2000
     if suite and config.problem:
         length = suite.briefing_length(config.problem)
+        workload = workload and (suite.workload(config.problem) or workload)
     elif world and (workload or novice):
         length = len(world.describe(world.space_for(Seeds.split(0)), include_prior=True))
     needs_terminal = "terminal" in scientist | novice
@@ -181,7 +182,8 @@ def _agent_name(config: EpisodeConfig) -> str:
     if "agent_name" not in config.agents:
         raise InputError(f"The agents config {config.agent!r} has no agent_name.")
     name: str = config.agents["agent_name"]
-    return name
+    suite = config.suite()
+    return suite.stand_ins.get(name, name) if suite else name
 
 
 def _parameters(factory: Callable[..., Any]) -> set[str]:

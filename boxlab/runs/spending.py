@@ -42,12 +42,12 @@ def _batches(plan: Plan) -> Iterator[tuple[LanguageModelConfig, int, int, int]]:
     budget, limit = checkpoints[-1], config.envs.com_limit
     opening = plan.briefing_length // _CHARACTERS_PER_TOKEN + 2 * _REQUEST_TOKENS
     if model := config.llms:
-        reply = min(model.max_tokens, _PAID_TOKENS)
+        reply = min(model.max_tokens, work.reply_tokens)
         turn = work.per_experiment * (_REQUEST_TOKENS + min(reply, _REMEMBERED_TOKENS))
         yield model, work.per_experiment * budget, opening + turn * budget // 2, reply
         asked = work.per_question * (1 if config.exp.has_novice else questions)
         for step in checkpoints:
-            yield model, asked, opening + turn * step, reply
+            yield model, asked, opening + turn * step + work.history_tokens, reply
         fits = len(checkpoints) + budget * work.fits_to_design
         yield model, work.per_fit * fits, _PROGRAM_PROMPT_TOKENS, _PAID_TOKENS
     if model := config.novice_llms:
