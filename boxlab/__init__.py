@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from boxlab.core.spaces import Box, Index, Integer, Real
     from boxlab.core.world import Target, World
     from boxlab.errors import BoxlabError, ImpossibleObservation, InputError, Unsupported
+    from boxlab.expressions import equivalent
     from boxlab.inference.precision import InferenceWarning
     from boxlab.lab.lab import Lab
     from boxlab.llm.client import LanguageModel
@@ -46,6 +47,7 @@ __all__ = [
     "check_env",
     "compare_policies",
     "eig",
+    "equivalent",
     "make",
 ]
 
@@ -60,6 +62,7 @@ _HOMES = {
     "core.spaces": ("Box", "Index", "Integer", "Real"),
     "core.world": ("Target", "World"),
     "errors": ("BoxlabError", "ImpossibleObservation", "InputError", "Unsupported"),
+    "expressions": ("equivalent",),
     "inference.precision": ("InferenceWarning",),
     "lab.lab": ("Lab",),
     "llm.client": ("LanguageModel",),
