@@ -9,23 +9,24 @@ from .forms import Form
 
 
 def describe_change(old: Form, new: Form, findings: Sequence[Finding]) -> str:
-    sentences = []
+    """A sentence for each finding that it answers, and one for whatever else scored better."""
+    by_cause: dict[str, list[str]] = {}
     for text, causes in _changes(old, new):
-        prompts = [
-            each for each in findings if set(causes) & set(moves.REMEDIES.get(each.name, ()))
-        ]
-        # A finding that names its inputs speaks only of those.
-        prompts = [
-            each
-            for each in prompts
-            if not each.inputs
-            or moves.likelihoods in causes
-            or text.endswith("the mean")
-            or any(name in text for name in each.inputs)
-        ]
-        why = f"after the finding {_cited(prompts[0])}" if prompts else "which no check asked for"
-        sentences.append(" ".join(f"{text[0].upper()}{text[1:]}, {why}.".split()))
-    return " ".join(sentences)
+        prompts = (each for each in findings if _asks_for(each, text, causes))
+        by_cause.setdefault(next(map(_cited, prompts), ""), []).append(text)
+    unasked = by_cause.pop("", None)
+    sentences = [f"For the finding {why}: {'; '.join(texts)}." for why, texts in by_cause.items()]
+    if unasked:
+        lead = "From a wider search" if sentences else "From a wider search, not a finding"
+        sentences.append(f"{lead}: {'; '.join(unasked)}.")
+    return " ".join(" ".join(sentences).split())
+
+
+def _asks_for(finding: Finding, change: str, causes: Sequence[moves.Move]) -> bool:
+    """A finding that names inputs speaks only of those, unless the remedy is in no input."""
+    in_no_input = moves.likelihoods in causes or change.endswith("the mean")
+    on_topic = in_no_input or not finding.inputs or any(name in change for name in finding.inputs)
+    return on_topic and any(move in causes for move in moves.REMEDIES.get(finding.name, ()))
 
 
 def _cited(finding: Finding) -> str:

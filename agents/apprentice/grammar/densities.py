@@ -1,4 +1,4 @@
-"""Each row's log-likelihood in NumPy, as PyMC gives it. The arguments after the data are unbounded."""
+"""Each row's log-likelihood in NumPy, as PyMC gives it. Its parameters are unbounded."""
 
 from collections.abc import Callable
 from typing import Any

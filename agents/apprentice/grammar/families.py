@@ -260,7 +260,7 @@ def _centre_and_spread(linked: Floats, least: float) -> tuple[float, float]:
 def _ceiling(logs: Floats) -> float:
     """A log link turns a wayward curve into astronomical values, so the curve has a limit.
 
-    It is 2 to 10 times the largest outcome seen: the more rows, the more the curve is trusted.
+    It is 1.5 to 10 times the largest outcome seen: the more rows, the more the curve is trusted.
     """
-    headroom = min(max(len(logs) / 4, 2), 10)
+    headroom = min(max(len(logs) / 6, 1.5), 10)
     return float(logs.max() if len(logs) else 3.0) + math.log(headroom)

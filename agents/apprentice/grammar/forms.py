@@ -97,6 +97,7 @@ class Form:
             terms=others | {term} if term else others,
             variations=variations,
             pairs=frozenset(pair for pair in self.pairs if stale not in pair),
+            noise_terms=frozenset(each for each in self.noise_terms if each.axis is not stale),
             cycles=frozenset(wave for wave in self.cycles if wave.axis is not stale),
         )
         is_shift = axis.is_group and (stale is None or stale.is_group)
@@ -135,7 +136,8 @@ class Form:
         doubt = self.family.doubt + math.log(self.looseness)
         doubt += self.formula.doubt if self.formula else 0.0
         for term in self.terms:
-            doubt += -0.5 if term.is_plain else 0.5 + which_input
+            # Among a few inputs most matter, and among dozens most do not.
+            doubt += max(which_input - 3, -0.5) if term.is_plain else 0.5 + which_input
             doubt += 0.7 * (bool(term.transform) and term[1:] != (LINEAR, "log"))
             doubt += (2.0 + which_input) * (term.axis in self.setting.labelled)
             doubt += 4.0 * (term.axis is self.family.trials)  # then they are hardly trials

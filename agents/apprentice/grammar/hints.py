@@ -13,7 +13,7 @@ from .forms import Form, Pair
 WORTH_A_LOOK = 0.5  # in standard deviations of a statistic above its mean under no effect
 FEWEST_TURNS = 1.25  # across the data, below which a wave is just a bend
 MOST_TURNS = 300
-OVERSAMPLING = 6
+OVERSAMPLING = 8
 _LEVELS_IN_A_PAIR = 20
 
 
@@ -74,15 +74,13 @@ def period(axis: Axis, estimate: Estimate) -> float | None:
     """The highest peak of the residuals' periodogram, unless chance would give one as high."""
     width = float(np.ptp(axis.values))
     most = min((axis.distinct - 1) / 2, MOST_TURNS)
-    turns = np.arange(FEWEST_TURNS, most, 1 / OVERSAMPLING)
-    if not len(estimate.pull) or not estimate.pull.any():
+    if not estimate.pull.any():
         return None
-    angle = 2j * np.pi * (axis.values - axis.values.min()) / width
-    wave, advance = estimate.pull * np.exp(angle * FEWEST_TURNS), np.exp(angle / OVERSAMPLING)
-    power = np.empty(len(turns))
-    for place in range(len(turns)):
-        power[place] = abs(wave.sum()) ** 2
-        wave *= advance
+    bins = 2 ** int(np.log2(16 * most))
+    places = np.rint((axis.values - axis.values.min()) / width * bins).astype(int)
+    power = abs(np.fft.rfft(np.bincount(places, estimate.pull), bins * OVERSAMPLING)) ** 2
+    turns = np.arange(len(power)) / OVERSAMPLING
+    power[(turns < FEWEST_TURNS) | (turns >= most)] = 0
     # Under noise the power is exponential, and there are about `most` independent frequencies.
     if power.max() / np.square(estimate.pull).sum() < np.log(most) + 1:
         return None

@@ -6,7 +6,7 @@ from itertools import combinations
 
 from . import hints
 from .axes import MOST_LEVELS, Axis
-from .curves import CURVES, LINEAR, SMOOTHS, cells
+from .curves import CURVES, GROUPS, LINEAR, SMOOTHS, cells
 from .evidence import Estimate
 from .forms import Cycle, Form, Pair, Term, Variation
 
@@ -60,7 +60,14 @@ def labels(position: Position) -> Iterator[Rivals]:
     """Read an input of whole numbers as the names of groups."""
 
     def switch(group: Axis) -> Rivals:
-        return lambda form: iter([form.with_term(group, Term.plain(group))])
+        def rivals(form: Form) -> Iterator[Form]:
+            yield (grouped := form.with_term(group, Term.plain(group)))
+            # Groups may differ more in a curve than in its level.
+            curved = [axis for axis in grouped.axes if grouped.term_in(axis) and not axis.is_group]
+            for axis in curved[:SHORTLIST]:
+                yield replace(grouped, variations=grouped.variations | {Variation(axis, 0, group)})
+
+        return rivals
 
     form = position.form
     strengths = hints.group_differences(form, position.estimate)
@@ -96,7 +103,7 @@ def cycles(position: Position) -> Iterator[Rivals]:
                     yield replace(form, cycles=others | {present._replace(harmonics=harmonics)})
                 return
             # A bendy trend may have swallowed the wave, and a straight one may hide it.
-            straight = form.with_term(axis, Term.plain(axis))
+            straight = form.with_term(axis, form.term_in(axis) and Term.plain(axis), form.level)
             for trend in dict.fromkeys([form, straight]):
                 if period := hints.period(axis, position.fit(trend)):
                     waved = replace(trend, cycles=others | {Cycle(axis, period, 1)})
@@ -147,18 +154,13 @@ def interactions(position: Position) -> Iterator[Rivals]:
 
 def noise(position: Position) -> Iterator[Rivals]:
     def rivals(form: Form) -> Iterator[Form]:
-        follows = replace(form, noise_follows_mean=not form.noise_follows_mean)
-        if form.size > form.level:
-            yield follows
+        if form.size > form.level or form.noise_follows_mean:
+            yield replace(form, noise_follows_mean=not form.noise_follows_mean)
         for axis in axes:
             others = frozenset(term for term in form.noise_terms if term.axis is not axis)
             yield replace(form, noise_terms=others)
             for term in (Term.plain(axis), *_terms(axis)):
-                if (
-                    term.is_plain
-                    or term.curve in SMOOTHS[:2]
-                    or (term.curve, term.transform) == (LINEAR, "log")
-                ):
+                if term.curve in (GROUPS, LINEAR, *SMOOTHS[:2]) and term.transform in ("", "log"):
                     yield replace(form, noise_terms=others | {term})
 
     form = position.form
@@ -176,8 +178,8 @@ def priors(position: Position) -> Iterator[Rivals]:
         yield rivals
 
 
-ADDITIVE: tuple[Move, ...] = (likelihoods, inputs, curves, cycles)
-EVERY_MOVE: tuple[Move, ...] = (labels, *ADDITIVE, interactions, noise, priors)
+ADDITIVE: tuple[Move, ...] = (inputs, curves, cycles, likelihoods)
+EVERY_MOVE: tuple[Move, ...] = (likelihoods, labels, *ADDITIVE[:-1], interactions, noise, priors)
 REMEDIES: Mapping[str, tuple[Move, ...]] = {
     "residual_shape": (curves, cycles, inputs),
     "autocorrelation": (cycles, curves, inputs),

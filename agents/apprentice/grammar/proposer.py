@@ -86,7 +86,7 @@ class GrammarProposer(Proposer):
         remedied = current
         for finding in findings:
             suspects = [axis for axis in remedied.axes if axis.column.name in finding.inputs]
-            remedied = search.climb(remedied, REMEDIES.get(finding.name, EVERY_MOVE), suspects, 1)
+            remedied = search.climb(remedied, REMEDIES.get(finding.name, EVERY_MOVE), suspects)
         search.widen()
         failed = len(self._proposed) - len(round.best)
         forms = self._leaders(round.wanted + failed, math.inf if not round.best else WINDOW)

@@ -12,10 +12,8 @@ from .formulas import Formula
 from .moves import ADDITIVE, EVERY_MOVE, Move, Position, inputs, likelihoods
 from .setting import Setting
 
-MOST_PASSES = 4
 LEAST_GAIN = 0.05  # in nats, for a step to be taken
-HOPELESS = 10.0  # how far behind a link may fall, in nats and as a share of the rows...
-HOPELESS_PER_ROW = 0.25  # ...and still be searched further
+HOPELESS = 10.0  # nats behind the best, at which a link is searched no further
 
 
 class Search:
@@ -34,11 +32,7 @@ class Search:
             found = estimate(form, self._estimates.get(near) if near else None)
             self._scores[form] = _merit(found, self.setting.rows) - form.doubt
             self._estimates[form] = found
-            if self._scores[form] < self._scores.get(near or form, -math.inf) - HOPELESS:
-                # Its residuals and matrices would fill the memory, and it is cheap to refit.
-                del self._estimates[form]
             form.forget()
-            return found
         return self._estimates[form]
 
     def score(self, form: Form, near: Form | None = None) -> float:
@@ -65,9 +59,12 @@ class Search:
             if 2 * form.size > self.setting.rows:
                 self.score(form)
                 form = replace(form, terms=frozenset())
-            self.score(form)
-            starts.append(self.climb(form, (likelihoods, inputs), passes=1))
-        self._climb_all(starts, ADDITIVE)
+            starts.append(found := self.climb(form, (likelihoods, inputs)))
+            # Overdispersion may only be hiding a straight line's misfit.
+            if family.noise is None and found.family is not family:
+                starts.append(replace(found, family=family))
+        # A straight line says little about which link is right, so each gets a first pass.
+        self._race(starts, ADDITIVE, grace=(math.inf, 0.05, 0, 0))
 
     def start_from(self, formula: Formula) -> Form | None:
         """The formula under the likelihood that suits it best."""
@@ -85,26 +82,15 @@ class Search:
         leaders: dict[object, Form] = {}
         for form in sorted(self._scores, key=lambda form: -self._scores[form]):
             leaders.setdefault((form.family.link, form.formula), form)
-        self._climb_all(leaders.values(), EVERY_MOVE)
+        self._race(leaders.values(), EVERY_MOVE, grace=(0.25, 0.05, 0, 0))
 
-    def climb(
-        self,
-        form: Form,
-        moves: Sequence[Move],
-        suspects: Sequence[Axis] = (),
-        passes: int = MOST_PASSES,
-    ) -> Form:
-        if not math.isfinite(self.score(form)):
-            return form
-        for _ in range(passes):
-            start = form
+    def climb(self, form: Form, moves: Sequence[Move], suspects: Sequence[Axis] = ()) -> Form:
+        """One pass through the moves, taking each that helps."""
+        if math.isfinite(self.score(form)):
             for move in moves:
                 for rivals in move(Position(form, self.fit, suspects)):
-                    if self.allowance <= 0:
-                        return form
-                    form = self._best_of(form, rivals(form))
-            if form is start:
-                break
+                    if self.allowance > 0:
+                        form = self._best_of(form, rivals(form))
         return form
 
     def _best_of(self, form: Form, rivals: Iterable[Form]) -> Form:
@@ -117,17 +103,12 @@ class Search:
                 best, bar = rival, self.score(rival)
         return best
 
-    def _climb_all(self, forms: Iterable[Form], moves: Sequence[Move]) -> None:
-        """One pass from each form, and more from those that are still in the race."""
-        forms = list(forms)
-        for margin in (HOPELESS_PER_ROW, HOPELESS_PER_ROW / 5, 0.0, 0.0):
-            forms.sort(key=lambda form: -self.score(form))
-            if self.plain_only and margin == HOPELESS_PER_ROW:
-                margin = math.inf  # a straight line says little about which link is right
-            bar = self.score(forms[0]) - HOPELESS - margin * self.setting.rows
-            forms = [self.climb(form, moves, passes=1) for form in forms if self.score(form) >= bar]
-            if not forms:
-                return
+    def _race(self, forms: Iterable[Form], moves: Sequence[Move], grace: Sequence[float]) -> None:
+        """Passes from each form. Before each, a form may lag by `grace` more nats for each row."""
+        for leeway in grace:
+            forms = sorted(dict.fromkeys(forms), key=lambda form: -self.score(form))
+            bar = self.score(forms[0]) - HOPELESS - leeway * self.setting.rows
+            forms = [self.climb(form, moves) for form in forms if self.score(form) >= bar]
 
     def _first_of_each_link(self) -> list[Family]:
         firsts: dict[object, Family] = {}

@@ -1,4 +1,4 @@
-"""What the search knows of a table: its axes, the likelihoods that suit it, and some of its rows."""
+"""What the search knows of a table: its axes, its likelihoods and some of its rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -95,7 +95,7 @@ def _prior(parameter: Parameter, guess: Guess | None) -> list[str]:
 
 
 def _hierarchy(parameter: Parameter, guess: Guess | None) -> list[str]:
-    """Centred where the data pin the elements down. Each way has a funnel where the other is safe."""
+    """Centred where the data pin the elements down. Either way can make a funnel."""
     name, spread, standard = (f"{parameter.name}{end}{SUFFIX}" for end in ("", "_sd", "_z"))
     shape = f"shape={parameter.size}"
     if guess and 1 - np.mean(guess.sd**2) * math.exp(-2 * guess.log_spread) > PINNED:
