@@ -73,7 +73,7 @@ class FittedProgram(FittedModel):
         draws, found = np.arange(self.draw_count), np.zeros(len(x))
         for start in range(0, len(x), size := MOST_CELLS // 5 // self.draw_count):
             rows = slice(start, start + size)
-            # Independent parts are averaged apart, which is less noisy than averaging their product.
+            # Independent parts are averaged apart, with less noise than their product would be.
             for terms in self._each_log_likelihood(x[rows], nearest[None, rows], draws):
                 found[rows] += logsumexp(terms[0], axis=0) - np.log(len(draws))
         return np.where(np.isclose(nearest, y, rtol=1e-12).all(axis=1), found, -np.inf)

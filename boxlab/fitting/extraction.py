@@ -15,7 +15,7 @@ LONGEST_REPLY = 100_000  # characters
 
 
 def extract_code(reply: str) -> str:
-    """The code of the last model in `reply`, without fences or prose. Clean code is kept as it is."""
+    """The code of the last model in `reply`, without fences or prose. Plain code is kept."""
     if len(reply) > LONGEST_REPLY or _bad_line(reply) is None:
         return reply
     reply = _TAG.sub("\n", reply.replace("\r\n", "\n").replace("\xa0", " "))

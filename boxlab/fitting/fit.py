@@ -37,6 +37,8 @@ class Fit:
     elpd: Floats  # one term for each row
     parameters: Mapping[str, Floats]  # (chains * draws, ...), as the program states them
     diagnostics: Mapping[str, Any]
+    nodes: int  # points at which a density was integrated to give a count's mass
+    script: str  # `source` as a module with `build(data)` that needs nothing but PyMC
     versions: Mapping[str, str]
     templated: bool  # whether it predicts without the measured rows
 
@@ -106,7 +108,7 @@ class Fit:
         alone = self.templated and "x" in arguments
         data = _some(self.data, np.arange(0)) if alone else self.data
         given = {"source": self.source, "data": data, "templated": alone, **arguments}
-        return ask(self.trusted, job, self.timeout, **given)
+        return ask(self.trusted, job, self.timeout, nodes=self.nodes, **given)
 
 
 @dataclass(frozen=True, eq=False)

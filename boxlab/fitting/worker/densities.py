@@ -17,27 +17,22 @@ from pytensor.graph import FunctionGraph, rewrite_graph
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import graph_inputs
-from pytensor.link.jax.dispatch import jax_funcify
-from pytensor.scalar.math import Erfcx
 
 from boxlab.core.data import Floats
 from boxlab.errors import InputError
 
+from .operations import jax_funcify
 from .program import Program, Site, Slots
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 
-# Truncated normals need it, and PyTensor would ask for TensorFlow Probability.
-jax_funcify.register(Erfcx, lambda op, **_: jax.scipy.special.erfcx)
-
 # From a point, outcomes and slots to the log prior, its Jacobian term and each row's term.
 Densities: TypeAlias = Callable[[Array, Array, Slots], tuple[Array, Array, Array]]
 
-NODES, WEIGHTS = np.polynomial.legendre.leggauss(6)
 
-
-def densities_of(program: Program) -> Densities:
+def densities_of(program: Program, nodes: int) -> Densities:
+    """A rounded site's mass is its density's integral over y ± 1/2, taken at `nodes` points."""
     function, sites, rows = _to_jax(_graph(program)), program.sites, program.rows
 
     def evaluate(point: Array, y: Array, slots: Slots) -> tuple[Array, Array, list[Array]]:
@@ -61,18 +56,20 @@ def densities_of(program: Program) -> Densities:
         reach[list(site.outcomes)] = 0.5 * site.rounded
         floor[list(site.outcomes)] = 0 if site.rounded and positive else -np.inf
 
+    offsets, weights = (part[:, None, None] / 2 for part in np.polynomial.legendre.leggauss(nodes))
+
     def integrated(point: Array, y: Array, slots: Slots) -> tuple[Array, Array, Array]:
-        """A rounded site's mass is its density's integral over y ± 1/2."""
         low, high = jnp.maximum(y - reach, floor), y + reach
-        nodes = (low + high) / 2 + (high - low) / 2 * NODES[:, None, None]
-        log_prior, jacobian, terms = jax.vmap(evaluate, (None, 0, None))(point, nodes, slots)
+        places = (low + high) / 2 + (high - low) * offsets
+        log_prior, jacobian, terms = jax.vmap(evaluate, (None, 0, None))(point, places, slots)
         masses = []
         for site, term in zip(sites, terms, strict=True):
             if not site.rounded:
                 masses.append(term[0])
                 continue
-            mass = jax.nn.logsumexp(term + np.log(WEIGHTS / 2)[:, None, None], axis=0)
-            masses.append(jnp.minimum(mass + jnp.log((high - low)[:, site.outcomes]), 0))
+            mean = jax.nn.logsumexp(term + np.log(weights), axis=0) if nodes > 1 else term[0]
+            mass = mean + jnp.log((high - low)[:, site.outcomes])
+            masses.append(jnp.where(mass > 0, 0, mass))
         return log_prior[0], jacobian[0], jnp.hstack(masses).sum(axis=1)
 
     return integrated

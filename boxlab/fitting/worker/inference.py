@@ -1,6 +1,7 @@
 """From a posterior to draws, their diagnostics and each row's leave-one-out score."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,18 +11,29 @@ from boxlab.compat import effective_size, r_hat
 from boxlab.core.data import Floats
 from boxlab.errors import InputError
 
-from .laplace import approximate
+from .laplace import Laplace, approximate
 from .loo import leave_one_out
 from .posterior import Posterior
+from .program import Bound
 from .sampler import Chains, Effort, run_chains
 
 HUGE_TABLE = 20_000
+SMALL_MASS = 0.15  # below which one point gives a mass to within about 1%
 
 
-def infer(posterior: Posterior, seed: int) -> tuple[Floats, Floats, dict[str, Any]]:
+def prepare(bound: Bound, y: Floats, seed: int) -> tuple[Posterior, Laplace]:
+    """Where a density stands for a mass and is wide, its value at the count is that mass."""
+    if bound.program.rounded and y.shape[1] == 1 and y.std() > 1 / SMALL_MASS:
+        with suppress(InputError):
+            start = approximate(posterior := Posterior(bound, y, nodes=1), seed)
+            if posterior.log_likelihood(start.mode[None]).max() < np.log(SMALL_MASS):
+                return posterior, start
+    return (posterior := Posterior(bound, y)), approximate(posterior, seed)
+
+
+def infer(posterior: Posterior, start: Laplace, seed: int) -> tuple[Floats, Floats, dict[str, Any]]:
     """Draws shaped (chains, draws, parameters), each row's elpd, and diagnostics of both."""
     rng, rows, width = np.random.default_rng(seed), len(posterior.y), posterior.width
-    start = approximate(posterior, seed)
     first = start.mode + rng.uniform(-1, 1, (width, len(start.mode))) @ start.root.T / 2
     height, gradient = posterior.potential(first)
     # Along a curved ridge the Gaussian can put a chain far up the side.

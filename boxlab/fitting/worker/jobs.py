@@ -14,10 +14,9 @@ from boxlab.errors import InputError
 from boxlab.fitting.wire import pack, unpack
 
 from .faults import explain
-from .inference import infer
+from .inference import infer, prepare
 from .kernels import VERSIONS
-from .laplace import approximate
-from .posterior import Posterior, crossed_log_likelihood
+from .posterior import NODES, Posterior, crossed_log_likelihood
 from .script import Script
 from .template import Template
 
@@ -32,15 +31,16 @@ def screen(loaded: Loaded, data: Dataset, seed: int) -> float:
     if not len(data):
         _prior_draws(loaded, 50, seed)
         return 0.0
-    found = approximate(Posterior(loaded.measured, data.y), seed)
+    _, found = prepare(loaded.measured, data.y, seed)
     loaded.verify(found.mode)
     return found.log_evidence
 
 
 def sample(loaded: Loaded, data: Dataset, seed: int) -> dict[str, Any]:
-    bound = loaded.measured
+    bound, nodes = loaded.measured, NODES
     if len(data):
-        chains, elpd, diagnostics = infer(Posterior(bound, data.y), seed)
+        posterior, start = prepare(bound, data.y, seed)
+        (chains, elpd, diagnostics), nodes = infer(posterior, start, seed), posterior.nodes
         loaded.verify(chains[0, -1])
     else:
         draws = _prior_draws(loaded, int(np.prod(PRIOR_DRAWS)), seed)
@@ -50,6 +50,8 @@ def sample(loaded: Loaded, data: Dataset, seed: int) -> dict[str, Any]:
         "elpd": elpd,
         "parameters": bound.filled().parameters(np.concatenate(chains)),
         "diagnostics": diagnostics,
+        "nodes": nodes,
+        "script": loaded.standalone(),
         "versions": VERSIONS,
         "templated": isinstance(loaded, Template),
     }
@@ -59,14 +61,14 @@ def derived(loaded: Loaded, draws: Floats) -> dict[str, Floats]:
     return loaded.measured.filled().derived(draws)
 
 
-def pointwise(loaded: Loaded, data: Dataset, draws: Floats) -> Floats:
-    return Posterior(loaded.measured, data.y).log_likelihood(draws)
+def pointwise(loaded: Loaded, data: Dataset, nodes: int, draws: Floats) -> Floats:
+    return Posterior(loaded.measured, data.y, nodes).log_likelihood(draws)
 
 
 def replicate(
-    loaded: Loaded, data: Dataset, draws: Floats, rows: Floats, seed: int
+    loaded: Loaded, data: Dataset, nodes: int, draws: Floats, rows: Floats, seed: int
 ) -> dict[str, Floats]:
-    posterior, kept = Posterior(loaded.measured, data.y), rows.astype(int)
+    posterior, kept = Posterior(loaded.measured, data.y, nodes), rows.astype(int)
     return {
         "replicates": loaded.measured.simulate(draws, seed)[:, kept],
         "log_likelihood": posterior.log_likelihood(draws)[:, kept],

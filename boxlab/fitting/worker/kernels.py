@@ -75,6 +75,6 @@ def _machine() -> str:
     processor = platform.processor() if platform.system() != "Linux" else ""
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
         processor = next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    makers = ("densities", "posterior", "program", "template")
+    makers = ("densities", "operations", "posterior", "program", "template")
     sources = [Path(__file__).with_name(f"{name}.py").read_text("utf-8") for name in makers]
     return repr([VERSIONS, version("jaxlib"), platform.machine(), processor, sources])

@@ -60,7 +60,10 @@ def approximate(posterior: Posterior, seed: int) -> Laplace:
             "its distribution's range, that rates and scales stay positive and probabilities "
             "between 0 and 1, and that nothing is divided by zero."
         )
-    z, height, hessian = _polish(scaled, z, inner & ~inner.all(), posterior.width)
+    nothing, width = np.zeros_like(inner), posterior.width
+    if inner.any():  # the volume term means nothing until the inner coordinates have settled
+        z = _polish(restrained, z, nothing, width)[0]
+    z, height, hessian = _polish(scaled, z, nothing if inner.all() else inner, width)
     curvature, axes = _spectrum(hessian)
     log_volume = np.log(np.sqrt(2 * np.pi / curvature) * scale).sum()
     root = scale[:, None] * axes / np.sqrt(curvature)
@@ -118,38 +121,41 @@ def _polish(
 ) -> tuple[Floats, float, Floats]:
     """Newton's method with the `inner` coordinates integrated out. Gives point, height, Hessian."""
     lengths = np.geomspace(1, 1e-4 if width > 4 else 0.02, width)[:, None]
-    for remaining in reversed(range(60 if len(z) <= 300 else 20)):
+    visited, scores = [], []
+    for _ in range(60 if len(z) <= 300 else 20):
         heights, gradients = potential(np.vstack([z, z + 1e-7 * np.eye(len(z))]))
-        height, gradient = heights[0], gradients[0]
+        height, gradient = float(heights[0]), gradients[0]
         hessian = (gradients[1:] - gradient) / 1e-7
         hessian = (hessian + hessian.T) / 2
-        tilt = _volume_gradient(potential, z, gradient, hessian, inner)
-        damping = 2 * np.abs(tilt) * ~inner  # about the curvature of the volume term
+        volume, tilt = _volume(potential, z, gradient, hessian, inner)
+        damping = 2 * np.abs(tilt)  # about the curvature of the volume term
+        visited.append((z, height, hessian + np.diag(damping / 2)))
+        scores.append(height + volume)
         curvature, axes = _spectrum(hessian + np.diag(damping))
         direction = -axes @ ((gradient + tilt) @ axes / curvature)
-        if not remaining or -direction @ (gradient + tilt) < (0.02 if inner.any() else 1e-4):
+        promise = -direction @ (gradient + tilt)
+        if promise < (0.02 if inner.any() else 1e-3) or np.argmin(scores) < len(scores) - 4:
             break
         steps = lengths * direction
         trials = potential(z + steps)[0] + steps @ tilt + np.square(steps) @ damping / 2
         if not trials.min() < height:
             break
         z = z + steps[np.argmin(trials)]
-    return z, float(height), hessian + np.diag(damping / 2)
+    return visited[np.argmin(scores)]
 
 
-def _volume_gradient(
+def _volume(
     potential: Potential, z: Floats, gradient: Floats, hessian: Floats, inner: NDArray[np.bool_]
-) -> Floats:
-    """The gradient of half the log determinant of the Hessian's inner block."""
+) -> tuple[float, Floats]:
+    """Half the log determinant of the Hessian's inner block, and its slope along the others."""
     if not inner.any():
-        return np.zeros_like(z)
+        return 0.0, np.zeros_like(z)
     curvature, axes = _spectrum(hessian[np.ix_(inner, inner)])
-    offsets, share = np.zeros((len(curvature), len(z))), 0.03
-    offsets[:, inner] = share * (axes / np.sqrt(curvature)).T
+    offsets = np.zeros((len(curvature), len(z)))
+    offsets[:, inner] = (axes / np.sqrt(curvature)).T
     heights, gradients = potential(np.vstack([z + offsets, z - offsets]))
-    if not np.isfinite(heights).all():
-        return np.zeros_like(z)
-    return np.asarray((gradients - gradient).sum(axis=0) / (2 * share**2))
+    slope = (gradients - gradient)[np.isfinite(heights)].sum(axis=0) / 2
+    return float(np.log(curvature).sum() / 2), slope * ~inner
 
 
 def _spectrum(hessian: Floats) -> tuple[Floats, Floats]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 from boxlab.compat import leave_out_weights
 from boxlab.core.data import Floats
@@ -36,20 +36,38 @@ def leave_one_out(
     elpd, pareto_k = np.empty(rows), np.zeros(rows)
     for start in range(0, rows, ROWS_AT_ONCE):
         block = log_likelihood[:, start : start + ROWS_AT_ONCE]
-        elpd[start : start + ROWS_AT_ONCE] = -log_mean_exp(-block)
+        elpd[start : start + ROWS_AT_ONCE] = -_log_mean_exp(-block)
         for row in start + np.flatnonzero(~(block.mean(0) - block.min(0) < MILD_LOG_WEIGHT)):
             elpd[row], pareto_k[row] = _smoothed(log_likelihood[:, row], efficiency)
     bad = np.flatnonzero(pareto_k > min(1 - 1 / np.log10(draws), 0.7))
     # No refit leaves out more than a tenth of the rows.
     refits = min(len(bad), max(most_refits, -(-10 * len(bad) // rows)))
     for fold in range(refits):
-        elpd[bad[fold::refits]] = log_mean_exp(refit(bad[fold::refits].tolist()))
+        left_out = bad[fold::refits]
+        elpd[left_out] = _bridged(refit(left_out.tolist()), log_likelihood[:, left_out])
     return Loo(elpd, pareto_k, len(bad), refits)
 
 
-def log_mean_exp(terms: Floats) -> Floats:
+def _log_mean_exp(terms: Floats) -> Floats:
     """The log of the mean density over draws, which are the first axis."""
     return np.asarray(logsumexp(terms, axis=0) - np.log(len(terms)))
+
+
+def _bridged(unseen: Floats, seen: Floats) -> Floats:
+    """Each row's log density given the others, from its terms under fits without it and with it.
+
+    The mean over `unseen` alone misses the few draws that matter for a surprising row. This is
+    Meng and Wong's optimal bridge between the two samples, solved by bisection.
+    """
+    possible = np.isfinite(unseen).any(axis=0)
+    lowest = np.where(np.isfinite(unseen), unseen, np.inf).min(axis=0)
+    low = np.minimum(lowest, seen.min(axis=0)) - 30
+    high, odds = np.maximum(unseen.max(axis=0), seen.max(axis=0)), np.log(len(seen) / len(unseen))
+    while np.max(np.where(np.isfinite(low), (high - low) / (1 + np.abs(high)), 0)) > 1e-7:
+        middle = (low + high) / 2
+        above = expit(unseen - middle + odds).sum(0) > expit(middle - seen - odds).sum(0)
+        low, high = np.where(above, middle, low), np.where(above, high, middle)
+    return np.where(possible, (low + high) / 2, -np.inf)
 
 
 def _smoothed(log_likelihood: Floats, efficiency: float) -> tuple[float, float]:

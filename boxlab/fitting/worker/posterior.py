@@ -13,16 +13,18 @@ from boxlab.core.data import Floats
 
 from .densities import densities_of
 from .kernels import kernel
-from .program import Bound, Program, Slots
+from .program import Bound, Slots
 
 LARGE_TABLE = 4096  # rows beyond which fewer points are taken at once
 OUTCOMES_AT_ONCE = 16
+NODES = 6  # of the quadrature that turns a density into a count's mass
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
     bound: Bound
     y: Floats
+    nodes: int = NODES
     left_out: tuple[int, ...] = ()
 
     @property
@@ -65,7 +67,7 @@ class Posterior:
         arrays = [counted, self.bound.padded(self.y), *self.bound.slots]
 
         def make() -> Any:
-            densities = densities_of(program)
+            densities = densities_of(program, self.nodes)
 
             def potential(point: Array, constants: Array) -> tuple[Array, Any]:
                 counted, y, *slots = _unflatten(constants, arrays)
@@ -81,15 +83,16 @@ class Posterior:
             return jax.vmap(everything, (0, None))
 
         points, constants = np.zeros((self.width, sum(program.sizes))), _flatten(arrays)
-        return kernel(program, "potential", make, points, constants), constants
+        nodes = self.nodes if program.rounded else 0
+        return kernel(program, f"potential {nodes}", make, points, constants), constants
 
 
 def crossed_log_likelihood(bound: Bound, draws: Floats, y: Floats) -> Floats:
     """Of each table of outcomes in `y` under each draw, shaped (tables, draws, rows)."""
-    program: Program = bound.program
+    program = bound.program
 
     def make() -> Any:
-        densities = densities_of(program)
+        densities = densities_of(program, NODES)
 
         def terms(point: Array, table: Array, constants: Array) -> Array:
             return densities(point, table, _unflatten(constants, bound.slots))[2]

@@ -19,10 +19,11 @@ from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from pytensor.graph import vectorize_graph
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.op import RandomVariable
 
 from boxlab.core.data import Floats
 from boxlab.errors import InputError
+
+from .batching import many_of
 
 Slots: TypeAlias = Sequence[NDArray[Any]]
 
@@ -73,6 +74,7 @@ class Program:
                     "gradients. Use a mixture distribution, or a continuous variable."
                 )
         self.values = [model.rvs_to_values[rv] for rv in self.latents]
+        self.rounded = any(site.rounded for site in sites)
         self.kernels: dict[str, Any] = {}
         try:
             self._prior = _seeded([], [self._unconstrained(rv) for rv in self.latents])
@@ -165,17 +167,18 @@ class Program:
 
     @cached_property
     def _simulate_many(self) -> Callable[[int], Any]:
-        inputs, outcomes = self._batches(), []
-        for site in self.sites:
-            operation, (generator, _, *arguments) = site.rv.owner.op, site.rv.owner.inputs
-            arguments = self._given(self.latents, arguments)
-            if not isinstance(operation, RandomVariable) or find_rng_nodes(arguments):
+        inputs = self._batches()
+
+        def batched(graph: Any) -> Any:
+            (given,) = self._given(self.latents, [graph])
+            if find_rng_nodes([given]):  # it depends on another outcome
                 raise NotImplementedError
-            # Vectorising the variable itself fails in PyTensor 3 if its first argument is fixed.
-            arguments = vectorize_graph(arguments, dict(zip(self.values, inputs, strict=True)))
-            size = (inputs[0].shape[0], *site.shape[: len(site.shape) - operation.ndim_supp])
-            outcomes.append(operation.make_node(generator, size, *arguments).outputs[1])
-        return _seeded(inputs, outcomes)
+            return vectorize_graph(given, dict(zip(self.values, inputs, strict=True)))
+
+        count = inputs[0].shape[0]
+        return _seeded(
+            inputs, [many_of(one.rv, (count, *one.shape), batched) for one in self.sites]
+        )
 
     def _over_draws(self, variables: Sequence[Any]) -> Callable[[Floats], list[Floats]]:
         graphs = self._given(self.latents, variables)

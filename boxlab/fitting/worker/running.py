@@ -2,20 +2,13 @@
 
 import ast
 import builtins
-import inspect
-import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from importlib import import_module
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
-import pytensor
-import pytensor.tensor as pt
-import scipy.stats
 
 from boxlab.core.data import Dataset
 from boxlab.errors import InputError
@@ -25,6 +18,18 @@ from .faults import FILE_NAME
 from .guard import Inert, safe_builtins
 from .spellings import lenient_pymc
 
+IMPORTS = {
+    "math": "import math",
+    **{name: f"from typing import {name}" for name in ("Any", "Dict", "Tuple")},
+    "np": "import numpy as np",
+    "pd": "import pandas as pd",
+    "pm": "import pymc as pm",
+    "pytensor": "import pytensor",
+    **{name: f"import pytensor.tensor as {name}" for name in ("pt", "tt", "at")},
+    "stats": "from scipy import stats",
+}
+PLOTTING_NAMES = ("az", "plt", "sns")
+TABLE_NAMES = ("data", "df", "observed_data")
 _USUAL_NAMES = ("build", "gen_model")
 _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
 
@@ -34,19 +39,13 @@ class Runner:
     """`names` are added to the script's globals."""
 
     tree: ast.Module
-    names: Mapping[str, Any] = field(default_factory=dict)
-    _as_frame: bool | None = None
+    names: Mapping[str, Any]
+    measured_rows: int
+    as_frame: bool | None = None
 
     def __post_init__(self) -> None:
-        self.builder = _builder(self.tree)
-        body, using = [], False
-        for statement in self.tree.body:
-            defines = isinstance(statement, _DEFINITIONS)
-            # From its first call on, a script only shows its function off.
-            using |= not defines and self.builder in _names_in(statement)
-            if defines or not using:
-                body.append(statement)
-        module = ast.fix_missing_locations(ast.Module(body, []))
+        self.builder = builder_of(self.tree)
+        module = ast.fix_missing_locations(ast.Module(needed(self.tree), []))
         self._code = compile(module, FILE_NAME, "exec", dont_inherit=True)
 
     def run(
@@ -56,19 +55,20 @@ class Runner:
         before: Callable[[], None],
     ) -> Any:
         """The table is offered both as arrays and as a DataFrame, until one of them works."""
-        first = self.builder != "build" if self._as_frame is None else self._as_frame
+        usual = self.builder is None or self.builder.name != "build"
+        first = usual if self.as_frame is None else self.as_frame
         try:
             before()
             model = self._attempt(data, first, containers)
         except Exception as error:
-            if self._as_frame is not None:
+            if self.as_frame is not None:
                 raise
             try:
                 before()
                 model, first = self._attempt(data, not first, containers), not first
             except Exception as other:  # noqa: BLE001
                 raise max(error, other, key=_line_reached) from None
-        self._as_frame = first
+        self.as_frame = first
         return model
 
     def _attempt(self, data: Dataset, as_frame: bool, containers: Mapping[str, Any]) -> Any:
@@ -76,17 +76,18 @@ class Runner:
         given = pd.DataFrame(columns) if as_frame else dict(columns)
         namespace = _namespace(data, columns, given) | dict(self.names)
         np.random.seed(0)
-        with lenient_pymc(containers) as models:
+        with lenient_pymc(containers, self.measured_rows) as models:
             exec(self._code, namespace)
             if self.builder:
-                function = namespace[self.builder]
-                function(*_arguments(function, columns, given))
+                names = argument_columns(self.builder, data)
+                arguments = [given if name is None else columns[name] for name in names]
+                namespace[self.builder.name](*arguments)
         if not (built := [model for model in models if model.basic_RVs]):
             raise InputError("It builds no model. Write `def build(data)`, returning a pm.Model.")
         return built[-1]
 
 
-def _names_in(node: ast.AST) -> set[str]:
+def names_in(node: ast.AST) -> set[str]:
     return {
         part.id if isinstance(part, ast.Name) else part.attr
         for part in ast.walk(node)
@@ -94,11 +95,22 @@ def _names_in(node: ast.AST) -> set[str]:
     }
 
 
-def _builder(tree: ast.Module) -> str | None:
+def needed(tree: ast.Module) -> list[ast.stmt]:
+    """From the first call of its function on, a script only shows that function off."""
+    builder, body, using = builder_of(tree), [], False
+    for statement in tree.body:
+        defines = isinstance(statement, _DEFINITIONS)
+        using |= not defines and builder is not None and builder.name in names_in(statement)
+        if defines or not using:
+            body.append(statement)
+    return body
+
+
+def builder_of(tree: ast.Module) -> ast.FunctionDef | None:
     functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
     usual = [function for function in functions if function.name in _USUAL_NAMES]
-    found = usual or [function for function in functions if "Model" in _names_in(function)]
-    return found[-1].name if found else None
+    found = usual or [function for function in functions if "Model" in names_in(function)]
+    return found[-1] if found else None
 
 
 def _line_reached(error: Exception) -> int:
@@ -116,36 +128,35 @@ def _identifier(name: str) -> str:
 
 def _namespace(data: Dataset, columns: Mapping[str, Any], given: Any) -> dict[str, Any]:
     """What scripts use without defining it."""
-    names: dict[str, Any] = {}
-    for short, side in (("x", data.inputs), ("y", data.outcomes)):
-        if len(side) == 1:
-            names[short] = columns[side[0].name]
-    for name, values in columns.items():
-        if not hasattr(builtins, _identifier(name)):
-            names[_identifier(name)] = values
-    names |= dict.fromkeys(("data", "df", "observed_data"), given)
-    names |= dict.fromkeys(("az", "plt", "sns"), Inert())
-    names |= dict.fromkeys(("pt", "tt", "at"), pt)
-    names |= {
-        "__name__": "program",
-        "pm": pm,
-        "np": np,
-        "pd": pd,
-        "math": math,
-        "stats": scipy.stats,
+    names: dict[str, Any] = {
+        variable: columns[name] for variable, name in column_variables(data).items()
     }
-    typing = {name: getattr(import_module("typing"), name) for name in ("Any", "Dict", "Tuple")}
-    return names | typing | {"pytensor": pytensor, "__builtins__": safe_builtins()}
+    names |= dict.fromkeys(TABLE_NAMES, given)
+    names |= dict.fromkeys(PLOTTING_NAMES, Inert())
+    for name, statement in IMPORTS.items():
+        found: dict[str, Any] = {}
+        exec(statement, found)
+        names[name] = found[name]
+    return names | {"__name__": "program", "__builtins__": safe_builtins()}
 
 
-def _arguments(function: Any, columns: Mapping[str, Any], given: Any) -> list[Any]:
-    parameters = list(inspect.signature(function).parameters.values())
-    required = [one.name for one in parameters if one.default is one.empty]
-    by_name = {_identifier(name).lower(): values for name, values in columns.items()}
+def column_variables(data: Dataset) -> dict[str, str]:
+    """The column that each name stands for, in a script that does not define it."""
+    sides = {"x": data.inputs, "y": data.outcomes}
+    names = {short: side[0].name for short, side in sides.items() if len(side) == 1}
+    names |= {_identifier(column.name): column.name for column in data.inputs + data.outcomes}
+    return {variable: name for variable, name in names.items() if not hasattr(builtins, variable)}
+
+
+def argument_columns(function: ast.FunctionDef, data: Dataset) -> list[str | None]:
+    """The column for each of its arguments, or None for the whole table."""
+    parameters = [one.arg for one in function.args.posonlyargs + function.args.args]
+    required = parameters[: len(parameters) - len(function.args.defaults)]
+    by_name = {_identifier(one.name).lower(): one.name for one in data.inputs + data.outcomes}
     if required and all(name.lower() in by_name for name in required):
         return [by_name[name.lower()] for name in required]
     if len(required) <= 1:
-        return [given][: len(parameters)]
-    if len(required) == len(columns):
-        return list(columns.values())
-    raise InputError(f"{function.__name__} must take one argument, the table of data.")
+        return [None] if parameters else []
+    if len(required) == len(data.inputs + data.outcomes):
+        return [column.name for column in data.inputs + data.outcomes]
+    raise InputError(f"{function.name} must take one argument, the table of data.")

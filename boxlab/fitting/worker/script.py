@@ -6,6 +6,7 @@ held as they were. So it needs neither `pm.Data` nor `shape=`, and its groups ke
 
 import ast
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -26,6 +27,7 @@ from .memory import COLUMN, SEEN, Memory, Notes, Reporter, with_columns
 from .program import Bound, Program
 from .running import Runner
 from .sites import check_normalised, find_sites, unobserved_sites
+from .standalone import standalone
 
 MADE_UP_ROWS = 12
 REPEATED_ROWS = 50
@@ -44,7 +46,7 @@ class Script:
             check_recall(tree := with_columns(tree, data), data)
         self._data, self._memory = data, Memory()
         names = {SEEN: self._memory.seen, COLUMN: self._column}
-        self._runner = Runner(Reporter().visit(tree), names)
+        self._runner = Runner(Reporter().visit(tree), names, len(data))
         model, notes = self._run(data), self._memory.notes()
         if self._made_up and not model.observed_RVs:
             sites, origin, step = unobserved_sites(model, data)
@@ -69,6 +71,9 @@ class Script:
             self._compare(bound, plain_densities(bound.program), self._probe, np.arange(0))
             self._last = x.tobytes(), bound
         return self._last[1]
+
+    def standalone(self) -> str:
+        return standalone(self._source, self._data, bool(self._runner.as_frame))
 
     def verify(self, point: Floats) -> None:
         """Refuse a program in which a row's density depends on more than its own inputs."""
@@ -124,11 +129,10 @@ class Script:
             if column.kind == "real" and column.low is not None and column.high is not None:
                 values = column.low + (column.high - column.low) * np.array([0.01, 0.37, 0.99])
             rows += [np.where(np.arange(len(rows[0])) == place, one, rows[0]) for one in values]
-        bound = self.at(np.array(rows)) if len(rows) > 1 else self._repeated[0]
         try:
-            bound.simulate(self._probe[None], 0)
-        except InputError:
-            pass  # the probe may be an invalid point
+            bound = self.at(np.array(rows)) if len(rows) > 1 else self._repeated[0]
+            with suppress(InputError):  # the probe may be an invalid point
+                bound.simulate(self._probe[None], 0)
         except IndexError as error:
             raise InputError(
                 f"{explain(error, '')}. Give a variable one entry for every level of its "

@@ -1,0 +1,48 @@
+"""PyTensor's translation to JAX, with a few of its operations replaced."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import pytensor.tensor as pt
+from jax import Array
+from pytensor.link.jax.dispatch import jax_funcify
+from pytensor.scalar.math import Erfcx
+from pytensor.tensor.math import Max
+
+__all__ = ["jax_funcify"]
+
+# Truncated normals need it, and PyTensor would ask for TensorFlow Probability.
+jax_funcify.register(Erfcx, lambda op, **_: jax.scipy.special.erfcx)
+
+
+# JAX differentiates a maximum by testing which argument equals it. XLA may compute the two sides
+# of that test with different rounding, and the gradient is then zero or NaN.
+def _larger(first: Array, *others: Array) -> Array:
+    for other in others:
+        first = jnp.where(first < other, other, first)
+    return first
+
+
+def _smaller(first: Array, *others: Array) -> Array:
+    for other in others:
+        first = jnp.where(first > other, other, first)
+    return first
+
+
+def _largest(op: Any, **_: Any) -> Any:
+    def largest(values: Array) -> Array:
+        if not jnp.issubdtype(values.dtype, jnp.floating):
+            return jnp.max(values, axis=op.axis)
+        fixed = jax.lax.stop_gradient(values)
+        top = jnp.max(fixed, axis=op.axis, keepdims=True)
+        near = jnp.isfinite(fixed) & (fixed >= top - 1e-12 * (1 + jnp.abs(top)))
+        moving = jnp.where(near, values - fixed, 0).sum(axis=op.axis)
+        return top.reshape(moving.shape) + moving / jnp.maximum(near.sum(axis=op.axis), 1)
+
+    return largest
+
+
+jax_funcify.register(type(pt.maximum.scalar_op), lambda op, **_: _larger)
+jax_funcify.register(type(pt.minimum.scalar_op), lambda op, **_: _smaller)
+jax_funcify.register(Max, _largest)
