@@ -65,8 +65,8 @@ def read_answer(value: object, size: int, names: Sequence[str] = ()) -> list[flo
         elif size == 1 and re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?", text):
             value = text.replace(",", "")
         else:
+            text = re.sub(r"\b([0-9]+) for [a-z]+ \1\b", r"\1", text)  # "2 for group 2"
             value = re.findall(rf"(?<![\w.]){NUMBER}", text)
-            value = list(dict.fromkeys(value)) if size == 1 else value  # "2 for group 2"
     numbers = read_numbers(value)
     if len(numbers) != size:
         raise InputError(f"Expected {count_of(size, 'number')}, but found {len(numbers)}.")
