@@ -124,6 +124,19 @@ def interaction_patterns(axes: Sequence[Axis], weights: Floats) -> Iterator[Patt
         yield Pattern("interaction", (first, second), basis)
 
 
+def straight_lines(axes: Sequence[Axis], weights: Floats) -> Floats:
+    """A basis of the terms that most models have."""
+    terms = [a.indicators() if a.is_label and a.levels <= 12 else a.line for a in axes]
+    return _beyond(np.column_stack([np.ones(len(weights)), *terms]), None, weights)
+
+
+def without(fitted: Floats, basis: Any) -> Any:
+    """What is new in a pattern, so that one which resembles a fitted term can still be tested."""
+    if sparse.issparse(basis):
+        return basis
+    return orthonormal(basis - fitted @ (fitted.T @ basis), 0.3)
+
+
 def spread_patterns(axes: Sequence[Axis], weights: Floats) -> Iterator[Pattern]:
     level = np.ones((len(weights), 1))
     for axis in axes:

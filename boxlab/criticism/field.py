@@ -47,6 +47,12 @@ class Field:
         self._total = float(self.observed @ self.observed)
         self._noise_totals = np.maximum((self.noise**2).sum(axis=0), 1e-300)
 
+    def fitted_in(self, basis: Floats) -> Floats:
+        """The directions within an orthonormal basis that the model has fitted."""
+        loadings = basis.T @ self._loadings
+        absorbed, turn = np.linalg.eigh(loadings @ loadings.T)
+        return np.asarray(basis @ turn[:, absorbed - self._chance > _MOST_ABSORBED])
+
     def along(self, basis: Any, inflation: float = 1.0) -> Result | None:
         """The share of the sum of squares that lies in the basis. None if nothing is free there."""
         basis, free = self._free_part(basis)

@@ -15,6 +15,8 @@ from boxlab.criticism.directions import (
     interaction_patterns,
     mean_patterns,
     spread_patterns,
+    straight_lines,
+    without,
 )
 from boxlab.criticism.field import Field
 from boxlab.criticism.residuals import LeftOut, Residuals
@@ -38,14 +40,14 @@ def fitted_axes(residuals: Residuals, field: Field, axes: Sequence[Axis]) -> lis
 
 def mean_checks(residuals: Residuals, field: Field, axes: Sequence[Axis]) -> Iterator[Check]:
     weights = residuals.spread if residuals.discrete else np.ones(len(residuals.y))
-    paired = axes
+    paired, fitted = axes, field.fitted_in(straight_lines(axes, weights))
     if len(axes) > MOST_PAIRED:
         paired = sorted(axes, key=lambda axis: -abs(axis.line @ residuals.fitted))[:MOST_PAIRED]
     for pattern in chain(
         mean_patterns([*axes, *fitted_axes(residuals, field, axes)], weights),
         interaction_patterns(paired, weights),
     ):
-        if result := field.along(pattern.basis):
+        if result := field.along(without(fitted, pattern.basis)):
             subject, fault = _wording(pattern, f"'{residuals.name}'")
             yield Check(
                 pattern.name,

@@ -35,7 +35,7 @@ def bind(script: Script, model: Any, columns: Columns) -> tuple[Any, dict[str, s
     if retyped := _misfits(model, values):
         script = Script(script.path, retyped)
         model, _ = script.model(columns)
-    with script.running():
+    with script.blamed():
         _check_unfed(script, model, set(values), set(feeds.values()), list(sites), columns)
         _set_data(model, values, columns.rows)
         replaced: dict[Any, Any] = {}
@@ -160,8 +160,7 @@ def _observe(
         resized = change_dist_size(resized, values.shape[: values.ndim - support], expand=False)
     elif resized.type.shape not in ((None,), shape):
         raise InputError(f"The site {name!r} has a fixed length. Take its shape from a pm.Data.")
-    for variables in (model.free_RVs, model.observed_RVs):
-        variables[:] = [other for other in variables if other is not variable]
+    (model.observed_RVs if variable in model.observed_RVs else model.free_RVs).remove(variable)
     model.values_to_rvs.pop(model.rvs_to_values.pop(variable), None)
     for mapping in (model.rvs_to_transforms, model.rvs_to_initial_values):
         mapping.pop(variable, None)

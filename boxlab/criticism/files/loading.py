@@ -59,15 +59,15 @@ def fit_file(
         labels = {name: script.labels(name) for name in declared}
         columns = Columns(table, {n: v for n, v in labels.items() if v or n in script.design})
         model, names = _with_data(script, columns)
-        with script.running():
+        with script.blamed():
             sites, rows = _checked_sites(model, names, columns)
         outcomes = [_outcomes(model, site, names.get(site.name), columns) for site in sites]
         flat = [outcome for parts in outcomes for outcome in parts]
         inputs = columns.inputs({one.header: one.values for one in flat}, ignore)
-        with script.running():
+        with script.blamed():
             starts = initial_terms(model, sites)
         _refuse_impossible(starts, outcomes, columns)
-        with script.running():
+        with script.blamed():
             chains, diagnostics = sample_posterior(model, draws, seed, progress)
             progress("Simulating tables")
             found = evaluate(model, sites, chains, rows, seed)
