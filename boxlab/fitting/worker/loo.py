@@ -10,6 +10,7 @@ from boxlab.compat import leave_out_weights
 from boxlab.core.data import Floats
 
 MILD_LOG_WEIGHT = 1.0  # weights that stay below e times their typical size need no smoothing
+FEW_ROWS = 3  # are all refitted: each matters so much that a low k would be luck
 ROWS_AT_ONCE = 2000
 
 
@@ -40,6 +41,8 @@ def leave_one_out(
         for row in start + np.flatnonzero(~(block.mean(0) - block.min(0) < MILD_LOG_WEIGHT)):
             elpd[row], pareto_k[row] = _smoothed(log_likelihood[:, row], efficiency)
     bad = np.flatnonzero(pareto_k > min(1 - 1 / np.log10(draws), 0.7))
+    if rows <= FEW_ROWS:
+        bad = np.arange(rows)
     # No refit leaves out more than a tenth of the rows.
     refits = min(len(bad), max(most_refits, -(-10 * len(bad) // rows)))
     for fold in range(refits):

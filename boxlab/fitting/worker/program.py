@@ -197,7 +197,7 @@ class Program:
         for place, point in enumerate(draws):
             try:
                 results = function(*self.split(point))
-            except ValueError as error:
+            except (ValueError, RuntimeError) as error:
                 failure = str(error).split("\n")[0]
                 continue
             found = found or [np.full((len(draws), *np.shape(one)), np.nan) for one in results]

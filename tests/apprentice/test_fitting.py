@@ -1,0 +1,171 @@
+"""The harness's numbers, against closed forms."""
+
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+from boxlab.core.data import Column, Dataset
+from boxlab.fitting.fit import Fitter
+
+pytestmark = pytest.mark.pymc
+
+# Normal(0, 2) priors and unit noise, so that the outcomes are jointly Gaussian.
+LINE = """
+import pymc as pm
+
+def build(data):
+    with pm.Model() as model:
+        x = pm.Data("x", data["x"])
+        y = pm.Data("y", data["y"])
+        level = pm.Normal("level", 0.0, 2.0)
+        slope = pm.Normal("slope", 0.0, 2.0)
+        pm.Normal("y_obs", level + slope * x, 1.0, observed=y, shape=y.shape)
+    return model
+"""
+SLOPE, LIKELIHOOD = 'pm.Normal("slope", 0.0, 2.0)', 'pm.Normal("y_obs", level + slope * x, 1.0,'
+ALL = np.arange(2000)
+
+
+def fitter(x, y, kind="real", source=None):
+    inputs = (source or Column("x"),)
+    return Fitter(Dataset(inputs, (Column("y", kind),), np.c_[x], np.c_[y]), trusted=True)
+
+
+def exact_evidence(x, y):
+    if not len(x):
+        return 0.0
+    return stats.multivariate_normal(cov=4 + 4 * np.outer(x, x) + np.eye(len(x))).logpdf(y)
+
+
+def exact_loo(x, y):
+    others = [exact_evidence(np.delete(x, row), np.delete(y, row)) for row in range(len(x))]
+    return exact_evidence(x, y) - np.array(others)
+
+
+def line_data(rows):
+    rng = np.random.default_rng(rows)
+    x = rng.uniform(-2, 2, rows)
+    return x, rng.normal(1 + x)
+
+
+@pytest.mark.parametrize("rows", [3, 600])
+def test_screening_is_exact_for_a_gaussian(rows):
+    x, y = line_data(rows)
+    assert fitter(x, y).screen(LINE).score == pytest.approx(exact_evidence(x, y), abs=2e-3)
+
+
+def test_psis_loo_matches_the_closed_form():
+    x, y = line_data(16)
+    fit = fitter(x, y).sample(LINE)
+    np.testing.assert_allclose(fit.elpd, exact_loo(x, y), atol=0.1)
+    assert (fit.diagnostics["refitted_rows"], fit.diagnostics["divergences"]) == (0, 0)
+    assert fit.diagnostics["ess"] > 500
+    assert fit.templated
+    assert not list(fit.cautions())
+
+
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [([2.0], [3.0]), ([0.0, 0.1, 6.0], [0.5, 1.0, 9.0]), ([0, 0.5, 1, 1.5, 3], [0, 0, 0, 0, 10])],
+)
+def test_rows_with_a_bad_pareto_k_are_refitted(x, y):
+    fit = fitter(x, y).sample(LINE)
+    assert fit.diagnostics["refitted_rows"] >= 1
+    np.testing.assert_allclose(fit.elpd, exact_loo(x, y), atol=0.25)
+
+
+def test_a_constrained_parameter_keeps_its_jacobian():
+    source = LINE.replace('pm.Normal("level", 0.0, 2.0)', 'pm.Gamma("level", 2.0, 0.5)')
+    source = source.replace(LIKELIHOOD, 'pm.Poisson("y_obs", level,')
+    sample = fitter([0.0, 0.0], [1, 0], "count").sample(source).posterior_sample()
+    level, slope = sample.parameters["level"], sample.parameters["slope"]
+    posterior = stats.gamma(2 + 1, scale=1 / (0.5 + 2))
+    assert (level.mean(), level.std()) == pytest.approx((posterior.mean(), posterior.std()), 0.1)
+    stated = stats.gamma.logpdf(level, 2, scale=2) + stats.norm.logpdf(slope, 0, 2)
+    np.testing.assert_allclose(sample.log_prior, stated, rtol=1e-6)
+    terms = stats.poisson.logpmf([1, 0], level[:, None])
+    np.testing.assert_allclose(sample.log_likelihood, terms, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "effects",
+    [
+        'pm.Normal("slope", 0.0, spread, shape=20)',
+        'spread * pm.Normal("slope", 0.0, 1.0, shape=20)',
+    ],
+)
+def test_group_effects_match_quadrature_whether_centred_or_not(effects):
+    rng, group = np.random.default_rng(0), np.arange(60) % 20
+    y = rng.normal(1.5 * rng.normal(size=20)[group])
+    source = LINE.replace(SLOPE, effects).replace("slope * x", "slope[x]")
+    source = source.replace("slope =", 'spread = pm.HalfNormal("spread", 5.0)\n        slope =')
+    spreads, same = np.linspace(0.01, 5, 100), group[:, None] == group
+
+    def joint(rows):
+        covariances = (4 + each**2 * same + np.eye(60) for each in spreads)
+        terms = [
+            stats.multivariate_normal.logpdf(y[rows], cov=c[rows][:, rows]) for c in covariances
+        ]
+        return terms + stats.halfnorm.logpdf(spreads, scale=5) + np.log(spreads[1] - spreads[0])
+
+    own = fitter(group, y, source=Column("x", "category", levels=tuple(map(str, range(20)))))
+    posterior, fit = joint(np.arange(60)), own.sample(source)
+    assert own.screen(source).score == pytest.approx(special.logsumexp(posterior), abs=0.5)
+    mean = special.softmax(posterior) @ spreads
+    assert fit.parameters["spread"].mean() == pytest.approx(mean, rel=0.04)
+    for row in (0, np.argmin(fit.elpd)):
+        exact = special.logsumexp(posterior) - special.logsumexp(joint(np.arange(60) != row))
+        assert fit.elpd[row] == pytest.approx(exact, abs=0.25)
+
+
+@pytest.mark.parametrize(("noise", "scale"), [(0.4, 1), (5.0, 10)])
+def test_a_density_on_a_count_is_scored_as_the_mass_of_its_interval(noise, scale):
+    x, y = np.arange(8.0), scale * np.array([0, 1, 3, 3, 4, 6, 6, 7])
+    source = LINE.replace("x, 1.0,", f"x, {noise},")
+    sample = (fit := fitter(x, y, "count").sample(source)).posterior_sample()
+    mean = sample.parameters["level"][:, None] + sample.parameters["slope"][:, None] * x
+    mass = stats.norm.cdf(y + 0.5, mean, noise) - stats.norm.cdf(y - 0.5, mean, noise)
+    np.testing.assert_allclose(sample.log_likelihood, np.log(mass), atol=0.03)
+    assert np.array_equal(sample.replicates, sample.replicates.round())
+    assert fit.nodes == (6 if noise < 1 else 1)
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [
+        'pm.ZeroInflatedPoisson("y_obs", 0.6, pm.math.exp(level + slope * x),',
+        'pm.OrderedLogistic("y_obs", slope * x, level + [0.0, 1.0, 3.0], compute_p=False,',
+        'pm.NormalMixture("y_obs", [0.7, 0.3], (slope * x)[:, None] + level * [0.0, 1.0], 1.0,',
+        'pm.DiscreteWeibull("y_obs", pm.math.sigmoid(level + slope * x), 1.5,',
+    ],
+    ids=["zero-inflated", "ordinal", "mixture", "drawn one by one"],
+)
+def test_simulated_outcomes_follow_the_density(likelihood):
+    x, y = np.linspace(0, 1, 12), np.array([0, 0, 1, 0, 2, 1, 0, 3, 2, 0, 3, 3])
+    fit = fitter(x, y, "count").sample(LINE.replace(LIKELIHOOD, likelihood))
+    new, values, draws = np.array([[0.2], [0.9]]), np.arange(4.0), ALL[::2]
+    terms = fit.log_likelihood(new, np.repeat(values, 2).reshape(4, 2, 1), draws)
+    frequency = (fit.simulate(new, draws, 0)[..., 0] == values[:, None, None]).mean(axis=1)
+    np.testing.assert_allclose(np.exp(terms).mean(axis=1), frequency, atol=0.05)
+    assert fit.diagnostics["ess"] > 200
+
+
+def test_log_density_matches_quadrature_under_noise_that_varies():
+    x, y = np.array([0.0, 1, 2, 1, 0.5]), np.array([0.3, 1.2, 4.0, 0.8, 1.1])
+    source = LINE.replace(SLOPE, "1").replace(
+        LIKELIHOOD, 'pm.Gamma("y_obs", mu=pm.math.exp(level + 0.0 * x), sigma=0.5 + x,'
+    )
+
+    def evidence(x, y):
+        def joint(level):
+            shape = (np.exp(level) / (0.5 + x)) ** 2
+            terms = stats.gamma.pdf(y, shape, scale=np.exp(level) / shape)
+            return stats.norm.pdf(level, 0, 2) * terms.prod()
+
+        return integrate.quad(joint, -3, 3)[0]
+
+    terms = (
+        fitter(x, y).sample(source).log_likelihood(np.array([[1.5]]), np.full((1, 1, 1), 2), ALL)
+    )
+    exact = evidence(np.append(x, 1.5), np.append(y, 2)) / evidence(x, y)
+    assert np.exp(terms).mean() == pytest.approx(exact, rel=0.04)

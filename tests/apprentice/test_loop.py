@@ -1,0 +1,107 @@
+"""The loop, with a scripted proposer and critic."""
+
+import numpy as np
+import pytest
+
+from boxlab.agents.apprentice.modeller import Apprentice
+from boxlab.core.criticism import Critic, Criticism, Finding
+from boxlab.core.data import Column, Dataset
+from boxlab.core.proposals import Proposal, Proposer
+from boxlab.errors import BoxlabError, InputError
+
+X = np.linspace(-2, 2, 14)[:, None]
+DATA = Dataset((Column("x"),), (Column("y"),), X, np.random.default_rng(0).normal(1 + 2 * X))
+SOURCE = """
+import pymc as pm
+
+def build(data):
+    with pm.Model() as model:
+        x = pm.Data("x", data["x"])
+        y = pm.Data("y", data["y"])
+        level = pm.Normal("level", 0.0, 2.0)
+        slope = pm.Normal("slope", 0.0, 2.0)
+        pm.Normal("y_obs", level + slope * x, 1.0, observed=y, shape=y.shape)
+    return model
+"""
+LINE = Proposal(SOURCE, "line", "Freed the slope.")
+FLAT = Proposal(SOURCE.replace('"slope", 0.0, 2.0', '"slope", 0.0, 0.01'), "flat")
+WIDE = Proposal(SOURCE.replace("x, 1.0", "x, 1.6"), "wide")
+BROKEN = Proposal(SOURCE.replace("slope * x", "typo"), "broken")
+
+
+class Scripted(Proposer):
+    trusted = True
+
+    def __init__(self, *rounds):
+        self.rounds, self.told = rounds, []
+
+    def propose(self, round):
+        self.told.append(round)
+        return self.rounds[round.number] if round.number < len(self.rounds) else []
+
+
+class Misfit(Critic):
+    calls_per_round = 2
+
+    def __init__(self, chat, limit=2.0):
+        self.chat, self.limit, self.calls = chat, limit, 0
+
+    def criticise(self, sample, seed):
+        self.calls += 1
+        miss = float((sample.replicates.mean(axis=0) - sample.data.y).std())
+        return Criticism([Finding("residual_shape", 0.01, "", miss)] if miss > self.limit else [])
+
+
+@pytest.mark.pymc
+def test_each_round_hears_of_the_best_so_far_and_of_its_faults():
+    proposer, critic = Scripted([BROKEN, FLAT, WIDE], [FLAT, LINE], [WIDE]), Misfit(None)
+    apprentice = Apprentice(proposer, critic, rounds=9, finalists=1)
+    best, *others = models = apprentice.fit(DATA, seed=0)
+    assert [model.summary for model in models] == ["line", "wide", "flat"]
+    heard = [[each.proposal.summary for each in told.best] for told in proposer.told]
+    assert heard == [[], ["flat"], ["line", "flat"], ["line", "wide", "flat"]]
+    assert [len(told.criticism.findings) for told in proposer.told[1:]] == [1, 0, 0]
+    assert critic.calls == 2
+    changes = [(one.summary, one.change) for one in best.revisions]
+    assert changes == [("flat", ""), ("line", LINE.change), ("line", "No new program did better.")]
+    assert "typo" in best.details["dropped"][0]
+    assert any("dropped: 1" in caution for caution in best.cautions)
+
+    differences = others[0].elpd_by_row - best.elpd_by_row
+    assert others[0].elpd_diff == pytest.approx(differences.sum())
+    assert others[0].elpd_diff_se == pytest.approx(14**0.5 * differences.std(ddof=1))
+    assert sum(model.weight for model in models) == pytest.approx(1)
+    assert [member.summary for member in apprentice.pool(models).members] == ["line", "wide"]
+
+    draws = best.parameter_draws()
+    mean = draws["level"][..., None] + draws["slope"][..., None] * X[:, 0]
+    terms = -np.square(DATA.y[:, 0] - mean) / 2 - np.log(2 * np.pi) / 2
+    np.testing.assert_allclose(best.pointwise_log_likelihood(), terms, rtol=1e-6)
+
+
+def test_a_search_with_no_program_says_why():
+    with pytest.raises(BoxlabError, match=r"No program could be fitted to 'y'\. None was proposed"):
+        Apprentice(Scripted(), critic=None).fit(DATA, seed=0)
+
+
+def test_parts_are_built_by_name_with_their_options_and_the_language_model():
+    chat = object()
+    apprentice = Apprentice(critic={"name": f"{__name__}:Misfit", "limit": 5}, rounds=4, chat=chat)
+    assert (apprentice.critic.chat, apprentice.critic.limit) == (chat, 5)
+    assert (apprentice.calls_per_fit, Apprentice(chat=chat).calls_per_fit) == (8, 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"proposer": "gramar"}, "Did you mean 'grammar'"),
+        ({"proposer": None}, "must be a name"),
+        ({"proposer": f"{__name__}:Misfit"}, "is not a Proposer"),
+        ({"critic": {"name": "predictive", "levle": 0.1}}, "Did you mean 'level'"),
+        ({"critic": f"{__name__}:Misfit"}, "needs a language model"),
+        ({"rounds": 0}, "rounds must be"),
+    ],
+)
+def test_a_wrong_option_is_named(options, words):
+    with pytest.raises(InputError, match=words):
+        Apprentice(**options)

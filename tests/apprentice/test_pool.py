@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+from boxlab.core.modelling import FittedModel
+from boxlab.core.pool import Pool, pool_weights
+from boxlab.errors import InputError
+
+
+class Level(FittedModel):
+    """Under draw d, the outcome is exactly `level + d / 10_000`."""
+
+    draw_count, source, details = 1000, "", {}  # noqa: RUF012
+
+    def __init__(self, level, weight, reach=np.inf):
+        self.level, self.weight, self.reach, self.summary = level, weight, reach, str(level)
+
+    def predict(self, x):
+        if x.max() > self.reach:
+            raise InputError("Too far.")
+        return self.simulate(x, np.arange(self.draw_count), 0)
+
+    def simulate(self, x, draws, seed):
+        return np.tile(self.level + draws[:, None, None] / 10_000, (1, len(x), 1))
+
+    def log_likelihood(self, x, y, draws):
+        return -np.abs(y[:, None] - self.simulate(x, draws, 0)).sum(axis=-1)
+
+    def log_density(self, x, y):
+        return stats.norm.logpdf(y[:, 0], self.level)
+
+
+def test_two_rows_give_the_bootstraps_exact_weight():
+    elpd = np.array([[-1.0, -1.0], [-4.0, 0.0]])
+    exact = integrate.quad(lambda share: special.expit(2 * (3 * share - (1 - share))), 0, 1)[0]
+    np.testing.assert_allclose(pool_weights(elpd), [exact, 1 - exact], atol=0.02)
+
+
+@pytest.mark.parametrize("rows", [400, 4000])
+def test_many_rows_give_the_chance_that_a_model_is_best(rows):
+    differences = 3 * stats.zscore(np.random.default_rng(0).normal(size=rows)) + 3 / rows**0.5
+    weights = pool_weights(np.array([differences, np.zeros(rows)]))
+    assert weights[0] == pytest.approx(stats.norm.cdf(1), abs=0.03)
+
+
+def test_a_pool_mixes_its_members_by_weight():
+    pool, x = Pool([Level(0, 0.75), Level(1, 0.25), Level(2, 0.0)]), np.zeros((3, 1))
+    assert np.floor(pool.predict(x)).mean() == 0.25
+    mixed = 0.75 * stats.norm.pdf(0) + 0.25 * stats.norm.pdf(1)
+    np.testing.assert_allclose(pool.log_density(x, x), np.log(mixed))
+
+
+def test_a_pools_draws_keep_their_order_and_their_member():
+    pool, x, draws = Pool([Level(0, 0.5), Level(1, 0.5)]), np.zeros((2, 1)), np.arange(90, 0, -7)
+    drawn = pool.simulate(x, draws, 0)
+    np.testing.assert_allclose(drawn[:, 0, 0], pool.member_of_draw[draws] + draws / 10_000)
+    assert np.array_equal(pool.log_likelihood(x, drawn, draws)[..., 0] == 0, np.eye(len(draws)))
+    with pytest.raises(InputError, match="from 0 to 999"):
+        pool.simulate(x, np.array([1000]), 0)
+
+
+def test_a_member_that_cannot_predict_leaves_it_to_the_others():
+    pool = Pool([Level(0, 0.9, reach=1), Level(1, 0.1, reach=5)])
+    assert np.floor(pool.predict(np.array([[3.0]]))).min() == 1
+    with pytest.raises(InputError, match="Too far"):
+        pool.predict(np.array([[6.0]]))
