@@ -113,10 +113,11 @@ class Axis:
 
         rules: dict[str, Callable[[Expression], Expression]] = {
             "log": lambda x: call("log", positive(x)),
-            "sqrt": lambda x: call("sqrt", at_least(x, 0)),
         }
-        if self.low > 0:
-            rules["inverse"] = lambda x: constant(1) / positive(x)
+        if len(self.values) >= ROWS_FOR_SPREAD:  # fewer rows would choose among them by chance
+            rules["sqrt"] = lambda x: call("sqrt", at_least(x, 0))
+            if self.low > 0:
+                rules["inverse"] = lambda x: constant(1) / positive(x)
         return {name: self._through(name, rule) for name, rule in rules.items()}
 
     def as_labels(self, seen: Floats) -> "Axis":

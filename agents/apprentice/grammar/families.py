@@ -52,7 +52,10 @@ def families_for(outcome: Column, y: Floats, all_y: Floats, trials: Sequence[Axi
     """
     if outcome.kind == "binary":
         density = partial(densities.binomial, y, 1.0)
-        return [Family("Bernoulli", Link("logit", 0.0, 1.0), "Bernoulli(logit_p=curve$)", density)]
+        link = Link("logit", 0.0, 1.0)
+        if len(y) >= ROWS_FOR_SUPPORT:
+            link = Link("logit", float(logit((y.sum() + 1) / (len(y) + 2))), 1.5)
+        return [Family("Bernoulli", link, "Bernoulli(logit_p=curve$)", density)]
     if outcome.kind == "real":
         found = _measurements(outcome, y, all_y)
     elif outcome.levels:
@@ -106,9 +109,9 @@ def _identity(outcome: Column, y: Floats) -> Link:
         return Link("identity", *_centre_and_spread(y, least=0.0))
     if len(y):
         return Link("identity", float(y[0]), abs(float(y[0])) / 4 or 1.0)
-    if outcome.low is not None and outcome.high is not None:
-        return Link("identity", (outcome.low + outcome.high) / 2, (outcome.high - outcome.low) / 6)
-    return Link("identity", outcome.low or outcome.high or 0.0, 1.0)
+    ends = [end for end in (outcome.low, outcome.high) if end is not None and math.isfinite(end)]
+    ends = ends or [0.0]
+    return Link("identity", (ends[0] + ends[-1]) / 2, (ends[-1] - ends[0]) / 6 or 1.0)
 
 
 def _proportions(y: Floats, doubt: float) -> Family:
@@ -153,7 +156,9 @@ def _looks_like_trials(trials: Floats, y: Floats) -> bool:
 
 
 def _unbounded(y: Floats, all_y: Floats) -> list[Family]:
-    link = Link("log", *_centre_and_spread(np.log(y + 0.5), 0.5), _ceiling(np.log1p(all_y)))
+    centre, spread = _centre_and_spread(np.log(y + 0.5), 0.5)
+    rare = math.log((y.sum() + 0.5) / max(len(y), 1))  # below the centre if most counts are 0
+    link = Link("log", min(centre, rare) if len(y) else centre, spread, _ceiling(np.log1p(all_y)))
     mean = "mu=pm.math.exp(curve$)"
     found = [
         Family("Poisson", link, f"Poisson({mean})", partial(densities.poisson, y)),
@@ -254,7 +259,8 @@ def _centre_and_spread(linked: Floats, least: float) -> tuple[float, float]:
     if not len(linked):
         return 0.0, least
     # A few rows tend to understate the spread, so it is widened for them.
-    return float(linked.mean()), max(float(linked.std()) * (1 + 1 / len(linked)), least)
+    spread = math.hypot(*(linked - linked.mean())) / math.sqrt(len(linked))
+    return float(linked.mean()), max(spread * (1 + 1 / len(linked)), least)
 
 
 def _ceiling(logs: Floats) -> float:

@@ -148,6 +148,7 @@ class Form:
         varied = {(each.axis, each.group) for each in self.variations}
         doubt += (len(varied) + len(self.pairs)) * which_pair
         doubt += 2.0 * (len(self.variations) - len(varied))
+        doubt += sum(each.group.has_levels for each in self.variations)
         for term in self.noise_terms:
             doubt += 1.0 + which_input + 1.5 * (term.curve is not LINEAR)
         return doubt + 1.5 * self.noise_follows_mean

@@ -125,6 +125,8 @@ def _variable(setting: Setting, quoted: str, quoted_level: str | None) -> Expres
 @np.errstate(all="ignore")
 def _scales(expression: Expression, setting: Setting) -> dict[str, float]:
     """Prior widths by which each constant alone moves the mean about as far as the data vary."""
+    if not setting.rows:
+        return {}
     values = {each.name: np.float64(each.centre) for each in expression.parameters}
     mean, slopes = expression.evaluate(values)
     spread = float(np.std(mean)) or setting.magnitude or 1.0

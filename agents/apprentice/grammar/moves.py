@@ -7,7 +7,7 @@ from itertools import combinations
 from . import hints
 from .axes import MOST_LEVELS, Axis
 from .curves import CURVES, GROUPS, LINEAR, SMOOTHS, cells
-from .evidence import Estimate
+from .evidence import Estimate, natural
 from .forms import Cycle, Form, Pair, Term, Variation
 
 SHORTLIST = 4  # the most inputs, or pairs of them, that get a close look in one pass
@@ -26,6 +26,15 @@ class Position:
     @property
     def estimate(self) -> Estimate:
         return self.fit(self.form)
+
+    @property
+    def shows_detail(self) -> bool:
+        """Whether the residuals can: not if they are few, or all as good as zero."""
+        if noise := self.form.family.noise:
+            for parameter, guess in self.estimate.guesses.items():
+                if parameter.name == "noise" and natural(parameter, guess.z[0]) < noise[1]:
+                    return False
+        return self.form.setting.rows >= ROWS_FOR_STRUCTURE
 
 
 # A move gives groups of rivals. Each group is made afresh, after the last one's winner was taken.
@@ -111,7 +120,7 @@ def cycles(position: Position) -> Iterator[Rivals]:
 
         return rivals
 
-    if position.form.setting.rows >= ROWS_FOR_STRUCTURE:
+    if position.shows_detail:
         axes = [axis for axis in position.form.axes if not axis.is_group]
         yield from (along(axis) for axis in axes if axis.distinct >= ROWS_FOR_STRUCTURE)
 
@@ -164,7 +173,7 @@ def noise(position: Position) -> Iterator[Rivals]:
                     yield replace(form, noise_terms=others | {term})
 
     form = position.form
-    if form.family.noise and form.setting.rows >= ROWS_FOR_STRUCTURE:
+    if form.family.noise and position.shows_detail:
         present = [term.axis for term in form.noise_terms]
         axes = _shortlist(position, hints.spreads, present)
         yield rivals
@@ -174,7 +183,7 @@ def priors(position: Position) -> Iterator[Rivals]:
     def rivals(form: Form) -> Iterator[Form]:
         yield replace(form, looseness=3.0 if form.looseness == 1 else 1.0)
 
-    if position.form.setting.rows >= ROWS_FOR_STRUCTURE:
+    if position.shows_detail:
         yield rivals
 
 

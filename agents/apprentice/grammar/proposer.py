@@ -61,8 +61,10 @@ class GrammarProposer(Proposer):
         formula = read_formula(self.formula, search.setting) if self.formula else None
         linear = search.linear(search.setting.families[0])
         if not search.setting.rows:
-            return [_written(Draft(linear), "")]
-        given = search.start_from(formula) if formula else None
+            return [_written(Draft(next(iter(search.around(formula)), linear)), "")]
+        given = max(search.around(formula), key=search.score, default=None)
+        if given and not math.isfinite(search.score(given)):
+            given = None
         search.start()
         forms = [form for form in self._leaders(wanted) if form != given]
         if forms and _is_costly(forms[0]):  # its rivals can wait until it has been criticised

@@ -66,16 +66,14 @@ class Search:
         # A straight line says little about which link is right, so each gets a first pass.
         self._race(starts, ADDITIVE, grace=(math.inf, 0.05, 0, 0))
 
-    def start_from(self, formula: Formula) -> Form | None:
-        """The formula under the likelihood that suits it best."""
+    def around(self, formula: Formula | None) -> list[Form]:
+        """The formula as the mean of each plain likelihood that can take it."""
         links = ("identity", "log", *["logit"] * (self.setting.outcome.kind == "binary"))
-        forms = [
+        return [
             Form(self.setting, family, formula=formula, level=not formula.constants)
             for family in self.setting.families
-            if family.plain and family.link.name in links
+            if formula and family.plain and family.link.name in links
         ]
-        best = max(forms, key=self.score, default=None)
-        return best if best and math.isfinite(self.score(best)) else None
 
     def widen(self) -> None:
         """Search the whole grammar, from the best form on each link."""
