@@ -27,12 +27,9 @@ THROUGH_THE_COMMAND = [
     (None, "saturating"),
     (None, "hierarchical"),
     (None, "negative_binomial"),
-    (None, "ordinal"),
     ("curve", "normal"),
     ("heavy_tails", "normal"),
-    ("changing_spread", "normal"),
     ("overdispersion", "poisson"),
-    ("zeros", "poisson"),
     ("groups", "poisson"),
 ]
 

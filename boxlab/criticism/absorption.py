@@ -3,7 +3,7 @@
 Over replicates, a statistic's variance is V + W: noise, and what the parameters add. Its observed
 value differs from the replicates' mean with the variance V - W, by the law of total variance. A
 plain posterior predictive p-value takes V + W for this, which is why it is conservative. Here W is
-measured, by regressing the statistic on the draws. What the regression misses errs on the safe side.
+measured, by regressing the statistic on the draws. What that misses errs on the safe side.
 """
 
 import numpy as np

@@ -1,7 +1,8 @@
 """A finding's plot, as strict JSON of bounded size. `plots.draw_finding` draws it.
 
-A chart has `x_label`, `y_label`, optional `ticks` (labels for 0, 1, ...) and `layers`. A layer has a
-`kind` (points, line, band, bars, level or mark), its numbers, and may have a `label` and a `colour`.
+A chart has `x_label`, `y_label`, `layers`, and may have `ticks` (labels for 0, 1, ...). A layer has
+a `kind` (points, line, band, bars, level or mark), its numbers, and may have a `label`, a `colour`
+and a `size`.
 """
 
 from typing import Any, TypeAlias

@@ -64,7 +64,7 @@ class LanguageModelCritic(PredictiveCritic):
         return judge([*found.checks, *checks], [*found.notes, *notes], self.level)
 
     def _opening(self, sample: PosteriorSample, built_in: Criticism) -> str:
-        """It shows no row, and no passed check's p-value, which would tell the model what to try."""
+        """It shows no row, and no passed check's p-value, which would tell it what to try."""
         data = sample.data
         return _PROMPTS(
             "propose",

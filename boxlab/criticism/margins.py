@@ -42,14 +42,14 @@ class Margins:
     def checks(self, rng: np.random.Generator) -> Iterator[Check]:
         yield from self._dispersion()
         y = self._residuals.y
-        if self._residuals.column.kind == "count" or (y.min() == 0 and (y == 0).sum() > 2):
-            if self._residuals.column.kind != "category":
-                yield from self._zeros()
+        kind = self._residuals.column.kind
+        if kind == "count" or (kind == "real" and y.min() == 0 and (y == 0).sum() > 2):
+            yield from self._zeros()
         yield from self._tails_and_skew()
         yield from self._uniformity(rng)
 
     def _measure(self, statistic: Callable[[Scores], Floats]) -> tuple[float, Floats, float]:
-        """Its observed value, its reference values, and the share of their variance that is free."""
+        """Its observed value, its reference values, and the free share of their variance."""
         observed, reference, replicated = map(statistic, self._tables)
         free = self._absorption.free_share(replicated) + self._inflation - 1
         return float(observed[0]), reference, free

@@ -88,7 +88,7 @@ def spread_checks(
                 ratio,
                 f"the spread of '{residuals.name}' along {axis.quoted}",
                 f"The spread of '{residuals.name}' changes with {axis.quoted} in a way that the "
-                f"model lacks: residuals are {ratio:.1f} times as large in one {part} as in another.",
+                f"model lacks: residuals are {ratio:.1f} times larger in one {part} than another.",
                 partial(charts.along, axis, sizes, "size of residual", float(expected.mean())),
                 residuals.name,
                 axis.names,

@@ -54,7 +54,7 @@ class Residuals:
     def left_out(self, weights: Floats, rng: np.random.Generator) -> LeftOut:
         """`weights`, shaped (rows, draws), take each row out of the posterior."""
         rows, draws = weights.shape
-        # The observed value weighs as one draw does, but never enough to hide that it is an outlier.
+        # The observed value weighs as one draw does, but never enough to hide an outlier.
         pooled = np.column_stack([np.minimum((weights**2).sum(axis=1), 0.006), weights])
         pooled = np.take_along_axis(pooled / pooled.sum(axis=1)[:, None], self._order, axis=1)
         scores, below, up_to = self._score(pooled)

@@ -53,7 +53,12 @@ def evaluated(variable: Any) -> NDArray[Any]:
 def _observes_own(model: Any, variable: Any, columns: Columns) -> bool:
     """Whether the file has read the table itself."""
     observed = evaluated(model.rvs_to_values[variable])
-    return observed.shape == (columns.rows,) and bool(columns.source_of(observed, variable.name))
+    if observed.shape != (columns.rows,) or np.ptp(observed) == 0:
+        return False
+    source = columns.source_of(observed, variable.name)
+    # A placeholder such as a linspace can look like a rescaled column.
+    takes_columns = any(data.name in columns for data in model.data_vars)
+    return source is not None and (source[1] or not takes_columns)
 
 
 def _outcome_sites(script: Script, model: Any, columns: Columns) -> dict[str, str]:
@@ -133,7 +138,9 @@ def _check_unfed(
             raise unknown_name("pm.Data for the design variable", unused[0], names)
         if not script.design and len(variable.get_value()) in lengths - {columns.rows}:
             raise unknown_name("column for the pm.Data", variable.name, columns)
-    columns.notes += [f"The model has no pm.Data {name!r}, so it cannot use it." for name in unused]
+    columns.notes += [
+        f"The model has no pm.Data {name!r} to put that column in." for name in unused
+    ]
 
 
 def _set_data(model: Any, values: Mapping[str, NDArray[Any]], rows: int) -> None:
