@@ -53,6 +53,10 @@ class Space(ABC):
         points = qmc.Sobol(self.dim, rng=rng).random_base2(math.ceil(math.log2(size)))
         return np.asarray(np.clip(1.1 * points - 0.05, 0, 1))
 
+    def step_sizes(self, points: Floats) -> Floats:
+        """How far a search may scatter from each point, as shares of the cube's sides."""
+        return np.ones_like(points)
+
     def to_unit(self, values: Floats) -> Floats:
         """Points of the unit cube, for those of `values` that can be read as designs in the box."""
         return np.empty((0, self.dim))
@@ -89,7 +93,8 @@ class Space(ABC):
         """From a list, an array or a DataFrame of designs, or from a single one."""
         if hasattr(values, "to_dict") and hasattr(values, "columns"):
             values = values.to_dict("records")
-        if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        is_one = isinstance(values, str | Mapping) or getattr(values, "ndim", 1) == 0
+        if is_one or not isinstance(values, Iterable):
             values = [values]
         return [self.read(value) for value in values]
 

@@ -73,6 +73,45 @@ class NoisyCount(dist.Distribution):  # type: ignore[misc]
         return jnp.asarray(-0.5 * ((value - self.loc) / self.scale) ** 2 - self.log_total)
 
 
+class Tally(dist.Distribution):  # type: ignore[misc]
+    """A multinomial, with Dirichlet chances if `mixed`. NumPyro's cannot trace their `total`."""
+
+    pytree_data_fields = ("total", "weights")
+    pytree_aux_fields = ("mixed",)
+
+    def __init__(self, total: Array, weights: Array, mixed: bool) -> None:
+        self.total, self.weights, self.mixed = total, weights, mixed
+        super().__init__(weights.shape[:-1], weights.shape[-1:])
+
+    @property
+    def support(self) -> Any:
+        return constraints.multinomial(self.total)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        chance_key, count_key = jax.random.split(key)
+        chances = jnp.broadcast_to(self.weights, self.shape(sample_shape))
+        chances = jax.random.dirichlet(chance_key, chances) if self.mixed else chances
+        return jnp.asarray(jax.random.multinomial(count_key, self.total, chances))
+
+    def log_prob(self, value: Array) -> Array:
+        orders = gammaln(self.total + 1.0) - jnp.sum(gammaln(value + 1.0), axis=-1)
+        if not self.mixed:
+            return orders + jnp.sum(_times(value, jnp.log(self.weights)), axis=-1)
+        mass = self.weights.sum(axis=-1)
+        rising = jnp.sum(gammaln(self.weights + value) - gammaln(self.weights), axis=-1)
+        return orders + rising + gammaln(mass) - gammaln(mass + self.total)
+
+
+def traceable(outcome: Any) -> Any:
+    """The same distribution, in a form whose every parameter may depend on the design."""
+    base = unwrap(outcome)
+    mixed = isinstance(base, dist.DirichletMultinomial)
+    if not (mixed or isinstance(base, dist.MultinomialProbs | dist.MultinomialLogits)):
+        return outcome
+    weights = jnp.broadcast_to(base.concentration if mixed else base.probs, outcome.shape())
+    return Tally(jnp.asarray(base.total_count, float), weights, mixed)
+
+
 def log_density(outcome: Any, value: Array) -> Array:
     """The log-density of each independent element of `value`: -inf where it is impossible.
 
@@ -92,6 +131,9 @@ def log_density(outcome: Any, value: Array) -> Array:
     elif isinstance(base, dist.FoldedDistribution):
         density = jnp.logaddexp(base.base_dist.log_prob(value), base.base_dist.log_prob(-value))
         return jnp.where(value >= 0, density, -jnp.inf)
+    elif isinstance(base, dist.CategoricalProbs):
+        is_whole = jnp.abs(jnp.sum(base.probs, axis=-1) - 1) < 1e-3
+        density = jnp.where(is_whole, base.log_prob(value.astype(int)), jnp.nan)
     elif base.has_enumerate_support:
         density = base.log_prob(value.astype(int))
     else:
@@ -101,7 +143,7 @@ def log_density(outcome: Any, value: Array) -> Array:
 
 def draw(outcome: Any, key: Array) -> Array:
     """One draw. NumPyro's own binomial sampler refuses a number of trials that is a float."""
-    base = unwrap(outcome)
+    base = unwrap(outcome := traceable(outcome))
     if isinstance(base, BINOMIAL):
         return jax.random.binomial(key, base.total_count, base.probs, outcome.shape(), float)
     if isinstance(base, dist.Poisson):

@@ -99,7 +99,8 @@ def split_channel(outcome: Any) -> tuple[type, Array, Array] | None:
     if isinstance(outcome, dist.LogNormal):  # a one-to-one map of the outcome changes no EIG
         outcome = unwrap(outcome.base_dist)
     if isinstance(outcome, dist.Normal):
-        return dist.Normal, outcome.loc / outcome.scale, outcome.scale
+        scale = jnp.where(outcome.scale > 0, outcome.scale, jnp.nan)
+        return dist.Normal, outcome.loc / scale, scale
     if isinstance(outcome, dist.FoldedDistribution):
         base = unwrap(outcome.base_dist)
         if isinstance(base, dist.Normal):
@@ -119,6 +120,7 @@ def family_of(kind: type, fixed: Array) -> Family:
     return NormalFamily(folded=kind is dist.FoldedDistribution)
 
 
+@jax.jit  # so that it is traced once
 def _log_gamma(x: Array) -> Array:
     """For x > 0, within 1e-7 and up to a constant: Stirling's series, shifted by four.
 

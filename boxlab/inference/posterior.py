@@ -74,7 +74,7 @@ class Run:
     @property
     def resampled(self) -> NDArray[np.intp]:
         """Indices that pick each particle in proportion to its weight."""
-        below = np.cumsum(self.particles.weights)
+        below = np.cumsum(np.asarray(self.particles.weights))
         marks = (np.arange(len(below)) + 0.5) / len(below) * below[-1]
         return np.asarray(np.searchsorted(below, marks))
 

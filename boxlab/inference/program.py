@@ -16,7 +16,7 @@ from numpyro.ops.provenance import eval_provenance
 
 from boxlab.core.data import Column, Floats, Kind
 from boxlab.errors import InputError, unknown_name
-from boxlab.inference.distributions import draw, log_density
+from boxlab.inference.distributions import draw, log_density, traceable
 from boxlab.inference.priors import quantile_map, unwrap
 from boxlab.inference.unrolling import unrolled
 
@@ -112,7 +112,9 @@ class Program:
                 values[DESIGN], jnp.zeros((), int), lambda name, _: values[name], values
             )
             return {
-                name: jax.tree.leaves(site["fn" if site["type"] == "sample" else "value"])
+                name: jax.tree.leaves(
+                    traceable(site["fn"]) if site["type"] == "sample" else site["value"]
+                )
                 for name, site in sites.items()
                 if site["type"] in ("sample", "deterministic")
             }
@@ -162,6 +164,13 @@ class Program:
         names = [name for name in self.derived_names if DESIGN not in self.parents[name]]
         return {name: jnp.asarray(sites[name]["value"]) for name in names}
 
+    def distributions(self, z: Array, inputs: Array) -> dict[str, Any]:
+        """Every sample site's, in a program with one factor."""
+        factor = jnp.zeros((), int)
+        latents = self.latents(z, factor)[0]
+        sites = self._trace(inputs, factor, lambda name, _: latents[name])
+        return {name: site["fn"] for name, site in sites.items() if site["type"] == "sample"}
+
     def all_latents(self, z: Array, factor: Array) -> tuple[Latents, Array]:
         """`latents`, for a whole cloud of particles."""
         return jax.vmap(self.latents, (0, None))(z, factor)
@@ -197,7 +206,7 @@ class Program:
     def _outcomes(self, latents: Latents, inputs: Array, factor: Array) -> list[Any]:
         """The distribution of each observed site."""
         sites = self._trace(inputs, factor, lambda name, _: latents[name])
-        return [sites[name]["fn"] for name in self.observed]
+        return [traceable(sites[name]["fn"]) for name in self.observed]
 
     def _log_density(self, outcomes: Sequence[Any], outcome: Array) -> Array:
         """The joint log-density of a flat outcome under the sites' distributions."""

@@ -82,6 +82,7 @@ def _evolve(
         parents, one, other = points[rng.choice(elite, (3, brood))]
         moved = rng.random(parents.shape) < 2 / space.dim
         scatter = 10 ** rng.uniform(-3, -0.3, (brood, 1)) * moved * rng.normal(size=parents.shape)
+        scatter *= space.step_sizes(parents)
         # The line between two good points tends to follow a ridge, where a blind step falls off.
         along = (one - other) * rng.random((brood, 1)) + scatter / 10
         children = np.clip(parents + np.where(rng.random((brood, 1)) < 0.4, along, scatter), 0, 1)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -106,13 +106,14 @@ class Lab:
         planner, batch = self._planner(candidates, costs), _batch_size(batch)
         designs = planner.candidates or planner.shortlist(_RUNNERS_UP)
         gain = planner.gain(designs)
+        prices = map(planner.cost, designs) if costs is None else map(float, costs)
         rows = [
-            Candidate(self._space.named(design), float(value), float(stderr), planner.cost(design))
-            for design, value, stderr in zip(designs, gain.value, gain.stderr, strict=True)
+            Candidate(self._space.named(design), float(value), float(stderr), price)
+            for design, value, stderr, price in zip(
+                designs, gain.value, gain.stderr, prices, strict=True
+            )
         ]
-        ranked = [
-            rows[i] for i in np.argsort(-planner.per_cost(designs, gain.value), kind="stable")
-        ]
+        ranked = sorted(rows, key=lambda row: -row.eig / (row.cost or 1))
         joint = None
         if batch > 1:
             members = planner.batch(batch)
@@ -199,21 +200,26 @@ class Lab:
         for design in designs or []:
             if not self._space.allows(design):
                 raise InputError(f"The candidate {self._space.state(design, True)} is not allowed.")
-        cost: Callable[[Design], float | None] = self._world.cost
-        if costs is not None:
-            if len(costs) != len(designs or []):
-                raise InputError("Give one cost for each candidate.")
-            listed = dict(zip(map(self._space.format, designs or []), costs, strict=True))
-            cost = lambda design: listed[self._space.format(design)]  # noqa: E731
 
-        def checked(design: Design) -> float | None:
-            value = cost(design)
-            if value is not None and not (isinstance(value, Real) and 0 < value < math.inf):
+        def checked(design: Design, cost: object) -> float:
+            if not (isinstance(cost, Real) and 0 < float(cost) < math.inf):
                 where = self._space.state(design, True)
-                raise InputError(f"A cost must be above 0, but is {value!r} at {where}.")
-            return None if value is None else float(value)
+                raise InputError(f"A cost must be above 0, but is {cost!r} at {where}.")
+            return float(cost)
 
-        return Planner(self._inquiry, checked, designs, self._tolerance)
+        if costs is not None and len(costs) != len(designs or []):
+            raise InputError("Give one cost for each candidate.")
+        listed: dict[str, float] = {}  # a design that is offered twice has the lower cost
+        for design, cost in zip(designs or [], () if costs is None else costs, strict=False):
+            name = self._space.format(design)
+            listed[name] = min(checked(design, cost), listed.get(name, math.inf))
+
+        def cost_of(design: Design) -> float | None:
+            cost = listed[self._space.format(design)] if listed else self._world.cost(design)
+            # A rule that is written with NumPy or JAX gives an array.
+            return None if cost is None else checked(design, np.asarray(cost).tolist())
+
+        return Planner(self._inquiry, cost_of, designs, self._tolerance)
 
 
 def _batch_size(size: int) -> int:

@@ -43,6 +43,10 @@ class Planner:
         space = self.inquiry.first.space
         designs = self._search(())
         points = np.array([space.inputs(design) for design in designs])
+        # Where the best value is tiny beside its range, neighbours are judged on a log scale.
+        size = np.abs(points[0])
+        is_tiny = (size > 0) & (size < np.ptp(points, axis=0) / 100)
+        points[:, is_tiny] = np.arcsinh(points[:, is_tiny] / size[is_tiny])
         points /= np.maximum(np.ptp(points, axis=0), 1e-300)
         chosen = [0]
         for index, point in enumerate(points):

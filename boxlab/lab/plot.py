@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from textwrap import fill
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib as mpl
 import numpy as np
@@ -71,7 +71,14 @@ def _gain(inquiry: Inquiry, designs: Sequence[Named], rough: bool) -> tuple[Floa
     return np.maximum(rows[:, 0], 0), rows[:, 1]
 
 
-def _values(field: Any, number: int) -> list[Any]:
+def _scale(field: Any, best: Any) -> Literal["linear", "log"]:
+    is_lost = isinstance(field, Real) and field.low >= 0 and 0 < best < field.high / 100
+    return "log" if is_lost else "linear"
+
+
+def _values(field: Any, best: Any, number: int) -> list[Any]:
+    if _scale(field, best) == "log":
+        return list(np.geomspace(max(field.low, best / 1000), field.high, number))
     return list(dict.fromkeys(field.from_unit(share) for share in np.linspace(0, 1, number)))
 
 
@@ -79,7 +86,7 @@ def _curve(
     axes: Axes, inquiry: Inquiry, name: str, field: Any, best: Named, past: Sequence[Named]
 ) -> None:
     is_slow = structure_of(inquiry.first.posterior.program).method == "nested"
-    values = _values(field, 41 if is_slow and isinstance(field, Real) else 121)
+    values = _values(field, best[name], 25 if is_slow and isinstance(field, Real) else 121)
     if not isinstance(best[name], str):
         values = sorted({*values, best[name]})
     gain, stderr = _gain(inquiry, [{**best, name: value} for value in values], rough=False)
@@ -104,13 +111,15 @@ def _curve(
         )
     if isinstance(best[name], str):  # ticks are made later, outside our style
         axes.set_xticks(values, values, parse_math=False)
+    elif _scale(field, best[name]) == "log":
+        axes.set_xscale("log")
     axes.set_xlabel(name)
 
 
 def _map(
     axes: Axes, inquiry: Inquiry, fields: Mapping[str, Any], best: Named, past: Sequence[Named]
 ) -> None:
-    (across, xs), (up, ys) = ((name, _values(field, 48)) for name, field in fields.items())
+    (across, xs), (up, ys) = ((n, _values(field, best[n], 48)) for n, field in fields.items())
     gain, _ = _gain(inquiry, [{across: x, up: y} for y in ys for x in xs], rough=True)
     mesh = axes.pcolormesh(xs, ys, gain.reshape(len(ys), -1), cmap="viridis", rasterized=True)
     axes.figure.colorbar(mesh, label="expected information gain (nats)")
@@ -120,7 +129,8 @@ def _map(
     if past:
         points = ([design[name] for design in past] for name in (across, up))
         axes.plot(*points, "o", color="white", mec=_PAST, ms=5, label="measured")
-    axes.set(xlabel=across, ylabel=up)
+    xscale, yscale = (_scale(field, best[name]) for name, field in fields.items())
+    axes.set(xlabel=across, ylabel=up, xscale=xscale, yscale=yscale)
 
 
 def _bars(axes: Axes, inquiry: Inquiry, advice: Advice) -> None:

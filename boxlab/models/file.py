@@ -24,6 +24,7 @@ from boxlab.errors import BoxlabError, InputError, unknown_name
 from boxlab.inference.program import DESIGN
 from boxlab.models.labels import with_labels
 from boxlab.models.space import Choices, DeclaredSpace, is_whole
+from boxlab.models.validity import require_valid_parameters
 from boxlab.tables.labels import positions
 
 _MAX_BYTES = 10**6
@@ -114,7 +115,7 @@ def file_fields(path: str) -> dict[str, Any]:
     fields = {"path": str(Path(path).expanduser().resolve()), "sha256": _digest(read_source(path))}
     world = FileWorld.model_validate(fields)
     with blaming(fields["path"]):
-        program_of(world)
+        require_valid_parameters(world)
     return fields
 
 

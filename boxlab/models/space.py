@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real as Number
 from typing import Any
 
@@ -16,6 +17,7 @@ from boxlab.core.spaces import MAX_CHOICES, Box, Design, Integer, Real, Space, n
 from boxlab.errors import InputError, unknown_name
 
 _LARGEST = 1e100  # as `read_numbers` allows
+_DECADES = 10  # below a range's width, down to which values near 0 are searched
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,32 @@ class DeclaredSpace(Space):
 
     def from_unit(self, point: Floats) -> Design:
         shares = zip(self.fields.items(), point.tolist(), strict=True)
-        return {name: field.from_unit(share) for (name, field), share in shares}
+        return {name: _value_at(field, share) for (name, field), share in shares}
+
+    def starting_points(self, size: int, rng: np.random.Generator) -> Floats:
+        """With more points near 0, on a log scale: a dose or a time may span many decades."""
+        points, zeros = super().starting_points(size, rng), self._zeros
+        if np.isnan(zeros).all():
+            return points
+        extra = points[: size // 2]
+        strata = rng.permuted(np.indices(extra.shape)[0], axis=0) + rng.random(extra.shape)
+        offsets = 10 ** (-1.5 - (_DECADES - 1.5) * strata / len(extra))
+        is_down = (zeros == 1) | (zeros > 0) & (rng.random(extra.shape) < 0.5)
+        near = np.clip(zeros + np.where(is_down, -offsets, offsets), 0, 1)
+        is_moved = ~np.isnan(near) & (rng.random(extra.shape) < max(0.5, 1 / self.dim))
+        return np.vstack([points, np.where(is_moved, near, extra)])
+
+    def step_sizes(self, points: Floats) -> Floats:
+        """Near 0, in proportion to the value."""
+        distances = np.abs(points - self._zeros)
+        return np.where(distances > 0, np.minimum(1.0, 10 * distances), 1.0)
+
+    @cached_property
+    def _zeros(self) -> Floats:
+        """Where 0 lies in the unit cube, or NaN if it is far from a variable's range."""
+        ranges = [None if isinstance(f, Choices) else (f.low, f.high) for f in self.fields.values()]
+        zeros = np.array([r[0] / (r[0] - r[1]) if r and r[0] < r[1] else np.nan for r in ranges])
+        return np.where(np.abs(zeros - 0.5) < 0.51, zeros.clip(0, 1), np.nan)
 
     def to_unit(self, values: Floats) -> Floats:
         ranges = {name: f for name, f in self.fields.items() if not isinstance(f, Choices)}
@@ -180,6 +207,16 @@ class DeclaredSpace(Space):
         if len(parts) != self.dim:
             raise InputError(f"An input has {count_of(self.dim, 'value')}, not {len(parts)}.")
         return parts
+
+
+def _value_at(field: Field, share: float) -> Any:
+    """A real value near 0 keeps four digits of its own, however wide its range is."""
+    if type(field) is Real:
+        width = field.high - field.low
+        exact = field.low + share * width
+        if 1e-13 * width < abs(exact) < 0.01 * width and field.low < exact < field.high:
+            return field.accept(float(f"{exact:.4g}")) or exact
+    return field.from_unit(share)
 
 
 def _outside(place: int, field: Field, given: object) -> InputError:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from os import PathLike
 
 import numpy as np
 from jax import Array
@@ -22,6 +23,8 @@ from boxlab.policies.results import Comparison, Rollout
 from boxlab.policies.sampling import draw_truth, measure
 from boxlab.policies.static import static_policy
 
+Model = str | PathLike[str] | World | Env
+
 POLICIES: dict[str, Callable[[Problem], Policy]] = {
     "random": random_policy,
     "static": static_policy,
@@ -32,14 +35,14 @@ POLICIES: dict[str, Callable[[Problem], Policy]] = {
 
 
 def compare_policies(
-    world: str | World | Env,
+    world: Model,
     policies: str | Policy | Iterable[str | Policy] | Mapping[str, str | Policy],
     *,
     steps: int,
     rollouts: int = 100,
     contrasts: int = 10_000,
     near_contrasts: int = 1024,
-    truth: str | World | Env | None = None,
+    truth: Model | None = None,
     seed: int = 0,
 ) -> Comparison:
     """Bounds on what each policy learns about all the latents in `steps` experiments.
@@ -65,11 +68,11 @@ class Study:
 
     def __init__(
         self,
-        world: str | World | Env,
+        world: Model,
         steps: int,
         contrasts: int,
         near_contrasts: int,
-        truth: str | World | Env | None = None,
+        truth: Model | None = None,
         seed: int = 0,
     ) -> None:
         _check_count("steps", steps, 1)
@@ -132,13 +135,13 @@ class Study:
 
 
 def _world(world: object) -> World:
-    world = make(world) if isinstance(world, str) else world
+    world = make(world) if isinstance(world, str | PathLike) else world
     if isinstance(world, Env):
         if world.observations:
             raise InputError("A study starts from the prior, but this Env holds observations.")
         return world.world
     if not isinstance(world, World):
-        raise InputError(f"A study needs a world's name, a World or an Env, not {world!r}.")
+        raise InputError(f"A study needs a world's name, a file, a World or an Env, not {world!r}.")
     return world
 
 

@@ -3,7 +3,7 @@ from textwrap import dedent
 import pytest
 
 PRELUDE = "import jax.numpy as jnp, numpy as np, numpyro, numpyro.distributions as dist, boxlab\n"
-PRELUDE += "from numpyro import sample\n"
+PRELUDE += "import jax; from numpyro import sample\n"
 
 
 @pytest.fixture(scope="session")
