@@ -1,6 +1,6 @@
 """A scientist's models of its own observations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,14 +30,22 @@ class Notebook:
 
     def after(self, observations: Sequence[Observation]) -> Entry:
         if self.latest is None or len(self.latest.data) != len(observations):
-            inputs, outcomes, rows = (
-                self._briefing.inputs,
-                self._briefing.outcomes,
-                len(observations),
-            )
-            x = np.reshape([seen.inputs for seen in observations], (rows, len(inputs)))
-            y = np.reshape([seen.outcome for seen in observations], (rows, len(outcomes)))
-            data = Dataset(inputs, outcomes, x, y, self._description)
-            models = self.modeller.fit(data, self._briefing.seed)
-            self.latest = Entry(data, models, self.modeller.pool(models))
+            self.latest = self._entry(observations, self.modeller.fit)
         return self.latest
+
+    def for_design(self, observations: Sequence[Observation]) -> Entry:
+        """A quicker fit, unless a language model is paid for each."""
+        if self.modeller.calls_per_fit:
+            return self.after(observations)
+        return self._entry(observations, self.modeller.sketch)
+
+    def _entry(
+        self, observations: Sequence[Observation], fit: Callable[[Dataset, int], list[FittedModel]]
+    ) -> Entry:
+        inputs, outcomes, rows = self._briefing.inputs, self._briefing.outcomes, len(observations)
+        x = np.reshape([seen.inputs for seen in observations], (rows, len(inputs)))
+        y = np.reshape([seen.outcome for seen in observations], (rows, len(outcomes)))
+        models = fit(
+            data := Dataset(inputs, outcomes, x, y, self._description), self._briefing.seed
+        )
+        return Entry(data, models, self.modeller.pool(models))

@@ -41,7 +41,7 @@ class PoolDesigner(Designer):
         x = np.array([self._space.inputs(design) for design in designs])
         if len(observations) < self._opening:
             return designs[_farthest(x, [seen.inputs for seen in observations])]
-        pool = self._notebook.after(observations).pool
+        pool = self._notebook.for_design(observations).pool
         return designs[int(np.argmax(pool_gain(pool, x, rng)))]
 
 

@@ -81,6 +81,16 @@ class Apprentice(Modeller):
             check_critic()
 
     def fit(self, data: Dataset, seed: int, progress: Progress = no_progress) -> list[FittedModel]:
+        return self._fit(data, seed, progress, rough=False)
+
+    def sketch(self, data: Dataset, seed: int) -> list[FittedModel]:
+        """One round with no critic, short chains and no refits."""
+        return self._fit(data, seed, no_progress, rough=True)
+
+    def pool(self, models: Sequence[FittedModel]) -> Pool:
+        return Pool(models)
+
+    def _fit(self, data: Dataset, seed: int, progress: Progress, rough: bool) -> list[FittedModel]:
         self.check(data.inputs, data.outcomes)
         data = replace(data, x=np.asarray(data.x, float), y=np.asarray(data.y, float))
         check_values(data)
@@ -92,15 +102,13 @@ class Apprentice(Modeller):
                 for place, outcome in enumerate(data.outcomes)
             ]
         seeds = np.random.SeedSequence(seed % 2**64).generate_state(len(parts)).tolist()
+        critic, rounds = (None, 1) if rough else (self.critic, self.rounds)
         searches = []
         for part, part_seed in zip(parts, seeds, strict=True):
-            fitter = Fitter(part, part_seed, self.proposer.trusted, self.timeout)
-            searches.append(Search(self.proposer, self.critic, fitter, progress))
-            searches[-1].run(self.rounds, math.ceil(self.finalists / len(parts)))
+            fitter = Fitter(part, part_seed, self.proposer.trusted, self.timeout, rough)
+            searches.append(Search(self.proposer, critic, fitter, progress))
+            searches[-1].run(rounds, math.ceil(self.finalists / len(parts)))
         return ranked_models(searches, data, self.proposer)
-
-    def pool(self, models: Sequence[FittedModel]) -> Pool:
-        return Pool(models)
 
 
 def _part(registry: Registry, contract: type, choice: Any, chat: Chat | None) -> Any:

@@ -55,7 +55,7 @@ def _revisions(searches: Sequence[Search], proposer: Proposer) -> list[Revision]
 def _joined(parts: Sequence[Candidate], proposer: Proposer) -> Proposal:
     if len(parts) > 1:
         return proposer.join([part.proposal for part in parts])
-    return Proposal(parts[0].fit.script, parts[0].proposal.summary)
+    return Proposal(parts[0].fit.source, parts[0].proposal.summary)
 
 
 def _criticism(parts: Sequence[Candidate]) -> Criticism | None:

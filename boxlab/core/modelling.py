@@ -88,6 +88,10 @@ class Modeller(ABC):
     def fit(self, data: Dataset, seed: int, progress: Progress = no_progress) -> list[FittedModel]:
         """At least one model, best first. The same data and seed give the same models."""
 
+    def sketch(self, data: Dataset, seed: int) -> list[FittedModel]:
+        """As `fit`, but only as carefully as choosing an experiment needs. Not for reporting."""
+        return self.fit(data, seed)
+
     def pool(self, models: Sequence[FittedModel]) -> FittedModel:
         """What to predict from, given the models of one fit."""
         return models[0]

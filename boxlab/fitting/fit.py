@@ -38,7 +38,6 @@ class Fit:
     parameters: Mapping[str, Floats]  # (chains * draws, ...), as the program states them
     diagnostics: Mapping[str, Any]
     nodes: int  # points at which a density was integrated to give a count's mass
-    script: str  # `source` as a module with `build(data)` that needs nothing but PyMC
     versions: Mapping[str, str]
     templated: bool  # whether it predicts without the measured rows
 
@@ -119,6 +118,7 @@ class Fitter:
     seed: int = 0
     trusted: bool = False
     timeout: float = 120.0
+    rough: bool = False  # short chains, with no diagnostics and no refits
 
     def screen(self, source: str) -> Screening:
         """The Laplace approximation to the log evidence, after every check on the program."""
@@ -137,7 +137,8 @@ class Fitter:
         return fit
 
     def _ask(self, job: str, source: str, data: Dataset) -> Any:
-        return ask(self.trusted, job, self.timeout, source=source, data=data, seed=self.seed)
+        given = {"source": source, "data": data, "seed": self.seed, "rough": self.rough}
+        return ask(self.trusted, job, self.timeout, **given)
 
 
 def _subset(rows: int, most: int) -> NDArray[np.intp]:

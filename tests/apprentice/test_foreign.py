@@ -74,12 +74,6 @@ def test_new_rows_are_standardised_by_the_measured_ones(reply):
     np.testing.assert_allclose(terms, stats.norm.logpdf(drawn[0, 0], mean[:, :1], s), rtol=1e-6)
     assert list(fit.derived) == ["slope"] * (reply is REPLY)
 
-    namespace = {}  # plain PyMC, with none of the harness's allowances
-    exec(fit.script, namespace)
-    model = namespace["build"]({"age": AGE[:9], "site": SITE[:9], "length": LENGTH[:9]})
-    assert [rv.name for rv in model.free_RVs] == list("abs")
-    assert tuple(model.observed_RVs[0].shape.eval(mode="FAST_COMPILE")) == (9,)
-
 
 def test_a_latent_for_each_row_is_drawn_afresh_and_does_not_flatter_the_score():
     lines = "e = pm.Normal('e', 0, 1, shape=len(x))", "pm.Normal('o', a + b*x + e, 0.1, observed=y)"

@@ -10,7 +10,7 @@ from boxlab.errors import InputError
 class Level(FittedModel):
     """Under draw d, the outcome is exactly `level + d / 10_000`."""
 
-    draw_count, source, details = 1000, "", {}  # noqa: RUF012
+    draw_count, source, details = 1000, "", {}
 
     def __init__(self, level, weight, reach=np.inf):
         self.level, self.weight, self.reach, self.summary = level, weight, reach, str(level)

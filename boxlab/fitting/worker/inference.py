@@ -12,7 +12,7 @@ from boxlab.core.data import Floats
 from boxlab.errors import InputError
 
 from .laplace import Laplace, approximate
-from .loo import leave_one_out
+from .loo import importance_sampled, leave_one_out
 from .posterior import Posterior
 from .program import Bound
 from .sampler import Chains, Effort, run_chains
@@ -34,13 +34,8 @@ def prepare(bound: Bound, y: Floats, seed: int) -> tuple[Posterior, Laplace]:
 def infer(posterior: Posterior, start: Laplace, seed: int) -> tuple[Floats, Floats, dict[str, Any]]:
     """Draws shaped (chains, draws, parameters), each row's elpd, and diagnostics of both."""
     rng, rows, width = np.random.default_rng(seed), len(posterior.y), posterior.width
-    first = start.mode + rng.uniform(-1, 1, (width, len(start.mode))) @ start.root.T / 2
-    height, gradient = posterior.potential(first)
-    # Along a curved ridge the Gaussian can put a chain far up the side.
-    lost = ~(height + 0 * gradient.sum(axis=1) < np.nanmin([*height, np.inf]) + 20 + len(first.T))
-    first[lost] = start.mode
     effort = Effort(draws=125 if width > 4 or rows > HUGE_TABLE else 250)
-    chains = run_chains(posterior.potential, first, start.root, rng, effort)
+    chains = _begin(posterior, start, rng, effort)
     worst, sizes = _mixing(chains)
     diverged = chains.divergences > 0.005 * width * effort.draws
     if diverged or not (worst < 1.05 and min(sizes) > 0.1 * width * effort.draws):
@@ -76,6 +71,26 @@ def infer(posterior: Posterior, start: Laplace, seed: int) -> tuple[Floats, Floa
         "refits": loo.refits,
     }
     return chains.draws, loo.elpd, diagnostics
+
+
+def sketch(
+    posterior: Posterior, start: Laplace, seed: int
+) -> tuple[Floats, Floats, dict[str, Any]]:
+    """As `infer`, in a tenth of the time. The elpd flatters a model with a bad Pareto k."""
+    effort = Effort(draws=256 // posterior.width, warmup=(8, 10, 6), most_steps=12)
+    draws = _begin(posterior, start, np.random.default_rng(seed), effort).draws
+    return draws, importance_sampled(posterior.log_likelihood(np.concatenate(draws)), 1.0)[0], {}
+
+
+def _begin(
+    posterior: Posterior, start: Laplace, rng: np.random.Generator, effort: Effort
+) -> Chains:
+    first = start.mode + rng.uniform(-1, 1, (posterior.width, len(start.mode))) @ start.root.T / 2
+    height, gradient = posterior.potential(first)
+    # Along a curved ridge the Gaussian can put a chain far up the side.
+    lost = ~(height + 0 * gradient.sum(axis=1) < np.nanmin([*height, np.inf]) + 20 + len(first.T))
+    first[lost] = start.mode
+    return run_chains(posterior.potential, first, start.root, rng, effort)
 
 
 def _resume(posterior: Posterior, last: Chains, rng: np.random.Generator, effort: Effort) -> Chains:

@@ -14,7 +14,7 @@ from boxlab.errors import InputError
 from boxlab.fitting.wire import pack, unpack
 
 from .faults import explain
-from .inference import infer, prepare
+from .inference import infer, prepare, sketch
 from .kernels import VERSIONS
 from .posterior import NODES, Posterior, crossed_log_likelihood
 from .script import Script
@@ -36,11 +36,12 @@ def screen(loaded: Loaded, data: Dataset, seed: int) -> float:
     return found.log_evidence
 
 
-def sample(loaded: Loaded, data: Dataset, seed: int) -> dict[str, Any]:
+def sample(loaded: Loaded, data: Dataset, seed: int, rough: bool) -> dict[str, Any]:
     bound, nodes = loaded.measured, NODES
     if len(data):
         posterior, start = prepare(bound, data.y, seed)
-        (chains, elpd, diagnostics), nodes = infer(posterior, start, seed), posterior.nodes
+        chains, elpd, diagnostics = (sketch if rough else infer)(posterior, start, seed)
+        nodes = posterior.nodes
         loaded.verify(chains[0, -1])
     else:
         draws = _prior_draws(loaded, int(np.prod(PRIOR_DRAWS)), seed)
@@ -51,7 +52,6 @@ def sample(loaded: Loaded, data: Dataset, seed: int) -> dict[str, Any]:
         "parameters": bound.filled().parameters(np.concatenate(chains)),
         "diagnostics": diagnostics,
         "nodes": nodes,
-        "script": loaded.standalone(),
         "versions": VERSIONS,
         "templated": isinstance(loaded, Template),
     }

@@ -34,12 +34,7 @@ def leave_one_out(
     Every row with a bad Pareto k is refitted. If there are too many, several are left out at once.
     """
     draws, rows = log_likelihood.shape
-    elpd, pareto_k = np.empty(rows), np.zeros(rows)
-    for start in range(0, rows, ROWS_AT_ONCE):
-        block = log_likelihood[:, start : start + ROWS_AT_ONCE]
-        elpd[start : start + ROWS_AT_ONCE] = -_log_mean_exp(-block)
-        for row in start + np.flatnonzero(~(block.mean(0) - block.min(0) < MILD_LOG_WEIGHT)):
-            elpd[row], pareto_k[row] = _smoothed(log_likelihood[:, row], efficiency)
+    elpd, pareto_k = importance_sampled(log_likelihood, efficiency)
     bad = np.flatnonzero(pareto_k > min(1 - 1 / np.log10(draws), 0.7))
     if rows <= FEW_ROWS:
         bad = np.arange(rows)
@@ -49,6 +44,18 @@ def leave_one_out(
         left_out = bad[fold::refits]
         elpd[left_out] = _bridged(refit(left_out.tolist()), log_likelihood[:, left_out])
     return Loo(elpd, pareto_k, len(bad), refits)
+
+
+def importance_sampled(log_likelihood: Floats, efficiency: float) -> tuple[Floats, Floats]:
+    """Each row's elpd and Pareto k."""
+    rows = log_likelihood.shape[1]
+    elpd, pareto_k = np.empty(rows), np.zeros(rows)
+    for start in range(0, rows, ROWS_AT_ONCE):
+        block = log_likelihood[:, start : start + ROWS_AT_ONCE]
+        elpd[start : start + ROWS_AT_ONCE] = -_log_mean_exp(-block)
+        for row in start + np.flatnonzero(~(block.mean(0) - block.min(0) < MILD_LOG_WEIGHT)):
+            elpd[row], pareto_k[row] = _smoothed(log_likelihood[:, row], efficiency)
+    return elpd, pareto_k
 
 
 def _log_mean_exp(terms: Floats) -> Floats:

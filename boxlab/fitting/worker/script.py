@@ -27,7 +27,6 @@ from .memory import COLUMN, SEEN, Memory, Notes, Reporter, with_columns
 from .program import Bound, Program
 from .running import Runner
 from .sites import check_normalised, find_sites, unobserved_sites
-from .standalone import standalone
 
 MADE_UP_ROWS = 12
 REPEATED_ROWS = 50
@@ -71,9 +70,6 @@ class Script:
             self._compare(bound, plain_densities(bound.program), self._probe, np.arange(0))
             self._last = x.tobytes(), bound
         return self._last[1]
-
-    def standalone(self) -> str:
-        return standalone(self._source, self._data, bool(self._runner.as_frame))
 
     def verify(self, point: Floats) -> None:
         """Refuse a program in which a row's density depends on more than its own inputs."""

@@ -28,7 +28,7 @@ class Template:
     """
 
     def __init__(self, source: str, data: Dataset) -> None:
-        self._source, lifter = source, _Lifter()
+        lifter = _Lifter()
         self._data, self._code = data, ast.unparse(lifter.visit(ast.parse(source)))
         slots = ast.fix_missing_locations(ast.Expression(ast.List(lifter.slots, ast.Load())))
         self._slots = compile(slots, "<template>", "eval")
@@ -44,9 +44,6 @@ class Template:
         if len(y) and not np.allclose(observed, bound.padded(y), 1e-12, 0):
             raise ValueError("It does not observe the outcomes in order.")
         return self
-
-    def standalone(self) -> str:
-        return self._source
 
     def verify(self, point: Floats) -> None:
         """Our own programs do not cheat."""
