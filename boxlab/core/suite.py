@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 from boxlab.core.agent import Workload
@@ -13,6 +14,7 @@ class Suite(Settings):
 
     # The agents that play in place of general ones, such as "llm", and take their config keys.
     stand_ins: ClassVar[Mapping[str, str]] = {}
+    pins_models: ClassVar[bool] = False  # whether `pinned_id` is `model_name` unless it is set
 
     @abstractmethod
     def problems(self) -> Mapping[str, str]:
@@ -28,6 +30,14 @@ class Suite(Settings):
     def deciding(self) -> dict[str, Any]:
         """The fields that change an episode: not where its problem is kept or how it was picked."""
         return self.model_dump(mode="json")
+
+    def inputs(self) -> list[Path]:
+        """The files and folders that a study's seal covers, besides those that the config names."""
+        return []
+
+    def judging(self, problem: str) -> tuple[int, int]:
+        """Each judge's calls in an episode, and the mean tokens of their prompts."""
+        return 0, 0
 
     def briefing_length(self, problem: str) -> int:
         """In characters, roughly, for the estimate of a run's cost."""

@@ -29,12 +29,15 @@ class Budget:
         self._stopped = threading.Event()
         self._waiting: set[threading.Event] = set()
 
-    def stop(self, reason: str) -> None:
-        """Makes every waiting or later call raise `RunStopped`. The first reason stands."""
+    def stop(self, reason: str, *, at_once: bool = True) -> None:
+        """Makes every later call raise `RunStopped`, and if `at_once` those in flight too.
+
+        The first reason stands.
+        """
         with self._changed:
             if self.stop_reason is None:
                 self.stop_reason = reason
-            for event in (self._stopped, *self._waiting):
+            for event in (self._stopped, *(self._waiting if at_once else ())):
                 event.set()
             self._changed.notify_all()
 

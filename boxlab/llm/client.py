@@ -78,10 +78,24 @@ class LanguageModel(Chat):
         )
         ticket = self._journal.ticket(self.config.identity() | vars(request))
         recalled = self._journal.recall(ticket)
-        outcome = recalled or self._call(request)
+        if recalled and self._is_other_model(recalled):
+            recalled = None
+        try:
+            outcome = recalled or self._call(request)
+        except RunStopped as stop:
+            self._journal.note_unanswered(purpose, request.messages, str(stop))
+            raise
         sent = fold_system(request.messages) if outcome["system_folded"] else request.messages
         self._journal.write(ticket, purpose, sent, outcome, replayed=recalled is not None)
         self._warn(request, outcome)
+        if self._is_other_model(outcome):
+            reason = (
+                f"The reply came from {outcome['served_model']!r}, but {self.config.pinned_id!r} "
+                "is pinned. If that is the model you mean, set pinned_id to it, as in "
+                "llms.pinned_id=ID."
+            )
+            self.budget.stop(reason, at_once=False)
+            raise RunStopped(reason)
         if error := outcome["error"]:
             raise (ContextOverflow if error["overflow"] else ChatError)(error["message"])
         reply = Reply(outcome["reply"], outcome["reasoning"], outcome["truncated"])
@@ -89,6 +103,10 @@ class LanguageModel(Chat):
             return reply
         calls = tool_calls(outcome["tool_calls"], len(messages))
         return replace(reply, tool_calls=calls, extras=outcome["extras"])
+
+    def _is_other_model(self, outcome: Mapping[str, Any]) -> bool:
+        pinned = self.config.pinned_id
+        return bool(pinned) and outcome.get("served_model") not in (None, pinned)
 
     @cached_property
     def _endpoint(self) -> "Endpoint":
@@ -190,6 +208,8 @@ class LanguageModel(Chat):
         if outcome["truncated"]:
             during = "" if outcome["reply"] else " before it said anything"
             doubts.append(f"was cut off at the token limit{during}. Raise llms.max_tokens")
+        if self.config.pinned_id and not outcome["error"] and not outcome.get("served_model"):
+            doubts.append("is pinned, but its server does not say which model replied")
         if outcome["refusal"] or outcome["finish_reason"] in ("content_filter", "refusal"):
             doubts.append("declined to reply, or its reply was filtered")
         expects_object = (request.schema or {}).get("type") == "object" and not outcome["truncated"]

@@ -72,6 +72,10 @@ class Journal:
                 branches = branches.setdefault(text, (self._written, {}))[1]
             self._written += 1
 
+    def note_unanswered(self, purpose: str, messages: Sequence[Message], reason: str) -> None:
+        """The prompt at which a run stopped. Earlier calls hold the rest of its conversation."""
+        self._append("unanswered", purpose=purpose, message=messages[-1], reason=reason)
+
     def warn(self, message: str) -> None:
         self._append("warning", message=message)
 

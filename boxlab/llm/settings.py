@@ -11,7 +11,7 @@ from boxlab.core.settings import Settings, build
 from boxlab.errors import unknown_name
 from boxlab.llm.providers import PROVIDERS
 
-_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*|[a-z_]+")  # keys mix their cases, or hold hyphens
+VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*|[a-z_]+")  # keys mix their cases, or hold hyphens
 _SECRET_NAME = re.compile(r"api.?key|authorization|password|secret|access.?token", re.I)
 _OUR_PARAMETERS = re.compile(r"model|messages|stream|n|tools|temperature|max_(completion_)?tokens")
 
@@ -33,6 +33,7 @@ class LanguageModelConfig(Settings):
     max_tokens: int = Field(default=512, ge=1)
     structured: bool = False  # hold replies to a JSON schema
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
+    pinned_id: str | None = Field(default=None, coerce_numbers_to_str=True)  # that replies carry
     prices: Prices | None = None
     max_cost: float | None = Field(default=None, ge=0)  # dollars, for a whole run
     timeout: float = Field(default=600.0, gt=0, le=86_400)  # seconds, for one try
@@ -56,6 +57,7 @@ class LanguageModelConfig(Settings):
     def identity(self) -> dict[str, Any]:
         """The settings that change what the model replies."""
         keys = {"model_name", "temperature", "max_tokens", "structured", "extra_body"}
+        keys |= {"pinned_id"} if self.pinned_id else set()
         return {"base_url": self.url, **self.model_dump(include=keys)}
 
     @field_validator("provider")
@@ -86,7 +88,7 @@ class LanguageModelConfig(Settings):
     @model_validator(mode="after")
     def _holds_no_key(self) -> Self:
         _check_url(self.url)
-        if self.api_key_env is not None and not _VARIABLE.fullmatch(self.api_key_env):
+        if self.api_key_env is not None and not VARIABLE.fullmatch(self.api_key_env):
             raise ValueError("api_key_env is the name of a variable, such as MY_KEY, not the key")
         for name in self.extra_body:
             if _OUR_PARAMETERS.fullmatch(name):

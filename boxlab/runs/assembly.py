@@ -70,6 +70,11 @@ def plan_episode(config: EpisodeConfig) -> Plan:
     }
     if "judges" not in goal:
         update |= {"judge_llms": None, "second_judge_llms": None}
+    if suite and suite.pins_models:
+        for key in ("llms", "judge_llms", "second_judge_llms"):
+            model: Any = update.get(key, getattr(config, key))
+            if model and not model.pinned_id:
+                update[key] = model.model_copy(update={"pinned_id": model.model_name})
     length = 2000
     if suite and config.problem:
         length = suite.briefing_length(config.problem)

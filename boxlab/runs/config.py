@@ -228,6 +228,8 @@ def _compose(loader: ConfigLoaderImpl, overrides: Sequence[str]) -> EpisodeConfi
             raise InputError(f"The {key} config {chosen[key]!r} must hold keys with values.")
     for key in values.keys() & OTHER_MODELS:
         inherited = {} if f"llms@{key}" in chosen else values["llms"]
+        if "model_name" in values[key]:
+            inherited = inherited | {"pinned_id": None}
         values[key] = build(LanguageModelConfig, inherited | values[key], key)
     if _suite_type((envs := values["envs"]).get("env_name")):
         own = {key: envs.pop(key) for key in list(envs) if key not in EnvConfig.model_fields}

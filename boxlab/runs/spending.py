@@ -53,5 +53,8 @@ def _batches(plan: Plan) -> Iterator[tuple[LanguageModelConfig, int, int, int]]:
     if model := config.novice_llms:
         reply = min(model.max_tokens, _PAID_TOKENS)
         yield model, questions * len(checkpoints), opening + 2 * limit, reply
+    if config.judges() and config.problem and (suite := config.suite()):
+        for model in config.judges():
+            yield model, *suite.judging(config.problem), min(model.max_tokens, _PAID_TOKENS)
     if model := config.narrator_llms:
         yield model, budget, 2 * _REQUEST_TOKENS, _REQUEST_TOKENS

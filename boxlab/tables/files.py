@@ -147,7 +147,7 @@ def _read_text(content: bytes, expected: Sequence[str]) -> Grid:
     if declared := re.fullmatch(r'"?sep=([^"])"?[,;\s]*', lines[0][1], re.IGNORECASE):
         separator, lines = declared[1], lines[1:]
     else:
-        separator = _find_separator([line for _, line in lines[:SAMPLE_ROWS]])
+        separator = _find_separator([line for _, line in lines[:SAMPLE_ROWS]], expected)
     # Splitting is slow, so what is plainly too large is refused first.
     plain_lines = (line.rstrip(f"{separator}\n") for _, line in lines if '"' not in line)
     if separator != " ":
@@ -157,7 +157,7 @@ def _read_text(content: bytes, expected: Sequence[str]) -> Grid:
     return Grid(_collect(_split(lines, separator)), separator, quoted, notes)
 
 
-def _find_separator(sample: list[str]) -> str:
+def _find_separator(sample: list[str], expected: Sequence[str]) -> str:
     """The one that uncovers most numbers: a decimal comma cuts up as many as it makes."""
     sample = [line[:10_000].strip() for line in sample if not line.startswith("# ")]
 
@@ -171,6 +171,10 @@ def _find_separator(sample: list[str]) -> str:
         numbers = sum("\t" not in cell and is_number(tidy(cell)) for row in split for cell in row)
         return numbers, 0 if numbers else len(split)
 
+    wanted = set(map(plain, expected))
+    for separator in "\t;|," if len(wanted) > 2 else "":  # prose in the cells can hold numbers
+        if any(wanted <= set(map(plain, row)) for row in rows(separator)[:20]):
+            return separator
     best = max("\t;|,", key=merit)  # the first wins a tie
     if sum(len(row) > 1 for row in rows(best)) < len(sample) / 2 and merit(" ") > merit(best):
         widths = [len(row) for row in rows(" ")]
