@@ -18,7 +18,7 @@ from boxlab.expressions.precise import (
 )
 from boxlab.expressions.probes import ORDINARY
 from boxlab.expressions.rounding import MOST_DECIMALS, fix_exponents, reconcile
-from boxlab.expressions.tree import BINDERS, Expression
+from boxlab.expressions.tree import BINDERS, Expression, ExpressionError
 from boxlab.expressions.verdicts import Deadline, Equivalence, Point
 
 _BITS, _MOST_BITS, _GUARD_BITS = 256, 4096, 64
@@ -51,6 +51,8 @@ def compare(
         return _Comparison(reference, other, points, real, tolerance, deadline).decide()
     except Gigantic:
         return Equivalence("undecided", "A constant is too large to be worked out in time.")
+    except ExpressionError as error:  # exact exponents took it past a limit
+        return Equivalence("undecided", str(error))
 
 
 class _Comparison:
@@ -137,18 +139,19 @@ class _Comparison:
                 for rough, fine in zip(first[:2], second[:2], strict=True)
             ):
                 return "agree"  # both are zero, but for noise
-            for repeat in range(1, 2 if self.slow else 12):
-                again = self._evaluate(point, more + 8 * repeat + 64 * self.slow)
-                steady = mp.almosteq(again.difference, second.difference, 1e-9, 0)
-                if not (steady or again.difference == second.difference):
-                    return "unresolved"
+            extra_bits = [72] if self.slow else range(8, 96, 8)
+            repeats = [second, *(self._evaluate(point, more + extra) for extra in extra_bits)]
         except Undefined:
             return "invalid"
         except TooLarge:
             return "too large"
         except Unresolved:
             return "unresolved"
-        return "differ"
+        # The root of a noisy zero has a value in only some of the runs. Those then decide.
+        defined = [pair for pair in repeats if pair.other is not None]
+        one, *rest = (pair.difference for pair in defined or repeats)
+        steady = all(each == one or mp.almosteq(each, one, 1e-9, 0) for each in rest)
+        return "differ" if steady and rest and not any(map(self._agrees, defined)) else "unresolved"
 
     def _evaluate(self, point: Point, bits: int, watch: bool = False) -> _Pair:
         self.deadline.left()

@@ -1,5 +1,6 @@
 """Expressions to and from SymPy and plain data. No text reaches `sympify` or `eval`."""
 
+import math
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Number
@@ -38,7 +39,7 @@ def as_expression(value: Any, names: tuple[str, ...] | None = None) -> Expressio
     """From text, a number, a SymPy object or an expression."""
     if isinstance(value, Expression):
         return value
-    if isinstance(value, int | float | Decimal):
+    if isinstance(value, int | float | Decimal) and abs(value) != math.inf:
         return number(value)
     if isinstance(value, Number) or hasattr(value, "free_symbols"):
         return from_sympy(value)

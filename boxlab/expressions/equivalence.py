@@ -11,6 +11,7 @@ from boxlab.errors import InputError
 from boxlab.expressions.comparison import Inconclusive, compare
 from boxlab.expressions.conversion import as_expression
 from boxlab.expressions.domains import Domain, Span, read_domain
+from boxlab.expressions.export import domain_of
 from boxlab.expressions.functions import FUNCTIONS
 from boxlab.expressions.probes import Points, Region
 from boxlab.expressions.tree import BINDERS, Expression
@@ -40,6 +41,7 @@ def equivalent(
 
     - `domain`: "positive" (the default), "negative", "real", "integer", "natural" or "complex",
       or a mapping from symbols to one of those, `(low, high)`, a `range` or a set of numbers.
+      SymPy symbols keep what they declare.
     - `tolerance`: how far each decimal may be from its exact value, relatively. It applies to the
       constants alone: once they are put right, the values must agree to over 50 digits.
     - `points`: columns of valid points to use in place of random ones, or a function
@@ -70,6 +72,8 @@ def read_region(
         raise InputError(f"The timeout must be a positive number of seconds, not {timeout!r}.")
     allowed = None if names is None else tuple(names)
     reference, other = as_expression(a, allowed), as_expression(b, allowed)
+    if not isinstance(domain, str) and (declared := _declared(b) | _declared(a)):
+        domain = {**declared, **(domain or {})}
     spans = read_domain(domain, sorted({*reference.symbols, *other.symbols}))
     complex_values |= any(span.is_complex for span in spans.values())
     complex_values |= any(node.op == "imaginary" for s in (reference, other) for node in s.walk())
@@ -91,6 +95,10 @@ def decide(region: Region, tolerance: float) -> Equivalence:
         if sympy_proves(reference, other, facts, deadline):
             return Equivalence("equivalent", "SymPy simplifies their difference to zero.")
         return Equivalence("undecided", f"SymPy finds no proof, and {why}.")
+
+
+def _declared(side: Any) -> dict[str, str]:
+    return domain_of(each for each in getattr(side, "free_symbols", ()) if each.is_Symbol)
 
 
 def _is_elementary(expression: Expression) -> bool:

@@ -1,5 +1,6 @@
 """SymPy objects as JSON lists. This file needs only SymPy, so it can run inside a sandbox."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,7 +13,7 @@ def to_data(value: Any) -> list[Any]:
         raise ValueError("Text is not a SymPy expression.")
     if not isinstance(value, sympy.Basic):
         value = value.item() if hasattr(value, "item") else value
-        if isinstance(value, float):
+        if isinstance(value, float) and math.isfinite(value):
             return ["Float", repr(value)]
         value = sympy.sympify(value, strict=True)  # strict: numbers only, never text
     head = type(value).__name__

@@ -137,7 +137,7 @@ class _Parser:
 
     def signed(self) -> Expression:
         self.depth += 1
-        if self.depth > 2 * DEEPEST:
+        if self.depth > DEEPEST + 20:  # brackets nest the text more deeply than the tree
             raise ExpressionError(f"An expression may be nested at most {DEEPEST} deep.")
         if sign := self.take("+", "-"):
             result = self.signed() if sign.kind == "+" else apply("neg", self.signed())
