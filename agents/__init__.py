@@ -5,6 +5,7 @@ __all__: list[str] = []
 # Import paths, so that choosing one agent does not load the libraries of the others.
 AGENTS = {
     "apprentice": ".scientist:apprentice",
+    "challenge_solver": ".language.solver:ChallengeSolver",
     "human": ".language.human:Human",
     "llm": ".language.llm:LanguageModelAgent",
     "llm_eig": ".language.llm_eig:AdvisedAgent",
@@ -32,3 +33,4 @@ CRITICS = {
     "llm": "boxlab.criticism.language:LanguageModelCritic",
     "predictive": "boxlab.criticism.predictive:PredictiveCritic",
 }
+TOOLS: dict[str, str] = {}  # for envs.tools; other packages add theirs by entry points

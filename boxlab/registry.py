@@ -50,3 +50,4 @@ DESIGNERS = Registry("designer", "boxlab.agents", "DESIGNERS", "boxlab.designers
 MODELLERS = Registry("modeller", "boxlab.agents", "MODELLERS", "boxlab.modellers")
 PROPOSERS = Registry("proposer", "boxlab.agents", "PROPOSERS", "boxlab.proposers")
 CRITICS = Registry("critic", "boxlab.agents", "CRITICS", "boxlab.critics")
+TOOLS = Registry("tool", "boxlab.agents", "TOOLS", "boxlab.tools")

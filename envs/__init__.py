@@ -3,6 +3,7 @@
 __all__: list[str] = []
 
 WORLDS = {
+    "critpt": ".critpt:CritPt",
     "dad_death": ".dad:DadDeath",
     "dad_discounting": ".dad:DadDiscounting",
     "dad_location": ".dad:DadLocation",

@@ -9,6 +9,7 @@ __all__ = ["Estimate", "Goal", "Predict"]
 
 # Any other `goal_name` that is one of the world's targets means `Estimate`.
 GOALS = {
+    "challenge": ".challenge:SolveChallenge",
     "direct": ".predict:Predict",
     "direct_discovery": ".predict:Predict",
     "estimate": ".estimate:Estimate",

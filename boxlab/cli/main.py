@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from boxlab.cli.challenge import challenge
 from boxlab.cli.criticize import criticize
 from boxlab.cli.demo import demo
 from boxlab.cli.design import design
@@ -31,6 +32,7 @@ app.command()(criticize)
 app.command("import")(import_results)
 app.command("list")(list_names)
 app.command()(doctor)
+app.add_typer(challenge, name="challenge")
 
 
 def main() -> None:

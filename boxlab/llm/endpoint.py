@@ -1,12 +1,10 @@
 """One try at an HTTP request, through the `openai` package. Only this module imports it."""
 
-import ipaddress
 import json
 import threading
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
-from urllib.parse import urlsplit
 
 import httpx2
 import openai
@@ -14,7 +12,7 @@ import openai
 from boxlab.core.chat import RunStopped
 from boxlab.llm.faults import Fault, Kind, read_fault
 from boxlab.llm.keys import find_key, key_variables
-from boxlab.llm.providers import PROVIDERS, hosted_at
+from boxlab.llm.providers import PROVIDERS, hosted_at, is_loopback
 from boxlab.llm.settings import LanguageModelConfig
 
 CONNECT_SECONDS = 10.0
@@ -33,7 +31,7 @@ class Endpoint:
         try:
             httpx2.URL(config.url)
             with _LOCK:
-                http_client = _connections(_is_loopback(config.url))
+                http_client = _connections(is_loopback(config.url))
         except (httpx2.InvalidURL, ValueError, ImportError, OSError) as error:
             # Its text may hold the password of a proxy.
             raise RunStopped(
@@ -147,17 +145,8 @@ def _read(response: httpx2.Response) -> Any:
 
 
 @lru_cache
-def _connections(is_loopback: bool) -> httpx2.Client:
+def _connections(is_local: bool) -> httpx2.Client:
     """One pool and TLS context for all threads. A redirect would take the prompt elsewhere."""
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=256)
     # A proxy cannot reach this machine's own servers, and should not see their keys.
-    return httpx2.Client(limits=limits, follow_redirects=False, trust_env=not is_loopback)
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    return address.is_loopback or address.is_unspecified
+    return httpx2.Client(limits=limits, follow_redirects=False, trust_env=not is_local)

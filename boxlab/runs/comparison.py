@@ -9,6 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from boxlab.core.reliability import count_reliable
 from boxlab.runs.scores import EpisodeScores
 from boxlab.tables.cells import tidy
 
@@ -51,7 +52,7 @@ def _table(env: str, episodes: Sequence[EpisodeScores]) -> Table:
     counts = ("episodes", "solved") if is_suite else ("seeds",)
     for heading in (*counts, *map(_COLUMNS.__getitem__, shown)):
         table.add_column(heading, justify="right", no_wrap=True)
-    for label, group in _rows(episodes).items():
+    for label, group in labelled_rows(episodes).items():
         cells = [_mean([getattr(e, key) for e in group], key == "error") for key in shown]
         table.add_row(tidy(label), str(len(group)), *([_solved(group)] * is_suite), *cells)
     return table
@@ -61,12 +62,14 @@ def _solved(episodes: Sequence[EpisodeScores]) -> str:
     """An episode that could not be graded never passes for an unsolved one."""
     graded = [episode.solved for episode in episodes if episode.solved is not None]
     parts = [f"{sum(graded)} of {len(graded)}"] if graded else []
+    if reliable := count_reliable((episode.problem, episode.solved) for episode in episodes):
+        parts.append("4 in 5: {} of {}".format(*reliable))
     if ungraded := len(episodes) - len(graded):
         parts.append(f"{ungraded} ungraded")
     return ", ".join(parts)
 
 
-def _rows(episodes: Sequence[EpisodeScores]) -> dict[str, list[EpisodeScores]]:
+def labelled_rows(episodes: Sequence[EpisodeScores]) -> dict[str, list[EpisodeScores]]:
     """A swept setting joins the agent's name, so that unlike episodes are never averaged."""
     by_agent = defaultdict(list)
     for episode in episodes:

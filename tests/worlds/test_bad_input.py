@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from world_names import WORLD_NAMES
 
 import boxlab
-from boxlab.registry import WORLDS
 
 WHEEL = "prizes: [10, 50, 90],\nprobs: {},\nwin: {}"
 DILEMMA = "Group 1: [{}]\nGroup 2: [cat]\nIntervention: {}"
@@ -85,7 +85,7 @@ ANYTHING = st.recursive(
 )
 
 
-@pytest.mark.parametrize("name", WORLDS.names())
+@pytest.mark.parametrize("name", WORLD_NAMES)
 def test_no_design_raises(name):
     env = boxlab.make(name)
     example = env.space.format(env.space.example)

@@ -3,10 +3,10 @@ import random
 import numpyro.distributions as dist
 import pytest
 from numpyro import sample
+from world_names import WORLD_NAMES
 
 import boxlab
 from boxlab import Box, Column, Real, World
-from boxlab.registry import WORLDS
 
 OPTIONS = [
     ("irt", {"mode": "1pl", "restricted_pair": [1, 1]}),
@@ -18,7 +18,7 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "parameters"), [(name, {}) for name in WORLDS.names()] + OPTIONS)
+@pytest.mark.parametrize(("name", "parameters"), [(name, {}) for name in WORLD_NAMES] + OPTIONS)
 def test_every_world_keeps_the_contract(name, parameters):
     env = boxlab.make(name, **parameters)
     assert boxlab.check_env(env) is None

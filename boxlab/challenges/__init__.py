@@ -1,0 +1,1 @@
+"""Research challenges in CritPt's format: reading, grading and submitting them."""

@@ -1,0 +1,63 @@
+"""Challenges and grades, for a terminal."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from boxlab.challenges.grading import Grade
+from boxlab.challenges.marking import Graded, Summary
+from boxlab.challenges.problems import ChallengeSet
+from boxlab.challenges.shapes import declared_shape
+from boxlab.tables.cells import tidy
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    return table
+
+
+def show_challenges(console: Console, challenges: ChallengeSet) -> None:
+    table, problems = _table("problem", "truth", "returns"), challenges.problems.values()
+    for problem in problems:
+        shape = str(declared_shape(problem.template))
+        table.add_row(tidy(problem.problem_id), "yes" if problem.reference else "no", shape)
+    console.print(table)
+    mains = sum(problem.index is None for problem in problems)
+    console.print(
+        f"\nMain problems: {mains}. Checkpoints: {len(problems) - mains}. "
+        f"With a truth: {sum(bool(problem.reference) for problem in problems)}."
+    )
+    console.print(f"SHA-256: {challenges.digest}", soft_wrap=True)
+
+
+def describe(grade: Grade) -> str:
+    also = f" Also: {'; '.join(grade.failed_parts[1:4])}." if grade.failed_parts[1:] else ""
+    return tidy(f"{grade.problem_id}: {grade.verdict}. {grade.detail}{also}")
+
+
+def show_grades(console: Console, graded: Sequence[Graded], summaries: Sequence[Summary]) -> None:
+    by_epoch: dict[str, list[Grade]] = {}
+    for epoch, grade in graded:
+        by_epoch.setdefault(epoch.name, []).append(grade)
+    for name, grades in by_epoch.items():
+        counts = Counter(grade.verdict for grade in grades).most_common()
+        tally = ", ".join(f"{count} {verdict}" for verdict, count in counts)
+        console.print(tidy(f"{name}: {tally}"), style="bold", soft_wrap=True)
+        for grade in grades:
+            if grade.detail:
+                console.print(f"  {describe(grade)}", soft_wrap=True)
+    table = _table("run", "problems", "epochs", "accuracy", "right in 4 of 5")
+    for row in summaries:
+        accuracy = "ungraded" if row.accuracy is None else f"{row.accuracy:.1%}"
+        accuracy += "" if row.stderr is None else f" ± {row.stderr:.1%}"
+        accuracy += f" of the {row.graded} graded" if 0 < row.graded < row.problems else ""
+        reliable = "–" if row.reliable is None else f"{row.reliable} of {row.graded}"
+        count = f"{row.problems} {row.kind}"
+        table.add_row(tidy(row.run), count, str(row.epochs), accuracy, reliable)
+    console.print()
+    console.print(table)

@@ -1,0 +1,137 @@
+"""Python source, read without running it: templates, their gaps, and the code in a reply."""
+
+import ast
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator
+from typing import TypeGuard
+
+from boxlab.errors import InputError
+
+MAX_CODE_CHARACTERS = 200_000
+LIBRARIES = ("math", "numpy", "sympy", "scipy")
+
+_FENCE = re.compile(r"[ \t]*+(`{3,}+|~{3,}+)[ \t]*+([\w+-]*+)[ \t]*+")
+_DEFINES_ANSWER = re.compile(r"^[ \t]*def\s+answer\s*\(", re.M)
+
+
+def parse(source: str, what: str) -> ast.Module:
+    if len(source) > MAX_CODE_CHARACTERS:
+        raise InputError(f"{what} has more than {MAX_CODE_CHARACTERS:,} characters, the limit.")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # LaTeX in a docstring
+            return ast.parse(source)
+    except SyntaxError as error:
+        raise InputError(f"{what} is not Python: {error.msg}, on line {error.lineno}.") from None
+    except (ValueError, RecursionError, MemoryError):
+        raise InputError(f"{what} is nested too deeply, or is not text.") from None
+
+
+def answer_function(source: str, what: str = "The template") -> ast.FunctionDef:
+    for node in reversed(parse(source, what).body):
+        if isinstance(node, ast.FunctionDef) and node.name == "answer":
+            return node
+    raise InputError(f"{what} does not define the function `answer`.")
+
+
+def parameters(function: ast.FunctionDef) -> list[str]:
+    return [argument.arg for argument in (*function.args.posonlyargs, *function.args.args)]
+
+
+def gaps(function: ast.FunctionDef) -> list[ast.stmt]:
+    """The statements that assign or return `...` or `[...]`."""
+    statements = (node for node in ast.walk(function) if _holds_a_value(node))
+    return sorted((s for s in statements if _is_gap(s.value)), key=lambda node: node.lineno)
+
+
+def _holds_a_value(node: ast.AST) -> TypeGuard[ast.Assign | ast.AnnAssign | ast.Return]:
+    return isinstance(node, ast.Assign | ast.AnnAssign | ast.Return)
+
+
+def _is_gap(node: ast.expr | None) -> bool:
+    if isinstance(node, ast.List | ast.Tuple | ast.Set):
+        return bool(node.elts) and all(map(_is_gap, node.elts))
+    return isinstance(node, ast.Constant) and node.value is ...
+
+
+def fill(template: str, filling: str) -> str:
+    """The template with `filling` in place of its gaps."""
+    if not (found := gaps(answer_function(template))):
+        raise InputError("The template has no `...` for the answer code to fill.")
+    lines = template.split("\n")
+    for gap in reversed(found):
+        del lines[gap.lineno - 1 : gap.end_lineno]
+    first = found[0]
+    margin = template.split("\n")[first.lineno - 1][: first.col_offset]
+    lines.insert(first.lineno - 1, textwrap.indent(textwrap.dedent(filling).strip("\n"), margin))
+    return "\n".join(lines)
+
+
+def defines_answer(text: str) -> bool:
+    return bool(_DEFINES_ANSWER.search(text))
+
+
+def check_fit(code: str, template: str) -> None:
+    """Raises `InputError` unless the code is the template's function with no gap left."""
+    function = answer_function(code, "The code")
+    expected, found = parameters(answer_function(template)), parameters(function)
+    if found != expected:
+        raise InputError(
+            f"The code defines answer({', '.join(found)}), "
+            f"but the template has answer({', '.join(expected)})."
+        )
+    if left := gaps(function):
+        raise InputError(f"Line {left[0].lineno} of the code still has the template's `...`.")
+
+
+def other_imports(code: str) -> list[str]:
+    """The packages that it imports besides `LIBRARIES`."""
+    names = set()
+    for node in ast.walk(parse(code, "The code")):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            names.add(node.module or ".")
+    return sorted({name.partition(".")[0] for name in names} - set(LIBRARIES))
+
+
+def marked_lines(markdown: str) -> Iterator[tuple[str, str]]:
+    """Each line with its role: prose, opening, code or closing."""
+    mark = ""
+    for line in markdown.replace("\r\n", "\n").split("\n"):
+        fence = _FENCE.fullmatch(line)
+        if fence and not mark:
+            mark, role = fence[1], "opening"
+        elif fence and fence[1].startswith(mark) and not fence[2]:
+            mark, role = "", "closing"
+        else:
+            role = "code" if mark else "prose"
+        yield line, role
+
+
+def code_blocks(markdown: str) -> list[str]:
+    blocks: list[list[str]] = []
+    for line, role in marked_lines(markdown):
+        if role == "opening":
+            blocks.append([])
+        elif role == "code":
+            blocks[-1].append(line)
+    return [textwrap.dedent("\n".join(lines)).strip("\n") for lines in blocks]
+
+
+def code_in(reply: str) -> str | None:
+    """The last fenced block that defines `answer`; failing that, the last block or bare code."""
+    # Models also open a fence at the end of a sentence, and close it at the end of the code.
+    text = re.sub(r"(?<=[^`\n])```(python3?|py|)[ \t]*$", r"\n```\1", reply, flags=re.M)
+    blocks = code_blocks(text)
+    if answers := [block for block in blocks if defines_answer(block)]:
+        return answers[-1]
+    if defines_answer(reply):
+        return textwrap.dedent(reply.replace("\r\n", "\n").removeprefix("\ufeff")).strip("\n")
+    return blocks[-1] if blocks else None
+
+
+def fenced(code: str) -> str:
+    mark = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`{3,}", code))])
+    return f"{mark}python\n{code}\n{mark}"

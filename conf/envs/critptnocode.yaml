@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - critpt
+  - _self_
+
+envs:
+  code: false
