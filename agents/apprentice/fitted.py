@@ -57,7 +57,7 @@ class FittedProgram(FittedModel):
         draws = self.simulate(x, np.arange(self.draw_count), self._fits[0].seed)
         for place, outcome in enumerate(self._data.outcomes):
             draws[..., place] = possible(outcome, draws[..., place])
-        valid = np.isfinite(draws).all(axis=2)
+        valid = np.asarray(np.isfinite(draws).all(axis=2))
         if (valid.mean(axis=0) < 0.5).any():
             raise InputError(f"Some inputs lie too far from the data for the model {self.summary}.")
         for row in np.flatnonzero(~valid.all(axis=0)):  # such as where a draw's rate is negative

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -38,4 +38,4 @@ def unpack(value: Any) -> Any:
 
 
 def _columns(fields: list[dict[str, Any]]) -> tuple[Column, ...]:
-    return tuple(Column(**one | {"levels": tuple(one["levels"])}) for one in fields)
+    return tuple(replace(Column(**one), levels=tuple(one["levels"])) for one in fields)

@@ -19,6 +19,7 @@ DRAWS = np.arange(0, 2000, 4)
 
 REPLY = """Here is my model:
 ```python
+import os, warnings
 import pymc3 as pm
 import arviz as az
 import matplotlib.pyplot as plt

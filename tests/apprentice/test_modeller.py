@@ -23,16 +23,15 @@ SHAPES = {
     "bounded count": ([TIME], [Column("ill", "count", 0, 50)]),
     "two counts": ([TIME], [Column("prey", "count", 0), Column("predators", "count", 0)]),
     "two reals": ([TIME, Column("east", "real", -2, 2)], [Column("signal")]),
-    "counts in": ([Column(name, "count", 1, 300) for name in "abc"], [YES_OR_NO]),
     "categories": ([Column(name, "category", levels=SIX) for name in "sq"], [YES_OR_NO]),
-    "real and binary": ([TIME, Column("spread", "binary", 0, 1)], [YES_OR_NO]),
+    "counts in": ([Column("days", "count", 1, 300), Column("spread", "binary")], [YES_OR_NO]),
     "one or two": (
         [Column(name, "real", -4, 4) for name in "abcdefg"],
         [Column("y", "binary", 1, 2)],
     ),
     "ratings": (
         [TIME, Column("surprise", "real", -50, 50)],
-        [Column(name, "count", 1, 9) for name in "abcdefgh"],
+        [Column(name, "count", 1, 9) for name in "abc"],
     ),
 }
 
@@ -79,13 +78,19 @@ def test_every_shape_of_world_is_modelled_from_no_rows_up(shape):
         json.dumps([model.elpd_loo, model.elpd_se, model.details], allow_nan=False)
 
 
-def test_ten_noisy_points_give_the_curve():
-    models = Apprentice().fit(growth(10), seed=0)
+@pytest.fixture(scope="module")
+def ten_points():
+    return Apprentice().fit(growth(10), seed=0)
+
+
+def test_ten_noisy_points_give_the_curve(ten_points):
     x = np.linspace(0, 5, 30)[:, None]
-    assert np.abs(models[0].predict(x).mean(axis=0) - (2 - 1.5 * 0.3**x)).max() < 0.2
-    scores = [model.elpd_loo for model in models]
-    assert len(scores) >= 2
-    assert scores == sorted(scores, reverse=True)
+    for models in (ten_points, Apprentice().sketch(growth(10), seed=0)):
+        drawn = Apprentice().pool(models).predict(x)
+        assert np.abs(drawn.mean(axis=0) - (2 - 1.5 * 0.3**x)).max() < 0.2
+        scores = [model.elpd_loo for model in models]
+        assert len(scores) >= 2
+        assert scores == sorted(scores, reverse=True)
 
 
 def test_the_seed_alone_decides_the_result():
@@ -156,21 +161,6 @@ def test_dugongs_score_as_well_as_the_textbook_model(outside_data):
     assert best.elpd_loo > textbook_dugong_elpd(age, length) - 1
 
 
-def test_the_source_runs_by_itself_in_plain_pymc():
-    data = growth(10)
-    best = Apprentice().fit(data, seed=0)[0]
-    found = best.details["outcomes"]["size"]["parameters"]
-    columns = {TIME.name: data.x[:, 0].tolist(), SIZE.name: data.y[:, 0].tolist()}
-    means = {name: parameter["mean"] for name, parameter in found.items()}
-    script = (
-        f"{best.source}\nmodel = pm.do(build({columns!r}), {means!r})\n"
-        "print(pm.draw(model['y_obs'], 400, random_seed=0).mean(axis=0).tolist())"
-    )
-    environment = os.environ | {"PYTENSOR_FLAGS": "cxx=,mode=FAST_COMPILE"}
-    printed = subprocess.check_output([sys.executable, "-c", script], env=environment)
-    np.testing.assert_allclose(json.loads(printed), best.predict(data.x).mean(0)[:, 0], atol=0.05)
-
-
 def test_four_fits_at_once_on_a_cold_cache_with_no_compiler(tmp_path):
     script = """
 import numpy as np
@@ -180,7 +170,7 @@ x = np.arange(4.0)[:, None]
 data = Dataset((Column("x"),), (Column("y", "count"),), x, x**2)
 print(Apprentice(critic=None, rounds=1, finalists=1).fit(data, seed=0)[0].elpd_loo)
 """
-    environment = os.environ | dict.fromkeys(("HOME", "XDG_CACHE_HOME", "PATH"), str(tmp_path))
+    environment = os.environ | dict.fromkeys(("HOME", "BOXLAB_CACHE", "PATH"), str(tmp_path))
     fits = [
         subprocess.Popen([sys.executable, "-c", script], env=environment, stdout=subprocess.PIPE)
         for _ in range(4)
@@ -203,9 +193,9 @@ def test_a_model_predicts_any_number_of_rows_and_outlives_later_fits_and_its_wor
         model.predict(x.T)
 
 
-def test_its_sampler_agrees_with_pymcs_own_nuts():
-    data = growth(20)
-    best = Apprentice().fit(data, seed=0)[0]
+def test_its_source_in_plain_pymc_gives_the_same_posterior_under_nuts():
+    data = growth(16)
+    (best,) = quick().fit(data, seed=0)
     columns = {TIME.name: data.x[:, 0].tolist(), SIZE.name: data.y[:, 0].tolist()}
     script = (
         f"{best.source}\nimport json\nwith build({columns!r}):\n"

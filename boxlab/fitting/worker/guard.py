@@ -11,11 +11,11 @@ from boxlab.errors import InputError
 
 from .faults import at_line
 
-LIBRARIES = {
+_LIBRARIES = {
     *("pymc", "pytensor", "numpy", "pandas", "scipy", "sklearn"),
     *("math", "statistics", "itertools", "functools", "collections", "typing", "__future__"),
 }
-FORMER_NAMES = {"pymc3": "pymc", "theano": "pytensor", "aesara": "pytensor"}
+_FORMER_NAMES = {"pymc3": "pymc", "theano": "pytensor", "aesara": "pytensor"}
 _WITHHELD = (
     *("breakpoint", "compile", "delattr", "eval", "exec", "getattr", "globals", "input"),
     *("locals", "open", "setattr", "type", "vars"),
@@ -27,6 +27,7 @@ _INTERNALS = {
 }
 _ASSIGNABLE = ("columns", "index", "name")
 FEWEST_RECALLED = 5
+USUAL_NUMBERS = 12  # whole numbers up to this are in any program
 
 
 class Inert:
@@ -46,6 +47,12 @@ class Inert:
     def __setitem__(self, key: Any, value: Any) -> None:
         pass
 
+    def __enter__(self) -> "Inert":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        pass
+
     def __iter__(self) -> Any:
         return iter((self, self))
 
@@ -60,7 +67,7 @@ def safe_builtins() -> dict[str, Any]:
 
 def _import(name: str, *given: Any, **named: Any) -> Any:
     root, dot, rest = name.partition(".")
-    if (root := FORMER_NAMES.get(root, root)) in LIBRARIES:
+    if (root := _FORMER_NAMES.get(root, root)) in _LIBRARIES:
         return builtins.__import__(root + dot + rest, *given, **named)
     return Inert()
 
@@ -68,10 +75,10 @@ def _import(name: str, *given: Any, **named: Any) -> Any:
 def check_source(tree: ast.Module, source: str) -> None:
     for node in ast.walk(tree):
         match node:
-            case ast.Attribute(attr=name) | ast.alias(name=name) if name in _INTERNALS or (
-                name.startswith("_") and name != "__version__"
-            ):
+            case ast.Attribute(attr=name) if _is_internal(name):
                 fault = f"A model may not use the internal name `{name}`."
+            case ast.ImportFrom(names=names) if any(_is_internal(one.name) for one in names):
+                fault = "A model may not import a library's internal names."
             case ast.Name(id=name) if name.startswith("__") and name != "__name__":
                 fault = f"A model may not use the internal name `{name}`."
             case ast.Attribute(attr=name, ctx=ast.Store() | ast.Del()) if name not in _ASSIGNABLE:
@@ -81,6 +88,10 @@ def check_source(tree: ast.Module, source: str) -> None:
             case _:
                 continue
         raise InputError(at_line(getattr(node, "lineno", None), source, fault))
+
+
+def _is_internal(name: str) -> bool:
+    return name in _INTERNALS or (name.startswith("_") and name != "__version__")
 
 
 def check_recall(tree: ast.Module, data: Dataset) -> None:
@@ -96,7 +107,7 @@ def check_recall(tree: ast.Module, data: Dataset) -> None:
         return
     known = np.unique(listed)
     for column, values in zip(data.outcomes, data.y.T, strict=True):
-        distinct = np.unique(values)
+        distinct = np.unique(values if column.kind == "real" else values[values > USUAL_NUMBERS])
         if FEWEST_RECALLED <= len(distinct) <= 10 * len(known):
             gaps = np.array([np.abs(known - value).min() for value in distinct])
             if np.mean(gaps <= 0.03 * values.std()) >= 0.8:

@@ -23,7 +23,8 @@ SMALL_MASS = 0.15  # below which one point gives a mass to within about 1%
 
 def prepare(bound: Bound, y: Floats, seed: int) -> tuple[Posterior, Laplace]:
     """Where a density stands for a mass and is wide, its value at the count is that mass."""
-    if bound.program.rounded and y.shape[1] == 1 and y.std() > 1 / SMALL_MASS:
+    ours = bound.program.key is not None  # another's density could have a spike at each count
+    if ours and bound.program.rounded and y.shape[1] == 1 and y.std() > 1 / SMALL_MASS:
         with suppress(InputError):
             start = approximate(posterior := Posterior(bound, y, nodes=1), seed)
             if posterior.log_likelihood(start.mode[None]).max() < np.log(SMALL_MASS):

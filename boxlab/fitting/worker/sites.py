@@ -44,7 +44,7 @@ def unobserved_sites(model: Any, data: Dataset) -> tuple[list[Site], Floats, Flo
     leaves = [rv for rv in model.basic_RVs if rv not in above]
     names = {rv.name.lower().removesuffix("_obs"): rv for rv in leaves}
     named = [names.get(outcome.name.lower()) for outcome in data.outcomes]
-    rvs = leaves[-len(named) :] if None in named else named
+    rvs: list[Any] = leaves[-len(named) :] if None in named else named
     shapes, rows = [tuple(evaluate(rv.shape).tolist()) for rv in rvs], len(data)
     if shapes[-1] == (rows, len(named)):
         sites = [_site(rvs[-1], shapes[-1], tuple(range(len(named))), False, data)]
@@ -77,6 +77,11 @@ def check_normalised(model: Any, sites: list[Site], data: Dataset) -> None:
             raise InputError(
                 f"The density of {site.rv.name!r} is custom or flat, so it may not sum to one. "
                 "Use one of PyMC's own distributions, or a pm.Mixture of them."
+            )
+        if "MixtureRV" in kinds and site.rounded:
+            raise InputError(
+                f"{site.rv.name!r} is a count, so a mixture for it must be of discrete "
+                "distributions, such as pm.Poisson.dist."
             )
         if kinds & _PARTLY_MASS and site.continuous:
             raise InputError(
