@@ -24,7 +24,7 @@ from boxlab.errors import InputError
 from boxlab.fitting.values import table as columns_of
 
 X, Y, COUNT = Column("x"), Column("y"), Column("y", "count", 0)
-ROWS = 120
+ROWS = 100
 
 
 def category(name, levels):
@@ -112,8 +112,8 @@ def test_whole_numbers_can_name_groups_with_their_own_slopes(rng):
 
 
 def test_it_finds_the_few_inputs_that_matter_among_fifty(rng):
-    x = rng.normal(size=(50, 200))
-    y = 2 * x[7] + x[20] ** 2 + 2 * x[3] * x[41] + rng.normal(0, 0.5, 200)
+    x = rng.normal(size=(50, 90))
+    y = 2 * x[7] + 2 * x[20] ** 2 + 2 * x[3] * x[41] + rng.normal(0, 0.5, 90)
     inputs = {Column(f"c{place}"): values for place, values in enumerate(x)}
     parts = revised(table(inputs, Y, y)).summary.split(", ")[1].split(" + ")
     assert {"linear in c7", "quadratic in c20", "c3 × c41"} <= set(parts)

@@ -232,7 +232,7 @@ def _ordinal(y: Floats, grades: int) -> Family:
     typical = min(7 / grades, 2.0)
     gaps = positive("gaps", typical, size=max(grades - 2, 1))
     below, above = (
-        combination("", gaps, 1.0 * (np.arange(grades - 2 or 1) < y[:, None] - step))
+        combination("", gaps, (np.arange(grades - 2 or 1) < y[:, None] - step).astype(float))
         for step in (1, 0)
     )
     grade = float(y.mean()) if len(y) else (grades - 1) / 2

@@ -135,13 +135,13 @@ class Form:
         which_input, which_pair = math.log(inputs), math.log(max(inputs * (inputs - 1) / 2, 1))
         doubt = self.family.doubt + math.log(self.looseness)
         doubt += self.formula.doubt if self.formula else 0.0
-        for term in self.terms:
+        for term in _in_order(self.terms):
             # Among a few inputs most matter, and among dozens most do not.
             doubt += max(which_input - 3, -0.5) if term.is_plain else 0.5 + which_input
             doubt += 0.7 * (bool(term.transform) and term[1:] != (LINEAR, "log"))
             doubt += (2.0 + which_input) * (term.axis in self.setting.labelled)
             doubt += 4.0 * (term.axis is self.family.trials)  # then they are hardly trials
-        for wave in self.cycles:
+        for wave in self._cycles_in_order():
             doubt += 2.0 + math.log(wave.axis.distinct)  # for the choice of period
             # A trend and a turn or two of a wave can mimic any bend.
             doubt += 8.0 * bool(self.term_in(wave.axis) and wave.axis.width < 3 * wave.period)
@@ -149,7 +149,7 @@ class Form:
         doubt += (len(varied) + len(self.pairs)) * which_pair
         doubt += 2.0 * (len(self.variations) - len(varied))
         doubt += sum(each.group.has_levels for each in self.variations)
-        for term in self.noise_terms:
+        for term in _in_order(self.noise_terms):
             doubt += 1.0 + which_input + 1.5 * (term.curve is not LINEAR)
         return doubt + 1.5 * self.noise_follows_mean
 
@@ -169,11 +169,11 @@ class Form:
             reach = max(change, self.setting.magnitude) if from_zero else change
             new = Unknowns("{}" + term.axis.tag, reach, str(term), varying)
             summands.append(term.curve.build(term.along, new))
-        for wave in sorted(self.cycles, key=lambda each: each.axis.place):
+        for wave in self._cycles_in_order():
             new = Unknowns("{}" + wave.axis.tag, change)
             summands.append(cycle(wave.axis, new, wave.period, wave.harmonics))
         for pair in self._pairs_in_order():
-            summands.append(interaction(*(self._along(axis) for axis in pair), change))
+            summands.append(interaction(self._along(pair.first), self._along(pair.second), change))
         return summands
 
     @cached_property
@@ -221,7 +221,7 @@ class Form:
             yield self.formula.text
         for term in _in_order(self.terms):
             yield f"{term}{'' if self.level or not term.curve.without_level else ' (no level)'}"
-        yield from sorted(map(str, self.cycles))
+        yield from map(str, self._cycles_in_order())
 
     def interaction_parts(self) -> Iterator[str]:
         for term in _in_order(self.terms):
@@ -255,6 +255,9 @@ class Form:
     def _variations_of(self, axis: Axis) -> list[Variation]:
         found = [each for each in self.variations if each.axis is axis]
         return sorted(found, key=lambda each: (each.place, each.group.place))
+
+    def _cycles_in_order(self) -> list[Cycle]:
+        return sorted(self.cycles, key=lambda wave: wave.axis.place)
 
     def _pairs_in_order(self) -> list[Pair]:
         return sorted(self.pairs, key=lambda pair: (pair.first.place, pair.second.place))

@@ -112,4 +112,4 @@ def _strength(features: Floats, pull: Floats, weights: Floats) -> float:
     """A score test of the features, standardised by its degrees of freedom."""
     score, information = pull @ features, (features.T * weights) @ features
     solution, _, rank, _ = np.linalg.lstsq(information, score, rcond=1e-9)
-    return float((score @ solution - rank) / np.sqrt(2 * max(rank, 1)))
+    return float((score @ solution - rank) / np.sqrt(2 * max(int(rank), 1)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from boxlab.core.proposals import Proposal, Proposer, Round
 from boxlab.errors import InputError
 
+from .axes import ROWS_FOR_SPREAD
 from .changes import describe_change
 from .forms import Form
 from .formulas import read_formula
@@ -16,8 +17,9 @@ from .setting import Setting
 from .writing import Draft, write_program
 
 WINDOW = 5.0  # nats behind the best, within which a form is still worth sampling
+NARROW_WINDOW = 3.0  # with few rows, LOO would often prefer a poor form by chance
 ROWS_FOR_REVISION = 12  # with fewer, only a finding prompts one
-QUICK_ROWS = 1000
+QUICK_ROWS, QUICK_PARAMETERS = 1000, 32
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,12 @@ class GrammarProposer(Proposer):
             remedied = search.climb(remedied, REMEDIES.get(finding.name, EVERY_MOVE), suspects)
         search.widen()
         failed = len(self._proposed) - len(round.best)
-        forms = self._leaders(round.wanted + failed, math.inf if not round.best else WINDOW)
-        if forms and search.score(remedied) >= search.score(forms[0]) - WINDOW:
+        forms = self._leaders(round.wanted + failed)
+        if not round.best:
+            forms = search.ranked()[: round.wanted + failed]
+        elif forms and _is_costly(forms[0]):
+            del forms[2 + failed :]
+        elif forms and self._is_close(remedied):
             forms.append(remedied)
         fresh = [form for form in dict.fromkeys(forms) if form not in self._proposed]
         return [
@@ -100,9 +106,13 @@ class GrammarProposer(Proposer):
             for form in fresh[: round.wanted]
         ]
 
-    def _leaders(self, count: int, window: float = WINDOW) -> list[Form]:
-        ranked, score = self._search.ranked()[:count], self._search.score
-        return [form for form in ranked if score(form) >= score(ranked[0]) - window]
+    def _leaders(self, count: int) -> list[Form]:
+        return list(filter(self._is_close, self._search.ranked()[:count]))
+
+    def _is_close(self, form: Form) -> bool:
+        search = self._search
+        window = WINDOW if search.setting.rows >= ROWS_FOR_SPREAD else NARROW_WINDOW
+        return search.score(form) >= search.score(search.ranked()[0]) - window
 
     def _write(self, form: Form, change: str) -> _Written:
         return _written(Draft(form, self._search.fit(form)), change)
@@ -110,7 +120,8 @@ class GrammarProposer(Proposer):
 
 def _is_costly(form: Form) -> bool:
     """Whether it takes much longer to sample than to compile."""
-    return form.setting.rows > QUICK_ROWS or any(each.pooled for each in form.parameters)
+    size = sum(each.size or 1 for each in form.parameters)
+    return form.setting.rows > QUICK_ROWS or size > QUICK_PARAMETERS
 
 
 def _written(draft: Draft, change: str) -> _Written:

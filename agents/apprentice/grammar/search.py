@@ -41,11 +41,11 @@ class Search:
         return self._scores[form]
 
     def ranked(self) -> list[Form]:
-        """The best form for each mean, best first."""
+        """Best first, the best form for each mean with and without a likelihood's extra slack."""
         by_mean: dict[object, Form] = {}
         for form in sorted(self._scores, key=lambda form: -self._scores[form]):
             if math.isfinite(self._scores[form]):
-                by_mean.setdefault(form.mean_choices, form)
+                by_mean.setdefault((form.mean_choices, bool(form.family.extras)), form)
         return list(by_mean.values())
 
     def linear(self, family: Family) -> Form:
