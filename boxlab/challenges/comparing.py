@@ -79,6 +79,7 @@ class Comparison:
 
     def _expressions(self, truth: Value, answer: Value, part: str) -> Iterator[Difference]:
         from boxlab.expressions import equivalent, from_data
+        from boxlab.expressions.equivalence import LOOSEST
 
         if any(v.is_nan or v.real.is_infinite() or v.imag.is_infinite() for v in (truth, answer)):
             yield Difference(part, f"It is {answer}, but should be {truth}.")
@@ -99,7 +100,7 @@ class Comparison:
                 from_data(_data(truth)),
                 from_data(_data(answer)),
                 domain=domain,
-                tolerance=self._problem.error or 10.0 ** (1 - DIGITS),
+                tolerance=min(self._problem.error or 10.0 ** (1 - DIGITS), LOOSEST),
                 timeout=seconds,
             )
         except InputError as error:

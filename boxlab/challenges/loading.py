@@ -112,6 +112,8 @@ def _arrow_rows(content: bytes) -> list[Any]:
     from arro3 import io as arrow
 
     readers = {b"PAR1": arrow.read_parquet, b"ARRO": arrow.read_ipc}
+    if content.startswith(b"PAR1") and not content[8:].endswith(b"PAR1"):
+        raise InputError("The table is damaged: its end is missing. Download it again.")
     rows: list[Any] = []
     size = 0
     try:
@@ -122,7 +124,9 @@ def _arrow_rows(content: bytes) -> list[Any]:
             rows += [
                 dict(zip(batch.column_names, r, strict=True)) for r in zip(*columns, strict=True)
             ]
-    except Exception as error:  # noqa: BLE001  (the library raises plain Exceptions)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # noqa: BLE001  (a panic in the library is no Exception)
         raise InputError(f"The table is damaged: {error}") from None
     if size > 4 * MAX_BYTES:
         raise InputError(f"The table unpacks to more than {4 * MAX_BYTES:,} bytes, the limit.")
