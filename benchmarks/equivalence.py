@@ -107,7 +107,7 @@ def rationalise(truth, rng):
     def change(node):
         if node.op == "div" and root_of(node.args[1]):
             return fill("u*sqrt(v)/v", node.args[0], root_of(node.args[1]))
-        if node.op == "add" and len(node.args) == 2 and node.size < 30:
+        if node.op == "add" and len(node.args) == len(set(node.args)) == 2 and node.size < 30:
             return fill("(u**2 - v**2)/(u - v)", *node.args)
         return node
 
@@ -228,7 +228,7 @@ def can_be_told_apart(truth, other, options, rng):
 
 def random_formula(rng, depth):
     if depth == 0:
-        return rng.choice(["a", "b", "c", "d", "a", "b", "c", "2", "3", "pi", "(5/7)"])
+        return rng.choice(["a", "b", "c", "d", "a", "b", "c", "2", "3", "pi*d", "(5/7)"])
     shapes = 3 * ["({} + {})", "({} - {})", "{}*{}", "{}/({})"] + ["({})**2", "({})**(3/2)"]
     shapes += [f"{name}({{}})" for name in ("sqrt", "sqrt", "sin", "cos", "log", "atan", "tanh")]
     parts = [random_formula(rng, rng.randrange(depth // 2, depth)) for _ in range(2)]

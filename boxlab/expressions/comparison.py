@@ -26,7 +26,7 @@ _BITS_FOR_LIMITS = 128  # integrals and series are slow, and reach only part of 
 _ENOUGH = 8  # points of agreement
 _REFITS = 5
 
-Finding = Literal["agree", "differ", "invalid", "unresolved", "too large"]
+Finding = Literal["agree", "differ", "invalid", "unresolved", "unusable"]
 
 
 class Inconclusive(Exception):
@@ -37,6 +37,7 @@ class _Pair(NamedTuple):
     reference: Any
     other: Any  # None where it is undefined
     difference: Any  # or what made the other undefined
+    run: Run
 
 
 def compare(
@@ -96,8 +97,8 @@ class _Comparison:
             if not (self.written and self.tolerance) or (fitted := self._refit(culprit)) is None:
                 return self._difference(culprit)
             tally = fitted
-        if tally["too large"]:
-            raise Inconclusive("the second is too large to evaluate at some valid points")
+        if tally["unusable"]:
+            raise Inconclusive("the second is singular or too large at some valid points")
         needed = _ENOUGH // (2 if self.slow else 1) + len(self.decimals)
         if all(value.real.is_integer() for point in self.points for value in point.values()):
             needed = min(needed, len(self.points) - tally["invalid"])  # there may be no more
@@ -144,14 +145,31 @@ class _Comparison:
         except Undefined:
             return "invalid"
         except TooLarge:
-            return "too large"
+            return "unusable"
         except Unresolved:
             return "unresolved"
+        return self._weigh(repeats, more)
+
+    def _weigh(self, repeats: list[_Pair], bits: int) -> Finding:
+        """Whether a difference that shows in several runs is real, or an effect of noise."""
+
+        def steady(one: Any, *rest: Any) -> bool:
+            return all(each == one or self.mp.almosteq(each, one, 1e-9, 0) for each in rest)
+
+        first, last = repeats[0].run, repeats[-1].run
+        shared = first.values.keys() & last.values.keys()
+        sound = {step for step in shared if steady(first.values[step], last.values[step])}
+        # A noisy part is an exact zero, unless extreme scales could have buried its value.
+        extremity = first.extremity(sound) if sound != shared else 0
         # The root of a noisy zero has a value in only some of the runs. Those then decide.
         defined = [pair for pair in repeats if pair.other is not None]
-        one, *rest = (pair.difference for pair in defined or repeats)
-        steady = all(each == one or mp.almosteq(each, one, 1e-9, 0) for each in rest)
-        return "differ" if steady and rest and not any(map(self._agrees, defined)) else "unresolved"
+        differences = [pair.difference for pair in defined or repeats]
+        if extremity > bits / 3 or any(map(self._agrees, defined)):
+            return "unresolved"
+        if len(differences) > 1 and steady(*differences):
+            return "differ"
+        singular = self.reference in sound and sound != shared and extremity < bits / 16
+        return "unusable" if singular and not self.slow else "unresolved"
 
     def _evaluate(self, point: Point, bits: int, watch: bool = False) -> _Pair:
         self.deadline.left()
@@ -167,11 +185,11 @@ class _Comparison:
         try:
             other = run.value(self.other)
         except Undefined as undefined:
-            return _Pair(reference, None, undefined.witness)
+            return _Pair(reference, None, undefined.witness, run)
         if watch:
             for term, depth in run.faintness().items():
                 self.faintest[term] = min(depth, self.faintest.get(term, depth))
-        return _Pair(reference, other, 0 if reference == other else reference - other)
+        return _Pair(reference, other, 0 if reference == other else reference - other, run)
 
     def _agrees(self, pair: _Pair) -> bool:
         return bool(self._gap(pair) <= self.mp.ldexp(1, -self._agreement_bits))

@@ -6,7 +6,7 @@ changes from run to run, so it cannot pass for a real difference.
 
 import random
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -110,7 +110,8 @@ class Run:
 
     def faintness(self) -> dict[tuple[Step, int], float]:
         """How many bits below its surroundings each term, or each function's curvature, lies."""
-        mp, found = self.mp, {}
+        mp = self.mp
+        found: dict[tuple[Step, int], float] = {}
         for step in self.values:
             args = [self.values.get(arg) for arg in step.args]
             if step.op == "add":
@@ -123,6 +124,13 @@ class Run:
             elif step.op in _CURVED and args[0] and mp.isfinite(args[0]):
                 found[step, 0] = abs(mp.mag(args[0]))
         return found
+
+    def extremity(self, steps: Set[Step]) -> float:
+        """How many bits the largest, the smallest or the most saturated of `steps` is from 1."""
+        sizes = [abs(self.mp.mag(x)) for step in steps if (x := self.values[step])]
+        depths = self.faintness().items()
+        sizes += [depth for (step, _), depth in depths if step.op in _SATURATING]
+        return max((size for size in sizes if size != self.mp.inf), default=0)
 
     def _work_out(self, step: Step) -> Any:
         mp, op = self.mp, step.op

@@ -108,7 +108,7 @@ class Region:
 
 
 def _evenly(rows: NDArray[Any], count: int) -> NDArray[Any]:
-    return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)]
+    return rows.take(np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int))
 
 
 def _first_of_each_value(columns: Columns, rows: NDArray[Any]) -> list[int]:

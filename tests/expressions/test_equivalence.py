@@ -27,6 +27,8 @@ from boxlab.expressions import compare_forms, equivalent, parse
         ("exp(-E/(1.380649e-23*T))", "exp(-7.24297e22*E/T)", None),
         ("sin(x)**2 + cos(x)**2 - 1", "0", None),
         ("1 - tanh(x)", "2/(exp(2*x) + 1)", None),
+        ("exp(x)", "1/(cosh(x) - sinh(x))", None),
+        ("pi/4", "atan(abs(exp(x)*(cosh(x) - sinh(x))))", None),
         ("sech(x)", "sqrt(1 - tanh(x)**2)", None),
         ("sqrt(x*x + 1e-68) - x", "1e-68/(sqrt(x*x + 1e-68) + x)", None),
         ("sqrt(x - 1)*sqrt(x - 2)", "sqrt((x - 1)*(x - 2))", None),
@@ -125,6 +127,7 @@ def test_sympy_decides_where_values_cannot():
     assert equivalent("sqrt(-x)", "sqrt(-2*x)").verdict == "undecided"
     assert equivalent("x + exp(-1e6*x)", "x", {"x": (1, 2)}).verdict == "undecided"
     assert equivalent("x", "x + max(0, x - 1000)*exp(exp(x))").verdict == "undecided"
+    assert not equivalent("1/sin(pi*x)", "1/sin(pi*min(x, 1000))")
     assert equivalent("x", "x*x", points={"x": []}).verdict == "undecided"
 
 
