@@ -116,7 +116,7 @@ def discover(
     try:
         with showing_progress() as progress:
             found = fit_and_score(
-                entrants, training.data, held_out and held_out.data, seed, progress
+                entrants, training.data, held_out.data if held_out else None, seed, progress
             )
     finally:
         for line in calls.remarks():

@@ -68,8 +68,8 @@ class FileWorld(World):
         for site, shape, kind in zip(*sites, strict=True):
             for place in range(math.prod(shape)):
                 name = site if math.prod(shape) == 1 else f"{site}_{place}"
-                limits = {"binary": (0, 1), "count": (0, None)}.get(kind, (None, None))
-                columns.append(Column(name, kind, *limits, labels.get(site, ())))
+                low, high = {"binary": (0, 1), "count": (0, None)}.get(kind, (None, None))
+                columns.append(Column(name, kind, low, high, labels.get(site, ())))
         return tuple(columns)
 
     def read_report(self, report: object) -> Floats:

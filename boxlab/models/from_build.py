@@ -58,7 +58,8 @@ def from_build(
     if not hasattr(model, "basic_RVs"):
         raise InputError("`build` must return a pm.Model.")
 
-    sites, codings = {}, {}
+    sites: dict[str, Any] = {}
+    codings = {}
     for name in outcomes:
         others = [each for each in model.observed_RVs if each not in sites.values()]
         sites[name], codings[name] = _site_of(name, columns[name], model, others)

@@ -85,7 +85,7 @@ def _separation(y: Floats, draws: Floats, outcome: Column, axes: Axes) -> None:
 
 
 def _shares(y: Floats, draws: Floats, outcome: Column, axes: Axes) -> None:
-    values = (outcome.low or 0) + np.arange(len(outcome.levels))
+    values = np.arange(len(outcome.levels), dtype=float) + (outcome.low or 0.0)
     ranges = [np.quantile((draws == value).mean(axis=1), [0.05, 0.95]) for value in values]
     bars = axes.vlines(values, *np.transpose(ranges), color=COLOURS[0], alpha=0.3, linewidth=10)
     seen = scatter(axes, values, (y[:, None] == values).mean(axis=0), COLOURS[0], False, 0)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,6 @@ from boxlab.reports.fit import FitPlots
 from boxlab.reports.folder import Writer
 from boxlab.reports.page import difference, render
 from boxlab.reports.parameters import save_for_arviz, summarise
-from boxlab.reports.standalone import standalone
 from boxlab.tables import ranking
 from boxlab.tables.dataset import Encoded
 from boxlab.tables.discovery import Discovery, Scored
@@ -51,15 +50,11 @@ class Report:
     def best(self) -> Scored:
         return self.found.models[0]
 
-    @cached_property
-    def _program(self) -> str | None:
-        return standalone(self.best.model.source, self.training.data)
-
     def names(self) -> list[str]:
         """A formula has no script and no posterior."""
         model = self.best.model
         wanted = {
-            script.SCRIPT: self._program is not None,
+            script.SCRIPT: script.is_program(model.source),
             POSTERIOR: bool(model.parameter_draws()),
         }
         return [name for name in FILES if wanted.get(name, True)]
@@ -68,9 +63,8 @@ class Report:
         model, data = self.best.model, self.training.data
 
         def write_script(path: Path) -> None:
-            assert self._program is not None
             counts, is_foreign = self.training.declared, bool(results.get("llm"))
-            text = script.model_script(self._program, data, self.seed, counts, is_foreign)
+            text = script.model_script(model.source, data, self.seed, counts, is_foreign)
             path.write_bytes(text.encode())
 
         writers: dict[str, Writer] = {

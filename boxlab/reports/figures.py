@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib import style
@@ -79,11 +80,11 @@ def short(text: str, most: int = 40) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def legend(axes: Axes, entries: dict[str, object], columns: int) -> None:
+def legend(axes: Axes, entries: dict[str, Any], columns: int) -> None:
     """Above the panel, where it hides no data."""
     # The labels are set afterwards, since a legend drops those that start with "_".
     shown = axes.legend(
-        list(entries.values()),  # type: ignore[arg-type]
+        list(entries.values()),
         ["-"] * len(entries),
         loc="lower left",
         bbox_to_anchor=(0, 1),

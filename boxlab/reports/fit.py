@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -40,8 +41,32 @@ class FitPlots:
         self._influences = slices.influences(model, data) if many else None
 
     def galleries(self, target: int) -> Iterator[Gallery]:
+        data, outcome = self._data, self._data.outcomes[target]
+        stepped = list(map(slices.is_stepped, data.inputs))
+        has_many_groups = sorted(stepped) == [False, True] and self._grouping(outcome) is None
+        if has_many_groups and not is_graded(outcome):
+            draw = partial(self._each_group, target, stepped.index(False), stepped.index(True))
+            name = data.inputs[stepped.index(True)].name
+            caption = f"The rows as measured, with the model's mean for each {name}."
+            if len(data.inputs[stepped.index(True)].levels) > slices.MOST_LEVELS:
+                caption += f" These are the {slices.MOST_LEVELS} commonest."
+            yield Gallery([picture(draw, f"{outcome.name}, for each {name}", WIDE)], caption)
         yield self._along_inputs(target)
         yield agreement(self._rows, self._draws, target)
+
+    def _each_group(self, target: int, place: int, group: int, axes: Axes) -> None:
+        data, rows = self._data, self._rows[0]
+        levels = slices.grid_of(data.inputs[group], data.x[:, group])
+        grid = slices.grid_of(data.inputs[place], data.x[:, place], 30)
+        x = np.empty((len(levels), len(grid), 2))
+        x[..., place], x[..., group] = grid, levels[:, None]
+        means = self._model.predict(x.reshape(-1, 2))[..., target].mean(axis=0)
+        for level, mean, colour in zip(levels, means.reshape(len(levels), -1), cycle(COLOURS)):
+            own = rows.x[:, group] == level
+            axes.plot(grid, mean, color=colour, linewidth=1, alpha=0.7)
+            marks.scatter(axes, rows.x[own, place], rows.y[own, target], colour, False, len(rows))
+        marks.label_input(axes, data.inputs[place], data.x[:, place], grid)
+        marks.label_outcome(axes, data.outcomes[target], is_stacked=False)
 
     def _along_inputs(self, target: int) -> Gallery:
         inputs, outcome = self._data.inputs, self._data.outcomes[target]
@@ -142,8 +167,8 @@ class FitPlots:
             spread = slices.chances(self._model, cut.x, self._data.outcomes)
             mean = mean if spread is None else spread.mean(axis=0)
         if spread is not None:
-            for low, high in slices.BANDS:
-                axis.band(axes, *np.quantile(spread, [low, high], axis=0), colour, 0.17)
+            for low, high in np.quantile(spread, slices.BANDS, axis=0):
+                axis.band(axes, low, high, colour, 0.17)
         axis.line(axes, mean, color=colour, linewidth=2)
         axes.use_sticky_edges = False
         if self._formula is not None:

@@ -25,7 +25,9 @@ class Axis:
     width: float
 
     def place(self, values: Floats) -> Floats:
-        return np.searchsorted(self.grid, values) + self.shift if self.is_stepped else values
+        if not self.is_stepped:
+            return values
+        return np.asarray(np.searchsorted(self.grid, values) + self.shift, dtype=float)
 
     def band(self, axes: Axes, low: Floats, high: Floats, colour: Any, opacity: float) -> Any:
         style: dict[str, Any] = {"color": colour, "alpha": opacity, "linewidth": 0}
@@ -61,8 +63,8 @@ def chance_text(outcome: Column) -> str:
     return f"{short(outcome.name, 22)} = {short(value_text(outcome, outcome.high), 14)}"
 
 
-def swatch(colour: str, **style: Any) -> Line2D:
-    return Line2D([], [], color=colour, **{"linewidth": 2} | style)
+def swatch(colour: str, linewidth: float = 2, **style: Any) -> Line2D:
+    return Line2D([], [], color=colour, linewidth=linewidth, **style)
 
 
 def scatter(axes: Axes, x: Floats, y: Floats, colour: str, is_test: bool, rows: int) -> Any:

@@ -15,9 +15,14 @@ SCRIPT, DATA = "model.py", "cleaned.csv"
 
 _STANDARD_IMPORTS = ("import csv", "from pathlib import Path")
 _IMPORTS = ("import numpy as np", "import pymc as pm")
-_TAKES_TRIALS = re.compile(r"(?<!Negative)Binomial\b")
+_NEEDS_WHOLE = re.compile(r"(?<!Negative)Binomial\b|\.eq\(")
 
 _templates = Prompts(__file__)
+
+
+def is_program(source: str) -> bool:
+    """Whether it is a module with a function `build`, and no formula or other text."""
+    return bool(re.search(r"^def build\(", source, re.MULTILINE))
 
 
 def model_script(
@@ -25,9 +30,10 @@ def model_script(
 ) -> str:
     """`source` defines `build`, and `is_foreign` if a language model may have written it.
 
-    A whole-number input gets a real range, unless it is in `counts` or may be a number of trials.
+    A whole-number input gets a real range, unless it is in `counts`, or may count trials or name
+    groups.
     """
-    if _TAKES_TRIALS.search(source):
+    if _NEEDS_WHOLE.search(source):
         counts = [column.name for column in data.inputs]
     names = [_quoted(column.name) for column in data.outcomes]
     columns = zip(data.inputs + data.outcomes, [*data.x.T, *data.y.T], strict=True)

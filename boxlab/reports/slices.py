@@ -12,7 +12,7 @@ from boxlab.tables.columns import has_labels
 BANDS = ((0.05, 0.95), (0.25, 0.75))
 
 _GRID_POINTS = 80
-_MOST_LEVELS = 30
+MOST_LEVELS = 30
 _DRAWS = 8000  # at each point, so that the bands' edges are smooth
 
 
@@ -50,7 +50,7 @@ def is_logarithmic(column: Column, values: Floats) -> bool:
 def grid_of(column: Column, values: Floats, points: int = _GRID_POINTS) -> Floats:
     if is_stepped(column):
         seen, counts = np.unique(values, return_counts=True)
-        return np.sort(seen[np.argsort(-counts, kind="stable")[: min(points, _MOST_LEVELS)]])
+        return np.sort(seen[np.argsort(-counts, kind="stable")[: min(points, MOST_LEVELS)]])
     space = np.geomspace if is_logarithmic(column, values) else np.linspace
     grid = space(values.min(), values.max(), points)
     return np.unique(grid.round() if column.kind == "count" else grid)

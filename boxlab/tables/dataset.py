@@ -121,7 +121,10 @@ def admitting(training: Encoded, test: Encoded) -> Encoded:
     """`training`, with an outcome made real if held-out values show it is no count or binary."""
     outcomes, notes = [], list(training.notes)
     for outcome, values in zip(training.data.outcomes, test.data.y.T, strict=True):
-        fits = {"count": are_counts(values), "binary": np.isin(values, [outcome.low, outcome.high])}
+        fits = {
+            "count": are_counts(values),
+            "binary": (values == outcome.low) | (values == outcome.high),
+        }
         if outcome.kind in fits and not fits[outcome.kind].all():
             if outcome.name in training.declared:
                 row = int(fits[outcome.kind].argmin())

@@ -48,6 +48,8 @@ def legend(rows: Sequence[Row], test_rows: int | None) -> Iterator[str]:
     if "weight" in headings:
         yield "weight: the share in the pool."
     yield "RMSE: on the training rows, so it flatters flexible models."
+    if "\n" in headings.get("RMSE", ""):
+        yield "There is one for each target, in the order given."
     if test_rows is None:
         yield "Add --test FILE to score on held-out rows."
     else:

@@ -8,7 +8,6 @@ import boxlab
 from boxlab.core.world import program_of
 from boxlab.lab.sheets import Sheet
 from boxlab.reports import script
-from boxlab.reports.standalone import standalone
 from boxlab.tables.dataset import to_dataset
 from boxlab.tables.reader import read_table
 
@@ -34,7 +33,7 @@ def written(tmp_path):
         data = to_dataset(
             read_table(table), targets, ["dose", "site"], kinds | {"site": "category"}
         )
-        text = script.model_script(standalone(source, data.data), data.data, seed=0)
+        text = script.model_script(source, data.data, seed=0)
         (tmp_path / "model.py").write_text(text)
         (tmp_path / "cleaned.csv").write_bytes(script.cleaned_table(data.data))
         return boxlab.make(tmp_path / "model.py").world, table
@@ -80,30 +79,18 @@ def build(data):
         world.read_report([2, "maybe"])
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        """
-def gen_model(observed_data):
-    z = (observed_data["Dose"] - observed_data["Dose"].mean()) / 2
-    with pm.Model() as m:
-        x = pm.MutableData("x", z.values)
-        pm.Normal("obs", pm.Normal("a", sd=2) * x, 1, observed=observed_data["y"])
-        trace = pm.sample(10**9)
-    return m, trace
+def test_a_column_that_pandas_rescaled_is_followed(written):
+    source = """
+import pandas as pd
+import pymc as pm
 
-gen_model(pd.read_csv("missing.csv"))
-""",
-        """
-import matplotlib.pyplot as plt
-with pm.Model():
-    pm.Normal("obs", pm.Normal("a") * (Dose - np.mean(Dose)) / 2, 1, observed=y)
-    idata = pm.sample(10**9)
-plt.show()
-""",
-    ],
-)
-def test_what_a_language_model_wrote_becomes_a_model_file(written, source):
+def build(data):
+    frame = pd.DataFrame(data)
+    with pm.Model() as model:
+        x = pm.Data("x", ((frame["Dose"] - frame["Dose"].mean()) / 2).values)
+        pm.Normal("obs", pm.Normal("a") * x, 1, observed=frame["y"])
+    return model
+"""
     world, _ = written(source, "y")
     exact = stats.norm.logpdf(1.0, 0.5 * (6 - DOSES.mean()) / 2)
     assert log_density(world, {"a": 0.5}, [6, 0], [1]) == pytest.approx(exact)

@@ -117,6 +117,15 @@ def test_graded_outcomes_are_drawn_as_probabilities(outcome, label):
     assert {label, "0.001", "10"} <= set(words_in(gallery.pictures[0].address))
 
 
+def test_many_groups_get_a_curve_each():
+    x = np.column_stack([np.repeat(np.arange(8.0), 3), np.tile([1.0, 2, 3], 8)])
+    inputs = Column("rat", "category", levels=tuple("abcdefgh")), Column("day", "count", 1, 3)
+    data = Dataset(inputs, (Column("y"),), x, x[:, 1:])
+    gallery = next(FitPlots(Level(data, 2.0, 1), None, data, None).galleries(0))
+    assert "for each rat" in gallery.caption
+    assert {"day", "y"} <= set(words_in(gallery.pictures[0].address))
+
+
 def test_a_large_table_is_drawn_lightly():
     x = np.random.default_rng(0).normal(size=(100_000, 1))
     data = Dataset((Column("x"),), (Column("y"),), x, x)
