@@ -1,11 +1,19 @@
 """Finds worlds, goals and agents by name, so that the engine never imports them."""
 
+import sys
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any
 
 from boxlab.errors import InputError, unknown_name
+
+
+@cache
+def _plugged_in(group: str, searched: tuple[str, ...]) -> dict[str, str]:
+    """Reading every package's metadata takes 10 ms, and an episode looks up 20 names."""
+    return {point.name: point.value for point in entry_points(group=group)}
 
 
 @dataclass(frozen=True)
@@ -18,9 +26,8 @@ class Registry:
     group: str
 
     def paths(self) -> dict[str, str]:
-        plugged_in = {point.name: point.value for point in entry_points(group=self.group)}
         built_in: dict[str, str] = getattr(import_module(self.package), self.table)
-        return plugged_in | built_in
+        return _plugged_in(self.group, tuple(sys.path)) | built_in
 
     def names(self) -> list[str]:
         return sorted(self.paths())
