@@ -13,6 +13,7 @@ AGENTS = {
     "oracle": ".bayesian:Oracle",
     "pysr": ".scientist:pysr",
     "random": ".bayesian:RandomDesign",
+    "verbatim": ".language.verbatim:Verbatim",
 }
 DESIGNERS = {
     "eig": ".designers:GreedyDesigner",

@@ -16,6 +16,7 @@ WORLDS = {
     "lotka_volterra": ".lotka_volterra:LotkaVolterra",
     "morals": ".morals:Morals",
     "peregrines": ".peregrines:Peregrines",
+    "physics": ".physics:Physics",
     "rat_tumor": ".rat_tumor:RatTumor",
     "survival": ".survival:Survival",
 }

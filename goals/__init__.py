@@ -13,4 +13,5 @@ GOALS = {
     "direct": ".predict:Predict",
     "direct_discovery": ".predict:Predict",
     "estimate": ".estimate:Estimate",
+    "stages": ".stages:Stages",
 }

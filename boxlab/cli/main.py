@@ -14,6 +14,7 @@ from boxlab.cli.importing import import_results
 from boxlab.cli.listing import list_names
 from boxlab.cli.output import messages
 from boxlab.cli.run import run
+from boxlab.cli.study import study
 from boxlab.errors import BoxlabError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -30,6 +31,7 @@ app.command()(design)
 app.command()(discover)
 app.command()(criticize)
 app.command("import")(import_results)
+app.add_typer(study, name="study")
 app.command("list")(list_names)
 app.command()(doctor)
 app.add_typer(challenge, name="challenge")

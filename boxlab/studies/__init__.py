@@ -1,0 +1,1 @@
+"""Auditable studies: sealed inputs, judged stages, an audit gate and a report."""

@@ -1,0 +1,88 @@
+"""Checks every seal at a path, ours and PhysLit's. It runs nothing of a study's."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from boxlab.errors import InputError
+from boxlab.studies.manifest import is_installed
+from boxlab.studies.seal import read_seal
+from boxlab.studies.study import SEAL_FILE, STUDY_FILE
+from boxlab.studies.tags import foreign_tags
+from boxlab.studies.text import read_text
+
+_PHYSLIT = re.compile(r".*prereg.*\.md", re.I)
+_NOT_SEARCHED = re.compile(r"\..*|__pycache__|node_modules|site-packages")
+
+
+@dataclass(frozen=True)
+class Check:
+    path: str
+    digest: str | None
+    faults: list[str]  # each names its file
+
+
+def verify(path: Path) -> list[Check]:
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    checks = [_check(found) for found in _sealed_things(path)]
+    if not checks:
+        raise InputError(f"{path} holds no {STUDY_FILE} and no *_prereg.md, so nothing is sealed.")
+    return checks
+
+
+def _is_study(folder: Path) -> bool:
+    return (folder / STUDY_FILE).is_file() or (folder / SEAL_FILE).is_file()
+
+
+def _sealed_things(path: Path) -> Iterator[Path]:
+    if not _is_study(path) and (around := list(filter(_is_study, path.resolve().parents))):
+        yield around[0]
+    elif path.is_file():
+        yield path
+    else:
+        for place, folders, names in os.walk(path):
+            folders[:] = sorted(name for name in folders if not _NOT_SEARCHED.fullmatch(name))
+            if _is_study(Path(place)):
+                folders.clear()
+                yield Path(place)
+                continue
+            for name in sorted(filter(_PHYSLIT.fullmatch, names)):
+                if name.endswith("_prereg.md") or Path(place).name == "predictions":
+                    yield Path(place, name)
+
+
+def _check(path: Path) -> Check:
+    try:
+        return _check_study(path) if path.is_dir() else check_physlit(path)
+    except InputError as error:
+        return Check(str(path), None, [str(error)])
+
+
+def _check_study(folder: Path) -> Check:
+    whole = folder.resolve()
+    seal = read_seal(whole)
+    faults = [
+        f"{name if is_installed(name) else folder / name} was {what}."
+        for name, what in seal.changes(whole).items()
+    ]
+    faults += [
+        f"{folder / SEAL_FILE} was replaced: the git tag {tag} is for another seal."
+        for tag in foreign_tags(whole, seal)
+    ]
+    return Check(str(folder), seal.digest, faults)
+
+
+def check_physlit(path: Path) -> Check:
+    """The header holds the SHA-256 of all that follows the line of the lock boundary."""
+    header, boundary, rest = read_text(path).partition("<!-- LOCK BOUNDARY")
+    stated = re.search(r"^- SHA-256 of canonical content.*`([0-9a-fA-F]{64})`", header, re.M)
+    if not (boundary and stated):
+        lacking = "digest" if boundary else "lock boundary"
+        return Check(str(path), None, [f"{path} is not sealed: it has no {lacking}."])
+    digest = hashlib.sha256(rest.partition("\n")[2].encode()).hexdigest()
+    faults = [] if digest == stated[1].lower() else [f"{path} was changed below its lock boundary."]
+    return Check(str(path), stated[1], faults)

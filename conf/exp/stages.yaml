@@ -1,0 +1,2 @@
+experiment_type: oed
+num_experiments: [0] # the observations are given
