@@ -138,7 +138,7 @@ def _recorded(files: list[Path]) -> Iterator[Epoch]:
 
 
 def _add_episode(epoch: Epoch, episode: EpisodeScores, events: list[Event], file: Path) -> None:
-    truths = next((event["truths"] for event in events if event["event"] == "briefing"), [])
+    truths = [t for event in events if event["event"] == "briefing" for t in event["truths"]]
     for truth in truths:
         problem = build(Problem, truth, str(file))
         epoch.asked[problem.problem_id] = problem

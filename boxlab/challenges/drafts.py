@@ -52,7 +52,7 @@ class Draft:
         if others := sorted(settings.keys() - _SETTINGS):
             notes.append(f"{self.problem_id} has settings that are not used: {', '.join(others)}.")
         shown = (self.answer_lines.strip() or reference) if reference else self.answer_prose
-        values = {
+        values: dict[str, Any] = {
             "problem_id": self.problem_id,
             "challenge": self.challenge,
             "index": self.index,

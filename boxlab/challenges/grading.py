@@ -64,8 +64,7 @@ def grade_answers(
     """
     require_confinement()
     limits = Limits(seconds=seconds, memory_mb=memory_mb, reply_bytes=8_000_000)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    pool = ThreadPoolExecutor(min(cores or 1, _MOST_AT_ONCE))
+    pool = ThreadPoolExecutor(min(usable_cores(), _MOST_AT_ONCE))
     try:
         with _Truths(seconds, memory_mb) as truths:
             jobs = [
@@ -80,6 +79,10 @@ def grade_answers(
         return grades
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _Truths(Sandbox):

@@ -73,7 +73,7 @@ def _test_cases(source: str, namespace: Data, names: list[str], declared: Data) 
         raise ValueError("the test cases must end with a list of inputs")
     listed = eval(compile(ast.Expression(last.value), "<test cases>", "eval"), namespace)
     free = [name for name in names if name not in declared]
-    cases = []
+    cases: list[Data] = []
     for case in [listed] if isinstance(listed, Mapping) else listed:
         if not isinstance(case, Mapping):
             is_row = isinstance(case, tuple) or (len(names) > 1 and hasattr(case, "__len__"))

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import re
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -12,6 +13,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter
 
 from boxlab.challenges.asking import EXECUTE, SUBMIT
+from boxlab.challenges.grading import usable_cores
 from boxlab.challenges.source import LIBRARIES
 from boxlab.core.tools import Tool
 from boxlab.errors import InputError
@@ -19,6 +21,9 @@ from boxlab.registry import TOOLS
 from boxlab.sandbox import Limits, run_code
 
 LONGEST_OUTPUT = 16_000  # characters that go back to the model
+
+# Dozens of episodes overlap. A script waits for a core before its time starts.
+_CORES = threading.Semaphore(usable_cores())
 
 
 def code_tool(limits: Limits, quota: int) -> Tool:
@@ -32,7 +37,8 @@ def code_tool(limits: Limits, quota: int) -> Tool:
 
 
 def _execute(limits: Limits, code: str) -> str:
-    outcome = run_code(code, limits, returns=None)
+    with _CORES:
+        outcome = run_code(code, limits, returns=None)
     parts = [outcome.stdout.rstrip(), outcome.stderr.rstrip()]
     if not outcome.ok and not (outcome.verdict == "error" and outcome.stderr):
         parts.append(f"The script was stopped ({outcome.verdict}). {outcome.detail}")

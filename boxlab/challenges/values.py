@@ -39,9 +39,11 @@ class Value(BaseModel):
     symbols: list[str] = []
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _is_usable(self) -> Self:
         if self.kind == "interval" and len(self.items) != 2:
             raise ValueError("an interval has two ends")
+        if self.real.is_snan() or self.imag.is_snan():
+            raise ValueError("a signalling NaN cannot be compared")
         return self
 
     @property
