@@ -51,7 +51,12 @@ class Space(ABC):
     def starting_points(self, size: int, rng: np.random.Generator) -> Floats:
         """Where a search begins: Sobol points, stretched so that some lie on the cube's faces."""
         points = qmc.Sobol(self.dim, rng=rng).random_base2(math.ceil(math.log2(size)))
-        return np.asarray(np.clip(1.1 * points - 0.05, 0, 1))
+        stretched = np.clip(1.1 * points - 0.05, 0, 1)
+        return np.vstack([stretched, self.small_points(size // 2, rng)])
+
+    def small_points(self, size: int, rng: np.random.Generator) -> Floats:
+        """Points at scales that even ones would miss, if the space has such scales."""
+        return np.empty((0, self.dim))
 
     def step_sizes(self, points: Floats) -> Floats:
         """How far a search may scatter from each point, as shares of the cube's sides."""

@@ -135,23 +135,23 @@ class DeclaredSpace(Space):
         shares = zip(self.fields.items(), point.tolist(), strict=True)
         return {name: _value_at(field, share) for (name, field), share in shares}
 
-    def starting_points(self, size: int, rng: np.random.Generator) -> Floats:
-        """With more points near 0, on a log scale: a dose or a time may span many decades."""
-        points, zeros = super().starting_points(size, rng), self._zeros
-        if np.isnan(zeros).all():
-            return points
-        extra = points[: size // 2]
+    def small_points(self, size: int, rng: np.random.Generator) -> Floats:
+        """Near 0, on a log scale: a dose or a time may span many decades."""
+        if np.isnan(zeros := self._zeros).all():
+            return super().small_points(size, rng)
+        extra = rng.random((size, self.dim))
         strata = rng.permuted(np.indices(extra.shape)[0], axis=0) + rng.random(extra.shape)
         offsets = 10 ** (-1.5 - (_DECADES - 1.5) * strata / len(extra))
         is_down = (zeros == 1) | (zeros > 0) & (rng.random(extra.shape) < 0.5)
         near = np.clip(zeros + np.where(is_down, -offsets, offsets), 0, 1)
         is_moved = ~np.isnan(near) & (rng.random(extra.shape) < max(0.5, 1 / self.dim))
-        return np.vstack([points, np.where(is_moved, near, extra)])
+        return np.where(is_moved, near, extra)
 
     def step_sizes(self, points: Floats) -> Floats:
-        """Near 0, in proportion to the value."""
+        """Near 0, in proportion to the value. Labels have no order, so they take long steps."""
         distances = np.abs(points - self._zeros)
-        return np.where(distances > 0, np.minimum(1.0, 10 * distances), 1.0)
+        usual = [8.0 if getattr(f, "are_labels", False) else 1.0 for f in self.fields.values()]
+        return np.where(distances > 0, np.minimum(1.0, 10 * distances), usual)
 
     @cached_property
     def _zeros(self) -> Floats:

@@ -46,11 +46,14 @@ def static_policy(problem: Problem) -> Policy:
 def _candidates(space: Space, leaving: Floats, others: Floats, rng: np.random.Generator) -> Floats:
     """Allowed points of the unit cube: the leaving one, some near the list, some anywhere."""
     held, points = np.vstack([leaving, others]), list(leaving)
+    small = space.small_points(_CANDIDATES // 3, rng)
+    points += [point for point in small if space.allows(space.from_unit(point))]
     for _ in range(_MAX_TRIES):
         point = rng.uniform(-0.05, 1.05, space.dim)  # so that some lie on the faces
         if len(held) and rng.random() < 0.5:
             parent = held[rng.integers(len(held)) if rng.random() < 0.5 else 0]
-            point = parent + 10 ** rng.uniform(-2, -0.7) * rng.normal(size=space.dim)
+            step = 10 ** rng.uniform(-2, -0.7) * rng.normal(size=space.dim)
+            point = parent + step * space.step_sizes(parent)
         if space.allows(space.from_unit(point := np.clip(point, 0, 1))):
             points.append(point)
         if len(points) == _CANDIDATES:

@@ -85,6 +85,21 @@ def test_each_policy_finds_the_best_design_of_a_line(policy):
     assert Line().information(designs) == pytest.approx(np.log(5), abs=0.03)
 
 
+def test_a_static_list_keeps_to_a_tight_constraint_in_a_model_file(tmp_path):
+    (path := tmp_path / "arms.py").write_text(
+        "from numpyro import sample, distributions as dist\n"
+        'design, outcome = {"x": (0, 1000), "arm": ["a", "b"]}, "y"\n'
+        "constraint = lambda x: x <= 4\n"
+        "def model(x, arm):\n"
+        '    sample("y", dist.Normal(x * sample("w", dist.Normal().expand([2]))[arm]))\n'
+    )
+    study = Study(path, steps=2, contrasts=1, near_contrasts=0)
+    policy = study.policy("static")
+    designs = [policy([None] * step, None) for step in range(2)]
+    assert {design["arm"] for design in designs} == {"a", "b"}
+    assert all(3 < design["x"] <= 4 for design in designs)
+
+
 def test_a_rollout_does_not_depend_on_those_before_it():
     whole = compare_policies(Line(), ["random", "greedy"], steps=4, rollouts=3, contrasts=5000)
     for name, rollouts in whole.rollouts.items():
