@@ -58,7 +58,7 @@ class Absorption:
 
     @property
     def chance(self) -> float:
-        return self.size / len(self.basis)
+        return int(self.size) / len(self.basis)
 
     def free_share(self, statistic: Floats) -> float:
         """(V - W) / V for one statistic of the replicates."""

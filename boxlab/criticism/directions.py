@@ -65,7 +65,7 @@ class Axis:
         return np.cos(np.pi * self.ranks[:, None] * np.arange(count + 1))
 
     def indicators(self) -> Floats:
-        return np.eye(self.levels)[self.codes]
+        return np.asarray(np.eye(self.levels)[self.codes])
 
     def subset(self, rows: np.ndarray) -> "Axis":
         return Axis(self.column, self.values[rows])

@@ -124,8 +124,8 @@ class Field:
         loadings = basis.T @ self._loadings
         if sparse.issparse(basis):
             count = basis.shape[1]
-            absorbed = max(float((loadings**2).sum()) / max(count, 1) - self._chance, 0.0)
-            return (basis, count * (1 - absorbed)) if absorbed < 0.4 else (basis[:, :0], 0.0)
+            share = max(float((loadings**2).sum()) / max(count, 1) - self._chance, 0.0)
+            return (basis, count * (1 - share)) if share < 0.4 else (basis[:, :0], 0.0)
         absorbed, turn = np.linalg.eigh(loadings @ loadings.T)
         kept = absorbed - self._chance < _MOST_ABSORBED
         count = int(kept.sum())
@@ -136,4 +136,4 @@ class Field:
 
 
 def _lag_one(values: Floats) -> float:
-    return float(values[1:] @ values[:-1] / max(values @ values, 1e-300))
+    return float(values[1:] @ values[:-1]) / max(float(values @ values), 1e-300)

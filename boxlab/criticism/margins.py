@@ -55,14 +55,15 @@ class Margins:
         return float(observed[0]), reference, free
 
     def _check(self, name: str, p_value: float, statistic: float, fault: str, **rest: Any) -> Check:
-        rest = {"chart": self._quantiles, "subject": f"the {name} of {self._name}"} | rest
+        rest.setdefault("chart", self._quantiles)
+        rest.setdefault("subject", f"the {name} of {self._name}")
         return Check(name, p_value, statistic, fault=fault, outcome=self._residuals.name, **rest)
 
     def _dispersion(self) -> Iterator[Check]:
         found, reference, free = self._measure(lambda s: np.sqrt(np.mean(s.normal**2, axis=0)))
         if free - (self._inflation - 1) < 0.5:  # the model has a parameter for it
             return
-        observed, simulated = (np.mean(s.stretched**2) for s in self._tables[:2])
+        observed, simulated = (float(np.mean(s.stretched**2)) for s in self._tables[:2])
         ratio = float(observed / max(simulated, 1e-9))
         is_over = found > np.median(reference)
         # A few outliers raise the variance, but leave the other residuals as they should be.

@@ -153,7 +153,7 @@ def _usable_draws(sample: PosteriorSample) -> tuple[PosteriorSample, list[str]]:
     draws = np.flatnonzero(finite)
     if len(draws) > MOST_DRAWS:
         draws = draws[np.linspace(0, len(draws) - 1, MOST_DRAWS).astype(int)]
-    chosen = slice(None) if len(draws) == len(finite) else draws
+    chosen = slice(None) if len(draws) == finite.size else draws
     return replace(
         sample,
         replicates=np.asarray(sample.replicates[chosen], dtype=float),
@@ -168,7 +168,7 @@ def _chosen_rows(count: int) -> np.ndarray:
     if count <= MOST_ROWS:
         return np.arange(count)
     length = MOST_ROWS // 50
-    return (np.linspace(0, count - length, 50).astype(int)[:, None] + np.arange(length)).ravel()
+    return np.ravel(np.linspace(0, count - length, 50).astype(int)[:, None] + np.arange(length))
 
 
 def _with_rows(sample: PosteriorSample, rows: np.ndarray) -> PosteriorSample:

@@ -79,7 +79,8 @@ def test_p_values_are_uniform_where_plain_ones_crowd_the_middle():
     for seed in range(60):
         x, y = line(30, seed)
         z = x + 0.5 * np.random.default_rng([seed, 1]).standard_normal(30) > 0
-        sample = linear_sample(np.column_stack([np.ones(30), x]), y, {"z": 1.0 * z}, seed, 400)
+        design = np.column_stack([np.ones(30), x])
+        sample = linear_sample(design, y, {"x": x, "z": 1.0 * z}, seed, 400)
         ours.append(first_check(sample, "groups").p_value)
         contrast = z - z.mean()
         plain.append(np.mean(sample.replicates[:, :, 0] @ contrast > y @ contrast))

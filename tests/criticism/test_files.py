@@ -2,9 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from model_files import ROWS, STYLES, build_file, model_file, write_table
+from scripted_server import ScriptedServer
 
 from boxlab.criticism.files import loading
 from boxlab.criticism.files.sampling import Diagnostics
+from boxlab.sandbox import why_unconfined
 
 pytestmark = pytest.mark.pymc
 
@@ -97,15 +99,21 @@ def test_a_mistake_gets_one_clear_message(source, change, said, files, command, 
     assert len(result.err.splitlines()) == 1
 
 
-def test_the_command_samples_finds_and_draws(files, command, tmp_path):
-    model, table = files(
-        LINE + 'print("loaded")', lambda f: f[["x", "y"]].assign(y=f["y"] + 3 * f["x"] ** 2)
-    )
+def test_the_command_samples_asks_finds_and_draws(files, command, tmp_path):
+    def curved(frame):
+        return frame[["x", "y"]].assign(y=frame["y"] + 3 * frame["x"] ** 2)
+
+    model, table = files(LINE.replace("b * x", "b * (x - 1)") + 'print("loaded")', curved)
     plot = tmp_path / "faults.svg"
-    reply = command("criticize", model, "--data", table, "--draws", 100, "--json", "--plot", plot)
-    first, diagnostics = reply.json["findings"][0], reply.json["diagnostics"]
+    options = ["--data", table, "--draws", 100, "--json", "--plot", plot]
+    with ScriptedServer("def middle(data):\n    return data['y'].mean()") as server:
+        if is_confined := why_unconfined() is None:
+            options += ["--set", f"llms.base_url={server.url}", "--set", "llms.model_name=scripted"]
+        reply = command("criticize", model, *options).json
+    first, diagnostics = reply["findings"][0], reply["diagnostics"]
     assert (first["name"], first["inputs"]) == ("residual_shape", ["x"])
     assert first["p_value"] < 0.001
+    assert ("middle" in [check["name"] for check in reply["passed"]]) == is_confined
     assert diagnostics["r_hat"] < 1.1
     assert diagnostics["ess"] > 30
     assert diagnostics["divergences"] == 0

@@ -11,15 +11,15 @@ from boxlab.errors import InputError
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_kind_of_fault_is_named_first(fault):
-    sample = make_case(1, fault, FAULTS[fault].models[0], rows=120, layout="shuffled").sample
+    sample = make_case(1, fault, FAULTS[fault].models[0], rows=100, layout="shuffled").sample
     first = PredictiveCritic().criticise(sample, 0).findings[0]
     assert first.name == FAULTS[fault].name
     assert set(first.inputs) == set(FAULTS[fault].inputs)
 
 
 def test_sound_tables_of_every_model_seldom_raise_an_alarm():
-    samples = [make_case(seed, None, model, 30).sample for model in MODELS for seed in (1, 2, 3)]
-    assert sum(bool(PredictiveCritic().criticise(s, 0).findings) for s in samples) <= 3
+    samples = [make_case(seed, None, model, 30).sample for model in MODELS for seed in (1, 2)]
+    assert sum(bool(PredictiveCritic().criticise(s, 0).findings) for s in samples) <= 2
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -148,7 +148,7 @@ class Columns(Mapping[str, NDArray[Any]]):
             for row in np.flatnonzero(values.missing):
                 if labels[row] is not None:
                     choices = ", ".join(levels[:12]) + "…" * (len(levels) > 12)
-                    raise self.table.error_at(row, header, f"is not among the model's {choices}.")
+                    raise self.table.error_at(int(row), header, f"is not among {choices}.")
             return values
         if levels is not None or self.table.is_numeric(header):
             return read_numbers(self.table, header)
