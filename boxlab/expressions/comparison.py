@@ -160,7 +160,9 @@ class _Comparison:
         shared = first.values.keys() & last.values.keys()
         sound = {step for step in shared if steady(first.values[step], last.values[step])}
         # A noisy part is an exact zero, unless extreme scales could have buried its value.
-        extremity = first.extremity(sound) if sound != shared else 0
+        extremity = first.extremity(
+            step for step in shared - sound if sound >= {*step.args} & shared
+        )
         # The root of a noisy zero has a value in only some of the runs. Those then decide.
         defined = [pair for pair in repeats if pair.other is not None]
         differences = [pair.difference for pair in defined or repeats]

@@ -6,7 +6,7 @@ changes from run to run, so it cannot pass for a real difference.
 
 import random
 import threading
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -125,11 +125,19 @@ class Run:
                 found[step, 0] = abs(mp.mag(args[0]))
         return found
 
-    def extremity(self, steps: Set[Step]) -> float:
-        """How many bits the largest, the smallest or the most saturated of `steps` is from 1."""
-        sizes = [abs(self.mp.mag(x)) for step in steps if (x := self.values[step])]
+    def extremity(self, steps: Iterable[Step]) -> float:
+        """How many bits the most extreme or saturated value that feeds `steps` is from 1."""
+        feeding: set[Step] = set()
+        pending = [arg for step in steps for arg in step.args]
+        while pending:
+            if (step := pending.pop()) in self.values and step not in feeding:
+                feeding.add(step)
+                pending += step.args
+        sizes = [abs(self.mp.mag(x)) for step in feeding if (x := self.values[step])]
         depths = self.faintness().items()
-        sizes += [depth for (step, _), depth in depths if step.op in _SATURATING]
+        sizes += [
+            depth for (step, _), depth in depths if step in feeding and step.op in _SATURATING
+        ]
         return max((size for size in sizes if size != self.mp.inf), default=0)
 
     def _work_out(self, step: Step) -> Any:

@@ -127,7 +127,7 @@ def test_sympy_decides_where_values_cannot():
     assert equivalent("sqrt(-x)", "sqrt(-2*x)").verdict == "undecided"
     assert equivalent("x + exp(-1e6*x)", "x", {"x": (1, 2)}).verdict == "undecided"
     assert equivalent("x", "x + max(0, x - 1000)*exp(exp(x))").verdict == "undecided"
-    assert not equivalent("1/sin(pi*x)", "1/sin(pi*min(x, 1000))")
+    assert not equivalent("tanh(x)/sin(pi*x)", "tanh(x)/sin(pi*min(x, 1000))")
     assert equivalent("x", "x*x", points={"x": []}).verdict == "undecided"
 
 
