@@ -7,7 +7,9 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/inference.md", "docs/extending.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/inference.md", "docs/extending.md", "docs/equivalence.md"]
+)
 def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)), {})
