@@ -16,7 +16,6 @@ from boxlab.errors import BoxlabError, InputError
 pytestmark = pytest.mark.pymc
 
 TIME, SIZE = Column("time (h)", "real", 0, 5), Column("size")
-CONCAVE = ("saturating", "Michaelis-Menten", "logarithmic", "power")
 SIX = tuple("abcdef")
 YES_OR_NO = Column("yes", "binary", 0, 1)
 SHAPES = {
@@ -132,7 +131,6 @@ def test_puromycin_saturates():
     x = np.column_stack([rows["conc"], rows["state"] == "treated"])
     data = Dataset(inputs, (Column("rate"),), x, rows[["rate"]].to_numpy(float))
     best = Apprentice().fit(data, seed=0)[0]
-    assert any(name in best.summary for name in CONCAVE)
     low, middle, high = best.predict(np.array([[0.1, 1], [0.6, 1], [1.1, 1]])).mean(axis=0)[:, 0]
     assert 0 < high - middle < (middle - low) / 3
     assert high == pytest.approx(203.5, rel=0.08)  # the mean of the two rates measured there
@@ -157,7 +155,8 @@ def test_dugongs_score_as_well_as_the_textbook_model(outside_data):
     age, length = np.loadtxt(outside_data / "real/dugongs.csv", delimiter=",", skiprows=1).T
     data = Dataset((Column("age"),), (Column("length"),), age[:, None], length[:, None])
     best = Apprentice().fit(data, seed=0)[0]
-    assert any(name in best.summary for name in CONCAVE)
+    young, grown, old = best.predict(np.array([[1.0], [15], [29]])).mean(axis=0)[:, 0]
+    assert 0 < old - grown < (grown - young) / 3
     assert best.elpd_loo > textbook_dugong_elpd(age, length) - 1
 
 

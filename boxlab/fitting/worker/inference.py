@@ -39,7 +39,9 @@ def infer(posterior: Posterior, start: Laplace, seed: int) -> tuple[Floats, Floa
     chains = _begin(posterior, start, rng, effort)
     worst, sizes = _mixing(chains)
     diverged = chains.divergences > 0.005 * width * effort.draws
-    if diverged or not (worst < 1.05 and min(sizes) > 0.1 * width * effort.draws):
+    sluggish = not (worst < 1.05 and min(sizes) > 0.1 * width * effort.draws)
+    # On a huge table a second run takes minutes, so a mild fault is only reported.
+    if (diverged or sluggish) and (rows <= HUGE_TABLE or not worst < 1.1):
         effort = replace(
             effort, acceptance=0.95 if diverged else 0.88, longest_path=6, most_steps=64, thinning=2
         )
@@ -51,7 +53,7 @@ def infer(posterior: Posterior, start: Laplace, seed: int) -> tuple[Floats, Floa
 
     def refit(left_out: Sequence[int]) -> Floats:
         others = replace(posterior, left_out=tuple(left_out))
-        brief = Effort(draws=effort.draws // 2, warmup=(12, 16, 8))
+        brief = Effort(draws=effort.draws // 2, warmup=(10, 12, 16, 8))
         unseen = np.concatenate(_resume(others, chains, rng, brief).draws)
         return posterior.log_likelihood(unseen)[:, left_out]
 

@@ -10,7 +10,7 @@ from boxlab.compat import leave_out_weights
 from boxlab.core.data import Floats
 
 MILD_LOG_WEIGHT = 1.0  # weights that stay below e times their typical size need no smoothing
-FEW_ROWS = 3  # are all refitted: each matters so much that a low k would be luck
+FEW_ROWS = 3
 ROWS_AT_ONCE = 2000
 
 
@@ -36,7 +36,7 @@ def leave_one_out(
     draws, rows = log_likelihood.shape
     elpd, pareto_k = importance_sampled(log_likelihood, efficiency)
     bad = np.flatnonzero(pareto_k > min(1 - 1 / np.log10(draws), 0.7))
-    if rows <= FEW_ROWS:
+    if rows <= FEW_ROWS or len(bad) > rows / 2:  # then a low k is likely to be luck
         bad = np.arange(rows)
     # No refit leaves out more than a tenth of the rows.
     refits = min(len(bad), max(most_refits, -(-10 * len(bad) // rows)))
