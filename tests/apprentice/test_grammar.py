@@ -130,9 +130,13 @@ def test_a_revision_names_the_finding_that_it_answers(rng):
     assert revised(data, [unrelated]).change.startswith("From a wider search, not a finding: added")
 
 
-def test_the_search_ends_when_nothing_helps(rng):
+def test_the_search_ends_once_its_leaders_are_sampled(rng):
     data, proposer = table({}, Y, rng.normal(size=ROWS)), GrammarProposer()
-    assert not propose(proposer, data, propose(proposer, data)[0])
+    (normal,) = propose(proposer, data)
+    (rival,) = propose(proposer, data, normal)
+    assert rival.summary == "y ~ Student-t, constant"
+    best = [Scored(normal, 0.0), Scored(rival, -1.0)]
+    assert not proposer.propose(Round(2, data, 0, best, Criticism(), None, 3))
 
 
 def test_the_evidence_matches_quadrature(rng):
