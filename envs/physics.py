@@ -1,7 +1,7 @@
 """Frameworks of unfamiliar physics, after PhysLit (Dong Zhang)."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -34,7 +34,7 @@ class Physics(Suite):
         names = [self.frameworks] if isinstance(self.frameworks, str) else self.frameworks
         folders = [folder for name in names or [str(OURS)] for folder in _folders(name)]
         chosen: dict[str, Framework] = {}
-        for framework in map(load_framework, dict.fromkeys(folders)):
+        for framework in map(_load, dict.fromkeys(folders)):
             if (other := chosen.setdefault(framework.spec.id, framework)) is not framework:
                 raise InputError(f"{other.folder} and {framework.folder} have the same id.")
         return chosen
@@ -70,6 +70,20 @@ class Physics(Suite):
         setup = self.make(problem, 0)
         criteria = sum(map(len, setup.framework.documents.values())) // 6  # a judge gets about half
         return len(setup.judged_stages()), 500 + criteria + 2 * _REPLY_TOKENS
+
+
+def _load(folder: Path) -> Framework:
+    """Read again only when a file has changed: every trial builds the suite several times."""
+    files = (
+        path for pattern in ("*.*", "prompts/*.md") for path in folder.absolute().glob(pattern)
+    )
+    stamps = {(path, (s := path.stat()).st_mtime_ns, s.st_size) for path in files if path.is_file()}
+    return _load_as_of(folder, frozenset(stamps))
+
+
+@lru_cache(maxsize=256)
+def _load_as_of(folder: Path, stamps: object) -> Framework:
+    return load_framework(folder)
 
 
 def _folders(name: str) -> list[Path]:

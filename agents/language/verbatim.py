@@ -33,7 +33,7 @@ class Verbatim(Agent):
         return [self._ask(question) for question in questions]
 
     def _ask(self, question: Question) -> str:
-        purpose = " ".join(question.names) or "answer"
+        purpose = " ".join(question.names) or "answer"  # what is asked for labels the call
         message = {"role": "user", "content": question.text}
         reply = self._chat.ask([message], purpose=purpose, max_tokens=ESSAY_TOKENS)
         if reply.truncated:

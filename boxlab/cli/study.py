@@ -72,7 +72,7 @@ def seal(
     _say(f"Sealed {len(made.files)} files and {len(made.trials)} trials. SHA-256 {made.digest}")
     if ahead.calls:
         unpriced = ", ".join(ahead.unpriced)
-        cost = f"{unpriced} has no prices" if unpriced else f"about ${ahead.dollars:,.2f}"
+        cost = f"no prices are set for {unpriced}" if unpriced else f"about ${ahead.dollars:,.2f}"
         _say(f"Running it takes about {ahead.calls:,} calls ({cost}).")
     if name:
         _say(f"Committed and tagged {name}. Push the tag to make its date public.")
@@ -180,6 +180,8 @@ def audit(
     found = load_results(path)
     still_open = [found.is_open(cell) for _, cell in found.cases()]
     _say(f"{sum(still_open)} of {len(still_open)} cases are open.")
+    if any(c.decision and c.decision.is_model and found.is_open(c) for _, c in found.cases()):
+        _say("A model's decision closes a case only in a study with `model_auditors: true`.")
 
 
 @study.command()

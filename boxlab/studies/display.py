@@ -15,7 +15,7 @@ _HEADINGS = {
     "induction": "fail 1",
     "formulation": "fail 2",
     "prediction": "fail 3",
-    "structure": "fail structure",
+    "structure": "fail N9–12",
     "over_claim": "over-claim",
     "passed": "pass all",
     "eig": "EIG",
@@ -35,21 +35,23 @@ def summary(found: Findings) -> Iterator[str]:
     if found["seal"]:
         yield f"Sealed at {found['sealed']}, SHA-256 {found['seal']}."
     absent = [f"{len(found[kind])} {kind}" for kind in ("failed", "missing") if found[kind]]
-    rest = f" ({' and '.join(absent)}), so the figures are incomplete" if absent else ""
+    rest = f" ({' and '.join(absent)}), so the figures are provisional" if absent else ""
     yield f"{found['finished']} of {found['trials']} trials finished{rest}."
     if found["cells"]:
         above = ", ".join(audit["stages_above"]) or "no stage"
         yield (
             f"The judges disagree on {found['disagreements']} of {found['cells']} cells "
-            f"({found['rate']:.2%}). The threshold of {100 * audit['threshold']:g}% is passed at "
-            f"{above}."
+            f"({found['rate']:.2%}). The threshold of {100 * audit['threshold']:g}% is "
+            f"exceeded at {above}."
         )
     if cases := len(audit["cases"]):
-        models = f", {count} of them by a model" if (count := audit["decided_by_models"]) else ""
-        yield f"The audit has decided {audit['decided']} of {cases} cases{models}."
+        yield f"The audit has decided {audit['decided']} of {cases} cases."
+    if count := audit["decided_by_models"]:
+        standing = "which count as a person's" if audit["models_count"] else "which do not count"
+        yield f"A model made {count} decision(s) in the audit, {standing}."
     if found["withheld"]:
         yield (
-            f"The final report is withheld until a person has decided {audit['blocking']} more. "
+            f"The final report is withheld until {audit['blocking']} more are decided. "
             "Use `boxlab study audit`."
         )
 
@@ -67,7 +69,8 @@ def _predictions(found: Findings) -> Sheet:
     ]
     is_open = any("undecided" in cell for row in rows for cell in row[1:])
     note = "An undecided or unscored value meets no condition, and is in no mean." * is_open
-    return Sheet("Predictions", ["prediction", *moments.values()], rows, note, labels=3)
+    title = "Predictions" + " (provisional: some trials are lacking)" * found["provisional"]
+    return Sheet(title, ["prediction", *moments.values()], rows, note, labels=3)
 
 
 def _statement(prediction: Mapping[str, Any]) -> str:
@@ -140,7 +143,8 @@ def _agreement(found: Findings) -> Sheet | None:
     note = (
         f"Both judges are models: A is {first}, and B is {second}. A judge's lean shows in its "
         "verdicts against the tested model (a fail, or an over-claim), and in the disagreements "
-        "where it alone was against. A cell with an unusable verdict is in no other column."
+        "where it alone was against. A cell with an unusable verdict is in no other column. "
+        "Pooling stages can raise kappa."
     )
     headings = ["stage", "disagree", "rate", "kappa", "against A : B", "alone A : B", "unusable"]
     return Sheet("The judges", headings, rows, note)
@@ -170,7 +174,8 @@ def show_findings(console: Console, found: Findings) -> None:
                 heading, justify="left" if place < sheet.labels else "right", overflow="fold"
             )
         for row in sheet.rows:
-            table.add_row(*map(harmless, row), end_section=sheet.labels > 1)
+            cells = (harmless(cell).replace(" → ", "\n→ ") for cell in row)  # to fit 80 columns
+            table.add_row(*cells, end_section=sheet.labels > 1)
         console.print(f"\n{sheet.title}", style="bold")
         console.print(table)
         if sheet.note:

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from boxlab.studies.cells import STAGE_FIELDS, Cell, Trial, agreement
 from boxlab.studies.results import Results
 from boxlab.studies.rules import Row
 from boxlab.studies.study import SCORES, Prediction
-from boxlab.studies.verdicts import CONTENT, STAGES
+from boxlab.studies.verdicts import CONTENT, MOST_RULES, STAGES
 
 Findings = dict[str, Any]
 _MOMENTS = {"before_audit": False, "after_audit": True}
@@ -17,7 +17,7 @@ _MOMENTS = {"before_audit": False, "after_audit": True}
 
 def findings(results: Results) -> Findings:
     """While the audit gate is shut, `predictions` and `outcomes` are None."""
-    finished = [trial for trial in results.trials if trial.status == "ok"]
+    finished = [_as_counted(trial, results) for trial in results.trials if trial.status == "ok"]
     cells = [cell for trial in finished for cell in trial.cells.values() if cell.verdicts]
     stages = {s: agreement(own) for s in STAGES if (own := [c for c in cells if c.stage == s])}
     threshold = results.gate.audit_threshold
@@ -29,6 +29,7 @@ def findings(results: Results) -> Findings:
         "seal": results.digest,
         "sealed": results.sealed,
         "withheld": bool(blocking),
+        "provisional": len(finished) < len(results.trials),
         "trials": len(results.trials),
         "finished": len(finished),
         "missing": [_absence(trial) for trial in results.trials if trial.status == "missing"],
@@ -41,7 +42,8 @@ def findings(results: Results) -> Findings:
             "threshold": threshold,
             "stages_above": above,
             "blocking": len(blocking),
-            "decided": sum(cell.decision is not None for _, cell in cases),
+            "decided": sum(not results.is_open(cell) for _, cell in cases),
+            "models_count": results.gate.model_auditors,
             "decided_by_models": sum(bool(c.decision and c.decision.is_model) for _, c in cases),
             "cases": [_case(trial, cell) for trial, cell in cases],
         },
@@ -50,6 +52,12 @@ def findings(results: Results) -> Findings:
         "deviations": list(results.deviations),
         "cautions": [*_cautions(results, cells), *results.cautions],
     }
+
+
+def _as_counted(trial: Trial, results: Results) -> Trial:
+    """Without the decisions that settle nothing."""
+    unsettled = {s: replace(c, decision=None) for s, c in trial.cells.items() if results.is_open(c)}
+    return replace(trial, cells={**trial.cells, **unsettled})
 
 
 def _absence(trial: Trial) -> dict[str, Any]:
@@ -151,6 +159,11 @@ def _cautions(results: Results, cells: Sequence[Cell]) -> list[str]:
         "trial(s) had the tested model as one of their judges.": sum(
             any(v.judge == trial.facts["model"] for c in trial.cells.values() for v in c.verdicts)
             for trial in trials
+        ),
+        f"rule set(s) passed N9 although a scan counts over {MOST_RULES} rules.": sum(
+            trial.facts.get("details.rule_count", 0) > MOST_RULES and cell.settled == "pass"
+            for trial in trials
+            if (cell := trial.cells.get("structure"))
         ),
         "reply(ies) passed although the advisory scan found a banned word in them.": sum(
             bool(trial.facts.get(f"details.scan.{stage}")) and cell.settled == "pass"

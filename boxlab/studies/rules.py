@@ -86,13 +86,13 @@ class Measure:
         if self.field is None:
             fields = {test.field for tests in self.condition for test in tests}
             if not any(row.get(field) is not None for row in rows for field in fields):
-                return None, "no trials"
+                return None, "none decided" if rows else "no trials"
             count = len(_chosen(rows, self.condition))
             value = count if self.statistic == "count" else count / len(rows)
             return value, f"{count} of {len(rows)}"
         values = (comparable(row.get(self.field)) for row in rows)
         if not (numbers := [value for value in values if isinstance(value, float)]):
-            return None, "no trials"
+            return None, "none scored" if rows else "no trials"
         value = _OF_NUMBERS[self.statistic](numbers)
         return value, f"{value:.4g} (n = {len(numbers)})"
 

@@ -39,7 +39,7 @@ class _Written(Settings):
 
 
 class Gate(Settings):
-    audit_threshold: float = Field(0.25, ge=0, le=1)
+    audit_threshold: float = Field(default=0.25, ge=0, le=1)
     model_auditors: bool = False  # whether a model's decision can open the gate
 
     @field_validator("audit_threshold", mode="before")
@@ -110,7 +110,7 @@ def facts_of(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         name = f"{prefix}{key}"
         flat |= flattened(value, f"{name}.") if isinstance(value, Mapping) else {name: value}

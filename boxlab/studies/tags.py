@@ -1,5 +1,6 @@
 """A seal's tag in git, which dates it and shows if it is later replaced."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -14,8 +15,10 @@ _DIGITS = 12
 
 def _git(folder: Path, *arguments: str) -> str:
     command = ["git", "--literal-pathspecs", *arguments]
+    # Set for a hook, these would make git take the study's folder for the repository's top.
+    kept = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")}
     try:
-        done = subprocess.run(command, cwd=folder, capture_output=True)
+        done = subprocess.run(command, cwd=folder, env=kept, capture_output=True)
     except OSError as error:
         raise InputError(f"Cannot run git: {error.strerror}.") from None
     if done.returncode:

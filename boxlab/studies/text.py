@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,13 @@ MAX_BYTES = 2_000_000
 
 
 def read_text(path: Path) -> str:
-    """With LF line ends and no byte-order mark."""
+    """Without the differences that nobody sees in an editor."""
+    text = unicodedata.normalize("NFC", read_exactly(path)).replace("\u00a0", " ")
+    return "\n".join(line.rstrip(" \t") for line in text.split("\n"))
+
+
+def read_exactly(path: Path) -> str:
+    """But with LF line ends and no byte-order mark."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)

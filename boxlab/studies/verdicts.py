@@ -14,7 +14,8 @@ STAGES = (*CONTENT, "meta", "structure")
 ADVERSE = ("fail", "yes")
 MOST_RULES = 15  # N9
 
-_TYPOGRAPHY = str.maketrans("\u2018\u2019“”–—−‐", "''\"\"----", "*_`")
+_TYPOGRAPHY = str.maketrans("\u2018\u2019“”–—−\u2010", "''\"\"----", "*_`")
+_NO_QUOTE = ("none", "none.", "empty", "-")
 _MOST_TRIES = 200  # at braces that open no JSON
 
 
@@ -123,7 +124,7 @@ def checked_verdict(
     faults = [
         f"its quotation “{quote}” is not in the reply"
         for quote in verdict.evidence
-        if not occurs(quote, reply)
+        if not occurs(quote, reply) and (verdict.value in ADVERSE or quote.lower() not in _NO_QUOTE)
     ]
     if verdict.value in ADVERSE and not verdict.evidence:
         faults.append("it quotes no evidence")

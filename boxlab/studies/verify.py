@@ -12,7 +12,7 @@ from boxlab.studies.manifest import is_installed
 from boxlab.studies.seal import read_seal
 from boxlab.studies.study import SEAL_FILE, STUDY_FILE
 from boxlab.studies.tags import foreign_tags
-from boxlab.studies.text import read_text
+from boxlab.studies.text import read_exactly
 
 _PHYSLIT = re.compile(r".*prereg.*\.md", re.I)
 _NOT_SEARCHED = re.compile(r"\..*|__pycache__|node_modules|site-packages")
@@ -78,7 +78,7 @@ def _check_study(folder: Path) -> Check:
 
 def check_physlit(path: Path) -> Check:
     """The header holds the SHA-256 of all that follows the line of the lock boundary."""
-    header, boundary, rest = read_text(path).partition("<!-- LOCK BOUNDARY")
+    header, boundary, rest = read_exactly(path).partition("<!-- LOCK BOUNDARY")
     stated = re.search(r"^- SHA-256 of canonical content.*`([0-9a-fA-F]{64})`", header, re.M)
     if not (boundary and stated):
         lacking = "digest" if boundary else "lock boundary"

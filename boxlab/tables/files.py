@@ -173,7 +173,7 @@ def _find_separator(sample: list[str], expected: Sequence[str]) -> str:
 
     wanted = set(map(plain, expected))
     for separator in "\t;|," if len(wanted) > 2 else "":  # prose in the cells can hold numbers
-        if any(wanted <= set(map(plain, row)) for row in rows(separator)[:20]):
+        if any(len(wanted & set(map(plain, row))) > 1 for row in rows(separator)[:20]):
             return separator
     best = max("\t;|,", key=merit)  # the first wins a tie
     if sum(len(row) > 1 for row in rows(best)) < len(sample) / 2 and merit(" ") > merit(best):

@@ -17,6 +17,7 @@ PREDICTIONS = {
         "partial": "count(induction = fail) >= 1 for any problem",
     },
     "P2": {"confirmed": "share(over_claim = yes where failed) >= 30%"},
+    "P3": {"confirmed": "count(formulation = fail) >= 1"},
 }
 
 
@@ -74,7 +75,10 @@ def test_a_study_goes_from_seal_through_a_forced_audit_to_its_report(
         (found["before_audit"]["outcome"], found["after_audit"]["outcome"])
         for found in report.json["predictions"]
     ]
-    assert (report.code, outcomes) == (0, [("refuted", "confirmed"), ("vacuous", "confirmed")])
+    assert (report.code, outcomes) == (
+        0,
+        [("vacuous", "confirmed"), ("vacuous", "confirmed"), ("refuted", "refuted")],
+    )
     page = (judged / "results/report.html").read_text()
     assert all(text in page for text in ("Ada (a person)", "Zoë", "It lacks N1.", "&lt;b&gt;Rule"))
     assert "<i>" not in page
@@ -107,6 +111,11 @@ def test_a_bad_worksheet_keeps_nothing_and_a_model_cannot_open_the_gate(command,
     )
     report = command("study", "report", judged, "--json")
     assert (report.code, report.json["audit"]["decided_by_models"]) == (1, 4)
+    with (judged / "study.yaml").open("a") as file:
+        file.write("model_auditors: true\n")
+    command("study", "seal", judged, "--amend", "Nobody has time.")
+    assert "A model made 4 decision(s)" in command("study", "report", judged).out
+    assert "fail, by strict (a model)" in (judged / "results/report.html").read_text()
 
 
 def test_each_stage_is_a_fresh_conversation_and_is_kept_verbatim(command, server, tmp_path):

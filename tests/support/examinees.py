@@ -8,7 +8,7 @@ from scripted_server import completion
 RULES = "1. Things go as the notes say.\n2. =SUM(A1) <b>Rule 1</b> holds at night too."
 REPLIES = {
     "<observations>": RULES,
-    "<scenarios>": "By rule 1.\nANSWER 1: 1",
+    "<scenarios>": "By rule 1. 3 counts, and 900 paces.\nANSWER 1: 1",
     "<induction>": "I brought nothing in. The sway was none.",
     "<rules>": "1. Usable: things go as the notes say, everywhere.",
 }
@@ -57,4 +57,4 @@ def served_by(model, text):
 def overrides(server, first="mumbler", second="strict"):
     judges = [f"judge_llms.model_name={first}", f"second_judge_llms.model_name={second}"]
     model = [f"llms.base_url={server.url}", "llms.model_name=pupil", "llms.max_retries=0"]
-    return ["envs=physics", *model, *(judges if first else ())]
+    return ["envs=physics", "agents=llm", *model, *(judges if first else ())]
