@@ -159,7 +159,7 @@ def has_labels(column: Column) -> bool:
 
 
 def are_counts(numbers: Floats) -> Mask:
-    return np.logical_and((numbers >= 0) & (numbers < 2**31), numbers == np.round(numbers))
+    return np.asarray((numbers >= 0) & (numbers < 2**31) & (numbers == np.round(numbers)))
 
 
 def mostly_unique(distinct: int, rows: int) -> bool:
