@@ -1,4 +1,5 @@
 import json
+from importlib.resources import files
 
 import brute_force
 import numpy as np
@@ -11,6 +12,14 @@ from boxlab.runs.assembly import plan_episode
 from boxlab.runs.config import choices, expand
 
 DEATH = "envs=death_process_direct", "exp.num_experiments=[0,2,4]"
+
+
+def is_of_a_world(name):
+    """A suite's config chooses its own agent and protocol."""
+    return "defaults:" not in (files("boxlab.conf") / "envs" / f"{name}.yaml").read_text()
+
+
+OF_WORLDS = list(filter(is_of_a_world, choices("envs")))
 
 
 @pytest.fixture
@@ -70,7 +79,7 @@ def test_the_oracle_beats_random_design_and_the_prior(run):
     assert np.mean([e["error"] for e in oracle]) < 0.2 * 7.4e-5
 
 
-@pytest.mark.parametrize("name", [n for n in choices("envs") if "discovery" not in n])
+@pytest.mark.parametrize("name", [n for n in OF_WORLDS if "discovery" not in n])
 def test_the_oracle_plays_every_config(run, name):
     (episode,) = run(f"envs={name}", "exp.num_experiments=[0,1]", "--json").json["episodes"]
     assert episode["status"] == "ok", episode["reason"]
@@ -82,7 +91,7 @@ def test_the_oracle_plays_every_config(run, name):
 
 
 def test_every_config_names_a_world_and_a_goal():
-    configs = [plan_episode(c).config for c in expand(["envs=" + ",".join(choices("envs"))])]
+    configs = [plan_episode(c).config for c in expand(["envs=" + ",".join(OF_WORLDS)])]
     assert len(configs) == 28
     assert all(config.envs.env_params for config in configs)
 

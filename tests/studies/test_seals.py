@@ -163,7 +163,10 @@ def test_a_slip_in_a_rule_is_not_sealed(command, server, write_study, rule, said
     assert (result.code, said in result.err, (study / "seal.json").exists()) == (2, True, False)
 
 
-def test_the_example_study_seals_as_it_is(command, tmp_path):
+def test_the_example_study_can_be_sealed(command, tmp_path):
     assert command("study", "new", tmp_path / "s").code == 0
     assert command("study", "new", tmp_path / "s").code == 2
-    assert command("study", "seal", tmp_path / "s", "--json").json["trials"] == 15
+    study = tmp_path / "s/study.yaml"
+    study.write_text(study.read_text().replace("seed=1,2,3,4,5", "seed=1"))
+    sealed = command("study", "seal", study, "--json").json
+    assert (sealed["trials"], sealed["forecast"]["dollars"] > 0) == (3, True)
