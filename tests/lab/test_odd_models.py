@@ -102,7 +102,7 @@ def test_a_multinomial_whose_total_is_traced():
         (plain, stats.multinomial.logpmf(counts[0], 4, weights)),
         (mixed, stats.dirichlet_multinomial.logpmf(counts[0], weights, 4)),
     ]:
-        assert jax.jit(log_density)(site, counts).tolist() == pytest.approx([exact, -np.inf])
+        assert jax.jit(log_density)(site, counts).tolist() == pytest.approx([float(exact), -np.inf])
     draws = jax.jit(plain.sample, static_argnums=1)(jax.random.key(0), (4000,))
     assert np.mean(np.asarray(draws), axis=0) == pytest.approx(4 * weights, abs=0.06)
 
