@@ -107,7 +107,8 @@ class Comparison:
             yield Difference(part, str(error), False)
             return
         if result.verdict != "equivalent":
-            yield Difference(part, result.reason, result.verdict == "different")
+            reason = result.reason.replace("first is", "truth is").replace("second is", "answer is")
+            yield Difference(part, reason, result.verdict == "different")
 
     def _in_order(
         self, truth: Value, answer: Value, shape: Shape, part: str

@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import io
+import re
 from functools import lru_cache, partial
 from importlib.resources import files
 from pathlib import Path
@@ -16,6 +17,7 @@ from boxlab.challenges.rows import read_rows
 from boxlab.errors import InputError
 
 _SUFFIXES = (".json", ".jsonl", ".ipynb", ".md", ".parquet", ".arrow", ".csv", ".tsv")
+_ID_COLUMN = re.compile(r"problem[ _-]id", re.I)
 
 
 def load_challenges(path: str | Path | None = None) -> ChallengeSet:
@@ -136,12 +138,12 @@ def _arrow_rows(content: bytes) -> list[Any]:
 def _csv_rows(text: str) -> list[Any]:
     """Cells hold code, so they are kept exactly, unlike those of a table of data."""
     lines = text.split("\n")
-    start = next((n for n, line in enumerate(lines[:20]) if "problem_id" in line.lower()), None)
+    start = next((n for n, line in enumerate(lines[:20]) if _ID_COLUMN.search(line)), None)
     if start is None:
         return []
     separator = max(",;\t|", key=lines[start].count)
     reader = csv.DictReader(io.StringIO("\n".join(lines[start:])), delimiter=separator, strict=True)
     try:
-        return [row for row in reader if any(row.values())]
+        return [row for row in reader if any(str(v or "").strip() for v in row.values())]
     except csv.Error as error:
         raise InputError(f"Cannot read line {start + reader.line_num}: {error}.") from None

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from functools import cache, reduce
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -180,3 +181,11 @@ def test_cubic_box():
         {(energy, len(states[energy])) for energy in accidental if energy <= 45},
         {"".join(map(parity, triple)) for triple in states[41]},
     )
+
+
+def test_the_manuals_example_is_a_challenge(no_sandbox, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "challenges.md").read_text(encoding="utf-8")
+    (tmp_path / "pendulum.md").write_text(page.split("````")[1].removeprefix("markdown"))
+    problem = load_challenges(tmp_path).problems["pendulum_main"]
+    answer = "return sp.pi * sp.sqrt(4 * l / g), sp.pi / 2 / sp.elliptic_k(0.5)"
+    assert grade_answers([(problem, f"def answer(l, g):\n    {answer}")])[0].solved
