@@ -107,7 +107,7 @@ class Comparison:
             yield Difference(part, str(error), False)
             return
         if result.verdict != "equivalent":
-            reason = result.reason.replace("first is", "truth is").replace("second is", "answer is")
+            reason = result.reason.replace("first is", "truth is").replace("e second", "e answer")
             yield Difference(part, reason, result.verdict == "different")
 
     def _in_order(
