@@ -28,7 +28,9 @@ class Check:
 def verify(path: Path) -> list[Check]:
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    checks = [_check(found) for found in _sealed_things(path)]
+    found = list(_sealed_things(path))
+    around = [folder for folder in path.resolve().parents if _is_study(folder)]
+    checks = list(map(_check, found or around[:1] or [path] * path.is_file()))
     if not checks:
         raise InputError(f"{path} holds no {STUDY_FILE} and no *_prereg.md, so nothing is sealed.")
     return checks
@@ -39,20 +41,17 @@ def _is_study(folder: Path) -> bool:
 
 
 def _sealed_things(path: Path) -> Iterator[Path]:
-    if not _is_study(path) and (around := list(filter(_is_study, path.resolve().parents))):
-        yield around[0]
-    elif path.is_file():
+    if path.is_file() and _PHYSLIT.fullmatch(path.name) and not _is_study(path.parent):
         yield path
-    else:
-        for place, folders, names in os.walk(path):
-            folders[:] = sorted(name for name in folders if not _NOT_SEARCHED.fullmatch(name))
-            if _is_study(Path(place)):
-                folders.clear()
-                yield Path(place)
-                continue
-            for name in sorted(filter(_PHYSLIT.fullmatch, names)):
-                if name.endswith("_prereg.md") or Path(place).name == "predictions":
-                    yield Path(place, name)
+    for place, folders, names in os.walk(path):
+        folders[:] = sorted(name for name in folders if not _NOT_SEARCHED.fullmatch(name))
+        if _is_study(Path(place)):
+            folders.clear()
+            yield Path(place)
+            continue
+        for name in sorted(filter(_PHYSLIT.fullmatch, names)):
+            if name.endswith("_prereg.md") or Path(place).name == "predictions":
+                yield Path(place, name)
 
 
 def _check(path: Path) -> Check:

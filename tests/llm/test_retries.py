@@ -84,7 +84,7 @@ def test_a_lasting_fault_stops_the_run_at_once(attempt, fault, words):
     run = attempt(fault)
     with pytest.raises(RunStopped, match=words):
         run.ask("hello")
-    assert (len(run.server.requests), run.events) == (1, [])
+    assert (len(run.server.requests), [e["event"] for e in run.events]) == (1, ["unanswered"])
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,7 @@ def test_all_eight_seals_are_checked(command, copy):
     for path in files:
         path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     assert "8 of 8 seals hold" in command("study", "verify", copy).out
+    assert command("study", "verify", files[0]).code == 0
     files[3].write_bytes(files[3].read_bytes() + b" ")
     files[4].write_bytes(files[4].read_bytes().replace(b"- SHA-256 of", b"- Nothing of"))
     result = command("study", "verify", copy, "--json")
