@@ -78,7 +78,7 @@ def information(
     particles: Particles,
     labels: Array | None,
     inputs: Array,
-    count: Array,
+    count: Array | int,
     factor: Array,
 ) -> Array:
     """For the first `count` rows of `inputs`: an `Estimate`, then the weight left out as undefined.

@@ -131,7 +131,7 @@ class Program:
         latents = jax.eval_shape(self.latents, np.zeros(self.dim), 0)[0]
         try:
             jax.eval_shape(
-                lambda *values: self.outcomes(*in_single_precision(values), 0),
+                lambda z, x: self.outcomes(in_single_precision(z), in_single_precision(x), 0),
                 latents,
                 np.array(self._example, float),
             )

@@ -120,7 +120,7 @@ def _varying_sites(
 
     def differ(one: Any, other: Any) -> bool:
         pairs = zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
-        is_alike = jax.tree.structure(one) == jax.tree.structure(other)
+        is_alike = len({jax.tree.structure(one), jax.tree.structure(other)}) == 1
         return not (is_alike and all(np.allclose(*pair, atol=0, equal_nan=True) for pair in pairs))
 
     with numpyro.validation_enabled(False):
