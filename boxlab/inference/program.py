@@ -131,9 +131,10 @@ class Program:
         latents = jax.eval_shape(self.latents, np.zeros(self.dim), 0)[0]
         try:
             jax.eval_shape(
-                lambda z, x: self.outcomes(in_single_precision(z), in_single_precision(x), 0),
+                lambda *arguments: self.outcomes(*map(in_single_precision, arguments)),
                 latents,
                 np.array(self._example, float),
+                0,
             )
         except (TypeError, InputError):
             return False
