@@ -100,7 +100,7 @@ class EpisodeConfig(Settings):
 
     def suite(self) -> Suite | None:
         kind = _suite_type(self.envs.env_name)
-        return kind and build(kind, self.envs.env_params, "envs")
+        return None if kind is None else build(kind, self.envs.env_params, "envs")
 
     def identity(self) -> dict[str, Any]:
         """Without the settings, such as a spending cap, that cannot change the result."""

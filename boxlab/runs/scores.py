@@ -72,9 +72,10 @@ def summarise(events: Sequence[Event]) -> EpisodeScores:
         "eig": _total(steps, "eig") if has_designs else None,
         "regret": _total(steps, "regret") if has_designs else None,
     }
+    scores |= dict.fromkeys(scores.keys() & unscored)
     return EpisodeScores(
         **known,
-        **(scores | dict.fromkeys(scores.keys() & unscored)),
+        **scores,
         solved=last.get("solved"),
         details=last.get("details", {}),
         unscored=unscored,
