@@ -7,12 +7,17 @@ AGENTS = {
     "apprentice": ".scientist:apprentice",
     "challenge_solver": ".language.solver:ChallengeSolver",
     "human": ".language.human:Human",
+    "law_operon": ".laws.regression:operon",
+    "law_prompter": ".laws.language:DirectPrompter",
+    "law_pysr": ".laws.regression:pysr",
     "llm": ".language.llm:LanguageModelAgent",
     "llm_eig": ".language.llm_eig:AdvisedAgent",
     "operon": ".scientist:operon",
     "oracle": ".bayesian:Oracle",
     "pysr": ".scientist:pysr",
     "random": ".bayesian:RandomDesign",
+    "react": ".laws.language:React",
+    "sklearn": ".laws.regression:Regressor",
     "verbatim": ".language.verbatim:Verbatim",
 }
 DESIGNERS = {

@@ -17,6 +17,8 @@ WORLDS = {
     "morals": ".morals:Morals",
     "peregrines": ".peregrines:Peregrines",
     "physics": ".physics:Physics",
+    "physgym": ".physgym:PhysGym",
     "rat_tumor": ".rat_tumor:RatTumor",
     "survival": ".survival:Survival",
+    "textbook_laws": ".physgym:TextbookLaws",
 }

@@ -13,5 +13,6 @@ GOALS = {
     "direct": ".predict:Predict",
     "direct_discovery": ".predict:Predict",
     "estimate": ".estimate:Estimate",
+    "recover_law": ".law:RecoverLaw",
     "stages": ".stages:Stages",
 }

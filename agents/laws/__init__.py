@@ -1,0 +1,1 @@
+"""Agents that look for a hidden law."""

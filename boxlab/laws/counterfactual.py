@@ -1,0 +1,114 @@
+"""Laws that nobody remembers: a known one, with constants and exponents drawn from a prior."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from boxlab.core.data import Floats
+from boxlab.expressions import Expression, evaluate
+from boxlab.expressions.tree import apply, number, symbol
+from boxlab.laws.simulator import Table, count_rows, joined
+
+SCALE_SD, WEIGHT_SD, EXPONENT_SD = 0.7, 0.2, 0.15
+_STEP = 1e-5  # of a derivative, in prior standard deviations
+
+
+class Family:
+    """The law times a scale, with a power on each of `powered` and a weight on each sum's end.
+
+    The logarithms of the scale and of the weights are normal about 0, and the exponents about 1.
+    A member is a vector of independent standard normals.
+    """
+
+    def __init__(self, law: Expression, powered: Collection[str]) -> None:
+        self._slots: dict[Expression | None, str] = {}
+        spreads: list[float] = []
+
+        def slot(owner: Expression | None, spread: float) -> Expression:
+            if owner not in self._slots:
+                self._slots[owner] = f"parameter {len(spreads)}\n"  # no variable is named so
+                spreads.append(spread)
+            return symbol(self._slots[owner])
+
+        def change(node: Expression) -> Expression:
+            if node.op == "symbol" and node.value in powered:
+                return apply("pow", node, slot(node, EXPONENT_SD))
+            if node.op == "add" and node.symbols:
+                *others, last = node.args
+                return node.with_args(*others, apply("mul", slot(node, WEIGHT_SD), last))
+            return node
+
+        self._form = apply("mul", slot(None, SCALE_SD), law.map(change))
+        self._spreads, self.size = np.array(spreads), len(spreads)
+        self._is_exponent = np.array([bool(o and o.op == "symbol") for o in self._slots])
+
+    def member(self, z: Floats) -> Expression:
+        """With parameters of four digits."""
+        values = [number(float(f"{value:.4g}")) for value in self._parameters(z)]
+        return self._form.substitute(dict(zip(self._slots.values(), values, strict=True)))
+
+    def log_sizes(self, z: Floats, table: Table) -> Floats:
+        """log |y|, shaped (members, rows)."""
+        columns = self._parameters(np.atleast_2d(z)).T[:, :, None]
+        values = evaluate(
+            self._form, {**table, **dict(zip(self._slots.values(), columns, strict=True))}
+        )
+        with np.errstate(divide="ignore"):
+            return np.log(np.abs(values))
+
+    def slopes(self, z: Floats, table: Table) -> Floats:
+        """Of log |y|, shaped (rows, parameters), and 0 where it has none."""
+        steps = _STEP * np.eye(self.size)
+        up, down = np.split(self.log_sizes(np.vstack([z + steps, z - steps]), table), 2)
+        with np.errstate(invalid="ignore"):
+            return _finite((up - down).T / (2 * _STEP), 0)
+
+    def _parameters(self, z: Floats) -> Floats:
+        shifts = z * self._spreads
+        with np.errstate(over="ignore"):
+            return np.where(self._is_exponent, 1 + shifts, np.exp(shifts))
+
+
+class LawBelief:
+    """A Laplace posterior over a family, under log-normal noise. It never sees the drawn member.
+
+    It is exact for a power law, whose logarithm is linear in the parameters.
+    """
+
+    def __init__(self, family: Family, noise: float) -> None:
+        self._family, self._noise = family, noise
+        self._mode, self._precision = np.zeros(family.size), np.eye(family.size)
+        self._seen: list[Table] = []
+        self._logs: list[float] = []
+
+    def gain(self, table: Table) -> Floats:
+        """Each row's expected information gain, in nats, with the law linearised at the mode."""
+        slopes = self._family.slopes(self._mode, table) / self._noise
+        spread = np.sum(slopes.T * np.linalg.solve(self._precision, slopes.T), axis=0)
+        return np.asarray(np.log1p(np.maximum(spread, 0)) / 2)
+
+    def observe(self, row: Table, value: float) -> None:
+        from scipy.optimize import least_squares  # slow to import
+
+        if value == 0:
+            return
+        self._seen.append(row)
+        self._logs.append(float(np.log(abs(value))))
+        table, family, prior = joined(*self._seen), self._family, np.eye(self._family.size)
+
+        def residuals(z: Floats) -> Floats:
+            misses = _finite(family.log_sizes(z, table)[0] - self._logs, 10)
+            return np.concatenate([misses / self._noise, z])
+
+        def jacobian(z: Floats) -> Floats:
+            return np.vstack([family.slopes(z, table) / self._noise, prior])
+
+        fit = least_squares(residuals, self._mode, jacobian, max_nfev=30)
+        if fit.cost > 2 * count_rows(table) + family.size:  # the last mode may have been a trap
+            afresh = least_squares(residuals, np.zeros(family.size), jacobian, max_nfev=30)
+            fit = min(fit, afresh, key=lambda each: each.cost)
+        self._mode, self._precision = fit.x, fit.jac.T @ fit.jac
+
+
+def _finite(values: Floats, instead: float) -> Floats:
+    return np.where(np.isfinite(values), values, instead)

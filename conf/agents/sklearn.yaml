@@ -1,0 +1,3 @@
+agent_name: sklearn
+regressor: sklearn.ensemble.RandomForestRegressor
+params: {} # for its constructor

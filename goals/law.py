@@ -1,0 +1,207 @@
+"""Recover a hidden law from experiments, as a formula."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from boxlab.core.agent import Briefing, Question
+from boxlab.core.belief import Observation
+from boxlab.core.chat import Chat, ChatError
+from boxlab.core.data import Column
+from boxlab.core.seeds import Seeds
+from boxlab.core.spaces import Design
+from boxlab.core.task import Scores, Task
+from boxlab.core.tools import Tool
+from boxlab.errors import InputError
+from boxlab.expressions import Expression, evaluate
+from boxlab.inference.precision import InferenceWarning
+from boxlab.laws.bench import NO_FORMULA, TEST, Bench, LawSetup
+from boxlab.laws.counterfactual import LawBelief
+from boxlab.laws.grading import (
+    Report,
+    difficulty,
+    fit_to,
+    held_out_error,
+    read_hypothesis,
+    verdict_on,
+)
+from boxlab.laws.replies import last_object
+from boxlab.laws.simulator import count_rows, joined
+from boxlab.llm.prompts import Prompts
+
+PROMPTS = Prompts(__file__)
+
+_SOLVED = {"equivalent": True, "undecided": None}
+_SHOWN = ("verdict", "structure", "fit", "message")  # of a test's report
+
+
+class RecoverLaw(Task):
+    """The answer is a formula in the shown names. None stands for the best that was tested.
+
+    After the answer `NO_FORMULA` it asks for predictions, one question for each held-out point.
+    """
+
+    def __init__(self, setup: LawSetup, judges: Sequence[Chat] = ()) -> None:
+        if not isinstance(setup, LawSetup):
+            raise InputError("The goal 'recover_law' is for envs=physgym and envs=textbook_laws.")
+        self._setup, self._judges = setup, judges
+        self._observations: list[Observation] = []
+        self._history: list[Report] = []
+
+    @cached_property
+    def _bench(self) -> Bench:
+        """Made only once the episode runs, so that a faulty problem costs no other."""
+        return Bench(self._setup)
+
+    @cached_property
+    def _belief(self) -> LawBelief | None:
+        family, noise = self._bench.family, self._setup.noise
+        return LawBelief(family, noise) if family and noise else None
+
+    def questions(self, number: int) -> list[tuple[Question, Any]]:
+        bench = self._bench
+        if flag := bench.problem.flag:
+            warnings.warn(f"This problem is faulty. {flag}", InferenceWarning, stacklevel=1)
+        truth = {"formula": str(bench.truth), "names": bench.real_names}
+        return [(Question(f"Which formula gives {bench.view.output.name}?"), truth)]
+
+    def next_questions(
+        self, questions: Sequence[Question], answers: Sequence[Any]
+    ) -> Sequence[Question]:
+        if len(answers) != 1 or not _declines(answers[0]):
+            return questions[len(answers) :]
+        table = joined(self._bench.usual, self._bench.beyond)
+        rows = np.column_stack([table[name] for name in self._bench.real_names.values()]).tolist()
+        return [Question(f"Predict the outcome at {row}.", tuple(row)) for row in rows]
+
+    def briefing(self, budget: int, model_informed: bool) -> Briefing:
+        view, setup = self._bench.view, self._setup
+        facts = asdict(view) | {
+            "kind": "law",
+            "noise": setup.noise,
+            "counterfactual": setup.counterfactual,
+            "test_quota": setup.test_quota,
+        }
+        return Briefing(
+            PROMPTS("law_briefing", budget=budget, **facts),
+            budget,
+            Seeds.split(setup.seed).agent,
+            inputs=tuple(Column(v.name, "real", v.low, v.high) for v in view.variables),
+            outcomes=(Column(view.output.name),),
+            fixed_outcomes=not setup.noise,
+            facts=facts,
+        )
+
+    def tools(self) -> Sequence[Tool]:
+        description = "Learn whether a formula is the law, and how well it fits your experiments."
+        parameters = {"formula": {"type": "string", "description": "In the variables' names."}}
+        return [Tool(TEST, description, parameters, self._test, self._setup.test_quota)]
+
+    def _test(self, formula: str) -> Report:
+        report = self._assess(formula, read_hypothesis(self._bench, formula))
+        self._history.append(report | {"experiments": len(self._observations)})
+        shown = {key: report[key] for key in _SHOWN if key in report}
+        if report["verdict"] == "undecided":
+            shown["message"] = "It could not be decided: a number is too large, or time ran out."
+        return shown
+
+    def _assess(self, text: str, hypothesis: Expression) -> Report:
+        fit = fit_to(self._bench, hypothesis, self._observations)
+        return (
+            {"formula": text, "size": hypothesis.size} | verdict_on(self._bench, hypothesis) | fit
+        )
+
+    def validate(self, proposal: object) -> Design | str:
+        try:
+            return self._bench.view.read(proposal)
+        except InputError as error:
+            return str(error)
+
+    def score_design(self, design: Design, regret: bool) -> Scores:
+        if self._belief is None or isinstance(self._bench.exact(design), str):
+            return self.score_nothing(regret)
+        return self._gains(float(self._belief.gain(self._bench.table(design))[0]), regret)
+
+    def score_nothing(self, regret: bool) -> Scores:
+        return self._gains(0.0, regret)
+
+    def _gains(self, gain: float, regret: bool) -> Scores:
+        if self._belief is None:
+            return {}
+        if not (regret and self._bench.problem.ranges):  # without them, no design is the best
+            return {"eig": gain}
+        best = float(self._belief.gain(self._bench.usual).max())
+        return {"eig": gain, "regret": max(best - gain, 0.0)}
+
+    def run(self, proposal: object, design: Design) -> Observation:
+        """Inputs at which the law has no value cost an experiment, and give no `outcome`."""
+        report = self._bench.measure(design)
+        outcome = () if isinstance(report, str) else (report,)
+        self._observations.append(Observation(design, report, tuple(design.values()), outcome))
+        if self._belief and outcome:
+            self._belief.observe(self._bench.table(design), outcome[0])
+        return self._observations[-1]
+
+    def score_answers(self, answers: Sequence[Any], truths: Sequence[Any]) -> Scores:
+        bench = self._bench
+        bench.simulator.close()  # it starts again if there are more experiments
+        final = self._predictions(answers[1:]) if _declines(answers[0]) else self._final(answers[0])
+        details = final | {
+            "truth": str(bench.truth),
+            "names": bench.real_names,
+            "level": self._setup.level.label,
+            "topic": bench.problem.tag,
+            "flag": bench.problem.flag or None,
+            "difficulty": difficulty(bench),
+            "experiments": len(self._observations),
+            "invalid_experiments": sum(not each.outcome for each in self._observations),
+            "hypotheses": list(self._history),
+        }
+        return {"solved": _SOLVED.get(final["verdict"], False), "details": details}
+
+    def _final(self, answer: object) -> Report:
+        if answer is None and self._history:
+            best = max(reversed(self._history), key=lambda test: test["verdict"] == "equivalent")
+            answer = best["formula"]
+        if answer is None:
+            return {"verdict": "unanswered", "reason": "The agent gave no formula."}
+        try:
+            hypothesis = read_hypothesis(self._bench, text := str(answer))
+        except InputError as error:
+            return {"formula": text, "verdict": "unreadable", "reason": str(error)}
+        errors = self._errors(evaluate(hypothesis, joined(self._bench.usual, self._bench.beyond)))
+        opinions = [self._opinion(judge, hypothesis) for judge in self._judges]
+        return self._assess(text, hypothesis) | errors | ({"judges": opinions} if opinions else {})
+
+    def _predictions(self, answers: Sequence[Any]) -> Report:
+        values = np.array([a if isinstance(a, int | float) else np.nan for a in answers], float)
+        reason = "The agent predicts, but names no formula."
+        return {"verdict": "unanswered", "reason": reason} | self._errors(values)
+
+    def _errors(self, predicted: Any) -> Report:
+        bench = self._bench
+        inside, outside = np.split(predicted, [count_rows(bench.usual)])
+        return {
+            "interpolation": held_out_error(bench, bench.usual, inside),
+            "extrapolation": held_out_error(bench, bench.beyond, outside),
+        }
+
+    def _opinion(self, judge: Chat, hypothesis: Expression) -> Report:
+        """It never changes `solved`. An outage or an unreadable reply is no opinion."""
+        prompt = PROMPTS("law_judge", truth=self._bench.truth, hypothesis=hypothesis)
+        try:
+            text = judge.ask([{"role": "user", "content": prompt}], purpose="judge").text
+        except ChatError as error:
+            return {"model": judge.model_name, "equivalent": None, "explanation": str(error)}
+        reply = last_object(text, ["equivalent"]) or {}
+        said = {"true": True, "false": False}.get(str(reply.get("equivalent")).lower())
+        explanation = reply.get("explanation", text)
+        return {"model": judge.model_name, "equivalent": said, "explanation": explanation}
+
+
+def _declines(answer: object) -> bool:
+    return isinstance(answer, str) and answer == NO_FORMULA
