@@ -132,6 +132,9 @@ class RecoverLaw(Task):
     def _gains(self, gain: float, regret: bool) -> Scores:
         if self._belief is None:
             return {}
+        if not self._belief.fits:
+            doubt = "The posterior lost track of the data, so EIG and regret are doubtful."
+            warnings.warn(doubt, InferenceWarning, stacklevel=1)
         if not (regret and self._bench.problem.ranges):  # without them, no design is the best
             return {"eig": gain}
         best = float(self._belief.gain(self._bench.usual).max())

@@ -7,9 +7,10 @@ import numpy as np
 from boxlab.core.data import Floats
 from boxlab.expressions import Expression, evaluate
 from boxlab.expressions.tree import apply, number, symbol
-from boxlab.laws.simulator import Table, count_rows, joined
+from boxlab.laws.simulator import Table, joined
 
 SCALE_SD, WEIGHT_SD, EXPONENT_SD = 0.7, 0.2, 0.15
+_RESTARTS = 3
 _STEP = 1e-5  # of a derivative, in prior standard deviations
 
 
@@ -47,14 +48,15 @@ class Family:
         values = [number(float(f"{value:.4g}")) for value in self._parameters(z)]
         return self._form.substitute(dict(zip(self._slots.values(), values, strict=True)))
 
-    def log_sizes(self, z: Floats, table: Table) -> Floats:
-        """log |y|, shaped (members, rows)."""
+    def values(self, z: Floats, table: Table) -> Floats:
+        """Shaped (members, rows)."""
         columns = self._parameters(np.atleast_2d(z)).T[:, :, None]
-        values = evaluate(
-            self._form, {**table, **dict(zip(self._slots.values(), columns, strict=True))}
-        )
+        parameters = dict(zip(self._slots.values(), columns, strict=True))
+        return evaluate(self._form, {**table, **parameters})
+
+    def log_sizes(self, z: Floats, table: Table) -> Floats:
         with np.errstate(divide="ignore"):
-            return np.log(np.abs(values))
+            return np.log(np.abs(self.values(z, table)))
 
     def slopes(self, z: Floats, table: Table) -> Floats:
         """Of log |y|, shaped (rows, parameters), and 0 where it has none."""
@@ -77,15 +79,26 @@ class LawBelief:
 
     def __init__(self, family: Family, noise: float) -> None:
         self._family, self._noise = family, noise
-        self._mode, self._precision = np.zeros(family.size), np.eye(family.size)
+        # The posterior's precision is the triangle's transpose times the triangle.
+        self._mode, self._triangle = np.zeros(family.size), np.eye(family.size)
         self._seen: list[Table] = []
-        self._logs: list[float] = []
+        self._values: list[float] = []
+        count = 32 + family.size
+        half = np.linalg.qr(np.random.default_rng(0).standard_normal((count, family.size)))[0]
+        self._normals = np.sqrt(count) * np.vstack([half, -half])  # of mean 0 and covariance I
+        self.fits = True  # whether the mode explains the data
 
     def gain(self, table: Table) -> Floats:
-        """Each row's expected information gain, in nats, with the law linearised at the mode."""
-        slopes = self._family.slopes(self._mode, table) / self._noise
-        spread = np.sum(slopes.T * np.linalg.solve(self._precision, slopes.T), axis=0)
-        return np.asarray(np.log1p(np.maximum(spread, 0)) / 2)
+        """Each row's expected information gain, in nats, as if log |y| were normal.
+
+        Its variance is the smaller of two: by slopes, which overstate it beside a zero or a pole,
+        and by draws, which overstate it where the posterior is curved.
+        """
+        root = np.linalg.inv(self._triangle).T
+        by_slopes = np.sum((self._family.slopes(self._mode, table) @ root.T) ** 2, axis=1)
+        drawn = self._family.log_sizes(self._mode + self._normals @ root, table)
+        by_draws = np.ma.masked_invalid(drawn).var(axis=0).filled(0)
+        return np.asarray(np.log1p(np.minimum(by_slopes, by_draws) / self._noise**2) / 2)
 
     def observe(self, row: Table, value: float) -> None:
         from scipy.optimize import least_squares  # slow to import
@@ -93,21 +106,33 @@ class LawBelief:
         if value == 0:
             return
         self._seen.append(row)
-        self._logs.append(float(np.log(abs(value))))
-        table, family, prior = joined(*self._seen), self._family, np.eye(self._family.size)
+        self._values.append(value)
+        table, family, seen = joined(*self._seen), self._family, np.array(self._values)
 
         def residuals(z: Floats) -> Floats:
-            misses = _finite(family.log_sizes(z, table)[0] - self._logs, 10)
+            with np.errstate(all="ignore"):
+                misses = _finite(np.log(family.values(z, table)[0] / seen), 10)
             return np.concatenate([misses / self._noise, z])
 
         def jacobian(z: Floats) -> Floats:
-            return np.vstack([family.slopes(z, table) / self._noise, prior])
+            return np.vstack([family.slopes(z, table) / self._noise, np.eye(family.size)])
+
+        def rough(z: Floats) -> Floats:
+            """Unlike the logarithm, it lets a prediction change its sign."""
+            with np.errstate(all="ignore"):
+                misses = _finite(np.arcsinh(family.values(z, table)[0] / seen - 1), 10)
+            return np.concatenate([misses / max(self._noise, 0.01), z])
 
         fit = least_squares(residuals, self._mode, jacobian, max_nfev=30)
-        if fit.cost > 2 * count_rows(table) + family.size:  # the last mode may have been a trap
-            afresh = least_squares(residuals, np.zeros(family.size), jacobian, max_nfev=30)
-            fit = min(fit, afresh, key=lambda each: each.cost)
-        self._mode, self._precision = fit.x, fit.jac.T @ fit.jac
+        plausible = len(seen) + 15  # twice the cost is about chi-squared, with that many rows
+        for start in (self._mode, np.zeros(family.size), *self._normals[:_RESTARTS]):
+            if fit.cost <= plausible:
+                break
+            near = least_squares(rough, start, max_nfev=30).x
+            again = least_squares(residuals, near, jacobian, max_nfev=30)
+            fit = min(fit, again, key=lambda each: each.cost)
+        self._mode, self._triangle = fit.x, np.linalg.qr(fit.jac, mode="r")
+        self.fits = bool(fit.cost <= plausible)
 
 
 def _finite(values: Floats, instead: float) -> Floats:

@@ -92,7 +92,9 @@ class Entry:
 
 
 def read_entry(name: str, values: Mapping[str, Any]) -> Entry:
-    given = {str(key): value for key, value in values.items() if value is not None} | {"id": name}
+    given = {str(key): value for key, value in values.items() if value not in (None, "")} | {
+        "id": name
+    }
     try:
         problem = build(Problem, given, f"problem {name}")
     except InputError as error:

@@ -119,3 +119,12 @@ def test_every_textbook_law_has_a_counterfactual():
         bench = Bench(suite.make(name, 1))
         remembered = evaluate(bench.problem.law, bench.usual)
         assert not np.allclose(evaluate(bench.truth, bench.usual), remembered, 1e-3, 0)
+
+
+def test_the_posterior_follows_a_law_that_changes_sign():
+    goal = goal_of("charging", counterfactual=True, noise=0.01)
+    bench = goal._bench
+    for row in range(30):
+        experiment(goal, **{name: column[row] for name, column in bench.usual.items()})
+    (fitted,) = bench.family.values(goal._belief._mode, bench.usual)
+    assert np.median(np.abs(fitted / evaluate(bench.truth, bench.usual) - 1)) < 0.01

@@ -170,9 +170,10 @@ def test_a_mistake_exits_with_one_message_before_anything_runs(run, tmp_path, ar
 
 def test_list_names_everything(command):
     listed = command("list", "--json").json
-    assert len(listed["worlds"]) == 14
+    assert len(listed["worlds"]) == 18
     assert listed["worlds"]["death_process"]["parameters"]["N"] == 50
     assert listed["agents"] == [
-        *("apprentice", "human", "llm", "llm_eig", "operon", "oracle", "pysr", "random")
+        *("apprentice", "challenge_solver", "human", "llm", "llm_eig", "operon", "oracle"),
+        *("pysr", "random", "react", "sklearn"),
     ]
     assert "location_finding_source" in command("list").out
