@@ -59,4 +59,5 @@ class RandomSampler(Agent):
     def _draw(self) -> Floats:
         low, high, share = self._low, self._high, self._rng.random(len(self.names))
         with np.errstate(all="ignore"):
-            return np.where(low > 0, low * (high / low) ** share, low + (high - low) * share)
+            by_logarithm = low * (high / low) ** share
+        return np.asarray(np.where(low > 0, by_logarithm, low + (high - low) * share))

@@ -22,7 +22,9 @@ class BudgetedOperon(operon.Operon):
     def __init__(
         self, *, seconds: int | None = None, evaluations: int | None = None, **options: Any
     ) -> None:
-        super().__init__(**({"generations": _ENDLESS} if seconds or evaluations else {}) | options)
+        if seconds or evaluations:
+            options.setdefault("generations", _ENDLESS)
+        super().__init__(**options)
         self.seconds = _budget("seconds", seconds, 10**5)
         self.evaluations = _budget("evaluations", evaluations, 10**12)
 
@@ -54,7 +56,9 @@ class BudgetedPySR(pysr.PySR):
     def __init__(
         self, *, seconds: int | None = None, evaluations: int | None = None, **options: Any
     ) -> None:
-        super().__init__(**({"iterations": _ENDLESS} if seconds or evaluations else {}) | options)
+        if seconds or evaluations:
+            options.setdefault("iterations", _ENDLESS)
+        super().__init__(**options)
         self.seconds = _budget("seconds", seconds, 10**5)
         self.evaluations = _budget("evaluations", evaluations, 10**12)
 

@@ -56,7 +56,7 @@ class Family:
 
     def log_sizes(self, z: Floats, table: Table) -> Floats:
         with np.errstate(divide="ignore"):
-            return np.log(np.abs(self.values(z, table)))
+            return np.asarray(np.log(np.abs(self.values(z, table))))
 
     def slopes(self, z: Floats, table: Table) -> Floats:
         """Of log |y|, shaped (rows, parameters), and 0 where it has none."""
@@ -131,7 +131,7 @@ class LawBelief:
             near = least_squares(rough, start, max_nfev=30).x
             again = least_squares(residuals, near, jacobian, max_nfev=30)
             fit = min(fit, again, key=lambda each: each.cost)
-        self._mode, self._triangle = fit.x, np.linalg.qr(fit.jac, mode="r")
+        self._mode, self._triangle = fit.x, np.linalg.qr(fit.jac).R
         self.fits = bool(fit.cost <= plausible)
 
 

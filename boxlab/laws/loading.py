@@ -1,6 +1,7 @@
 """Problem files: the user's own, or PhysGym's, which is downloaded once."""
 
 import hashlib
+import unicodedata
 import uuid
 from collections.abc import Mapping
 from functools import lru_cache
@@ -34,7 +35,7 @@ def load_problems(path: Path) -> Mapping[str, Entry]:
 
 @lru_cache(maxsize=4)
 def _entries(content: bytes, is_yaml: bool) -> dict[str, Entry]:
-    text = decode(content)
+    text = unicodedata.normalize("NFC", decode(content))
     values = [_yaml(text)] if is_yaml else json_values(text)
     listed = values[0] if len(values) == 1 and isinstance(values[0], list) else values
     if not any(isinstance(each, dict) and "equation" in each for each in listed):
