@@ -56,7 +56,7 @@ class Family:
 
     def log_sizes(self, z: Floats, table: Table) -> Floats:
         with np.errstate(divide="ignore"):
-            return np.asarray(np.log(np.abs(self.values(z, table))))
+            return np.asarray(np.log(np.abs(self.values(z, table))), np.float64)
 
     def slopes(self, z: Floats, table: Table) -> Floats:
         """Of log |y|, shaped (rows, parameters), and 0 where it has none."""
@@ -68,7 +68,7 @@ class Family:
     def _parameters(self, z: Floats) -> Floats:
         shifts = z * self._spreads
         with np.errstate(over="ignore"):
-            return np.where(self._is_exponent, 1 + shifts, np.exp(shifts))
+            return np.asarray(np.where(self._is_exponent, 1 + shifts, np.exp(shifts)), np.float64)
 
 
 class LawBelief:
