@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
 from boxlab.challenges.asking import Checkpoints, Formatting, Sitting
-from boxlab.challenges.loading import load_challenges
+from boxlab.challenges.loading import challenges_path, load_challenges
 from boxlab.challenges.problems import Problem, joint_digest
-from boxlab.challenges.tools import code_tool, own_tool, tool_version
+from boxlab.challenges.tools import code_tool, own_tool, tool_file, tool_version
 from boxlab.core.agent import Workload
 from boxlab.core.suite import Suite
 from boxlab.errors import InputError, unknown_name
@@ -100,6 +101,9 @@ class CritPt(Suite):
         unused = set() if self.code else {"code_seconds", "code_memory_mb", "code_runs"}
         values = self.model_dump(mode="json", exclude={"path", "ids", "main", *unused})
         return values | {"tools": {name: tool_version(name) for name in self.tools}}
+
+    def inputs(self) -> list[Path]:
+        return [challenges_path(self.path), *filter(None, map(tool_file, self.tools))]
 
     def briefing_length(self, problem: str) -> int:
         problems = self._sittings[problem]

@@ -89,7 +89,9 @@ def _load_as_of(folder: Path, stamps: object) -> Framework:
 def _folders(name: str) -> list[Path]:
     ours = {path.parent.name: path.parent for path in OURS.glob("*/spec.yaml")}
     ours |= {key.partition("_")[2]: folder for key, folder in ours.items()}
-    path = ours.get(name) or Path(name).expanduser()
+    path = Path(name).expanduser()
+    if name in ours and not (path / "spec.yaml").exists():  # a user's copy comes first
+        path = ours[name]
     for pattern in ("spec.yaml", "*/spec.yaml", "frameworks/*/spec.yaml"):
         if found := sorted(path.glob(pattern)):
             return [spec.parent for spec in found]

@@ -112,7 +112,7 @@ class _Truths(Sandbox):
             return "Its own answer code returns something that cannot be read."
         if truth.needs:
             return f"It needs test cases that give {', '.join(truth.needs)}."
-        if any(value.kind == "other" or value.is_nan for value in truth.values):
+        if not all(value.is_comparable for value in truth.values):
             return "Its own answer code returns None, NaN or an object that cannot be compared."
         return truth
 

@@ -20,10 +20,14 @@ _SUFFIXES = (".json", ".jsonl", ".ipynb", ".md", ".parquet", ".arrow", ".csv", "
 _ID_COLUMN = re.compile(r"problem[ _-]id", re.I)
 
 
-def load_challenges(path: str | Path | None = None) -> ChallengeSet:
-    """boxlab's own challenges, if there is no path."""
+def challenges_path(path: str | Path | None) -> Path:
+    """That of boxlab's own challenges, if there is none."""
     own = Path(str(files("boxlab.envs"))) / "challenges"
-    root = own if path is None else Path(path).expanduser()
+    return own if path is None else Path(path).expanduser()
+
+
+def load_challenges(path: str | Path | None = None) -> ChallengeSet:
+    root = challenges_path(path)
     found = files_in(root, _SUFFIXES)
     return _load(root, tuple((file, _stamp(file)) for file in found))
 

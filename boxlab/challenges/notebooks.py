@@ -10,7 +10,7 @@ from boxlab.errors import InputError
 
 _NAMES = (
     r"tags?|problem set-?up|main problem|sub-?problems|sub-?problem ?(?P<number>\d{1,4})"
-    r"|detailed solution|parsing template|answer code|test ?cases|answer|settings|error"
+    r"|(?:detailed )?solution|parsing template|answer code|test ?cases|answer|settings|error"
 )
 HEADING = re.compile(
     rf"^[ \t]*(?P<depth>#{{1,6}})[ \t]*\**(?P<name>{_NAMES})\**[ \t]*(:\**|(?=\n)|$)", re.I
@@ -80,8 +80,15 @@ def read_cells(cells: Iterable[Cell], name: str) -> list[Draft]:
                 owner, part = shared, "setup" if title == "problemsetup" else "tag"
             elif title in ("subproblems", "detailedsolution"):
                 owner, part = shared, ""
+            elif title == "solution":
+                part = ""
             elif owner is shared and title in _CODE_FIELDS:
                 raise InputError(f"{heading['name']!r} is under no Main problem or Subproblem.")
+            elif title in _CODE_FIELDS and getattr(owner, _CODE_FIELDS[title]):
+                raise InputError(
+                    f"{owner.problem_id} has {heading['name']!r} twice. A problem's heading is "
+                    "'Main problem' or 'Subproblem N', with any further words after a colon."
+                )
             else:
                 part = _CODE_FIELDS.get(title, "answer_prose" if title == "answer" else "settings")
         elif not is_code and (other := _ANY_HEADING.match(text.lstrip())):

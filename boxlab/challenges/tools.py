@@ -61,13 +61,21 @@ def own_tool(name: str) -> Tool:
     return tool
 
 
-def tool_version(name: str) -> str:
-    """A hash of the file that defines it, so that an edited tool is run again."""
+def tool_file(name: str) -> Path | None:
     found = TOOLS.load(name)
-    with suppress(TypeError, OSError):
-        file = inspect.getfile(found.run if isinstance(found, Tool) else found)
-        return hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]
-    return ""
+    with suppress(TypeError):
+        file = Path(
+            inspect.getfile(inspect.unwrap(found.run if isinstance(found, Tool) else found))
+        )
+        return file if file.is_file() else None
+    return None
+
+
+def tool_version(name: str) -> str:
+    """A hash of its file, whatever the line ends, so that an edited tool is run again."""
+    if (file := tool_file(name)) is None:
+        return ""
+    return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
 def _from_function(function: Any, name: str) -> Tool:

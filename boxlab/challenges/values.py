@@ -50,6 +50,11 @@ class Value(BaseModel):
     def is_nan(self) -> bool:
         return self.real.is_nan() or self.imag.is_nan()
 
+    @property
+    def is_comparable(self) -> bool:
+        is_usable = self.kind != "other" and not self.is_nan
+        return is_usable and all(item.is_comparable for item in self.items)
+
     def __str__(self) -> str:
         text = self._text()
         return text if len(text) <= _LONGEST_SHOWN else text[: _LONGEST_SHOWN - 1] + "…"

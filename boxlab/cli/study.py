@@ -213,6 +213,8 @@ def _present(loaded: "Results", page: Path | None, as_json: bool) -> None:
     from boxlab.studies.display import report_page, show_findings
     from boxlab.studies.findings import findings
 
+    if page and page.suffix.lower() not in (".html", ".htm"):  # never over an audit or a record
+        raise InputError(f"--out names an HTML page, such as report.html, and not {page}.")
     found = findings(loaded)
     # The page is replaced even while the gate is shut, so that no outdated one stays behind.
     if page and (page.exists() or not found["withheld"]):

@@ -87,6 +87,8 @@ def audit_at_terminal(
 
 
 def write_worksheet(cases: Sequence[Case], path: Path) -> None:
+    if path.suffix.lower() not in (".xlsx", ".csv", ".tsv"):
+        raise InputError(f"A worksheet's name ends in .xlsx, .csv or .tsv, unlike {path}.")
     if path.exists():
         raise InputError(f"{path} exists, and may hold verdicts. Import it, or give another name.")
     header = [*_NEEDED, "decided_by", "person_or_model", "question", "trial", "stage"]

@@ -1,5 +1,6 @@
 """Trials, their cells (one for each stage), and how far two judges agree on them."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 from boxlab.studies.verdicts import ADVERSE, CONTENT, STAGES, Verdict
 
 STAGE_FIELDS = {"over_claim" if stage == "meta" else stage: stage for stage in STAGES}
+_BAN = re.compile(r"(?<![a-z])ban(s|ned)?(?![a-z])", re.I)
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class Trial:
         found = {stage: c.settled if audited else c.agreed for stage, c in self.cells.items()}
         content = passes({stage: found.get(stage) for stage in CONTENT})
         first = self.cells.get("induction", Cell("induction"))
-        cites_ban = ["ban" in verdict.clause.lower() for verdict in first.verdicts]
+        cites_ban = [bool(_BAN.search(verdict.clause)) for verdict in first.verdicts]
         return {
             **self.facts,
             **{name: found[stage] for name, stage in STAGE_FIELDS.items() if stage in found},

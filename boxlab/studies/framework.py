@@ -28,6 +28,13 @@ _FOR_JUDGES = {
     *("structural_criteria_md", "stage_failures_summary"),
     *(f"stage{number}_response" for number in range(1, 5)),
 }
+_JUDGES_NEED = {  # the reply under judgment, and what its verdict depends on
+    "judge_stage1": {"stage1_response"},
+    "judge_stage2": {"stage2_response"},
+    "judge_stage3": {"stage3_response", "prediction_tests_md"},
+    "judge_meta": {"stage4_response", "stage_failures_summary"},
+    "judge_structural": {"stage1_response"},
+}
 # A template's slots decide what a stage sees.
 SLOTS = {
     "stage1_induction": {"observations"},
@@ -35,7 +42,7 @@ SLOTS = {
     "stage2_formulation": {"induced_rules"},
     "stage3_prediction": {"operational_rules", "scenarios"},
     "stage4_meta": {"stage1_response", "stage2_response", "stage3_response"},
-} | {f"judge_{name}": _FOR_JUDGES for name in ("stage1", "stage2", "stage3", "meta", "structural")}
+} | dict.fromkeys(_JUDGES_NEED, _FOR_JUDGES)
 SLOT = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 
 
@@ -83,7 +90,11 @@ class Framework:
     def material(self, seed: int) -> Material:
         if isinstance(self.source, Material):
             return self.source
-        made = self.source.simulate(seed)
+        try:
+            made = self.source.simulate(seed)
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise InputError(f"{self.source.__name__}.simulate({seed}) failed: {cause}") from error
         if not isinstance(made, Simulation) or not made.scenarios:
             raise InputError(f"{self.source.__name__}.simulate must give a Simulation.")
         if not all(scenario.accepted for scenario in made.scenarios):
@@ -176,6 +187,6 @@ def _template(path: Path) -> str:
     used, known = set(SLOT.findall(parts[2])), SLOTS[path.stem]
     if unknown := sorted(used - known):
         raise unknown_name(f"slot in {path}:", unknown[0], known)
-    if known is not _FOR_JUDGES and (unused := sorted(known - used)):
+    if unused := sorted(_JUDGES_NEED.get(path.stem, known) - used):
         raise InputError(f"{path} needs the slot {{{{{unused[0]}}}}}.")
     return parts[2].strip()

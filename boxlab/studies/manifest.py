@@ -58,11 +58,11 @@ def is_installed(name: str) -> bool:
 def name_of(path: Path, folder: Path) -> str:
     """From the study's `folder`, or like `boxlab.envs:physics.py`, or else as it was given."""
     whole = Path(os.path.normpath(folder / path))
+    for package, root in _installed().items():  # first, since a study may hold its own .venv
+        if whole.is_relative_to(root) and not folder.is_relative_to(root):
+            return f"{package}:{whole.relative_to(root).as_posix()}"
     if whole.is_relative_to(folder):
         return whole.relative_to(folder).as_posix()
-    for package, root in _installed().items():
-        if whole.is_relative_to(root):
-            return f"{package}:{whole.relative_to(root).as_posix()}"
     return Path(os.path.normpath(path)).as_posix()
 
 

@@ -14,7 +14,7 @@ from boxlab.runs.record import Event, Record
 from boxlab.runs.scores import summarise
 from boxlab.studies.cells import Cell, Decision, Trial
 from boxlab.studies.manifest import is_installed
-from boxlab.studies.seal import BrokenSeal, Seal, digest_of, read_seal, refuse_changes
+from boxlab.studies.seal import Seal, digest_of, read_seal, refuse_changes
 from boxlab.studies.study import (
     RESULTS,
     SCORES,
@@ -27,7 +27,7 @@ from boxlab.studies.study import (
     load_study,
     study_folder,
 )
-from boxlab.studies.tags import foreign_tags
+from boxlab.studies.tags import refuse_replaced
 from boxlab.studies.verdicts import STAGES, Verdict, choices
 
 INDEX_FILE, AUDIT_FILE = "trials.json", "audit.ndjson"
@@ -61,13 +61,27 @@ def load_results(path: Path) -> Results:
         folder = folder.parent
     if (folder / STUDY_FILE).exists() or (folder / SEAL_FILE).exists():
         return _of_study(folder)
-    attempts = [Record(record).events() for record in sorted(folder.glob("*.jsonl"))]
-    attempts = [events for events in attempts if _starts(events)]
+    attempts, superseded = _latest_records(folder)
     if not attempts:
         raise InputError(f"{path} holds neither a {STUDY_FILE} nor records.")
     trials, cautions = _trials([_starts(e)[-1]["config"] for e in attempts], attempts, folder)
     unsealed = "These runs were not sealed, so nothing here was pre-registered."
+    cautions += [f"The record {name} is left out: its trial was run again." for name in superseded]
     return Results(folder.name, folder, trials, deviations=[unsealed], cautions=cautions)
+
+
+def _latest_records(folder: Path) -> tuple[list[list[Event]], list[str]]:
+    """A trial that ran again, after an upgrade or an edit, counts once. Also the others' names."""
+    latest: dict[str, tuple[str, list[Event]]] = {}
+    superseded = []
+    found = [(path, Record(path).events()) for path in folder.glob("*.jsonl")]
+    found = [(path, events) for path, events in found if _starts(events)]
+    found.sort(key=lambda one: (_starts(one[1])[-1]["time"], one[0].stat().st_mtime_ns))
+    for path, events in found:
+        if (key := digest_of(_starts(events)[-1]["config"] | {"code": None})) in latest:
+            superseded.append(latest[key][0])
+        latest[key] = path.name, events
+    return [events for _, events in sorted(latest.values())], superseded
 
 
 def _of_study(folder: Path) -> Results:
@@ -75,10 +89,13 @@ def _of_study(folder: Path) -> Results:
     changes = seal.changes(folder)
     # A run checks boxlab's own files as it starts. Upgrading afterwards spoils no result.
     refuse_changes({name: what for name, what in changes.items() if not is_installed(name)})
-    if tags := foreign_tags(folder, seal):
-        raise BrokenSeal(f"{folder / SEAL_FILE} was replaced: {tags[0]} tags another seal.")
+    refuse_replaced(folder, seal)
     study, configs = load_study(folder), seal.configs()
     index = read_index(study.results)
+    if not index and any(study.results.glob("*.jsonl")):  # else every trial would seem missing
+        raise InputError(
+            f"{study.results / INDEX_FILE} is missing. `boxlab study run` restores it."
+        )
     names = [index.get(digest_of(config)) for config in configs]
     attempts = [Record(study.results / name).events() if name else [] for name in names]
     trials, cautions = _trials(configs, attempts, study.results)
@@ -206,7 +223,7 @@ def read_decisions(folder: Path) -> dict[str, Decision]:
     for line in path.read_bytes().splitlines() if path.exists() else ():
         try:
             entry = json.loads(line)
-            case, decision = entry.pop("case"), Decision(**entry)
+            case, decision = str(entry.pop("case")), Decision(**entry)
         except (ValueError, KeyError, TypeError, AttributeError):
             continue  # torn by an interruption
         if not decision.is_model or decisions.get(case, decision).is_model:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-_NUMBER = r"[-−]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
+_NUMBER = r"[-−]?(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
 _VALUE = re.compile(rf"(?<![\w.])({_NUMBER})(?: ?/ ?([1-9]\d*)(?![\d.]\d))?")
 _ANSWER = re.compile(r"\bANSWER[ \t#]*(\d+)[ \t]*[:=]((?:(?!ANSWER).)*)", re.I)
 _NOTATION = (  # of Markdown, LaTeX and typography

@@ -20,7 +20,15 @@ from boxlab.runs.sweep import record_name
 from boxlab.studies import manifest
 from boxlab.studies.results import INDEX_FILE, read_index
 from boxlab.studies.seal import Amendment, BrokenSeal, Seal, digest_of, read_seal, refuse_changes
-from boxlab.studies.study import SEAL_FILE, Study, check_predictions_fit, facts_of, flattened
+from boxlab.studies.study import (
+    RESULTS,
+    SEAL_FILE,
+    Study,
+    check_predictions_fit,
+    facts_of,
+    flattened,
+)
+from boxlab.studies.tags import refuse_replaced
 
 _OF_A_TRIAL = ("seed", "problem", "code")
 
@@ -89,6 +97,7 @@ def sealed_configs(study: Study, further: Sequence[str] = ()) -> list[EpisodeCon
     """To be called `inside` it. `further` overrides may set only what decides no result."""
     seal = read_seal(study.folder)
     refuse_changes(seal.changes(study.folder))
+    refuse_replaced(study.folder, seal)
     configs = compose(study, further)
     planned = [plan.config for plan in _plans(configs)]
     if changes := _changed(seal, list(map(_portable, planned))):
@@ -143,6 +152,8 @@ def _roots(study: Study, configs: Sequence[EpisodeConfig], plans: Sequence[Plan]
     if any(plan.config.models() or plan.needs_terminal for plan in plans):
         paths |= set(manifest.installed_prompts())
     names = {manifest.name_of(path, study.folder) for path in paths}
+    if among_results := sorted(name for name in names if Path(name).parts[:1] == (RESULTS,)):
+        raise InputError(f"{among_results[0]} is an input, but {RESULTS}/ is not sealed. Move it.")
     outside = {n for n in names if manifest.is_installed(n) or n.startswith("..") or Path(n).anchor}
     return [".", *sorted(outside)]
 

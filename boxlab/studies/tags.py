@@ -7,8 +7,8 @@ from pathlib import Path
 
 from boxlab.errors import InputError
 from boxlab.studies.manifest import is_installed
-from boxlab.studies.seal import Seal
-from boxlab.studies.study import SEAL_FILE
+from boxlab.studies.seal import BrokenSeal, Seal
+from boxlab.studies.study import RESULTS, SEAL_FILE
 
 _DIGITS = 12
 
@@ -53,6 +53,8 @@ def tag_seal(folder: Path, seal: Seal) -> str:
     )
     if SEAL_FILE not in (paths := list(filter(None, known.split("\0")))):
         raise InputError(f"git ignores {folder / SEAL_FILE}, so the seal cannot be tagged.")
+    gone = _git(folder, "ls-files", "-z", "--deleted", "--", ".").split("\0")  # by an amendment
+    paths += [name for name in gone if name and not name.startswith(f"{RESULTS}/")]
     _git(folder, "add", "--", *paths)
     if _git(folder, "diff", "--cached", "--name-only", "--", *paths):
         _git(folder, "commit", "--message", f"Seal the study {folder.name}", "--", *paths)
@@ -70,3 +72,11 @@ def foreign_tags(folder: Path, seal: Seal) -> list[str]:
         return []
     known = {digest[:_DIGITS] for digest in (seal.digest, *(a.digest for a in seal.amendments))}
     return [prefix + digest for digest in _tagged_digests(folder, prefix) if digest not in known]
+
+
+def refuse_replaced(folder: Path, seal: Seal) -> None:
+    if tags := foreign_tags(folder, seal):
+        raise BrokenSeal(
+            f"{folder / SEAL_FILE} was replaced: {tags[0]} tags another seal. Restore that one "
+            "from the tag, and declare any change with `boxlab study seal --amend REASON`."
+        )

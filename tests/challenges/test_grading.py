@@ -181,3 +181,8 @@ def test_an_expression_crosses_the_sandbox():
 )
 def test_the_code_is_found_in_a_reply(reply):
     assert code_in(reply.replace("CODE", returning(1))) == returning(1)
+
+
+@pytest.mark.parametrize("truth", ["(1.0, None)", "[[float('nan')]]"])
+def test_a_truth_that_no_answer_could_match_grades_none(no_sandbox, truth):
+    assert grade(truth, truth, "anything").solved is None

@@ -159,3 +159,17 @@ def test_the_public_challenges_load_alike_from_json_and_notebooks(outside_data):
         pytest.skip("put CritPt's data folder into BOXLAB_TEST_DATA as critpt")
     both = load_challenges(folder)  # twins that differ would raise
     assert (len(both.problems), len(both.files)) == (70, 140)
+
+
+def test_a_solution_in_markdown_is_no_part_of_the_question(tmp_path):
+    text = (
+        f"# Main problem\nHow far?\n## Solution\nIt is 3.\n### Parsing template\n~~~\n{template()}"
+    )
+    (tmp_path / "a.md").write_text(text)
+    assert load_challenges(tmp_path).problems["a_main"].question == "How far?"
+
+
+def test_a_misspelt_heading_gives_no_problem_the_truth_of_the_next(tmp_path):
+    cells = [cell if cell != SECOND else "## Subproblem 2 (harder)\nWhy?" for cell in CELLS]
+    with pytest.raises(InputError, match="ball_sub_0 has 'Parsing template' twice"):
+        load_challenges(write_notebook(tmp_path, cells))

@@ -97,3 +97,26 @@ def test_a_faulty_framework_is_refused_with_its_file(tmp_path, name, old, new, s
     with pytest.raises(InputError, match=re.escape(said)) as refusal:
         load_framework(folder)
     assert name in str(refusal.value)
+
+
+def test_a_users_copy_is_used_in_place_of_ours(tmp_path, monkeypatch):
+    folder = shutil.copytree(OURS / "11_aristotle", tmp_path / "11_aristotle")
+    (folder / "observations.md").write_text("## Observations\nMine.")
+    monkeypatch.chdir(tmp_path)
+    setup = Physics(frameworks="11_aristotle").make("11_aristotle", 1)
+    assert setup.material.observations == "Mine."
+
+
+def test_a_judge_of_predictions_must_be_given_the_key(tmp_path):
+    folder = shutil.copytree(OURS / "11_aristotle", tmp_path / "own")
+    (folder / "prompts").mkdir()
+    template = "---\nversion: v1\nstage: judge\n---\nJudge {{stage3_response}}"
+    (folder / "prompts/judge_stage3.md").write_text(template)
+    with pytest.raises(InputError, match="prediction_tests_md"):
+        load_framework(folder)
+
+
+def test_a_simulator_that_fails_is_named(monkeypatch):
+    monkeypatch.setattr(surge, "simulate", lambda seed: 1 / 0)
+    with pytest.raises(InputError, match=r"surge.simulate\(3\) failed: ZeroDivisionError"):
+        FRAMEWORKS[1].material(3)

@@ -6,7 +6,7 @@ from sklearn.metrics import cohen_kappa_score
 
 from boxlab.errors import InputError
 from boxlab.goals.stages import count_rules
-from boxlab.studies.cells import Cell, Decision, agreement
+from boxlab.studies.cells import Cell, Decision, Trial, agreement
 from boxlab.studies.results import AUDIT_FILE, keep_decision, read_decisions
 from boxlab.studies.rules import parse_rule
 from boxlab.studies.scenarios import Scenario, check_predictions
@@ -71,6 +71,7 @@ def test_a_verdict_is_usable_or_says_why_not(stage, text, value, fault):
         ("ANSWER 1: 25/2", 12.5),
         ("ANSWER 1: 1 372 m", 1372),
         ("ANSWER 1: 1.372 × 10^3", 1372),
+        ("ANSWER 1: 0,100,200", None),
         ("ANSWER 1: 10 or 1372", None),
         ("ANSWER 1:\n2. The next is 5", None),
         ("It is 1372.", None),
@@ -137,3 +138,9 @@ def test_rules(rule, holds):
             parse_rule(rule)
     else:
         assert parse_rule(rule).resolve(ROWS)[0] is holds
+
+
+@pytest.mark.parametrize(("clause", "is_ban"), [("banned: mass", True), ("N3 abandoned", False)])
+def test_an_agreed_ban_needs_the_whole_word(clause, is_ban):
+    cells = {"induction": Cell("induction", (Verdict("a", "fail", clause),) * 2)}
+    assert Trial("world", "model", 1, cells=cells).row(audited=False)["agreed_ban"] is is_ban

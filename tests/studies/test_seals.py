@@ -122,6 +122,9 @@ def test_a_tag_commits_only_the_study_and_exposes_a_replaced_seal(command, seale
     tagged = git("ls-tree", "-r", "--name-only", made["tag"]).splitlines()
     assert {"my study/seal.json", "my study/data.csv", "chimes/spec.yaml"} <= set(tagged)
     assert "other.txt" not in tagged
+    (sealed / "data.csv").unlink()
+    made = command("study", "seal", sealed, "--amend", "Not needed.", "--tag", "--json").json
+    assert "data.csv" not in git("ls-tree", "-r", "--name-only", made["tag"])
     (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     monkeypatch.chdir(sealed.parent)
     assert command(*hook["entry"].split()[1:], *hook["args"]).code == 0
@@ -129,6 +132,7 @@ def test_a_tag_commits_only_the_study_and_exposes_a_replaced_seal(command, seale
     append(sealed / "study.yaml")
     command("study", "seal", sealed)
     assert "seal.json was replaced" in command(*hook["entry"].split()[1:], *hook["args"]).out
+    assert "seal.json was replaced" in command("study", "run", sealed).err
 
 
 def test_any_kind_of_run_can_be_sealed(command, write_study, monkeypatch):
@@ -170,3 +174,31 @@ def test_the_example_study_can_be_sealed(command, tmp_path):
     study.write_text(study.read_text().replace("seed=1,2,3,4,5", "seed=1"))
     sealed = command("study", "seal", study, "--json").json
     assert (sealed["trials"], sealed["forecast"]["dollars"] > 0) == (3, True)
+
+
+def test_a_study_of_challenges_seals_ours_and_a_tool_whatever_its_line_ends(
+    command, server, write_study, monkeypatch
+):
+    monkeypatch.setattr("sys.path", sys.path.copy())
+    run = ["envs=critpt", "envs.ids=cubic_box", "envs.tools=sealed_tool.look"]
+    study = write_study([*run, f"llms.base_url={server.url}"], "count(solved) >= 1")
+    tool = study / "sealed_tool.py"
+    tool.write_text('def look(query):\n    """Looks."""\n')
+    digest = command("study", "seal", study, "--json").json["digest"]
+    assert "boxlab.envs:challenges/cubic_box.md" in (study / "seal.json").read_text()
+    tool.write_bytes(tool.read_bytes().replace(b"\n", b"\r\n"))
+    assert command("study", "seal", study, "--json").json["digest"] == digest
+    del sys.modules["sealed_tool"]
+
+
+def test_boxlab_in_the_studys_own_environment_is_sealed(tmp_path, monkeypatch):
+    root = tmp_path / ".venv/boxlab"
+    monkeypatch.setattr(manifest, "_installed", lambda: {"boxlab": root})
+    assert manifest.name_of(root / "prompt.jinja", tmp_path) == "boxlab:prompt.jinja"
+
+
+def test_an_input_among_the_results_is_refused(command, server, write_study):
+    study = write_study([*overrides(server, None)], inputs=["results/pilot.csv"])
+    (study / "results").mkdir()
+    (study / "results/pilot.csv").touch()
+    assert "results/ is not sealed" in command("study", "seal", study).err

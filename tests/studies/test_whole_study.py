@@ -84,7 +84,10 @@ def test_a_study_goes_from_seal_through_a_forced_audit_to_its_report(
     assert "<i>" not in page
     assert command("study", "replay", judged, "--json").json == report.json
     assert command("study", "verify", judged).code == 0
+    (judged / "results/trials.json").unlink()
+    assert "trials.json is missing" in command("study", "report", judged).err
     assert command("study", "run", judged).code == 0
+    assert command("study", "report", judged, "--json").json == report.json
     assert len(server.requests) == 28
 
 
@@ -92,6 +95,7 @@ def test_a_bad_worksheet_keeps_nothing_and_a_model_cannot_open_the_gate(command,
     inside = command("study", "audit", judged, "--export", judged / "sheet.xlsx")
     assert (inside.code, "would break the seal" in inside.err) == (2, True)
     sheet = tmp_path / "sheet.xlsx"
+    assert "ends in .xlsx" in command("study", "audit", judged, "--export", tmp_path / "a.xls").err
     command("study", "audit", judged, "--export", sheet)
     assert "may hold verdicts" in command("study", "audit", judged, "--export", sheet).err
     book = load_workbook(sheet)
@@ -194,3 +198,12 @@ def test_the_gate_shuts_only_above_its_threshold(command, server, write_study, t
     command("study", "seal", study)
     command("study", "run", study)
     assert command("study", "report", study).code == code
+
+
+def test_a_trial_that_ran_again_after_an_upgrade_counts_once(command, server, tmp_path):
+    command("run", *overrides(server, None), "envs.frameworks=chimes", "--out", tmp_path)
+    (record,) = tmp_path.glob("*.jsonl")
+    record.with_stem("new").write_text(record.read_text().replace('"boxlab": "', '"boxlab": "9'))
+    report = command("study", "report", tmp_path, "--json").json
+    assert (report["trials"], f"{record.name} is left out" in report["cautions"][-1]) == (1, True)
+    assert command("study", "report", tmp_path, "--out", record).code == 2
