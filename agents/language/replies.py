@@ -18,7 +18,8 @@ Schema = dict[str, Any]
 
 # Picking the one number out of "sqrt(2)" or "5k" would give a value that nobody meant.
 _ARITHMETIC = re.compile(
-    r"\b(?:sqrt|exp|log|ln|sin|cos|pi|thousand|million|billion)\b|[√π^×*\\]|\d[kKM]\b"
+    r"\b(?:sqrt|exp|log|ln|sin|cos|pi|hundred|thousand|million|billion)\b|[√π^×*\\¼-¾⅐-⅞]"
+    r"|\d(?:[kKM]\b|[⁰¹²³⁴-⁹⁻])|\b(?i:minus|negative) \.?\d"
 )
 
 
@@ -60,7 +61,8 @@ def explanation_in(reply: Reply) -> str:
     text = without_reasoning(reply.text, reply.truncated)
     if found := re.match(r'\W*(?:json\W*)?explanation"\s*:\s*"((?:[^"\\]|\\[^u]|\\u\w{4})*)', text):
         with suppress(ValueError):
-            return str(json.loads(f'"{found[1]}"', strict=False))
+            whole: str = json.loads(f'"{found[1]}"', strict=False)
+            return whole.encode(errors="ignore").decode()  # half a surrogate pair cannot be sent
     return re.sub(r"</?(?:explanation|answer)>", "", text).strip()
 
 
@@ -106,7 +108,10 @@ def _is_readable(design: object, space: Space | None) -> bool:
 
 
 def _json_object(reply: Reply) -> dict[str, Any]:
-    text = without_reasoning(reply.text, reply.truncated).strip("`\n ").removeprefix("json")
+    text = without_reasoning(reply.text, reply.truncated)
+    if not reply.truncated and (fenced := re.search(r"```(?:json)?\s*(\{[^`]*)```", text, re.I)):
+        text = fenced[1]  # from a server that does not enforce the schema
+    text = text.strip("`\n ").removeprefix("json")
     with suppress(ValueError, RecursionError):
         if isinstance(value := json.loads(text), dict):
             return value

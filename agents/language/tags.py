@@ -6,8 +6,14 @@ _THINKING = "think|thinking|reasoning|reflection|scratchpad"
 _REASONING = f"{_THINKING}|thoughts?"
 _TAG = re.compile(r"(?:\\?<|&lt;) ?(\\?/)? ?([a-z]+) ?\\?(?:>|&gt;)", re.I)
 _DECORATION = re.compile(
-    r"```[a-z]*\n|[`$]|\*\*+|\\[()\[\]]|\\(?:left|right)\b|\\[,;! ]|(?<!\S)\*(?=\S)|(?<=\S)\*(?!\S)"
+    r"```[a-z]*\n|[`$]|\*\*+|\\[()\[\]!]|\\(?:left|right)\b|(?<!\S)\*(?=\S)|(?<=\S)\*(?!\S)"
+    r"|^ *\* +|(?<=\d)\\,(?=\d{3}\b)",  # a bullet, and the gap in 1\,000
+    re.M,
 )
+_POWER = re.compile(r"(?<=\d) ?\*\* ?(?=[-(]?\d)")  # not bold type: 10**3 is not 103
+_DASH_AS_MINUS = re.compile(r"(?:(?<![\w.)])|(?<=\d[eE]))[\u2010-\u2013](?=\.?\d)")
+_LATEX_SPACE = re.compile(r"\\[,;: ]")
+_NO_CONTENT = ("", "and", "..", "…")  # as when a reply quotes "between <answer> and </answer>"
 _LATEX_WRAPPER = re.compile(r"\\(?:boxed|text|mathbf|mathrm)\{([^{}]*)\}")
 
 
@@ -33,7 +39,7 @@ def read_tags(text: str, name: str, truncated: bool = False) -> list[str]:
         opened = None if tag[1] else tag.end()  # an earlier opening only mentioned the tag
     if opened is not None and not truncated and not blocks:
         blocks.append(spoken[opened:].strip().partition("\n\n")[0])
-    return [content for block in blocks if (content := _plain(block))]
+    return [content for block in blocks if (content := _plain(block)) not in _NO_CONTENT]
 
 
 def without_reasoning(text: str, truncated: bool = False) -> str:
@@ -71,4 +77,5 @@ def _closing_block(text: str) -> str:
 
 def _plain(block: str) -> str:
     text = _LATEX_WRAPPER.sub(r"\1", _LATEX_WRAPPER.sub(r"\1", block.replace("\\_", "_")))
-    return _DECORATION.sub("", text).strip().removesuffix(".").strip()
+    text = _LATEX_SPACE.sub(" ", _DECORATION.sub("", _POWER.sub("^", text)))
+    return _DASH_AS_MINUS.sub("-", text).strip().removesuffix(".").strip()

@@ -5,9 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from boxlab import Box, Integer, Real
-from boxlab.agents.language.replies import designs_in, explanation_in
+from boxlab.agents.language.replies import answer_fault, answers_in, designs_in, explanation_in
 from boxlab.agents.language.tags import read_tag, read_tags
+from boxlab.core.agent import Question
 from boxlab.core.chat import Reply
+from boxlab.core.metrics import SquaredError
 from boxlab.core.words import count_words, first_words
 from boxlab.envs.emotion import Wheels
 from boxlab.envs.morals import Dilemmas
@@ -37,6 +39,8 @@ DOSE = DeclaredSpace({"dose": (0, 10), "drug": ["a", "b"]})
         "<observe>0.5",
         "<observe>0.5<observe>",
         "I will use the `<observe>` tag: <observe>0.5</observe>",
+        "Between <observe> and </observe>, as <observe>...</observe>: <observe>0.5</observe>",
+        "<observe>\n*   0.5\n</observe>",
         "<observe></observe> Sorry: <observe>0.5</observe>",
         "<observe>0.5</observe> and later <observe>1.5</observe>",
         "<thought>Maybe <observe>1.9</observe>?</thought><observe>0.5</observe>",
@@ -77,6 +81,11 @@ def test_a_whole_block_counts_though_the_chatter_after_it_was_cut():
         ("0.5 days", TIME, 0.5),
         ("Time: 5e-1", TIME, 0.5),
         ("[x1=1, x2=−2]", PLACE, [1, -2]),
+        ("(\u20131.5, \u20112)", PLACE, [-1.5, -2]),
+        ("5e\u20131", TIME, 0.5),
+        (r"[1\;2]", PLACE, [1, 2]),
+        (r"1\,000", Box(n=Integer(1, 5000)), 1000),
+        ("**1**, **2**", PLACE, [1, 2]),
         ("y = 2, x = 1", PLACE, [1, 2]),
         ("the point (1.5, -2)", PLACE, [1.5, -2]),
         ('{"drug": "b", "dose": 3}', DOSE, {"dose": 3, "drug": "b"}),
@@ -91,6 +100,16 @@ def test_labels_and_stray_words_are_passed_over(block, space, design):
 @pytest.mark.parametrize("block", ["sqrt(2)", "1/2", "0.5 or 1", "pi/2", "0.5*t", "1k", "early"])
 def test_no_number_is_guessed(block):
     assert designs_in(Reply(f"<observe>{block}</observe>"), TIME) == [block]
+
+
+@pytest.mark.parametrize("block", ["10**3", "2 ** -1", "10³", "1½", "negative 2", "3 hundred"])
+def test_no_answer_is_made_of_part_of_a_number(block):
+    (found,) = answers_in(Reply(f"<answer>{block}</answer>"))
+    assert "no arithmetic" in answer_fault(found, Question(""), SquaredError())
+
+
+def test_json_is_found_in_a_fence_among_words():
+    assert answers_in(Reply('I expect 3.\n```json\n{"answer": 4}\n```\nGood luck!')) == [4]
 
 
 def test_an_echo_of_the_format_does_not_hide_the_design():
@@ -113,6 +132,7 @@ def test_json_in_the_schemas_form_is_a_design(space):
         Reply('<thought>Hm.</thought><explanation>y is "2*x * z".</explanation>'),
         Reply(r'{"explanation": "y is \"2*x * z\"."}'),
         Reply(r'{"explanation": "y is \"2*x * z\".\u00', truncated=True),
+        Reply(r'{"explanation": "y is \"2*x * z\".\ud83d', truncated=True),
     ],
 )
 def test_an_explanation_is_unwrapped_and_otherwise_left_as_it_is(reply):
