@@ -45,16 +45,16 @@ class Budget:
         if self.stop_reason is not None:
             raise RunStopped(self.stop_reason)
 
-    def require_prices(self, config: LanguageModelConfig) -> None:
-        """Raises `RunStopped` if there is a cap that this model's calls could not be held to."""
+    def require_prices(self, config: LanguageModelConfig, key: str = "llms") -> None:
+        """Raises `RunStopped` if there is a cap that the model at `key` could not be held to."""
         if not self.max_cost or reports_cost(config.url):
             return
         if estimate_cost(config, 1000, 1000) is None:
             raise RunStopped(
                 f"The spending cap cannot be kept, since the prices of {config.model_name} at "
                 f"{config.url} are unknown. Drop llms.max_cost, or give them in dollars for a "
-                f"million tokens: llms.prices.model={config.model_name} llms.prices.input=X "
-                "llms.prices.output=Y."
+                f"million tokens: {key}.prices.model={config.model_name} {key}.prices.input=X "
+                f"{key}.prices.output=Y (0 for a free model)."
             )
 
     @contextmanager

@@ -15,6 +15,7 @@ from boxlab.llm.cuts import CutDetector
 from boxlab.llm.dialect import Dialect, Request, fold_system
 from boxlab.llm.faults import Fault, Kind
 from boxlab.llm.journal import Journal
+from boxlab.llm.keys import key_variables
 from boxlab.llm.prices import call_cost
 from boxlab.llm.providers import reports_cost
 from boxlab.llm.replies import Completion, is_json_object, read_completion
@@ -33,19 +34,24 @@ _jitter = random.Random()
 
 
 class LanguageModel(Chat):
-    """For one thread. It needs no key and no server until a call is not in the `journal`."""
+    """For one thread. It needs no key and no server until a call is not in the `journal`.
+
+    Models that share `given_up` do not each wait for a server that has already stopped one of them.
+    """
 
     def __init__(
         self,
         config: LanguageModelConfig,
         journal: Journal | None = None,
         budget: Budget | None = None,
+        given_up: dict[tuple[object, ...], str] | None = None,
     ) -> None:
         self.config = config
         self.model_name = config.model_name
         self.structured = config.structured
         self.budget = budget or Budget(config.max_cost)
         self._journal = journal or Journal([], _log_warnings)
+        self._given_up = given_up
         self._dialect = Dialect(config)
         self._cuts = CutDetector()
         self._warned: set[str] = set()
@@ -81,7 +87,7 @@ class LanguageModel(Chat):
         if recalled and self._is_other_model(recalled):
             recalled = None
         try:
-            outcome = recalled or self._call(request)
+            outcome = recalled or self._call_unless_given_up(request)
         except RunStopped as stop:
             self._journal.note_unanswered(purpose, request.messages, str(stop))
             raise
@@ -114,6 +120,17 @@ class LanguageModel(Chat):
 
         self.budget.require_prices(self.config)
         return Endpoint(self.config)
+
+    def _call_unless_given_up(self, request: Request) -> dict[str, Any]:
+        given_up = {} if self._given_up is None else self._given_up
+        name = self.config.url, self.model_name, key_variables(self.config)
+        if name in given_up:
+            raise RunStopped(given_up[name])
+        try:
+            return self._call(request)
+        except RunStopped as stop:
+            given_up.setdefault(name, str(stop))
+            raise
 
     def _call(self, request: Request) -> dict[str, Any]:
         """The fields of a "call" event. Only a fault that stops the run is raised."""

@@ -57,6 +57,8 @@ def plan_episode(config: EpisodeConfig) -> Plan:
         workload = agent.workload if "chat" in scientist else None
         if world is None:
             make_task(config)
+        if config.exp.has_novice:
+            make_novice(config, Services())
     except InputError:
         raise
     except Exception:  # noqa: BLE001  (it will fail again, as its own episode)
@@ -95,7 +97,8 @@ def _with_narrator(config: EpisodeConfig, world: World | None) -> EpisodeConfig:
     if world is not None and type(world).narration is not World.narration:
         narrator = config.narrator_llms
         if (name := getattr(world, "model_name", None)) and (base := narrator or config.llms):
-            narrator = base.model_copy(update={"model_name": name})
+            pinned = base.pinned_id if name == base.model_name else None
+            narrator = base.model_copy(update={"model_name": name, "pinned_id": pinned})
     named = {"model_name": narrator.model_name} if narrator else {}
     envs = config.envs.model_copy(update={"env_params": config.envs.env_params | named})
     return config.model_copy(update={"envs": envs, "narrator_llms": narrator})
@@ -139,7 +142,7 @@ def make_task(config: EpisodeConfig, services: Services | None = None) -> Task:
     def make_goal() -> Any:
         if world is None:
             name = config.envs.env_name
-            env = build(WORLDS.load(name), config.envs.env_params, name)
+            env = build(_constructor(WORLDS.load(name)), config.envs.env_params, name)
             if hasattr(env, "reset"):
                 env.reset()
         else:
@@ -164,13 +167,15 @@ def make_agent(config: EpisodeConfig, services: Services) -> Agent:
 
 
 def make_novice(config: EpisodeConfig, services: Services) -> Agent:
-    return _agent(config.exp.novice, {}, config.novice_llms, services)
+    return _agent(config.exp.novice, {}, config.novice_llms or config.llms, services)
 
 
 def _agent(
     name: str, options: dict[str, Any], model: LanguageModelConfig | None, services: Services
 ) -> Agent:
     lent = {key: getattr(model, key) for key in _OWN_CLIENT_KEYS if model}
+    if model and model.provider != "openai":
+        lent["base_url"] = model.url  # to a client of one's own, None means OpenAI
     lent |= {"chat": model and services.chat(model), "terminal": services.terminal}
     accepted = _parameters(AGENTS.load(name))
     options = {key: value for key, value in lent.items() if key in accepted} | options
@@ -192,7 +197,13 @@ def _agent_name(config: EpisodeConfig) -> str:
 
 
 def _parameters(factory: Callable[..., Any]) -> set[str]:
-    return set(inspect.signature(factory).parameters)
+    return set(inspect.signature(_constructor(factory)).parameters)
+
+
+def _constructor(found: object) -> Callable[..., Any]:
+    if not callable(found):
+        raise InputError(f"{getattr(found, '__name__', found)!r} is not a class or a function.")
+    return found
 
 
 def _goal_factory(

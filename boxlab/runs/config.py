@@ -178,6 +178,10 @@ def _sweep(argument: str, folder: Path | None) -> list[str]:
         reason = str(error).splitlines()[0]
         raise InputError(f"Cannot read {argument!r} as KEY=VALUE: {reason}") from None
     key = override.key_or_group
+    if override.package is not None:
+        if key != "llms" or override.package not in OTHER_MODELS:
+            raise InputError(f"Cannot use {argument!r}: give KEY=VALUE, with no @ in the key.")
+        key = override.package
     if override.is_delete():
         return [argument]
     if not override.is_sweep_override():
@@ -206,6 +210,18 @@ def _is_model_file(override: str) -> bool:
     return override.startswith("envs=") and override.rstrip("'\"").lower().endswith(".py")
 
 
+def _inherited(scientist: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """The scientist's settings, less those that belong to a model or server that `own` changes."""
+    belongings = {
+        "model_name": ("pinned_id",),
+        "base_url": ("api_key_env", "prices"),
+        "provider": ("api_key_env", "prices", "base_url"),
+    }
+    changed = [key for key in belongings if key in own and own[key] != scientist.get(key)]
+    dropped = {name for key in changed for name in belongings[key]}
+    return {key: value for key, value in scientist.items() if key not in dropped}
+
+
 def _compose(loader: ConfigLoaderImpl, overrides: Sequence[str]) -> EpisodeConfig:
     # A model file takes the place of the default world, whose goal and sizes it keeps.
     model_files = [o.removeprefix("envs=") for o in overrides if _is_model_file(o)]
@@ -224,12 +240,13 @@ def _compose(loader: ConfigLoaderImpl, overrides: Sequence[str]) -> EpisodeConfi
     for key, value in values.items():
         if key not in (known := (*GROUPS, *OTHER_MODELS, "seed", "include_prior")):
             raise unknown_name("key", key, known)
-        if key in GROUPS and not isinstance(value, dict):
-            raise InputError(f"The {key} config {chosen[key]!r} must hold keys with values.")
+        if key in (*GROUPS, *OTHER_MODELS) and not isinstance(value, dict):
+            name = chosen.get(key, value)
+            raise InputError(f"The {key} config {name!r} must hold keys with values.")
+    if missing := [key for key in GROUPS if key not in values]:
+        raise InputError(f"The config needs {missing[0]}, so it cannot be deleted.")
     for key in values.keys() & OTHER_MODELS:
-        inherited = {} if f"llms@{key}" in chosen else values["llms"]
-        if "model_name" in values[key]:
-            inherited = inherited | {"pinned_id": None}
+        inherited = {} if f"llms@{key}" in chosen else _inherited(values["llms"], values[key])
         values[key] = build(LanguageModelConfig, inherited | values[key], key)
     if _suite_type((envs := values["envs"]).get("env_name")):
         own = {key: envs.pop(key) for key in list(envs) if key not in EnvConfig.model_fields}

@@ -74,11 +74,14 @@ class _Episode:
             self.record.warn(
                 "This is the experimenter's own error. For a novice's, give exp=discovery."
             )
+        is_informed = self.agent.model_informed or (
+            self.config.exp.has_novice and make_novice(self.config, self.services).model_informed
+        )
         norm_mu, norm_sigma = self.task.norm_factors() or (None, None)
         self.record.append(
             "briefing",
             text=briefing.text,
-            model_informed=self.agent.model_informed,
+            model_informed=is_informed,
             metric=briefing.metric.name if briefing.metric else None,
             norm_mu=norm_mu,
             norm_sigma=norm_sigma,

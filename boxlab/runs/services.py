@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from boxlab.core.chat import Chat, Message, Reply, RunStopped
+from boxlab.core.chat import Chat, Message, Reply
 from boxlab.core.terminal import Terminal
 from boxlab.core.tools import Tool
 from boxlab.llm.budget import Budget
@@ -21,7 +21,7 @@ class Shared:
     budget: Budget = field(default_factory=Budget)
     turns: Turns = field(default_factory=Turns)
     # Why a model was given up on, so that later episodes do not wait for it all over again.
-    given_up: dict[tuple[str, str], str] = field(default_factory=dict)
+    given_up: dict[tuple[object, ...], str] = field(default_factory=dict)
 
 
 class Services:
@@ -63,23 +63,18 @@ class _EpisodeChat(Chat):
     ) -> Reply:
         from boxlab.llm.client import LanguageModel  # loading openai takes most of a second
 
-        shared, name = self._shared, (self._config.url, self.model_name)
-        if name in shared.given_up:
-            raise RunStopped(shared.given_up[name])
-        self._model = self._model or LanguageModel(self._config, self._journal, shared.budget)
+        shared = self._shared
+        if self._model is None:
+            self._model = LanguageModel(self._config, self._journal, shared.budget, shared.given_up)
         with shared.turns.waiting():
-            try:
-                return self._model.ask(
-                    messages,
-                    purpose=purpose,
-                    schema=schema,
-                    max_tokens=max_tokens,
-                    temperature=temperature,
-                    tools=tools,
-                )
-            except RunStopped as error:
-                shared.given_up.setdefault(name, str(error))
-                raise
+            return self._model.ask(
+                messages,
+                purpose=purpose,
+                schema=schema,
+                max_tokens=max_tokens,
+                temperature=temperature,
+                tools=tools,
+            )
 
 
 def _discard(event: str, **fields: Any) -> None:

@@ -16,7 +16,7 @@ from boxlab.errors import InputError
 from boxlab.llm.budget import Budget
 from boxlab.llm.journal import totals
 from boxlab.runs.assembly import Plan, plan_episode
-from boxlab.runs.config import EpisodeConfig
+from boxlab.runs.config import OTHER_MODELS, EpisodeConfig
 from boxlab.runs.doubts import routing_doubts
 from boxlab.runs.episode import run_episode
 from boxlab.runs.handwritten import GlobalStream
@@ -44,17 +44,19 @@ class Sweep:
             for path in sorted(folder.glob("*.jsonl")):
                 self._earlier[_family(path)].append(path)
         self.pending: dict[Path, Plan] = {}
-        caps, spent = [], 0.0
+        spent = 0.0
         for path, plan in self.plans.items():
             events = Record(path).events()
             if not events or events[-1].get("status") != "ok":
                 self.pending[path] = plan
             spent += sum(totals([event])["paid"] or 0 for event in events)  # some may be unknown
-            caps += [model.max_cost for model in plan.config.models() if model.max_cost is not None]
+        # Not from the plans, which drop `llms` where only a novice, narrator or judge is a model.
+        caps = [m.max_cost for config in configs for m in config.models() if m.max_cost is not None]
         self.budget = Budget(min(caps, default=None), spent)
         for plan in self.pending.values():
-            for model in plan.config.models():
-                self.budget.require_prices(model)
+            for key in ("llms", *OTHER_MODELS):
+                if model := getattr(plan.config, key):
+                    self.budget.require_prices(model, key)
 
     @property
     def needs_terminal(self) -> bool:
