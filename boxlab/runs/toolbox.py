@@ -12,7 +12,14 @@ from boxlab.errors import InputError, unknown_name
 from boxlab.runs.record import Record, plain
 from boxlab.runs.services import Services
 
-_TYPES: dict[str, Any] = {"string": str, "array": list, "object": dict, "number": int | float}
+_TYPES: dict[str, Any] = {
+    "array": list,
+    "boolean": bool,
+    "integer": int,
+    "number": int | float,
+    "object": dict,
+    "string": str,
+}
 
 
 class EpisodeToolbox:
