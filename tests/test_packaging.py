@@ -67,7 +67,7 @@ def test_the_wheel_holds_every_source_file_under_one_name(wheel):
         ("" if folder == "boxlab" else "boxlab/") + path.relative_to(ROOT).as_posix()
         for folder in FOLDERS
         for path in (ROOT / folder).rglob("*")
-        if path.suffix in (".py", ".yaml", ".typed")
+        if path.suffix in (".py", ".yaml", ".typed", ".md")
         or (path.parent.name == "templates" and path.is_file())
     }
     assert packed == sources

@@ -21,6 +21,7 @@ Evaluator: TypeAlias = Callable[[Floats, Floats], Any]
 
 FUNCTIONS = ("sqrt", "exp", "log", "sin", "cos", "tanh")
 _LONGEST_TEXT = 4000
+_DEEPEST = 500  # stated, because PyTensor raises the recursion limit when it is imported
 _LARGEST_WHOLE_POWER = 16
 _OPERATORS: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -51,9 +52,19 @@ def parse(text: str, inputs: int) -> Formula:
         raise FormulaError(f"A formula may have at most {_LONGEST_TEXT} characters.")
     variables = {f"x{index}": variable(index) for index in range(inputs)}
     try:
-        return _read(ast.parse(text.strip().replace("^", "**"), mode="eval").body, variables)
+        tree = ast.parse(text.strip().replace("^", "**"), mode="eval").body
+        _check_depth(tree)
+        return _read(tree, variables)
     except (SyntaxError, ValueError, ArithmeticError, RecursionError, MemoryError) as error:
         raise FormulaError(f"Cannot read the formula {text[:80]!r}: {error}") from error
+
+
+def _check_depth(tree: ast.AST) -> None:
+    level = [tree]
+    for _ in range(_DEEPEST):
+        if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
+            return
+    raise ValueError(f"it is nested more than {_DEEPEST} deep")
 
 
 def _read(node: ast.expr, variables: dict[str, Formula]) -> Formula:

@@ -31,7 +31,8 @@ def test_operon_models_every_world(command, tmp_path, name):
 def test_the_apprentice_learns_a_world_and_records_its_program(command, tmp_path):
     overrides = "agents=apprentice,random", "exp.num_experiments=[0,10]", "envs.num_evals=50"
     apprentice, random = play(command, tmp_path, *overrides)
-    assert apprentice["eig"] == random["eig"]  # the same random designs
+    assert apprentice["model_informed"] is False
+    assert apprentice["eig"] > 0.85 * random["eig"]  # its own models choose its designs
     assert apprentice["z"] < 0.8 * random["z"] < 0
     model = events_in(next(tmp_path.glob("*apprentice*")))[-2]["notes"]["model"]
     assert "pm.Binomial" in model["source"]
@@ -42,7 +43,8 @@ def test_a_baseline_can_be_given_the_eig_designer(command, tmp_path):
     overrides = "agents=operon", "agents.generations=3", "exp.num_experiments=3"
     random, greedy = play(command, tmp_path, *overrides, "agents.designer=random,eig")
     (oracle,) = play(command, tmp_path, "agents=oracle", "exp.num_experiments=3")
-    assert greedy["eig"] == oracle["eig"] > random["eig"]
+    (informed,) = play(command, tmp_path, "agents=random", "exp.num_experiments=3")
+    assert greedy["eig"] == oracle["eig"] > random["eig"] == informed["eig"]
     assert (random["model_informed"], greedy["model_informed"]) == (False, True)
 
 

@@ -51,11 +51,18 @@ def infer(posterior: Posterior, start: Laplace, seed: int) -> tuple[Floats, Floa
         raise InputError("Its chains did not move. Use priors and inputs on a moderate scale.")
     draws = np.concatenate(chains.draws)
 
-    def refit(left_out: Sequence[int]) -> Floats:
+    def refit(left_out: Sequence[int], power: float) -> Floats:
         others = replace(posterior, left_out=tuple(left_out))
+
+        def tempered(points: Floats) -> tuple[Floats, Floats]:
+            without, whole = others.potential(points), posterior.potential(points)
+            height, gradient = ((1 - power) * without[i] + power * whole[i] for i in (0, 1))
+            return height, gradient
+
         brief = Effort(draws=effort.draws // 2, warmup=(10, 12, 16, 8))
-        unseen = np.concatenate(_resume(others, chains, rng, brief).draws)
-        return posterior.log_likelihood(unseen)[:, left_out]
+        potential = tempered if power else others.potential
+        moved = run_chains(potential, chains.draws[:, -1], chains.root, rng, brief, chains.step)
+        return posterior.log_likelihood(np.concatenate(moved.draws))[:, left_out]
 
     terms = posterior.log_likelihood(draws)
     totals = terms.sum(axis=1).reshape(width, -1)

@@ -12,6 +12,8 @@ from boxlab.core.data import Floats
 MILD_LOG_WEIGHT = 1.0  # weights that stay below e times their typical size need no smoothing
 FEW_ROWS = 3
 ROWS_AT_ONCE = 2000
+LEAST_OVERLAP = 20  # draws that two fits must have in common to be bridged directly
+MIDWAY = 0.25  # the power of a row's likelihood in a fit between them
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,13 @@ class Loo:
 def leave_one_out(
     log_likelihood: Floats,
     efficiency: float,
-    refit: Callable[[Sequence[int]], Floats],
+    refit: Callable[[Sequence[int], float], Floats],
     most_refits: int,
 ) -> Loo:
     """Score `log_likelihood`, shaped (draws, rows), whose ESS per draw is `efficiency`.
 
-    `refit(rows)` gives those rows' log-likelihood under draws from a fit that has not seen them.
+    `refit(rows, power)` gives those rows' log-likelihood under draws from a fit in which their
+    likelihood has that power, so that at 0 it has not seen them.
     Every row with a bad Pareto k is refitted. If there are too many, several are left out at once.
     """
     draws, rows = log_likelihood.shape
@@ -42,7 +45,13 @@ def leave_one_out(
     refits = min(len(bad), max(most_refits, -(-10 * len(bad) // rows)))
     for fold in range(refits):
         left_out = bad[fold::refits]
-        elpd[left_out] = _bridged(refit(left_out.tolist()), log_likelihood[:, left_out])
+        unseen, seen = refit(left_out.tolist(), 0.0), log_likelihood[:, left_out]
+        elpd[left_out] = found = _bridged(unseen, seen)
+        is_alone = len(left_out) == 1 and np.isfinite(found).all()
+        if is_alone and expit(unseen - found).sum() < LEAST_OVERLAP:
+            midway = refit(left_out.tolist(), MIDWAY)
+            elpd[left_out] = _bridged(MIDWAY * unseen, MIDWAY * midway)
+            elpd[left_out] += _bridged((1 - MIDWAY) * midway, (1 - MIDWAY) * seen)
     return Loo(elpd, pareto_k, len(bad), refits)
 
 
