@@ -67,7 +67,9 @@ def main():
 
     print("\n| world | mean step | slowest step |\n|---|---|---|")
     means = []
-    for name in (name for name in WORLDS.names() if not name.startswith("dad_")):
+    for name in WORLDS.names():
+        if name.startswith("dad_") or not issubclass(WORLDS.load(name), boxlab.World):
+            continue
         next(steps(name, 0))
         times = [*steps(name, 1), *steps(name, 2)]
         means.append(np.mean(times))
