@@ -9,12 +9,12 @@ from rich.text import Text
 
 from boxlab.cli.options import AsJson, ConfigFolder
 from boxlab.cli.output import print_json, results
-from boxlab.registry import AGENTS, WORLDS
 
 
 def list_names(config_dir: ConfigFolder = None, as_json: AsJson = False) -> None:
     """Show the worlds with their parameters, the agents, and the configs of each group."""
     from boxlab.core.world import World
+    from boxlab.registry import AGENTS, WORLDS
     from boxlab.runs.config import GROUPS, choices
 
     worlds: dict[str, dict[str, Any]] = {}

@@ -1,5 +1,7 @@
 """The `boxlab` command. Each command imports its libraries when it runs, to keep --help quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -38,6 +40,9 @@ app.add_typer(challenge, name="challenge")
 
 
 def main() -> None:
+    # Imports make millions of lasting objects, which the collector would scan again and again.
+    gc.set_threshold(100_000, 50, 50)
+    atexit.register(gc.freeze)
     try:
         app()
     except BoxlabError as error:
