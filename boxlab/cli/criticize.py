@@ -50,7 +50,7 @@ def criticize(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Fit your PyMC model to a table, and say where it fails to describe the data."""
+    """Fit your PyMC model to a table, and say where it fails."""
     if plot is not None and plot.suffix.lower() not in _PICTURES:
         raise InputError(f"The plot's name must end in one of {', '.join(_PICTURES)}.")
     if plot is not None and not plot.parent.is_dir():

@@ -84,7 +84,7 @@ def discover(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Model a table: the Apprentice's PyMC programs beside a symbolic formula."""
+    """Find PyMC programs and a formula that model a table."""
     from boxlab.tables import display
     from boxlab.tables.calls import Calls
     from boxlab.tables.columns import split_kind

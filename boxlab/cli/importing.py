@@ -24,7 +24,7 @@ def import_results(
     ] = True,
     as_json: AsJson = False,
 ) -> None:
-    """Turn BoxingGym's results into records, with true EIG, regret and corrected errors."""
+    """Score BoxingGym's results again, as boxlab's records."""
     from boxlab.importing.folder import Imported, Skipped, find_runs, import_runs
     from boxlab.runs.comparison import show_comparison
 

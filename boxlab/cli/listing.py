@@ -12,7 +12,7 @@ from boxlab.cli.output import print_json, results
 
 
 def list_names(config_dir: ConfigFolder = None, as_json: AsJson = False) -> None:
-    """Show the worlds with their parameters, the agents, and the configs of each group."""
+    """Show the worlds, their parameters, the agents and the configs."""
     from boxlab.core.world import World
     from boxlab.registry import AGENTS, WORLDS
     from boxlab.runs.config import GROUPS, choices

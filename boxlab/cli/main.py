@@ -19,7 +19,13 @@ from boxlab.cli.run import run
 from boxlab.cli.study import study
 from boxlab.errors import BoxlabError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# Help is plain text, because loading and drawing Rich's panels would double its time.
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 
 
 @app.callback()

@@ -45,7 +45,7 @@ def run(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask, whatever it may cost.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Let agents experiment in worlds, and score every experiment by its information gain."""
+    """Let agents experiment, and score them by information gain."""
     from boxlab.runs.comparison import show_comparison
     from boxlab.runs.config import expand
 
