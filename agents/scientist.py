@@ -1,6 +1,5 @@
 """An agent made of a designer and a modeller, which learns from its data alone."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from boxlab.core.belief import Observation
 from boxlab.core.chat import Chat
 from boxlab.core.data import Floats
 from boxlab.core.modelling import FittedModel, Modeller
-from boxlab.core.settings import build
+from boxlab.core.settings import build, taken_by
 from boxlab.registry import DESIGNERS, MODELLERS
 
 from .designers import space_of
@@ -37,7 +36,7 @@ class Scientist(Agent):
         **options: Any,
     ) -> None:
         factory = MODELLERS.load(modeller)
-        self.modeller: Modeller = build(factory, _taken_by(factory, chat=chat) | options, modeller)
+        self.modeller: Modeller = build(factory, taken_by(factory, chat=chat) | options, modeller)
         self._notebook, self._chat = Notebook(self.modeller), chat
         self.designer, designer_chats = self._designer(designer)
         self.model_informed = self.designer.model_informed
@@ -91,7 +90,7 @@ class Scientist(Agent):
                 "A designer with options needs a name, as in {name: pool, opening: 3}."
             )
         factory = DESIGNERS.load(name := options.pop("name"))
-        lent = _taken_by(factory, chat=self._chat, notebook=self._notebook)
+        lent = taken_by(factory, chat=self._chat, notebook=self._notebook)
         return build(factory, lent | options, name), "chat" in lent
 
     def _target_draws(self, models: Sequence[FittedModel], name: str, size: int) -> Floats | None:
@@ -110,11 +109,6 @@ class Scientist(Agent):
             np.linspace(0, len(p) - 1, n).astype(int) for p, n in zip(parts, counts, strict=True)
         )
         return np.concatenate([part[rows] for part, rows in zip(parts, evenly, strict=True)])
-
-
-def _taken_by(factory: Any, **offered: Any) -> dict[str, Any]:
-    accepted = inspect.signature(factory).parameters
-    return {name: value for name, value in offered.items() if name in accepted}
 
 
 def _notes(models: Sequence[FittedModel]) -> dict[str, Any]:

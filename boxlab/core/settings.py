@@ -22,6 +22,12 @@ class Settings(BaseModel):
     )
 
 
+def taken_by(factory: Callable[..., Any], **offered: Any) -> dict[str, Any]:
+    """Those of `offered` for which `factory` has a parameter."""
+    accepted = inspect.signature(factory).parameters
+    return {name: value for name, value in offered.items() if name in accepted}
+
+
 def build(factory: Callable[..., Built], values: Mapping[str, Any], owner: str) -> Built:
     """`factory(**values)`, where a wrong key or value raises `InputError`. `owner` names it."""
     parameters = inspect.signature(factory).parameters

@@ -13,7 +13,7 @@ from boxlab.core.agent import Agent, Workload
 from boxlab.core.env import Env
 from boxlab.core.goal import ModelGoal
 from boxlab.core.seeds import Seeds
-from boxlab.core.settings import build
+from boxlab.core.settings import build, taken_by
 from boxlab.core.task import Task
 from boxlab.core.world import World
 from boxlab.errors import InputError, unknown_name
@@ -177,9 +177,8 @@ def _agent(
     if model and model.provider != "openai":
         lent["base_url"] = model.url  # to a client of one's own, None means OpenAI
     lent |= {"chat": model and services.chat(model), "terminal": services.terminal}
-    accepted = _parameters(AGENTS.load(name))
-    options = {key: value for key, value in lent.items() if key in accepted} | options
-    agent = build(AGENTS.load(name), options, name)
+    factory = _constructor(AGENTS.load(name))
+    agent = build(factory, taken_by(factory, **lent) | options, name)
     if isinstance(agent, Agent):
         return agent
     for method in ("generate_actions", "generate_predictions"):
