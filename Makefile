@@ -4,14 +4,19 @@ VENV ?= .venv
 
 UV := .tools/bin/uv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
-.PHONY: demo test lint install pysr llamacpp
+.PHONY: demo test test-slow lint install pysr llamacpp
 
 demo: install
 	@$(BIN)/boxlab demo
 
 test: install
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(PYTEST_ARGS)
+	$(PYTEST) -m 'not slow' $(PYTEST_ARGS)
+
+# Clusters, browsers, notebooks, the docs' examples and the long fits.
+test-slow: install
+	$(PYTEST) -m slow $(PYTEST_ARGS)
 
 lint: install
 	$(BIN)/ruff check
