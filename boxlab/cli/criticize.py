@@ -12,7 +12,6 @@ from boxlab.cli.output import messages, print_json, results, showing_progress
 from boxlab.errors import InputError
 
 _PICTURES = (".png", ".pdf", ".svg")
-_MOST_PANELS = 12
 
 
 def criticize(
@@ -57,8 +56,8 @@ def criticize(
         raise InputError(f"Cannot write {plot}: its folder does not exist.")
     from boxlab.core.criticism import Critic
     from boxlab.criticism import display
+    from boxlab.criticism.api import Criticized
     from boxlab.criticism.files.loading import fit_file
-    from boxlab.criticism.plots import figure_of
     from boxlab.criticism.predictive import PredictiveCritic
     from boxlab.lab.storage import write_whole
 
@@ -91,9 +90,9 @@ def criticize(
         criticism = critic.criticise(fitted.sample, seed)
 
     if plot is not None:
-        shown, picture = (criticism.findings or criticism.passed)[:_MOST_PANELS], io.BytesIO()
+        picture = io.BytesIO()
         with warnings.catch_warnings(action="ignore"):  # a font may lack a column's letters
-            figure = figure_of(shown, len(criticism.findings))
+            figure = Criticized(criticism, fitted).plot()
             figure.savefig(picture, format=plot.suffix[1:].lower(), dpi=150)
         write_whole(plot, picture.getvalue())
     if as_json:

@@ -1,8 +1,9 @@
 """From the two files to a `PosteriorSample`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,10 @@ from boxlab.criticism.files.sampling import (
     quietly,
     sample_posterior,
 )
-from boxlab.criticism.files.script import Script
+from boxlab.criticism.files.script import Function, Script
 from boxlab.errors import InputError
 from boxlab.tables.cells import DecimalMark
-from boxlab.tables.reader import read_table
+from boxlab.tables.frames import Rows, as_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +42,8 @@ class _Outcome:
 
 
 def fit_file(
-    path: Path,
-    data: Path,
+    path: str | PathLike[str] | Callable[[Any], Any],
+    data: Rows,
     *,
     seed: int = 0,
     draws: int = 500,
@@ -51,11 +52,11 @@ def fit_file(
     decimal: DecimalMark | None = None,
     progress: Progress = no_progress,
 ) -> FittedFile:
-    """Sample the PyMC model in `path`, given the table in `data`."""
+    """Sample the PyMC model in `path`, or that a function builds, given the table in `data`."""
     with quietly():
-        script = Script(Path(path).expanduser())
+        script = Function(path) if callable(path) else Script(Path(path).expanduser())
         declared = [*script.design, *script.outcomes]
-        table = read_table(data, expected=declared, sheet=sheet, decimal=decimal)
+        table = as_table(data, expected=declared, sheet=sheet, decimal=decimal)
         labels = {name: script.labels(name) for name in declared}
         columns = Columns(table, {n: v for n, v in labels.items() if v or n in script.design})
         model, names = _with_data(script, columns)

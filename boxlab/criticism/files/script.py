@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from types import ModuleType
@@ -102,3 +102,14 @@ class Script:
         if not (isinstance(names, list | tuple) and all(isinstance(n, str) for n in names)):
             raise InputError("`outcome` must be a site's name, or a list of names.")
         return tuple(dict.fromkeys(names))
+
+
+class Function(Script):
+    """Stands for a file that defines only `build`."""
+
+    def __init__(self, build: Callable[[Any], Any]) -> None:
+        code = getattr(build, "__code__", None)
+        self.path, self._retyped = Path(code.co_filename if code else "model"), {}
+        self._module = ModuleType("boxlab_criticised_model")
+        vars(self._module)["build"] = build
+        self.source, self.description, self.design, self.outcomes = "", "", {}, ()

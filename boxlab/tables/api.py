@@ -1,0 +1,116 @@
+"""`boxlab.discover`: the command of that name, for a script or a notebook."""
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from rich.console import Console
+
+from boxlab.core.data import Floats
+from boxlab.errors import InputError
+from boxlab.tables import display
+from boxlab.tables.columns import encode, read_like
+from boxlab.tables.discovery import Discovery
+from boxlab.tables.frames import Rows, as_table
+from boxlab.tables.search import Search
+
+
+def discover(
+    table: Rows,
+    *settings: str,
+    target: str | Sequence[str],
+    test: "Rows | None" = None,
+    out: str | PathLike[str] | None = None,
+    agents: str | Sequence[str] = (),
+    inputs: str | Sequence[str] = (),
+    kinds: Mapping[str, str] | None = None,
+    description: str = "",
+    seed: int = 0,
+) -> "Discovered":
+    """Find PyMC programs and formulas that model `target` in a file or a DataFrame.
+
+    The arguments are those of `boxlab discover`, with `agents` for `--with`, and settings such as
+    "rounds=2" after the table.
+    """
+    if not (targets := listed(target)):
+        raise InputError("`target` must name at least one column.")
+    search = Search(
+        table,
+        targets,
+        settings=listed(settings),
+        test=test,
+        out=None if out is None else Path(out),
+        agents=listed(agents),
+        inputs=listed(inputs),
+        kinds=kinds or {},
+        description=description,
+        seed=checked_seed(seed),
+    )
+    found = search.run()
+    search.write(found)
+    return Discovered(search, found)
+
+
+class Discovered:
+    """What `discover` found. It prints as the command does.
+
+    `models` has a row for each model, best first, and the keys of `--json` as its columns.
+    """
+
+    def __init__(self, search: Search, found: Discovery) -> None:
+        self._search, self._found = search, found
+        self.models = pd.DataFrame(search.as_json(found)["models"])
+
+    def predict(self, table: Rows, model: int = 0) -> Floats:
+        """Predictive draws, shaped (draws, rows, targets), from that row of `models`.
+
+        A formula gives one draw.
+        """
+        if not (isinstance(model, int | np.integer) and 0 <= model < len(self._found.models)):
+            last = len(self._found.models) - 1
+            raise InputError(f"`model` is a row of `models`, from 0 to {last}, not {model!r}.")
+        inputs = self._search.training.data.inputs
+        rows = as_table(table, expected=[column.name for column in inputs])
+        if not len(rows):
+            raise InputError(f"{rows.source}: It has no rows.")
+        x = np.column_stack([encode(read_like(rows, column), column) for column in inputs])
+        for row, place in np.argwhere(np.isnan(x))[:1]:
+            problem = "is missing, or is a label that the training rows lack."
+            raise rows.error_at(row, rows.find(inputs[place].name), problem)
+        return self._found.models[model].model.predict(x)
+
+    def __repr__(self) -> str:
+        def show(console: Console) -> None:
+            search = self._search
+            for line in [display.describe(search.training.data), *search.notes]:
+                console.print(line)
+            display.show(console, self._found, search.test_rows)
+            for line in search.calls.remarks():
+                console.print(line)
+
+        return printed(show)
+
+
+def listed(names: str | Sequence[str]) -> list[str]:
+    found = [names] if isinstance(names, str) or not np.iterable(names) else list(names)
+    for name in found:
+        if not isinstance(name, str):
+            raise InputError(f"Names and settings are text, and {name!r} is not.")
+    return [str(name) for name in found]
+
+
+def checked_seed(seed: int) -> int:
+    if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**31):
+        raise InputError(f"`seed` is a whole number from 0 to {2**31 - 1}, not {seed!r}.")
+    return int(seed)
+
+
+def printed(show: Callable[[Console], None]) -> str:
+    """What a command would print, as plain text."""
+    text = io.StringIO()
+    plain = {"markup": False, "highlight": False, "emoji": False, "force_jupyter": False}
+    show(Console(file=text, width=100, color_system=None, **plain))  # type: ignore[arg-type]
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

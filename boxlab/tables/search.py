@@ -1,0 +1,110 @@
+"""A search for models of a table, from its options to its files. It prints nothing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from boxlab.core.modelling import Progress, no_progress
+from boxlab.errors import InputError
+from boxlab.tables import display
+from boxlab.tables.calls import Calls
+from boxlab.tables.cells import DecimalMark
+from boxlab.tables.dataset import Encoded, admitting, encode_like, to_dataset
+from boxlab.tables.discovery import Discovery, fit_and_score
+from boxlab.tables.frames import Rows, as_table
+from boxlab.tables.lineup import APPRENTICE, Entrant, choose_baseline, read_settings
+
+
+class Search:
+    """Reads and checks everything at once, so that a mistake costs no waiting."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        targets: Sequence[str],
+        *,
+        settings: Sequence[str],
+        test: "Rows | None",
+        out: Path | None,
+        agents: Sequence[str],
+        inputs: Sequence[str],
+        kinds: Mapping[str, str],
+        description: str,
+        seed: int,
+        sheet: str | None = None,
+        decimal: DecimalMark | None = None,
+    ) -> None:
+        self._settings, self._seed = settings, seed
+        chosen = read_settings(settings)
+        self.calls = Calls(chosen.pop("llms", {}), out and out.expanduser())
+        table = as_table(rows, expected=[*targets, *inputs, *kinds], sheet=sheet, decimal=decimal)
+        training = to_dataset(table, targets, inputs, kinds, description)
+        del table  # its cells take ten times the memory of the numbers
+        self.training, self.test = _with_test(training, test, decimal)
+        self.notes = [*self.training.notes]
+        self.notes += [f"Test file: {note}" for note in (self.test.notes if self.test else ())]
+        self.how_to_get_pysr: str | None = None  # if Operon stands in for it
+        self._entrants = self._choose(agents, chosen)
+        self.folder = None
+        if out is not None:
+            from boxlab.reports.discovery import FILES
+            from boxlab.reports.folder import OutputFolder
+
+            files = [Path(each) for each in (rows, test) if isinstance(each, str | PathLike)]
+            self.folder = OutputFolder(out, FILES, files)
+
+    @property
+    def test_rows(self) -> int | None:
+        return len(self.test.data) if self.test else None
+
+    def run(self, progress: Progress = no_progress) -> Discovery:
+        held_out = self.test.data if self.test else None
+        return fit_and_score(self._entrants, self.training.data, held_out, self._seed, progress)
+
+    def as_json(self, found: Discovery) -> dict[str, Any]:
+        content = display.as_json(found, self.training, self.test, self.notes)
+        return content | {"llm": self.calls.usage()}
+
+    def write(self, found: Discovery) -> dict[str, str]:
+        """Fill the output folder, if there is one, and say what each file is."""
+        if self.folder is None:
+            return {}
+        from boxlab.reports.discovery import FILES, Report
+
+        report = Report(found, self.training, self.test, self.notes, self._seed, self._settings)
+        writers = report.writers(self.as_json(found))
+        self.folder.write(writers)
+        return {name: FILES[name] for name in writers}
+
+    def _choose(
+        self, agents: Sequence[str], settings: dict[str, dict[str, Any]]
+    ) -> dict[str, Entrant]:
+        names = [name.strip() for listed in agents for name in listed.split(",")]
+        if not names:
+            names = [APPRENTICE, *(name for name in settings if name != APPRENTICE)]
+        if len(names) == 1 and not agents:
+            data = self.training.data
+            baseline, self.how_to_get_pysr = choose_baseline(data.inputs, data.outcomes)
+            names.append(baseline)
+        for owner, keys in settings.items():
+            if owner not in names:
+                raise InputError(f"{min(keys)!r} is a setting of {owner}, which --with leaves out.")
+        entrants = {n: Entrant(n, settings.get(n), lambda: self.calls.chat) for n in names}
+        if self.calls.is_chosen and not any(e.modeller.calls_per_fit for e in entrants.values()):
+            raise InputError(
+                "Nothing would use that language model. Add proposer=llm or critic=llm."
+            )
+        return entrants
+
+
+def _with_test(
+    training: Encoded, test: "Rows | None", mark: DecimalMark | None
+) -> tuple[Encoded, Encoded | None]:
+    if test is None:
+        return training, None
+    columns = [column.name for column in training.data.outcomes + training.data.inputs]
+    held_out = encode_like(as_table(test, expected=columns, decimal=mark), training.data)
+    training = admitting(training, held_out)
+    return training, replace(held_out, data=replace(held_out.data, outcomes=training.data.outcomes))
