@@ -22,7 +22,6 @@ from ..symbolic.operon import Operon
 from ..symbolic.pysr import PySR
 from ..symbolic.regression import SymbolicRegression
 from .sampling import RandomSampler
-from .searches import BudgetedOperon, BudgetedPySR
 
 
 class FormulaSearch(RandomSampler):
@@ -88,23 +87,23 @@ class FormulaSearch(RandomSampler):
         return ranked[0]
 
 
-def _search(kind: Any, library: Any, options: dict[str, Any], units: bool) -> FormulaSearch:
-    known = [*inspect.signature(library).parameters, "seconds", "evaluations", "units"]
+def _search(library: Any, options: dict[str, Any], units: bool) -> FormulaSearch:
+    known = [*inspect.signature(library).parameters, "units"]
     for key in options.keys() - known:
         raise unknown_name(f"key of {library.name}:", key, known)
-    return FormulaSearch(kind(**options), units)
+    return FormulaSearch(library(**options), units)
 
 
 @validate_call
 def operon(designer: Literal["random"] = "random", units: bool = False, **options: Any) -> Any:
     """Operon on random experiments. Where laws are sought, `agents=operon` means this one."""
-    return _search(BudgetedOperon, Operon, options, units)
+    return _search(Operon, options, units)
 
 
 @validate_call
 def pysr(designer: Literal["random"] = "random", units: bool = False, **options: Any) -> Any:
     """PySR on random experiments. Where laws are sought, `agents=pysr` means this one."""
-    return _search(BudgetedPySR, PySR, options, units)
+    return _search(PySR, options, units)
 
 
 class Regressor(RandomSampler):

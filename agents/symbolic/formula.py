@@ -1,9 +1,8 @@
-"""Formulas in x0, x1…: read from text by a fixed grammar, held by SymPy, evaluated by NumPy.
+"""Formulas in x0, x1… with adjustable constants: held by SymPy, evaluated by NumPy.
 
 No text reaches `eval`, `sympify` or `lambdify`. SymPy only collects terms and folds constants.
 """
 
-import ast
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -15,20 +14,19 @@ import sympy
 
 from boxlab.core.data import Floats
 from boxlab.errors import InputError
+from boxlab.expressions import Expression, parsing
 
 Formula: TypeAlias = Any  # a SymPy expression, whose `Float`s are its adjustable constants
 Evaluator: TypeAlias = Callable[[Floats, Floats], Any]
 
 FUNCTIONS = ("sqrt", "exp", "log", "sin", "cos", "tanh")
 _LONGEST_TEXT = 4000
-_DEEPEST = 500  # stated, because PyTensor raises the recursion limit when it is imported
 _LARGEST_WHOLE_POWER = 16
-_OPERATORS: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.Pow: operator.pow,
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "pow": operator.pow,
 }
 _NUMPY: dict[Any, Callable[..., Any]] = {
     sympy.Add: lambda *terms: reduce(np.add, terms),
@@ -47,46 +45,33 @@ def variable(index: int) -> Formula:
 
 
 def parse(text: str, inputs: int) -> Formula:
-    """Read numbers, the first `inputs` variables, `+ - * / ^ **`, `square` and `FUNCTIONS`."""
+    """Read numbers, the first `inputs` variables, arithmetic, powers and `FUNCTIONS`."""
     if len(text) > _LONGEST_TEXT:
         raise FormulaError(f"A formula may have at most {_LONGEST_TEXT} characters.")
-    variables = {f"x{index}": variable(index) for index in range(inputs)}
     try:
-        tree = ast.parse(text.strip().replace("^", "**"), mode="eval").body
-        _check_depth(tree)
-        return _read(tree, variables)
-    except (SyntaxError, ValueError, ArithmeticError, RecursionError, MemoryError) as error:
+        return _folded(parsing.parse(text, [f"x{index}" for index in range(inputs)]))
+    except (InputError, ArithmeticError) as error:
         raise FormulaError(f"Cannot read the formula {text[:80]!r}: {error}") from error
 
 
-def _check_depth(tree: ast.AST) -> None:
-    level = [tree]
-    for _ in range(_DEEPEST):
-        if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
-            return
-    raise ValueError(f"it is nested more than {_DEEPEST} deep")
-
-
-def _read(node: ast.expr, variables: dict[str, Formula]) -> Formula:
-    match node:
-        case ast.Constant(int() | float() as number) if not isinstance(number, bool):
-            return _checked(sympy.Float(float(number)))
-        case ast.Name(name) if name in variables:
-            return variables[name]
-        case ast.UnaryOp(ast.USub(), operand):
-            return -_read(operand, variables)
-        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-            first, second = _read(left, variables), _read(right, variables)
-            if isinstance(sign, ast.Pow) and second.is_Float:
-                power = float(second)
-                if power.is_integer() and abs(power) <= _LARGEST_WHOLE_POWER:
-                    second = sympy.Integer(int(power))
-            return _checked(_OPERATORS[type(sign)](first, second))
-        case ast.Call(ast.Name("square"), [argument], []):
-            return _checked(_read(argument, variables) ** 2)
-        case ast.Call(ast.Name(name), [argument], []) if name in FUNCTIONS:
-            return _checked(getattr(sympy, name)(_read(argument, variables)))
-    raise FormulaError(f"{ast.unparse(node)[:40]} is not allowed.")
+def _folded(node: Expression) -> Formula:
+    """In SymPy, where every number but a small whole exponent is an adjustable constant."""
+    parts = [_folded(part) for part in node.args]
+    if node.op in ("integer", "decimal"):
+        return _checked(sympy.Float(float(node.value)))
+    if node.op == "symbol":
+        return sympy.Symbol(node.value)
+    if node.op == "neg":
+        return -parts[0]
+    if node.op in FUNCTIONS:
+        return _checked(getattr(sympy, node.op)(*parts))
+    if node.op not in _OPERATORS:
+        raise FormulaError(f"{str(node)[:40]} is not allowed.")
+    if node.op == "pow" and parts[1].is_Float:
+        power = float(parts[1])
+        if power.is_integer() and abs(power) <= _LARGEST_WHOLE_POWER:
+            parts[1] = sympy.Integer(int(power))
+    return reduce(lambda left, right: _checked(_OPERATORS[node.op](left, right)), parts)
 
 
 def _checked(formula: Formula) -> Formula:

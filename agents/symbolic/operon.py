@@ -1,57 +1,61 @@
-"""The embedded baseline: Operon's genetic programming, through pyoperon."""
+"""The baseline that needs no set-up: Operon's genetic programming, through pyoperon."""
 
+import functools
 from collections.abc import Sequence
 from importlib.metadata import version
-
-import numpy as np
+from pathlib import Path
 
 from boxlab.core.data import Floats
+from boxlab.workers.process import Worker
 
-from .regression import DEFAULT_FUNCTIONS, SymbolicRegression, whole_number
+from .regression import DEFAULT_FUNCTIONS, SymbolicRegression
 
 _ARITHMETIC = ("add", "sub", "mul", "div", "pow", "square", "constant", "variable")
 _POPULATION = 500
-_DECIMALS = 20  # Operon prints fixed-point numbers, so small constants need many
+_SLACK_SECONDS = 600.0
+_FEWEST_EVALUATIONS_A_SECOND = 1000
 
 
 class Operon(SymbolicRegression):
-    """Symbolic regression by NSGA-II on error and length, in this process, on one thread."""
+    """Symbolic regression by NSGA-II on error and length, on one thread."""
 
     name = "Operon"
 
     def __init__(
         self,
         *,
-        generations: int = 60,
+        generations: int | None = None,
+        seconds: int | None = None,
+        evaluations: int | None = None,
         max_size: int = 20,
         functions: Sequence[str] = DEFAULT_FUNCTIONS,
     ) -> None:
-        super().__init__(max_size, functions)
-        self.generations = whole_number("generations", generations, 1)
+        super().__init__(max_size, functions, seconds, evaluations)
+        self.generations = self._rounds("generations", generations, default=60)
 
     def version(self) -> str:
         return version("pyoperon")
 
     def search(self, x: Floats, y: Floats, seed: int) -> list[str]:
-        # Imported late: it loads scikit-learn, which takes about a second.
-        from pyoperon import InfixFormatter
-        from pyoperon.sklearn import SymbolicRegressor
+        options = {
+            "allowed_symbols": ",".join(_ARITHMETIC + self.functions),
+            "objectives": ["r2", "length"],
+            "population_size": _POPULATION,
+            "generations": self.generations,
+            "max_evaluations": self.evaluations or 2**62,
+            "max_time": self.seconds,
+            "max_length": self.max_size,
+            "optimizer_iterations": 5,
+            "n_threads": 1,
+            "random_state": seed,
+        }
+        request = {"x": x.tolist(), "y": y.tolist(), "options": options}
+        work = self.evaluations or self.generations * _POPULATION
+        patience = self.seconds or work / _FEWEST_EVALUATIONS_A_SECOND
+        front: list[str] = _worker().call(request, _SLACK_SECONDS + patience)
+        return front
 
-        regressor = SymbolicRegressor(
-            allowed_symbols=",".join(_ARITHMETIC + self.functions),
-            objectives=["r2", "length"],
-            population_size=_POPULATION,
-            generations=self.generations,
-            max_evaluations=2**62,  # generations alone end the search
-            max_length=self.max_size,
-            optimizer_iterations=5,
-            n_threads=1,
-            random_state=seed,
-        )
-        with np.errstate(all="ignore"):
-            regressor.fit(x, y)
-        names = {key: f"x{index}" for index, key in enumerate(regressor.variables_)}
-        return [
-            InfixFormatter.Format(entry["tree"], names, _DECIMALS)
-            for entry in regressor.pareto_front_
-        ]
+
+@functools.cache
+def _worker() -> Worker:
+    return Worker("Operon", Path(__file__).with_name("operon_worker.py"))

@@ -12,7 +12,7 @@ from boxlab.core.data import Column, Floats
 from boxlab.errors import InputError, Unsupported
 from boxlab.workers.process import Worker, WorkerError
 
-from .regression import DEFAULT_FUNCTIONS, SymbolicRegression, whole_number
+from .regression import DEFAULT_FUNCTIONS, SymbolicRegression
 
 _READINESS_SECONDS = 60.0
 
@@ -20,8 +20,8 @@ _READINESS_SECONDS = 60.0
 class PySR(SymbolicRegression):
     """Symbolic regression by PySR, deterministic and serial.
 
-    `timeout` bounds one search in seconds, Julia's start-up included. Passing it is an error,
-    not an early stop, which would make the result depend on the machine's speed.
+    `timeout` bounds one search, Julia's start-up included. Passing it is an error, whereas
+    `seconds` stops early, and so makes the result depend on the machine's speed.
     """
 
     name = "PySR"
@@ -29,13 +29,15 @@ class PySR(SymbolicRegression):
     def __init__(
         self,
         *,
-        iterations: int = 20,
+        iterations: int | None = None,
+        seconds: int | None = None,
+        evaluations: int | None = None,
         max_size: int = 20,
         functions: Sequence[str] = DEFAULT_FUNCTIONS,
         timeout: float = 600.0,
     ) -> None:
-        super().__init__(max_size, functions)
-        self.iterations = whole_number("iterations", iterations, 1)
+        super().__init__(max_size, functions, seconds, evaluations)
+        self.iterations = self._rounds("iterations", iterations, default=20)
         if type(timeout) not in (int, float) or not 0 < timeout <= 1e6:
             raise InputError(f"timeout must be above 0 and at most 1e6 seconds, not {timeout!r}.")
         self.timeout = timeout
@@ -56,9 +58,12 @@ class PySR(SymbolicRegression):
             "niterations": self.iterations,
             "maxsize": self.max_size,
             "random_state": seed,
+            "timeout_in_seconds": self.seconds,
+            "max_evals": self.evaluations,
         }
         request = {"job": "search", "x": x.tolist(), "y": y.tolist(), "options": options}
-        equations: list[str] = _worker(_command()).call(request, self.timeout)
+        patience = self.timeout + (self.seconds or 0)
+        equations: list[str] = _worker(_command()).call(request, patience)
         return equations
 
 

@@ -23,6 +23,7 @@ DEFAULT_FUNCTIONS = ("sqrt", "exp", "log")
 FEWEST_ROWS = 3  # almost any formula passes through two points
 SEARCH_ROWS = 256
 FIT_ROWS = 5000
+_ENDLESS = 10**6
 
 
 def whole_number(key: str, value: object, least: int, most: int = 10**6) -> int:
@@ -36,7 +37,17 @@ class SymbolicRegression(Modeller):
 
     name: str
 
-    def __init__(self, max_size: int, functions: Sequence[str]) -> None:
+    def __init__(
+        self,
+        max_size: int,
+        functions: Sequence[str],
+        seconds: int | None = None,
+        evaluations: int | None = None,
+    ) -> None:
+        self.seconds = None if seconds is None else whole_number("seconds", seconds, 1, 10**5)
+        self.evaluations = (
+            None if evaluations is None else whole_number("evaluations", evaluations, 1, 10**12)
+        )
         self.max_size = whole_number("max_size", max_size, 7, 60)
         if isinstance(functions, str) or not isinstance(functions, Sequence):
             raise InputError(f"functions must be a list such as [exp,log], not {functions!r}.")
@@ -44,6 +55,12 @@ class SymbolicRegression(Modeller):
             if function not in FUNCTIONS:
                 raise unknown_name("function", function, FUNCTIONS)
         self.functions = tuple(name for name in FUNCTIONS if name in functions)
+
+    def _rounds(self, key: str, given: int | None, default: int) -> int:
+        """Generations or iterations. A budget of time or evaluations lifts the default."""
+        if given is not None:
+            return whole_number(key, given, 1)
+        return _ENDLESS if self.seconds or self.evaluations else default
 
     @abstractmethod
     def search(self, x: Floats, y: Floats, seed: int) -> list[str]:

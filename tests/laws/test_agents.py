@@ -1,6 +1,5 @@
 import pytest
 
-from boxlab.agents.laws import searches
 from boxlab.agents.laws.units import groups_of
 from boxlab.agents.symbolic import pysr
 from boxlab.errors import InputError
@@ -116,7 +115,7 @@ def test_pysr_gets_its_budget_and_a_crash_costs_one_problem(run, monkeypatch):
             return ["x0 + x1"]
 
     monkeypatch.setattr(pysr, "_worker", lambda command: Worker())
-    monkeypatch.setattr(searches.BudgetedPySR, "version", lambda self: "1.5")
+    monkeypatch.setattr(pysr.PySR, "version", lambda self: "1.5")
     settings = "agents=pysr", "agents.seconds=5", "envs.stop=2", "exp.num_experiments=10"
     episodes = run("envs=textbook_laws", *settings).json["episodes"]
     assert [episode["status"] for episode in episodes] == ["failed", "ok"]

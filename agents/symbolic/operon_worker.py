@@ -1,4 +1,4 @@
-"""One search by Operon, in a process of its own, so that a crash costs one problem."""
+"""One search by Operon, in a process of its own, so that a crash costs one fit."""
 
 from typing import Any
 
