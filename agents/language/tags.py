@@ -17,11 +17,6 @@ _NO_CONTENT = ("", "and", "..", "…")  # as when a reply quotes "between <answe
 _LATEX_WRAPPER = re.compile(r"\\(?:boxed|text|mathbf|mathrm)\{([^{}]*)\}")
 
 
-def read_tag(text: str, name: str, truncated: bool = False) -> str | None:
-    """The first block called `name`, or None."""
-    return next(iter(read_tags(text, name, truncated)), None)
-
-
 def read_tags(text: str, name: str, truncated: bool = False) -> list[str]:
     """What each block called `name` holds, without Markdown. Blocks in reasoning do not count.
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from boxlab.challenges.files import decode, files_in, json_values, read_bytes
+from boxlab.challenges.files import files_in
 from boxlab.challenges.problems import Problem, natural_order
 from boxlab.challenges.source import defines_answer
 from boxlab.core.settings import build
 from boxlab.errors import InputError
+from boxlab.files import decode, json_values, read_bytes
 from boxlab.runs.comparison import labelled_rows
 from boxlab.runs.record import Event, Record
 from boxlab.runs.scores import EpisodeScores, summarise

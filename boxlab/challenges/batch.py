@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from boxlab.challenges.answers import Epoch
-from boxlab.challenges.files import write_json
 from boxlab.challenges.grading import Grade, grade_answers
 from boxlab.challenges.marking import is_asked_alike, listed
 from boxlab.challenges.problems import ChallengeSet, Problem, digest_of, joint_digest
 from boxlab.challenges.source import LIBRARIES, code_blocks, code_in, other_imports
 from boxlab.errors import InputError
+from boxlab.files import write_json
 
 OFFICIAL_IDS = tuple(f"Challenge_{number}_main" for number in range(1, 71))
 

@@ -1,16 +1,12 @@
-"""Finding and decoding the files that users bring."""
+"""Finding the files of challenges or answers beneath a folder."""
 
-import codecs
-import json
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
 
 from boxlab.challenges.problems import natural_order
 from boxlab.errors import InputError
 
-MAX_BYTES = 50_000_000
 MAX_FILES = 20_000
 
 _NOT_DATA = ("__MACOSX", "__pycache__", "node_modules", "site-packages")
@@ -35,52 +31,3 @@ def _walk(root: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(root):
         folders[:] = [name for name in folders if name[0] != "." and name not in _NOT_DATA]
         yield from (Path(folder, name) for name in names if name[0] != ".")
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{error.strerror}.") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"It has more than {MAX_BYTES:,} bytes, the limit.")
-    if content.startswith(b"version https://git-lfs"):
-        raise InputError("It is a Git LFS pointer. Fetch the file with `git lfs pull`.")
-    return content
-
-
-def decode(content: bytes) -> str:
-    """A guessed code page could change a symbol in a formula, so only Unicode is read."""
-    try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        line = content.removeprefix(codecs.BOM_UTF8).count(b"\n", 0, error.start) + 1
-        raise InputError(f"Line {line} is not UTF-8. Save the file as UTF-8.") from None
-    return text.lstrip("\ufeff").rstrip("\x1a\x00").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def json_values(text: str) -> list[Any]:
-    """The one value of a JSON file, or each of JSON Lines."""
-    decoder, values, place = json.JSONDecoder(strict=False), [], 0
-    text = text.rstrip()
-    try:
-        while place < len(text):
-            while text[place].isspace():
-                place += 1
-            value, place = decoder.raw_decode(text, place)
-            values.append(value)
-    except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"It is not JSON: {error.msg.removesuffix(' at')} at {where}.") from None
-    except (RecursionError, ValueError):
-        raise InputError("Its JSON is nested too deeply, or holds an endless number.") from None
-    return values
-
-
-def write_json(path: Path, value: Any) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from boxlab.challenges.drafts import Draft
-from boxlab.challenges.files import MAX_BYTES, decode, files_in, json_values, read_bytes
+from boxlab.challenges.files import files_in
 from boxlab.challenges.notebooks import markdown_cells, notebook_cells, read_cells
 from boxlab.challenges.problems import ChallengeSet, Problem, natural_order
 from boxlab.challenges.rows import read_rows
 from boxlab.errors import InputError
+from boxlab.files import MAX_BYTES, decode, json_values, read_bytes
 
 _SUFFIXES = (".json", ".jsonl", ".ipynb", ".md", ".parquet", ".arrow", ".csv", ".tsv")
 _ID_COLUMN = re.compile(r"problem[ _-]id", re.I)

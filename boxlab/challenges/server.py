@@ -7,10 +7,10 @@ from typing import Any
 
 import httpx2
 
-from boxlab.challenges.files import json_values
 from boxlab.challenges.ledger import State
 from boxlab.core.modelling import Progress
 from boxlab.errors import BoxlabError, InputError
+from boxlab.files import json_values
 from boxlab.llm.faults import read_fault
 from boxlab.llm.keys import Key
 from boxlab.llm.providers import is_loopback

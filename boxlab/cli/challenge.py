@@ -177,9 +177,9 @@ def _server(url: str | None, variable: str) -> "tuple[str, Key]":
 def _send(
     batch: "Batch", folder: Path, url: str, key: "Key", again: bool, streaming: bool, faults: Any
 ) -> dict[str, Any]:
-    from boxlab.challenges.files import write_json
     from boxlab.challenges.ledger import DAILY_LIMIT, Ledger
     from boxlab.challenges.server import ServerError, send
+    from boxlab.files import write_json
 
     ledger = Ledger(url, key.value)
     entry = ledger.claim(batch.digest(), again)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
@@ -9,9 +10,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from boxlab.errors import InputError
+from boxlab.files import read_bytes
 from boxlab.tables.cells import tidy
 
-MAX_BYTES = 50_000_000
 MAX_EXPERIMENTS = 1000
 REGRET_PREFIX = "regret_"
 _ATTEMPTS = 3  # refusals in a row, after which BoxingGym gives an experiment up
@@ -165,15 +166,9 @@ Content = TypeVar("Content", ResultFile, RegretFile)
 
 def read_file(path: Path, kind: type[Content]) -> tuple[Content, str]:
     """The file's content and its SHA-256. Its errors leave the file to be named."""
-    try:
-        if not path.is_file():
-            raise InputError("This is not a regular file.")
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{error.strerror}.") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"It has more than {MAX_BYTES:,} bytes, the limit.")
+    if not os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises where access is denied)
+        raise InputError("This is not a regular file that can be read.")
+    content = read_bytes(path)
     values = _parse(content)
     what = "result" if kind is ResultFile else "regret"
     if kind is ResultFile and isinstance(values, dict) and "eigs_regret" in values:

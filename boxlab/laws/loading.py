@@ -11,8 +11,8 @@ from typing import Any
 import yaml
 
 from boxlab.cache import cache_folder
-from boxlab.challenges.files import decode, json_values, read_bytes
 from boxlab.errors import InputError
+from boxlab.files import decode, json_values, read_bytes
 from boxlab.laws.problems import Entry, read_entry
 from boxlab.laws.repairs import repaired
 

@@ -1,6 +1,5 @@
 """Text and YAML files, however an editor saved them."""
 
-import codecs
 import re
 import unicodedata
 from collections import Counter
@@ -10,6 +9,7 @@ from typing import Any
 import yaml
 
 from boxlab.errors import InputError
+from boxlab.files import decode, read_bytes
 
 MAX_BYTES = 2_000_000
 
@@ -23,20 +23,12 @@ def read_text(path: Path) -> str:
 def read_exactly(path: Path) -> str:
     """But with LF line ends and no byte-order mark."""
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} has more than {MAX_BYTES:,} bytes, the limit.")
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:  # a guess at the code page could change what a model is told
+        text = decode(read_bytes(path, MAX_BYTES))
+    except InputError as error:
+        raise InputError(f"Cannot read {path}. {error}") from None
+    if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return re.sub(r"\r\n?", "\n", text)
+    return text
 
 
 class _Loader(yaml.SafeLoader):  # type: ignore[misc]

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from boxlab.files import read_bytes
 from boxlab.importing import files
 
 REGRET = {"eigs_regret": [0.2], "eigs_max": [0.217], "inputs_max": [1.9]}
@@ -122,6 +123,6 @@ def test_paths_that_cannot_be_used(publish, run_import, command, tmp_path, monke
     path = publish()
     result = command("import", path, "--out", path)
     assert (result.code, "output folder" in result.err) == (2, True)
-    monkeypatch.setattr(files, "MAX_BYTES", 100)
+    monkeypatch.setattr(files, "read_bytes", lambda path: read_bytes(path, 100))
     assert "the limit" in run_import(path).err
     assert run_import(path.parent).code == 2

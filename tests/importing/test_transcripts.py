@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from boxlab.agents.language.tags import read_tag
+from boxlab.agents.language.tags import read_tags
 from boxlab.core.reading import NUMBER
 from boxlab.errors import InputError
 from boxlab.models.lookup import require_world
@@ -60,7 +60,7 @@ def test_the_same_designs_are_read(runs):
         space = world_of(run).design_space(np.random.default_rng(0))
         said, data = replies(run["scientist_messages"], "observe"), run["data"]
         for reply, query, ok in zip(said, data["queries"], data["successes"], strict=True):
-            block = read_tag(reply, "observe")
+            block = next(iter(read_tags(reply, "observe")), None)
             assert block == query, name
             if ok:
                 assert space.parse(block) == design_meant(name.split("/")[0], query), name
@@ -78,7 +78,7 @@ def test_the_same_answers_are_read(runs):
         said = replies(run["naive_messages"] or run["scientist_messages"], "answer")
         names = [column.name for column in world.outcomes()]
         for reply, answer in zip(said, stored, strict=True):
-            block = read_tag(reply, "answer")
+            block = next(iter(read_tags(reply, "answer")), None)
             plain = re.sub(r"/9| for group [12]", "", answer)
             if re.search(r"[a-z] [a-z]|\*", plain):  # a refusal, or a sum left undone
                 with pytest.raises(InputError):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from boxlab import Box, Integer, Real
 from boxlab.agents.language.replies import answer_fault, answers_in, designs_in, explanation_in
-from boxlab.agents.language.tags import read_tag, read_tags
+from boxlab.agents.language.tags import read_tags
 from boxlab.core.agent import Question
 from boxlab.core.chat import Reply
 from boxlab.core.metrics import SquaredError
@@ -50,7 +50,7 @@ DOSE = DeclaredSpace({"dose": (0, 10), "drug": ["a", "b"]})
     ],
 )
 def test_a_block_is_read_as_models_write_it(reply):
-    assert read_tag(reply, "observe") == "0.5"
+    assert read_tags(reply, "observe")[0] == "0.5"
 
 
 @pytest.mark.parametrize(
@@ -67,11 +67,11 @@ def test_a_block_is_read_as_models_write_it(reply):
     ],
 )
 def test_nothing_is_taken_from_reasoning_or_from_half_a_block(reply, truncated):
-    assert read_tag(reply, "observe", truncated) is None
+    assert read_tags(reply, "observe", truncated) == []
 
 
 def test_a_whole_block_counts_though_the_chatter_after_it_was_cut():
-    assert read_tag("<thought>a</thought><observe>1</observe> Next I", "observe", True) == "1"
+    assert read_tags("<thought>a</thought><observe>1</observe> Next I", "observe", True) == ["1"]
 
 
 @pytest.mark.parametrize(
