@@ -8,30 +8,37 @@ from typing import TYPE_CHECKING, Any
 __path__ = extend_path(__path__, __name__)
 
 if TYPE_CHECKING:
-    from boxlab.core.agent import Agent, Briefing, Designer
+    from boxlab.core.agent import FINISHED, Agent, Briefing, Designer
     from boxlab.core.checks import check_env
-    from boxlab.core.criticism import Critic
+    from boxlab.core.criticism import Critic, Criticism, Finding
     from boxlab.core.data import Column
     from boxlab.core.env import Env, eig, make
-    from boxlab.core.proposals import Proposer
+    from boxlab.core.proposals import Proposal, Proposer
     from boxlab.core.spaces import Box, Index, Integer, Real
     from boxlab.core.world import Target, World
+    from boxlab.criticism.api import criticize
     from boxlab.errors import BoxlabError, ImpossibleObservation, InputError, Unsupported
     from boxlab.expressions import equivalent
     from boxlab.inference.precision import InferenceWarning
     from boxlab.lab.lab import Lab
     from boxlab.llm.client import LanguageModel
     from boxlab.policies.study import compare_policies
+    from boxlab.reports.runs.report import Report, report
+    from boxlab.sweeps.api import run
+    from boxlab.tables.api import discover
 
 __all__ = [
+    "FINISHED",
     "Agent",
     "Box",
     "BoxlabError",
     "Briefing",
     "Column",
     "Critic",
+    "Criticism",
     "Designer",
     "Env",
+    "Finding",
     "ImpossibleObservation",
     "Index",
     "InferenceWarning",
@@ -39,34 +46,44 @@ __all__ = [
     "Integer",
     "Lab",
     "LanguageModel",
+    "Proposal",
     "Proposer",
     "Real",
+    "Report",
     "Target",
     "Unsupported",
     "World",
     "check_env",
     "compare_policies",
+    "criticize",
+    "discover",
     "eig",
     "equivalent",
     "make",
+    "report",
+    "run",
 ]
 
 # Loading on use keeps JAX out of `boxlab --help` and of the workers.
 _HOMES = {
-    "core.agent": ("Agent", "Briefing", "Designer"),
+    "core.agent": ("FINISHED", "Agent", "Briefing", "Designer"),
     "core.checks": ("check_env",),
-    "core.criticism": ("Critic",),
+    "core.criticism": ("Critic", "Criticism", "Finding"),
     "core.data": ("Column",),
     "core.env": ("Env", "eig", "make"),
-    "core.proposals": ("Proposer",),
+    "core.proposals": ("Proposal", "Proposer"),
     "core.spaces": ("Box", "Index", "Integer", "Real"),
     "core.world": ("Target", "World"),
+    "criticism.api": ("criticize",),
     "errors": ("BoxlabError", "ImpossibleObservation", "InputError", "Unsupported"),
     "expressions": ("equivalent",),
     "inference.precision": ("InferenceWarning",),
     "lab.lab": ("Lab",),
     "llm.client": ("LanguageModel",),
     "policies.study": ("compare_policies",),
+    "reports.runs.report": ("Report", "report"),
+    "sweeps.api": ("run",),
+    "tables.api": ("discover",),
 }
 
 

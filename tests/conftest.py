@@ -21,6 +21,14 @@ def _no_real_keys():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _in_this_process():
+    """Worker processes would miss a test's patches, and compile everything again."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BOXLAB_WORKERS", "1")
+        yield
+
+
 @pytest.fixture(scope="session")
 def outside_data():
     """The folder of outside data, which is not part of the project."""

@@ -116,11 +116,22 @@ class Belief:
 
         return converge(estimate, len(inputs), range(MAX_REPLICATES), 1, tolerance, settled)
 
-    def best_design(self, target: str | None = None, effort: int = 1) -> Design:
-        """The design in the box with the highest EIG, as replicate 0 sees it."""
+    def best_design(
+        self,
+        target: str | None = None,
+        effort: int = 1,
+        watch: Callable[[Sequence[Design], Floats], None] | None = None,
+    ) -> Design:
+        """The design in the box with the highest EIG, as replicate 0 sees it.
+
+        `watch` is shown the rough values of all the designs that are tried.
+        """
 
         def score(designs: Sequence[Design], rough: bool) -> Floats:
-            return self.estimate(designs, 0, rough, target)[:, 0]
+            values = self.estimate(designs, 0, rough, target)[:, 0]
+            if watch and rough:
+                watch(designs, values)
+            return values
 
         seed = subseed(self.seed, self.num_observations)
         return search(self.space, score, self.posterior.draws().values(), effort, seed)[0]

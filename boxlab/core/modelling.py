@@ -84,6 +84,9 @@ class Modeller(ABC):
     def check(self, inputs: Sequence[Column], outcomes: Sequence[Column]) -> None:  # noqa: B027
         """Raise `Unsupported`, saying why, if these columns cannot be modelled on this machine."""
 
+    def warm_up(self) -> None:  # noqa: B027
+        """Begin any slow loading in the background, since a fit will follow."""
+
     @abstractmethod
     def fit(self, data: Dataset, seed: int, progress: Progress = no_progress) -> list[FittedModel]:
         """At least one model, best first. The same data and seed give the same models."""
