@@ -80,6 +80,9 @@ class Apprentice(Modeller):
         if check_critic := getattr(self.critic, "check", None):
             check_critic()
 
+    def warm_up(self) -> None:
+        worker_for(self.proposer.trusted).start()
+
     def fit(self, data: Dataset, seed: int, progress: Progress = no_progress) -> list[FittedModel]:
         return self._fit(data, seed, progress, rough=False)
 
@@ -94,7 +97,7 @@ class Apprentice(Modeller):
         self.check(data.inputs, data.outcomes)
         data = replace(data, x=np.asarray(data.x, float), y=np.asarray(data.y, float))
         check_values(data)
-        worker_for(self.proposer.trusted).start()  # it loads while the proposer works
+        self.warm_up()
         parts = [data]
         if not self.proposer.joint:
             parts = [

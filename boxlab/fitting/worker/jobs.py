@@ -13,6 +13,7 @@ from boxlab.core.data import Dataset, Floats
 from boxlab.errors import InputError
 from boxlab.fitting.wire import pack, unpack
 
+from .elementwise import use_array_forms
 from .faults import explain
 from .inference import infer, prepare, sketch
 from .kernels import VERSIONS
@@ -25,6 +26,8 @@ Loaded: TypeAlias = Template | Script
 PRIOR_DRAWS = (16, 125)  # as chains and draws
 
 _last: dict[int, Loaded] = {}
+
+use_array_forms()
 
 
 def screen(loaded: Loaded, data: Dataset, seed: int) -> float:
