@@ -134,6 +134,8 @@ def verify(
         for check in checks:
             for line in [f"FAILED: {fault}" for fault in check.faults] or [f"ok: {check.path}"]:
                 _say(line)
+            for note in check.notes:
+                _say(f"note: {note}")
         _say(f"{intact} of {len(checks)} seals hold.")
     if intact < len(checks):
         raise typer.Exit(1)

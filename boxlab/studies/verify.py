@@ -4,7 +4,8 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 
 from boxlab.errors import InputError
@@ -23,6 +24,7 @@ class Check:
     path: str
     digest: str | None
     faults: list[str]  # each names its file
+    notes: list[str] = field(default_factory=list)
 
 
 def verify(path: Path) -> list[Check]:
@@ -64,15 +66,22 @@ def _check(path: Path) -> Check:
 def _check_study(folder: Path) -> Check:
     whole = folder.resolve()
     seal = read_seal(whole)
+    changes, notes = seal.changes(whole), []
+    if seal.boxlab != version("boxlab-discovery") and (ours := [*filter(is_installed, changes)]):
+        changes = {name: what for name, what in changes.items() if name not in ours}
+        notes.append(
+            f"{folder} was sealed with boxlab {seal.boxlab}, which is needed to run it or to "
+            f"check {', '.join(ours)}."
+        )
     faults = [
         f"{name if is_installed(name) else folder / name} was {what}."
-        for name, what in seal.changes(whole).items()
+        for name, what in changes.items()
     ]
     faults += [
         f"{folder / SEAL_FILE} was replaced: the git tag {tag} is for another seal."
         for tag in foreign_tags(whole, seal)
     ]
-    return Check(str(folder), seal.digest, faults)
+    return Check(str(folder), seal.digest, faults, notes)
 
 
 def check_physlit(path: Path) -> Check:

@@ -10,6 +10,7 @@ from examinees import overrides
 
 import boxlab.envs
 from boxlab.studies import manifest
+from boxlab.studies.seal import read_seal
 
 ROOT = Path(__file__).parents[2]
 OWN_LAB = ROOT / "tests/runs/own_lab"
@@ -195,6 +196,19 @@ def test_boxlab_in_the_studys_own_environment_is_sealed(tmp_path, monkeypatch):
     root = tmp_path / ".venv/boxlab"
     monkeypatch.setattr(manifest, "_installed", lambda: {"boxlab": root})
     assert manifest.name_of(root / "prompt.jinja", tmp_path) == "boxlab:prompt.jinja"
+
+
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_an_upgrade_excuses_changes_to_boxlab_alone(command, sealed, is_upgraded):
+    seal, ours = read_seal(sealed), "boxlab.envs:physics.py"
+    version = "0.0.1" if is_upgraded else seal.boxlab
+    older = seal.model_copy(update={"files": seal.files | {ours: "0" * 64}, "boxlab": version})
+    older.write(sealed)
+    result = command("study", "verify", sealed)
+    assert (result.code, ours in result.out) == (0 if is_upgraded else 1, True)
+    assert command("study", "run", sealed).code == 2
+    append(sealed / "data.csv")
+    assert command("study", "verify", sealed).code == 1
 
 
 def test_an_input_among_the_results_is_refused(command, server, write_study):
