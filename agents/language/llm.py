@@ -6,6 +6,7 @@ from pydantic import NonNegativeInt, validate_call
 
 from boxlab import Agent, Briefing
 from boxlab.core.agent import Question
+from boxlab.core.answers import answer_fault
 from boxlab.core.belief import Observation
 from boxlab.core.chat import Chat
 from boxlab.core.words import count_words
@@ -13,7 +14,6 @@ from boxlab.core.words import count_words
 from .conversation import PROMPTS, Conversation
 from .replies import (
     EXPLANATION_SCHEMA,
-    answer_fault,
     answer_schema,
     answers_in,
     design_schema,

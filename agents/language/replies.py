@@ -7,6 +7,7 @@ from typing import Any
 
 from boxlab import InputError
 from boxlab.core.agent import Question
+from boxlab.core.answers import ARITHMETIC
 from boxlab.core.chat import Reply
 from boxlab.core.metrics import Metric
 from boxlab.core.reading import as_text, read_answer
@@ -15,12 +16,6 @@ from boxlab.core.spaces import Space
 from .tags import read_tags, without_reasoning
 
 Schema = dict[str, Any]
-
-# Picking the one number out of "sqrt(2)" or "5k" would give a value that nobody meant.
-_ARITHMETIC = re.compile(
-    r"\b(?:sqrt|exp|log|ln|sin|cos|pi|hundred|thousand|million|billion)\b|[√π^×*\\¼-¾⅐-⅞]"
-    r"|\d(?:[kKM]\b|[⁰¹²³⁴-⁹⁻])|\b(?i:minus|negative) \.?\d"
-)
 
 
 def design_schema(space: Space | None, count: int = 1) -> Schema:
@@ -79,23 +74,10 @@ def read_design(text: str, space: Space | None) -> object:
             values = [given[name].strip("\"',;[]{}() \n") for name in names]
             if _is_readable(values, space):
                 return values
-        if not _ARITHMETIC.search(text):
+        if not ARITHMETIC.search(text):
             numbers = read_answer(text, len(names), names)
             return numbers[0] if len(numbers) == 1 else numbers
     return text
-
-
-def answer_fault(answer: object, question: Question, metric: Metric | None) -> str | None:
-    """Why the answer cannot be scored, if it cannot. A hand-written goal takes any text."""
-    if metric is None:
-        return None
-    if isinstance(answer, str) and _ARITHMETIC.search(answer):
-        return "Give plain numbers, with no arithmetic left to do."
-    try:
-        metric.read(answer, question.size, question.names)
-    except InputError as error:
-        return str(error)
-    return None
 
 
 def _is_readable(design: object, space: Space | None) -> bool:

@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from boxlab import Box, Integer, Real
-from boxlab.agents.language.replies import answer_fault, answers_in, designs_in, explanation_in
+from boxlab.agents.language.replies import answers_in, designs_in, explanation_in
 from boxlab.agents.language.tags import read_tags
 from boxlab.core.agent import Question
+from boxlab.core.answers import answer_fault
 from boxlab.core.chat import Reply
 from boxlab.core.metrics import SquaredError
 from boxlab.core.words import count_words, first_words
