@@ -6,9 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from boxlab import InputError
-from boxlab.criticism.api import criticize
-from boxlab.tables.api import discover
+from boxlab import InputError, criticize, discover
 from boxlab.tables.dataset import to_dataset
 from boxlab.tables.frames import as_table
 
@@ -59,6 +57,9 @@ def test_discover_agrees_with_the_command(command, tmp_path):
         (lambda: discover(FRAME, target="y", seed=-1), "`seed`"),
         (lambda: discover(FRAME[["x", "x", "y"]], target="y"), "Two columns are named 'x'"),
         (lambda: discover(FRAME.replace(3, np.inf), target="y"), "line 3: 'inf'"),
+        (lambda: discover(FRAME, 3, target="y"), "Cannot read '3' as a setting"),
+        (lambda: discover(FRAME, {"rounds": 0}, target="y", agents="apprentice"), "rounds"),
+        (lambda: criticize("m.py", FRAME, critic="llm"), "a boxlab.Critic object"),
         (lambda: criticize(3, FRAME), "a file, or a function"),
         (lambda: criticize(lambda data: 3, FRAME), "must return a pm.Model"),
         (lambda: criticize(lambda data: data["z"], FRAME), "'z'"),

@@ -23,20 +23,24 @@ def criticize(
     data: Rows,
     *,
     ignore: str | Sequence[str] = (),
-    level: float = 0.05,
+    level: float | None = None,
+    critic: Critic | None = None,
     draws: int = 500,
     seed: int = 0,
 ) -> "Criticized":
     """Fit a PyMC model to a file or a DataFrame, and say where it fails.
 
-    `model` is a model file, or a function from the table's columns to a `pm.Model`. The other
-    arguments are those of `boxlab criticize`.
+    `model` is a model file, or a function from the table's columns to a `pm.Model`. A `critic` of
+    your own replaces the built-in one. The other arguments are those of `boxlab criticize`.
     """
     if not (isinstance(model, str | PathLike) or callable(model)) or hasattr(model, "basic_RVs"):
         raise InputError("`model` is a file, or a function of the table that returns a pm.Model.")
     if not (isinstance(draws, int) and 100 <= draws <= 100_000):
         raise InputError(f"`draws` is a whole number from 100 to 100,000, not {draws!r}.")
-    critic: Critic = PredictiveCritic(level)
+    if critic is None:
+        critic = PredictiveCritic() if level is None else PredictiveCritic(level)
+    elif not isinstance(critic, Critic) or level is not None:
+        raise InputError("`critic` is a boxlab.Critic object, and `level` is for the built-in one.")
     fitted = fit_file(model, data, seed=checked_seed(seed), draws=draws, ignore=listed(ignore))
     return Criticized(critic.criticise(fitted.sample, seed), fitted)
 

@@ -15,12 +15,13 @@ from boxlab.tables import display
 from boxlab.tables.columns import encode, read_like
 from boxlab.tables.discovery import Discovery
 from boxlab.tables.frames import Rows, as_table
+from boxlab.tables.lineup import Setting
 from boxlab.tables.search import Search
 
 
 def discover(
     table: Rows,
-    *settings: str,
+    *settings: Setting,
     target: str | Sequence[str],
     test: "Rows | None" = None,
     out: str | PathLike[str] | None = None,
@@ -32,15 +33,15 @@ def discover(
 ) -> "Discovered":
     """Find PyMC programs and formulas that model `target` in a file or a DataFrame.
 
-    The arguments are those of `boxlab discover`, with `agents` for `--with`, and settings such as
-    "rounds=2" after the table.
+    The arguments are those of `boxlab discover`, with `agents` for `--with`, and settings after the
+    table: text such as "rounds=2", or mappings such as {"proposer": MyTheory()}.
     """
     if not (targets := listed(target)):
         raise InputError("`target` must name at least one column.")
     search = Search(
         table,
         targets,
-        settings=listed(settings),
+        settings=settings,
         test=test,
         out=None if out is None else Path(out),
         agents=listed(agents),
@@ -98,7 +99,7 @@ def listed(names: str | Sequence[str]) -> list[str]:
     found = [names] if isinstance(names, str) or not np.iterable(names) else list(names)
     for name in found:
         if not isinstance(name, str):
-            raise InputError(f"Names and settings are text, and {name!r} is not.")
+            raise InputError(f"Names are text, and {name!r} is not.")
     return [str(name) for name in found]
 
 

@@ -1,7 +1,7 @@
 """The modellers of a discovery, built from their names and from KEY=VALUE settings."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import yaml
@@ -14,6 +14,7 @@ from boxlab.errors import InputError, Unsupported
 from boxlab.registry import MODELLERS, PROPOSERS
 
 APPRENTICE = "apprentice"
+Setting = str | Mapping[str, Any]  # KEY=VALUE, or from Python those keys with any objects
 
 
 class Entrant:
@@ -66,17 +67,16 @@ class Entrant:
         return {"name": given} if isinstance(given, str) else None
 
 
-def read_settings(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
+def read_settings(settings: Sequence[Setting]) -> dict[str, dict[str, Any]]:
     """Settings by owner: `llms`, or a modeller's name. A key with no owner is the Apprentice's.
 
     A part's name and its own keys combine, as in `proposer=llm proposer.KEY=VALUE`.
     """
     found: dict[str, Any] = {}
-    for text in texts:
-        key, equals, typed = text.partition("=")
+    for key, value in _pairs(settings):
         path = key.strip().removeprefix("agents.").split(".")
-        if not (equals and all(part.isidentifier() for part in path)):
-            raise InputError(f"Cannot read {key!r} as a setting, such as rounds=5.")
+        if not all(part.isidentifier() for part in path):
+            raise _unreadable(key)
         if path[0] != "llms" and (len(path) == 1 or path[0] not in MODELLERS.names()):
             path.insert(0, APPRENTICE)
         branch = found
@@ -84,7 +84,6 @@ def read_settings(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
             if not isinstance(branch.setdefault(part, {}), dict):
                 branch[part] = {"name": branch[part]}
             branch = branch[part]
-        value = _value(key, typed)
         if len(path) == 1 or isinstance(branch.get(path[-1]), dict):
             branch.setdefault(path[-1], {}).update(
                 value if isinstance(value, dict) else {"name": value}
@@ -92,6 +91,22 @@ def read_settings(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
         else:
             branch[path[-1]] = value
     return found
+
+
+def _pairs(settings: Sequence[Setting]) -> Iterator[tuple[str, Any]]:
+    for setting in settings:
+        if isinstance(setting, Mapping):
+            for key, value in setting.items():
+                yield str(key), dict(value) if isinstance(value, Mapping) else value
+        else:
+            key, equals, typed = str(setting).partition("=")
+            if not equals:
+                raise _unreadable(key)
+            yield key, _value(key, typed)
+
+
+def _unreadable(key: str) -> InputError:
+    return InputError(f"Cannot read {key!r} as a setting, such as rounds=5.")
 
 
 def _value(key: str, typed: str) -> Any:

@@ -14,7 +14,7 @@ from boxlab.tables.cells import DecimalMark
 from boxlab.tables.dataset import Encoded, admitting, encode_like, to_dataset
 from boxlab.tables.discovery import Discovery, fit_and_score
 from boxlab.tables.frames import Rows, as_table
-from boxlab.tables.lineup import APPRENTICE, Entrant, choose_baseline, read_settings
+from boxlab.tables.lineup import APPRENTICE, Entrant, Setting, choose_baseline, read_settings
 
 
 class Search:
@@ -25,7 +25,7 @@ class Search:
         rows: Rows,
         targets: Sequence[str],
         *,
-        settings: Sequence[str],
+        settings: Sequence[Setting],
         test: "Rows | None",
         out: Path | None,
         agents: Sequence[str],
@@ -36,7 +36,7 @@ class Search:
         sheet: str | None = None,
         decimal: DecimalMark | None = None,
     ) -> None:
-        self._settings, self._seed = settings, seed
+        self._settings, self._seed = list(map(_shown, settings)), seed
         chosen = read_settings(settings)
         self.calls = Calls(chosen.pop("llms", {}), out and out.expanduser())
         table = as_table(rows, expected=[*targets, *inputs, *kinds], sheet=sheet, decimal=decimal)
@@ -97,6 +97,17 @@ class Search:
                 "Nothing would use that language model. Add proposer=llm or critic=llm."
             )
         return entrants
+
+
+def _shown(setting: Setting) -> str:
+    """An object is shown by its class, so that a report does not change with its address."""
+    if not isinstance(setting, Mapping):
+        return setting
+    plain = str | int | float | list | dict | None
+    return " ".join(
+        f"{key}={value if isinstance(value, plain) else type(value).__name__}"
+        for key, value in setting.items()
+    )
 
 
 def _with_test(
