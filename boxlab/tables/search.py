@@ -60,6 +60,8 @@ class Search:
         return len(self.test.data) if self.test else None
 
     def run(self, progress: Progress = no_progress) -> Discovery:
+        for entrant in self._entrants.values():
+            entrant.modeller.warm_up()
         held_out = self.test.data if self.test else None
         return fit_and_score(self._entrants, self.training.data, held_out, self._seed, progress)
 
