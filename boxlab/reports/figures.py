@@ -3,7 +3,8 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,11 @@ INK, FAINT = "#1f2933", "#7b8794"
 WIDE, HALF = (8.8, 4.4), (4.5, 3.3)  # inches
 
 _MOST_VECTOR_POINTS = 400  # in one collection; more become pixels
+_STAMPS = {
+    "svg": ("Creator", "Date", "Format", "Type"),
+    "pdf": ("Creator", "Producer", "CreationDate"),
+    "png": ("Software",),
+}
 _STYLE = {
     "axes.edgecolor": FAINT,
     "axes.formatter.useoffset": False,
@@ -31,6 +37,7 @@ _STYLE = {
     "font.size": 10,
     "legend.fontsize": 9,
     "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "svg.fonttype": "none",  # the browser then finds a font for any script
     "svg.hashsalt": "boxlab",
     "text.color": INK,
@@ -58,20 +65,41 @@ class Gallery:
 def picture(
     draw: Callable[[Axes], None], alternative: str, size: tuple[float, float] = HALF
 ) -> Picture:
-    """`draw`'s one panel as SVG. The user's own Matplotlib settings play no part."""
-    content = io.BytesIO()
-    with style.context(_STYLE, after_reset=True), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    """`draw`'s one panel as SVG."""
+    return as_picture(drawn(lambda figure: draw(figure.add_subplot()), size), alternative)
+
+
+def drawn(draw: Callable[[Figure], None], size: tuple[float, float]) -> Figure:
+    with _styled():
         figure = Figure(figsize=size, layout="constrained")
-        axes = figure.add_subplot()
-        draw(axes)
+        draw(figure)
+    for axes in figure.axes:
         for collection in axes.collections:
             if np.size(collection.get_offsets()) > 2 * _MOST_VECTOR_POINTS:
                 collection.set_rasterized(True)
-        stamps = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        figure.savefig(content, format="svg", dpi=150, metadata=stamps)
-    encoded = base64.b64encode(content.getvalue()).decode()
-    return Picture(f"data:image/svg+xml;base64,{encoded}", alternative, size[0] > HALF[0])
+    return figure
+
+
+def as_picture(figure: Figure, alternative: str) -> Picture:
+    encoded = base64.b64encode(as_file(figure, "svg", dpi=150)).decode()
+    is_wide = figure.get_figwidth() > HALF[0]
+    return Picture(f"data:image/svg+xml;base64,{encoded}", alternative, is_wide)
+
+
+def as_file(figure: Figure, form: str, dpi: int = 300) -> bytes:
+    """With no date in it, so that the same figure is the same file."""
+    content = io.BytesIO()
+    with _styled():
+        figure.savefig(content, format=form, dpi=dpi, metadata=dict.fromkeys(_STAMPS[form]))
+    return content.getvalue()
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    """The user's own Matplotlib settings play no part."""
+    with style.context(_STYLE, after_reset=True), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
 
 
 def short(text: str, most: int = 40) -> str:

@@ -1,4 +1,4 @@
-"""HTML pages that need no network and no scripts. Every value is escaped."""
+"""HTML pages that need no network. Every value is escaped."""
 
 import difflib
 from importlib.metadata import version
@@ -11,6 +11,10 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
+from boxlab.reports.sheets import with_minus
+
+TEMPLATES = Path(__file__).with_name("templates")
+
 
 class DiffLine(NamedTuple):
     kind: str  # "added", "removed", "same" or "gap"
@@ -20,13 +24,14 @@ class DiffLine(NamedTuple):
 def render(name: str, /, **values: Any) -> bytes:
     """The template NAME.html.jinja, which extends base.html.jinja."""
     environment = Environment(
-        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        loader=FileSystemLoader(TEMPLATES),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters["python"] = _coloured
+    environment.filters["minus"] = with_minus
     template = environment.get_template(f"{name}.html.jinja")
     return template.render(values, version=version("boxlab-discovery")).encode(errors="replace")
 

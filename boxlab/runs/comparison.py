@@ -1,108 +1,153 @@
-"""Episodes' scores as a table: one row for each agent and setting, averaged over seeds."""
+"""Episodes' scores as tables: one row for each agent and setting, averaged over seeds."""
 
-import statistics
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
 from boxlab.core.reliability import count_reliable
+from boxlab.reports.sheets import BLANK, Sheet, rounded, show_sheet
+from boxlab.runs.rows import IMPORTED, INFORMED, Row, Section, rows_of, sections, shared_config
 from boxlab.runs.scores import EpisodeScores
 from boxlab.tables.cells import tidy
 
-_COLUMNS = {"error": "error", "z": "z", "eig": "EIG", "regret": "regret"}
+HEADINGS = {"solved": "solved", "error": "error", "z": "z", "eig": "EIG", "regret": "regret"}
+
+_NO_DETAILS: dict[str, Any] = {}
+_MOST_REMARKS = 40
+_MOST_LISTED = 8  # seeds or problems in a remark
 
 
-def show_comparison(console: Console, episodes: Sequence[EpisodeScores]) -> None:
-    finished = [episode for episode in episodes if episode.status == "ok"]
-    for env in dict.fromkeys(episode.env for episode in finished):
-        console.print(_table(env, [episode for episode in finished if episode.env == env]))
-        console.print()
-    if any(episode.problem is None for episode in finished):
-        console.print(
-            "Means over seeds, ± one standard error. EIG and regret are nats, summed over an "
-            "episode. z is the last error, standardised: 0 is the prior guess, and lower is better."
-        )
-    if any(episode.model_informed for episode in finished):
-        console.print("* Model-informed: it is given the true prior and likelihood.")
+def show_comparison(console: Console, scores: Iterable[EpisodeScores]) -> None:
+    """It goes over `scores` once, and keeps little of each."""
+    episodes = list(_lightened(scores))
+    for section in sections(episodes):
+        if any(row.finished for row in section.rows):
+            show_sheet(console, scores_sheet(section))
+            console.print()
+    for line in legend(episodes):
+        console.print(line)
     if usages := [episode.usage for episode in episodes if episode.usage]:
         console.print(_usage(usages))
-    for (env, agent, remark), seeds in _remarks(episodes).items():
-        listed = ", ".join(map(str, dict.fromkeys(seeds)))
-        console.print(tidy(f"{env}, {agent}, seed {listed}: {remark}"), soft_wrap=True)
+    found = remarks(episodes)
+    for line in found[:_MOST_REMARKS]:
+        console.print(line, soft_wrap=True)
+    if found[_MOST_REMARKS:]:
+        console.print(f"And {len(found) - _MOST_REMARKS:,} more remarks, which --json gives.")
 
 
-def _table(env: str, episodes: Sequence[EpisodeScores]) -> Table:
-    metric = f" (error: {episodes[0].metric})" if episodes[0].metric else ""
-    table = Table(
-        title=tidy(env + metric),
-        title_justify="left",
-        box=box.SIMPLE_HEAD,
-        padding=(0, 0, 0, 1),
-        show_edge=False,
-    )
-    table.add_column("agent", overflow="fold")
-    is_suite = episodes[0].problem is not None
+def scores_sheet(
+    section: Section[Any], detail: Callable[[Row[Any], str], str] | None = None
+) -> Sheet:
+    """`detail` gives a second line for a row's score."""
     shown = [
-        k for k in _COLUMNS if not is_suite or any(getattr(e, k) is not None for e in episodes)
+        score
+        for score in HEADINGS
+        if (score == "solved") == section.is_suite
+        or any(getattr(episode, score) is not None for episode in section.episodes)
     ]
-    counts = ("episodes", "solved") if is_suite else ("seeds",)
-    for heading in (*counts, *map(_COLUMNS.__getitem__, shown)):
-        table.add_column(heading, justify="right", no_wrap=True)
-    for label, group in labelled_rows(episodes).items():
-        cells = [_mean([getattr(e, key) for e in group], key == "error") for key in shown]
-        table.add_row(tidy(label), str(len(group)), *([_solved(group)] * is_suite), *cells)
-    return table
+    has_failures = any(episode.status != "ok" for episode in section.episodes)
+    rows = []
+    for row in section.rows:
+        counts = [len(row.finished), len(row.episodes) - len(row.finished)][: 1 + has_failures]
+        cells = [_solved(row) if s == "solved" else _mean(row.values(s), s) for s in shown]
+        if detail:
+            cells = [f"{c}\n{detail(row, s)}".strip() for c, s in zip(cells, shown, strict=True)]
+        rows.append([row.label, *map("{:,}".format, counts), *cells])
+    counted = ["episodes" if section.is_suite else "seeds", "failed"][: 1 + has_failures]
+    title = section.title + (f" (error: {section.metric})" if section.metric else "")
+    return Sheet(title, ["agent", *counted, *map(HEADINGS.__getitem__, shown)], rows)
 
 
-def _solved(episodes: Sequence[EpisodeScores]) -> str:
-    """An episode that could not be graded never passes for an unsolved one."""
-    graded = [episode.solved for episode in episodes if episode.solved is not None]
-    parts = [f"{sum(graded)} of {len(graded)}"] if graded else []
-    if reliable := count_reliable((episode.problem, episode.solved) for episode in episodes):
-        parts.append("4 in 5: {} of {}".format(*reliable))
-    if ungraded := len(episodes) - len(graded):
-        parts.append(f"{ungraded} ungraded")
-    return ", ".join(parts)
+def legend(episodes: Sequence[EpisodeScores]) -> list[str]:
+    finished = [episode for episode in episodes if episode.status == "ok"]
+    lines = {
+        "Means over seeds, ± one standard error. EIG and regret are nats, summed over an episode. "
+        "z is the last error, standardised: 0 is the prior guess, and lower is better.": any(
+            episode.problem is None for episode in finished
+        ),
+        "A suite's means are over its problems, ± one standard error.": any(
+            e.problem is not None and (e.error, e.eig) != (None, None) for e in finished
+        ),
+        "Failed episodes are in no other column.": 0 < len(finished) < len(episodes),
+        f"{INFORMED} Model-informed: it is given the true prior and likelihood.": any(
+            episode.model_informed for episode in finished
+        ),
+        f"{IMPORTED} Imported: its seeds drew other worlds and questions than boxlab's.": any(
+            episode.is_imported for episode in finished
+        ),
+    }
+    return [line for line, applies in lines.items() if applies]
+
+
+def written(value: float, score: str, scale: float | None = None) -> str:
+    """Errors come in any size, whereas the other scores have fixed decimals."""
+    if score == "solved":
+        return f"{value:z.0%}"
+    return rounded(value, scale) if score == "error" or abs(value) >= 1e4 else f"{value:z.2f}"
+
+
+def mean_and_stderr(values: Sequence[float]) -> tuple[float, float | None]:
+    mean, size = math.fsum(value / len(values) for value in values), len(values)
+    spread = math.hypot(*(value - mean for value in values))  # squares could overflow
+    return mean, spread / math.sqrt(size * (size - 1)) if size > 1 else None
 
 
 def labelled_rows(episodes: Sequence[EpisodeScores]) -> dict[str, list[EpisodeScores]]:
     """A swept setting joins the agent's name, so that unlike episodes are never averaged."""
-    by_agent = defaultdict(list)
+    return {row.label: row.episodes for row in rows_of(episodes)}
+
+
+def remarks(episodes: Sequence[EpisodeScores]) -> list[str]:
+    """What to know before trusting the figures, failures first."""
+    found = defaultdict(list)
+    for episode in sorted(episodes, key=lambda episode: episode.status == "ok"):
+        for remark in _remarks_on(episode):
+            found[episode.env, episode.agent, remark].append(episode)
+    lines = []
+    for (env, agent, remark), group in found.items():
+        problems, seeds = _listed(e.problem or "" for e in group), _listed(e.seed for e in group)
+        lines.append(tidy(f"{f'{env} {problems}'.strip()}, {agent}, seed {seeds}: {remark}"))
+    return lines
+
+
+def total_usage(usages: Sequence[Mapping[str, Any]], name: str) -> float | None:
+    terms = [usage[name] for usage in usages]
+    return None if None in terms else sum(terms)
+
+
+def _lightened(episodes: Iterable[EpisodeScores]) -> Iterator[EpisodeScores]:
+    configs: dict[str, dict[str, Any]] = {}
     for episode in episodes:
-        by_agent[episode.agent].append(episode)
-    rows = defaultdict(list)
-    for agent, group in by_agent.items():
-        settings = [dict(_flatten(episode.config)) for episode in group]
-        swept = _telling_keys(settings)
-        for episode, flat in zip(group, settings, strict=True):
-            words = [agent + ("*" if episode.model_informed else "")]
-            if "llms.model_name" in flat:
-                words.append(flat["llms.model_name"])
-            words += [f"{k}={flat[k]}" for k in swept if k in flat and k != "llms.model_name"]
-            rows[" ".join(words)].append(episode)
-    return rows
+        config = configs.setdefault(repr(shared := shared_config(episode.config)), shared)
+        yield replace(episode, config=config, details=_NO_DETAILS, model=None, explanation=None)
 
 
-def _telling_keys(settings: Sequence[Mapping[str, str]]) -> list[str]:
-    """Enough keys to tell the settings apart: one for a preset, not all that it sets."""
-    keys = dict.fromkeys(["llms.model_name", *(key for flat in settings for key in flat)])
-    telling: list[str] = []
-    kinds = 1
-    for key in sorted(keys, key=lambda key: not key.endswith("llms.model_name")):
-        found = len({tuple(flat.get(k) for k in (*telling, key)) for flat in settings})
-        if found > kinds and key not in ("seed", "problem", "code.problem"):
-            telling, kinds = [*telling, key], found
-    return telling
+def _solved(row: Row[Any]) -> str:
+    """An episode that could not be graded never passes for an unsolved one."""
+    graded = [episode.solved for episode in row.finished if episode.solved is not None]
+    parts = [f"{sum(graded)} of {len(graded)}"] if graded else []
+    if reliable := count_reliable((episode.problem, episode.solved) for episode in row.finished):
+        parts.append("4 in 5: {} of {}".format(*reliable))
+    if ungraded := len(row.finished) - len(graded):
+        parts.append(f"{ungraded} ungraded")
+    return ", ".join(parts) or BLANK
+
+
+def _mean(values: Sequence[float], score: str) -> str:
+    if not values:
+        return BLANK
+    mean, stderr = mean_and_stderr(values)
+    text = written(mean, score, stderr)
+    return text if stderr is None else f"{text} ± {written(stderr, score, stderr)}"
 
 
 def _usage(usages: Sequence[Mapping[str, Any]]) -> str:
     def total(name: str, form: str) -> str:
-        terms = [usage[name] for usage in usages]
-        return "unknown" if None in terms else form.format(sum(terms))
+        return "unknown" if (value := total_usage(usages, name)) is None else form.format(value)
 
     return (
         f"Language models: {total('calls', '{:,}')} calls ({total('replayed', '{:,}')} replayed), "
@@ -111,42 +156,20 @@ def _usage(usages: Sequence[Mapping[str, Any]]) -> str:
     )
 
 
-def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", str(value)
+def _remarks_on(episode: EpisodeScores) -> list[str]:
+    found = [f"failed. {episode.reason}"] if episode.status != "ok" else []
+    found += [f"warning. {warning}" for warning in episode.warnings]
+    for reason in dict.fromkeys(episode.unscored.values()):
+        names = [HEADINGS.get(k, k) for k, why in episode.unscored.items() if why == reason]
+        found.append(f"no {' or '.join(names)}. {reason}")
+    if count := episode.lost_experiments:
+        found.append(f"{count} experiment(s) lost for want of a valid design.")
+    if count := episode.unreadable_answers:
+        found.append(f"{count} unreadable answer(s) scored as the prior guess.")
+    return found
 
 
-def _mean(values: Sequence[float | None], any_scale: bool) -> str:
-    numbers = [value for value in values if value is not None]
-    if len(numbers) < len(values):
-        return "–"
-    mean = statistics.fmean(numbers)
-    is_free = any_scale or abs(mean) >= 1e4
-    text = f"{mean:.4g}" if is_free else f"{mean:.2f}"
-    if len(numbers) == 1:
-        return text
-    stderr = statistics.stdev(numbers) / len(numbers) ** 0.5
-    return f"{text} ± {float(f'{stderr:.2g}'):g}" if is_free else f"{text} ± {stderr:.2f}"
-
-
-def _remarks(episodes: Sequence[EpisodeScores]) -> dict[tuple[str, str, str], list[int]]:
-    seeds = defaultdict(list)
-    for episode in episodes:
-        remarks = [f"warning. {warning}" for warning in episode.warnings]
-        for reason in dict.fromkeys(episode.unscored.values()):
-            names = [_COLUMNS.get(k, k) for k, why in episode.unscored.items() if why == reason]
-            remarks.append(f"no {' or '.join(names)}. {reason}")
-        if episode.status != "ok":
-            remarks.append(f"failed. {episode.reason}")
-        if episode.lost_experiments:
-            count = episode.lost_experiments
-            remarks.append(f"{count} experiment(s) lost for want of a valid design.")
-        if episode.unreadable_answers:
-            count = episode.unreadable_answers
-            remarks.append(f"{count} unreadable answer(s) scored as the prior guess.")
-        for remark in remarks:
-            seeds[episode.title, episode.agent, remark].append(episode.seed)
-    return seeds
+def _listed(items: Iterable[object]) -> str:
+    names = list(dict.fromkeys(map(str, items)))
+    rest = f" and {len(names) - _MOST_LISTED:,} more" if names[_MOST_LISTED:] else ""
+    return ", ".join(names[:_MOST_LISTED]) + rest

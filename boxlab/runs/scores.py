@@ -1,5 +1,6 @@
 """An episode's scores, as a function of its record."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,6 +40,14 @@ class EpisodeScores:
     def title(self) -> str:
         return f"{self.env} {self.problem}" if self.problem else self.env
 
+    @property
+    def goal(self) -> str:
+        return str(self.config.get("envs", {}).get("goal_name"))
+
+    @property
+    def is_imported(self) -> bool:
+        return bool(self.config.get("agents", {}).get("agent_name") == "boxinggym")
+
 
 def summarise(events: Sequence[Event]) -> EpisodeScores:
     def all_of(*kinds: str) -> list[Event]:
@@ -63,20 +72,21 @@ def summarise(events: Sequence[Event]) -> EpisodeScores:
         return EpisodeScores(**known)
     checkpoints, steps = all_of("checkpoint"), all_of("experiment", "lost")
     last: Event = checkpoints[-1] if checkpoints else {}
-    error, sigma = last.get("error"), briefing.get("norm_sigma")
+    error = finite(last.get("error"))
     has_designs = bool(steps) or not config.get("problem")
-    unscored = {event["score"]: event["reason"] for event in all_of("unscored")}
+    unscored = _flaws(config, checkpoints, steps, all_of("finished"))
+    unscored |= {event["score"]: event["reason"] for event in all_of("unscored")}
     scores: dict[str, Any] = {
         "error": error,
-        "z": (error - briefing["norm_mu"]) / sigma if sigma and error is not None else None,
+        "z": standardised(error, briefing),
         "eig": _total(steps, "eig") if has_designs else None,
         "regret": _total(steps, "regret") if has_designs else None,
+        "solved": last.get("solved"),
     }
     scores |= dict.fromkeys(scores.keys() & unscored)
     return EpisodeScores(
         **known,
         **scores,
-        solved=last.get("solved"),
         details=last.get("details", {}),
         unscored=unscored,
         model=last.get("notes", {}).get("model", {}).get("summary"),
@@ -87,6 +97,36 @@ def summarise(events: Sequence[Event]) -> EpisodeScores:
     )
 
 
+def finite(value: object) -> float | None:
+    """A record holds NaN and infinity as text."""
+    return value if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def standardised(error: float | None, briefing: Event) -> float | None:
+    mu, sigma = finite(briefing.get("norm_mu")), finite(briefing.get("norm_sigma"))
+    return finite((error - mu) / sigma) if sigma and error is not None and mu is not None else None
+
+
+def _flaws(
+    config: Event, checkpoints: Sequence[Event], steps: Sequence[Event], early: Sequence[Event]
+) -> dict[str, str]:
+    """Why a finished episode's score cannot be had. A damaged line must not pass for a low sum."""
+    flaws: dict[str, str] = {}
+    last: Event = checkpoints[-1] if checkpoints else {}
+    if isinstance(last.get("error"), str):
+        flaws |= dict.fromkeys(("error", "z"), f"The error is {last['error']}.")
+    for key in ("eig", "regret"):
+        if odd := [step[key] for step in steps if isinstance(step.get(key), str)]:
+            flaws[key] = f"One experiment's is {odd[0]}."
+    if counts := config.get("exp", {}).get("num_experiments"):
+        damage = "Its record has lost a line. Delete the record, and run it again."
+        if last.get("step") != counts[-1]:
+            flaws |= dict.fromkeys(["solved"] if config.get("problem") else ["error", "z"], damage)
+        if len(steps) != (early[0]["step"] if early else counts[-1]):
+            flaws |= dict.fromkeys(("eig", "regret"), damage)
+    return flaws
+
+
 def _total(steps: Sequence[Event], key: str) -> float | None:
-    terms = [step.get(key) for step in steps]
+    terms = [finite(step.get(key)) for step in steps]
     return None if None in terms else float(sum(term or 0 for term in terms))

@@ -13,6 +13,7 @@ from boxlab.core.goal import ModelGoal
 from boxlab.core.spaces import Design
 from boxlab.core.task import Task
 from boxlab.llm.prompts import Prompts
+from boxlab.runs.curve import Curve
 from boxlab.runs.record import Event
 
 PROMPTS = Prompts(__file__)
@@ -53,13 +54,16 @@ class ModelTask(Task):
 
     def score_design(self, design: Design, regret: bool) -> Event:
         belief, target = self.env.belief, self.goal.target
-        designs = [design, belief.best_design(target, _SEARCH_EFFORT)] if regret else [design]
+        designs, curve = [design], Curve(self.env.space)
+        if regret:
+            designs.append(belief.best_design(target, _SEARCH_EFFORT, curve.watch))
         gain = belief.gain(designs, target, _FRESH_REPLICATES)
         scores: Event = {"eig": gain.value[0], "eig_stderr": gain.stderr[0]}
         if regret:
             best = int(gain.value.argmax())  # the agent's own design may beat the search's
             scores |= {"best_design": designs[best], "best_eig": gain.value[best]}
             scores["regret"] = gain.value[best] - gain.value[0]
+            scores["curve"] = curve.summary()
         return scores
 
     def score_nothing(self, regret: bool) -> Event:
@@ -101,6 +105,6 @@ def as_lost(scores: Event) -> Event:
     """From the scores of any design to those of making no experiment."""
     lost = {"eig": 0.0} if "eig" in scores else {}
     if "best_eig" in scores:
-        lost |= {key: scores[key] for key in ("best_design", "best_eig")}
+        lost |= {key: scores[key] for key in ("best_design", "best_eig", "curve") if key in scores}
         lost["regret"] = scores["best_eig"]
     return lost

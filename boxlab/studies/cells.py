@@ -78,6 +78,7 @@ class Trial:
     attempts: int = 1
     facts: Mapping[str, Any] = field(default_factory=dict)  # what a rule can read, but the verdicts
     cells: Mapping[str, Cell] = field(default_factory=dict)
+    record: str | None = None  # its file's name
 
     @property
     def name(self) -> str:

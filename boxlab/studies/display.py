@@ -1,12 +1,12 @@
 """Findings in words and tables, at the terminal and as a page."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
+from boxlab.reports.sheets import Sheet, show_sheet
+from boxlab.reports.sheets import harmless as harmless
 from boxlab.studies.findings import Findings
 from boxlab.studies.results import Results
 from boxlab.tables.cells import tidy
@@ -20,14 +20,6 @@ _HEADINGS = {
     "passed": "pass all",
     "eig": "EIG",
 }
-
-
-class Sheet(NamedTuple):
-    title: str
-    headings: list[str]
-    rows: list[list[str]]
-    note: str
-    labels: int = 1  # the columns of text that come before the figures
 
 
 def summary(found: Findings) -> Iterator[str]:
@@ -158,36 +150,29 @@ def remarks(found: Findings) -> dict[str, list[str]]:
     return {title: lines for title, lines in listed.items() if lines}
 
 
-def harmless(text: str) -> str:
-    """Without the control codes that a terminal would obey."""
-    return "".join(c if c.isprintable() or c in "\n\t" else " " for c in text)
-
-
 def show_findings(console: Console, found: Findings) -> None:
     console.print(tidy(found["title"]), style="bold")
     for line in summary(found):
         console.print(tidy(line), soft_wrap=True)
     for sheet in sheets(found):
-        table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), show_edge=False)
-        for place, heading in enumerate(sheet.headings):
-            table.add_column(
-                heading, justify="left" if place < sheet.labels else "right", overflow="fold"
-            )
-        for row in sheet.rows:
-            cells = (harmless(cell).replace(" → ", "\n→ ") for cell in row)  # to fit 80 columns
-            table.add_row(*cells, end_section=sheet.labels > 1)
-        console.print(f"\n{sheet.title}", style="bold")
-        console.print(table)
-        if sheet.note:
-            console.print(tidy(sheet.note), style="dim")
+        rows = [
+            [cell.replace(" → ", "\n→ ") for cell in row] for row in sheet.rows
+        ]  # for 80 columns
+        console.print()
+        show_sheet(console, sheet._replace(rows=rows))
     for title, lines in remarks(found).items():
         console.print(f"\n{title}", style="bold")
         for line in lines:
             console.print(f"- {tidy(line)}", soft_wrap=True)
 
 
+def page_parts(results: Results, found: Findings) -> dict[str, Any]:
+    """For the macro `study` of the pages."""
+    parts = {"summary": list(summary(found)), "sheets": sheets(found), "remarks": remarks(found)}
+    return parts | {"title": results.title, "cases": list(results.cases())}
+
+
 def report_page(results: Results, found: Findings) -> bytes:
     from boxlab.reports.page import render
 
-    parts = {"summary": list(summary(found)), "sheets": sheets(found), "remarks": remarks(found)}
-    return render("study", results=results, cases=list(results.cases()), **parts)
+    return render("study", study=page_parts(results, found))

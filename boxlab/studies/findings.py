@@ -17,7 +17,7 @@ _MOMENTS = {"before_audit": False, "after_audit": True}
 
 def findings(results: Results) -> Findings:
     """While the audit gate is shut, `predictions` and `outcomes` are None."""
-    finished = [_as_counted(trial, results) for trial in results.trials if trial.status == "ok"]
+    finished = [as_counted(trial, results) for trial in results.trials if trial.status == "ok"]
     cells = [cell for trial in finished for cell in trial.cells.values() if cell.verdicts]
     stages = {s: agreement(own) for s in STAGES if (own := [c for c in cells if c.stage == s])}
     threshold = results.gate.audit_threshold
@@ -54,7 +54,7 @@ def findings(results: Results) -> Findings:
     }
 
 
-def _as_counted(trial: Trial, results: Results) -> Trial:
+def as_counted(trial: Trial, results: Results) -> Trial:
     """Without the decisions that settle nothing."""
     unsettled = {s: replace(c, decision=None) for s, c in trial.cells.items() if results.is_open(c)}
     return replace(trial, cells={**trial.cells, **unsettled})

@@ -61,16 +61,18 @@ def load_results(path: Path) -> Results:
         folder = folder.parent
     if (folder / STUDY_FILE).exists() or (folder / SEAL_FILE).exists():
         return _of_study(folder)
-    attempts, superseded = _latest_records(folder)
-    if not attempts:
+    latest, superseded = _latest_records(folder)
+    if not latest:
         raise InputError(f"{path} holds neither a {STUDY_FILE} nor records.")
-    trials, cautions = _trials([_starts(e)[-1]["config"] for e in attempts], attempts, folder)
+    names, attempts = zip(*latest, strict=True)
+    configs = [_starts(events)[-1]["config"] for events in attempts]
+    trials, cautions = _trials(configs, attempts, names, folder)
     unsealed = "These runs were not sealed, so nothing here was pre-registered."
     cautions += [f"The record {name} is left out: its trial was run again." for name in superseded]
     return Results(folder.name, folder, trials, deviations=[unsealed], cautions=cautions)
 
 
-def _latest_records(folder: Path) -> tuple[list[list[Event]], list[str]]:
+def _latest_records(folder: Path) -> tuple[list[tuple[str, list[Event]]], list[str]]:
     """A trial that ran again, after an upgrade or an edit, counts once. Also the others' names."""
     latest: dict[str, tuple[str, list[Event]]] = {}
     superseded = []
@@ -81,7 +83,7 @@ def _latest_records(folder: Path) -> tuple[list[list[Event]], list[str]]:
         if (key := digest_of(_starts(events)[-1]["config"] | {"code": None})) in latest:
             superseded.append(latest[key][0])
         latest[key] = path.name, events
-    return [events for _, events in sorted(latest.values())], superseded
+    return sorted(latest.values()), superseded
 
 
 def _of_study(folder: Path) -> Results:
@@ -98,7 +100,7 @@ def _of_study(folder: Path) -> Results:
         )
     names = [index.get(digest_of(config)) for config in configs]
     attempts = [Record(study.results / name).events() if name else [] for name in names]
-    trials, cautions = _trials(configs, attempts, study.results)
+    trials, cautions = _trials(configs, attempts, names, study.results)
     strays = sorted({path.name for path in study.results.glob("*.jsonl")} - set(names))
     deviations = [*_deviations(seal, [start for e in attempts for start in _starts(e)])]
     deviations += [f"The record {name} is of no sealed trial, and is left out." for name in strays]
@@ -143,11 +145,16 @@ def _starts(events: Sequence[Event]) -> list[Event]:
 
 
 def _trials(
-    configs: Sequence[Mapping[str, Any]], attempts: Sequence[list[Event]], folder: Path
+    configs: Sequence[Mapping[str, Any]],
+    attempts: Sequence[list[Event]],
+    names: Sequence[str | None],
+    folder: Path,
 ) -> tuple[list[Trial], list[str]]:
     planned, decisions = list(map(facts_of, configs)), read_decisions(folder)
     trials, cautions = [], []
-    for facts, player, events in zip(planned, _players(planned), attempts, strict=True):
+    for facts, player, events, file in zip(
+        planned, _players(planned), attempts, names, strict=True
+    ):
         title, starts = facts["problem"] or facts["env"], _starts(events)
         title = title if facts["envs.goal_name"] == "stages" else _title(facts)
         trial = Trial(
@@ -163,7 +170,7 @@ def _trials(
                 trial, status=scores.status, reason=scores.reason, facts=facts, cells=cells
             )
             cautions += scores.warnings
-        trials.append(trial)
+        trials.append(replace(trial, record=file))
     return trials, list(dict.fromkeys(cautions))
 
 

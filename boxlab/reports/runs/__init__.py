@@ -1,0 +1,1 @@
+"""Reports on records of any family: frames, tables, figures and the page."""

@@ -1,0 +1,114 @@
+"""A report's files. None replaces a file that boxlab did not write, or breaks a study's seal."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+from boxlab.errors import InputError
+from boxlab.lab.storage import write_whole
+from boxlab.reports.figures import as_file
+from boxlab.reports.folder import _LEDGER, OutputFolder
+from boxlab.reports.runs.chapter import costs
+from boxlab.reports.runs.contents import FRAMES, Contents
+from boxlab.reports.runs.page import whole_page
+from boxlab.reports.runs.plots import distinct, slug
+from boxlab.reports.sheets import Sheet, as_latex
+from boxlab.runs.comparison import legend, scores_sheet
+from boxlab.studies.display import sheets
+from boxlab.studies.study import RESULTS, SEAL_FILE, STUDY_FILE
+
+PAGE = "report.html"
+
+_FORMS = ("pdf", "svg", "png")
+_OURS = b'<meta name="generator" content="boxlab report">'
+
+
+def default_page(first: Path) -> Path:
+    if not first.is_dir():
+        return first.with_suffix(".html")
+    return first / RESULTS / PAGE if (first / SEAL_FILE).exists() else first / PAGE
+
+
+def save_page(contents: Contents, page: Path) -> Path:
+    _check(page)
+    try:
+        page.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {page.parent}: {error.strerror}.") from None
+    write_whole(page, whole_page(contents))
+    return page
+
+
+def save_all(contents: Contents, folder: Path) -> Path:
+    from boxlab.reports.runs.frames import as_csv
+
+    _check(folder / PAGE)
+    frames = {name: contents.frame(name) for name in FRAMES}
+    makers = {f"{name}.csv": partial(as_csv, frame) for name, frame in frames.items() if len(frame)}
+    makers |= {f"{name}.tex": partial(_latex, sheet) for name, sheet in _tables(contents).items()}
+    figures = {f"{plot.name}.{form}": (plot, form) for plot in contents.plots for form in _FORMS}
+    # An outdated table or figure of an earlier report must not stay beside the new ones.
+    earlier = [name for name in written_names(folder) if _is_an_export(name)]
+    out = OutputFolder(folder, {*makers, *figures, *earlier})
+    files = {name: make() for name, make in makers.items()}
+    files |= {name: as_file(plot.figure, form) for name, (plot, form) in figures.items()}
+    out.write({name: partial(Path.write_bytes, data=data) for name, data in files.items()})
+    return save_page(contents, folder / PAGE)
+
+
+def _tables(contents: Contents) -> dict[str, Sheet]:
+    found = []
+    for chapter in contents.chapters:
+        note = " ".join(legend(chapter.section.episodes))
+        own = {
+            "scores": scores_sheet(chapter.section)._replace(note=note),
+            "pairs": chapter.paired(),
+        }
+        own |= chapter.breakdowns()
+        found += [(slug(chapter.title, kind), sheet) for kind, sheet in own.items()]
+    for study in contents.studies:
+        found += [
+            (slug(study.results.title, s.title.split(" (")[0]), s) for s in sheets(study.found)
+        ]
+    found = [
+        (name, sheet) for name, sheet in (*found, ("cost", costs(contents.chapters))) if sheet.rows
+    ]
+    return dict(zip(distinct(name for name, _ in found), (s for _, s in found), strict=True))
+
+
+def written_names(folder: Path) -> list[str]:
+    try:
+        return list(dict(json.loads((folder / _LEDGER).read_bytes())))
+    except (OSError, TypeError, ValueError):
+        return []
+
+
+def _latex(sheet: Sheet) -> bytes:
+    return as_latex(sheet).encode()
+
+
+def _is_an_export(name: str) -> bool:
+    stem, _, ending = name.rpartition(".")
+    return stem == slug(stem) and (
+        ending in (*_FORMS, "tex") or (ending == "csv" and stem in FRAMES)
+    )
+
+
+def _check(page: Path) -> None:
+    try:
+        whole = page.resolve()
+        for folder in whole.parents:
+            is_study = (folder / SEAL_FILE).exists() and (folder / STUDY_FILE).exists()
+            if is_study and not whole.is_relative_to(folder / RESULTS):
+                raise InputError(
+                    f"{page} would break the seal. Put it in {folder / RESULTS}, or elsewhere."
+                )
+        if page.exists():
+            with page.open("rb") as file:
+                if _OURS not in file.read(1024):
+                    raise InputError(
+                        f"{page} is no report on records, so it is not replaced. "
+                        "Move it, or name another place with --out."
+                    )
+    except OSError as error:
+        raise InputError(f"Cannot write {page}: {error.strerror}.") from None

@@ -1,0 +1,144 @@
+"""The page. Its tables and figures need no script; one unpacks an episode when it is opened."""
+
+import base64
+import hashlib
+import itertools
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from markupsafe import Markup
+
+from boxlab.reports.figures import Gallery, as_picture
+from boxlab.reports.page import TEMPLATES, render
+from boxlab.reports.runs.chapter import Chapter, costs, spending
+from boxlab.reports.runs.contents import Contents
+from boxlab.reports.runs.reading import Episode
+from boxlab.runs.comparison import HEADINGS, remarks
+from boxlab.studies.display import page_parts
+
+MOST_PACKED = 24_000_000  # bytes of compressed records; a browser opens that in a few seconds
+
+_PARCEL = 1_000_000  # bytes that are unpacked together
+_LARGEST_RECORD = 50_000_000
+_MOST_FIGURES = 10  # in a chapter
+_SCRIPTS = ("dom.js", "curves.js", "episode.js", "list.js")
+
+
+def whole_page(contents: Contents) -> bytes:
+    rows = [(chapter.title, row) for chapter in contents.chapters for row in chapter.section.rows]
+    listed = [(place, episode) for place, (_, row) in enumerate(rows) for episode in row.episodes]
+    parcels, addresses = _packed(listed)
+    index = {
+        "rows": [[title, row.label] for title, row in rows],
+        "episodes": [_entry(*pair, addresses.get(number)) for number, pair in enumerate(listed)],
+    }
+    script = "\n".join((TEMPLATES / name).read_text("utf-8") for name in _SCRIPTS)
+    return render(
+        "runs",
+        **_static(contents),
+        tiles=_tiles(contents),
+        costs=costs(contents.chapters),
+        index=index,
+        parcels=parcels,
+        unpacked=len(listed) - len(addresses),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def notebook_html(contents: Contents) -> str:
+    return render("notebook", **_static(contents)).decode()
+
+
+def _static(contents: Contents) -> dict[str, Any]:
+    def galleries(chapter: Chapter | None) -> dict[str, Any]:
+        own = [plot for plot in contents.plots if plot.chapter is chapter]
+        shown = sorted(own, key=lambda plot: plot.name.endswith(("curves", "kinds")))[
+            :_MOST_FIGURES
+        ]
+        found = {
+            plot.name: Gallery([as_picture(plot.figure, plot.caption)], plot.caption)
+            for plot in own
+            if plot in shown
+        }
+        return {"galleries": found, "undrawn": len(own) - len(shown)}
+
+    folders = dict.fromkeys((p if p.is_dir() else p.parent).resolve().name for p in contents.paths)
+    return {
+        "title": ", ".join(list(folders)[:4]) + ", …" * (len(folders) > 4),
+        "overview": galleries(None),
+        "chapters": [(chapter, galleries(chapter)) for chapter in contents.chapters],
+        "studies": [page_parts(*study) for study in contents.studies],
+        "notes": [chapter.notes() for chapter in contents.chapters],
+        "failures": remarks([episode for episode in contents.episodes if episode.status != "ok"]),
+        "cautions": remarks([episode for episode in contents.episodes if episode.status == "ok"]),
+        "faults": contents.faults,
+        "left_out": contents.left_out(),
+    }
+
+
+def _tiles(contents: Contents) -> dict[str, str]:
+    episodes, chapters = contents.episodes, contents.chapters
+    counts = {
+        "episode": len(episodes),
+        "agent": len({row.player for chapter in chapters for row in chapter.section.rows}),
+        "world": sum(not chapter.section.is_suite for chapter in chapters),
+        "problem": len({(e.env, e.problem) for e in episodes if e.problem is not None}),
+        "seed": len({episode.seed for episode in episodes}),
+    }
+    tiles = {name + "s" * (count > 1): f"{count:,}" for name, count in counts.items() if count}
+    tiles["failed"] = f"{sum(episode.status != 'ok' for episode in episodes):,}"
+    if (spent := spending(episodes))["calls"] and spent["paid"] is not None:
+        tiles["paid"] = f"${spent['paid']:,.2f}"
+    return tiles
+
+
+def _entry(row: int, episode: Episode, address: list[int] | None) -> list[Any]:
+    """In the order in which list.js reads it. A seed may be too long for a JavaScript number."""
+    solved, *scores = (getattr(episode, score) for score in HEADINGS)
+    outcome = {True: "solved", False: "unsolved", None: "ungraded"}[solved]
+    outcome = "finished" if episode.problem is None else outcome
+    return [
+        row,
+        episode.problem,
+        str(episode.seed),
+        outcome if episode.status == "ok" else "failed",
+        [None if score is None else f"{score:z.4g}" for score in scores],
+        episode.file.name,
+        address,
+    ]
+
+
+def _packed(listed: Sequence[tuple[int, Episode]]) -> tuple[list[Markup], dict[int, list[int]]]:
+    """The records as they are, compressed, and each one's parcel, start and end.
+
+    If not all fit, each row's finished and failed episodes take turns.
+    """
+    taken: Counter[tuple[int, str]] = Counter()
+    turns = []
+    for number, (row, episode) in enumerate(listed):
+        turns.append((taken[row, episode.status], number))
+        taken[row, episode.status] += 1
+    waiting = (number for _, number in sorted(turns) if listed[number][1].size <= _LARGEST_RECORD)
+    parcels: list[bytes] = []
+    addresses = {}
+    while sum(map(len, parcels)) < MOST_PACKED and (first := next(waiting, None)) is not None:
+        parcel = bytearray()
+        for number in itertools.chain([first], waiting):
+            if content := _content(listed[number][1]):
+                addresses[number] = [len(parcels), len(parcel), len(parcel) + len(content)]
+                parcel += content
+            if len(parcel) >= _PARCEL:
+                break
+        parcels.append(zlib.compress(parcel, 3))
+    return [Markup(base64.b64encode(parcel).decode()) for parcel in parcels], addresses
+
+
+def _content(episode: Episode) -> bytes:
+    try:
+        with episode.file.open("rb") as file:
+            return file.read(episode.size)
+    except OSError:  # it has been moved since it was scored
+        return b""

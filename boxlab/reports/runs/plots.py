@@ -1,0 +1,275 @@
+"""A report's figures. Each is as wide as a paper's text, or half that, and drawn only on demand."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from boxlab.challenges.problems import natural_order
+from boxlab.reports.figures import FAINT, HALF, WIDE, drawn, short
+from boxlab.reports.runs import strokes
+from boxlab.reports.runs.chapter import Chapter, pair_name
+from boxlab.reports.runs.intervals import FEWEST_UNITS, Estimate
+from boxlab.reports.runs.measures import Course, Measured
+from boxlab.reports.runs.strokes import Look, Point
+from boxlab.reports.runs.suites import across_levels, is_of_laws
+
+Looks = Mapping[str, Look]
+Series = dict[str, dict[str, Point]]  # by player and place
+
+_AXES = {
+    "solved": "solved",
+    "error": "error",
+    "z": "standardised error",
+    "regret": "cumulative regret (nats)",
+    "eig": "cumulative EIG (nats)",
+}
+_MOST_PLAYERS, _MOST_PLACES = 12, 64
+
+
+@dataclass(eq=False)
+class Plot:
+    name: str  # of its file
+    caption: str
+    draw: Callable[[Figure], None]
+    size: tuple[float, float]
+    chapter: Chapter | None = None
+
+    @cached_property
+    def figure(self) -> Figure:
+        return drawn(self.draw, self.size)
+
+
+def all_plots(chapters: Sequence[Chapter]) -> list[Plot]:
+    """A player looks the same in all."""
+    looks = strokes.looks_of(row.player for chapter in chapters for row in chapter.section.rows)
+    plots = list(_overview(chapters, looks))
+    plots += [
+        replace(p, chapter=chapter) for chapter in chapters for p in _plots_of(chapter, looks)
+    ]
+    names = distinct(plot.name for plot in plots)
+    return [replace(plot, name=name) for plot, name in zip(plots, names, strict=True)]
+
+
+def slug(*words: str) -> str:
+    """A file's name that any system and LaTeX take. The last word always stays."""
+    name = re.sub(r"[^A-Za-z0-9_]+", "-", " ".join([" ".join(words[:-1])[:120], words[-1]]))
+    return name.strip("-")
+
+
+def distinct(names: Iterable[str]) -> Iterator[str]:
+    """Even on a disk that ignores case."""
+    seen = set()
+    for name in names:
+        numbered = (f"{number}-{name}" if number > 1 else name for number in itertools.count(1))
+        yield (free := next(each for each in numbered if each.lower() not in seen))
+        seen.add(free.lower())
+
+
+def _overview(chapters: Sequence[Chapter], looks: Looks) -> Iterator[Plot]:
+    """The worlds side by side, in the scores that mean the same in all."""
+    panels: dict[str, Series] = {_AXES[score]: defaultdict(dict) for score in ("z", "regret")}
+    worlds = [chapter for chapter in chapters if not chapter.section.is_suite]
+    for chapter in worlds if len(worlds) > 1 else ():
+        for row, measured in chapter.measured.items():
+            for score in measured.finals.keys() & {"z", "regret"}:
+                point = Point(measured.finals[score], row.values(score))
+                panels[_AXES[score]][row.player][f"{chapter.title} {row.setting}".strip()] = point
+    caption = (
+        "Each world's last error, where 0 is the prior guess, and its regret. Lower is better."
+    )
+    yield from _forest("overview", caption, panels, looks)
+
+
+def _plots_of(chapter: Chapter, looks: Looks) -> Iterator[Plot]:
+    if chapter.section.is_suite:
+        yield from _success(chapter, looks)
+    for setting, rows in chapter.section.by_setting().items():
+        title = f"{chapter.title}, {setting}" if setting else chapter.title
+        yield from _courses(title, [chapter.measured[row] for row in rows], chapter, looks)
+        if is_of_laws(chapter.section):
+            yield from _kinds_of_law(title, setting, chapter, looks)
+    panels: dict[str, Series] = defaultdict(lambda: defaultdict(dict))
+    for pair in chapter.pairs:
+        values = () if pair.score == "solved" else pair.differences
+        heading = f"Δ {_AXES[pair.score].removeprefix('cumulative ')}"
+        panels[heading][pair.first.player][pair_name(pair)] = Point(pair.estimate, values)
+    caption = f"{chapter.title}: the first agent minus the second, in the same worlds."
+    yield from _forest(slug(chapter.title, "pairs"), caption, panels, looks, are_pairs=True)
+
+
+def _courses(
+    title: str, rows: Sequence[Measured], chapter: Chapter, looks: Looks
+) -> Iterator[Plot]:
+    shown = [measured for measured in rows if measured.courses][:_MOST_PLAYERS]
+    panels = {
+        score: found
+        for score in ("solved", "error", "regret", "eig")
+        if (found := {m.row.player: m.courses[score] for m in shown if score in m.courses})
+        and not (chapter.section.is_suite and _is_final_only(found))
+    }
+    if not panels:
+        return
+    players = {measured.row.player: looks[measured.row.player] for measured in shown}
+
+    def draw(figure: Figure) -> None:
+        for axes, score in zip(_panels(figure, len(panels)), panels, strict=True):
+            _course_panel(axes, score, panels[score], looks)
+            axes.set_ylabel(
+                short((score == "error" and chapter.section.metric) or _AXES[score], 34)
+            )
+        strokes.add_legend(figure, players, has_lines=True)
+
+    width = WIDE[0] if len(panels) > 1 else HALF[0]
+    height = 2.75 + 0.22 * strokes.legend_shape(list(players), width)[0]
+    estimates = [e for panel in panels.values() for c in panel.values() for e in c.estimates]
+    caption = f"{title}: scores against the number of experiments. "
+    caption += _key(estimates, "Bands are", "thin lines are") + _cut(len(rows), _MOST_PLAYERS)
+    yield Plot(slug(title, "curves"), caption, draw, (width, height))
+
+
+def _course_panel(axes: Axes, score: str, courses: Mapping[str, Course], looks: Looks) -> None:
+    if _is_final_only(courses):
+        series = {
+            p: {p: Point(c.estimates[0], c.values[:, 0].tolist())} for p, c in courses.items()
+        }
+        strokes.draw_points(axes, list(series), series, looks, upright=True)
+        axes.set(xticks=[], xlabel=f"after {next(iter(courses.values())).steps[0]} experiments")
+    else:
+        for player, course in courses.items():
+            strokes.draw_course(axes, course, looks[player])
+        strokes.tidy_scale(axes.yaxis)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+        axes.set_xlabel("experiments")
+    if score == "error":
+        means = [found.mean for course in courses.values() for found in course.estimates]
+        strokes.log_if_wide(axes, means)
+    elif score == "solved":
+        axes.set_ylim(0, 1)
+        strokes.as_percent(axes.yaxis)
+
+
+def _success(chapter: Chapter, looks: Looks) -> Iterator[Plot]:
+    series: Series = defaultdict(dict)
+    names, shades = across_levels(chapter.section), {}
+    for share in chapter.shares:
+        if share.by == "level" and share.estimate:
+            series[names[share.row]][share.value] = Point(share.estimate)
+            shades[names[share.row]] = looks[share.row.player]
+    if len(_places(series)) > 1:
+        shades = shades if len(set(shades.values())) == len(shades) else strokes.looks_of(shades)
+        caption = f"{chapter.title}: laws recovered at each level of prior knowledge."
+        panels = {"level of prior knowledge": series}
+        yield _shares(slug(chapter.title, "level"), caption, panels, shades)
+        return
+    series = defaultdict(dict)
+    for row, measured in chapter.measured.items():
+        if found := measured.finals.get("solved"):
+            series[row.player][row.label] = Point(found)
+    caption = f"{chapter.title}: the share of the problems that was solved."
+    yield from _forest(slug(chapter.title, "solved"), caption, {"solved": series}, looks, False)
+
+
+def _kinds_of_law(title: str, setting: str, chapter: Chapter, looks: Looks) -> Iterator[Plot]:
+    panels: dict[str, Series] = {by: defaultdict(dict) for by in ("variables", "topic")}
+    for share in chapter.shares:
+        if share.by in panels and share.row.setting == setting and share.estimate:
+            panels[share.by][share.row.player][share.value] = Point(share.estimate)
+    if panels := {by: series for by, series in panels.items() if len(_places(series)) > 1}:
+        caption = f"{title}: laws recovered, by {' and '.join(panels)}."
+        yield _shares(slug(title, "kinds"), caption, panels, looks)
+
+
+def _shares(name: str, caption: str, panels: Mapping[str, Series], looks: Looks) -> Plot:
+    everyone = dict.fromkeys(player for series in panels.values() for player in series)
+    players = {player: looks[player] for player in list(everyone)[:_MOST_PLAYERS]}
+
+    def draw(figure: Figure) -> None:
+        for axes, (by, series) in zip(_panels(figure, len(panels)), panels.items(), strict=True):
+            series = {player: series[player] for player in players if player in series}
+            places, upright = sorted(_places(series), key=natural_order), by != "topic"
+            strokes.draw_points(axes, places, series, looks, upright)
+            strokes.as_percent(axes.yaxis if upright else axes.xaxis)
+            if upright:
+                axes.set(ylim=(0, 1), xlabel=by, ylabel="solved")
+            else:
+                axes.set(xlim=(0, 1), xlabel="solved")
+        strokes.add_legend(figure, players, has_lines=False)
+
+    width = WIDE[0] if len(panels) > 1 else HALF[0]
+    tall = len(_places(panels.get("topic", {}))) * (0.12 + 0.08 * len(players))
+    height = min(max(2.85, tall + 0.6), 10) + 0.22 * strokes.legend_shape(list(players), width)[0]
+    caption += " Bars are 95% intervals." + _cut(len(everyone), _MOST_PLAYERS)
+    return Plot(name, caption, draw, (width, height))
+
+
+def _forest(
+    name: str,
+    caption: str,
+    panels: Mapping[str, Series],
+    looks: Looks,
+    has_legend: bool = True,
+    are_pairs: bool = False,
+) -> Iterator[Plot]:
+    """A line for each place, and a panel for each score."""
+    if not (panels := {heading: series for heading, series in panels.items() if series}):
+        return
+    points = [(who, at, p) for s in panels.values() for who in s for at, p in s[who].items()]
+    everywhere = list(dict.fromkeys(place for _, place, _ in points))
+    places = everywhere[:_MOST_PLACES]
+    players = {who: looks[who] for who, place, _ in points if place in places}
+    has_legend = has_legend and not are_pairs
+
+    def draw(figure: Figure) -> None:
+        every_axes = _panels(figure, len(panels), sharey=True)
+        for axes, (heading, series) in zip(every_axes, panels.items(), strict=True):
+            kept = {who: {at: p for at, p in series[who].items() if at in places} for who in series}
+            strokes.draw_points(axes, places, {w: k for w, k in kept.items() if k}, looks)
+            axes.set_xlabel(heading)
+            axes.spines.left.set_visible(False)
+            if heading == "solved":
+                axes.set_xlim(0, 1)
+            else:
+                axes.axvline(0, color=FAINT, linewidth=0.9, zorder=1)
+            if heading.endswith("solved"):
+                strokes.as_percent(axes.xaxis)
+        if has_legend:
+            strokes.add_legend(figure, players, has_lines=False)
+
+    height = 0.75 + len(places) * (0.14 + 0.085 * min(len(players), 8) if has_legend else 0.27)
+    height += 0.22 * has_legend * strokes.legend_shape(list(players), WIDE[0])[0]
+    caption += " " + _key([point.estimate for *_, point in points], "Bars are", "dots are")
+    yield Plot(name, caption + _cut(len(everywhere), _MOST_PLACES), draw, (WIDE[0], height))
+
+
+def _panels(figure: Figure, count: int, sharey: bool = False) -> list[Axes]:
+    figure.get_layout_engine().set(wspace=0.06)  # type: ignore[union-attr, call-arg]
+    return list(figure.subplots(1, count, squeeze=False, sharey=sharey)[0])
+
+
+def _places(series: Series) -> list[str]:
+    return list(dict.fromkeys(place for points in series.values() for place in points))
+
+
+def _is_final_only(courses: Mapping[str, Course]) -> bool:
+    return len({step for course in courses.values() for step in course.steps}) == 1
+
+
+def _key(estimates: Sequence[Estimate], intervals: str, seeds: str) -> str:
+    sentences = []
+    if any(found.low is not None for found in estimates):
+        sentences.append(f"{intervals} 95% intervals of the mean.")
+    if few := {found.n for found in estimates if found.low is None and found.n < FEWEST_UNITS}:
+        faint = f", and {seeds} the single ones" * (max(few) > 1)
+        sentences.append(f"With fewer than {FEWEST_UNITS} seeds there is no interval{faint}.")
+    return " ".join(sentences)
+
+
+def _cut(count: int, most: int) -> str:
+    return f" Only the first {most} of {count} are drawn." if count > most else ""

@@ -1,0 +1,187 @@
+"""From folders of records to episodes, each counted once. Nothing that a record names is run."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from functools import lru_cache
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from boxlab.challenges.problems import natural_order
+from boxlab.errors import InputError
+from boxlab.llm.journal import totals
+from boxlab.runs.record import Event, Record
+from boxlab.runs.scores import EpisodeScores, finite, standardised, summarise
+from boxlab.tables.cells import tidy
+
+_PEEK = 65_536  # bytes in which a record's first event shows, so that a huge table is not read
+_KINDS: dict[str, Any] = {
+    "env": str,
+    "agent": str,
+    "seed": int,
+    "status": str,
+    "problem": str | None,
+    "solved": bool | None,
+    "metric": str | None,
+    "details": dict,
+}
+
+
+@dataclass(frozen=True)
+class Episode(EpisodeScores):
+    file: Path = Path()
+    size: int = 0  # of the file, which a run may yet add to
+    started: str = ""
+    seconds: float | None = None
+    paid: float | None = 0.0  # in all attempts
+    world: str | None = None  # equal where two episodes met the same world and questions
+    courses: dict[str, dict[int, float]] = field(default_factory=dict)  # by score and step
+
+    def as_json(self) -> dict[str, Any]:
+        scores = {each.name: getattr(self, each.name) for each in fields(EpisodeScores)}
+        return scores | {"file": str(self.file)}
+
+
+class Skipped(NamedTuple):
+    file: Path
+    reason: str
+
+
+def read_episodes(paths: Sequence[Path]) -> tuple[list[Episode], list[Skipped]]:
+    """In the order of `paths`, and within a folder by name. Raises if there is no episode."""
+    latest: dict[bytes, Episode] = {}
+    skipped: list[Skipped] = []
+    seen: set[str] = set()
+    for path in paths:
+        found = []
+        for file in _files(path):
+            if (real := os.path.realpath(file)) not in seen:
+                seen.add(real)
+                try:
+                    found.append(_read(file))
+                except InputError as error:
+                    skipped.append(Skipped(file, str(error)))
+        for trial, episode in sorted(found, key=lambda pair: _order(pair[1])):
+            if rival := latest.get(trial):
+                old, episode = sorted((rival, episode), key=_age)
+                reason = f"{episode.file} is a later record of the same episode, and counts."
+                skipped.append(Skipped(old.file, reason))
+            latest[trial] = episode
+    if not latest:
+        where = ", ".join(map(str, paths[:5]))
+        why = "{}: {}".format(*skipped[0]) if skipped else _hint(paths)
+        raise InputError(tidy(f"There is no record in {where}. {why}"))
+    return list(latest.values()), skipped
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if not os.path.exists(path):  # noqa: PTH110  (`Path.exists` raises at a forbidden folder)
+        raise InputError(tidy(f"{path} does not exist."))
+    if not path.is_dir():
+        yield path
+        return
+
+    def refuse(error: OSError) -> None:
+        raise InputError(tidy(f"Cannot list {error.filename}: {error.strerror}."))
+
+    for folder, subfolders, names in os.walk(path, onerror=refuse):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        yield from (Path(folder, n) for n in sorted(names) if n.endswith(".jsonl") and n[0] != ".")
+
+
+def _hint(paths: Sequence[Path]) -> str:
+    if any(next(path.rglob("*.json"), None) for path in paths):
+        return "If these are BoxingGym's results, `boxlab import` makes records of them."
+    return "`boxlab run --out DIR` writes them, as .jsonl files."
+
+
+def _read(file: Path) -> tuple[bytes, Episode]:
+    """The episode, and what it shares with any other record of the same trial."""
+    try:
+        if not file.is_file():
+            raise InputError("It is not a file.")
+        with file.open("rb") as stream:
+            opening = stream.read(_PEEK)
+        if not opening.strip():
+            raise InputError("It is empty.")
+        events = Record(file).events() if b'"event"' in opening else []
+        starts = [place for place, event in enumerate(events) if event["event"] == "start"]
+        if not starts:
+            raise InputError("It holds no start of an episode, so it is torn or is no record.")
+        start = events[starts[-1]]
+        trial = [start["config"] | {"code": None}, start.get("source", {}).get("file")]
+        return _digest(trial), _episode(file, events, events[starts[-1] :])
+    except OSError as error:
+        raise InputError(f"It cannot be read: {error.strerror}.") from None
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        raise InputError("Its events are not in the format of boxlab's records.") from None
+
+
+def _episode(file: Path, events: Sequence[Event], attempt: Sequence[Event]) -> Episode:
+    scores = summarise(attempt)
+    parts = [scores.config.get(key, {}) for key in ("envs", "agents", "exp", "code")]
+    if not all(isinstance(getattr(scores, name), kind) for name, kind in _KINDS.items()) or not all(
+        isinstance(part, dict) for part in parts
+    ):
+        raise TypeError
+    briefing: Event = next((event for event in attempt if event["event"] == "briefing"), {})
+    met = [briefing.get("truths"), scores.config.get("code", {}).get("problem")]
+    return Episode(
+        **vars(scores),
+        file=file,
+        size=file.stat().st_size,
+        started=str(attempt[0].get("time", "")),
+        seconds=finite(attempt[-1].get("seconds")) if attempt[-1]["event"] == "end" else None,
+        paid=totals(events)["paid"],
+        world=None if scores.is_imported else _digest(met).hex(),
+        courses=_courses(scores, attempt, briefing),
+    )
+
+
+def _courses(
+    scores: EpisodeScores, attempt: Sequence[Event], briefing: Event
+) -> dict[str, dict[int, float]]:
+    """Each score that the episode has, after each number of experiments."""
+    checkpoints = {int(e["step"]): e for e in attempt if e["event"] == "checkpoint"}
+    steps = [event for event in attempt if event["event"] in ("experiment", "lost")]
+    errors = {step: finite(event.get("error")) for step, event in checkpoints.items()}
+    courses: dict[str, dict[int, Any]] = {
+        "error": errors,
+        "z": {step: standardised(error, briefing) for step, error in errors.items()},
+        "solved": {step: event.get("solved") for step, event in checkpoints.items()},
+    }
+    for score in ("eig", "regret"):
+        if getattr(scores, score) is not None and steps:
+            # An agent that stops early keeps its sum up to the budget.
+            unused = [0.0] * (max(checkpoints, default=0) - len(steps))
+            terms = [0.0, *(step[score] for step in steps), *unused]
+            courses[score] = dict(enumerate(accumulate(terms)))
+    return {
+        score: {step: float(value) for step, value in course.items() if value is not None}
+        for score, course in courses.items()
+        if getattr(scores, score) is not None
+    }
+
+
+def _digest(value: object) -> bytes:
+    return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=12).digest()
+
+
+def _order(episode: Episode) -> tuple[Any, ...]:
+    """Like configs are neighbours, and N=20 comes before N=100."""
+    config = episode.config
+    setting = repr([config.get("envs"), not config.get("include_prior"), config.get("exp")])
+    model = repr([config.get("llms"), config.get("agents")])
+    names = episode.env, setting, episode.agent, model, episode.problem or ""
+    return *map(_natural, names), episode.seed
+
+
+def _age(episode: Episode) -> tuple[str, bool, int]:
+    """Of two copies of one attempt, the finished one is the later."""
+    return episode.started, episode.seconds is not None, episode.file.stat().st_mtime_ns
+
+
+_natural = lru_cache(maxsize=4096)(natural_order)

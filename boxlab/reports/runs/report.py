@@ -1,0 +1,83 @@
+"""`boxlab.report`: records of any family, as frames, figures, a page and a paper's files."""
+
+import io
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+
+from boxlab.errors import InputError
+from boxlab.reports.runs.contents import Contents
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+
+def report(*paths: str | PathLike[str]) -> "Report":
+    """Read records, or the folders that hold them at any depth. It writes nothing."""
+    if not paths or not all(isinstance(path, str | PathLike) for path in paths):
+        raise InputError('Name folders or records, as in boxlab.report("runs/a", "runs/b").')
+    return Report(Contents([Path(path).expanduser() for path in paths]))
+
+
+class Report:
+    """What `boxlab.report` returns. It prints as tables, and a notebook shows its figures too.
+
+    In every frame `env`, `setting` and `agent` name a group of like episodes. `low` and `high`
+    are the ends of a 95% interval, and `n` counts the seeds or problems behind it.
+    """
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+
+    @cached_property
+    def episodes(self) -> "DataFrame":
+        """A row for each episode, failed ones too, with its scores and cost."""
+        return self._contents.frame("episodes")
+
+    @cached_property
+    def summary(self) -> "DataFrame":
+        """A row for each group and score."""
+        return self._contents.frame("summary")
+
+    @cached_property
+    def curves(self) -> "DataFrame":
+        """A row for each group, score and number of experiments. EIG and regret are cumulative."""
+        return self._contents.frame("curves")
+
+    @cached_property
+    def pairs(self) -> "DataFrame":
+        """`agent` minus `versus`, in the worlds that both met."""
+        return self._contents.frame("pairs")
+
+    @cached_property
+    def breakdown(self) -> "DataFrame":
+        """A suite's success by problem and, for laws, by level, topic and number of variables."""
+        return self._contents.frame("breakdown")
+
+    @cached_property
+    def figures(self) -> "dict[str, Figure]":
+        """By the names of their files. `save` keeps any change made to them."""
+        return {plot.name: plot.figure for plot in self._contents.plots}
+
+    def save(self, folder: str | PathLike[str]) -> Path:
+        """Write the page, CSV, LaTeX and the figures as PDF, SVG and PNG. Returns the page."""
+        from boxlab.reports.runs.exports import save_all
+
+        return save_all(self._contents, Path(folder).expanduser())
+
+    def __repr__(self) -> str:
+        console = Console(file=(text := io.StringIO()), width=100, force_jupyter=False, **_PLAIN)
+        self._contents.show(console)
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines()).strip()
+
+    def _repr_html_(self) -> str:
+        from boxlab.reports.runs.page import notebook_html
+
+        return notebook_html(self._contents)
+
+
+_PLAIN: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False, "color_system": None}
