@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
+from inspect import isabstract
+from operator import attrgetter
 from typing import Any
 
 from boxlab.errors import InputError, unknown_name
@@ -13,7 +15,9 @@ from boxlab.errors import InputError, unknown_name
 @cache
 def _plugged_in(group: str, searched: tuple[str, ...]) -> dict[str, str]:
     """Reading every package's metadata takes 10 ms, and an episode looks up 20 names."""
-    return {point.name: point.value for point in entry_points(group=group)}
+    # A value may have spaces round its colon, and extras in brackets.
+    points = entry_points(group=group)
+    return {point.name: "".join(point.value.partition("[")[0].split()) for point in points}
 
 
 @dataclass(frozen=True)
@@ -41,13 +45,18 @@ class Registry:
             raise unknown_name(self.what, name, paths)
         try:
             module = import_module(module_name, self.package)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             cause = f"{type(error).__name__}: {error}"
             raise InputError(f"Cannot import the {self.what} {name!r}: {cause}") from error
-        if not hasattr(module, attribute):
+        try:
+            found = attrgetter(attribute)(module)
+        except AttributeError:
             public = (key for key in vars(module) if not key.startswith("_"))
-            raise unknown_name(f"name in {module_name}:", attribute, public)
-        return getattr(module, attribute)
+            raise unknown_name(f"name in {module_name}:", attribute, public) from None
+        if isabstract(found):
+            missing = ", ".join(sorted(vars(found)["__abstractmethods__"]))
+            raise InputError(f"The {self.what} {name!r} is not complete: it lacks {missing}.")
+        return found
 
 
 WORLDS = Registry("world", "boxlab.envs", "WORLDS", "boxlab.envs")

@@ -1,29 +1,29 @@
 """`boxlab list`: the names that can be chosen."""
 
 import inspect
-from typing import Any
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Any
 
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from boxlab.cli.options import AsJson, ConfigFolder
-from boxlab.cli.output import print_json, results
+from boxlab.cli.output import messages, print_json, results
+from boxlab.errors import InputError
+
+if TYPE_CHECKING:
+    from boxlab.registry import Registry
 
 
 def list_names(config_dir: ConfigFolder = None, as_json: AsJson = False) -> None:
     """Show the worlds, their parameters, the agents and the configs."""
-    from boxlab.core.world import World
     from boxlab.registry import AGENTS, WORLDS
     from boxlab.runs.config import GROUPS, choices
 
-    worlds: dict[str, dict[str, Any]] = {}
-    for name in WORLDS.names():
-        world = WORLDS.load(name)
-        fields = world.model_fields if inspect.isclass(world) and issubclass(world, World) else {}
-        own = {key: field for key, field in fields.items() if key not in World.model_fields}
-        defaults = {key: None if f.is_required() else f.default for key, f in own.items()}
-        worlds[name] = {"summary": _summary(world), "parameters": defaults}
+    worlds = _described(WORLDS, _world)
     groups = {group: choices(group, config_dir) for group in GROUPS}
     if as_json:
         print_json({"worlds": worlds, **groups})
@@ -37,8 +37,35 @@ def list_names(config_dir: ConfigFolder = None, as_json: AsJson = False) -> None
         for name, world in worlds.items()
     }
     _section("Worlds, with their envs.env_params", rows)
-    _section("Agents", {name: Text(_summary(AGENTS.load(name))) for name in AGENTS.names()})
+    _section("Agents", _described(AGENTS, lambda agent: Text(_summary(agent))))
     _section("Configs, for boxlab run", {f"{g}=": Text(", ".join(n)) for g, n in groups.items()})
+
+
+def _described(registry: "Registry", describe: Callable[[Any], Any]) -> dict[str, Any]:
+    """A plug-in that cannot be loaded is left out, with a message."""
+    found = {}
+    for name in registry.names():
+        try:
+            with redirect_stdout(sys.stderr):  # what it prints must not get into the results
+                found[name] = describe(registry.load(name))
+        except InputError as error:
+            messages.print(f"The {registry.what} {name!r} is left out. {error}", soft_wrap=True)
+    return found
+
+
+def _world(world: object) -> dict[str, Any]:
+    from boxlab.core.world import World
+    from boxlab.runs.record import plain
+
+    if not callable(world):
+        raise InputError("It is not a class.")
+    fields = world.model_fields if inspect.isclass(world) and issubclass(world, World) else {}
+    defaults = {
+        key: None if field.is_required() or field.default_factory else plain(field.default)
+        for key, field in fields.items()
+        if key not in World.model_fields
+    }
+    return {"summary": _summary(world), "parameters": defaults}
 
 
 def _summary(described: object) -> str:

@@ -5,6 +5,7 @@ from os import PathLike, fspath
 from typing import Any
 
 from boxlab.core.settings import build
+from boxlab.core.suite import Suite
 from boxlab.core.world import World
 from boxlab.errors import Unsupported
 from boxlab.models.file import FileWorld, file_fields
@@ -23,5 +24,11 @@ def find_world(name: str | PathLike[str], parameters: Mapping[str, Any]) -> Worl
 def require_world(name: str | PathLike[str], parameters: Mapping[str, Any]) -> World:
     world = find_world(name, parameters)
     if world is None:
+        if isinstance(kind := WORLDS.load(str(name)), type) and issubclass(kind, Suite):
+            raise Unsupported(
+                f"{name!r} is a suite of problems, not one world. Play it with `boxlab run "
+                f'envs={name}`, or step by step with gymnasium.make("boxlab.adapters.gymnasium:'
+                f'boxlab/Text-v0", overrides="envs={name}").'
+            )
         raise Unsupported(f"{name!r} is not a boxlab.World. Run it with `boxlab run` instead.")
     return world

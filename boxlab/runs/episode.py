@@ -3,7 +3,6 @@
 import time
 import traceback
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 from boxlab.core.agent import FINISHED, Agent, Answers, Question
@@ -15,8 +14,9 @@ from boxlab.errors import BoxlabError, InputError, Unsupported
 from boxlab.runs.assembly import make_agent, make_novice, make_task
 from boxlab.runs.config import EpisodeConfig
 from boxlab.runs.doubts import doubts_to
+from boxlab.runs.folder import opening
 from boxlab.runs.handwritten import GlobalStream
-from boxlab.runs.record import FORMAT_VERSION, Record, RecordError, library_versions
+from boxlab.runs.record import Record, RecordError
 from boxlab.runs.services import Services
 from boxlab.runs.toolbox import EpisodeToolbox
 
@@ -24,23 +24,23 @@ ATTEMPTS = 3  # at a valid design, before the experiment is lost
 
 
 def run_episode(
-    config: EpisodeConfig, record: Record, services: Services, progress: Progress = no_progress
+    config: EpisodeConfig,
+    record: Record,
+    services: Services,
+    progress: Progress = no_progress,
+    agent: Agent | None = None,
 ) -> None:
-    """Play one episode into `record`. Whatever goes wrong in it is recorded as its failure."""
+    """Play one episode into `record`. Whatever goes wrong in it is recorded as its failure.
+
+    `agent` plays in place of the one that the config names.
+    """
     started = time.monotonic()
-    record.append(
-        "start",
-        format_version=FORMAT_VERSION,
-        time=datetime.now(UTC).isoformat(timespec="seconds"),
-        config=config.identity(),
-        seeds=Seeds.split(config.seed)._asdict(),
-        versions=library_versions(),
-    )
+    record.append("start", **opening(config))
     ending = {"status": "ok"}
     try:
         # The task borrows other streams for its own calls, so this one is the agent's.
         with doubts_to(record.warn), GlobalStream(Seeds.split(config.seed).agent):
-            _Episode(config, record, services, progress).play()
+            _Episode(config, record, services, progress, agent).play()
     except RecordError:
         raise
     except BoxlabError as error:
@@ -53,10 +53,15 @@ def run_episode(
 
 class _Episode:
     def __init__(
-        self, config: EpisodeConfig, record: Record, services: Services, progress: Progress
+        self,
+        config: EpisodeConfig,
+        record: Record,
+        services: Services,
+        progress: Progress,
+        agent: Agent | None,
     ) -> None:
         self.config, self.record, self.services, self.progress = config, record, services, progress
-        self.task, self.agent = make_task(config, services), make_agent(config, services)
+        self.task, self.agent = make_task(config, services), agent or make_agent(config, services)
         self.observations: list[Observation] = []
         self.has_finished = False
 

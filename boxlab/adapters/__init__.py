@@ -1,0 +1,1 @@
+"""Lets agents that live elsewhere play episodes: Gymnasium, Inspect, MCP and OpenReward."""

@@ -1,0 +1,153 @@
+"""The episodes that are on offer to an outside agent, and the files that their plays go to."""
+
+import itertools
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TypeAlias
+
+from boxlab.adapters.moves import Move, moves_for
+from boxlab.adapters.session import Session
+from boxlab.core.agent import Agent
+from boxlab.errors import InputError
+from boxlab.llm.budget import Budget
+from boxlab.llm.journal import totals
+from boxlab.registry import AGENTS
+from boxlab.runs.assembly import make_task, plan_episode
+from boxlab.runs.config import OTHER_MODELS, EpisodeConfig, expand
+from boxlab.runs.folder import record_name
+from boxlab.runs.record import Record
+
+Overrides: TypeAlias = str | Sequence[str]
+Folder: TypeAlias = str | os.PathLike[str] | None
+
+
+class Arena:
+    """A play never replaces another: if its episode is on record, it is marked as a repeat."""
+
+    def __init__(
+        self, overrides: Overrides, adapter: str, out: Folder, config_dir: Folder = None
+    ) -> None:
+        arguments = split(overrides)
+        keys = set(map(key_of, arguments))
+        if any(key.partition(".")[0] == "agents" for key in keys):
+            raise InputError("The agent comes from outside, so leave out `agents`.")
+        self.out = None if out is None else Path(out).absolute()
+        plans: dict[str, EpisodeConfig] = {}
+        episodes: dict[tuple[str, int], EpisodeConfig] = {}
+        caps = []
+        for config in expand(arguments, None if config_dir is None else Path(config_dir)):
+            if (kind := config.model_dump_json(exclude={"seed"})) not in plans:
+                plans[kind] = _planned(config, keys, adapter)
+                caps += [model.max_cost for model in config.models() if model.max_cost is not None]
+            key = (record_name(plans[kind].model_copy(update={"seed": 0})), config.seed)
+            episodes[key] = plans[kind].model_copy(update={"seed": config.seed})
+        self.episodes, self._kinds = list(episodes.values()), list(plans.values())
+        self._budget = self._budget_under(min(caps, default=None))
+        if self.out:
+            try:
+                self.out.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise InputError(
+                    f"Cannot use {self.out} as the output folder: {error.strerror}."
+                ) from None
+
+    @cached_property
+    def moves(self) -> list[Move]:
+        """Those of all its episodes."""
+        by_name = {move.name: move for kind in self._kinds for move in moves_of(kind)}
+        return list(by_name.values())
+
+    def episode(self, number: object) -> EpisodeConfig:
+        if type(number) is not int or not 0 <= number < len(self.episodes):
+            raise InputError(f"An episode is a whole number from 0 to {len(self.episodes) - 1}.")
+        return self.episodes[number]
+
+    def open(self, config: EpisodeConfig, name: str, answerer: Agent | None = None) -> Session:
+        if self.out is None:
+            return Session(config.model_copy(update={"agent": name}), None, self._budget, answerer)
+        for repeat, (named, path) in enumerate(self._plays(config, name)):
+            try:
+                path.touch(exist_ok=False)  # which also holds between processes
+            except FileExistsError:
+                continue
+            except OSError as error:
+                raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+            warning = (
+                f"This is play {repeat + 1} of this episode, so the agent may know its answers."
+            )
+            return Session(named, path, self._budget, answerer, warning if repeat else None)
+        raise AssertionError
+
+    def is_complete(self, config: EpisodeConfig, name: str) -> bool:
+        """Whether any play of it has been scored."""
+        plays = itertools.takewhile(Path.exists, (path for _, path in self._plays(config, name)))
+        return any(Record(path).last_event().get("status") == "ok" for path in plays)
+
+    def _plays(self, config: EpisodeConfig, name: str) -> Iterator[tuple[EpisodeConfig, Path]]:
+        for repeat in itertools.count() if self.out else ():
+            agent = f"{name} (repeat {repeat})" if repeat else name
+            named = config.model_copy(update={"agent": agent})
+            yield named, Path(self.out or "") / record_name(named)
+
+    def _budget_under(self, cap: float | None) -> Budget:
+        """For a novice, a narrator or a judge. What the folder's records have cost counts."""
+        models = [(m, key) for c in self._kinds for key in OTHER_MODELS if (m := getattr(c, key))]
+        paths = self.out.glob("*.jsonl") if self.out and models and cap is not None else ()
+        events = (event for path in paths for event in Record(path).events())
+        budget = Budget(cap, sum(totals([event])["paid"] or 0 for event in events))
+        for model, key in models:
+            budget.require_prices(model, key)
+        return budget
+
+
+def split(overrides: Overrides) -> list[str]:
+    try:
+        return shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
+    except ValueError as error:
+        raise InputError(f"Cannot read {overrides!r}: {error}.") from None
+
+
+def key_of(argument: str) -> str:
+    return argument.partition("=")[0].strip("+~ ")
+
+
+def checked_name(name: str) -> str:
+    if not name.strip() or not name.isprintable() or len(name) > 200:
+        raise InputError("An agent's name is one line of at most 200 characters.")
+    if name in AGENTS.names():
+        raise InputError(f"{name!r} is one of boxlab's own agents. Give yours another name.")
+    return name
+
+
+def moves_of(config: EpisodeConfig) -> list[Move]:
+    tools = make_task(config).tools() if config.problem else ()  # only a suite has any
+    return moves_for(config.exp.num_experiments[-1], tools)
+
+
+def _planned(config: EpisodeConfig, keys: set[str], adapter: str) -> EpisodeConfig:
+    """As an agent that remembers everything can play it."""
+    counts, parameters = config.exp.num_experiments, config.envs.env_params
+    if config.envs.goal_name == "stages":
+        raise InputError(f"{config.env} needs a fresh conversation for each stage: use boxlab run.")
+    if len(counts) > 1 and "exp.num_experiments" in keys:
+        raise InputError(
+            "An outside agent answers once, or it would know the questions while it experiments. "
+            f"Give exp.num_experiments={counts[-1]}."
+        )
+    if config.envs.goal_name == "challenge":
+        if parameters.get("formatting") != "one_call" and "envs.formatting" in keys:
+            raise InputError(
+                "An outside agent gets the template at once: envs.formatting=one_call."
+            )
+        parameters = parameters | {"formatting": "one_call"}
+    update = {
+        "envs": config.envs.model_copy(update={"env_params": parameters}),
+        "exp": config.exp.model_copy(update={"num_experiments": counts[-1:]}),
+        "agents": {"agent_name": "human"},  # who also can play anything, and needs no model
+    }
+    planned = plan_episode(config.model_copy(update=update)).config
+    agents = {"agent_name": "outside", "adapter": adapter}
+    return planned.model_copy(update={"agent": adapter, "agents": agents})
