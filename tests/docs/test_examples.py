@@ -8,12 +8,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from doc_checks import NEVER_RUN, check_instead, check_mention
+from challenge_files import row, write_rows
+from doc_checks import NEVER_RUN, check_instead, check_mention, check_names
 from doc_pages import PAGES, ROOT, Block, blocks, spans
 from doc_players import play_along
 from doc_session import FILES, Session
 from scripted_server import ScriptedServer
 
+from boxlab.challenges.batch import OFFICIAL_IDS
 from boxlab.llm.settings import LanguageModelConfig
 from boxlab.runs.config import choices
 from boxlab.tables.lineup import choose_baseline
@@ -74,6 +76,8 @@ def provide(need):
 def test_the_examples_run(page, session):
     if (FILES / page.stem).is_dir():
         shutil.copytree(FILES / page.stem, ".", dirs_exist_ok=True)
+    if page.stem == "from-critpt":  # stands in for the clone
+        write_rows(Path("CritPt/data/public_test_challenges/all.json"), [*map(row, OFFICIAL_IDS)])
     skipped = []
     for block in blocks(page):
         if why := provide(block.needs):
@@ -91,6 +95,8 @@ def test_every_block_is_accounted_for(page):
     found = blocks(page)
     for place, block in enumerate(found):
         assert block.needs in (None, "pysr", "outside data"), block.where
+        if block.language == "python":
+            check_names(block.text)
         if block.title:
             first = re.escape(Path(Path(block.title).parts[0]).stem)
             is_used = any(re.search(rf"\b{first}\b", later.text) for later in found[place + 1 :])
@@ -128,8 +134,9 @@ def test_few_blocks_are_not_run():
         ("sh", "boxlab run exp.nothing=1", "It is long."),
         ("python", "print(1)  # prints: 2", None),
         ("python", "boxlab.nothing()", "It needs a cluster."),
+        ("python", "from boxlab.runs import config", "It needs a cluster."),
     ],
 )
 def test_a_wrong_example_fails(session, language, text, why_not_run):
-    with pytest.raises(Exception, match=r"nothing|nowhere|cannot read|false|promises"):
+    with pytest.raises(Exception, match=r"nothing|nowhere|cannot read|false|promises|public"):
         session.follow(Block("page.md:1", 1, language, None, text + "\n", why_not_run))

@@ -4,12 +4,12 @@ import argparse
 import ast
 import json
 import os
-import pkgutil
 import re
 import runpy
 import sys
 import tomllib
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
@@ -19,6 +19,7 @@ from typer.main import get_command
 
 from boxlab.cli.main import app
 
+_PUBLIC = re.compile(r"boxlab(\.goals|\.criticism\.planted|\.adapters(\.\w+)?)?")
 _READERS = {"json": json.loads, "toml": tomllib.loads, "yaml": yaml.safe_load}
 
 
@@ -102,7 +103,7 @@ def check_mention(span):
 
 def check_unrun(block):
     if block.language == "python":
-        _check_names(ast.parse(block.text))
+        check_names(block.text)
     elif block.language == "sh":
         for command in commands(block.text):
             if not check_instead(command) and command.startswith("boxlab "):
@@ -122,10 +123,19 @@ def _check_command(command):
         assert expand(given["overrides"] or [], folder)
 
 
-def _check_names(tree):
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("boxlab"):
-            for alias in node.names:
-                pkgutil.resolve_name(f"{node.module}:{alias.name}")
-        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "boxlab":
-            pkgutil.resolve_name(f"boxlab:{node.attr}")
+def check_names(source):
+    """Whatever the code takes from boxlab is public."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            used = [(alias.name, None) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            used = [(node.module, alias.name) for alias in node.names]
+        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+            used = [(node.value.id, node.attr)]
+        else:
+            continue
+        for module, name in used:
+            if module.partition(".")[0] == "boxlab":
+                assert _PUBLIC.fullmatch(module), f"{module} is not public"
+                names = import_module(module).__all__
+                assert name is None or name in names, f"{module}.{name} is not public"
