@@ -120,6 +120,39 @@ def warpbreaks(x, y, used):
     observe(dist.NegativeBinomial2(mean, shape).log_prob(y), used)
 
 
+def regression(columns):
+    """A linear predictor with an intercept, under vague priors on standardised columns."""
+    columns = np.column_stack(columns).astype(float)
+    standard = (columns - columns.mean(axis=0)) / columns.std(axis=0)
+    slopes = sample("slopes", dist.Normal(0, 100).expand([standard.shape[1]]))
+    return sample("intercept", dist.Normal(0, 100)) + standard @ slopes
+
+
+def trees(x, y, used):
+    """R's help page: the log of the volume is linear in the logs of girth and height."""
+    observe(dist.LogNormal(regression(np.log(x).T), vague_sd("sigma")).log_prob(y), used)
+
+
+def tooth_growth(x, y, used):
+    """A two-way analysis of variance, with the interaction of supplement and dose."""
+    doses = np.unique(x[:, 1], return_inverse=True)[1]
+    mean = sample("cells", dist.Normal(0, 1000).expand([2, 3]))[x[:, 0].astype(int), doses]
+    observe(dist.Normal(mean, vague_sd("sigma")).log_prob(y), used)
+
+
+def menarche(x, y, used):
+    """MASS's help page: a binomial whose log odds are linear in age."""
+    observe(dist.Binomial(x[:, 1], logits=regression([x[:, 0]])).log_prob(y), used)
+
+
+def birthwt(x, y, used):
+    """Venables and Ripley, chapter 7: a logistic regression on all eight risk factors."""
+    age, weight, race, smoke, labours, pressure, irritable, visits = x.T
+    factors = [race == 2, race == 3, smoke, labours > 0, pressure, irritable, visits == 1]
+    logits = regression([age, weight, *factors, visits > 1])
+    observe(dist.Bernoulli(logits=logits).log_prob(y), used)
+
+
 @dataclass(frozen=True)
 class Case:
     model: Callable
@@ -143,6 +176,13 @@ CASES = {
     "Puromycin": Case(puromycin, "rate", ("conc", "state"), {"log_sigma": 3.0}, "datasets"),
     "mcycle": Case(mcycle, "accel", ("times",), {}, "MASS"),
     "warpbreaks": Case(warpbreaks, "breaks", ("wool", "tension"), {}, "datasets"),
+    # These four were chosen, and their models written, before the Apprentice first met them.
+    "trees": Case(trees, "Volume", ("Girth", "Height"), {"log_sigma": 0.0}, "datasets"),
+    "ToothGrowth": Case(tooth_growth, "len", ("supp", "dose"), {"log_sigma": 2.0}, "datasets"),
+    "menarche": Case(menarche, "Menarche", ("Age", "Total"), {}, "MASS"),
+    "birthwt": Case(
+        birthwt, "low", ("age", "lwt", "race", "smoke", "ptl", "ht", "ui", "ftv"), {}, "MASS"
+    ),
 }
 
 

@@ -104,6 +104,33 @@ def test_a_column_of_trials_is_told_from_a_year(rng):
     assert "out of" not in first(table({n: year}, COUNT, deaths)).summary
 
 
+def test_a_setting_that_exceeds_a_measurement_is_not_its_trials(rng):
+    flow = rng.integers(50, 80, 24)
+    loss = np.rint(0.9 * flow - 32 + rng.normal(0, 3, 24))
+    setting = Setting.of(table({Column("flow", "count"): flow}, COUNT, loss), 0)
+    assert not any(family.trials for family in setting.families)
+
+
+def test_a_few_counts_do_not_rule_out_overdispersion():
+    def likelihoods(counts):
+        proposals = propose(GrammarProposer(), table({}, COUNT, counts))
+        return {each.summary.split(" ~ ")[1].split(",")[0] for each in proposals}
+
+    counts = [3, 0, 5, 2, 4, 1, 3, 2, 6, 3]
+    assert likelihoods(counts) == {"negative binomial"}
+    assert "Poisson" in likelihoods(stats.poisson.ppf(np.arange(0.5, 300) / 300, 40))
+
+
+def test_a_special_case_of_a_better_form_is_not_sampled(rng):
+    a, b = rng.normal(size=(2, 40))
+    noise = rng.normal(size=40)
+    noise -= b * (noise @ b) / (b @ b)
+    data = table({Column("a"): a, Column("b"): b}, Y, 3 * a + 0.4 * b + noise)
+    summaries = [each.summary for each in propose(GrammarProposer(), data)]
+    assert summaries[0] == "y ~ Normal, linear in a + linear in b"
+    assert all(" b" in each for each in summaries)
+
+
 def test_whole_numbers_can_name_groups_with_their_own_slopes(rng):
     subject, x = np.repeat(np.arange(12), 6), np.tile(np.arange(6) - 2.5, 12)
     y = rng.normal(0, 3, 12)[subject] + rng.normal(2, 1, 12)[subject] * x + rng.normal(0, 0.5, 72)
@@ -206,7 +233,7 @@ def every_likelihood(rng):
         (COUNT, counts),
         (Column("y", "binary", 1, 3), 1 + 2 * (counts > 2)),
     ]:
-        data = table({Column("n", "count"): 5 + counts}, outcome, y)
+        data = table({Column("n", "count"): 5 + np.arange(40) % 2}, outcome, y)
         setting = Setting.of(data, 0)
         for family in setting.families:
             if family.name not in seen:

@@ -70,6 +70,14 @@ class Axis:
         return self.column.kind in ("category", "binary") or two_values
 
     @cached_property
+    def is_skewed(self) -> bool:
+        """Whether it spans orders of magnitude, and is far more even on a log scale."""
+        if self.high < 10 * self.low or "log" not in self.transformed:
+            return False
+        lean, log_lean = (_skewness(each) for each in (self, self.transformed["log"]))
+        return lean > max(1.0, 2 * abs(log_lean))
+
+    @cached_property
     def middle(self) -> float:
         if self.is_group or len(self.values) < ROWS_FOR_SPREAD:
             return (self.low + self.high) / 2
@@ -138,3 +146,8 @@ class Axis:
         low, high = sorted(float(rule(constant(end)).value) for end in (self.low, self.high))
         expression = rule(self.expression).named(f"{name}_x{self.tag}")
         return Axis(self.column, self.tag, expression, low, high, name)
+
+
+def _skewness(axis: Axis) -> float:
+    excess = (axis.values - axis.values.mean()) / axis.width
+    return float(np.mean(excess**3) / max(np.mean(excess**2) ** 1.5, 1e-300))

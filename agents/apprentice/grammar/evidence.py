@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
+from scipy.linalg.lapack import dposv, dpotrf, dtrtri
 
 from boxlab.core.data import Floats
 
@@ -18,7 +18,8 @@ from .expressions import Parameter, Slope
 from .forms import Form
 
 MOST_STEPS = 60
-TOLERANCE = 0.01  # in nats
+TOLERANCE = 0.02  # in nats
+OUT_OF_THE_RACE = 5.0  # nats behind, from which the tolerance grows
 SCALE_OF_LOG_SPREAD = 1.0  # of the log-normal prior on a pooled scale
 NEAR_THE_MODE = 30.0  # in nats
 _DIFFERENCE = 1e-3
@@ -43,9 +44,14 @@ class Estimate:
 
 
 @np.errstate(all="ignore")  # a step that overflows is rejected
-def estimate(form: Form, near: Estimate | None = None) -> Estimate:
-    """Start from `near` in the parameters that it shares. The evidence is -inf on failure."""
-    known = near.guesses if near else {}
+def estimate(
+    form: Form, known: Mapping[Parameter, Guess] | None = None, best: float = -math.inf
+) -> Estimate:
+    """Start from what is `known` of its parameters. The evidence is -inf on failure.
+
+    The further it lies behind the `best` evidence of any form, the less exactly it is found.
+    """
+    known = known or {}
     try:
         problem = _Problem(form)
     except (ArithmeticError, ValueError):  # the table's units are beyond double precision
@@ -55,7 +61,7 @@ def estimate(form: Form, near: Estimate | None = None) -> Estimate:
     found = []
     for offset in (0.0, -0.9, 0.9) if lost else (0.0,):
         try:
-            found.append(problem.solve(known, dict.fromkeys(lost, offset)))
+            found.append(problem.solve(known, dict.fromkeys(lost, offset), best))
         except (ArithmeticError, ValueError):
             continue
     return max(found, key=lambda each: each.log_evidence, default=Estimate(-math.inf))
@@ -95,6 +101,12 @@ class _Pool(NamedTuple):
     evidence: float
 
 
+def _log_evidence(point: _Point, local: _Local) -> float:
+    """Given the pooled scales."""
+    log_prior = (np.log(local.precision) - local.precision * point.z**2).sum() / 2
+    return float(point.log_likelihood.sum() + log_prior + local.log_volume)
+
+
 class _Problem:
     """All parameters in one vector z, scaled so that each prior is a standard normal."""
 
@@ -109,7 +121,7 @@ class _Problem:
         self._named = {each.name: each for each in form.parameters}
 
     def solve(
-        self, known: Mapping[Parameter, Guess], offsets: Mapping[Parameter, float]
+        self, known: Mapping[Parameter, Guess], offsets: Mapping[Parameter, float], best: float
     ) -> Estimate:
         z = np.zeros(self._size)
         for each in self._form.parameters:
@@ -119,29 +131,35 @@ class _Problem:
             for each in self._form.parameters
             if each.pooled
         }
-        point, damping = self._at(z), 0.0
+        point, damping, stalls = self._at(z), 0.0, 0
         for number in range(MOST_STEPS + 1):
             local = self._expand(point, log_spreads)
             gain = local.gradient @ local.covariance @ local.gradient / 2
             pools = [self._pool(each, now, point, local) for each, now in log_spreads.items()]
-            if gain + sum(pool.gain for pool in pools) < TOLERANCE or number == MOST_STEPS:
+            pool_gain = sum(pool.gain for pool in pools)
+            log_evidence = _log_evidence(point, local) + sum(pool.evidence for pool in pools)
+            tolerance = TOLERANCE * (1 + min(max(best - log_evidence - OUT_OF_THE_RACE, 0), 50))
+            if gain + pool_gain < tolerance or number == MOST_STEPS:
                 break
-            point, damping = self._improved(point, local, damping)
-            if damping == math.inf:
-                if sum(pool.gain for pool in pools) < TOLERANCE:
-                    break
-                damping = 0.0
+            point, damping, risen = self._improved(point, local, damping)
+            # Along a curved ridge, steps deliver little of what they promise.
+            stalls = stalls + 1 if risen + pool_gain < tolerance else 0
+            if stalls and (damping == math.inf or stalls == 3):
+                break
+            damping = 0.0 if damping == math.inf else damping
             if gain < NEAR_THE_MODE:  # further off, effects that have yet to grow would seem absent
                 for each, now in log_spreads.items():
                     log_spreads[each] += self._pool(each, now, point, local).step
-        return self._summarise(point, local, log_spreads, sum(pool.evidence for pool in pools))
+        return self._summarise(point, local, log_spreads, log_evidence)
 
     def _summarise(
-        self, point: _Point, local: _Local, log_spreads: Mapping[Parameter, float], pooling: float
+        self,
+        point: _Point,
+        local: _Local,
+        log_spreads: Mapping[Parameter, float],
+        log_evidence: float,
     ) -> Estimate:
         fit, variances = float(point.log_likelihood.sum()), np.diag(local.covariance)
-        log_prior = (np.log(local.precision) - local.precision * point.z**2).sum() / 2
-        log_evidence = float(fit + log_prior + local.log_volume + pooling)
         if not math.isfinite(log_evidence):
             raise ValueError("It gives the data no probability.")
         used = float((1 - local.precision * variances).sum())
@@ -165,7 +183,7 @@ class _Problem:
         for (places, jacobian), pull, weight in zip(jacobians, pulls, weights, strict=True):
             gradient[places] += jacobian @ pull
             hessian[places[:, None], places] += (jacobian * weight) @ jacobian.T
-        root = np.linalg.cholesky(hessian)
+        root, failed = dpotrf(hessian, lower=True)
         inverse_root = dtrtri(root, lower=True)[0]
         covariance = inverse_root.T @ inverse_root
         leverage: Any = 0.0
@@ -174,8 +192,8 @@ class _Problem:
             variance = ((covariance[places[:, None], places] @ jacobian) * jacobian).sum(axis=0)
             leverage = np.minimum(variance * weights[0], 1)
             gradient[noise_places] += noise_jacobian @ leverage
-        log_volume = -float(np.log(np.diag(root)).sum())
-        if not (math.isfinite(log_volume) and np.isfinite(gradient).all()):
+        log_volume = -float(np.log(root.diagonal()).sum())
+        if failed or not (math.isfinite(log_volume) and np.isfinite(gradient).all()):
             raise ValueError("It has no gradient.")
         return _Local(
             precision, gradient, hessian, covariance, log_volume, leverage, pulls, weights
@@ -215,8 +233,10 @@ class _Problem:
         # The tails of a Student-t curve the wrong way.
         return (up - down) / (2 * step), np.abs(up + down - 2 * point.log_likelihood) / step**2
 
-    def _improved(self, point: _Point, local: _Local, damping: float) -> tuple[_Point, float]:
-        """A Levenberg-Marquardt step, and the next damping, which is infinite if none helps."""
+    def _improved(
+        self, point: _Point, local: _Local, damping: float
+    ) -> tuple[_Point, float, float]:
+        """A Levenberg-Marquardt step, the next damping (infinite if none helps), and the gain."""
 
         def height(at: _Point) -> float:
             tilt = (local.leverage * at.predictors[1]).sum() if self._has_noise else 0.0
@@ -225,19 +245,19 @@ class _Problem:
         start = height(point)
         for attempt in range(10):
             damped = local.hessian + np.diag(damping * local.precision)
-            step = np.linalg.solve(damped, local.gradient)
+            step = dposv(damped, local.gradient)[1]
             step /= max(1.0, np.abs(step * np.sqrt(local.precision)).max() / _LONGEST_STEP)
             for share in (1.0, 0.3):
                 moved = self._at(point.z + share * step)
-                if height(moved) > start:
-                    return moved, damping / (8 if share == 1 else 1)
+                if (risen := height(moved) - start) > 0:
+                    return moved, damping / (8 if share == 1 else 1), risen
             damping = max(damping * 10 ** (1 + attempt // 2), 1.0)
-        return point, math.inf
+        return point, math.inf, 0.0
 
     def _pool(self, parameter: Parameter, log_spread: float, point: _Point, local: _Local) -> _Pool:
         place, precision = self._places[parameter.name], math.exp(-2 * log_spread)
         z = point.z[place]
-        used = max(float((1 - precision * np.diag(local.covariance)[place]).sum()), 0)
+        used = max(float((1 - precision * local.covariance.diagonal()[place]).sum()), 0)
         needed, push = precision * float(z @ z), log_spread / SCALE_OF_LOG_SPREAD**2
         step = math.log((needed + max(-push, 0) + 0.5) / (used + max(push, 0) + 0.5)) / 2
         information = 2 * used**2 / len(z) * SCALE_OF_LOG_SPREAD**2

@@ -4,9 +4,9 @@ A model is stated once, so the program that is written is the one that the searc
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import expit
@@ -32,14 +32,8 @@ class Parameter:
     owner: str = ""  # tells apart namesakes, so that neither starts from the other's estimate
 
 
-class Slope(NamedTuple):
-    """A derivative with respect to a parameter: `factor`, times `basis` for a vector."""
-
-    name: str
-    factor: Any
-    basis: Floats | None = None
-
-
+# A parameter's name, and the derivative with respect to it: a factor, times a basis for a vector.
+Slope: TypeAlias = tuple[str, Any, Floats | None]
 Values: TypeAlias = Mapping[str, Any]
 Evaluated: TypeAlias = tuple[Any, list[Slope]]
 
@@ -113,7 +107,7 @@ def constant(value: float) -> Expression:
 def unknown(parameter: Parameter) -> Expression:
     name = parameter.name
     return Expression(
-        name + SUFFIX, lambda values: (values[name], [Slope(name, 1.0)]), (parameter,)
+        name + SUFFIX, lambda values: (values[name], [(name, 1.0, None)]), (parameter,)
     )
 
 
@@ -122,7 +116,7 @@ def combination(text: str, parameter: Parameter, basis: Floats, *uses: Expressio
     name, parameter = parameter.name, replace(parameter, fitted=basis.shape[1])
     return Expression(
         text.format(name + SUFFIX, *(each.text for each in uses)),
-        lambda values: (basis @ values[name], [Slope(name, 1.0, basis)]),
+        lambda values: (values[name] @ basis.T, [(name, 1.0, basis)]),
         (parameter,),
         tuple(line for each in uses for line in each.definitions),
     )
@@ -132,8 +126,12 @@ def total(terms: Iterable[Expression]) -> Expression:
     terms = list(terms)
     if len(terms) == 1:
         return terms[0]
-    text = " + ".join(term.text for term in terms)
-    return _apply(text, SUM, lambda *parts: (sum(parts), *[1.0] * len(parts)), *terms)
+
+    def evaluate(values: Values) -> Evaluated:
+        parts = [term.evaluate(values) for term in terms]
+        return sum(part[0] for part in parts), [slope for part in parts for slope in part[1]]
+
+    return _joined(" + ".join(term.text for term in terms), SUM, evaluate, terms)
 
 
 def call(name: str, argument: Expression) -> Expression:
@@ -181,11 +179,17 @@ def _apply(
         parts = [operand.evaluate(values) for operand in operands]
         value, *derivatives = rule(*[part[0] for part in parts])
         return value, [
-            Slope(name, factor * derivative, basis)
+            (name, factor * derivative, basis)
             for (_, slopes), derivative in zip(parts, derivatives, strict=True)
             for name, factor, basis in slopes
         ]
 
+    return _joined(text, binding, evaluate, operands)
+
+
+def _joined(
+    text: str, binding: int, evaluate: Callable[[Values], Evaluated], operands: Sequence[Expression]
+) -> Expression:
     parameters = {each.name: each for operand in operands for each in operand.parameters}
     definitions = dict.fromkeys(line for operand in operands for line in operand.definitions)
     if not parameters:

@@ -128,7 +128,8 @@ def _proportions(y: Floats, doubt: float) -> Family:
 def _counts(outcome: Column, y: Floats, all_y: Floats, trials: Sequence[Axis]) -> list[Family]:
     found = []
     for axis in trials:
-        doubt = -2.0 if _looks_like_trials(axis.values, y) else 3.0
+        if (doubt := _doubt_of_trials(axis.values, y)) == math.inf:
+            continue
         families = _out_of(axis.expression.text, axis.column.name, axis.values, y)
         found += [replace(each, trials=axis, doubt=each.doubt + doubt) for each in families]
     if outcome.high is None:
@@ -147,12 +148,24 @@ def _counts(outcome: Column, y: Floats, all_y: Floats, trials: Sequence[Axis]) -
     return found
 
 
-def _looks_like_trials(trials: Floats, y: Floats) -> bool:
-    """A year or an age may also exceed every count. Trials come close to it, or rise with it."""
-    if (2 * y > trials).any() or len(y) < ROWS_FOR_TAILS:
-        return True
-    varies = np.ptp(y) > 0 and trials.max() > 3 * trials.min()
-    return bool(varies and np.corrcoef(trials, y)[0, 1] > 0.3)
+def _doubt_of_trials(trials: Floats, y: Floats) -> float:
+    """A year or a pressure may also exceed every count.
+
+    Trials are sometimes used up, or else the count rises in proportion to them. A share that itself
+    rises steeply with them marks an ordinary input.
+    """
+    if len(y) < ROWS_FOR_TAILS or ((y > 0) & (y >= 0.95 * trials)).any():
+        return -2.0
+    y, trials = y[trials > 0], trials[trials > 0]
+    if not (len(y) and np.ptp(y) and np.ptp(trials)):
+        return 3.0
+    shares = y / trials
+    if np.ptp(shares) and np.corrcoef(trials, shares)[0, 1] > max(0.5, 2.3 / math.sqrt(len(y))):
+        return math.inf
+    varies = trials.max() > 3 * trials.min()
+    if varies and np.corrcoef(trials, y)[0, 1] > 0.3:
+        return -2.0
+    return 0.0 if np.ptp(shares) > 0.5 or (varies and shares.max() > 0.5) else 3.0
 
 
 def _unbounded(y: Floats, all_y: Floats) -> list[Family]:

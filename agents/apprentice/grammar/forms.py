@@ -96,7 +96,9 @@ class Form:
             self,
             terms=others | {term} if term else others,
             variations=variations,
-            pairs=frozenset(pair for pair in self.pairs if stale not in pair),
+            pairs=frozenset(
+                pair for pair in self.pairs if stale not in pair and (term or axis not in pair)
+            ),
             noise_terms=frozenset(each for each in self.noise_terms if each.axis is not stale),
             cycles=frozenset(wave for wave in self.cycles if wave.axis is not stale),
         )
@@ -121,6 +123,17 @@ class Form:
         return self.terms, self.cycles, self.variations, self.pairs, self.formula
 
     @property
+    def curve_choices(self) -> object:
+        return frozenset(term for term in self.terms if not term.is_plain), self.level
+
+    def extends(self, other: "Form") -> bool:
+        """Whether `other` is this form with some inputs or interactions left out."""
+        alike = self.family.link is other.family.link and self.curve_choices == other.curve_choices
+        alike &= (self.cycles, self.formula) == (other.cycles, other.formula)
+        ours, theirs = ({*each.terms, *each.pairs, *each.variations} for each in (self, other))
+        return alike and ours > theirs
+
+    @property
     def size(self) -> int:
         """Roughly how many parameters the mean has, counting a set of group effects as one."""
         curves = sum(term.curve.parameters for term in self.terms)
@@ -137,18 +150,20 @@ class Form:
         doubt += self.formula.doubt if self.formula else 0.0
         for term in _in_order(self.terms):
             # Among a few inputs most matter, and among dozens most do not.
-            doubt += max(which_input - 3, -0.5) if term.is_plain else 0.5 + which_input
+            is_usual = term.is_plain or (term[1:] == (LINEAR, "log") and term.axis.is_skewed)
+            doubt += max(which_input - 3, -1.0) if is_usual else 0.5 + which_input
             doubt += 0.7 * (bool(term.transform) and term[1:] != (LINEAR, "log"))
             doubt += (2.0 + which_input) * (term.axis in self.setting.labelled)
             doubt += 4.0 * (term.axis is self.family.trials)  # then they are hardly trials
         for wave in self._cycles_in_order():
-            doubt += 2.0 + math.log(wave.axis.distinct)  # for the choice of period
+            doubt += 4.0 + math.log(wave.axis.distinct)  # for the choice of period
             # A trend and a turn or two of a wave can mimic any bend.
             doubt += 8.0 * bool(self.term_in(wave.axis) and wave.axis.width < 3 * wave.period)
         varied = {(each.axis, each.group) for each in self.variations}
         doubt += (len(varied) + len(self.pairs)) * which_pair
         doubt += 2.0 * (len(self.variations) - len(varied))
-        doubt += sum(each.group.has_levels for each in self.variations)
+        # Two factors that were crossed on purpose are expected to act together.
+        doubt -= sum(pair.first.is_group and pair.second.is_group for pair in self.pairs)
         for term in _in_order(self.noise_terms):
             doubt += 1.0 + which_input + 1.5 * (term.curve is not LINEAR)
         return doubt + 1.5 * self.noise_follows_mean

@@ -12,6 +12,7 @@ from .forms import Cycle, Form, Pair, Term, Variation
 
 SHORTLIST = 4  # the most inputs, or pairs of them, that get a close look in one pass
 ROWS_FOR_STRUCTURE = 12  # fewer rows cannot show a cycle, or noise that changes
+ROWS_PER_NOISE_PARAMETER = 15
 MOST_HARMONICS = 4
 
 
@@ -132,8 +133,7 @@ def interactions(position: Position) -> Iterator[Rivals]:
             term = form.term_in(other)
             if pair in form.pairs or other.is_group or not group.is_group or term is None:
                 if not (group.has_levels and other.has_levels and cells(*pair) > 2 * MOST_LEVELS):
-                    toggled = replace(form, pairs=form.pairs ^ {pair})
-                    yield from (toggled, _with_inputs(toggled, pair))
+                    yield _with_inputs(replace(form, pairs=form.pairs ^ {pair}), pair)
                 return
             for place in range(term.curve.variable):
                 varied = replace(
@@ -163,6 +163,14 @@ def interactions(position: Position) -> Iterator[Rivals]:
 
 def noise(position: Position) -> Iterator[Rivals]:
     def rivals(form: Form) -> Iterator[Form]:
+        # With more freedom, the noise would swell round each outlier and vanish elsewhere.
+        most = max(form.setting.rows // ROWS_PER_NOISE_PARAMETER, 1)
+        for rival in changed(form):
+            sizes = [term.curve.parameters for term in rival.noise_terms]
+            if sum(sizes) + rival.noise_follows_mean <= most:
+                yield rival
+
+    def changed(form: Form) -> Iterator[Form]:
         if form.size > form.level or form.noise_follows_mean:
             yield replace(form, noise_follows_mean=not form.noise_follows_mean)
         for axis in axes:

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from threadpoolctl import threadpool_limits
+
 from boxlab.core.proposals import Proposal, Proposer, Round
 from boxlab.errors import InputError
 
-from .axes import ROWS_FOR_SPREAD
 from .changes import describe_change
+from .finalists import distinct, finalists, is_close
 from .forms import Form
 from .formulas import read_formula
 from .moves import EVERY_MOVE, REMEDIES
@@ -16,9 +18,8 @@ from .search import Search
 from .setting import Setting
 from .writing import Draft, write_program
 
-WINDOW = 5.0  # nats behind the best, within which a form is still worth sampling
-NARROW_WINDOW = 3.0  # with few rows, LOO would often prefer a poor form by chance
 ROWS_FOR_REVISION = 12  # with fewer, only a finding prompts one
+FEW_ROWS = 100
 QUICK_ROWS, QUICK_PARAMETERS = 1000, 32
 
 
@@ -49,7 +50,8 @@ class GrammarProposer(Proposer):
             self._search = Search(Setting.of(round.data, round.seed))
             self._proposed: list[Form] = []
         self._search.allowance = self.max_forms
-        proposals = self._revise(round) if round.number else self._begin(round.wanted)
+        with threadpool_limits(1, "blas"):  # on matrices this small, threads only wait
+            proposals = self._revise(round) if round.number else self._begin(round.wanted)
         self._proposed += [each.draft.form for each in proposals]
         return proposals
 
@@ -68,9 +70,13 @@ class GrammarProposer(Proposer):
         if given and not math.isfinite(search.score(given)):
             given = None
         search.start()
-        forms = [form for form in self._leaders(wanted) if form != given]
+        forms = [form for form in finalists(search, wanted) if form != given]
         if forms and _is_costly(forms[0]):  # its rivals can wait until it has been criticised
             del forms[1:]
+        elif forms[1:] and search.setting.rows >= ROWS_FOR_REVISION:
+            search.widen()  # so that no rival is sampled which the next round would outclass
+            lasting = self._leaders(wanted)
+            forms[1:] = [form for form in forms[1:] if form in lasting]
         if given:
             forms.insert(min(1, wanted - 1), given)
         if not forms:  # the worker's error will say what is wrong
@@ -85,7 +91,6 @@ class GrammarProposer(Proposer):
         findings = round.criticism.findings if round.criticism else ()
         if not rows or (rows < ROWS_FOR_REVISION and round.best and not findings):
             return []
-        search.plain_only = False
         current = _draft(round.best[0].proposal).form if round.best else self._proposed[0]
         remedied = current
         for finding in findings:
@@ -95,10 +100,10 @@ class GrammarProposer(Proposer):
         failed = len(self._proposed) - len(round.best)
         forms = self._leaders(round.wanted + failed)
         if not round.best:
-            forms = search.ranked()[: round.wanted + failed]
+            forms = distinct(search.ranked())[: round.wanted + failed]
         elif forms and _is_costly(forms[0]):
             del forms[2 + failed :]
-        elif forms and self._is_close(remedied):
+        elif forms and findings and is_close(search, remedied):
             forms.append(remedied)
         fresh = [form for form in dict.fromkeys(forms) if form not in self._proposed]
         return [
@@ -107,12 +112,8 @@ class GrammarProposer(Proposer):
         ]
 
     def _leaders(self, count: int) -> list[Form]:
-        return list(filter(self._is_close, self._search.ranked()[:count]))
-
-    def _is_close(self, form: Form) -> bool:
-        search = self._search
-        window = WINDOW if search.setting.rows >= ROWS_FOR_SPREAD else NARROW_WINDOW
-        return search.score(form) >= search.score(search.ranked()[0]) - window
+        """One more for a small table, where the best is least certain and sampling is quick."""
+        return finalists(self._search, count + (self._search.setting.rows < FEW_ROWS))
 
     def _write(self, form: Form, change: str) -> _Written:
         return _written(Draft(form, self._search.fit(form)), change)

@@ -1,11 +1,12 @@
 """Hill-climbing through the grammar by Laplace evidence, for one outcome."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from .axes import ROWS_FOR_SPREAD, Axis
-from .evidence import Estimate, estimate
+from .axes import Axis
+from .evidence import Estimate, Guess, estimate
+from .expressions import Parameter
 from .families import Family
 from .forms import Form, Term
 from .formulas import Formula
@@ -13,6 +14,7 @@ from .moves import ADDITIVE, EVERY_MOVE, Move, Position, inputs, likelihoods
 from .setting import Setting
 
 LEAST_GAIN = 0.05  # in nats, for a step to be taken
+ROWS_FOR_AIC = 12  # with fewer, it is too noisy
 HOPELESS = 10.0  # nats behind the best, at which a link is searched no further
 
 
@@ -22,16 +24,23 @@ class Search:
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
         self.allowance = 0
-        self.plain_only = True
+        self._plain_only = False
         self._estimates: dict[Form, Estimate] = {}
         self._scores: dict[Form, float] = {}
+        self.best: Form | None = None
+        self._best_evidence = -math.inf
+        self._by_curves: dict[object, list[Form]] = {}
 
     def fit(self, form: Form, near: Form | None = None) -> Estimate:
         if form not in self._estimates:
             self.allowance -= 1
-            found = estimate(form, self._estimates.get(near) if near else None)
+            found = estimate(form, self._starts(form, near), self._best_evidence)
+            self._best_evidence = max(self._best_evidence, found.log_evidence)
             self._scores[form] = _merit(found, self.setting.rows) - form.doubt
+            if self.best is None or self._scores[form] > self._scores[self.best]:
+                self.best = form
             self._estimates[form] = found
+            self._by_curves.setdefault(form.curve_choices, []).append(form)
             form.forget()
         return self._estimates[form]
 
@@ -41,19 +50,16 @@ class Search:
         return self._scores[form]
 
     def ranked(self) -> list[Form]:
-        """Best first, the best form for each mean with and without a likelihood's extra slack."""
-        by_mean: dict[object, Form] = {}
-        for form in sorted(self._scores, key=lambda form: -self._scores[form]):
-            if math.isfinite(self._scores[form]):
-                by_mean.setdefault((form.mean_choices, bool(form.family.extras)), form)
-        return list(by_mean.values())
+        """Those that give the data any probability, best first."""
+        forms = [form for form, score in self._scores.items() if math.isfinite(score)]
+        return sorted(forms, key=lambda form: -self._scores[form])
 
     def linear(self, family: Family) -> Form:
         return Form(self.setting, family, frozenset(map(Term.plain, self.setting.usable)))
 
     def start(self) -> None:
         """Search additive means under the plain likelihoods, on each link."""
-        starts = []
+        starts, self._plain_only = [], True
         for family in self._first_of_each_link():
             form = self.linear(family)
             if 2 * form.size > self.setting.rows:
@@ -65,6 +71,7 @@ class Search:
                 starts.append(replace(found, family=family))
         # A straight line says little about which link is right, so each gets a first pass.
         self._race(starts, ADDITIVE, grace=(math.inf, 0.05, 0, 0))
+        self._plain_only = False
 
     def around(self, formula: Formula | None) -> list[Form]:
         """The formula as the mean of each plain likelihood that can take it."""
@@ -91,11 +98,24 @@ class Search:
                         form = self._best_of(form, rivals(form))
         return form
 
+    def _starts(self, form: Form, near: Form | None) -> Mapping[Parameter, Guess]:
+        """From its neighbour, but for new curves from the best form that already had them."""
+        known = dict(self._estimates[near].guesses) if near in self._estimates else {}
+        if near is None or near.curve_choices == form.curve_choices:
+            return known
+        if earlier := self._by_curves.get(form.curve_choices):
+            link = form.family.link
+            donor = max(earlier, key=lambda each: (each.family.link is link, self._scores[each]))
+            for parameter, guess in self._estimates[donor].guesses.items():
+                if parameter not in known or parameter.name == "level":
+                    known[parameter] = guess
+        return known
+
     def _best_of(self, form: Form, rivals: Iterable[Form]) -> Form:
         best, bar = form, self.score(form) + LEAST_GAIN
         for rival in rivals:
             too_big = rival.size > max(self.setting.affordable, form.size) and not _is_linear(rival)
-            if too_big or (self.plain_only and not rival.family.plain):
+            if too_big or (self._plain_only and not rival.family.plain):
                 continue
             if (self.allowance > 0 or rival in self._scores) and self.score(rival, form) > bar:
                 best, bar = rival, self.score(rival)
@@ -117,9 +137,10 @@ class Search:
 
 def _merit(found: Estimate, rows: int) -> float:
     """Under wide priors the evidence drops small effects that would have helped to predict."""
-    if rows < ROWS_FOR_SPREAD:
+    if rows < ROWS_FOR_AIC:
         return found.log_evidence
-    return (2 * found.log_evidence + found.elpd) / 3
+    share = 0.5 * min(rows / (2 * ROWS_FOR_AIC), 1)
+    return (1 - share) * found.log_evidence + share * found.elpd
 
 
 def _is_linear(form: Form) -> bool:
