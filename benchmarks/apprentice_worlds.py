@@ -15,7 +15,7 @@ import boxlab
 from boxlab.goals import Predict
 from boxlab.runs.config import choices, expand
 from boxlab.runs.record import Record
-from boxlab.runs.sweep import Sweep
+from boxlab.sweeps.sweep import Sweep
 
 AGENTS = {
     "oracle": ["agents=oracle"],
@@ -37,7 +37,8 @@ def play(world, agent, seeds, out):
     configs = expand(overrides)
     sweep, goal = Sweep(configs, out), Predict(boxlab.make(configs[0].envs.env_name))
     rows = []
-    for (episode, _), path in zip(sweep.run(), sweep.plans, strict=True):
+    sweep.run(workers=1)
+    for episode, path in zip(sweep.scores(), sweep.paths(), strict=True):
         events = Record(path).last_attempt()
         if episode.status != "ok":
             print(f"{world}, {agent}, seed {episode.seed} failed: {episode.reason}")

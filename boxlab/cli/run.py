@@ -1,23 +1,21 @@
 """`boxlab run`: episodes, from Hydra overrides."""
 
-import contextlib
-import math
+import json
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from boxlab.cli.options import AsJson, ConfigFolder
-from boxlab.cli.output import messages, print_json, results, showing_progress
+from boxlab.cli.output import messages, results
 from boxlab.errors import InputError
 
 if TYPE_CHECKING:
     from boxlab.runs.config import EpisodeConfig
     from boxlab.runs.scores import EpisodeScores
-    from boxlab.runs.sweep import Sweep
+    from boxlab.sweeps.sweep import Sweep
 
 
 def run(
@@ -32,6 +30,19 @@ def run(
         Path, typer.Option(metavar="DIR", help="For the records. The same command resumes.")
     ] = Path("runs"),
     config_dir: ConfigFolder = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="Processes that play episodes. 1 stays in this one. By default, one for each "
+            "core, if the run is long enough.",
+        ),
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Play on the workers of this Dask scheduler."),
+    ] = None,
     replay: Annotated[
         list[Path] | None,
         typer.Option(metavar="DIR", help="Reuse the language-model replies recorded there."),
@@ -47,15 +58,16 @@ def run(
 ) -> None:
     """Let agents experiment, and score them by information gain."""
     from boxlab.runs.comparison import show_comparison
-    from boxlab.runs.config import expand
+    from boxlab.sweeps.api import compose
 
-    episodes = play(expand(overrides or [], config_dir), out, replay or (), parallel, yes)
+    configs = compose(overrides or [], config_dir)
+    sweep, failures = _play(configs, out, replay or (), parallel, yes, workers, scheduler)
     if as_json:
-        print_json({"episodes": list(map(asdict, episodes))})
+        _print_episodes(sweep.scores())
     else:
-        show_comparison(results, episodes)
+        show_comparison(results, sweep.scores())
         results.print(f"The records are in {out}", soft_wrap=True)
-    if any(episode.status != "ok" for episode in episodes):
+    if failures:
         raise typer.Exit(1)
 
 
@@ -65,51 +77,44 @@ def play(
     replay: Sequence[Path] = (),
     parallel: int = 1,
     is_approved: bool = False,
+    workers: int | None = None,
 ) -> "list[EpisodeScores]":
     """Run the episodes, showing progress."""
-    from boxlab.core.modelling import no_progress
-    from boxlab.runs.sweep import Sweep
-
-    episodes = []
-    # What a user's own world or agent prints must not get into the results.
-    with contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as stack:
-        sweep = Sweep(configs, out, replay)
-        _approve_cost(sweep, is_approved)
-        progress: Callable[[str], None] = no_progress
-        if not sweep.needs_terminal:  # a spinner would write over what is being typed
-            progress = stack.enter_context(showing_progress(log_steps=False))
-        try:
-            for episode, is_reused in stack.enter_context(
-                contextlib.closing(sweep.run(progress, parallel))
-            ):
-                episodes.append(episode)
-                name = f"{episode.title}, {episode.agent}, seed {episode.seed}"
-                status = "already on record" if is_reused else episode.status
-                count = f"[{len(episodes)}/{len(sweep.plans)}]"
-                messages.print(f"{count} {name}: {status}", soft_wrap=True)
-        except KeyboardInterrupt:
-            messages.print(
-                f"\nInterrupted. Every finished turn is in {out}, and the same command resumes.",
-                soft_wrap=True,
-            )
-            raise typer.Exit(130) from None
-    return episodes
+    return list(_play(configs, out, replay, parallel, is_approved, workers, None)[0].scores())
 
 
-def _approve_cost(sweep: "Sweep", is_approved: bool) -> None:
-    from boxlab.runs.spending import ASK_ABOVE, forecast
+def _play(
+    configs: "Sequence[EpisodeConfig]",
+    out: Path,
+    replay: Sequence[Path],
+    parallel: int,
+    is_approved: bool,
+    workers: int | None,
+    scheduler: str | None,
+) -> "tuple[Sweep, int]":
+    from boxlab.sweeps import api
 
-    ahead, budget = forecast(sweep.pending.values()), sweep.budget
-    if ahead.unpriced:
-        unpriced = ", ".join(ahead.unpriced)
-        messages.print(f"No prices are set for {unpriced}, so its cost is not known.")
-    if not ahead.dollars:
-        return
-    estimate = f"This run may cost about ${ahead.dollars:,.2f}, for {ahead.calls:,} calls."
-    allowed = math.inf if budget.max_cost is None else budget.max_cost - budget.spent
-    if is_approved or min(ahead.dollars, allowed) <= ASK_ABOVE:
-        messages.print(estimate)
-    elif not sys.stdin.isatty():
+    approve = (lambda _: True) if is_approved else _ask
+    try:
+        return api.play(configs, out, replay, parallel, workers, scheduler, approve)
+    except KeyboardInterrupt:
+        messages.print(
+            f"\nInterrupted. Every finished turn is in {out}, and the same command resumes.",
+            soft_wrap=True,
+        )
+        raise typer.Exit(130) from None
+
+
+def _ask(estimate: str) -> bool:
+    if not sys.stdin.isatty():
         raise InputError(f"{estimate} Add --yes to go on, or cap it with llms.max_cost=5.")
-    elif not typer.confirm(f"{estimate} Go on?", err=True):
-        raise InputError("Nothing was run.")
+    return typer.confirm(f"{estimate} Go on?", err=True)
+
+
+def _print_episodes(episodes: "Iterable[EpisodeScores]") -> None:
+    """One at a time, since there may be 100,000."""
+    sys.stdout.write('{\n  "episodes": [')
+    for place, episode in enumerate(episodes):
+        text = json.dumps(vars(episode), indent=2, allow_nan=False)
+        sys.stdout.write(("," if place else "") + f"\n{text}".replace("\n", "\n    "))
+    sys.stdout.write("\n  ]\n}\n")

@@ -1,12 +1,8 @@
 """From a config to the task and the agent that it names."""
 
-import hashlib
 import inspect
-import sys
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 from boxlab.core.agent import Agent, Workload
@@ -24,6 +20,7 @@ from boxlab.runs.config import EpisodeConfig
 from boxlab.runs.handwritten import HandwrittenAgent, HandwrittenTask
 from boxlab.runs.record import library_versions
 from boxlab.runs.services import Services
+from boxlab.runs.sources import Sources, sources_of
 from boxlab.runs.tasks import ModelTask, overrides
 
 # For an agent in BoxingGym's style, which brings its own client.
@@ -31,7 +28,7 @@ _OWN_CLIENT_KEYS = ("model_name", "base_url", "temperature", "max_tokens")
 _MODEL_KEYS = {"chat", *_OWN_CLIENT_KEYS}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     """An episode that has been checked.
 
@@ -42,13 +39,15 @@ class Plan:
     workload: Workload | None = None
     briefing_length: int = 0  # characters, roughly
     needs_terminal: bool = False
+    sources: Sources = field(default_factory=Sources)
 
 
 def plan_episode(config: EpisodeConfig) -> Plan:
     """Raises `InputError` for a wrong name or key."""
     suite, world = config.suite(), _world(config)
     config = _with_narrator(config, world)
-    world = _world(config)
+    if config.narrator_llms:
+        world = _world(config)
     goal = _parameters(_goal_factory(config, world)[0])
     novice = _parameters(AGENTS.load(config.exp.novice)) if config.exp.has_novice else set()
     scientist, workload = _parameters(AGENTS.load(_agent_name(config))), None
@@ -64,9 +63,10 @@ def plan_episode(config: EpisodeConfig) -> Plan:
     except Exception:  # noqa: BLE001  (it will fail again, as its own episode)
         workload = Workload() if "chat" in scientist else None
     parameters = config.envs.env_params if world is None else world.model_dump(mode="json")
+    sources = sources_of(config)
     update = {
         "envs": config.envs.model_copy(update={"env_params": parameters}),
-        "code": config.code | _code_behind(config),
+        "code": config.code | {"boxlab": library_versions()["boxlab"]} | sources.digests,
         "llms": config.llms if workload or scientist & set(_OWN_CLIENT_KEYS) else None,
         "novice_llms": (config.novice_llms or config.llms) if novice & _MODEL_KEYS else None,
     }
@@ -84,7 +84,7 @@ def plan_episode(config: EpisodeConfig) -> Plan:
     elif world and (workload or novice):
         length = len(world.describe(world.space_for(Seeds.split(0)), include_prior=True))
     needs_terminal = "terminal" in scientist | novice
-    return Plan(config.model_copy(update=update), workload, length, needs_terminal)
+    return Plan(config.model_copy(update=update), workload, length, needs_terminal, sources)
 
 
 def _world(config: EpisodeConfig) -> World | None:
@@ -102,26 +102,6 @@ def _with_narrator(config: EpisodeConfig, world: World | None) -> EpisodeConfig:
     named = {"model_name": narrator.model_name} if narrator else {}
     envs = config.envs.model_copy(update={"env_params": config.envs.env_params | named})
     return config.model_copy(update={"envs": envs, "narrator_llms": narrator})
-
-
-def _code_behind(config: EpisodeConfig) -> dict[str, str]:
-    """boxlab's version, and a hash of each module of the user's own that the config names."""
-    code = {"boxlab": library_versions()["boxlab"]}
-    for registry, name in (
-        (WORLDS, config.envs.env_name),
-        (GOALS, config.envs.goal_name),
-        (AGENTS, config.agents["agent_name"]),
-        (AGENTS, config.exp.novice if config.exp.has_novice else config.agents["agent_name"]),
-    ):
-        if name.lower().endswith(".py"):
-            continue  # a model file's hash is among its parameters
-        with suppress(InputError):  # the name of a target
-            module = sys.modules[registry.load(name).__module__]
-            if not module.__name__.startswith("boxlab.") and (
-                file := getattr(module, "__file__", None)
-            ):
-                code[module.__name__] = hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]
-    return code
 
 
 def make_task(config: EpisodeConfig, services: Services | None = None) -> Task:

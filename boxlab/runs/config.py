@@ -1,22 +1,12 @@
-"""From Hydra overrides to one validated config for each episode."""
+"""One validated config for each episode, from Hydra overrides."""
 
 import itertools
-import sys
-from collections.abc import Sequence
-from importlib.resources import files
+import math
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
-import yaml
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
-from hydra.core.utils import setup_globals
-from hydra.errors import HydraException
-from hydra.types import RunMode
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 from pydantic import Field, NonNegativeInt, field_validator
 
 from boxlab.core.settings import Settings, build
@@ -24,12 +14,23 @@ from boxlab.core.suite import Suite
 from boxlab.errors import InputError, unknown_name
 from boxlab.llm.settings import LanguageModelConfig
 from boxlab.registry import WORLDS
+from boxlab.runs.composing import GROUPS, MAX_EPISODES, OTHER_MODELS, Composed, Composer, choices
+from boxlab.runs.modules import forget_edited
 
-GROUPS = ("envs", "agents", "exp", "llms")
-# Each takes a preset of `llms`, or else starts from the scientist's settings.
-OTHER_MODELS = ("novice_llms", "narrator_llms", "judge_llms", "second_judge_llms")
-MAX_EPISODES = 100_000
+__all__ = [
+    "GROUPS",
+    "OTHER_MODELS",
+    "Configs",
+    "EnvConfig",
+    "EpisodeConfig",
+    "ExpConfig",
+    "choices",
+    "expand",
+]
+
 MAX_EXPERIMENTS = 100_000
+
+_PLAIN_SEED = re.compile(r"\+\+seed=(0|[1-9][0-9]*)")
 
 
 class EnvConfig(Settings):
@@ -111,22 +112,45 @@ class EpisodeConfig(Settings):
         return {key: value for key, value in values.items() if value is not None}
 
 
-def choices(group: str, folder: Path | None = None) -> list[str]:
-    """The names in a config group, the user's own included."""
-    roots = [Path(str(files("boxlab.conf"))), *([folder] if folder else [])]
-    return sorted({path.stem for root in roots for path in (root / group).glob("*.yaml")})
+class Configs(Sequence[EpisodeConfig]):
+    """Those that differ only by their seed share one object, so a long sweep takes little room."""
+
+    def __init__(self, seeded: Sequence[tuple[EpisodeConfig, int]]) -> None:
+        self.seeded = seeded
+
+    def __len__(self) -> int:
+        return len(self.seeded)
+
+    @overload
+    def __getitem__(self, place: int) -> EpisodeConfig: ...
+    @overload
+    def __getitem__(self, place: slice) -> "Configs": ...
+    def __getitem__(self, place: int | slice) -> "EpisodeConfig | Configs":
+        if isinstance(place, slice):
+            return Configs(self.seeded[place])
+        config, seed = self.seeded[place]
+        return config.model_copy(update={"seed": seed})
 
 
-def expand(arguments: Sequence[str], folder: Path | None = None) -> list[EpisodeConfig]:
+def expand(arguments: Sequence[str], folder: Path | None = None) -> Configs:
     """One config for each combination of the comma lists. The last list varies fastest."""
-    loader = _loader(folder)
-    sweeps = [_sweep(argument, folder) for argument in arguments]
-    configs = []
-    for overrides in _combinations(sweeps):
-        configs += _each_problem(_compose(loader, overrides))
-        if len(configs) > MAX_EPISODES:
-            raise InputError(f"A run has at most {MAX_EPISODES:,} episodes.")
-    return configs
+    forget_edited()
+    composer = Composer(folder)
+    seeded: list[tuple[EpisodeConfig, int]] = []
+    for_any_seed: dict[tuple[str, ...], list[EpisodeConfig]] = {}
+    for overrides in _combinations(list(map(composer.sweep, arguments))):
+        seeds = [o for o in overrides if o.startswith("++seed=")]
+        others = tuple(o for o in overrides if o not in seeds)
+        if seeds and others in for_any_seed and (plain := _PLAIN_SEED.fullmatch(seeds[-1])):
+            seeded += [(config, int(plain[1])) for config in for_any_seed[others]]
+        else:
+            composed = composer.compose(overrides)
+            configs = _each_problem(_validated(composed))
+            seeded += [(config, config.seed) for config in configs]
+            if not composed.mentions_seed:
+                for_any_seed[others] = configs
+        _require_few(len(seeded))
+    return Configs(seeded)
 
 
 def _each_problem(config: EpisodeConfig) -> list[EpisodeConfig]:
@@ -147,67 +171,16 @@ def _suite_type(name: object) -> type[Suite] | None:
     return found if isinstance(found, type) and issubclass(found, Suite) else None
 
 
-def _combinations(sweeps: list[list[str]]) -> list[tuple[str, ...]]:
-    combinations = list(itertools.islice(itertools.product(*sweeps), MAX_EPISODES + 1))
-    if len(combinations) > MAX_EPISODES:
-        raise InputError(f"A run has at most {MAX_EPISODES:,} episodes.")
-    if not combinations:
+def _combinations(sweeps: list[list[str]]) -> Iterator[tuple[str, ...]]:
+    if not all(sweeps):
         raise InputError("A sweep is empty, so there is nothing to run.")
-    return combinations
+    _require_few(math.prod(map(len, sweeps)))
+    return itertools.product(*sweeps)
 
 
-def _loader(folder: Path | None) -> ConfigLoaderImpl:
-    # Hydra's public `compose` is global, and cannot put a user's folder ahead of ours.
-    setup_globals()
-    search_path = create_config_search_path(str(files("boxlab.conf")))
-    if folder is not None:
-        if not folder.is_dir():
-            raise InputError(f"The config folder {folder} does not exist.")
-        search_path.prepend("user", f"file://{folder.resolve()}")
-    # A config may name the user's own classes, which sit in or beside its folder, or here.
-    places = [Path.cwd()] if folder is None else [folder, folder / "..", Path.cwd()]
-    sys.path += [path for place in places if (path := str(place.resolve())) not in sys.path]
-    return ConfigLoaderImpl(search_path)
-
-
-def _sweep(argument: str, folder: Path | None) -> list[str]:
-    """The single overrides that one argument stands for."""
-    try:
-        override: Override = OverridesParser.create().parse_overrides([argument])[0]
-    except HydraException as error:
-        reason = str(error).splitlines()[0]
-        raise InputError(f"Cannot read {argument!r} as KEY=VALUE: {reason}") from None
-    key = override.key_or_group
-    if override.package is not None:
-        if key != "llms" or override.package not in OTHER_MODELS:
-            raise InputError(f"Cannot use {argument!r}: give KEY=VALUE, with no @ in the key.")
-        key = override.package
-    if override.is_delete():
-        return [argument]
-    if not override.is_sweep_override():
-        values = [override.get_value_element_as_str()]
-    elif override.is_discrete_sweep():
-        values = list(itertools.islice(override.sweep_string_iterator(), MAX_EPISODES + 1))
-    else:
-        raise InputError(f"Cannot sweep {argument!r}: list the values, or use range().")
-    values = list(dict.fromkeys(values))
-    if key in OTHER_MODELS:
-        presets = _sweep(f"llms={','.join(values)}", folder)
-        return [preset.replace("llms=", f"+llms@{key}=", 1) for preset in presets]
-    if key not in GROUPS:
-        # Any key may be set here; validation then names the ones that do not exist.
-        return [f"++{key}={value}" for value in values]
-    known = choices(key, folder)
-    for value in values:
-        if value not in known and not _is_model_file(f"{key}={value}"):
-            if folder and (folder / key / f"{value}.yml").exists():
-                raise InputError(f"Hydra reads only .yaml files: rename {key}/{value}.yml.")
-            raise unknown_name(f"{key} config", value, known)
-    return [f"{key}={value}" for value in values]
-
-
-def _is_model_file(override: str) -> bool:
-    return override.startswith("envs=") and override.rstrip("'\"").lower().endswith(".py")
+def _require_few(episodes: int) -> None:
+    if episodes > MAX_EPISODES:
+        raise InputError(f"A run has at most {MAX_EPISODES:,} episodes.")
 
 
 def _inherited(scientist: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
@@ -222,21 +195,8 @@ def _inherited(scientist: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]
     return {key: value for key, value in scientist.items() if key not in dropped}
 
 
-def _compose(loader: ConfigLoaderImpl, overrides: Sequence[str]) -> EpisodeConfig:
-    # A model file takes the place of the default world, whose goal and sizes it keeps.
-    model_files = [o.removeprefix("envs=") for o in overrides if _is_model_file(o)]
-    overrides = [
-        f"++envs.env_name={o.removeprefix('envs=')}" if _is_model_file(o) else o for o in overrides
-    ]
-    try:
-        composed = loader.load_configuration("boxlab", list(overrides), RunMode.RUN, False)
-        chosen = dict(composed.hydra.runtime.choices)
-        OmegaConf.set_struct(composed, False)
-        del composed["hydra"]
-        values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
-        cause = " ".join(str(error.__cause__ or error).split())
-        raise InputError(f"Cannot compose the config: {cause}") from None
+def _validated(composed: Composed) -> EpisodeConfig:
+    values, chosen, _ = composed
     for key, value in values.items():
         if key not in (known := (*GROUPS, *OTHER_MODELS, "seed", "include_prior")):
             raise unknown_name("key", key, known)
@@ -252,7 +212,7 @@ def _compose(loader: ConfigLoaderImpl, overrides: Sequence[str]) -> EpisodeConfi
         own = {key: envs.pop(key) for key in list(envs) if key not in EnvConfig.model_fields}
         envs["env_params"] = (envs.get("env_params") or {}) | own
     values |= {
-        "env": Path(model_files[-1].strip("'\"")).stem if model_files else chosen["envs"],
+        "env": chosen["envs"],
         "agent": chosen["agents"],
         "envs": build(EnvConfig, values["envs"], "envs"),
         "llms": build(LanguageModelConfig, values["llms"], "llms"),

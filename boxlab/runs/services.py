@@ -42,13 +42,19 @@ class Services:
     def chat(self, config: LanguageModelConfig) -> Chat:
         return _EpisodeChat(config, self)
 
+    def connect(self, config: LanguageModelConfig) -> Chat:
+        """The model behind a chat, which knows nothing of turns."""
+        from boxlab.llm.client import LanguageModel  # loading openai takes most of a second
+
+        return LanguageModel(config, self.journal, self.shared.budget, self.shared.given_up)
+
 
 class _EpisodeChat(Chat):
     """Lets the other episodes play while it waits."""
 
     def __init__(self, config: LanguageModelConfig, services: Services) -> None:
         self.model_name, self.structured = config.model_name, config.structured
-        self._config, self._journal, self._shared = config, services.journal, services.shared
+        self._config, self._services = config, services
         self._model: Chat | None = None
 
     def ask(
@@ -61,12 +67,9 @@ class _EpisodeChat(Chat):
         temperature: float | None = None,
         tools: Sequence[Tool] = (),
     ) -> Reply:
-        from boxlab.llm.client import LanguageModel  # loading openai takes most of a second
-
-        shared = self._shared
         if self._model is None:
-            self._model = LanguageModel(self._config, self._journal, shared.budget, shared.given_up)
-        with shared.turns.waiting():
+            self._model = self._services.connect(self._config)
+        with self._services.shared.turns.waiting():
             return self._model.ask(
                 messages,
                 purpose=purpose,

@@ -1,5 +1,6 @@
 """A rough forecast of what a run will pay for language models, made before it starts."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -26,10 +27,10 @@ class Forecast:
 
 def forecast(plans: Iterable[Plan]) -> Forecast:
     calls, dollars, unpriced = 0, 0.0, set()
-    for plan in plans:
+    for plan, times in Counter(plans).items():  # one plan stands for all its seeds
         for model, count, prompt_tokens, reply_tokens in _batches(plan):
             cost = estimate_cost(model, count * prompt_tokens, count * reply_tokens)
-            calls, dollars = calls + count, dollars + (cost or 0.0)
+            calls, dollars = calls + times * count, dollars + times * (cost or 0.0)
             if cost is None and count:
                 unpriced.add(model.model_name)
     return Forecast(calls, dollars, tuple(sorted(unpriced)))

@@ -15,8 +15,8 @@ from boxlab.llm.keys import dotenv_path
 from boxlab.registry import AGENTS, GOALS, WORLDS
 from boxlab.runs.assembly import Plan, plan_episode
 from boxlab.runs.config import EpisodeConfig, expand
+from boxlab.runs.folder import record_name
 from boxlab.runs.record import library_versions, plain
-from boxlab.runs.sweep import record_name
 from boxlab.studies import manifest
 from boxlab.studies.results import INDEX_FILE, read_index
 from boxlab.studies.seal import Amendment, BrokenSeal, Seal, digest_of, read_seal, refuse_changes

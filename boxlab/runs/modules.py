@@ -1,0 +1,106 @@
+"""The files of the user's own modules, found by reading their imports and not by running them."""
+
+import ast
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from importlib import invalidate_caches
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+from typing import NamedTuple
+
+from boxlab.studies.manifest import file_digest
+
+_STANDARD = Path(sysconfig.get_path("stdlib"))
+_in_use: dict[str, tuple[Path, str]] = {}  # each module's file, and its hash when it was planned
+
+
+class Module(NamedTuple):
+    name: str
+    file: Path
+
+    @property
+    def is_installed(self) -> bool:
+        in_packages = {"site-packages", "dist-packages"} & set(self.file.parts)
+        return bool(in_packages) or self.file.is_relative_to(_STANDARD)
+
+    @property
+    def place(self) -> Path:
+        """Its file, from the folder that it is imported from."""
+        return Path(
+            *self.file.parts[-(self.name.count(".") + 1 + (self.file.stem == "__init__")) :]
+        )
+
+
+class Mentions(NamedTuple):
+    imports: tuple[str, ...]
+    strings: tuple[str, ...]
+
+
+def modules_along(path: str) -> Iterator[Module]:
+    """Those that importing the dotted `path` runs, save boxlab's. Its end may be an attribute."""
+    parts = path.split(".")
+    if parts[0] in ("boxlab", "__main__") or not all(map(str.isidentifier, parts)):
+        return
+    folders = None
+    for name in (".".join(parts[: end + 1]) for end in range(len(parts))):
+        file = None
+        if (module := sys.modules.get(name)) is not None:
+            file, folders = getattr(module, "__file__", None), getattr(module, "__path__", None)
+        elif "." not in name or folders:
+            with suppress(ImportError, ValueError, KeyError):
+                spec = PathFinder.find_spec(name, list(folders)) if folders else find_spec(name)
+                file, folders = spec and spec.origin, spec and spec.submodule_search_locations
+        if file and Path(file).is_file():
+            yield Module(name, Path(file).absolute())
+
+
+def mentions(module: Module) -> Mentions:
+    package = module.name if module.file.stem == "__init__" else module.name.rpartition(".")[0]
+    return _mentions(module.file, package, digest(module.file))
+
+
+@lru_cache(maxsize=1024)
+def _mentions(file: Path, package: str, _digest: str) -> Mentions:
+    imports, strings = [], []
+    with suppress(SyntaxError, ValueError):  # it is compiled, or its import will say what is wrong
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                imports += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                with suppress(ImportError):
+                    origin = resolve_name("." * node.level + (node.module or ""), package)
+                    imports += [origin, *(f"{origin}.{alias.name}" for alias in node.names)]
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                strings.append(node.value)
+    return Mentions(tuple(dict.fromkeys(imports)), tuple(dict.fromkeys(strings)))
+
+
+def digest(file: Path) -> str:
+    """Empty for a file that is gone."""
+    try:
+        status = file.stat()
+    except OSError:
+        return ""
+    return _digest_as_of(file, (status.st_mtime_ns, status.st_ctime_ns, status.st_size))
+
+
+@lru_cache(maxsize=4096)
+def _digest_as_of(file: Path, _stamp: object) -> str:
+    return file_digest(file)[:16]
+
+
+def remember(module: Module) -> None:
+    _in_use.setdefault(module.name, (module.file, digest(module.file)))
+
+
+def forget_edited() -> None:
+    """So that a notebook's next run imports the code whose hash its records will carry."""
+    if any(digest(file) not in (known, "") for file, known in _in_use.values()):
+        for name in _in_use:
+            sys.modules.pop(name, None)
+        _in_use.clear()
+    invalidate_caches()

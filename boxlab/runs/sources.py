@@ -1,0 +1,161 @@
+"""The user's code and files behind an episode: hashed into its name, and sent to its worker."""
+
+import itertools
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from boxlab import registry
+from boxlab.cache import cache_folder
+from boxlab.errors import InputError
+from boxlab.runs.config import EpisodeConfig
+from boxlab.runs.fingerprint import Fingerprint
+from boxlab.runs.modules import Module, digest, mentions, modules_along, remember
+
+MAX_FILES = 2000  # in one folder that a config names
+
+_REGISTRIES = [found for found in vars(registry).values() if isinstance(found, registry.Registry)]
+_OUTPUT_KEY = re.compile(r"(^|_)(logs?|logfile|out|output|cache)(_|$)")
+_loaded_with: dict[tuple[Path, str], dict[str, str]] = {}  # what each model file first read
+
+
+@dataclass
+class Sources:
+    digests: dict[str, str] = field(default_factory=dict)  # for `config.code`
+    modules: dict[Module, str] = field(default_factory=dict)  # the user's own, with their hashes
+    in_main: set[str] = field(default_factory=set)  # the classes of a notebook or a script
+    files: set[Path] = field(default_factory=set)  # that its code may read
+    paths: set[str] = field(default_factory=set)  # the config's values that name some of them
+    reread: dict[Path, str] = field(default_factory=dict)  # by each episode, with their hashes
+    downloads: set[Path] = field(default_factory=set)  # of a suite, in the cache
+
+
+def sources_of(config: EpisodeConfig) -> Sources:
+    sources, suite, name = Sources(), config.suite(), config.envs.env_name
+    is_model_file = name.lower().endswith(".py")
+    if is_model_file:
+        _add_model_file(sources, name)
+    plugged_in = {key: path for known in _REGISTRIES for key, path in known.paths().items()}
+    novice = {"novice": config.exp.novice} if config.exp.has_novice else {}
+    parameters = {} if is_model_file else {"env_name": name, "": config.envs.env_params}
+    for key, text in _texts([parameters, config.envs.goal_name, novice]):
+        _add_code(sources, plugged_in.get(text, text))
+        # A suite has a hash for each problem, so an edit of one does not run all again.
+        _add_path(sources, key, text, is_hashed=suite is None)
+    for key, text in _texts([config.envs.goal_params, config.agents]):
+        _add_code(sources, plugged_in.get(text, text))
+        _add_path(sources, key, text, is_hashed=True)
+    if suite:
+        sources.downloads = set(_files_in(cache_folder(name)) if name.isidentifier() else ())
+        inputs = (path.absolute() for path in suite.inputs())
+        sources.files.update(file for path in inputs for file in _files_in(path))
+        sources.reread = {file: digest(file) for file in sources.files if file.suffix != ".py"}
+    return sources
+
+
+def _texts(value: object, key: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _texts(item, str(name))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item, key)
+    elif isinstance(value, str):
+        yield key, value
+
+
+def _add_code(sources: Sources, path: str) -> None:
+    module, _, attribute = path.replace(":", ".").rpartition(".")
+    found = getattr(sys.modules.get(module), attribute, None)
+    if module == "__main__" and found is not None:
+        fingerprint = Fingerprint(found)
+        sources.in_main.add(attribute)
+        sources.digests[f"__main__.{attribute}"] = fingerprint.digest
+        for name in sorted(fingerprint.modules):
+            _add_imported(sources, name)
+    elif module:
+        _add_imported(sources, module)
+        if found is not None:  # a plug-in counts too, though not what it imports
+            for each in list(modules_along(getattr(found, "__module__", None) or module))[-1:]:
+                sources.digests[each.place.as_posix()] = digest(each.file)
+
+
+def _add_imported(sources: Sources, name: str) -> None:
+    for module in modules_along(name):
+        if module.is_installed:
+            return
+        if module not in sources.modules:
+            remember(module)
+            sources.modules[module] = sources.digests[module.place.as_posix()] = digest(module.file)
+            for imported in mentions(module).imports:
+                _add_imported(sources, imported)
+            sources.files.update(_files_named_in(module).values())  # some may be its logs
+
+
+def _add_model_file(sources: Sources, name: str) -> None:
+    """Its own hash is among its parameters."""
+    module = Module("model", Path(name).expanduser().resolve())
+    for imported in mentions(module).imports:
+        _add_imported(sources, imported)
+    read = _files_named_in(module)
+    sources.digests |= {text: digest(file) for text, file in read.items()}
+    sources.files |= {module.file, *read.values()}
+    sources.paths.add(name)
+    sources.reread[module.file] = own = digest(module.file)
+    if _loaded_with.setdefault((module.file, own), dict(sources.digests)) != sources.digests:
+        raise InputError(f"A file that {name} uses has changed since it was read. Restart Python.")
+
+
+def _files_named_in(module: Module) -> dict[str, Path]:
+    found = {}
+    for text in filter(_is_like_a_path, mentions(module).strings):
+        for folder in (Path.cwd(), module.file.parent):
+            with suppress(OSError, ValueError, RuntimeError):
+                if (file := folder / Path(text).expanduser()).is_file() and _may_travel(file):
+                    found[text] = file
+    return found
+
+
+def _add_path(sources: Sources, key: str, text: str, is_hashed: bool) -> None:
+    if _OUTPUT_KEY.search(key) or not text.strip("./\\~"):
+        return
+    if is_hashed and not _is_like_a_path(text):  # a word may chance to be a folder's name
+        return
+    with suppress(OSError, RuntimeError):
+        if "\0" in text or not (path := Path(text).expanduser().absolute()).exists():
+            return
+        files = _files_in(path)
+        sources.files.update(files)
+        sources.paths.add(text)
+        if is_hashed:
+            names = (Path(text, file.relative_to(path)).as_posix() for file in files)
+            sources.digests |= dict(zip(names, map(digest, files), strict=True))
+
+
+def _is_like_a_path(text: str) -> bool:
+    return len(text) < 1000 and bool(re.search(r"[/\\]|\w\.\w+$", text))
+
+
+def _may_travel(file: Path) -> bool:
+    """Keys live in hidden files and folders, such as .env."""
+    own_part = file.relative_to(os.path.commonpath([file, Path.cwd()]))
+    return file.suffix != ".env" and not any(re.match(r"\.\w", part) for part in own_part.parts)
+
+
+def _files_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path] if path.is_file() and ".env" not in (path.name, path.suffix) else []
+
+    def walk() -> Iterator[Path]:
+        for place, folders, names in os.walk(path):
+            folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
+            yield from (Path(place, name) for name in names if name[0] != ".")
+
+    files = list(itertools.islice(walk(), MAX_FILES + 1))
+    if len(files) > MAX_FILES:
+        raise InputError(f"The config names {path}, which holds more than {MAX_FILES:,} files.")
+    return sorted(file for file in files if file.is_file() and file.suffix != ".env")

@@ -1,0 +1,1 @@
+"""Many episodes into one folder: in this process, on local workers, or on a Dask cluster."""

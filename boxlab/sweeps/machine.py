@@ -1,0 +1,82 @@
+"""How many workers this machine has room for, and how many threads each may use."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from boxlab.errors import InputError
+
+MAX_WORKERS = 4096
+
+_WORKER_BYTES = 1.5e9  # with the processes that fit its models
+_WORTH_A_WORKER = 5.0  # seconds of computing; a worker takes about as long to load and compile
+_JAX_THREADS = "PJRT_NPROC"
+_BLAS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+def asked_workers(given: int | None) -> int | None:
+    """`given`, or else BOXLAB_WORKERS."""
+    text = str(os.environ.get("BOXLAB_WORKERS", "") if given is None else given).strip()
+    if not text:
+        return None
+    if not (text.isdecimal() and len(text) < 9 and 1 <= int(text) <= MAX_WORKERS):
+        name = "BOXLAB_WORKERS" if given is None else "workers"
+        raise InputError(f"{name} must be a whole number from 1 to {MAX_WORKERS:,}, not {text!r}.")
+    return int(text)
+
+
+def worthwhile_workers(episodes: int, seconds: float) -> int:
+    """For that many episodes, which compute for about `seconds` in all."""
+    useful = min(episodes, int(seconds / _WORTH_A_WORKER))
+    if useful < 2 or os.name != "posix":
+        return 1
+    return max(1, min(useful, _cores(), int(_free_bytes() / _WORKER_BYTES)))
+
+
+def _cores() -> int:
+    """Within the CPU affinity and a container's quota."""
+    import joblib
+
+    return int(joblib.cpu_count())
+
+
+def one_jax_thread() -> None:
+    """The last bits of a long sum depend on the number of threads that share it, and a sampler
+    magnifies them. So episodes get one, wherever they play. JAX reads this when it first computes.
+    """
+    os.environ.setdefault(_JAX_THREADS, "1")
+
+
+def worker_environment() -> dict[str, str]:
+    jax = {
+        _JAX_THREADS: os.environ.get(_JAX_THREADS, "1"),
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
+    return dict.fromkeys(_BLAS, "1") | jax
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """As in a worker. It reaches only the libraries that are loaded, so SciPy's is."""
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1):
+        yield
+
+
+def _free_bytes() -> float:
+    """Within the limit of a container or a batch job."""
+    import psutil
+
+    limits = [float(psutil.virtual_memory().available)]
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            for folder in (Path(group), *Path(group).parents):
+                with suppress(OSError, ValueError):
+                    limit = Path(f"/sys/fs/cgroup/{controllers}{folder}/{name}").read_text()
+                    limits.append(float(limit) - psutil.Process().memory_info().rss)
+    return min(limits)

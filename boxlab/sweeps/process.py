@@ -1,0 +1,59 @@
+"""A worker's process, as seen by whoever starts it: the command, or a task on a cluster."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from multiprocessing import Pipe
+
+# Not multiprocessing's own start, which runs a script that has no __main__ guard again.
+_BOOTSTRAP = (
+    "__import__('sys').path[:] = __import__('json').loads(__import__('sys').argv[1]);"
+    "__import__('importlib').import_module('boxlab.sweeps.lifeline').main()"
+)
+_GRACE = 3.0  # seconds for a worker to end by itself
+
+
+class WorkerProcess:
+    """It ends when its pipe closes or, on Linux, when the thread that started it does."""
+
+    def __init__(self, environment: Mapping[str, str], folder: str | None = None) -> None:
+        self.pipe, far = Pipe()
+        search_path = json.dumps([os.path.abspath(place) for place in sys.path])  # noqa: PTH100
+        with far:
+            self._process = subprocess.Popen(
+                [sys.executable, "-Pc", _BOOTSTRAP, search_path, str(far.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[far.fileno()],
+                cwd=folder,
+                env=os.environ | dict(environment),
+                start_new_session=True,  # Ctrl-C is for the command, which then ends it
+            )
+
+    def send(self, message: bytes) -> None:
+        with suppress(OSError):  # `receive` reports a dead worker
+            self.pipe.send_bytes(message)
+
+    def receive(self) -> bytes | None:
+        """None once it has ended."""
+        try:
+            return self.pipe.recv_bytes()
+        except (EOFError, OSError):
+            return None
+
+    def dismiss(self) -> None:
+        self.send(b"")
+
+    def reap(self) -> str:
+        """Ends it, with what it has started, and says how it ended."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_GRACE)
+        with suppress(OSError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        if (status := self._process.wait()) >= 0:
+            return f"exit status {status}"
+        hint = ", perhaps for want of memory" if status == -signal.SIGKILL else ""
+        return f"signal {-status}{hint}"
