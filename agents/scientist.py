@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from boxlab import Agent, Briefing, InputError, Unsupported
+from boxlab import Agent, Briefing, Unsupported
 from boxlab.core.agent import Answers, Designer, Question, Workload
 from boxlab.core.belief import Observation
 from boxlab.core.chat import Chat
@@ -18,6 +18,7 @@ from .designers import space_of
 from .explaining import PROMPTS, explanation, model_notes
 from .language.llm import LanguageModelAgent
 from .notebook import Notebook
+from .parts import make_part, takes_chat
 
 TARGET_DRAWS = 4096
 
@@ -38,7 +39,10 @@ class Scientist(Agent):
         factory = MODELLERS.load(modeller)
         self.modeller: Modeller = build(factory, taken_by(factory, chat=chat) | options, modeller)
         self._notebook, self._chat = Notebook(self.modeller), chat
-        self.designer, designer_chats = self._designer(designer)
+        self.designer: Designer = make_part(
+            DESIGNERS, Designer, designer, chat=chat, notebook=self._notebook
+        )
+        designer_chats = takes_chat(self.designer)
         self.model_informed = self.designer.model_informed
         calls = self.modeller.calls_per_fit
         work = Workload(int(designer_chats), 0, calls, self.designer.fits_to_design)
@@ -53,6 +57,7 @@ class Scientist(Agent):
                 "goal, or let a language model write them: agents=apprentice agents.proposer=llm."
             )
         self.modeller.check(briefing.inputs, briefing.outcomes)
+        self.modeller.warm_up()
         self._notebook.begin(briefing, PROMPTS("description", briefing=briefing))
         self.designer.begin(briefing)
 
@@ -79,19 +84,6 @@ class Scientist(Agent):
             speaker = LanguageModelAgent(self._chat)
             speaker.begin(self.briefing)
         return speaker.explain(observations, f"{model_notes(entry)}\n\n{request}", limit)
-
-    def _designer(self, choice: str | Mapping[str, Any] | Designer) -> tuple[Designer, bool]:
-        """The designer, and whether it takes the language model."""
-        if isinstance(choice, Designer):
-            return choice, False
-        options = dict(choice) if isinstance(choice, Mapping) else {"name": choice}
-        if "name" not in options:
-            raise InputError(
-                "A designer with options needs a name, as in {name: pool, opening: 3}."
-            )
-        factory = DESIGNERS.load(name := options.pop("name"))
-        lent = taken_by(factory, chat=self._chat, notebook=self._notebook)
-        return build(factory, lent | options, name), "chat" in lent
 
     def _target_draws(self, models: Sequence[FittedModel], name: str, size: int) -> Floats | None:
         """From the models that name the target, each by its weight."""

@@ -1,6 +1,5 @@
 """Box's Apprentice: a proposer and a critic in a loop, and the ranked models that come of it."""
 
-import inspect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,16 +13,19 @@ from boxlab.core.data import Column, Dataset
 from boxlab.core.modelling import FittedModel, Modeller, Progress, no_progress
 from boxlab.core.pool import Pool
 from boxlab.core.proposals import Proposer
-from boxlab.core.settings import build
 from boxlab.errors import InputError, Unsupported
 from boxlab.fitting.client import worker_for
 from boxlab.fitting.fit import Fitter
 from boxlab.fitting.values import check_values
-from boxlab.registry import CRITICS, PROPOSERS, Registry
+from boxlab.registry import CRITICS, PROPOSERS
 from boxlab.sandbox import require_confinement
 
+from ..parts import make_part, takes_chat
 from .loop import Search
 from .ranking import ranked_models
+
+ROWS_PER_TIMEOUT = 20_000
+LONGEST_TIMEOUT = 1e6
 
 
 class Apprentice(Modeller):
@@ -31,7 +33,8 @@ class Apprentice(Modeller):
 
     `proposer` and `critic` are each a name, an import path, a mapping of `name` and options, or an
     object. Each of at most `rounds` rounds samples up to `finalists` programs. A program that
-    takes over `timeout` seconds is dropped. `chat` goes to a part whose constructor takes it.
+    takes over `timeout` seconds, or that long for each 20,000 rows, is dropped. `chat` goes to a
+    part whose constructor takes it.
     """
 
     def __init__(
@@ -47,18 +50,18 @@ class Apprentice(Modeller):
             if isinstance(value, bool) or not isinstance(value, int) or value < 1:
                 raise InputError(f"{name} must be a whole number, at least 1, not {value!r}.")
         is_number = isinstance(timeout, int | float) and not isinstance(timeout, bool)
-        if not (is_number and 0 < timeout <= 1e6):
+        if not (is_number and 0 < timeout <= LONGEST_TIMEOUT):
             raise InputError(f"timeout must be above 0 and at most 1e6 seconds, not {timeout!r}.")
         self.rounds, self.finalists, self.timeout = rounds, finalists, timeout
-        self.proposer: Proposer = _part(PROPOSERS, Proposer, proposer, chat)
+        self.proposer: Proposer = make_part(PROPOSERS, Proposer, proposer, chat=chat)
         self.critic: Critic | None = (
-            None if critic is None else _part(CRITICS, Critic, critic, chat)
+            None if critic is None else make_part(CRITICS, Critic, critic, chat=chat)
         )
         self.reads_description = self.proposer.reads_description
         self.calls_per_fit = rounds * sum(
             getattr(part, "calls_per_round", 1)
             for part in (self.proposer, self.critic)
-            if part is not None and _takes_chat(type(part))
+            if part is not None and takes_chat(part)
         )
 
     def check(self, inputs: Sequence[Column], outcomes: Sequence[Column]) -> None:
@@ -106,36 +109,10 @@ class Apprentice(Modeller):
             ]
         seeds = np.random.SeedSequence(seed % 2**64).generate_state(len(parts)).tolist()
         critic, rounds = (None, 1) if rough else (self.critic, self.rounds)
+        timeout = min(self.timeout * max(1, len(data) / ROWS_PER_TIMEOUT), LONGEST_TIMEOUT)
         searches = []
         for part, part_seed in zip(parts, seeds, strict=True):
-            fitter = Fitter(part, part_seed, self.proposer.trusted, self.timeout, rough)
+            fitter = Fitter(part, part_seed, self.proposer.trusted, timeout, rough)
             searches.append(Search(self.proposer, critic, fitter, progress))
             searches[-1].run(rounds, math.ceil(self.finalists / len(parts)))
         return ranked_models(searches, data, self.proposer)
-
-
-def _part(registry: Registry, contract: type, choice: Any, chat: Chat | None) -> Any:
-    if isinstance(choice, contract):
-        return choice
-    options = dict(choice) if isinstance(choice, Mapping) else {"name": choice}
-    if not isinstance(name := options.pop("name", None), str):
-        raise InputError(
-            f"The {registry.what} must be a name, a mapping with the key 'name', or a "
-            f"{contract.__name__}, not {choice!r}."
-        )
-    factory = registry.load(name)
-    if not callable(factory) or (isinstance(factory, type) and not issubclass(factory, contract)):
-        raise InputError(f"{name!r} is not a {contract.__name__}.")
-    if _takes_chat(factory) and "chat" not in options:
-        parameter = inspect.signature(factory).parameters["chat"]
-        if chat is None and parameter.default is parameter.empty:
-            raise InputError(
-                f"The {registry.what} {name!r} needs a language model. Set llms.model_name, or "
-                "pass `chat`."
-            )
-        options["chat"] = chat
-    return build(factory, options, f"the {registry.what} {name!r}")
-
-
-def _takes_chat(factory: Any) -> bool:
-    return "chat" in inspect.signature(factory).parameters
