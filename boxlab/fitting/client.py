@@ -15,6 +15,8 @@ _LIMITS = Limits(memory_mb=8192, reply_bytes=400_000_000)
 _ENVIRONMENT = {
     # PyTensor only builds graphs and runs them in NumPy: no compiler, no shared lock.
     "PYTENSOR_FLAGS": "cxx=,mode=FAST_COMPILE,floatX=float64",
+    # Passing small arrays between XLA's threads takes longer than computing them.
+    "PJRT_NPROC": "1",
 }
 
 

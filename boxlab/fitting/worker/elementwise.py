@@ -35,7 +35,8 @@ def perform(self: Any, node: Any, inputs: Any, results: Any) -> None:
     form = _FORMS.get(type(self.scalar_op))
     is_looped = not self.nfunc_spec or self.nfunc_spec[1] != len(inputs)
     if form is None or not is_looped:
-        return _perform(self, node, inputs, results)
+        _perform(self, node, inputs, results)
+        return
     self._check_runtime_broadcast(node, inputs)
     kind = node.outputs[0].dtype
     with np.errstate(all="ignore"):

@@ -85,10 +85,7 @@ def simulate(loaded: Loaded, x: Floats, draws: Floats, seed: int) -> Floats:
 
 def log_likelihood(loaded: Loaded, x: Floats, y: Floats, draws: Floats, seed: int) -> Floats:
     bound = loaded.at(x)
-    draws = bound.widen(draws, seed)
-    if len(y) == 1:
-        return Posterior(bound, y[0]).log_likelihood(draws)[None]
-    return crossed_log_likelihood(bound, draws, y)
+    return crossed_log_likelihood(bound, bound.widen(draws, seed), y)
 
 
 JOBS: dict[str, Callable[..., Any]] = {

@@ -100,8 +100,9 @@ def crossed_log_likelihood(bound: Bound, draws: Floats, y: Floats) -> Floats:
         return jax.vmap(jax.vmap(terms, (0, None, None)), (None, 0, None))
 
     points = _blocks(draws, int(np.clip(16384 // program.rows, 1, 64)))
-    tables, constants = _blocks(bound.padded(y), OUTCOMES_AT_ONCE), _flatten(bound.slots)
-    function = kernel(program, "crossed", make, points[0], tables[0], constants)
+    at_once = OUTCOMES_AT_ONCE if len(y) > 1 else 1
+    tables, constants = _blocks(bound.padded(y), at_once), _flatten(bound.slots)
+    function = kernel(program, f"crossed {at_once}", make, points[0], tables[0], constants)
     found = [
         np.hstack(
             [np.asarray(function(some, table, constants))[..., bound.rows] for some in points]
