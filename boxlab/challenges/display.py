@@ -3,30 +3,23 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
 from boxlab.challenges.grading import Grade
 from boxlab.challenges.marking import Graded, Summary
 from boxlab.challenges.problems import ChallengeSet
 from boxlab.challenges.shapes import declared_shape
+from boxlab.reports.sheets import Sheet, show_sheet
 from boxlab.tables.cells import tidy
 
 
-def _table(*headings: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False)
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    return table
-
-
 def show_challenges(console: Console, challenges: ChallengeSet) -> None:
-    table, problems = _table("problem", "truth", "returns"), challenges.problems.values()
-    for problem in problems:
-        shape = str(declared_shape(problem.template))
-        table.add_row(tidy(problem.problem_id), "yes" if problem.reference else "no", shape)
-    console.print(table)
+    problems = challenges.problems.values()
+    rows = [
+        [tidy(p.problem_id), "yes" if p.reference else "no", tidy(str(declared_shape(p.template)))]
+        for p in problems
+    ]
+    show_sheet(console, Sheet("", ["problem", "truth", "returns"], rows, labels=3))
     mains = sum(problem.index is None for problem in problems)
     console.print(
         f"\nMain problems: {mains}. Checkpoints: {len(problems) - mains}. "
@@ -51,13 +44,15 @@ def show_grades(console: Console, graded: Sequence[Graded], summaries: Sequence[
         for grade in grades:
             if grade.detail:
                 console.print(f"  {describe(grade)}", soft_wrap=True)
-    table = _table("run", "problems", "epochs", "accuracy", "right in 4 of 5")
+    rows = []
     for row in summaries:
         accuracy = "ungraded" if row.accuracy is None else f"{row.accuracy:.1%}"
         accuracy += "" if row.stderr is None else f" ± {row.stderr:.1%}"
         accuracy += f" of the {row.graded} graded" if 0 < row.graded < row.problems else ""
         reliable = "–" if row.reliable is None else f"{row.reliable} of {row.graded}"
         count = f"{row.problems} {row.kind}"
-        table.add_row(tidy(row.run), count, str(row.epochs), accuracy, reliable)
+        rows.append([tidy(row.run), count, str(row.epochs), accuracy, reliable])
     console.print()
-    console.print(table)
+    show_sheet(
+        console, Sheet("", ["run", "problems", "epochs", "accuracy", "right in 4 of 5"], rows)
+    )

@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from boxlab.errors import InputError
@@ -52,10 +52,7 @@ class OutputFolder:
 
     def _own_files(self) -> dict[str, str]:
         """The checksums of those that are there. Raises if one is somebody else's."""
-        try:
-            ledger = dict(json.loads((self.path / _LEDGER).read_bytes()))
-        except (FileNotFoundError, TypeError, ValueError):
-            ledger = {}
+        ledger = _ledger(self.path)
         found = {}
         for name in self._names:
             if os.path.lexists(path := self.path / name):
@@ -83,6 +80,20 @@ class OutputFolder:
             yield
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror or error}.") from None
+
+
+def written_names(folder: Path) -> list[str]:
+    """The files that boxlab last wrote there."""
+    with suppress(OSError):  # `OutputFolder` will say what is wrong
+        return list(_ledger(folder))
+    return []
+
+
+def _ledger(folder: Path) -> dict[str, list[str]]:
+    try:
+        return dict(json.loads((folder / _LEDGER).read_bytes()))
+    except (FileNotFoundError, TypeError, ValueError):
+        return {}
 
 
 def _checksum(path: Path) -> str:

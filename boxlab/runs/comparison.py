@@ -1,7 +1,7 @@
 """Episodes' scores as tables: one row for each agent and setting, averaged over seeds."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,7 +24,7 @@ _MOST_LISTED = 8  # seeds or problems in a remark
 def show_comparison(console: Console, scores: Iterable[EpisodeScores]) -> None:
     """It goes over `scores` once, and keeps little of each."""
     episodes = list(_lightened(scores))
-    for section in sections(episodes):
+    for section in (parts := sections(episodes)):
         if any(row.finished for row in section.rows):
             show_sheet(console, scores_sheet(section))
             console.print()
@@ -32,7 +32,7 @@ def show_comparison(console: Console, scores: Iterable[EpisodeScores]) -> None:
         console.print(line)
     if usages := [episode.usage for episode in episodes if episode.usage]:
         console.print(_usage(usages))
-    found = remarks(episodes)
+    found = remarks(parts, "failed") + remarks(parts, "ok")
     for line in found[:_MOST_REMARKS]:
         console.print(line, soft_wrap=True)
     if found[_MOST_REMARKS:]:
@@ -101,22 +101,21 @@ def labelled_rows(episodes: Sequence[EpisodeScores]) -> dict[str, list[EpisodeSc
     return {row.label: row.episodes for row in rows_of(episodes)}
 
 
-def remarks(episodes: Sequence[EpisodeScores]) -> list[str]:
-    """What to know before trusting the figures, failures first."""
+def remarks(parts: Sequence[Section[Any]], status: str) -> list[str]:
+    """What to know of the episodes that are "ok", or else "failed", before trusting the figures."""
     found = defaultdict(list)
-    for episode in sorted(episodes, key=lambda episode: episode.status == "ok"):
-        for remark in _remarks_on(episode):
-            found[episode.env, episode.agent, remark].append(episode)
+    for section in parts:
+        kinds = Counter(row.episodes[0].agent for row in section.rows)
+        for row in section.rows:
+            who = agent if kinds[agent := row.episodes[0].agent] == 1 else row.label
+            for episode in row.episodes:
+                for remark in _remarks_on(episode) if episode.status == status else ():
+                    found[episode.env, who, remark].append(episode)
     lines = []
-    for (env, agent, remark), group in found.items():
+    for (env, who, remark), group in found.items():
         problems, seeds = _listed(e.problem or "" for e in group), _listed(e.seed for e in group)
-        lines.append(tidy(f"{f'{env} {problems}'.strip()}, {agent}, seed {seeds}: {remark}"))
+        lines.append(tidy(f"{f'{env} {problems}'.strip()}, {who}, seed {seeds}: {remark}"))
     return lines
-
-
-def total_usage(usages: Sequence[Mapping[str, Any]], name: str) -> float | None:
-    terms = [usage[name] for usage in usages]
-    return None if None in terms else sum(terms)
 
 
 def _lightened(episodes: Iterable[EpisodeScores]) -> Iterator[EpisodeScores]:
@@ -147,7 +146,8 @@ def _mean(values: Sequence[float], score: str) -> str:
 
 def _usage(usages: Sequence[Mapping[str, Any]]) -> str:
     def total(name: str, form: str) -> str:
-        return "unknown" if (value := total_usage(usages, name)) is None else form.format(value)
+        terms = [usage[name] for usage in usages]
+        return "unknown" if None in terms else form.format(sum(terms))
 
     return (
         f"Language models: {total('calls', '{:,}')} calls ({total('replayed', '{:,}')} replayed), "

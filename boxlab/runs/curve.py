@@ -64,14 +64,21 @@ def _line(values: Floats, gains: Floats, spread: int) -> tuple[list[Floats], lis
 
 def _map(points: Floats, gains: Floats) -> tuple[list[Floats], list[Any]]:
     """The best that was found in each cell, since a peak can be narrower than one."""
-    axes = []
+    axes, is_listed = [], True
     for values in points.T:
         edges = np.linspace(values.min(), values.max(), _CELLS + 1)
-        distinct = np.unique(values)
-        axes.append(distinct if len(distinct) <= _CELLS else (edges[1:] + edges[:-1]) / 2)
+        is_listed &= (is_few := len(distinct := np.unique(values)) <= _CELLS)
+        axes.append(distinct if is_few else (edges[1:] + edges[:-1]) / 2)
     cells = [np.abs(v[:, None] - axis).argmin(1) for v, axis in zip(points.T, axes, strict=True)]
     grid = np.full([len(axis) for axis in axes], np.nan)
     np.fmax.at(grid, tuple(cells), gains)
+    if not is_listed:  # a lone gap is one that the search skipped, and not a forbidden design
+        padded = np.pad(grid, 1, constant_values=np.nan)
+        around = np.array(
+            [padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]]
+        )
+        is_lone = np.isnan(grid) & (np.isnan(around).sum(axis=0) <= 1)
+        grid[is_lone] = np.nanmean(around[:, is_lone], axis=0)
     return axes, [_rounded(row) for row in grid]
 
 

@@ -127,8 +127,8 @@ def rows_of(episodes: Sequence[Scores]) -> list[Row[Scores]]:
         keys = [key for key in player_keys[group[0].agent] if key != _MODEL]
         words = group[0].agent + marks, options.get(_MODEL, ""), words_for(options, keys)
         rows.append(Row(tidy(" ".join(words)), words_for(setting, setting_keys), setting, group))
-    order = list(dict.fromkeys(row.setting for row in rows))
-    return sorted(rows, key=lambda row: order.index(row.setting))
+    order = {name: place for place, name in enumerate(dict.fromkeys(r.setting for r in rows))}
+    return sorted(rows, key=lambda row: order[row.setting])
 
 
 def words_for(flat: Flat, keys: Sequence[str]) -> str:

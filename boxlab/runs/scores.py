@@ -60,7 +60,7 @@ def summarise(events: Sequence[Event]) -> EpisodeScores:
         "env": config["env"],
         "agent": config["agent"],
         "seed": config["seed"],
-        "status": end["status"],
+        "status": "ok" if end["status"] == "ok" else "failed",
         "reason": end.get("reason"),
         "problem": config.get("problem"),
         "metric": briefing.get("metric"),

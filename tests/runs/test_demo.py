@@ -18,3 +18,6 @@ def test_the_demo_compares_four_agents_and_models_a_real_table(command, tmp_path
     assert result.out.count("The baseline is Operon.") == 1
     assert "with pm.Model()" in result.out
     assert "Formula from operon" in result.out
+    (page,) = tmp_path.glob("runs/demo-*/report.html")
+    assert result.out.splitlines()[-1] == f"Open {page.as_uri()}"
+    assert "apprentice − random*" in page.read_text()

@@ -1,13 +1,12 @@
 """A report's files. None replaces a file that boxlab did not write, or breaks a study's seal."""
 
-import json
 from functools import partial
 from pathlib import Path
 
 from boxlab.errors import InputError
 from boxlab.lab.storage import write_whole
 from boxlab.reports.figures import as_file
-from boxlab.reports.folder import _LEDGER, OutputFolder
+from boxlab.reports.folder import OutputFolder, written_names
 from boxlab.reports.runs.chapter import costs
 from boxlab.reports.runs.contents import FRAMES, Contents
 from boxlab.reports.runs.page import whole_page
@@ -74,13 +73,6 @@ def _tables(contents: Contents) -> dict[str, Sheet]:
         (name, sheet) for name, sheet in (*found, ("cost", costs(contents.chapters))) if sheet.rows
     ]
     return dict(zip(distinct(name for name, _ in found), (s for _, s in found), strict=True))
-
-
-def written_names(folder: Path) -> list[str]:
-    try:
-        return list(dict(json.loads((folder / _LEDGER).read_bytes())))
-    except (OSError, TypeError, ValueError):
-        return []
 
 
 def _latex(sheet: Sheet) -> bytes:

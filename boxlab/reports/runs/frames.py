@@ -1,5 +1,6 @@
 """A report's figures as tidy frames, and as CSV in which text stays text."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,10 +9,9 @@ import pandas as pd
 from boxlab.reports.runs.chapter import Chapter, spending
 from boxlab.reports.runs.intervals import Estimate
 from boxlab.reports.runs.reading import Episode
-from boxlab.reports.sheets import harmless
 from boxlab.runs.comparison import HEADINGS
 from boxlab.runs.rows import IMPORTED, INFORMED, Row, unit_of
-from boxlab.tables.cells import guarded
+from boxlab.tables.cells import guarded, tidy
 
 _KEYS = ("env", "setting", "agent")
 _OF_AN_EPISODE = ("problem", "seed", "status", "reason", *HEADINGS, "metric", "model_informed")
@@ -93,8 +93,8 @@ def as_csv(frame: pd.DataFrame) -> bytes:
 
 
 def _inert(value: object) -> str:
-    """On one line, since a spreadsheet that expects semicolons starts a cell at each line."""
-    return guarded(" ".join(harmless(str(value)).split()))
+    """A spreadsheet that expects semicolons starts a cell at each, and at each new line."""
+    return re.sub(r';(?=[" ]*[-=+@])', ";'", guarded(tidy(str(value))))
 
 
 def _frame(rows: Iterable[Sequence[Any]], *columns: str) -> pd.DataFrame:

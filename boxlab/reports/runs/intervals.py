@@ -29,28 +29,31 @@ class Estimate(NamedTuple):
     high: float | None
 
 
-def of_means(table: Sequence[Sequence[float]] | Array) -> list[Estimate]:
+def of_means(table: Array, is_signed: bool = True) -> list[Estimate]:
     """For each column of a table that has a row for each unit.
 
-    It is the percentile interval, with its tails thinned as Student's t is wider than the normal.
-    Without that it would cover a mean of 5 normal values 84 times in 100.
+    A percentile interval is too narrow for few units, so its tails are thinned as Student's are,
+    and it is never narrower than Student's. For a score that is never negative, that one's lower
+    end is taken on a log scale.
     """
-    values = np.asarray(table, float)
-    size = len(values)
-    plain = [Estimate(size, *mean_and_stderr(column), None, None) for column in values.T.tolist()]
+    size = len(table)
+    found = [Estimate(size, *mean_and_stderr(column), None, None) for column in table.T.tolist()]
     if size < FEWEST_UNITS:
-        return plain
-    tail = ndtr(math.sqrt(size / (size - 1)) * stdtrit(size - 1, _TAIL))
-    ends = np.quantile(_weighted(_resampled, values), [tail, 1 - tail], axis=0).T.tolist()
+        return found
+    t = -float(stdtrit(size - 1, _TAIL))
+    tail = ndtr(-t * math.sqrt(size / (size - 1)))
+    ends = np.quantile(_weighted(_resampled, table), [tail, 1 - tail], axis=0).T.tolist()
     # Values that all agree say nothing of how far another might lie.
-    return [
-        found._replace(low=low, high=high) if varies else found
-        for found, (low, high), varies in zip(plain, ends, np.ptp(values, axis=0), strict=True)
-    ]
+    for place in np.flatnonzero(np.ptp(table, axis=0)):
+        mean, reach = found[place].mean, t * (found[place].stderr or 0)
+        is_plain = is_signed or mean <= 0 or table[:, place].min() < 0
+        low = min(ends[place][0], mean - reach if is_plain else mean * math.exp(-reach / mean))
+        found[place] = found[place]._replace(low=low, high=max(ends[place][1], mean + reach))
+    return found
 
 
 def of_mean(values: Sequence[float]) -> Estimate:
-    return of_means(np.reshape(values, (-1, 1)))[0]
+    return of_means(np.array(values, float)[:, None])[0]
 
 
 def of_share(values: Sequence[float], least: float = 0.0) -> Estimate:

@@ -54,7 +54,7 @@ def measure(row: Row[Episode]) -> Measured:
         if values := row.values(score):
             if course := _course(row, score):
                 courses[score] = course
-            finals[score] = of_share(values) if score == "solved" else of_mean(values)
+            (finals[score],) = _estimates(np.array(values)[:, None], score)
     return Measured(row, finals, courses)
 
 
@@ -66,8 +66,13 @@ def _course(row: Row[Episode], score: str) -> Course | None:
         return None
     tables = ([[e.courses[score][step] for step in steps] for e in unit] for unit in units(scored))
     values = np.array([table[0] if len(table) == 1 else np.mean(table, axis=0) for table in tables])
-    estimates = list(map(of_share, values.T.tolist())) if score == "solved" else of_means(values)
-    return Course(steps, estimates, values)
+    return Course(steps, _estimates(values, score), values)
+
+
+def _estimates(table: Array, score: str) -> list[Estimate]:
+    if score == "solved":
+        return list(map(of_share, table.T.tolist()))
+    return of_means(table, is_signed=score == "z")
 
 
 def pairs_in(section: Section[Episode]) -> list[Pair]:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import itertools
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,10 +19,10 @@ from boxlab.runs.comparison import HEADINGS, remarks
 from boxlab.studies.display import page_parts
 
 MOST_PACKED = 24_000_000  # bytes of compressed records; a browser opens that in a few seconds
+MOST_FIGURES = 36  # the chapters take turns
 
 _PARCEL = 1_000_000  # bytes that are unpacked together
 _LARGEST_RECORD = 50_000_000
-_MOST_FIGURES = 10  # in a chapter
 _SCRIPTS = ("dom.js", "curves.js", "episode.js", "list.js")
 
 
@@ -53,18 +53,21 @@ def notebook_html(contents: Contents) -> str:
 
 
 def _static(contents: Contents) -> dict[str, Any]:
+    plots = defaultdict(list)
+    for plot in contents.plots:
+        plots[plot.chapter].append(plot)
+    in_turn = (plot for each in itertools.zip_longest(*plots.values()) for plot in each if plot)
+    shown = set(itertools.islice(in_turn, MOST_FIGURES))
+
     def galleries(chapter: Chapter | None) -> dict[str, Any]:
-        own = [plot for plot in contents.plots if plot.chapter is chapter]
-        shown = sorted(own, key=lambda plot: plot.name.endswith(("curves", "kinds")))[
-            :_MOST_FIGURES
-        ]
         found = {
             plot.name: Gallery([as_picture(plot.figure, plot.caption)], plot.caption)
-            for plot in own
+            for plot in plots[chapter]
             if plot in shown
         }
-        return {"galleries": found, "undrawn": len(own) - len(shown)}
+        return {"galleries": found, "undrawn": len(plots[chapter]) - len(found)}
 
+    parts = [chapter.section for chapter in contents.chapters]
     folders = dict.fromkeys((p if p.is_dir() else p.parent).resolve().name for p in contents.paths)
     return {
         "title": ", ".join(list(folders)[:4]) + ", …" * (len(folders) > 4),
@@ -72,8 +75,8 @@ def _static(contents: Contents) -> dict[str, Any]:
         "chapters": [(chapter, galleries(chapter)) for chapter in contents.chapters],
         "studies": [page_parts(*study) for study in contents.studies],
         "notes": [chapter.notes() for chapter in contents.chapters],
-        "failures": remarks([episode for episode in contents.episodes if episode.status != "ok"]),
-        "cautions": remarks([episode for episode in contents.episodes if episode.status == "ok"]),
+        "failures": remarks(parts, "failed"),
+        "cautions": remarks(parts, "ok"),
         "faults": contents.faults,
         "left_out": contents.left_out(),
     }

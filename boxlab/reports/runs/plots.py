@@ -173,7 +173,8 @@ def _success(chapter: Chapter, looks: Looks) -> Iterator[Plot]:
         if found := measured.finals.get("solved"):
             series[row.player][row.label] = Point(found)
     caption = f"{chapter.title}: the share of the problems that was solved."
-    yield from _forest(slug(chapter.title, "solved"), caption, {"solved": series}, looks, False)
+    if len(_places(series)) > 1:
+        yield from _forest(slug(chapter.title, "solved"), caption, {"solved": series}, looks, False)
 
 
 def _kinds_of_law(title: str, setting: str, chapter: Chapter, looks: Looks) -> Iterator[Plot]:
@@ -222,6 +223,7 @@ def _forest(
         return
     points = [(who, at, p) for s in panels.values() for who in s for at, p in s[who].items()]
     everywhere = list(dict.fromkeys(place for _, place, _ in points))
+    everywhere = everywhere if are_pairs else sorted(everywhere, key=natural_order)
     places = everywhere[:_MOST_PLACES]
     players = {who: looks[who] for who, place, _ in points if place in places}
     has_legend = has_legend and not are_pairs
@@ -239,6 +241,8 @@ def _forest(
                 axes.axvline(0, color=FAINT, linewidth=0.9, zorder=1)
             if heading.endswith("solved"):
                 strokes.as_percent(axes.xaxis)
+            elif heading == _AXES["z"]:
+                strokes.squeeze_if_wide(axes)
         if has_legend:
             strokes.add_legend(figure, players, has_lines=False)
 
@@ -266,7 +270,7 @@ def _key(estimates: Sequence[Estimate], intervals: str, seeds: str) -> str:
     if any(found.low is not None for found in estimates):
         sentences.append(f"{intervals} 95% intervals of the mean.")
     if few := {found.n for found in estimates if found.low is None and found.n < FEWEST_UNITS}:
-        faint = f", and {seeds} the single ones" * (max(few) > 1)
+        faint = f", and {seeds} single seeds" * (max(few) > 1)
         sentences.append(f"With fewer than {FEWEST_UNITS} seeds there is no interval{faint}.")
     return " ".join(sentences)
 

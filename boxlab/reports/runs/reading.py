@@ -114,6 +114,8 @@ def _read(file: Path) -> tuple[bytes, Episode]:
         start = events[starts[-1]]
         trial = [start["config"] | {"code": None}, start.get("source", {}).get("file")]
         return _digest(trial), _episode(file, events, events[starts[-1] :])
+    except InputError:  # a ValueError, but one that says more
+        raise
     except OSError as error:
         raise InputError(f"It cannot be read: {error.strerror}.") from None
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):

@@ -74,7 +74,8 @@ def add_legend(figure: Figure, looks: Mapping[str, Look], has_lines: bool) -> No
         loc="outside upper center",
         ncols=columns,
         fontsize=10,
-        borderpad=0,
+        borderpad=0.35,
+        borderaxespad=0,
         handlelength=2.4 if has_lines else 1,
         handletextpad=0.5,
     )
@@ -125,7 +126,7 @@ def draw_points(
             axes.plot(*means, linestyle="", clip_on=False, zorder=3 + rank / 100, **look.point)
     named, measured = (axes.xaxis, axes.yaxis)[::order]
     named.set_ticks(range(len(places)), [short(place, 52) for place in places])
-    named.set_tick_params(length=0)
+    named.set_tick_params(length=0, pad=7)
     (axes.set_xlim if upright else axes.set_ylim)(*(-0.6, len(places) - 0.4)[::order])
     tidy_scale(measured)
 
@@ -133,7 +134,7 @@ def draw_points(
 def tidy_scale(axis: Axis) -> None:
     axis.grid(color=GRID, linewidth=0.6)
     axis.axes.set_axisbelow(True)
-    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
     axis.set_major_formatter(FuncFormatter(_tick))
 
 
@@ -148,6 +149,15 @@ def log_if_wide(axes: Axes, values: Sequence[float]) -> None:
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 3) if ratio < 300 else (1,), numticks=8))
         axes.yaxis.set_major_formatter(FuncFormatter(_tick))
         axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def squeeze_if_wide(axes: Axes) -> None:
+    """For z, of which all that matters most lies near 0."""
+    if 4 < axes.get_xlim()[1] < 1e100:
+        axes.set_xscale("symlog", linthresh=1)
+        axes.xaxis.get_major_locator().set_params(numticks=7)  # type: ignore[call-arg]
+        axes.xaxis.set_major_formatter(FuncFormatter(_tick))
+        axes.set_xlabel(f"{axes.get_xlabel()} (log scale beyond ±1)")
 
 
 def _tick(value: float, _: object = None) -> str:
