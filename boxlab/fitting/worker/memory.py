@@ -6,7 +6,7 @@ other outcomes, tell which values are summaries. Later runs get those back as th
 
 import ast
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from typing import Any, TypeAlias
 
@@ -22,12 +22,13 @@ from boxlab.fitting.values import table
 
 from .guard import literal_number
 
-Key: TypeAlias = tuple[int, int]  # an expression, and how often it had been reached before
+Expression: TypeAlias = tuple[int, str]  # its number and its text
+Key: TypeAlias = tuple[Expression, int]  # an expression, and how often it had been reached before
 Notes: TypeAlias = Mapping[Key, tuple[Any, NDArray[Any]]]  # each value, and it as an array
 
 SEEN, COLUMN = "__seen__", "__column__"
 MOST_REPEATS = 200
-SUMMARIES_PER_OUTCOME = 24  # enough to scale priors, with the steps on the way
+SUMMARIES_PER_OUTCOME = (4, 8)  # from few rows and from many: enough to scale priors
 
 
 def with_columns(tree: ast.Module, data: Dataset) -> ast.Module:
@@ -56,18 +57,19 @@ class Reporter(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.pattern):
             return node
-        node = self.generic_visit(node)
         match node:
             case ast.Call() | ast.BinOp() | ast.Subscript(ctx=ast.Load()):
                 self._count += 1
-                call = ast.Call(ast.Name(SEEN, ast.Load()), [ast.Constant(self._count), node], [])
+                expression: Any = self._count, ast.unparse(node)
+                self.generic_visit(node)
+                call = ast.Call(ast.Name(SEEN, ast.Load()), [ast.Constant(expression), node], [])
                 return ast.copy_location(call, node)
-        return node
+        return self.generic_visit(node)
 
 
 class Memory:
     def __init__(self) -> None:
-        self._reached: Counter[int] = Counter()
+        self._reached: Counter[Expression] = Counter()
         self._noted: dict[Key, Any] = {}
         self._summaries: Notes = {}
         self._columns: dict[Key, NDArray[Any]] = {}
@@ -77,9 +79,11 @@ class Memory:
         self._reached.clear()
         self._noted = {}
 
-    def seen(self, expression: int, value: Any) -> Any:
+    def seen(self, expression: Expression, value: Any) -> Any:
         key = (expression, self._reached[expression])
         self._reached[expression] += 1
+        if not self._learnt and key[1] < MOST_REPEATS and _is_data(value):
+            self._noted[key] = value if isinstance(value, pt.TensorVariable) else copy(value)
         if key in self._summaries:
             kept, array = self._summaries[key]
             if isinstance(kept, pt.TensorVariable):
@@ -88,8 +92,6 @@ class Memory:
             return value if np.array_equal(value, array) else copy(kept)
         if key in self._columns and isinstance(value, np.ndarray | pd.Series | pd.DataFrame):
             return _rescaled(value, self._columns[key])
-        if not self._learnt and key[1] < MOST_REPEATS and _is_data(value):
-            self._noted[key] = value if isinstance(value, pt.TensorVariable) else copy(value)
         return value
 
     def notes(self) -> Notes:
@@ -99,8 +101,10 @@ class Memory:
         arrays = self._noted | dict(zip(tensors, values, strict=True))
         return {key: (value, np.asarray(arrays[key])) for key, value in self._noted.items()}
 
-    def learn(self, measured: Notes, doubled: Notes, altered: Notes, data: Dataset) -> None:
-        summaries, of_outcomes = {}, {}
+    def learn(
+        self, measured: Notes, doubled: Notes, run_altered: Callable[[], Notes], data: Dataset
+    ) -> None:
+        altered, summaries, of_outcomes = run_altered(), {}, {}
         rows, outcomes = data.y.shape
         for key in measured.keys() & doubled.keys():
             first, twice = measured[key][1], doubled[key][1]
@@ -115,10 +119,24 @@ class Memory:
             elif first.size <= max(outcomes, min(2, rows - 1)):
                 of_outcomes[key] = measured[key]
         # A few numbers from the outcomes may scale the priors. More could be the outcomes.
-        repeats = Counter(expression for expression, _ in of_outcomes)
-        if len(of_outcomes) <= SUMMARIES_PER_OUTCOME * outcomes:
-            summaries |= {k: v for k, v in of_outcomes.items() if repeats[k[0]] <= 2 * outcomes}
-        self._summaries, self._learnt = summaries, True
+        self._summaries = summaries | of_outcomes
+        most = outcomes * np.clip(rows // 2, *SUMMARIES_PER_OUTCOME)
+        if of_outcomes and len(_taken(of_outcomes, run_altered())) > most:
+            self._summaries = summaries
+        self._learnt = True
+
+
+def _taken(summaries: Notes, altered: Notes) -> set[tuple[str, int, int, float]]:
+    """The numbers that come straight from the outcomes. One that is written twice counts once.
+
+    In the `altered` run each summary was put back, so what is computed from them did not change.
+    """
+    return {
+        (key[0][1], key[1], place, number)
+        for key, (_, first) in summaries.items()
+        if key not in altered or not np.array_equal(first, altered[key][1], equal_nan=True)
+        for place, number in enumerate(first.ravel().tolist())
+    }
 
 
 def _is_data(value: Any) -> bool:

@@ -7,13 +7,26 @@ import jax.numpy as jnp
 import pytensor.tensor as pt
 from jax import Array
 from pytensor.link.jax.dispatch import jax_funcify
-from pytensor.scalar.math import Erfcx
+from pytensor.scalar.math import Erfcx, Ive
 from pytensor.tensor.math import Max
 
 __all__ = ["jax_funcify"]
 
 # Truncated normals need it, and PyTensor would ask for TensorFlow Probability.
 jax_funcify.register(Erfcx, lambda op, **_: jax.scipy.special.erfcx)
+
+
+def scaled_bessel(order: Array, x: Array) -> Array:
+    """exp(-x) I(order, x) for positive x, which the periodic HSGP needs."""
+    k, order, near = jnp.arange(512.0), jnp.asarray(order, float), jnp.minimum(x, 800.0)
+    orders, log_gamma = order[..., None], jax.scipy.special.gammaln
+    powers = (2 * k + orders) * jnp.log(near / 2)[..., None]
+    series = jax.nn.logsumexp(powers - log_gamma(k + 1) - log_gamma(k + orders + 1), axis=-1)
+    far = -(order**2 - 0.25) / (2 * x) - jnp.log(2 * jnp.pi * x) / 2
+    return jnp.exp(jnp.where(x < 800, series - near, far))
+
+
+jax_funcify.register(Ive, lambda op, **_: scaled_bessel)
 
 
 # JAX differentiates a maximum by testing which argument equals it. XLA may compute the two sides

@@ -55,9 +55,8 @@ class Script:
         program = Program(model, sites, len(data))
         self.measured = Bound(program, (), slice(0, len(data)), origin, step)
         self._altered = replace(data, y=_other_outcomes(data))
-        self._memory.learn(
-            notes, self._notes(self._extended(data.x)), self._notes(self._altered), data
-        )
+        doubled = self._notes(self._extended(data.x))
+        self._memory.learn(notes, doubled, partial(self._notes, self._altered), data)
         self._last: tuple[bytes, Bound] | None = None
         start = program.initial_point()
         self._probe = start + np.random.default_rng(0).uniform(-0.5, 0.5, len(start))
