@@ -7,6 +7,7 @@ AGENTS = {
     "apprentice": ".scientist:apprentice",
     "challenge_solver": ".language.solver:ChallengeSolver",
     "human": ".language.human:Human",
+    "law_finder": ".laws.finder.agent:LawFinder",
     "law_operon": ".laws.regression:operon",
     "law_prompter": ".laws.language:DirectPrompter",
     "law_pysr": ".laws.regression:pysr",

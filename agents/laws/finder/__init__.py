@@ -1,0 +1,1 @@
+"""An agent that finds laws by planned experiments and exact search, with no language model."""

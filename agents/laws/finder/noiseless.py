@@ -1,0 +1,179 @@
+"""The plan for exact outcomes: reduce the law by experiments, and search for what remains."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from boxlab.core.data import Floats
+from boxlab.expressions import Expression
+
+from .charts import Chart, plain_chart
+from .constants import snapped
+from .effort import Effort
+from .exact import ExactSearch
+from .growth import Growth
+from .inquiry import Inquiry
+from .lab import Flags, Steps
+from .region import sample
+from .rivals import contested, misses, refitted
+from .screening import add_slopes, screen
+from .separation import separate, without
+from .symmetry import scaling_is_settled, symmetric_charts
+
+_AGREEMENT = 1e-7
+_MOST_SEPARATED = 5  # groups
+
+
+class NoiselessInquiry(Inquiry):
+    _base: Floats
+
+    def _from(self, base: Floats) -> Steps[None]:
+        lab = self.lab
+        self._spare = max(lab.budget // 12, 1)  # experiments that are saved for rivals
+        charts = yield from self._reduced(base)
+        chart = charts[0]
+        yield from self._sample(chart, 10 + 10 * len(chart.groups) if chart.groups else 0, 32)
+        if (yield from self._solve(chart, 0.03 if lab.has_odd_exponents else 0.012)):
+            return
+        while 1 < len(chart.groups) <= _MOST_SEPARATED and lab.left > self._spare + 18:
+            if (smaller := (yield from self._peeled(chart))) is None:
+                break
+            self.chart = chart = smaller
+            if (yield from self._solve(chart, 0.02)):
+                return
+        yield from self._sample(chart if chart.groups else charts[-1], lab.left, lab.left)
+        lab.note("sampling", valid=len(lab.data[1]))
+        others = [each for each in charts if each != chart]
+        for each, share in [(chart, 0.1), *((other, 0.04) for other in others), (chart, 1.0)]:
+            if (yield from self._solve(each, share)):
+                return
+        if others and (yield from self._solve(others[-1], 1.0)):
+            return
+        while lab.left and (rivals := self.ranked()[:3]):
+            yield from lab.measure(contested(lab, self._base, np.ones(lab.size), rivals))
+
+    def _reduced(self, base: Floats) -> Steps[list[Chart]]:
+        """Charts of the law, the most reduced first."""
+        lab = self.lab
+        found = yield from screen(lab, base)
+        self._base, self.chart = found.base, plain_chart(lab, found)
+        for _ in range(7):
+            movable = int((found.active & ~lab.whole).sum())
+            count = len(found.slopes.points) if found.slopes else 0
+            if not found.slopes or movable < (1 if count == 1 and lab.has_odd_exponents else 2):
+                break
+            if lab.left - movable * (3 - min(count, 2)) < max(0.4 * lab.budget, 12):
+                break
+            if count >= 3 and (
+                not lab.has_odd_exponents or scaling_is_settled(self.chart, found.slopes)
+            ):
+                break
+            yield from add_slopes(lab, found)
+            self.chart = plain_chart(lab, found)
+        dummies = [place for place, power in found.powers.items() if not power]
+        lab.note("screening", dummies=np.array(dummies, int), factor=self.chart.factor)
+        charts = symmetric_charts(self.chart, found.slopes) if found.slopes else [self.chart]
+        self.chart = charts[0]
+        lab.note("symmetry", factor=charts[0].factor, groups=[g.formula for g in charts[0].groups])
+        return charts
+
+    def _handles(self, chart: Chart) -> Flags:
+        return np.isin(np.arange(self.lab.size), [group.handle for group in chart.groups])
+
+    def _sample(self, chart: Chart, count: int, most: int, alone: bool = False) -> Steps[None]:
+        """The groups move widely, and the other variables a little unless `alone`."""
+        others = 0.0 if alone or _is_rough(chart) else 0.12
+        spread = np.where(self._handles(chart), 1.1 if len(chart.groups) == 1 else 0.75, others)
+        yield from sample(self.lab, self._base, spread, min(count, most), self._spare)
+
+    def _data(self, chart: Chart, alone: bool = False) -> tuple[Floats, Floats]:
+        x, y = self.lab.data
+        if alone or _is_rough(chart):
+            rows = (x == self._base)[:, ~self._handles(chart)].all(axis=1)
+            x, y = x[rows], y[rows]
+        groups, rest = chart.reduce(x, y)
+        rows = np.isfinite(groups).all(axis=1) & np.isfinite(rest)
+        distinct = np.unique(np.float32(np.arcsinh(1e30 * groups[rows])), True, axis=0)[1]
+        return groups[rows][np.sort(distinct)], rest[rows][np.sort(distinct)]
+
+    def _functions(self, x: Floats, y: Floats, effort: Effort) -> Iterator[tuple[Expression, str]]:
+        """Each that fits exactly, and at last the nearest miss. The two searches take turns."""
+        if not len(y):
+            return
+        if not x.shape[1] or not np.ptp(y):
+            yield snapped(float(y[0]), 1e-12), "power law"
+            return
+        exact, growth = ExactSearch(x, y, self.rng), Growth(self.lab, x, y, self.rng)
+        share = 0.03 if self.lab.has_odd_exponents else 0.65
+        while effort.remains:
+            yield from ((found, "relation") for found in exact.run(effort.part(share / 4)))
+            yield from (
+                (each.formula, "growth") for each in growth.run(effort.part((1 - share) / 4))
+            )
+            effort.spend(effort.total * 1e4)  # so that searches with nothing to do come to an end
+        yield from ((each.formula, "approximation") for each in growth.best(1, effort))
+
+    def _solve(self, chart: Chart, share: float) -> Steps[bool]:
+        """Searches, and starts again whenever an experiment refutes a formula."""
+        effort = self.effort.part(share)
+        while True:
+            for function, source in self._functions(*self._data(chart), effort):
+                if (law := chart.law(function)) in self.sources:
+                    continue
+                self.sources[law] = source
+                count = len(self.lab.data[1])
+                if source != "approximation" and (
+                    yield from self._confirmed(law, _is_rough(chart))
+                ):
+                    return True
+                if len(self.lab.data[1]) > count and chart.groups:
+                    break
+            else:
+                return False
+
+    def _confirmed(self, law: Expression, is_rough: bool) -> Steps[bool]:
+        """By experiments far from the others, where its rivals disagree, and then by a test."""
+        lab = self.lab
+        if np.quantile(misses(law, *lab.data), 0.9) > (1e-3 if is_rough else _AGREEMENT):
+            return False
+        rivals = [each for each in self.ranked()[:4] if each != law]
+        for width in (1.2, 1.8, 2.4, 2.4)[: max(lab.left // 2, 2) if lab.left < 16 else 4]:
+            point = contested(lab, self._base, np.full(lab.size, width), [law, *rivals])
+            outcome = yield from lab.measure(point, keep=False)
+            # A small miss so far out may be the simulator's own rounding.
+            if np.isfinite(outcome) and misses(law, point, np.array([outcome]))[0] > 1e-3:
+                lab.kept[-1] = True
+                lab.note("refutation", formula=law)
+                return False
+        if is_rough:
+            source = self.sources.pop(law)
+            self.sources[law := refitted(law, *lab.data)] = source
+        lab.note("confirmation", formula=law)
+        if not self.is_refuted(law):
+            self.answer = law
+        return self.answer is not None
+
+    def _peeled(self, chart: Chart) -> Steps[Chart | None]:
+        """If the function separates, the chart without its smallest part, once that is solved."""
+        split = yield from separate(self.lab, chart, self._base)
+        parts = [tuple(chart.groups[k] for k in block) for block in split.blocks] if split else []
+        kind = split and ("product" if split.is_product else "sum")
+        self.lab.note("separation", kind=kind, parts=[[g.formula for g in p] for p in parts])
+        for groups in parts[:2]:
+            assert split
+            part = replace(chart, groups=groups)
+            count = 16 * len(groups)
+            if self.lab.left - self._spare < 0.7 * count:
+                break
+            yield from self._sample(part, count, count, alone=True)
+            found = self._functions(*self._data(part, alone=True), self.effort.part(0.06))
+            for function, source in found:
+                if source != "approximation":
+                    return without(chart, part, function, split.is_product)
+        return None
+
+
+def _is_rough(chart: Chart) -> bool:
+    """Whether its groups have measured exponents, so that it is exact only while they stand still."""
+    return any(node.op == "decimal" for group in chart.groups for node in group.formula.walk())

@@ -1,0 +1,1 @@
+agent_name: law_finder
