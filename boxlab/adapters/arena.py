@@ -3,7 +3,7 @@
 import itertools
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
@@ -45,6 +45,7 @@ class Arena:
             key = (record_name(plans[kind].model_copy(update={"seed": 0})), config.seed)
             episodes[key] = plans[kind].model_copy(update={"seed": config.seed})
         self.episodes, self._kinds = list(episodes.values()), list(plans.values())
+        self._last_repeats: dict[str, int] = {}
         self._budget = self._budget_under(min(caps, default=None))
         if self.out:
             try:
@@ -65,32 +66,31 @@ class Arena:
             raise InputError(f"An episode is a whole number from 0 to {len(self.episodes) - 1}.")
         return self.episodes[number]
 
-    def open(self, config: EpisodeConfig, name: str, answerer: Agent | None = None) -> Session:
+    def open(
+        self,
+        config: EpisodeConfig,
+        name: str,
+        answerer: Agent | None = None,
+        warnings: Sequence[str] = (),
+    ) -> Session:
         if self.out is None:
-            return Session(config.model_copy(update={"agent": name}), None, self._budget, answerer)
-        for repeat, (named, path) in enumerate(self._plays(config, name)):
-            try:
-                path.touch(exist_ok=False)  # which also holds between processes
-            except FileExistsError:
-                continue
-            except OSError as error:
-                raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-            warning = (
-                f"This is play {repeat + 1} of this episode, so the agent may know its answers."
-            )
-            return Session(named, path, self._budget, answerer, warning if repeat else None)
-        raise AssertionError
+            return Session(_play(config, name, 0), None, self._budget, answerer, warnings)
+        first = record_name(_play(config, name, 0))
+        repeat = self._last_repeats.get(first, 0)
+        while not _create(path := self.out / record_name(_play(config, name, repeat))):
+            repeat = self._last_repeats[first] = repeat + 1
+        if repeat:
+            doubt = f"This is play {repeat + 1} of this episode, so the agent may know its answers."
+            warnings = [*warnings, doubt]
+        return Session(_play(config, name, repeat), path, self._budget, answerer, warnings)
 
     def is_complete(self, config: EpisodeConfig, name: str) -> bool:
         """Whether any play of it has been scored."""
-        plays = itertools.takewhile(Path.exists, (path for _, path in self._plays(config, name)))
-        return any(Record(path).last_event().get("status") == "ok" for path in plays)
-
-    def _plays(self, config: EpisodeConfig, name: str) -> Iterator[tuple[EpisodeConfig, Path]]:
-        for repeat in itertools.count() if self.out else ():
-            agent = f"{name} (repeat {repeat})" if repeat else name
-            named = config.model_copy(update={"agent": agent})
-            yield named, Path(self.out or "") / record_name(named)
+        if (out := self.out) is None:
+            return False
+        paths = (out / record_name(_play(config, name, repeat)) for repeat in itertools.count())
+        records = map(Record, itertools.takewhile(Path.exists, paths))
+        return any(record.last_event().get("status") == "ok" for record in records)
 
     def _budget_under(self, cap: float | None) -> Budget:
         """For a novice, a narrator or a judge. What the folder's records have cost counts."""
@@ -125,6 +125,21 @@ def checked_name(name: str) -> str:
 def moves_of(config: EpisodeConfig) -> list[Move]:
     tools = make_task(config).tools() if config.problem else ()  # only a suite has any
     return moves_for(config.exp.num_experiments[-1], tools)
+
+
+def _play(config: EpisodeConfig, name: str, repeat: int) -> EpisodeConfig:
+    return config.model_copy(update={"agent": f"{name} (repeat {repeat})" if repeat else name})
+
+
+def _create(path: Path) -> bool:
+    """Whether the file is new. Of several processes that try, it is so for one."""
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    return True
 
 
 def _planned(config: EpisodeConfig, keys: set[str], adapter: str) -> EpisodeConfig:

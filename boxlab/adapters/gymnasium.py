@@ -81,9 +81,9 @@ class _Episodes(gymnasium.Env[Any, Any]):
     def _outcome(self, session: Session, reply: Reply) -> tuple[float, dict[str, Any]]:
         """The reward and the info."""
         session.raise_if_failed()
-        info = {"eig": reply.step["eig"]} if reply.step and "eig" in reply.step else {}
+        info = {key: value for key, value in (reply.step or {}).items() if key in ("eig", "regret")}
         if scores := session.scores:
-            final = {key: getattr(scores, key) for key in ("error", "z", "solved", "regret")}
+            final = {key: getattr(scores, key) for key in ("error", "z", "solved")}
             info |= {key: value for key, value in final.items() if value is not None}
         if self._reward == "score":
             return (scores and goal_score(scores)) or 0.0, info
@@ -129,8 +129,8 @@ class DesignEnv(_Episodes):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        self._answers = self._reward == "score" or self._arena.out is not None
-        session = self._start(seed, options, AGENTS.load("random")() if self._answers else None)
+        answers = self._reward == "score" or self._arena.out is not None
+        session = self._start(seed, options, AGENTS.load("random")() if answers else None)
         if (space := session.agent.briefing.space) is None:
             raise InputError("This goal is written by hand. Use boxlab/Text-v0.")
         self._space, self._designs = space, space.every_design()

@@ -22,6 +22,7 @@ with from_extra("mcp"):
     from mcp.server.stdio import stdio_server
 
 INSTRUCTIONS = f"Call {START.name} for your task, and again after each, until none is left."
+_MET_BEFORE = "The client has met this world or problem earlier in the same connection."
 
 
 class _Sitting:
@@ -31,6 +32,7 @@ class _Sitting:
         self._arena, self._name, self._watch = arena, name, watch
         self._due = (config for config in arena.episodes if not arena.is_complete(config, name))
         self._session: Session | None = None
+        self._met: set[tuple[str, object]] = set()
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> Reply:
         if tool == START.name:
@@ -47,8 +49,11 @@ class _Sitting:
                 return Reply(f"{session.agent.opening}\n\n{session.agent.request}")
         if (config := next(self._due, None)) is None:
             return Reply("No episode is left. You are done.")
+        truth = (config.envs.env_name, config.problem or config.seed)
+        warnings = [_MET_BEFORE] if truth in self._met else []
+        self._met.add(truth)
         try:
-            session = self._session = self._arena.open(config, self._name)
+            session = self._session = self._arena.open(config, self._name, warnings=warnings)
         except BoxlabError as error:  # it holds the record's name, and so the seed
             sys.stderr.write(f"boxlab: {error}\n")
             return Reply("The episode could not be started.", ok=False)

@@ -92,11 +92,11 @@ class Session:
         path: Path | None,
         budget: Budget,
         answerer: Agent | None = None,
-        warning: str | None = None,
+        warnings: Sequence[str] = (),
     ) -> None:
         self.config, self.path = config, path
         self.scores: EpisodeScores | None = None  # once it is over
-        self._record, self._warning = _Transcript(path), warning
+        self._record, self._warnings = _Transcript(path), list(warnings)
         self.agent = OutsideAgent(self._exchange, self._record.kept, answerer)
         self._calls: queue.SimpleQueue[tuple[Any, Any, Future[Reply]]] = queue.SimpleQueue()
         self._ending = threading.RLock()  # the collector may call `leave` while it is held
@@ -134,9 +134,8 @@ class Session:
             raise BoxlabError(f"The episode failed. {self.scores.reason}")
 
     def _exchange(self, reply: Reply) -> tuple[Any, Any]:
-        if self._warning:
-            self._record.warn(self._warning)
-            self._warning = None
+        while self._warnings:  # only now has the record begun
+            self._record.warn(self._warnings.pop(0))
         with TURNS.waiting():
             self._owed.set_result(reply)
             name, arguments, self._owed = self._calls.get()

@@ -51,7 +51,9 @@ def serve(
 ) -> None:
     """Let an outside agent play episodes, over MCP or the Open Reward Standard."""
     from boxlab.adapters.arena import Arena, checked_name
+    from boxlab.sweeps.machine import one_jax_thread
 
+    one_jax_thread()
     name = checked_name(protocol.value if agent is None else agent)
     if protocol is Protocol.MCP:
         if port is not None:
@@ -74,7 +76,7 @@ def serve(
 
 def _announce(count: int, where: str, out: Path) -> None:
     episodes = "1 episode" if count == 1 else f"{count:,} episodes"
-    messages.print(f"Serving {episodes} {where}. The records go to {out}", soft_wrap=True)
+    messages.print(f"The records go to {out}\nServing {episodes} {where}", soft_wrap=True)
 
 
 def _watch(session: "Session") -> None:

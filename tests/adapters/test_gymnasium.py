@@ -1,6 +1,7 @@
 import gc
 import json
 import math
+import multiprocessing
 import threading
 import warnings
 
@@ -46,25 +47,31 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+def test_check_env_passes_without_a_warning():
+    check_quietly(DESIGN, overrides=f"envs=dugongs_direct {SMALL}", reward="score")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_inference")
 @pytest.mark.parametrize(
     ("envs", "actions"),
     [
-        ("dugongs_direct", "Box"),
-        slow("location_finding_source", "Box"),
-        slow("hyperbolic_direct", "Box"),  # ordered whole numbers
-        slow("irt_direct", "Discrete"),  # with designs held out
-        slow("survival_direct", "Discrete"),  # a roster
-        slow("emotion_direct", "Box"),
-        slow("morals_direct", "Box"),
-        slow("dugongs_direct envs.env_name=dad_location", "Box"),
-        slow("dugongs_direct envs.env_name=dad_discounting", "Box"),  # a log scale
+        ("location_finding_source", "Box"),
+        ("hyperbolic_direct", "Box"),  # ordered whole numbers
+        ("irt_direct", "Discrete"),  # with designs held out
+        ("survival_direct", "Discrete"),  # a roster
+        ("emotion_direct", "Box"),
+        ("morals_direct", "Box"),
+        ("dugongs_direct envs.env_name=dad_location", "Box"),
+        ("dugongs_direct envs.env_name=dad_discounting", "Box"),  # a log scale
     ],
 )
-def test_check_env_passes_without_a_warning(envs, actions):
+def test_check_env_passes_on_each_kind_of_space(envs, actions):
     assert type(check_quietly(DESIGN, overrides=f"envs={envs} {SMALL}")).__name__ == actions
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_inference")
 @pytest.mark.parametrize(
     ("design", "constraint"),
     [
@@ -74,7 +81,7 @@ def test_check_env_passes_without_a_warning(envs, actions):
 )
 def test_check_env_passes_on_a_model_file(tmp_path, design, constraint):
     overrides = [*line_world(tmp_path, design, constraint), "include_prior=false"]
-    check_quietly(DESIGN, overrides=overrides, reward="score")
+    check_quietly(DESIGN, overrides=overrides)
 
 
 @pytest.mark.parametrize(
@@ -85,6 +92,7 @@ def test_check_env_passes_on_text(overrides):
     check_quietly(TEXT, overrides=overrides)
 
 
+@pytest.mark.slow
 def test_rewards_add_up_to_the_information_in_closed_form(tmp_path):
     with gymnasium.make(DESIGN, overrides=line_world(tmp_path)) as env:
         env.reset(seed=3)
@@ -191,3 +199,18 @@ def test_bad_actions_and_missing_rewards_are_named():
         env.reset(seed=1)
         with pytest.raises(boxlab.Unsupported, match="no EIG"):
             env.step({"name": "run_experiment", "arguments": {"design": [1, 1, 1]}})
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_process_forked_from_jax_is_refused_and_does_not_hang():
+    def child():
+        with pytest.raises(boxlab.Unsupported, match='context="spawn"'):
+            gymnasium.make(DESIGN)
+
+    gymnasium.make(DESIGN).close()
+    boxlab.make("dugongs", num_particles=1024)
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0

@@ -96,6 +96,7 @@ def test_list_shows_it_and_names_each_broken_one(command):
     assert "'lost_agent' is left out" in table.err
 
 
+@pytest.mark.slow
 def test_make_design_and_run_find_it(command, tmp_path):
     assert boxlab.eig(boxlab.make("spring"), [5]).value[0] == pytest.approx(BEST_EIG, abs=0.02)
     assert command("design", "spring", "--json").json["best"]["design"] == {"load": 5}

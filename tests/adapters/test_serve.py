@@ -101,6 +101,8 @@ def test_mcp_plays_each_episode_once_and_resumes(tmp_path):
 
     asyncio.run(first())
     assert endings(tmp_path) == [("visitor", 1, "ok"), ("visitor", 2, "failed")]
+    warned = ["same connection" in path.read_text() for path in sorted(tmp_path.glob("*.jsonl"))]
+    assert warned == [False, True]  # the second seed has the same law
     asyncio.run(second())
     assert endings(tmp_path)[2:] == [("visitor (repeat 1)", 2, "ok")]
 

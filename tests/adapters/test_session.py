@@ -126,6 +126,7 @@ def test_three_refusals_lose_the_experiment_and_unreadable_answers_are_not_taken
     assert (scores.lost_experiments, scores.unreadable_answers) == (1, 1)
 
 
+@pytest.mark.usefixtures("no_inference")
 def test_corrections_keep_a_model_files_names_hidden(sit, tmp_path):
     (tmp_path / "enzyme.py").write_text(
         "import numpyro, numpyro.distributions as dist\n"
