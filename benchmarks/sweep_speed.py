@@ -8,7 +8,6 @@ import math
 import os
 import random
 import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,8 +19,9 @@ import psutil
 
 REAL = ["envs=death_process_direct", "agents=random,oracle"]
 CHEAP = [
-    *("envs=sweep_speed.Gauge", "envs.goal_name=sweep_speed.ReadGauge", "exp.num_random=5"),
-    "agents=sweep_speed.Careful,sweep_speed.Hasty",
+    *("envs=sweep_speed.Gauge", "envs.goal_name=sweep_speed.ReadGauge", "envs.num_evals=1"),
+    *("agents=sweep_speed.Careful,sweep_speed.Hasty", "exp.num_experiments=[0,2,5]"),
+    "exp.num_random=5",
 ]
 
 
@@ -99,12 +99,14 @@ def measure(overrides, episodes, workers, out, **environment):
         process = psutil.Popen(
             command, cwd=Path(__file__).parent, env=os.environ | environment, stdout=log, stderr=log
         )
+        family = [process]
         while process.poll() is None:
             with suppress(psutil.Error):
-                for each in (process, *process.children()):
+                if len(family) <= workers and workers > 1:  # listing them is slow
+                    family = [process, *process.children()]
+                for each in family:
                     peaks[each.pid] = max(peaks.get(each.pid, 0), each.memory_info().rss / 1e6)
-            with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
-                process.wait(0.25)
+            time.sleep(0.25)
         if process.returncode:
             log.seek(0)
             sys.exit(log.read().decode())

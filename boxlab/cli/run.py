@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -115,6 +116,7 @@ def _print_episodes(episodes: "Iterable[EpisodeScores]") -> None:
     """One at a time, since there may be 100,000."""
     sys.stdout.write('{\n  "episodes": [')
     for place, episode in enumerate(episodes):
-        text = json.dumps(vars(episode), indent=2, allow_nan=False)
+        values = {field.name: getattr(episode, field.name) for field in fields(episode)}
+        text = json.dumps(values, indent=2, allow_nan=False)
         sys.stdout.write(("," if place else "") + f"\n{text}".replace("\n", "\n    "))
     sys.stdout.write("\n  ]\n}\n")

@@ -5,6 +5,7 @@ import inspect
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -136,11 +137,16 @@ class HandwrittenTask(Task):
             return _finite(error, "evaluate_predictions")
         return None
 
-    def _gain(self, design: Design) -> float:
+    @cached_property
+    def _eig(self) -> Callable[..., Any]:
+        """With BoxingGym's sample counts, where the method has no defaults for them."""
         method = getattr(self.goal, "expected_information_gain", lambda _: None)
         counts = list(inspect.signature(method).parameters.values())[1:]
         required = sum(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in counts)
-        if (gain := method(design, *(1000, 10)[:required])) is None:  # BoxingGym's sample counts
+        return lambda design: method(design, *(1000, 10)[:required])
+
+    def _gain(self, design: Design) -> float:
+        if (gain := self._eig(design)) is None:
             raise NotImplementedError
         return _finite(gain, "expected_information_gain")
 

@@ -94,7 +94,8 @@ def _digest_as_of(file: Path, _stamp: object) -> str:
 
 
 def remember(module: Module) -> None:
-    _in_use.setdefault(module.name, (module.file, digest(module.file)))
+    if module.name not in _in_use or _in_use[module.name][0] != module.file:
+        _in_use[module.name] = module.file, digest(module.file)
 
 
 def forget_edited() -> None:

@@ -28,33 +28,43 @@ class Sources:
     digests: dict[str, str] = field(default_factory=dict)  # for `config.code`
     modules: dict[Module, str] = field(default_factory=dict)  # the user's own, with their hashes
     in_main: set[str] = field(default_factory=set)  # the classes of a notebook or a script
-    files: set[Path] = field(default_factory=set)  # that its code may read
+    files: set[Path] = field(default_factory=set)  # and folders, that its code may read
     paths: set[str] = field(default_factory=set)  # the config's values that name some of them
-    reread: dict[Path, str] = field(default_factory=dict)  # by each episode, with their hashes
-    downloads: set[Path] = field(default_factory=set)  # of a suite, in the cache
+    model_file: tuple[Path, str] | None = None  # with its hash
+    downloads: Path | None = None  # a suite's folder in the cache
 
 
 def sources_of(config: EpisodeConfig) -> Sources:
-    sources, suite, name = Sources(), config.suite(), config.envs.env_name
-    is_model_file = name.lower().endswith(".py")
-    if is_model_file:
-        _add_model_file(sources, name)
+    """After its world, goal and agents have been loaded."""
+    sources, suite, envs = Sources(), config.suite(), config.envs
     plugged_in = {key: path for known in _REGISTRIES for key, path in known.paths().items()}
-    novice = {"novice": config.exp.novice} if config.exp.has_novice else {}
-    parameters = {} if is_model_file else {"env_name": name, "": config.envs.env_params}
-    for key, text in _texts([parameters, config.envs.goal_name, novice]):
-        _add_code(sources, plugged_in.get(text, text))
+    names = [envs.goal_name, config.agents["agent_name"]]
+    names += [config.exp.novice] * config.exp.has_novice
+    if envs.env_name.lower().endswith(".py"):
+        _add_model_file(sources, envs.env_name)
+    else:
+        names.append(envs.env_name)
         # A suite has a hash for each problem, so an edit of one does not run all again.
-        _add_path(sources, key, text, is_hashed=suite is None)
-    for key, text in _texts([config.envs.goal_params, config.agents]):
-        _add_code(sources, plugged_in.get(text, text))
-        _add_path(sources, key, text, is_hashed=True)
+        _add_options(sources, envs.env_params, plugged_in, are_files_hashed=suite is None)
+    for name in names:
+        module, _, attribute = plugged_in.get(name, name).replace(":", ".").rpartition(".")
+        _add_code(sources, f"{module}.{attribute}")
+        if home := getattr(getattr(sys.modules.get(module), attribute, None), "__module__", None):
+            _add_code(sources, f"{home}.{attribute}")
+    options = {key: value for key, value in config.agents.items() if key != "agent_name"}
+    _add_options(sources, [envs.goal_params, options], plugged_in, are_files_hashed=True)
     if suite:
-        sources.downloads = set(_files_in(cache_folder(name)) if name.isidentifier() else ())
-        inputs = (path.absolute() for path in suite.inputs())
-        sources.files.update(file for path in inputs for file in _files_in(path))
-        sources.reread = {file: digest(file) for file in sources.files if file.suffix != ".py"}
+        sources.downloads = cache_folder(envs.env_name) if envs.env_name.isidentifier() else None
+        sources.files.update(path.absolute() for path in suite.inputs())
     return sources
+
+
+def _add_options(
+    sources: Sources, options: object, plugged_in: Mapping[str, str], are_files_hashed: bool
+) -> None:
+    for key, text in _texts(options):
+        _add_code(sources, plugged_in.get(text, text))
+        _add_path(sources, key, text, are_files_hashed)
 
 
 def _texts(value: object, key: str = "") -> Iterator[tuple[str, str]]:
@@ -70,8 +80,7 @@ def _texts(value: object, key: str = "") -> Iterator[tuple[str, str]]:
 
 def _add_code(sources: Sources, path: str) -> None:
     module, _, attribute = path.replace(":", ".").rpartition(".")
-    found = getattr(sys.modules.get(module), attribute, None)
-    if module == "__main__" and found is not None:
+    if module == "__main__" and (found := getattr(sys.modules[module], attribute, None)):
         fingerprint = Fingerprint(found)
         sources.in_main.add(attribute)
         sources.digests[f"__main__.{attribute}"] = fingerprint.digest
@@ -79,9 +88,8 @@ def _add_code(sources: Sources, path: str) -> None:
             _add_imported(sources, name)
     elif module:
         _add_imported(sources, module)
-        if found is not None:  # a plug-in counts too, though not what it imports
-            for each in list(modules_along(getattr(found, "__module__", None) or module))[-1:]:
-                sources.digests[each.place.as_posix()] = digest(each.file)
+        for named in list(modules_along(module))[-1:]:  # a plug-in counts, but not its imports
+            sources.digests[named.place.as_posix()] = digest(named.file)
 
 
 def _add_imported(sources: Sources, name: str) -> None:
@@ -93,7 +101,8 @@ def _add_imported(sources: Sources, name: str) -> None:
             sources.modules[module] = sources.digests[module.place.as_posix()] = digest(module.file)
             for imported in mentions(module).imports:
                 _add_imported(sources, imported)
-            sources.files.update(_files_named_in(module).values())  # some may be its logs
+            named = _files_named_in(module)  # not hashed, since some may be its logs
+            sources.files.update(file for text, file in named.items() if _may_travel(text))
 
 
 def _add_model_file(sources: Sources, name: str) -> None:
@@ -103,10 +112,10 @@ def _add_model_file(sources: Sources, name: str) -> None:
         _add_imported(sources, imported)
     read = _files_named_in(module)
     sources.digests |= {text: digest(file) for text, file in read.items()}
-    sources.files |= {module.file, *read.values()}
+    sources.files |= {module.file, *(file for text, file in read.items() if _may_travel(text))}
     sources.paths.add(name)
-    sources.reread[module.file] = own = digest(module.file)
-    if _loaded_with.setdefault((module.file, own), dict(sources.digests)) != sources.digests:
+    sources.model_file = module.file, digest(module.file)
+    if _loaded_with.setdefault(sources.model_file, dict(sources.digests)) != sources.digests:
         raise InputError(f"A file that {name} uses has changed since it was read. Restart Python.")
 
 
@@ -115,7 +124,7 @@ def _files_named_in(module: Module) -> dict[str, Path]:
     for text in filter(_is_like_a_path, mentions(module).strings):
         for folder in (Path.cwd(), module.file.parent):
             with suppress(OSError, ValueError, RuntimeError):
-                if (file := folder / Path(text).expanduser()).is_file() and _may_travel(file):
+                if (file := folder / Path(text).expanduser()).is_file():
                     found[text] = file
     return found
 
@@ -128,10 +137,10 @@ def _add_path(sources: Sources, key: str, text: str, is_hashed: bool) -> None:
     with suppress(OSError, RuntimeError):
         if "\0" in text or not (path := Path(text).expanduser().absolute()).exists():
             return
-        files = _files_in(path)
-        sources.files.update(files)
+        sources.files.add(path)
         sources.paths.add(text)
         if is_hashed:
+            files = files_in(path)
             names = (Path(text, file.relative_to(path)).as_posix() for file in files)
             sources.digests |= dict(zip(names, map(digest, files), strict=True))
 
@@ -140,13 +149,14 @@ def _is_like_a_path(text: str) -> bool:
     return len(text) < 1000 and bool(re.search(r"[/\\]|\w\.\w+$", text))
 
 
-def _may_travel(file: Path) -> bool:
-    """Keys live in hidden files and folders, such as .env."""
-    own_part = file.relative_to(os.path.commonpath([file, Path.cwd()]))
-    return file.suffix != ".env" and not any(re.match(r"\.\w", part) for part in own_part.parts)
+def _may_travel(text: str) -> bool:
+    """Of a path in code: only a relative one moves with it, and keys live in hidden files."""
+    is_hidden = any(re.match(r"\.\w|~", part) for part in Path(text).parts)
+    return not (is_hidden or Path(text).is_absolute())
 
 
-def _files_in(path: Path) -> list[Path]:
+def files_in(path: Path) -> list[Path]:
+    """Without hidden files, or files of keys."""
     if not path.is_dir():
         return [path] if path.is_file() and ".env" not in (path.name, path.suffix) else []
 

@@ -39,14 +39,17 @@ class Agenda:
         self._worlds: dict[Hashable, str] = {}  # that each player had last
         self._elsewhere: dict[Kind, deque[tuple[float, Episode]]] = {k: deque() for k in Kind}
         for episode in episodes:
-            setting = episode.setting
-            self._lanes[setting.kind].setdefault(setting.world, deque()).append(episode)
+            self.put(episode)
         # Listed before anything is played, so that this command's episodes share no replies.
         self._earlier: dict[str, list[Path]] = defaultdict(list)
         if self.has(Kind.ASKING, Kind.TYPED):
             for folder in (*replay, out):
                 for path in sorted(folder.glob("*.jsonl")):
                     self._earlier[family(path.name)].append(path)
+
+    def put(self, episode: Episode) -> None:
+        setting = episode.setting
+        self._lanes[setting.kind].setdefault(setting.world, deque()).append(episode)
 
     def has(self, *kinds: Kind) -> bool:
         return any(self._lanes[kind] or self._elsewhere[kind] for kind in kinds)
@@ -103,10 +106,14 @@ class Agenda:
 
 
 def _require_unchanged(episode: Episode) -> None:
-    for file, planned in episode.setting.plan.sources.reread.items():
-        if digest(file) != planned:
-            raise changed(file)
+    """These are read anew for each episode, whose record would then carry the wrong hash."""
+    config, model_file = episode.setting.config, episode.setting.plan.sources.model_file
+    if model_file and digest(model_file[0]) != model_file[1]:
+        raise changed(model_file[0])
+    suite = config.suite()
+    if suite and suite.problems().get(str(config.problem)) != config.code["problem"]:
+        raise changed(f"The problem {config.title}")
 
 
-def changed(file: Path) -> InputError:
-    return InputError(f"{file} changed during the run. The same command goes on with the new one.")
+def changed(what: object) -> InputError:
+    return InputError(f"{what} changed during the run. The same command goes on with the new one.")

@@ -4,7 +4,6 @@ So keys, the spending cap and replays stay in one process, and a reply that has 
 recorded even if the worker that wanted it has died.
 """
 
-import itertools
 import pickle
 import queue
 import sys
@@ -56,7 +55,7 @@ class Dispatcher:
         self._agenda, self._pool, self._parallel = agenda, pool, parallel
         self._workers: dict[Hashable, _Worker] = {}
         self._plays: dict[int, _Play] = {}
-        self._numbers = itertools.count()
+        self._started = 0
         self._deaths: Counter[Episode] = Counter()
         self._suspects: list[Episode] = []  # that wait for a worker of their own
         self._false_starts = 0
@@ -72,9 +71,11 @@ class Dispatcher:
                     self._receive(*self._pool.inbox.get(timeout=POLL if self._plays else 0.05))
                     while True:
                         self._receive(*self._pool.inbox.get_nowait())
-        except BaseException:
-            if self._plays:
+        except BaseException as error:
+            if self._started:
                 self._agenda.shared.budget.stop("The run was interrupted.")
+                if isinstance(error, Unfit):  # too late to play them all elsewhere
+                    raise InputError(str(error)) from None
             raise
         finally:
             for play in self._plays.values():
@@ -106,11 +107,12 @@ class Dispatcher:
 
     def _start(self, taken: Taken, worker: _Worker) -> None:
         try:
-            play = _Play(next(self._numbers), taken, self._agenda.services(taken), worker)
+            play = _Play(self._started, taken, self._agenda.services(taken), worker)
         except BaseException:
             taken.record.release()
             raise
         self._plays[play.number] = play
+        self._started += 1
         worker.plays.add(play)
         config = taken.episode.config
         taken.record.append("start", **opening(config) | {"versions": worker.versions})
@@ -187,8 +189,9 @@ class Dispatcher:
         play.call = None
         if play.worker.ending is None:
             self._pool.send(play.worker.name, reply)
-        else:
-            self._orphaned(play)
+        else:  # it was waiting when its worker died, so it is not to blame
+            self._drop(play)
+            self._agenda.put(play.taken.episode)
 
     def _bury(self, worker: _Worker, ending: str) -> None:
         worker.ending = ending

@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing import Pipe
@@ -22,6 +24,8 @@ class WorkerProcess:
 
     def __init__(self, environment: Mapping[str, str], folder: str | None = None) -> None:
         self.pipe, far = Pipe()
+        self._has_spoken, self._sending = False, threading.Lock()
+        self._deadline: float | None = None
         search_path = json.dumps([os.path.abspath(place) for place in sys.path])  # noqa: PTH100
         with far:
             self._process = subprocess.Popen(
@@ -34,23 +38,27 @@ class WorkerProcess:
             )
 
     def send(self, message: bytes) -> None:
-        with suppress(OSError):  # `receive` reports a dead worker
+        with self._sending, suppress(OSError):  # `receive` reports a dead worker
             self.pipe.send_bytes(message)
 
     def receive(self) -> bytes | None:
         """None once it has ended."""
         try:
-            return self.pipe.recv_bytes()
+            message = self.pipe.recv_bytes()
         except (EOFError, OSError):
             return None
+        self._has_spoken = True
+        return message
 
     def dismiss(self) -> None:
+        """One that is still loading has nothing to tidy up."""
+        self._deadline = time.monotonic() + _GRACE * self._has_spoken
         self.send(b"")
 
     def reap(self) -> str:
         """Ends it, with what it has started, and says how it ended."""
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_GRACE)
+            self._process.wait(self._deadline - time.monotonic() if self._deadline else _GRACE)
         with suppress(OSError):
             os.killpg(self._process.pid, signal.SIGKILL)
         if (status := self._process.wait()) >= 0:

@@ -32,7 +32,7 @@ class Tally:
         self._left: Counter[tuple[str, str]] = Counter()  # by world and agent, as are the next
         self._guessed: dict[tuple[str, str], float] = {}
         self._timed: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0, 0.0])
-        self._started = time.monotonic()
+        self._has_stepped, self._started = False, time.monotonic()
         self._said: set[str] = set()
 
     def begin(
@@ -52,7 +52,8 @@ class Tally:
             self.say(message)
 
     def step(self, episode: Episode, message: str) -> None:
-        pass
+        if not self._has_stepped:  # the wait for workers says nothing of the pace
+            self._has_stepped, self._started = True, time.monotonic()
 
     def found(self, episode: Episode) -> None:
         """Another command has played it."""
@@ -133,6 +134,7 @@ class ShownTally(Tally):
         self._logged = time.monotonic()
 
     def step(self, episode: Episode, message: str) -> None:
+        super().step(episode, message)
         self._step = f"{episode.label}: {message}"
         if episode.setting.kind is not Kind.TYPED:
             self._now_and_then()

@@ -13,7 +13,7 @@ from boxlab.cache import cache_folder
 from boxlab.errors import InputError
 from boxlab.runs.config import EpisodeConfig
 from boxlab.runs.modules import Module
-from boxlab.runs.sources import Sources
+from boxlab.runs.sources import Sources, files_in
 
 MAX_BYTES = 100_000_000  # of all the files that go to a cluster
 
@@ -76,8 +76,10 @@ def pack(sources: Sequence[Sources], with_files: bool) -> Parcel:
     parcel = Parcel(modules, imported, _pickled({n for each in sources for n in each.in_main}))
     if not with_files:
         return parcel
-    files = {module.file for module in modules}.union(*(each.files for each in sources))
-    downloads = {path for each in sources for path in each.downloads}
+    places = {place for each in sources for place in each.files}
+    files = {module.file for module in modules}.union(*map(files_in, places))
+    cached = {each.downloads for each in sources if each.downloads}
+    downloads = {path for folder in cached for path in files_in(folder)}
     sizes = {path: path.stat().st_size for path in files | downloads}
     if sum(sizes.values()) > MAX_BYTES:
         raise InputError(

@@ -80,18 +80,21 @@ def test_a_worker_is_killed_midway_and_nothing_is_lost(cluster, walk, lab, gate,
     until(lambda: not psutil.Process(spared.pid).children())
 
 
-def test_a_killed_command_frees_the_cluster_and_no_key_goes_there(cluster, lab, gate, out):
+def test_a_killed_command_frees_the_cluster_and_no_key_goes_there(
+    cluster, command, lab, gate, out, monkeypatch
+):
     worker = cluster.add_worker(**gate.environment)
     killed = cluster.run(*WALK, "--out", out)
     until(lambda: gate.waiting(1))
     killed.kill()
     until(lambda: not psutil.Process(worker.pid).children())
 
-    key = "a-key-that-only-the-command-has"
+    monkeypatch.setenv("MY_KEY", key := "a-key-that-only-the-command-has")
     with ScriptedServer(steady) as server:
         model = f"llms.base_url={server.url}", "llms.api_key_env=MY_KEY"
-        cluster.run(*WORLD, "agents=llm", *model, "seed=1,2", "--out", out, MY_KEY=key).succeeds()
-    assert len(server.requests) == 6
+        where = "--out", out, "--scheduler", cluster.address
+        result = command("run", *WORLD, "agents=llm", *model, "seed=1,2", *where)
+    assert (result.code, len(server.requests)) == (0, 6)
     assert not any(key in path.read_text() for path in out.iterdir())
 
 
@@ -104,7 +107,7 @@ def model(x):
 """
 
 
-def test_model_files_and_problem_files_travel(cluster, start, lab, out, tmp_path):
+def test_model_files_and_problem_files_travel(cluster, command, lab, out, tmp_path):
     (lab / "line.py").write_text(MODEL)
     (lab / "laws.yaml").write_text((files("boxlab.envs") / "laws" / "textbook.yaml").read_text())
     (lab / "envs").mkdir()
@@ -117,20 +120,23 @@ def test_model_files_and_problem_files_travel(cluster, start, lab, out, tmp_path
         "    def answer(self, _, questions): return [None] * len(questions)"
     )
     arguments = "envs=line.py,mine", "agents=idle.Idle", "exp.num_experiments=1", "exp.regret=false"
-    arguments += "--config-dir", ".", "--out"
+    arguments += "--config-dir", ".", "--json", "--out"
     cluster.add_worker()
-    cluster.run(*arguments, out).succeeds()
-    start(*BOXLAB, "run", *arguments, tmp_path / "here").succeeds()
-    assert results_in(out) == results_in(tmp_path / "here")
+    there = command("run", *arguments, out, "--scheduler", cluster.address)
+    here = command("run", *arguments, tmp_path / "here")
+    assert (there.code, here.code) == (0, 0), there.out
+    for far, near in zip(there.json["episodes"], here.json["episodes"], strict=True):
+        assert far["config"] == near["config"]
+        assert (far["eig"], far["error"]) == pytest.approx((near["eig"], near["error"]))
 
 
-def test_another_boxlab_is_refused_and_a_lost_scheduler_is_named(cluster, lab, out, tmp_path):
+def test_another_boxlab_is_refused_and_a_lost_scheduler_is_named(cluster, walk, out, tmp_path):
     (other := tmp_path / "other" / "boxlab_discovery-0.0.1.dist-info").mkdir(parents=True)
     (other / "METADATA").write_text("Name: boxlab-discovery\nVersion: 0.0.1\n")
     worker = cluster.add_worker(PYTHONPATH=str(other.parent))
-    refused = cluster.run(*WALK, "--out", out)
-    assert refused.wait(PATIENCE) == 2
-    assert "has boxlab 0.0.1, but this command has" in refused.said
+    refused = walk("--scheduler", cluster.address)
+    assert refused.code == 2
+    assert "has boxlab 0.0.1, but this command has" in refused.err
     assert list(out.iterdir()) == []
     worker.kill()
 

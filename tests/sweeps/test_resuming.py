@@ -111,6 +111,6 @@ def test_a_problem_file_that_changes_during_the_run_stops_it(lab, out):
     (lab / "laws.json").write_text(json.dumps([problem]))
     sweep = Sweep(expand(["envs=physgym", "envs.path=laws.json", "agents=operon"]), out)
     (lab / "laws.json").write_text(json.dumps([problem | {"equation": "3*x"}]))
-    with pytest.raises(ValueError, match=r"laws\.json changed during the run"):
+    with pytest.raises(ValueError, match=r"physgym 1 changed during the run"):
         sweep.run()
     assert list(out.iterdir()) == []

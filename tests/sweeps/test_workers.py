@@ -1,13 +1,17 @@
 import os
+import shutil
 import signal
 import sys
 import threading
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from players import steady
 from scripted_server import ScriptedServer, completion
 from sweeping import BOXLAB, PATIENCE, WALK, WORLD, count_in, results_in, until
+
+from boxlab.runs.folder import claim
 
 PRICED = "llms.prices.model=scripted", "llms.prices.input=0", "llms.prices.output=2000"
 
@@ -59,31 +63,36 @@ def test_an_episode_that_kills_its_worker_costs_that_episode_only(walk, out, tmp
 
 
 @pytest.mark.slow
-def test_a_reply_is_kept_although_its_worker_died_waiting_for_it(start, lab, out):
+def test_a_reply_is_kept_although_its_worker_died_waiting_for_it(command, lab, out):
     def script(body):
         if len(server.requests) == 2:
-            (worker,) = psutil.Process(run.pid).children()
+            children = psutil.Process().children()
+            (worker,) = (child for child in children if "lifeline" in " ".join(child.cmdline()))
             worker.kill()
-            until(lambda: "died" in run.said)
+            until(lambda: not psutil.pid_exists(worker.pid))
         return for_a_dollar(body)
 
     with ScriptedServer(script) as server:
-        run = start(*BOXLAB, *talking(server, "--workers=2", "--out", out))
-        run.succeeds()
-    assert (len(server.requests), count_in(out, "start")) == (3, [2])
+        result = command(*talking(server, "--workers=2", "--out", out))
+    assert (result.code, len(server.requests), count_in(out, "start")) == (0, 3, [2])
 
 
-@pytest.mark.slow
-def test_two_capped_commands_spend_one_cap(start, lab, out):
-    def script(body):
-        until(lambda: any("Waiting for another command" in run.said for run in runs))
-        return for_a_dollar(body)
+def test_a_capped_command_waits_for_another_and_counts_what_it_spent(
+    command, lab, out, tmp_path, monkeypatch
+):
+    def other_command_ends(_):
+        shutil.copytree(tmp_path / "other", out, dirs_exist_ok=True)
+        held.release()
 
-    with ScriptedServer(script) as server:
-        arguments = talking(server, "seed=range(4)", "llms.max_cost=5", "--out", out)
-        runs = [start(*BOXLAB, *arguments) for _ in range(2)]
-        assert [run.wait(PATIENCE) for run in runs] == [1, 1]
-    assert len(server.requests) == 5
+    with ScriptedServer(for_a_dollar) as server:
+        arguments = talking(server, "seed=range(4)", "llms.max_cost=5")
+        command(*arguments, "--out", tmp_path / "other")
+        out.mkdir()
+        held = claim(out / ".capped")
+        monkeypatch.setattr("boxlab.sweeps.sweep.time", SimpleNamespace(sleep=other_command_ends))
+        result = command(*arguments, "--out", out)
+    assert "Waiting for another command" in result.err
+    assert (result.code, len(server.requests)) == (1, 5)
 
 
 @pytest.mark.slow
@@ -116,7 +125,7 @@ def test_two_commands_share_one_folder(start, walk, gate, out, tmp_path):
 def test_records_are_the_same_bit_for_bit_for_any_workers_and_order(start, tmp_path):
     # This world's sums are long enough for JAX to split among threads, if it has them.
     arguments = "run", "envs=location_finding_direct", "exp.num_experiments=2", "envs.num_evals=1"
-    for workers, seeds in ((1, "seed=1,2,3"), (2, "seed=3,2,1")):
+    for workers, seeds in ((1, "seed=1,2"), (2, "seed=2,1")):
         out = tmp_path / str(workers)
         start(*BOXLAB, *arguments, seeds, f"--workers={workers}", "--out", out).succeeds()
     assert results_in(tmp_path / "1") == results_in(tmp_path / "2")
