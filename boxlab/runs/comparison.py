@@ -23,8 +23,12 @@ _MOST_LISTED = 8  # seeds or problems in a remark
 
 def show_comparison(console: Console, scores: Iterable[EpisodeScores]) -> None:
     """It goes over `scores` once, and keeps little of each."""
-    episodes = list(_lightened(scores))
-    for section in (parts := sections(episodes)):
+    show_sections(console, sections(list(_lightened(scores))))
+
+
+def show_sections(console: Console, parts: Sequence[Section[Any]]) -> None:
+    episodes = [episode for section in parts for episode in section.episodes]
+    for section in parts:
         if any(row.finished for row in section.rows):
             show_sheet(console, scores_sheet(section))
             console.print()

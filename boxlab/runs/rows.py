@@ -1,10 +1,11 @@
 """Which episodes may be averaged: those whose configs differ only in the seed and the problem."""
 
-import statistics
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from boxlab.runs.scores import EpisodeScores
@@ -36,15 +37,19 @@ class Row(Generic[Scores]):
     def finished(self) -> list[Scores]:
         return [episode for episode in self.episodes if episode.status == "ok"]
 
-    def values(self, score: str) -> list[float]:
-        """One for each independent unit. A finished episode that lacks the score leaves none.
+    @cached_property
+    def units(self) -> list[list[Scores]]:
+        return units(self.finished)
 
-        The exception is `solved`, which is over the graded episodes.
-        """
+    def units_with(self, score: str) -> list[list[Scores]]:
+        """None at all if a finished episode lacks the score. But `solved` is over the graded."""
         scored = [episode for episode in self.finished if getattr(episode, score) is not None]
-        if score != "solved" and len(scored) < len(self.finished):
-            return []
-        return unit_means(scored, lambda episode: getattr(episode, score))
+        if len(scored) == len(self.finished):
+            return self.units
+        return units(scored) if score == "solved" else []
+
+    def values(self, score: str) -> list[float]:
+        return unit_means(self.units_with(score), attrgetter(score))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +91,8 @@ def units(episodes: Sequence[Scores]) -> list[list[Scores]]:
     return [groups[key] for key in sorted(groups)]
 
 
-def unit_means(episodes: Sequence[Scores], value: Callable[[Scores], float]) -> list[float]:
-    return [statistics.fmean(map(value, group)) for group in units(episodes)]
+def unit_means(groups: Sequence[Sequence[Scores]], value: Callable[[Scores], float]) -> list[float]:
+    return [math.fsum(map(value, group)) / len(group) for group in groups]
 
 
 def sections(episodes: Sequence[Scores]) -> list[Section[Scores]]:

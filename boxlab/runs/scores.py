@@ -1,12 +1,15 @@
 """An episode's scores, as a function of its record."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from boxlab.llm.journal import totals
 from boxlab.runs.record import Event
+
+_NUMBER = int | float
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,10 @@ class EpisodeScores:
 
 
 def summarise(events: Sequence[Event]) -> EpisodeScores:
-    def all_of(*kinds: str) -> list[Event]:
-        return [event for event in events if event["event"] in kinds]
+    by_kind: dict[str, list[Event]] = defaultdict(list)
+    for event in events:
+        by_kind["experiment" if event["event"] == "lost" else event["event"]].append(event)
+    all_of = by_kind.__getitem__
 
     config = events[0]["config"]
     end = next(iter(all_of("end")), {"status": "failed", "reason": "It was interrupted."})
@@ -70,7 +75,7 @@ def summarise(events: Sequence[Event]) -> EpisodeScores:
     }
     if end["status"] != "ok":  # sums over part of an episode would pass for low ones
         return EpisodeScores(**known)
-    checkpoints, steps = all_of("checkpoint"), all_of("experiment", "lost")
+    checkpoints, steps = all_of("checkpoint"), all_of("experiment")
     last: Event = checkpoints[-1] if checkpoints else {}
     error = finite(last.get("error"))
     has_designs = bool(steps) or not config.get("problem")
@@ -91,7 +96,7 @@ def summarise(events: Sequence[Event]) -> EpisodeScores:
         unscored=unscored,
         model=last.get("notes", {}).get("model", {}).get("summary"),
         explanation=next((event["text"] for event in reversed(all_of("explanation"))), None),
-        lost_experiments=len(all_of("lost")),
+        lost_experiments=sum(step["event"] == "lost" for step in steps),
         unreadable_answers=sum(event.get("unreadable", 0) for event in checkpoints),
         warnings=list(dict.fromkeys(event["message"] for event in all_of("warning"))),
     )
@@ -99,7 +104,7 @@ def summarise(events: Sequence[Event]) -> EpisodeScores:
 
 def finite(value: object) -> float | None:
     """A record holds NaN and infinity as text."""
-    return value if isinstance(value, int | float) and math.isfinite(value) else None
+    return value if isinstance(value, _NUMBER) and math.isfinite(value) else None
 
 
 def standardised(error: float | None, briefing: Event) -> float | None:

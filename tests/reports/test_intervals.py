@@ -6,7 +6,7 @@ from boxlab.reports.runs.intervals import of_mean, of_means, of_share, sign_flip
 from boxlab.reports.sheets import rounded
 
 
-@pytest.mark.parametrize("size", [200, 400])  # with cached weights, and without
+@pytest.mark.parametrize("size", [200, 400])
 def test_many_seeds_give_scipys_percentile_interval(size):
     values = np.random.default_rng(0).exponential(size=size)
     theirs = stats.bootstrap((values,), np.mean, method="percentile", rng=0).confidence_interval
@@ -23,7 +23,9 @@ def test_many_seeds_give_scipys_percentile_interval(size):
 def test_an_interval_covers_the_true_mean(size, draw, least):
     samples = getattr(np.random.default_rng(1), draw)(1.0, size=(size, 1000))
     found = of_means(samples, is_signed=draw == "normal")
-    assert least <= np.mean([one.low <= 1 <= one.high for one in found]) <= 0.97
+    covered = np.mean([one.low <= 1 <= one.high for one in found])
+    print(f"{size} {draw} values: {covered:.1%}")
+    assert least <= covered <= 0.97
     assert draw == "normal" or min(one.low for one in found) > 0
 
 

@@ -11,7 +11,7 @@ from boxlab.reports.runs.chapter import Chapter
 from boxlab.reports.runs.reading import read_episodes
 from boxlab.reports.runs.studies import review
 from boxlab.reports.sheets import show_sheet
-from boxlab.runs.comparison import show_comparison
+from boxlab.runs.comparison import show_sections
 from boxlab.runs.rows import sections
 from boxlab.studies.display import show_findings
 from boxlab.tables.cells import tidy
@@ -49,7 +49,7 @@ class Contents:
         return [tidy(f"Left out {file}. {reason}") for file, reason in self.skipped]
 
     def show(self, console: Console) -> None:
-        show_comparison(console, self.episodes)
+        show_sections(console, [chapter.section for chapter in self.chapters])
         notes = set()
         for chapter in self.chapters:
             for sheet in (chapter.paired(), *chapter.breakdowns().values()):

@@ -1,9 +1,9 @@
 """Seeded bootstrap intervals and paired tests. Each takes one value for each independent unit."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,8 @@ FEWEST_UNITS = 5  # with 4, even the whole range of the values holds the centre 
 RESAMPLES = 4096
 
 _TAIL = 0.025
-_CACHED_UNITS = 256
-_MOST_WEIGHTS = 2**22  # in memory at once
+_CACHED_UNITS = 10_000
+_MOST_WEIGHTS = 2**14  # in a batch, which then fits the processor's cache and needs no threads
 
 
 class Estimate(NamedTuple):
@@ -42,7 +42,7 @@ def of_means(table: Array, is_signed: bool = True) -> list[Estimate]:
         return found
     t = -float(stdtrit(size - 1, _TAIL))
     tail = ndtr(-t * math.sqrt(size / (size - 1)))
-    ends = np.quantile(_weighted(_resampled, table), [tail, 1 - tail], axis=0).T.tolist()
+    ends = np.quantile(_weighted(_resampled, table / size), [tail, 1 - tail], axis=0).T.tolist()
     # Values that all agree say nothing of how far another might lie.
     for place in np.flatnonzero(np.ptp(table, axis=0)):
         mean, reach = found[place].mean, t * (found[place].stderr or 0)
@@ -81,36 +81,36 @@ def sign_flip_p(differences: Sequence[float]) -> float:
     return float((1 + np.sum(np.abs(_weighted(_signs, values)) >= reach)) / (1 + RESAMPLES))
 
 
-Draw = Callable[[np.random.Generator, int, int], Array]
+Draw = Callable[[np.random.Generator, int, int], NDArray[Any]]
 
 
-def _resampled(rng: np.random.Generator, count: int, size: int) -> Array:
+def _resampled(rng: np.random.Generator, count: int, size: int) -> NDArray[Any]:
+    """How often each unit is drawn."""
     picks = rng.integers(size, size=(count, size)) + size * np.arange(count)[:, None]
-    return np.bincount(picks.ravel(), minlength=count * size).reshape(count, size) / size
+    return np.bincount(picks.ravel(), minlength=count * size).reshape(count, size).astype(np.int8)
 
 
-def _dirichlet(rng: np.random.Generator, count: int, size: int) -> Array:
+def _dirichlet(rng: np.random.Generator, count: int, size: int) -> NDArray[Any]:
     weights = np.hstack([rng.gamma(0.5, size=(count, 2)), rng.exponential(size=(count, size - 2))])
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
 
 
-def _signs(rng: np.random.Generator, count: int, size: int) -> Array:
-    return 1.0 - 2 * rng.integers(2, size=(count, size), dtype=np.int8)
+def _signs(rng: np.random.Generator, count: int, size: int) -> NDArray[Any]:
+    return 1 - 2 * rng.integers(2, size=(count, size), dtype=np.int8)
 
 
 def _weighted(draw: Draw, values: Array) -> Array:
     """The weights depend on the number of units alone, so a figure is the same in any report."""
-    if len(values) <= _CACHED_UNITS:
-        return _cached(draw, len(values)) @ values
-    return np.vstack([weights @ values for weights in _batches(draw, len(values))])
+    batches = (_cached if len(values) <= _CACHED_UNITS else _batches)(draw, len(values))
+    return np.vstack([weights.astype(float) @ values for weights in batches])
 
 
-@lru_cache(maxsize=16)
-def _cached(draw: Draw, size: int) -> Array:
-    return np.vstack(list(_batches(draw, size)))
+@lru_cache(maxsize=6)
+def _cached(draw: Draw, size: int) -> Iterable[NDArray[Any]]:
+    return list(_batches(draw, size))
 
 
-def _batches(draw: Draw, size: int) -> Iterator[Array]:
+def _batches(draw: Draw, size: int) -> Iterable[NDArray[Any]]:
     rng, step = np.random.default_rng(size), max(1, _MOST_WEIGHTS // size)
     for done in range(0, RESAMPLES, step):
         yield draw(rng, min(step, RESAMPLES - done), size)

@@ -1,9 +1,10 @@
 """Means with their intervals: final, by the number of experiments, and paired between players."""
 
 import itertools
-import statistics
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from boxlab.reports.runs.intervals import Array, Estimate, of_mean, of_means, of_share, sign_flip_p
 from boxlab.reports.runs.reading import Episode
 from boxlab.runs.comparison import HEADINGS
-from boxlab.runs.rows import Row, Section, unit_of, units
+from boxlab.runs.rows import Row, Section, unit_of
 
 _PAIRED = ("solved", "error", "eig", "regret")  # z is the error over again
 _HIGHER_IS_BETTER = ("solved", "eig")
@@ -60,11 +61,11 @@ def measure(row: Row[Episode]) -> Measured:
 
 def _course(row: Row[Episode], score: str) -> Course | None:
     """Only at the steps where all have the score, so that each mean is of the same episodes."""
-    scored = [episode for episode in row.finished if getattr(episode, score) is not None]
-    steps = sorted(set.intersection(*(set(e.courses.get(score, ())) for e in scored)))
+    units = row.units_with(score)
+    steps = sorted(set.intersection(*(set(e.courses.get(score, ())) for u in units for e in u)))
     if not steps:
         return None
-    tables = ([[e.courses[score][step] for step in steps] for e in unit] for unit in units(scored))
+    tables = ([[e.courses[score][step] for step in steps] for e in unit] for unit in units)
     values = np.array([table[0] if len(table) == 1 else np.mean(table, axis=0) for table in tables])
     return Course(steps, _estimates(values, score), values)
 
@@ -98,12 +99,12 @@ def _compared(first: Row[Episode], second: Row[Episode]) -> Iterator[Pair]:
         (e, theirs[key]) for e in first.finished if (key := (e.problem, e.seed, e.world)) in theirs
     ]
     for score in _PAIRED:
-        both = [pair for pair in shared if all(getattr(e, score) is not None for e in pair)]
+        both = [pair for pair in shared if None not in map(attrgetter(score), pair)]
         if not both or (score != "solved" and len(both) < len(shared)):
             continue
         unit, gaps = unit_of([mine for mine, _ in both]), defaultdict(list)
         for mine, other in both:
             gaps[getattr(mine, unit)].append(getattr(mine, score) - getattr(other, score))
-        found = [statistics.fmean(gaps[key]) for key in sorted(gaps)]
+        found = [math.fsum(gaps[key]) / len(gaps[key]) for key in sorted(gaps)]
         estimate = of_share(found, least=-1) if score == "solved" else of_mean(found)
         yield Pair(first, second, score, unit, found, estimate, sign_flip_p(found))

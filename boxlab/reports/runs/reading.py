@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+import stat
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from itertools import accumulate
@@ -52,19 +53,19 @@ class Skipped(NamedTuple):
 
 def read_episodes(paths: Sequence[Path]) -> tuple[list[Episode], list[Skipped]]:
     """In the order of `paths`, and within a folder by name. Raises if there is no episode."""
-    latest: dict[bytes, Episode] = {}
+    latest: dict[Hashable, Episode] = {}
     skipped: list[Skipped] = []
     seen: set[str] = set()
     for path in paths:
-        found = []
+        found, real = [], os.path.realpath(path)
         for file in _files(path):
-            if (real := os.path.realpath(file)) not in seen:
-                seen.add(real)
+            if (whole := str(Path(real, *file.parts[len(path.parts) :]))) not in seen:
+                seen.add(whole)
                 try:
                     found.append(_read(file))
                 except InputError as error:
                     skipped.append(Skipped(file, str(error)))
-        for trial, episode in sorted(found, key=lambda pair: _order(pair[1])):
+        for _, trial, episode in sorted(found, key=lambda each: each[0]):
             if rival := latest.get(trial):
                 old, episode = sorted((rival, episode), key=_age)
                 reason = f"{episode.file} is a later record of the same episode, and counts."
@@ -98,22 +99,24 @@ def _hint(paths: Sequence[Path]) -> str:
     return "`boxlab run --out DIR` writes them, as .jsonl files."
 
 
-def _read(file: Path) -> tuple[bytes, Episode]:
-    """The episode, and what it shares with any other record of the same trial."""
+def _read(file: Path) -> tuple[tuple[Any, ...], Hashable, Episode]:
+    """Its place in a report, what it shares with any other record of its trial, and the episode."""
     try:
-        if not file.is_file():
+        status = file.stat()
+        if not stat.S_ISREG(status.st_mode):
             raise InputError("It is not a file.")
-        with file.open("rb") as stream:
-            opening = stream.read(_PEEK)
-        if not opening.strip():
+        if not status.st_size:
             raise InputError("It is empty.")
-        events = Record(file).events() if b'"event"' in opening else []
+        events = Record(file).events() if status.st_size < _PEEK or _has_events(file) else []
         starts = [place for place, event in enumerate(events) if event["event"] == "start"]
         if not starts:
             raise InputError("It holds no start of an episode, so it is torn or is no record.")
-        start = events[starts[-1]]
-        trial = [start["config"] | {"code": None}, start.get("source", {}).get("file")]
-        return _digest(trial), _episode(file, events, events[starts[-1] :])
+        episode = _episode(file, status.st_size, events, events[starts[-1] :])
+        rest = {k: v for k, v in episode.config.items() if k not in ("code", "seed", "problem")}
+        names, digest = _kind(json.dumps(rest))
+        source = str(events[starts[-1]].get("source", {}).get("file"))
+        place = *names, _natural(episode.problem or ""), episode.seed
+        return place, (digest, episode.problem, episode.seed, source), episode
     except InputError:  # a ValueError, but one that says more
         raise
     except OSError as error:
@@ -122,7 +125,12 @@ def _read(file: Path) -> tuple[bytes, Episode]:
         raise InputError("Its events are not in the format of boxlab's records.") from None
 
 
-def _episode(file: Path, events: Sequence[Event], attempt: Sequence[Event]) -> Episode:
+def _has_events(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return b'"event"' in stream.read(_PEEK)
+
+
+def _episode(file: Path, size: int, events: Sequence[Event], attempt: Sequence[Event]) -> Episode:
     scores = summarise(attempt)
     parts = [scores.config.get(key, {}) for key in ("envs", "agents", "exp", "code")]
     if not all(isinstance(getattr(scores, name), kind) for name, kind in _KINDS.items()) or not all(
@@ -134,10 +142,10 @@ def _episode(file: Path, events: Sequence[Event], attempt: Sequence[Event]) -> E
     return Episode(
         **vars(scores),
         file=file,
-        size=file.stat().st_size,
+        size=size,
         started=str(attempt[0].get("time", "")),
         seconds=finite(attempt[-1].get("seconds")) if attempt[-1]["event"] == "end" else None,
-        paid=totals(events)["paid"],
+        paid=totals(events)["paid"] if scores.usage or len(events) > len(attempt) else 0.0,
         world=None if scores.is_imported else _digest(met).hex(),
         courses=_courses(scores, attempt, briefing),
     )
@@ -172,13 +180,15 @@ def _digest(value: object) -> bytes:
     return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=12).digest()
 
 
-def _order(episode: Episode) -> tuple[Any, ...]:
-    """Like configs are neighbours, and N=20 comes before N=100."""
-    config = episode.config
-    setting = repr([config.get("envs"), not config.get("include_prior"), config.get("exp")])
-    model = repr([config.get("llms"), config.get("agents")])
-    names = episode.env, setting, episode.agent, model, episode.problem or ""
-    return *map(_natural, names), episode.seed
+@lru_cache(maxsize=1024)
+def _kind(text: str) -> tuple[list[list[str]], bytes]:
+    """Of a config in JSON: a sort key that puts N=20 before N=100, and a digest."""
+    config = json.loads(text)
+    setting = repr([config.get("envs"), not config.get("include_prior")])
+    player = repr([config.get(key) for key in ("llms", "agents", "exp")])
+    budget = str(config.get("exp", {}).get("num_experiments", [])[-1:])
+    names = config["env"], setting, budget, config["agent"], player
+    return list(map(natural_order, names)), _digest(config)
 
 
 def _age(episode: Episode) -> tuple[str, bool, int]:

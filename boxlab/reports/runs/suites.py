@@ -8,7 +8,7 @@ from typing import NamedTuple
 from boxlab.challenges.problems import natural_order
 from boxlab.reports.runs.intervals import Estimate, of_share
 from boxlab.reports.runs.reading import Episode
-from boxlab.runs.rows import Row, Section, telling_keys, unit_means, words_for
+from boxlab.runs.rows import Row, Section, telling_keys, unit_means, units, words_for
 from boxlab.tables.cells import tidy
 
 _LEVEL = "envs.env_params.level"
@@ -47,7 +47,7 @@ def shares_in(section: Section[Episode]) -> list[Share]:
             if episode.solved is not None:
                 groups[tidy(str(_facet(episode, row, by)))].append(episode)
         for value in sorted(groups, key=natural_order):
-            means = unit_means(group := groups[value], lambda episode: bool(episode.solved))
+            means = unit_means(units(group := groups[value]), lambda episode: bool(episode.solved))
             estimate = None if by == "problem" else of_share(means)
             solved = sum(bool(episode.solved) for episode in group)
             shares.append(Share(row, by, value, solved, len(group), estimate))
