@@ -125,12 +125,16 @@ def throughput(episodes, workers, folder):
         f"1 worker, with {workers} JAX threads": (1, {"PJRT_NPROC": str(workers)}),
         f"{workers} workers": (workers, {}),
     }
-    print(f"| {episodes} episodes | wall s | CPU s | throughput |\n|---|--:|--:|--:|")
+    print(f"| {episodes} episodes | wall s | CPU s | throughput | once under way |")
+    print("|---|--:|--:|--:|--:|")
     first = None
     for place, (name, (count, environment)) in enumerate(rows.items()):
-        found = measure(REAL, episodes, count, folder / f"row{place}", **environment)
-        first = first or found.wall
-        print(f"| {name} | {found.wall:.1f} | {found.cpu:.1f} | {first / found.wall:.2f} |")
+        wall, cpu, *_ = measure(REAL, episodes, count, folder / f"row{place}", **environment)
+        ends = sorted(path.stat().st_mtime for path in (folder / f"row{place}").iterdir())
+        steady = ends[-1] - ends[episodes // 10]
+        first = first or (wall, steady)
+        ratios = f"{first[0] / wall:.2f} | {first[1] / steady:.2f}"
+        print(f"| {name} | {wall:.1f} | {cpu:.1f} | {ratios} |", flush=True)
 
 
 def memory(episodes, workers, folder, out):

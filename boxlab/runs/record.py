@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic_core import from_json
 
 from boxlab.errors import InputError
 
@@ -94,9 +95,12 @@ class Record:
 
 def _event(line: bytes) -> Event | None:
     try:
-        event = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
+        event = from_json(line)  # over twice as fast
+    except ValueError:
+        try:
+            event = json.loads(line)  # it also takes a byte order mark, and half a surrogate pair
+        except (ValueError, RecursionError):
+            return None
     return event if isinstance(event, dict) and "event" in event else None
 
 
