@@ -76,6 +76,7 @@ def test_new_rows_are_standardised_by_the_measured_ones(reply):
     assert list(fit.derived) == ["slope"] * (reply is REPLY)
 
 
+@pytest.mark.slow
 def test_a_latent_for_each_row_is_drawn_afresh_and_does_not_flatter_the_score():
     lines = "e = pm.Normal('e', 0, 1, shape=len(x))", "pm.Normal('o', a + b*x + e, 0.1, observed=y)"
     fit = Fitter(DATA).sample(program(*lines))
@@ -86,6 +87,33 @@ def test_a_latent_for_each_row_is_drawn_afresh_and_does_not_flatter_the_score():
     assert "fold cross-validation" in list(fit.cautions())[-1]
     line = fit.parameters["a"][DRAWS, None] + fit.parameters["b"][DRAWS, None] * NEW[:, 0]
     assert (fit.simulate(NEW, DRAWS, 0)[..., 0] - line).std() == pytest.approx(1.005, rel=0.04)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("process", "kernel"),
+    [
+        (
+            "HSGP(m=[30], c=3.0, cov_func=pm.gp.cov.ExpQuad(1, 6.0))",
+            lambda gap: np.exp(-((gap / 6) ** 2) / 2),
+        ),
+        (
+            "HSGPPeriodic(m=8, cov_func=pm.gp.cov.Periodic(1, 50.0, pm.LogNormal('l', 0, 0.001)))",
+            lambda gap: np.exp(-(np.sin(np.pi * gap / 50) ** 2) / 2),
+        ),
+    ],
+    ids=["smooth", "periodic"],
+)
+def test_an_hsgp_predicts_as_the_exact_process_does(process, kernel):
+    first = f"f = pm.gp.{process}.prior('f', X=pm.Data('X', x[:, None]))"
+    fit = Fitter(DATA).sample(program(first, "pm.Normal('o', 3 + f, 0.8, observed=y)"))
+    precision = np.linalg.inv(kernel(AGE[:, None] - AGE) + 0.64 * np.eye(16))
+    mean = 3 + kernel(NEW[:, :1] - AGE) @ precision @ (LENGTH - 3)
+    drawn = fit.simulate(NEW, np.arange(2000), 0)
+    np.testing.assert_allclose(drawn.mean(axis=0)[:, 0], mean, atol=0.12)
+    scale = np.diag(precision) ** -0.5
+    exact = stats.norm.logpdf(precision @ (LENGTH - 3) * scale**2, scale=scale)
+    np.testing.assert_allclose(fit.elpd, exact, atol=0.25)
 
 
 def test_two_sites_give_one_term_for_each_row():
@@ -124,6 +152,13 @@ REFUSED = {
     "lag": ([normal("a + b * np.roll(y, 1)")], "outcomes as an input"),
     "pasted": ([normal(f"a + b * np.array({LENGTH.tolist()})")], "outcomes as an input"),
     "in a prior": ([normal("pm.Normal('e', pm.Data('y', y), 0.1)")], "outcomes as an input"),
+    "picked out": (
+        [normal(" + ".join(f"y[{row}] * (x == {AGE[row]})" for row in range(16)))],
+        "outcomes as an input",
+    ),
+    "fitted by hand": ([normal("np.polyval(np.polyfit(x, y, 6), x)")], "outcomes as an input"),
+    "weighted": (["pm.Normal('o', a, s + 9 * (y > 4), observed=y)"], "outcomes as an input"),
+    "masked": ([normal("a", "np.where(y > 4, np.nan, y)")], "there are 16 rows"),
     "looked up": ([normal(f"np.interp(x, x, {(LENGTH + 0.01).tolist()})")], "written into it"),
     "row number": ([normal("a + b * np.arange(len(x))")], "their order"),
     "potential": ([normal("a"), "pm.Potential('p', a)"], "Potential"),
@@ -144,6 +179,13 @@ def test_a_faulty_program_is_refused_with_the_reason(fault):
     assert found.score == -np.inf
     assert words in found.error
     assert len(found.error) < 300
+
+
+def test_summaries_may_scale_priors_however_often_they_are_written():
+    priors = [
+        f"pm.Normal('c{k}', y.mean() + {k} * y.std(), (y.max() - y.min()) / 2)" for k in range(9)
+    ]
+    assert Fitter(DATA).screen(program(*priors, normal("a"))).error is None
 
 
 @pytest.mark.parametrize(

@@ -111,6 +111,7 @@ def build(data):
 
 
 @pytest.mark.pymc
+@pytest.mark.slow
 def test_a_language_model_writes_repairs_designs_and_explains(command, tmp_path):
     def script(body):
         if "statistician" in body["messages"][0]["content"]:
