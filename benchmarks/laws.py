@@ -1,7 +1,7 @@
 """How many of PhysGym's laws each agent finds at L4 with 100 experiments, and in what CPU time.
 
-Each problem is an ordinary `boxlab run` into FOLDER/CONDITION, so `boxlab report` reads the records,
-and the same command goes on after an interruption. Without --agents it only prints the table.
+Each problem is an ordinary `boxlab run` into FOLDER/CONDITION, for `boxlab report` to read. The
+same command goes on after an interruption. Without --agents it only prints the table.
 """
 
 import argparse
@@ -24,8 +24,8 @@ CONDITIONS = {
 }
 # Budgets count work, so that a busy machine handicaps no agent.
 AGENTS = {
-    "law_finder": [],
-    "pysr": ["agents.iterations=40", "agents.max_size=25"],
+    "law_finder": ["agents.seconds=20"],
+    "pysr": ["agents.iterations=15", "agents.max_size=25"],
     "operon": ["agents.generations=30", "agents.max_size=25"],
 }
 
@@ -42,7 +42,10 @@ def cpu_seconds():
 def play(overrides, folder):
     before, printed = cpu_seconds(), io.StringIO()
     with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(io.StringIO()):
-        app(["run", *overrides, "--out", str(folder), "--json"], standalone_mode=False)
+        app(
+            ["run", *overrides, "--out", str(folder), "--workers=1", "--json"],
+            standalone_mode=False,
+        )
     (episode,) = json.loads(printed.getvalue())["episodes"]
     solved = bool(episode["solved"])
     form = solved or (episode["details"] or {}).get("structure") == "equivalent"

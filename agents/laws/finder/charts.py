@@ -10,6 +10,7 @@ from boxlab.expressions import Expression
 from .constants import ONE, ZERO, negated, product, times, total
 from .lab import Lab, values, variable
 from .screening import Screen
+from .tidying import tidied
 
 
 @dataclass(frozen=True)
@@ -34,17 +35,11 @@ class Chart:
         return np.reshape(columns, (len(columns), len(y))).T, rest
 
     def law(self, function: Expression) -> Expression:
-        return total([self.offset, times(self.factor, self.expanded(function))])
+        return tidied(total([self.offset, times(self.factor, self.expanded(function))]))
 
     def expanded(self, function: Expression) -> Expression:
         groups = {str(variable(place)): group.formula for place, group in enumerate(self.groups)}
-        return function.substitute(groups).map(_tidied)
-
-
-def _tidied(node: Expression) -> Expression:
-    if node.op == "add":
-        return total(node.args)
-    return times(node) if node.op in ("mul", "div", "pow") else node
+        return function.substitute(groups)
 
 
 def plain_chart(lab: Lab, found: Screen) -> Chart:

@@ -79,28 +79,57 @@ def total(terms: Iterable[Expression]) -> Expression:
     return apply("add", *parts) if parts else ZERO
 
 
-def product(factors: Iterable[tuple[Expression, Power]], lead: Expression = ONE) -> Expression:
-    """One fraction, with like factors gathered. Only whole powers are taken into brackets."""
+def gathered(factors: Iterable[tuple[Expression, Power]]) -> tuple[bool, dict[Expression, Power]]:
+    """Whether a product has a minus sign, and the power of each of its bases."""
     powers: dict[Expression, Power] = {}
-    is_negative = False
+    whole = Fraction(1)
 
     def gather(base: Expression, exponent: Power) -> None:
-        nonlocal is_negative
+        nonlocal whole
         is_whole = exponent == round(exponent)
-        if is_whole and base.op in ("mul", "div", "neg"):
-            is_negative ^= base.op == "neg" and round(exponent) % 2 == 1
+        opens = is_whole or (isinstance(exponent, float) and _is_monomial(base))
+        if opens and base.op in ("mul", "div", "neg"):
+            whole *= -1 if base.op == "neg" and round(exponent) % 2 else 1
             for place, part in enumerate(base.args):
                 gather(part, -exponent if base.op == "div" and place else exponent)
-        elif is_whole and base.op == "pow" and base.args[1].op == "integer":
-            gather(base.args[0], exponent * base.args[1].value)
-        elif is_whole and base.op == "sqrt" and base.args[0].op == "symbol":
+        elif opens and base.op == "pow" and (inner := _numeric(base.args[1])) is not None:
+            gather(base.args[0], exponent * inner)
+        elif opens and base.op == "sqrt" and base.args[0].op == "symbol":
             gather(base.args[0], exponent / 2)
+        elif is_whole and base.op == "integer" and base.value:
+            whole *= Fraction(base.value) ** round(exponent)
         elif base != ONE:
             powers[base] = powers.get(base, 0) + exponent
 
-    for base, exponent in [(lead, Fraction(1)), *factors]:
+    for base, exponent in factors:
         gather(base, exponent)
-    ordered = sorted(powers.items(), key=lambda each: (bool(each[0].symbols), each[0].size))
+    for size, exponent in ((abs(whole.numerator), 1), (whole.denominator, -1)):
+        if size > 1:
+            powers[number(size)] = powers.get(number(size), 0) + Fraction(exponent)
+    return whole < 0, powers
+
+
+def _is_monomial(formula: Expression) -> bool:
+    kinds = ("mul", "div", "pow", "sqrt", "symbol", "integer", "decimal")
+    return all(node.op in kinds for node in formula.walk())
+
+
+def _numeric(node: Expression) -> Power | None:
+    if node.op in ("integer", "decimal"):
+        return Fraction(node.value) if node.op == "integer" else float(node.value)
+    if node.op == "div" and all(part.op == "integer" for part in node.args):
+        return Fraction(node.args[0].value, node.args[1].value)
+    inner = _numeric(node.args[0]) if node.op == "neg" else None
+    return inner and -inner
+
+
+def product(factors: Iterable[tuple[Expression, Power]], lead: Expression = ONE) -> Expression:
+    """As one fraction, with like factors gathered."""
+    is_negative, powers = gathered([(lead, Fraction(1)), *factors])
+    ordered = sorted(
+        powers.items(),
+        key=lambda each: (bool(each[0].symbols), each[0].op != "integer", each[0].size),
+    )
     above = [power(base, exponent) for base, exponent in ordered if exponent > 0] or [ONE]
     below = [power(base, -exponent) for base, exponent in ordered if exponent < 0]
     whole = apply("mul", *above)

@@ -37,7 +37,7 @@ def fitted(models: Models, table: Table, steps: int, effort: Effort) -> tuple[Mo
     residuals, jacobian = linearised(models, table, signs)
     losses, damping, idle = np.mean(residuals**2, axis=1), np.full(batch, 1e-2), 0
     for _ in range(steps):
-        effort.spend(90 + 22 * rows + batch * len(table.y) * (0.03 * rows + 0.008 * count + 0.03))
+        effort.spend(170 + 45 * rows + batch * len(table.y) * (0.05 * rows + 0.012 * count + 0.05))
         normal = jacobian @ jacobian.transpose(0, 2, 1)
         diagonal = np.einsum("bii->bi", normal)
         diagonal += damping[:, None] * (0.1 * diagonal + 1)

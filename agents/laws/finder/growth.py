@@ -43,7 +43,7 @@ class Growth:
         inputs = bent if bent is not None and bent.any() else np.ones(size, bool)
         self._columns = np.concatenate([[True], inputs, np.zeros(2 * size, bool)])
         self._pool: list[_Entry] = []
-        self._level = 1
+        self._level, self._climbs = 1, 0
 
     def observe(self, x: Floats, y: Floats, effort: Effort) -> None:
         """Replaces the data, and refits the best trees of each size."""
@@ -55,7 +55,7 @@ class Growth:
 
     def run(self, effort: Effort) -> Iterator[Settled]:
         """Formulas that fit as well as the noise allows, each when it is the best so far."""
-        if len(self._table.y) < 2:
+        if not len(self._table.y):
             return
         mutator = Mutator(self._table, self._columns, self._rng)
         if not self._pool:
@@ -64,7 +64,8 @@ class Growth:
             yield from self._news(effort)
             if not effort.remains or not self._table.size:
                 return
-            for child in mutator.children(self._next_parent().model, effort):
+            parent = self._next_parent()
+            for child in mutator.children(parent.model, self._is_algebraic, effort):
                 if child.free.sum() < 0.7 * len(self._table.y):
                     entry = self._add(child, effort)
                     if not self._noise and entry.loss < _EXACT:
@@ -106,16 +107,27 @@ class Growth:
             entry.model, self._table, self._noise, self._any_exponent, effort
         )
 
+    @property
+    def _is_algebraic(self) -> bool:
+        """Every other climb uses sums alone, since other functions can mimic them."""
+        return self._climbs % 2 == 0
+
     def _next_parent(self) -> _Entry:
         """The best of the next size that has been least tried. A climb that stalls starts over."""
-        smaller = min((e.score for e in self._pool if e.size < self._level - 1), default=np.inf)
-        level = [entry for entry in self._pool if entry.size == self._level]
-        if self._level >= _MOST_TERMS or not level or min(e.score for e in level) > smaller:
-            self._level = 1
+        pool = [e for e in self._pool if not (self._is_algebraic and e.model.root.functions)]
+        smaller = min((e.score for e in pool if e.size < self._level - 1), default=np.inf)
+        level = [entry for entry in pool if entry.size == self._level]
+        tallest = min(4 + self._climbs // 2, _MOST_TERMS)
+        if self._level >= tallest or not level or min(e.score for e in level) > smaller:
+            self._level, self._climbs = 1, self._climbs + 1
             level = [entry for entry in self._pool if entry.size == 1] or self._pool
         self._level += 1
-        penalty = 0.5 * len(self._table.y)
-        parent = min(level, key=lambda entry: entry.score + penalty * entry.visits)
+        parent = min(
+            level,
+            key=lambda e: (
+                e.score + len(self._table.y) * (e.visits / 2 + e.model.root.functions / 4)
+            ),
+        )
         parent.visits += 1
         return parent
 

@@ -58,3 +58,10 @@ def near_relations(rows: Floats) -> Wholes:
         else:
             place += 1
     return np.asarray(basis[:size].T.round(), np.int64)
+
+
+def monomials(table: Floats, exponents: Wholes) -> Floats:
+    """A column for each row of exponents on the table's columns."""
+    low, high = int(exponents.min()), int(exponents.max())
+    powers = table.T[:, :, None] ** np.arange(low, high + 1)
+    return np.asarray(np.prod([powers[k][:, e - low] for k, e in enumerate(exponents.T)], axis=0))

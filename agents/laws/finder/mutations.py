@@ -9,10 +9,10 @@ import numpy as np
 from .effort import Effort
 from .lab import Flags
 from .lattices import cost_of, simplest
-from .trees import KINDS, Factor, Models, Table, Term, predicted
+from .trees import KINDS, SUM, Factor, Models, Table, Term, predicted
 
-_SUM, _EXP = "1 + x0", "exp(x0)"
-_SIGNED = (_SUM, _EXP, "1 - exp(x0)", "1 + exp(x0)", "log(1 + x0)", "acos(x0)")
+_EXP = "exp(x0)"
+_SIGNED = (SUM, _EXP, "1 - exp(x0)", "1 + exp(x0)", "log(1 + x0)", "acos(x0)")
 _DRAWS, _STARTS = 160, 10
 _POWERS = [1, 1, 1, -1, -1, -1, 0.5, 0.5, -0.5, -0.5, 2, -2, -1.5]
 
@@ -40,7 +40,7 @@ class Mutator:
     def __init__(self, table: Table, columns: Flags, rng: np.random.Generator) -> None:
         self._table, self._columns, self._rng = table, columns, rng
 
-    def children(self, parent: Models, effort: Effort) -> Iterator[Models]:
+    def children(self, parent: Models, is_algebraic: bool, effort: Effort) -> Iterator[Models]:
         rng, root, size = self._rng, parent.root, self._table.size
         leaves = list(root.terms())[1:]
         columns = self._columns | parent.free[[term.row for term in leaves]].any(axis=0)
@@ -50,16 +50,16 @@ class Mutator:
             for place in np.flatnonzero(columns[1 : size + 1] & ~columns[size + 1 :][:size])
         ]
         angles = [angle for angle in angles if self._is_angle(angle)]
-        changes = [(root, _SUM, columns)] * 2 + [(leaf, _SUM, columns) for leaf in leaves]
-        changes += [(root, _SUM, columns | angles[k]) for k in rng.permutation(len(angles))[:3]]
-        rare = list(KINDS)[1:]
+        changes = [(root, SUM, columns)] * 2 + [(leaf, SUM, columns) for leaf in leaves]
+        changes += [(root, SUM, columns | angles[k]) for k in rng.permutation(len(angles))[:3]]
+        rare = [] if is_algebraic else list(KINDS)[1:]
         changes += [(root, kind, columns) for kind in rare if len(leaves) < 2 or rng.random() < 0.4]
         changes += [(t, rare[k], columns) for t in leaves for k in rng.permutation(len(rare))[:2]]
 
         yield from pruned(parent)
         for term in root.terms():
             for factor in term.factors:
-                for _ in range(2 if factor.kind == _SUM else 1):
+                for _ in range(2 if factor.kind == SUM else 1):
                     yield self._best(self._with_term(parent, term, factor, columns), effort)
         for term, kind, used in changes:
             yield self._best(self._with_factor(parent, term, kind, used), effort)
@@ -79,13 +79,13 @@ class Mutator:
         models = self._grown(
             _freed(parent, columns & (np.arange(len(columns)) > self._table.size)), 2, columns, kind
         )
-        powers = rng.choice(_POWERS if kind == _SUM else _POWERS[:1] * 8 + _POWERS, _DRAWS)
+        powers = rng.choice(_POWERS if kind == SUM else _POWERS[:1] * 8 + _POWERS, _DRAWS)
         models.weights[:, row, 0] = 1 if kind == _EXP else powers
         models.odd[:, row, 0], models.free[row, 0] = powers % 2 == 1, kind != _EXP
         return replace(models, root=parent.root.with_factors(term.row, (*term.factors, factor)))
 
     def _with_term(self, parent: Models, term: Term, factor: Factor, columns: Flags) -> Models:
-        row, models = len(parent.free), self._grown(parent, 1, columns, _SUM)
+        row, models = len(parent.free), self._grown(parent, 1, columns, SUM)
         sibling = factor.terms[self._rng.integers(len(factor.terms))].row
         models.weights[::3, row] += parent.weights[0, sibling]
         models.odd[::3, row] ^= parent.odd[0, sibling]
@@ -99,7 +99,7 @@ class Mutator:
         weights = np.pad(parent.weights, more).repeat(_DRAWS, axis=0)
         odd, free = np.pad(parent.odd, more).repeat(_DRAWS, axis=0), np.pad(parent.free, more[1:])
         library = simplest(len(places), 1500, signed=True)[1:]
-        odds = np.exp(-cost_of(library) * (0.9 if kind == _SUM else 1.6))
+        odds = np.exp(-cost_of(library) * (0.9 if kind == SUM else 1.6))
         exponents = library[rng.choice(len(library), _DRAWS, p=odds / odds.sum())]
         natural = exponents @ self._table.centre[places]  # which makes the weight 1
         is_natural = (rng.random(_DRAWS) < 0.5) & (np.abs(natural) < 5)
@@ -107,6 +107,11 @@ class Mutator:
             is_natural, rng.choice([0, 0.5], _DRAWS), 1.3
         )
         weights[:, -1, places], odd[:, -1, places] = exponents, exponents % 2 == 1
+        if leaves := [term.row for term in parent.root.terms()][1:]:  # laws repeat their groups
+            again, share = rng.choice(leaves, _DRAWS // 3), rng.choice([1, 1, 2, 0.5], _DRAWS // 3)
+            weights[: len(again), -1] = parent.weights[0, again] * share[:, None]
+            weights[: len(again), -1, 0] += rng.normal(0, 0.7, len(again))
+            odd[: len(again), -1] = parent.odd[0, again] & (share == 1)[:, None]
         odd[:, -1, 0] = (rng.random(_DRAWS) < 0.5) & (kind in _SIGNED)
         free[-1] = columns
         return Models(parent.root, weights, odd, free)
@@ -114,7 +119,7 @@ class Mutator:
     def _best(self, models: Models, effort: Effort) -> Models:
         """The draws that fit best once the outermost monomial and its signs have been set."""
         table, (batch, rows, _) = self._table, models.weights.shape
-        effort.spend(900 + batch * len(table.y) * (0.05 + 0.025 * rows))
+        effort.spend(1500 + batch * len(table.y) * (0.08 + 0.04 * rows))
         ratios = table.y / predicted(models, table, table.signs(models.odd))
         misses = np.nan_to_num(np.log(np.abs(ratios)), nan=10).clip(-30, 30)
         design = table.logs[:, models.free[0]]

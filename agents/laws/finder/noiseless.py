@@ -30,26 +30,27 @@ class NoiselessInquiry(Inquiry):
 
     def _from(self, base: Floats) -> Steps[None]:
         lab = self.lab
+        self._searches: dict[bytes, tuple[ExactSearch, Growth]] = {}  # by their data, to resume
         self._spare = max(lab.budget // 12, 1)  # experiments that are saved for rivals
         charts = yield from self._reduced(base)
         chart = charts[0]
         yield from self._sample(chart, 10 + 10 * len(chart.groups) if chart.groups else 0, 32)
-        if (yield from self._solve(chart, 0.03 if lab.has_odd_exponents else 0.012)):
+        if (yield from self._solve(chart, 0.03)):
             return
         while 1 < len(chart.groups) <= _MOST_SEPARATED and lab.left > self._spare + 18:
             if (smaller := (yield from self._peeled(chart))) is None:
                 break
             self.chart = chart = smaller
-            if (yield from self._solve(chart, 0.02)):
+            if (yield from self._solve(chart, 0.04)):
                 return
         yield from self._sample(chart if chart.groups else charts[-1], lab.left, lab.left)
         lab.note("sampling", valid=len(lab.data[1]))
         others = [each for each in charts if each != chart]
-        for each, share in [(chart, 0.1), *((other, 0.04) for other in others), (chart, 1.0)]:
+        if not chart.groups:  # it was too simple
+            chart = others.pop() if others else chart
+        for each, share in [(chart, 0.3), *((other, 0.05) for other in others), (chart, 1.0)]:
             if (yield from self._solve(each, share)):
                 return
-        if others and (yield from self._solve(others[-1], 1.0)):
-            return
         while lab.left and (rivals := self.ranked()[:3]):
             yield from lab.measure(contested(lab, self._base, np.ones(lab.size), rivals))
 
@@ -104,14 +105,19 @@ class NoiselessInquiry(Inquiry):
         if not x.shape[1] or not np.ptp(y):
             yield snapped(float(y[0]), 1e-12), "power law"
             return
-        exact, growth = ExactSearch(x, y, self.rng), Growth(self.lab, x, y, self.rng)
-        share = 0.03 if self.lab.has_odd_exponents else 0.65
+        if (key := y.tobytes()) not in self._searches:
+            self._searches[key] = ExactSearch(x, y, self.rng), Growth(self.lab, x, y, self.rng)
+        exact, growth = self._searches[key]
+        share = 0.03 if self.lab.has_odd_exponents else 0.7
+        turn = min(0.25, 2 / effort.total)
         while effort.remains:
-            yield from ((found, "relation") for found in exact.run(effort.part(share / 4)))
+            yield from ((found, "relation") for found in exact.run(effort.part(share * turn)))
             yield from (
-                (each.formula, "growth") for each in growth.run(effort.part((1 - share) / 4))
+                (each.formula, "growth") for each in growth.run(effort.part((1 - share) * turn))
             )
-            effort.spend(effort.total * 1e4)  # so that searches with nothing to do come to an end
+            effort.spend(
+                effort.total * turn * 1e4
+            )  # so that searches with nothing to do come to an end
         yield from ((each.formula, "approximation") for each in growth.best(1, effort))
 
     def _solve(self, chart: Chart, share: float) -> Steps[bool]:
@@ -167,7 +173,7 @@ class NoiselessInquiry(Inquiry):
             if self.lab.left - self._spare < 0.7 * count:
                 break
             yield from self._sample(part, count, count, alone=True)
-            found = self._functions(*self._data(part, alone=True), self.effort.part(0.06))
+            found = self._functions(*self._data(part, alone=True), self.effort.part(0.08))
             for function, source in found:
                 if source != "approximation":
                     return without(chart, part, function, split.is_product)
@@ -175,5 +181,5 @@ class NoiselessInquiry(Inquiry):
 
 
 def _is_rough(chart: Chart) -> bool:
-    """Whether its groups have measured exponents, so that it is exact only while they stand still."""
+    """Whether a group has a measured exponent, and is exact only if that variable is held."""
     return any(node.op == "decimal" for group in chart.groups for node in group.formula.walk())

@@ -38,9 +38,10 @@ def _guess(lab: Lab, attempt: int) -> Floats:
     mostly_whole = np.where(rng.random(size) < 0.6, whole, fractions)
     kinds = [mixed, mixed, fractions, above_one, spread, whole, spread, mixed, spread, mostly_whole]
     point = kinds[attempt % len(kinds)] if attempt < 12 or attempt % 3 else rng.choice(kinds)
-    if attempt >= 12 and attempt % 3 == 0 or attempt >= 24 and attempt % 3 == 1:
-        negative = (np.arange(size) == attempt // 3 % size) | (rng.random(size) < 0.1)
-        point = np.where(negative, -spread * rng.choice([0.2, 5]), rng.choice([mixed, fractions]))
+    if attempt % 3 < min(attempt // 12, 2):
+        negative = (np.arange(size) == (attempt - attempt // 3) % size) | (rng.random(size) < 0.1)
+        sizes = rng.choice([0.3 * fractions, 4 * above_one, mixed])
+        point = np.where(negative, -sizes, rng.choice([mixed, fractions, above_one]))
     return np.where(lab.whole, np.sign(point) * whole, point)
 
 

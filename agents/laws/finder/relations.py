@@ -5,7 +5,7 @@ those as the allowed error shrinks. Holding the left side's size fixed rules out
 """
 
 import bisect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack
@@ -29,19 +29,19 @@ class Relation:
 
 
 def sparse_relation(
-    left: Floats, right: Floats, priors: Floats, rounds: int, effort: Effort
+    left: Floats, right: Floats, priors: Floats, rows: int, effort: Effort
 ) -> Relation | None:
-    """`priors` are the variances of the weights."""
+    """`priors` are the weights' variances. The last `rows` rows rank, and all rows decide."""
     table, split = np.hstack([left, right]), left.shape[1]
-    rows, places, sizes = len(table), np.arange(table.shape[1]), np.ones(len(table))
-    scaled, side, slack = table * np.sqrt(priors), None, 0.1
-    if not np.isfinite(scaled).all():
+    table = table * np.sqrt(priors)
+    if not np.isfinite(table).all():
         return None
-    for turn in range(1, rounds + 1):
-        effort.spend(70 + rows * len(places) * (0.005 + rows / 12000))
+    rows, places, growth = min(rows, len(table)), np.arange(len(priors)), np.ones(len(priors))
+    scaled, side, slack = table[-rows:].copy(), None, 0.1
+    for turn in range(1, 11 if rows < 40 else 16):
+        effort.spend(130 + rows * len(places) * (0.008 + rows / 8000))
         norms = np.sqrt(np.einsum("ij,ij->i", scaled, scaled))
         scaled /= norms[:, None]
-        sizes *= norms
         is_left = places < split
         side = np.sign(scaled[:, 0]) if side is None else side / norms
         anchor = (side @ scaled) * is_left
@@ -55,15 +55,29 @@ def sparse_relation(
         relevance = np.einsum("ij,ij->j", whitened, whitened)
         weights *= np.sqrt(rows / abs(weights @ anchor))
         side = scaled @ (weights * is_left)
-        if turn % 6 == 0:
-            best = np.argsort(-relevance)[: min(rows - 3, 3 * rows // 4)]
+        if turn % 5 == 0:
+            best = np.argsort(-relevance)[: min(len(table) - 3, 2 * rows // 3)]
+            sizes = np.linalg.norm(table[:, places[best]] * growth[places[best]], axis=1)
             if found := _pruned(table / sizes[:, None], places[best], split, effort):
-                return found
-        scaled *= np.sqrt(np.abs(weights) / np.sqrt(relevance + 1e-300))
-        slack = max(0.15 * slack, 1e-13)
+                return replace(found, weights=found.weights * np.sqrt(priors[found.columns]))
+        change = np.sqrt(np.abs(weights) / np.sqrt(relevance + 1e-300))
+        scaled *= change
+        growth[places] *= change
+        slack = max(0.1 * slack, 1e-13)
         if rows < (kept := relevance > 1e-7 * relevance.max()).sum() < 0.8 * len(kept):
             scaled, places = scaled[:, kept], places[kept]
     return None
+
+
+def dense_relation(left: Floats, right: Floats, costs: Floats, effort: Effort) -> Relation | None:
+    """Among the cheapest columns. Where all look alike, as in one variable, ranking fails."""
+    table = np.hstack([left, right])
+    if not np.isfinite(table).all():
+        return None
+    ranked = np.argsort(costs, kind="stable")[: min(len(table) - 5, 44)]
+    scales = np.median(np.abs(table[:, ranked]), axis=0) + 1e-300
+    sizes = np.linalg.norm(table[:, ranked] / scales, axis=1)
+    return _pruned(table / sizes[:, None], ranked, left.shape[1], effort)
 
 
 def _fit(table: Floats, columns: Wholes, split: int) -> tuple[float, Floats]:
@@ -84,7 +98,7 @@ def _pruned(table: Floats, ranked: Wholes, split: int, effort: Effort) -> Relati
     """The fewest of the ranked columns that are exactly related."""
 
     def error(columns: Wholes) -> float:
-        effort.spend(90 + len(columns) ** 2 / 6)
+        effort.spend(200 + len(columns) ** 2 / 2)
         return _fit(table, columns, split)[0]
 
     if not (least := error(ranked)) < _EXACT:
@@ -92,12 +106,14 @@ def _pruned(table: Floats, ranked: Wholes, split: int, effort: Effort) -> Relati
     limit = min(max(100 * least, 1e-12), _EXACT)
     count = bisect.bisect(range(len(ranked)), False, key=lambda n: error(ranked[:n]) < limit)
     columns, gap = ranked[:count], 1.0
+    if error(columns[:-1]) < 100 * error(columns):  # it crept below the limit
+        return None
     for column in columns[::-1]:
         if (worse := error(fewer := columns[columns != column])) < _EXACT:
             columns = fewer
-        else:
-            gap = min(gap, worse)
+        elif (gap := min(gap, worse)) < _GAP * 1e-14:
+            return None
     least, weights = _fit(table, columns, split)
-    if gap < _GAP * max(least, 1e-14):
+    if not (gap > _GAP * max(least, 1e-14) and np.isfinite(weights).all() and weights.all()):
         return None
     return Relation(columns, weights, float(np.clip(30 * least / gap, 1e-12, 1e-5)))

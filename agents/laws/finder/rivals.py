@@ -52,5 +52,5 @@ def refitted(formula: Expression, x: Floats, y: Floats) -> Expression:
         now, nudges = residuals(constants), 1 + 1e-8 * np.eye(len(constants))
         slopes = np.column_stack([(residuals(constants * nudge) - now) / 1e-8 for nudge in nudges])
         constants *= 1 - np.linalg.lstsq(slopes, now, 1e-6)[0].clip(-1e-3, 1e-3)
-    new = (number(rounded(value, 1e-12)) for value in constants.tolist())
+    new = (number(rounded(value, 1e-10)) for value in constants.tolist())
     return form.substitute({str(slot): v for slot, v in zip(slots.values(), new, strict=True)})

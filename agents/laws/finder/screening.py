@@ -133,11 +133,13 @@ def _refuted(lab: Lab, base: Floats, powers: dict[int, Power]) -> Steps[Floats |
             return np.nan
         return abs(float(np.log(outcome / expected))) if outcome / expected > 0 else np.inf
 
-    floor, steps = lab.left - min(7, lab.left // 6), np.zeros(lab.size)
-    for trial in range(4 if powers else 0):
-        sizes = lab.rng.uniform(7, 20, lab.size) * lab.rng.choice([-1, 1], lab.size)
+    idle = np.isin(np.arange(lab.size), [place for place in places if not powers[place]])
+    pairs = [idle] * bool(idle.any()) + [chosen] * (2 if powers else 0)
+    floor, steps = lab.left - min(8, lab.left // 6), np.zeros(lab.size)
+    for trial, moving in enumerate(np.repeat(pairs[lab.left < 48 :], 2, axis=0)):
+        sizes = lab.rng.uniform(5, 24, lab.size) * lab.rng.choice([-1, 1], lab.size)
         # Of two opposite steps, one magnifies any faint term.
-        steps = -steps if trial % 2 else np.where(lab.whole, sizes / 10, sizes) * chosen
+        steps = -steps if trial % 2 else np.where(lab.whole, sizes / 10, sizes) * moving
         for reach in (1.0, 0.3):
             error = (yield from miss(reach * steps)) if lab.left > floor else 0.0
             if error > _EXACT:
@@ -154,16 +156,16 @@ def _onset(
     """The multiple of `steps` at which the miss is neither faint nor overwhelming."""
     tried, low, high, reach = {0.0: 1e-17, 1.0: error}, 0.0, np.inf, 1.0
     for _ in range(0 if lab.is_bounded else min(6, lab.left // 8)):
-        if 0.03 < error < 1:
+        if 0.01 < error < 0.12:
             break
-        low, high = (reach, high) if error <= 0.03 else (low, reach)
+        low, high = (reach, high) if error <= 0.01 else (low, reach)
         reach = min((low + high) / 2, 2 * low or np.inf)
         if tried[low] > _EXACT:  # while it is faint, it grows exponentially along the step
             before = max(each for each in tried if each < low)
             rate = np.log(tried[low] / tried[before]) / (low - before)
-            guess = low + np.log(0.2 / tried[low]) / rate
+            guess = low + np.log(0.05 / tried[low]) / rate
             reach = guess if low < guess < min(high, 4 * low) else reach
         error = yield from miss(reach * steps)
         tried[reach] = max(error, 1e-17)
     usable = [each for each in tried if np.isfinite(tried[each])]
-    return min(usable, key=lambda each: abs(np.log(tried[each] / 0.2)))
+    return min(usable, key=lambda each: abs(np.log(tried[each] / 0.03)))

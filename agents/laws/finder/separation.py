@@ -48,7 +48,7 @@ def separate(lab: Lab, chart: Chart, base: Floats) -> Steps[Split | None]:
     )
     as_product, as_sum = uses.copy(), uses.copy()
     for i, j in itertools.combinations(range(len(handles)), 2):
-        if as_product[i, j] and as_sum[i, j] or _is_whole(as_product) and _is_whole(as_sum):
+        if (as_product[i, j] and as_sum[i, j]) or (_is_whole(as_product) and _is_whole(as_sum)):
             continue
         both = yield from function(np.where(shifts[i] == base, shifts[j], shifts[i]))
         scale = max(map(abs, (both, centre, singles[i], singles[j])))

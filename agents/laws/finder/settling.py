@@ -23,7 +23,6 @@ _COSTS = np.array(
     [(0, 0, 1.2, 4, 4.5)[f.denominator] + 1.2 * bool(f) + 0.6 * abs(f) for f in _SIMPLE]
 )
 _NODE_COST = 3.0
-_PLAIN_KINDS = ("1 + x0",)
 _ROUNDING = 1e-11  # stands in for the noise where there is none
 
 
@@ -76,10 +75,7 @@ def settle(
     unusual = model.free & is_exponent & ~may_be_odd
     length += np.log1p(1.5 / np.sqrt(np.diag(covariance))).sum() + 8 * unusual.sum()
     length += 2 * (model.free & is_exponent & may_be_odd).sum()
-    length += sum(
-        _NODE_COST * (len(factor.terms) + (factor.kind not in _PLAIN_KINDS))
-        for factor in model.root.all_factors()
-    )
+    length += _NODE_COST * (len(list(model.root.terms())) + model.root.functions)
     floor = max(noise, _ROUNDING) ** 2
     length += count / 2 * (loss / floor if loss < 2 * floor else 2 + 2 * np.log(loss / floor / 2))
     formula = _Writer(model, table, covariance).term(model.root)

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from boxlab.core.data import Floats
 
 from .charts import Chart, Group
-from .constants import exact_form, exponent_near, fraction_near, monomial, negated, product, total
+from .constants import Power, exact_form, fraction_near, monomial, negated, product, total
 from .lab import values
 from .lattices import cost_of, near_relations, simplest
 from .screening import Slopes
@@ -76,7 +76,7 @@ def _summed(state: _Measured) -> _Measured | None:
             exponents = library[nearest[row]]
             weights = ratios[row] / np.prod(sizes**exponents, axis=1)
             a, b = exponents[pair[0]], -exponents[pair[1]]
-            is_real = all(p % 1 == 0 or not groups[i].is_signed for i, p in zip(pair, powers[row]))  # noqa: B905
+            is_real = not any(powers[row, k] % 1 and groups[pair[k]].is_signed for k in (0, 1))
             is_sum = a and b and is_real and np.ptp(np.sign(weights)) == 0
             if is_sum and (weight := exact_form(weights[0] * b / a, min(doubts[row], 1e-5))):
                 cost = cost_of(exponents) + 2 * np.abs(powers[row]).sum() + weight.size / 4
@@ -91,7 +91,9 @@ def _summed(state: _Measured) -> _Measured | None:
     parts = values(first, state.points), values(second, state.points)
     is_signed = bool((parts[0] * parts[1] < 0).any() or any(g.is_signed for g in groups))
     both = total([first, second])
-    merged = Group(both if sum(parts)[0] > 0 else negated(both), groups[j].handle, is_signed)  # type: ignore[index]
+    merged = Group(
+        both if parts[0][0] > -parts[1][0] else negated(both), groups[j].handle, is_signed
+    )
 
     per_part = 1 / (-exponents[j] * parts[1])  # the slope in the sum itself, per unit of v's
     chain = np.outer(per_part * parts[0], -others)
@@ -148,10 +150,7 @@ def _scaled(state: _Measured) -> _Measured | None:
     bases = [groups[place].formula for place in pivots]
 
     def powered(exponents: Floats, error: float, lead: Group) -> Group:
-        near = [fraction_near(e, error, 24) for e in exponents.tolist()]
-        powers = [
-            exponent_near(e, 1e-9) if f is None else f for e, f in zip(exponents.tolist(), near)
-        ]  # noqa: B905
+        powers = [_exponent(exponent, error) for exponent in exponents.tolist()]
         is_signed = any(groups[k].is_signed and e for k, e in zip(pivots, powers, strict=True))
         formula = product(zip(bases, powers, strict=True), lead.formula)
         return replace(lead, formula=formula, is_signed=lead.is_signed or is_signed)
@@ -160,3 +159,8 @@ def _scaled(state: _Measured) -> _Measured | None:
     left = tuple(powered(-table[:, place], doubt + 1e-9, groups[place]) for place in rest)
     chart = Chart(left, powered(degrees, slack, Group(state.chart.factor, 0)).formula)
     return _Measured(chart, state.points, state.slopes[:, rest], state.errors[:, rest])
+
+
+def _exponent(value: float, error: float) -> Power:
+    fraction = fraction_near(value, error, 24)
+    return round(value, 9) if fraction is None else fraction

@@ -12,10 +12,11 @@ from boxlab.expressions.tree import apply
 
 from .lab import Flags, values, variable
 
+SUM = "1 + x0"
 _Function = Callable[[Floats], Floats]
 # Each function of a sum, and its derivative.
 KINDS: dict[str, tuple[_Function, _Function]] = {
-    "1 + x0": (lambda s: 1 + s, np.ones_like),
+    SUM: (lambda s: 1 + s, np.ones_like),
     "exp(x0)": (np.exp, np.exp),
     "1 - exp(x0)": (lambda s: -np.expm1(s), lambda s: -np.exp(s)),
     "1 + exp(x0)": (lambda s: 1 + np.exp(s), np.exp),
@@ -55,6 +56,11 @@ class Term:
 
     def all_factors(self) -> list[Factor]:
         return [factor for term in self.terms() for factor in term.factors]
+
+    @property
+    def functions(self) -> int:
+        """How many of the factors are more than powers of sums."""
+        return sum(factor.kind != SUM for factor in self.all_factors())
 
     def with_factors(self, row: int, factors: tuple[Factor, ...]) -> "Term":
         """The tree in which the term with this row has these factors."""

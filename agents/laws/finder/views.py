@@ -2,10 +2,12 @@
 
 import itertools
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
+
+from boxlab.expressions import parse
 
 from .lattices import cost_of, directions
 
@@ -14,6 +16,7 @@ Bases = tuple[str, ...]  # as text, since few of the thousands of views are ever
 # A function of the outcome, and its inverse on each likely branch.
 OUTER = {
     "x0": ["x0"],
+    "x0**2": ["sqrt(x0)", "-sqrt(x0)"],
     "tan(x0)": ["atan(x0)", "pi/2 - atan(1/x0)", "pi + atan(x0)"],
     "sin(x0)": ["asin(x0)", "pi - asin(x0)"],
     "cos(x0)": ["acos(x0)", "-acos(x0)"],
@@ -60,8 +63,10 @@ _FEATURES = {
     "exp(-sqrt(x0)); sqrt(x0)": 3,
     "atan(sqrt(x0)); sqrt(x0)": 3.5,
 }
+_EXPONENTS = {"x0": 2.5, "1/x0": 3, "1/(x0 - 1)": 4, "1/(x0 + 1)": 4.5}  # of one group on another
 _EITHER_WAY = ("log(x0)", "sqrt(x0)", "x0**(1/3)")  # which an inverse argument leaves as good
 PRODUCT, QUADRATIC = 0, -2  # in place of a power
+parsed = lru_cache(maxsize=2**14)(parse)
 
 
 class View(NamedTuple):
@@ -86,14 +91,22 @@ def _views(size: int) -> Iterator[View]:
     for bases, cost in [(plain, 0.0), *_angles(plain)]:
         for power, extra in {1: 0, 2: 0.3, PRODUCT: 0.5, QUADRATIC: 2, 3: 3, 4: 3}.items():
             yield View(cost + extra, bases, power)
-        for outer, power in itertools.product(list(OUTER)[1:], (1, 2)):
+        yield View(cost + 2.3, bases, QUADRATIC, "x0**2")
+        for outer, power in itertools.product(list(OUTER)[2:], (1, 2)):
             yield View(cost + 1 + power / 2, bases, power, outer)
     for bases, cost in _featured(plain, size, 30):
-        yield from (View(cost, bases), View(cost + 1.5, bases, 2), View(cost + 2.5, bases, PRODUCT))
+        yield from (View(cost, bases), View(cost + 1, bases, 2), View(cost + 3, bases, PRODUCT))
         if bases[-1].startswith("log"):
             yield View(cost + 0.5, bases, 1, "log(x0)")
         if bases[-1].startswith("sqrt"):
             yield View(cost + 3, bases, 1, "exp(x0)")
+    for (base, other), (text, cost) in itertools.product(
+        itertools.permutations(plain, 2), _EXPONENTS.items()
+    ):
+        bases = (*plain, f"{base}**({text.replace('x0', other)})")
+        yield from (View(cost, bases), View(cost + 1.5, bases, 2))
+    for text in ("sqrt(x0)", "log(x0)", "exp(-x0)", "tan(x0/2)"):
+        yield View(2.5, tuple(text.replace("x0", base) for base in plain))
     for angled, first in itertools.islice(_angles(plain), size):
         for bases, cost in _featured(angled, len(angled), 16, rarest=1):
             yield View(first + cost + 1.5, bases)

@@ -50,7 +50,7 @@ def summed(terms: Polynomial, bases: Sequence[Expression], tolerance: float) -> 
 
 
 def factored(terms: Polynomial, bases: Sequence[Expression], tolerance: float) -> Factors:
-    """The polynomial's factors, without a constant. It is split only if its weights are rational."""
+    """Its factors, without a constant. It is split only if its weights are rational."""
     common, lead = np.min(list(terms), axis=0), terms[min(terms)]
     shared: Factors = [(base, Fraction(int(e))) for base, e in zip(bases, common, strict=True)]
     terms = {tuple((np.array(e) - common).tolist()): w / lead for e, w in terms.items()}

@@ -1,0 +1,114 @@
+import json
+
+import pytest
+
+from boxlab.expressions import equivalent, parse
+
+FINDER = "envs=physgym", "agents=law_finder", "envs.level=L4"
+
+
+@pytest.fixture
+def find(run, saved, tmp_path):
+    """The episode and its record's events, for a law with one dummy."""
+
+    def with_law(equation, *more, **keys):
+        problem = {
+            "id": 1,
+            "equation": equation,
+            "input_variables": dict.fromkeys(parse(equation).symbols, ""),
+            "dummy_variables": {"idle": ""},
+            "output_variable": {"y": ""},
+        }
+        result = run(*FINDER, saved(problem | keys), *more)
+        (episode,) = result.json["episodes"]
+        assert episode["status"] == "ok", episode["reason"]
+        record = max((tmp_path / "runs").glob("*.jsonl"), key=lambda path: path.stat().st_mtime)
+        return episode, [json.loads(line) for line in record.read_text().splitlines()]
+
+    return with_law
+
+
+def of_kind(events, kind):
+    return [event for event in events if event["event"] == kind]
+
+
+@pytest.mark.parametrize(
+    "equation",
+    [
+        "sqrt(7)*pi*a**2/(3*sqrt(b))",
+        "d*(a*b + 2*c**2)/(3*a*b + c**2)",
+        "c/sqrt((a - b)**2 + d**2)",
+        "a*sin(t)/(b + a*cos(t))",
+        "atan(a/b + 2)",
+        "a*exp(-b/c)/(1 + b/c)",
+        "a*b**2/2 + a*299792458**2",
+    ],
+)
+def test_it_finds_a_law_with_no_test_to_help(find, equation):
+    episode, _ = find(equation, "envs.test_quota=0")
+    assert episode["solved"] is True
+
+
+def test_the_record_tells_how(find):
+    episode, events = find("p*a/(a + b)**2/c**3", "envs.level=L3")
+    notes = of_kind(events, "checkpoint")[-1]["notes"]["model"]["details"]
+    stages = {stage["stage"]: stage for stage in notes["stages"]}
+    assert stages["screening"]["dummies"] == ["idle"]
+    assert equivalent("p/c**3", stages["screening"]["factor"])
+    assert notes["hypotheses"] == [{"formula": episode["model"], "verdict": "equivalent"}]
+    assert notes["rivals"][0]["error"] < 1e-12
+    assert episode["details"]["experiments"] < 100
+
+
+@pytest.mark.parametrize("refusal", ["not isinstance(n, int) or n < 3", "n >= 0", "a <= 5*n"])
+def test_it_finds_the_valid_region(find, refusal):
+    code = f"def env_function(a, n):\n if {refusal}: raise ValueError\n return a/(1 + 2*n**2)"
+    assert find("a/(1 + 2*n**2)", python_code=code)[0]["solved"] is True
+
+
+def test_it_keeps_to_ranges_and_whole_numbers(find):
+    ranges = {"a": [-3, 5], "b": [0, 2], "n": [1, 9], "idle": [-2, -1]}
+    episode, events = find("a*n/(1 + b*n)", ranges=ranges, integers=["n"])
+    assert episode["solved"] is True
+    assert not of_kind(events, "refused")
+
+
+def test_many_dummies_need_few_experiments(find):
+    dummies = {f"d{place}": "" for place in range(60)}
+    episode, _ = find("a**2/b", "exp.num_experiments=50", dummy_variables=dummies)
+    assert episode["solved"] is True
+
+
+@pytest.mark.parametrize("change", ["envs.noise=0.01", "envs.counterfactual=true"])
+def test_noise_and_other_exponents(find, change):
+    assert find("3*c*sqrt(a/(a + 2*b))", change)[0]["solved"] is True
+
+
+def test_checkpoints_change_no_experiment(find):
+    law, quick = "a*b/(a + b)", "agents.seconds=10"
+    once = find(law, quick, "exp.num_experiments=30")
+    often = find(law, quick, "exp.num_experiments=[0,1,5,30]")
+    designs = [[event["design"] for event in of_kind(e, "experiment")] for _, e in (once, often)]
+    assert designs[0] == designs[1]
+    assert once[0]["solved"] is often[0]["solved"] is True
+    answers = [event["answers"][0] for event in of_kind(often[1], "checkpoint")]
+    assert [answer is None for answer in answers] == [True, False, False, False]
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+@pytest.mark.parametrize("quota", [1, 4])
+def test_a_tiny_quota_still_gives_an_answer(find, quota, noise):
+    settings = f"exp.num_experiments={quota}", f"envs.noise={noise}", "agents.seconds=0.5"
+    assert find("a + b", *settings)[0]["details"]["verdict"] in ("equivalent", "different")
+
+
+def test_bad_settings_are_refused(run):
+    assert "seconds" in run("envs=textbook_laws", "agents=law_finder", "agents.seconds=0").err
+    (episode,) = run("envs=dugongs_direct", "agents=law_finder").json["episodes"]
+    assert "looks for laws" in episode["reason"]
+
+
+@pytest.mark.slow
+def test_it_finds_every_textbook_law(run):
+    episodes = run("envs=textbook_laws", "agents=law_finder", "envs.level=L4").json["episodes"]
+    assert [episode["problem"] for episode in episodes if not episode["solved"]] == []
