@@ -9,7 +9,7 @@ from boxlab.runs.episode import run_episode
 from boxlab.runs.handwritten import GlobalStream
 from boxlab.sweeps.agenda import POLL, Agenda, Taken
 from boxlab.sweeps.episodes import Kind
-from boxlab.sweeps.machine import one_blas_thread
+from boxlab.sweeps.machine import collect_garbage, one_blas_thread
 
 _PATIENCE = 10.0  # seconds that an interrupted run waits for an episode that is computing
 
@@ -73,3 +73,4 @@ def _play(agenda: Agenda, taken: Taken) -> None:
     with record:
         run_episode(episode.config, record, agenda.services(taken), step)
         agenda.tally.played(episode, record.last_event(), time.monotonic() - started)
+    collect_garbage()

@@ -1,6 +1,8 @@
-"""How many workers this machine has room for, and how many threads each may use."""
+"""How many workers this machine has room for, and how each keeps to its share."""
 
+import gc
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,8 +13,11 @@ MAX_WORKERS = 4096
 
 _WORKER_BYTES = 1.5e9  # with the processes that fit its models
 _WORTH_A_WORKER = 5.0  # seconds of computing; a worker takes about as long to load and compile
+_FULL_COLLECTION_SECONDS = 60.0
 _JAX_THREADS = "PJRT_NPROC"
 _BLAS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+_collected = time.monotonic()
 
 
 def asked_workers(given: int | None) -> int | None:
@@ -64,6 +69,16 @@ def one_blas_thread() -> Iterator[None]:
 
     with threadpool_limits(1):
         yield
+
+
+def collect_garbage() -> None:
+    """After an episode. Its cycles are few but large, and Python counts only objects."""
+    global _collected
+    if time.monotonic() < _collected + _FULL_COLLECTION_SECONDS:
+        gc.collect(1)
+    else:
+        gc.collect()
+        _collected = time.monotonic()
 
 
 def _free_bytes() -> float:

@@ -24,6 +24,7 @@ from boxlab.runs.doubts import routing_doubts
 from boxlab.runs.episode import run_episode
 from boxlab.runs.record import Event, Record, library_versions, plain
 from boxlab.runs.services import Services, Shared
+from boxlab.sweeps.machine import collect_garbage
 
 Send = Callable[..., None]
 
@@ -93,6 +94,7 @@ class Worker:
             with self._shared.turns:
                 run_episode(config, record, services, partial(send, "step"))
                 sys.stderr.flush()
+                collect_garbage()
         except BaseException:  # noqa: BLE001  (or the command would wait for ever)
             traceback.print_exc()
             os._exit(1)
