@@ -2,19 +2,11 @@
 
 python benchmarks/critic.py rates     # 1,000 sound tables, and 50 of each planted fault
 python benchmarks/critic.py speed
-python benchmarks/critic.py command   # tables through `boxlab criticize`, and NUTS beside NumPy
 """
 
 import argparse
-import json
-import subprocess
-import sys
-import tempfile
 import time
-from pathlib import Path
 
-import numpy as np
-import pandas as pd
 from critic_peer import PlainCritic
 from scipy.stats import binomtest
 
@@ -23,15 +15,6 @@ from boxlab.criticism.planted.tables import SOUND_ROWS
 from boxlab.criticism.predictive import PredictiveCritic
 
 SEED = 20261225  # fixed before the first run, and used in no development or test
-THROUGH_THE_COMMAND = [
-    (None, "saturating"),
-    (None, "hierarchical"),
-    (None, "negative_binomial"),
-    ("curve", "normal"),
-    ("heavy_tails", "normal"),
-    ("overdispersion", "poisson"),
-    ("groups", "poisson"),
-]
 
 
 def rates(options):
@@ -71,40 +54,8 @@ def speed(options):
         print(f"| {rows} | {seconds[0]:.2f} | {seconds[1]:.2f} |")
 
 
-def command(options):
-    """The last two columns are the worst over the parameters, in posterior standard deviations."""
-    from boxlab.criticism.files.loading import fit_file
-
-    print("| model | fault | findings | R-hat | mean, NumPy less NUTS | ratio of deviations |")
-    print("|---|---|---|---|---|---|")
-    for number, (fault, model) in enumerate(THROUGH_THE_COMMAND):
-        sample = make_case(options.seed + number, fault, model, rows=100).sample
-        with tempfile.TemporaryDirectory() as folder:
-            program, table = Path(folder, "model.py"), Path(folder, "data.csv")
-            program.write_text(sample.source)
-            frame = pd.DataFrame(sample.data.x, columns=[c.name for c in sample.data.inputs])
-            labels = np.array(sample.data.inputs[3].levels)[frame["site"].astype(int)]
-            frame.assign(site=labels, y=sample.data.y[:, 0]).to_csv(table, index=False)
-            boxlab = Path(sys.executable).with_name("boxlab")
-            arguments = [boxlab, "criticize", program, "--data", table, "--json"]
-            reply = json.loads(subprocess.run(arguments, capture_output=True, check=True).stdout)
-            gaps = ["", ""]
-            if fault is None:
-                gaps = _gaps(sample.parameters, fit_file(program, table).sample.parameters)
-        names = ", ".join(finding["name"] for finding in reply["findings"]) or "none"
-        cells = [model, fault or "none", names, f"{reply['diagnostics']['r_hat']:.2f}", *gaps]
-        print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def _gaps(quick, nuts):
-    ours, theirs = (np.column_stack([draws[name] for name in quick]) for draws in (quick, nuts))
-    shift = np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) / theirs.std(axis=0)
-    ratio = np.abs(np.log(ours.std(axis=0) / theirs.std(axis=0)))
-    return [f"{shift.max():.2f}", f"{np.exp(ratio.max()):.2f}"]
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rates, speed, command)}
+    parts = {part.__name__: part for part in (rates, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts, nargs="?", default="rates")
     parser.add_argument("--sound", type=int, default=1000)

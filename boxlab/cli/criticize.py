@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from boxlab.cli.options import AsJson, DecimalOption, Seed, decimal_mark
+from boxlab.cli.options import AsJson, DecimalOption, Seed, SheetOption, decimal_mark
 from boxlab.cli.output import messages, print_json, results, showing_progress
 from boxlab.errors import InputError
 
@@ -42,9 +42,7 @@ def criticize(
             help="llms=NAME and llms.KEY=VALUE let a language model add checks; repeatable.",
         ),
     ] = None,
-    sheet: Annotated[
-        str | None, typer.Option(metavar="NAME", help="FILE's sheet. By default the largest.")
-    ] = None,
+    sheet: SheetOption = None,
     decimal: DecimalOption = None,
     seed: Seed = 0,
     as_json: AsJson = False,

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from boxlab.cli.options import AsJson, DecimalOption, Seed, decimal_mark
+from boxlab.cli.options import AsJson, DecimalOption, Seed, SheetOption, decimal_mark
 from boxlab.cli.output import messages, print_json, results, showing_progress
 from boxlab.errors import InputError
 from boxlab.tables.cells import tidy
@@ -51,6 +51,7 @@ def design(
         float | None,
         typer.Option(metavar="NATS", help="The standard error to aim for. 0.01 or more is quick."),
     ] = None,
+    sheet: SheetOption = None,
     decimal: DecimalOption = None,
     seed: Seed = 0,
     as_json: AsJson = False,
@@ -58,6 +59,8 @@ def design(
     """Find the experiment with the highest expected information gain."""
     if plot is not None and plot.suffix.lower() not in _PICTURES:
         raise InputError(f"The plot's name must end in one of {', '.join(_PICTURES)}.")
+    if sheet is not None and data is None:
+        raise InputError("--sheet names a sheet of the file in --data, which is missing.")
     from boxlab.core.seeds import Seeds
     from boxlab.inference.precision import InferenceWarning
     from boxlab.lab.display import show_advice
@@ -77,8 +80,12 @@ def design(
         world = require_world(models[0], parameters)
         space, mark = world.space_for(Seeds.split(seed)), decimal_mark(decimal)
         measured, offered, wanted = (
-            None if path is None else Sheet(path, space, outcomes, mark)
-            for path, outcomes in ((data, world.outcomes()), (candidates, ()), (predict_at, ()))
+            None if path is None else Sheet(path, space, outcomes, mark, name)
+            for path, outcomes, name in (
+                (data, world.outcomes(), sheet),
+                (candidates, (), None),
+                (predict_at, (), None),
+            )
         )
         if wanted and not wanted.designs():
             raise InputError(f"{predict_at} lists no design to predict at.")
@@ -98,7 +105,7 @@ def design(
             progress("Drawing")
             lab.plot(advice).savefig(picture, format=plot.suffix[1:].lower(), dpi=150)
 
-    notes = [note for sheet in (measured, offered, wanted) if sheet for note in sheet.notes]
+    notes = [note for table in (measured, offered, wanted) if table for note in table.notes]
     doubts = list(dict.fromkeys(str(w.message) for w in caught if w.category is InferenceWarning))
     for line in notes + [f"Warning: {doubt}" for doubt in doubts]:
         messages.print(line, soft_wrap=True)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from boxlab.cli.options import AsJson, DecimalOption, Seed, decimal_mark
+from boxlab.cli.options import AsJson, DecimalOption, Seed, SheetOption, decimal_mark
 from boxlab.cli.output import messages, print_json, results, showing_progress
 from boxlab.tables.cells import tidy
 
@@ -69,9 +69,7 @@ def discover(
             metavar="TEXT", help="What the data are, for a language model and the report."
         ),
     ] = "",
-    sheet: Annotated[
-        str | None, typer.Option(metavar="NAME", help="FILE's sheet. By default the largest.")
-    ] = None,
+    sheet: SheetOption = None,
     decimal: DecimalOption = None,
     seed: Seed = 0,
     as_json: AsJson = False,

@@ -21,6 +21,9 @@ def decimal_mark(choice: Decimal | None) -> DecimalMark | None:
 DecimalOption = Annotated[
     Decimal | None, typer.Option(help="The decimal mark, where a file does not show it.")
 ]
+SheetOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The data's sheet. By default the largest.")
+]
 Seed = Annotated[
     int, typer.Option(min=0, max=2**31 - 1, metavar="N", help="Fixes every random choice.")
 ]

@@ -13,6 +13,7 @@ from boxlab.core.spaces import Design
 from boxlab.inference.precision import InformationGain
 from boxlab.inference.search import search
 from boxlab.lab.inquiry import Inquiry
+from boxlab.lab.thinning import promising
 
 _APART = 0.1  # of a variable's range: how far a runner-up must be from every better design
 
@@ -89,6 +90,6 @@ class Planner:
         belief = self.inquiry.first
         seed = subseed(belief.seed, belief.num_observations)
         draws = belief.posterior.draws().values()
-        return search(
-            belief.space, partial(self._score, given=given), draws, 1, seed, self.candidates
-        )
+        score = partial(self._score, given=given)
+        designs = self.candidates or promising(belief.space, lambda some: score(some, True))
+        return search(belief.space, score, draws, 1, seed, designs)

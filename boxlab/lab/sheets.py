@@ -22,12 +22,17 @@ class Sheet:
     """
 
     def __init__(
-        self, path: Path, space: Space, outcomes: Sequence[Column], decimal: DecimalMark | None
+        self,
+        path: Path,
+        space: Space,
+        outcomes: Sequence[Column],
+        decimal: DecimalMark | None,
+        sheet: str | None = None,
     ) -> None:
         fields = getattr(space, "fields", {})
         self._space, self._names = space, list(fields)
         needed = [*(self._names or ["design"]), *(column.name for column in outcomes)]
-        self._table = table = read_table(path, expected=needed, decimal=decimal)
+        self._table = table = read_table(path, expected=needed, sheet=sheet, decimal=decimal)
         columns: list[list[Any]] = [
             self._values(name, field.values if getattr(field, "are_labels", False) else ())
             for name, field in fields.items()

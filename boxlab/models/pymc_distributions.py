@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from jax.scipy.special import logsumexp
+from jax.scipy.special import gammaln, logsumexp
 from numpyro.distributions import constraints
 
 from boxlab.inference.distributions import Choice, draw, log_density
@@ -43,6 +43,34 @@ class Mixture(dist.Distribution):  # type: ignore[misc]
         value = jnp.asarray(value)
         parts = jnp.broadcast_arrays(*(log_density(each, value) for each in self.components))
         return jnp.asarray(logsumexp(jnp.stack(parts, -1) + jnp.log(self.weights), axis=-1))
+
+
+class BetaBinomial(dist.Distribution):  # type: ignore[misc]
+    """NumPyro's is slow to compile, and cannot draw if the trials are a float."""
+
+    pytree_data_fields = ("trials", "alpha", "beta")
+
+    def __init__(self, trials: Array, alpha: Array, beta: Array) -> None:
+        self.trials, self.alpha, self.beta = jnp.asarray(trials, float), alpha, beta
+        super().__init__(jnp.broadcast_shapes(*map(jnp.shape, (trials, alpha, beta))))
+
+    @property
+    def support(self) -> Any:
+        return constraints.integer_interval(0, self.trials)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        shape, (chance_key, count_key) = self.shape(sample_shape), jax.random.split(key)
+        sizes = jnp.stack([jnp.broadcast_to(size, shape) for size in (self.alpha, self.beta)])
+        yes, no = jax.random.loggamma(chance_key, sizes.astype(float))
+        return jax.random.binomial(count_key, self.trials, jax.nn.sigmoid(yes - no))
+
+    def log_prob(self, value: Array) -> Array:
+        def log_ways(size: Array, count: Array) -> Array:
+            return gammaln(size + count) - gammaln(size) - gammaln(count + 1.0)
+
+        parts = log_ways(self.alpha, value) + log_ways(self.beta, self.trials - value)
+        density = parts - log_ways(self.alpha + self.beta, self.trials)
+        return jnp.where((self.alpha >= 0) & (self.beta >= 0), density, jnp.nan)
 
 
 class Ordered(dist.Distribution):  # type: ignore[misc]
@@ -136,7 +164,7 @@ def _zero_sum_normal(sigma: Any, shape: Any) -> Any:
 DISTRIBUTIONS: dict[str, Callable[..., Any]] = {
     "Bernoulli": lambda p: dist.Bernoulli(p),
     "Beta": dist.Beta,
-    "BetaBinomial": lambda n, a, b: dist.BetaBinomial(a, b, n),
+    "BetaBinomial": BetaBinomial,
     "Binomial": lambda n, p: dist.Binomial(n, p),
     "Categorical": lambda p: dist.Categorical(p),
     "Cauchy": dist.Cauchy,

@@ -33,8 +33,7 @@ def model_script(
     A whole-number input gets a real range, unless it is in `counts`, or may count trials or name
     groups.
     """
-    if _NEEDS_WHOLE.search(source):
-        counts = [column.name for column in data.inputs]
+    counts = [*counts, *(each.name for each in data.inputs if _needs_whole(source, each.name))]
     names = [_quoted(column.name) for column in data.outcomes]
     columns = zip(data.inputs + data.outcomes, [*data.x.T, *data.y.T], strict=True)
     text = _templates(
@@ -63,6 +62,15 @@ def cleaned_table(data: Dataset) -> bytes:
     writer.writerow(guarded(column.name) for column in columns)
     writer.writerows(zip(*map(_cells, columns, [*data.x.T, *data.y.T]), strict=True))
     return text.getvalue().encode("utf-8-sig")
+
+
+def _needs_whole(source: str, name: str) -> bool:
+    """Whether it may count trials or name groups. The grammar's programs show which inputs do."""
+    if not _NEEDS_WHOLE.search(source):
+        return False
+    lookup = re.escape(f"data[{_quoted(name)}]")
+    symbol = re.search(rf'^ +(x\d*) = pm\.Data\("\1", {lookup}\)', source, re.MULTILINE)
+    return not symbol or bool(re.search(rf"(\bn=|\.eq\(){symbol[1]}\b", source))
 
 
 def _is_whole(column: Column, values: Floats) -> bool:

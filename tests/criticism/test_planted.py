@@ -60,6 +60,14 @@ def test_crying_wolf_scores_badly():
     assert [fault for fault in FAULTS if score.named(fault)] == ["curve", "wave"]
 
 
+def test_a_critic_may_be_given_by_name():
+    critics = {"strict": {"name": "predictive", "level": 1e-6}, "usual": "predictive"}
+    scores = score_critics(critics, sound=1, each_fault=0)
+    assert (scores["strict"].false_alarms(), len(scores["usual"].trials)) == (0, 1)
+    with pytest.raises(InputError, match="Did you mean 'predictive'"):
+        score_critics({"mine": "predictiv"})
+
+
 def test_a_fault_that_a_model_cannot_have_is_refused():
     with pytest.raises(InputError, match="Unknown model 'normal'"):
         make_case(0, "zeros", "normal")

@@ -106,7 +106,7 @@ def test_mixtures_and_ordered_priors_are_drawn_as_stated():
     import numpyro.distributions as dist
     from scipy import stats
 
-    from boxlab.models.pymc_distributions import DISTRIBUTIONS, Mixture, Ordered
+    from boxlab.models.pymc_distributions import DISTRIBUTIONS, BetaBinomial, Mixture, Ordered
 
     key = jax.random.key(0)
     parts = [DISTRIBUTIONS["DiracDelta"](0), dist.Poisson(2.0)]
@@ -114,6 +114,9 @@ def test_mixtures_and_ordered_priors_are_drawn_as_stated():
     assert (np.mean(draws == 0), np.mean(draws)) == pytest.approx(
         (0.3 + 0.7 * np.exp(-2), 1.4), abs=0.03
     )
+    counts = jax.jit(lambda: BetaBinomial(9.0, 0.5, 2.0).sample(key, (20_000,)))()
+    shares = np.bincount(np.asarray(counts, int)) / 20_000
+    assert shares == pytest.approx(stats.betabinom.pmf(range(10), 9, 0.5, 2), abs=0.01)
     pair = Ordered(dist.Normal(jnp.array([0.0, 1.0])), alike=False)
     gaps = np.diff(jax.jit(lambda: pair.sample(key, (20_000,)))())
     assert gaps.mean() == pytest.approx(stats.truncnorm.mean(-(0.5**0.5), 99, 1, 2**0.5), abs=0.03)

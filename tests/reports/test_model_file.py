@@ -5,6 +5,7 @@ import pytest
 from scipy import special, stats
 
 import boxlab
+from boxlab.core.data import Column, Dataset
 from boxlab.core.world import program_of
 from boxlab.lab.sheets import Sheet
 from boxlab.reports import script
@@ -77,6 +78,19 @@ def build(data):
     assert log_density(world, latents, *rows[2]) == pytest.approx(np.log(exact))
     with pytest.raises(boxlab.InputError, match="Choose from: no, yes"):
         world.read_report([2, "maybe"])
+
+
+def test_only_trials_and_numbered_groups_stay_whole():
+    inputs = tuple(Column(name, "count", 1, 9) for name in ("n", "id", "day"))
+    data = Dataset(inputs, (Column("y", "count", 0),), np.ones((1, 3)), np.ones((1, 1)))
+    source = """def build(data):
+        x1 = pm.Data("x1", data["n"])
+        x2 = pm.Data("x2", data["id"])
+        x3 = pm.Data("x3", data["day"])
+        pm.Binomial("y", n=x1, logit_p=pt.eq(x2[:, None], labels) @ effects + slope * x3)
+"""
+    text = script.model_script(source, data, seed=0)
+    assert '"n": range(1, 10),\n    "id": range(1, 10),\n    "day": (1.0, 9.0),' in text
 
 
 def test_a_column_that_pandas_rescaled_is_followed(written):

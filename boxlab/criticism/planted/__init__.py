@@ -1,6 +1,6 @@
 """Sound tables and tables with a planted fault, on which any critic can be scored."""
 
-from boxlab.criticism.planted.scoring import Score, score_critics
-from boxlab.criticism.planted.tables import FAULTS, MODELS, Case, make_case
+from boxlab.criticism.planted.scoring import score_critics
+from boxlab.criticism.planted.tables import FAULTS, MODELS, make_case
 
-__all__ = ["FAULTS", "MODELS", "Case", "Score", "make_case", "score_critics"]
+__all__ = ["FAULTS", "MODELS", "make_case", "score_critics"]

@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from boxlab.core.criticism import Critic, Finding
 from boxlab.core.modelling import Progress, no_progress
 from boxlab.core.seeds import subseed
+from boxlab.core.settings import build
 from boxlab.criticism.planted.tables import FAULTS, make_case
+from boxlab.errors import InputError
+from boxlab.registry import CRITICS
 
 
 @dataclass(frozen=True)
@@ -44,25 +48,39 @@ class Score:
 
 
 def score_critics(
-    critics: Mapping[str, Critic],
+    critics: Mapping[str, Critic | str | Mapping[str, Any]],
     sound: int = 1000,
     each_fault: int = 50,
     seed: int = 0,
     progress: Progress = no_progress,
 ) -> dict[str, Score]:
-    """Every critic meets the same tables."""
+    """Every critic meets the same tables.
+
+    Each is an object, a name such as "predictive", or a mapping of `name` and options.
+    """
+    built = {name: _critic(choice) for name, choice in critics.items()}
     scores = {name: Score() for name in critics}
     for fault in (None, *FAULTS):
         progress(fault or "sound tables")
         for number in range(each_fault if fault else sound):
             case = make_case(subseed(seed, number), fault)
-            for name, critic in critics.items():
+            for name, critic in built.items():
                 findings = critic.criticise(case.sample, subseed(seed, number, 1)).findings
                 names = tuple(finding.name for finding in findings)
                 scores[name].trials.append(
                     Trial(fault, case.model, len(case.sample.data), names, _names(findings, fault))
                 )
     return scores
+
+
+def _critic(choice: Critic | str | Mapping[str, Any]) -> Critic:
+    if isinstance(choice, Critic):
+        return choice
+    options = dict(choice) if isinstance(choice, Mapping) else {"name": choice}
+    if not isinstance(name := options.pop("name", None), str):
+        raise InputError(f"A critic is a Critic, a name or a mapping with 'name', not {choice!r}.")
+    critic: Critic = build(CRITICS.load(name), options, f"the critic {name!r}")
+    return critic
 
 
 def _names(findings: Sequence[Finding], fault: str | None) -> bool:
