@@ -18,6 +18,7 @@ from boxlab.runs.folder import opening
 from boxlab.runs.handwritten import GlobalStream
 from boxlab.runs.record import Record, RecordError
 from boxlab.runs.services import Services
+from boxlab.runs.tasks import overrides
 from boxlab.runs.toolbox import EpisodeToolbox
 
 ATTEMPTS = 3  # at a valid design, before the experiment is lost
@@ -82,12 +83,13 @@ class _Episode:
         is_informed = self.agent.model_informed or (
             self.config.exp.has_novice and make_novice(self.config, self.services).model_informed
         )
+        has_own_error = overrides(getattr(self.task, "goal", None), "evaluate_predictions")
         norm_mu, norm_sigma = self.task.norm_factors() or (None, None)
         self.record.append(
             "briefing",
             text=briefing.text,
             model_informed=is_informed,
-            metric=briefing.metric.name if briefing.metric else None,
+            metric=briefing.metric.name if briefing.metric and not has_own_error else None,
             norm_mu=norm_mu,
             norm_sigma=norm_sigma,
             questions=[question.text for question in questions],

@@ -282,3 +282,9 @@ def test_what_an_outside_agent_cannot_play_is_refused_at_once(overrides, cause):
 def test_a_name_must_be_its_own(name):
     with pytest.raises(boxlab.InputError):
         checked_name(name)
+
+
+def test_a_goal_with_its_own_error_is_not_labelled_with_the_worlds_metric(sit):
+    play = sit(f"{DUGONGS} envs.goal_name=coins.WorstError", OWN_LAB)
+    assert play.events("briefing")[0]["metric"] is None
+    assert play.session.agent.briefing.metric.name == "mean squared error"
