@@ -4,7 +4,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from boxlab.sweeps.process import WorkerProcess
 
@@ -17,8 +17,7 @@ def relay(name: str, up_name: str, down_name: str, environment: Mapping[str, str
 
     host, client = get_worker(), get_client()
     task = host.state.tasks[host.get_current_task()]
-    up: Any = Queue(up_name, client)
-    down: Any = Queue(down_name, client)
+    up, down = (cast(Any, Queue)(queue, client) for queue in (up_name, down_name))
     with tempfile.TemporaryDirectory(
         prefix="boxlab-", dir=host.local_directory, ignore_cleanup_errors=True
     ) as folder:

@@ -8,10 +8,12 @@ from commands import events_in
 
 import boxlab
 from boxlab.goals import Predict
+from boxlab.registry import WORLDS
 from boxlab.runs.assembly import plan_episode
 from boxlab.runs.config import choices, expand
 
-DEATH = "envs=death_process_direct", "exp.num_experiments=[0,2,4]"
+DEATH = "envs=death_process_direct", "exp.num_experiments=[0,2,4]", "envs.num_evals=2"
+BRIEF = "exp.num_experiments=1", "exp.regret=false", "envs.num_evals=1"
 
 
 def is_of_a_world(name):
@@ -81,7 +83,8 @@ def test_the_oracle_beats_random_design_and_the_prior(run):
 
 @pytest.mark.parametrize("name", [n for n in OF_WORLDS if "discovery" not in n])
 def test_the_oracle_plays_every_config(run, name):
-    (episode,) = run(f"envs={name}", "exp.num_experiments=[0,1]", "--json").json["episodes"]
+    sizes = "exp.num_experiments=[0,1]", "envs.num_evals=1"
+    (episode,) = run(f"envs={name}", *sizes, "--json").json["episodes"]
     assert episode["status"] == "ok", episode["reason"]
     # Before any data, symmetry makes one cell say nothing of which question splits best.
     assert episode["eig"] > 0.01 or name == "irt_discriminate_question"
@@ -92,37 +95,37 @@ def test_the_oracle_plays_every_config(run, name):
 
 def test_every_config_names_a_world_and_a_goal():
     configs = [plan_episode(c).config for c in expand(["envs=" + ",".join(OF_WORLDS)])]
-    assert len(configs) == 28
+    assert [config.env for config in configs] == OF_WORLDS != []
     assert all(config.envs.env_params for config in configs)
 
 
 def test_the_same_command_resumes_and_a_changed_one_does_not(run, tmp_path):
-    first = run(*DEATH, "--json").json
+    first = run(*BRIEF, "--json").json
     (path,) = tmp_path.iterdir()
     whole = path.read_bytes()
-    assert run(*DEATH, "--json").json == first
+    assert run(*BRIEF, "--json").json == first
     assert path.read_bytes() == whole
 
     torn = whole[: whole.index(b'"event": "end"')]
     path.write_bytes(torn)
-    assert run(*DEATH, "--json").json == first
+    assert run(*BRIEF, "--json").json == first
     assert path.read_bytes().startswith(torn)
 
-    assert run(*DEATH, "envs.env_params.N=51", "--json").json != first
+    assert run(*BRIEF, "envs.env_params.N=51", "--json").json != first
     assert len(list(tmp_path.iterdir())) == 2
 
 
 def test_a_record_from_a_later_release_is_not_overwritten(run, tmp_path):
-    run(*DEATH)
+    run(*BRIEF)
     (path,) = tmp_path.iterdir()
     path.write_text(json.dumps({"event": "start", "format_version": 99}) + "\n")
-    result = run(*DEATH)
+    result = run(*BRIEF)
     assert result.code == 2
     assert "record format 99" in result.err
 
 
 def test_a_failed_episode_is_recorded_and_the_rest_go_on(run):
-    arguments = "envs=death_process_infection", "agents=operon,random", "exp.num_experiments=1"
+    arguments = "envs=death_process_infection", "agents=operon,random", *BRIEF
     result = run(*arguments, "--json")
     failed, fine = result.json["episodes"]
     assert result.code == 1
@@ -132,7 +135,7 @@ def test_a_failed_episode_is_recorded_and_the_rest_go_on(run):
 
 
 def test_the_table_marks_informed_agents_and_keeps_settings_apart(run):
-    out = run(*DEATH, "agents=random", "include_prior=true,false", "seed=1,2").out
+    out = run(*BRIEF, "agents=random", "include_prior=true,false", "seed=1,2").out
     assert out.count("random*") == 2
     assert out.count("include_prior=") == 2
     assert "Model-informed" in out
@@ -170,10 +173,7 @@ def test_a_mistake_exits_with_one_message_before_anything_runs(run, tmp_path, ar
 
 def test_list_names_everything(command):
     listed = command("list", "--json").json
-    assert len(listed["worlds"]) == 18
+    assert sorted(listed["worlds"]) == WORLDS.names()
     assert listed["worlds"]["death_process"]["parameters"]["N"] == 50
-    assert listed["agents"] == [
-        *("apprentice", "challenge_solver", "human", "llm", "llm_eig", "operon", "oracle"),
-        *("pysr", "random", "react", "sklearn"),
-    ]
+    assert listed["agents"] == choices("agents")
     assert "location_finding_source" in command("list").out

@@ -127,7 +127,9 @@ def test_records_are_the_same_bit_for_bit_for_any_workers_and_order(start, tmp_p
     arguments = "run", "envs=location_finding_direct", "exp.num_experiments=2", "envs.num_evals=1"
     for workers, seeds in ((1, "seed=1,2"), (2, "seed=2,1")):
         out = tmp_path / str(workers)
-        start(*BOXLAB, *arguments, seeds, f"--workers={workers}", "--out", out).succeeds()
+        start(
+            *BOXLAB, *arguments, seeds, f"--workers={workers}", "--out", out, cwd=tmp_path
+        ).succeeds()
     assert results_in(tmp_path / "1") == results_in(tmp_path / "2")
 
 
