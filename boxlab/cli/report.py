@@ -1,13 +1,17 @@
 """`boxlab report`: tables and a page, from the records of any family."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from boxlab.cli.options import AsJson
 from boxlab.cli.output import messages, print_json, results, showing_progress
+from boxlab.errors import InputError
 from boxlab.tables.cells import tidy
+
+if TYPE_CHECKING:
+    from boxlab.reports.runs.contents import Contents
 
 
 def report(
@@ -27,24 +31,34 @@ def report(
     """Compare agents, in tables and on one self-contained page."""
     from boxlab.reports.runs.contents import Contents
     from boxlab.reports.runs.exports import default_page, save_all, save_page
-    from boxlab.runs.record import plain
 
     with showing_progress(log_steps=False) as progress:
         progress("Reading the records")
         contents = Contents([path.expanduser() for path in paths])
-    if as_json:
-        skipped = [{"file": str(file), "reason": reason} for file, reason in contents.skipped]
-        episodes = [episode.as_json() for episode in contents.episodes]
-        print_json(plain({"episodes": episodes, "skipped": skipped}))
-        for fault in contents.faults:
-            messages.print(tidy(fault), soft_wrap=True)
-    else:
-        contents.show(results)
     out = out.expanduser() if out else None
-    with showing_progress(log_steps=False) as progress:
-        progress("Drawing")
-        if out is None or out.suffix.lower() in (".html", ".htm"):
-            page, more = save_page(contents, out or default_page(contents.paths[0])), ""
-        else:
-            page, more = save_all(contents, out), ", with its tables and figures beside it"
+    # A closed pipe must not cost the files, nor a folder that cannot be written the tables.
+    try:
+        with showing_progress(log_steps=False) as progress:
+            progress("Drawing")
+            if out is None or out.suffix.lower() in (".html", ".htm"):
+                page, more = save_page(contents, out or default_page(contents.paths[0])), ""
+            else:
+                page, more = save_all(contents, out), ", with its tables and figures beside it"
+    except InputError:
+        _print(contents, as_json)
+        raise
+    _print(contents, as_json)
     (messages if as_json else results).print(f"\nThe report is {page}{more}", soft_wrap=True)
+
+
+def _print(contents: "Contents", as_json: bool) -> None:
+    from boxlab.runs.record import plain
+
+    if not as_json:
+        contents.show(results)
+        return
+    skipped = [{"file": str(file), "reason": reason} for file, reason in contents.skipped]
+    episodes = [episode.as_json() for episode in contents.episodes]
+    print_json(plain({"episodes": episodes, "skipped": skipped}))
+    for fault in contents.faults:
+        messages.print(tidy(fault), soft_wrap=True)

@@ -18,7 +18,7 @@ from boxlab.reports.runs.reading import Episode
 from boxlab.runs.comparison import HEADINGS, remarks
 from boxlab.studies.display import page_parts
 
-MOST_PACKED = 40_000_000  # bytes of compressed records; a browser opens that in a few seconds
+MOST_PACKED = 40_000_000  # bytes of compressed records
 MOST_FIGURES = 36  # the chapters take turns
 
 _PARCEL = 1_000_000  # bytes that are unpacked together

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from boxlab.reports.figures import COLOURS, FAINT, INK, short
+from boxlab.reports.figures import COLOURS, FAINT, short
 from boxlab.reports.runs.intervals import Estimate
 from boxlab.reports.runs.measures import Course
 from boxlab.runs.rows import INFORMED
@@ -43,7 +43,7 @@ class Point(NamedTuple):
 
 
 _BASELINES = {
-    f"oracle{INFORMED}": Look(INK, "o", (0, (4, 2))),
+    f"oracle{INFORMED}": Look("#5b2a86", "o", (0, (4, 2))),
     f"random{INFORMED}": Look(FAINT, "X", (0, (1.2, 1.4))),
 }
 
@@ -111,7 +111,7 @@ def draw_points(
         look, spots = looks[name], []
         for place, point in points.items():
             beside = [other for other in series if place in series[other]]
-            gap = min(0.18, 0.7 / len(beside))
+            gap = min(0.24, 0.7 / len(beside))
             spots.append(places.index(place) + gap * (beside.index(name) - (len(beside) - 1) / 2))
             if 1 < len(point.values) <= _MOST_DOTS:
                 dots = ([spots[-1]] * len(point.values), point.values)[::order]
