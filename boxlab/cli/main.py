@@ -15,7 +15,9 @@ from boxlab.cli.doctor import doctor
 from boxlab.cli.importing import import_results
 from boxlab.cli.listing import list_names
 from boxlab.cli.output import messages
+from boxlab.cli.report import report
 from boxlab.cli.run import run
+from boxlab.cli.serve import serve
 from boxlab.cli.study import study
 from boxlab.errors import BoxlabError
 
@@ -35,11 +37,13 @@ def boxlab() -> None:
 
 app.command()(demo)
 app.command()(run)
+app.command()(report)
 app.command()(design)
 app.command()(discover)
 app.command()(criticize)
 app.command("import")(import_results)
 app.add_typer(study, name="study")
+app.command()(serve)
 app.command("list")(list_names)
 app.command()(doctor)
 app.add_typer(challenge, name="challenge")
