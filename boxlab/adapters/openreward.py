@@ -53,7 +53,7 @@ def serve(
 
 
 def _environment(arena: Arena, agent: str, watch: Callable[[Session], None]) -> type[Any]:
-    class Boxlab(ors.Environment):
+    class Boxlab(ors.Environment):  # type: ignore[misc]
         """A task is only a number, since a world's name or a seed would give the truth away."""
 
         session: Session | None = None
@@ -111,4 +111,5 @@ def _tool(move: Move) -> Callable[..., Any]:
         return ors.ToolOutput(blocks=blocks, reward=reward, finished=reply.is_over)
 
     call.__doc__ = move.description
-    return ors.tool(call)
+    tool: Callable[..., Any] = ors.tool(call)
+    return tool

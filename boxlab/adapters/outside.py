@@ -90,8 +90,8 @@ class OutsideAgent(Agent):
             return self._answerer.answer(observations, questions)
         submits, answers = SUBMIT in self._tools, count_of(len(questions), "answer")
         request = PROMPTS("questions", questions=questions, answers=answers, submits=submits)
-        moves = {SUBMIT: submit} if submits else {ANSWER.name: answer}
-        return self._await(self.news(), request, moves, [None] * len(questions))
+        name, move = (SUBMIT, submit) if submits else (ANSWER.name, answer)
+        return self._await(self.news(), request, {name: move}, [None] * len(questions))
 
     def explain(self, observations: Sequence[Observation], request: str, limit: int) -> str:
         def explain(arguments: object) -> str:

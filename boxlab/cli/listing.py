@@ -59,7 +59,9 @@ def _world(world: object) -> dict[str, Any]:
 
     if not callable(world):
         raise InputError("It is not a class.")
-    fields = world.model_fields if inspect.isclass(world) and issubclass(world, World) else {}
+    fields: dict[str, Any] = {}
+    if inspect.isclass(world) and issubclass(world, World):
+        fields = world.model_fields
     defaults = {
         key: None if field.is_required() or field.default_factory else plain(field.default)
         for key, field in fields.items()

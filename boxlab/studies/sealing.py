@@ -45,7 +45,7 @@ def inside(study: Study) -> Iterator[None]:
         yield
 
 
-def compose(study: Study, further: Sequence[str] = ()) -> list[EpisodeConfig]:
+def compose(study: Study, further: Sequence[str] = ()) -> Sequence[EpisodeConfig]:
     own = study.folder / "conf"
     return expand([*study.overrides, *further], own if own.is_dir() else None)
 
@@ -93,7 +93,7 @@ def seal_study(study: Study, amendment: str | None = None) -> tuple[Seal, list[P
     return seal, plans
 
 
-def sealed_configs(study: Study, further: Sequence[str] = ()) -> list[EpisodeConfig]:
+def sealed_configs(study: Study, further: Sequence[str] = ()) -> Sequence[EpisodeConfig]:
     """To be called `inside` it. `further` overrides may set only what decides no result."""
     seal = read_seal(study.folder)
     refuse_changes(seal.changes(study.folder))

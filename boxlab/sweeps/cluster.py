@@ -66,7 +66,8 @@ class DaskPool(Pool):
         """A task also ends once the scheduler sees that its client has gone."""
         self._is_closed.set()
         logger = logging.getLogger("distributed.client")
-        level, _ = logger.level, logger.setLevel(logging.CRITICAL)  # of reads that are cut short
+        level = logger.level
+        logger.setLevel(logging.CRITICAL)  # it complains of reads that are cut short
         with suppress(Exception):
             if self._client.status == "running":
                 self._up.put(None)

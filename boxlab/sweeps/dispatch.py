@@ -128,7 +128,7 @@ class Dispatcher:
         if isinstance(name, _Play):
             self._answered(name, mail)
         elif isinstance(mail, str):
-            self._bury(self._workers.pop(name, None) or _Worker(name), mail)
+            self._bury(self._workers.pop(name, _Worker(name)), mail)
         else:
             kind, number, *details = pickle.loads(mail)
             if kind == "print":
