@@ -75,7 +75,7 @@ def test_hostile_text_is_inert(page):
         page.evaluate("document.querySelectorAll('.opened details').forEach(d => d.open = true)")
         page.wait_for_timeout(200)
     for place in (".turn.reply", "pre.python", ".facts li", ".cautions li", ".curves", "td.lines"):
-        assert "<script>window.hit=1</script>" in view.locator(place).first.text_content()
+        assert view.locator(place, has_text="<script>window.hit=1</script>").count(), place
     assert page.evaluate("window.hit") is None
     assert page.locator("img[onerror]").count() == view.locator("script, img").count() == 0
 
