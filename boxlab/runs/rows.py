@@ -121,10 +121,10 @@ def rows_of(episodes: Sequence[Scores]) -> list[Row[Scores]]:
     for _, options, group in parts:
         rivals[group[0].agent].append(options)
     # A list of checkpoints changes with the budget, which the setting already states.
-    for agent, options in rivals.items():
+    for agent, variants in rivals.items():
         kinds = {(*s.values(), *_but_checkpoints(o)) for s, o, g in parts if g[0].agent == agent}
-        if len(kinds) == len(options):
-            rivals[agent] = [dict(_but_checkpoints(each)) for each in options]
+        if len(kinds) == len(variants):
+            rivals[agent] = [dict(_but_checkpoints(each)) for each in variants]
     player_keys = {agent: telling_keys(options) for agent, options in rivals.items()}
     rows = []
     for setting, options, group in parts:

@@ -107,8 +107,8 @@ class Chapter:
                 labels=4,
             )
         if len(verdicts := self._verdicts()) > 1:
-            cells = {key: f"{count:,}" for key, count in verdicts.items()}
-            sheets["verdicts"] = _crossed(f"{self.title}: verdicts", "agent", cells, "0")
+            counts = {key: f"{count:,}" for key, count in verdicts.items()}
+            sheets["verdicts"] = _crossed(f"{self.title}: verdicts", "agent", counts, "0")
         return sheets
 
     def by_problem(self) -> Sheet:
