@@ -44,4 +44,4 @@ def perform(self: Any, node: Any, inputs: Any, results: Any) -> None:
 
 
 def use_array_forms() -> None:
-    Elemwise.perform = perform  # type: ignore[method-assign, assignment]
+    Elemwise.perform = perform
