@@ -27,11 +27,11 @@ class Registry:
     what: str
     package: str
     table: str
-    group: str
+    group: str | None = None
 
     def paths(self) -> dict[str, str]:
         built_in: dict[str, str] = getattr(import_module(self.package), self.table)
-        return _plugged_in(self.group, tuple(sys.path)) | built_in
+        return (_plugged_in(self.group, tuple(sys.path)) if self.group else {}) | built_in
 
     def names(self) -> list[str]:
         return sorted(self.paths())
@@ -63,7 +63,7 @@ WORLDS = Registry("world", "boxlab.envs", "WORLDS", "boxlab.envs")
 GOALS = Registry("goal", "boxlab.goals", "GOALS", "boxlab.goals")
 AGENTS = Registry("agent", "boxlab.agents", "AGENTS", "boxlab.agents")
 DESIGNERS = Registry("designer", "boxlab.agents", "DESIGNERS", "boxlab.designers")
-MODELLERS = Registry("modeller", "boxlab.agents", "MODELLERS", "boxlab.modellers")
+MODELLERS = Registry("modeller", "boxlab.agents", "MODELLERS")
 PROPOSERS = Registry("proposer", "boxlab.agents", "PROPOSERS", "boxlab.proposers")
 CRITICS = Registry("critic", "boxlab.agents", "CRITICS", "boxlab.critics")
 TOOLS = Registry("tool", "boxlab.agents", "TOOLS", "boxlab.tools")

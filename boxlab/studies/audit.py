@@ -10,8 +10,8 @@ from rich.console import Console
 
 from boxlab.errors import InputError
 from boxlab.lab.storage import write_whole
+from boxlab.reports.sheets import harmless
 from boxlab.studies.cells import Cell, Decision, Trial
-from boxlab.studies.display import harmless
 from boxlab.studies.results import Results, keep_decision
 from boxlab.studies.verdicts import Verdict, choices
 from boxlab.tables.cells import guarded, tidy

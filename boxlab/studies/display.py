@@ -6,7 +6,6 @@ from typing import Any
 from rich.console import Console
 
 from boxlab.reports.sheets import Sheet, show_sheet
-from boxlab.reports.sheets import harmless as harmless
 from boxlab.studies.findings import Findings
 from boxlab.studies.results import Results
 from boxlab.tables.cells import tidy

@@ -3,23 +3,6 @@ import yaml
 from examinees import examine
 from scripted_server import ScriptedServer
 
-from boxlab.runs import config
-
-_COMPOSED = {}
-
-
-@pytest.fixture(autouse=True)
-def _compose_once(monkeypatch):
-    """Hydra would take most of these tests' time, for the same few lists of overrides."""
-    compose = config._compose
-
-    def remembering(loader, overrides):
-        if overrides not in _COMPOSED:
-            _COMPOSED[overrides] = compose(loader, overrides)
-        return _COMPOSED[overrides]
-
-    monkeypatch.setattr(config, "_compose", remembering)
-
 
 @pytest.fixture(scope="module")
 def _running():
