@@ -24,7 +24,7 @@ CONDITIONS = {
 }
 # Budgets count work, so that a busy machine handicaps no agent.
 AGENTS = {
-    "law_finder": ["agents.seconds=20"],
+    "law_finder": [],
     "pysr": ["agents.iterations=15", "agents.max_size=25"],
     "operon": ["agents.generations=30", "agents.max_size=25"],
 }
@@ -86,18 +86,17 @@ def main():
 
     options.folder.mkdir(parents=True, exist_ok=True)
     log = options.folder / "results.log"
-    done = {(row["condition"], row["agent"], row["id"]) for row in read(log)}
     for condition in options.conditions:
         for agent in options.agents:
             for name in load_problems(options.problems):
-                if (condition, agent, name) in done:
+                row = {"condition": condition, "agent": agent, "id": name}
+                if any(row.items() <= done.items() for done in read(log)):
                     continue
                 world = "envs=physgym", f"envs.path={options.problems}", f"envs.ids={name}"
                 overrides = [*world, "envs.level=L4", *CONDITIONS[condition], f"agents={agent}"]
                 result = play(overrides + AGENTS[agent] + options.set, options.folder / condition)
                 with log.open("a") as file:
-                    row = {"condition": condition, "agent": agent, "id": name} | result
-                    print(json.dumps(row), file=file)
+                    print(json.dumps(row | result), file=file)
     print_table(read(log))
 
 

@@ -117,7 +117,7 @@ class LawFinder(Agent):
         if toolbox is None or not toolbox.left(TEST):
             return {}
         result = toolbox.use(TEST, {"formula": self._shown(formula)})
-        return result.value if result.ok else {}  # type: ignore[no-any-return]
+        return result.value if result.ok else {}
 
     def _shown(self, value: Any) -> Any:
         """As plain data in the briefing's names. An array holds places of variables."""

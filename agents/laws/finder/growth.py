@@ -1,5 +1,7 @@
 """Symbolic regression for any exponents and constants, and for noisy data: trees grow by steps."""
 
+import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,7 +12,7 @@ from boxlab.core.data import Floats
 from .effort import Effort
 from .fitting import fitted
 from .lab import Flags, Lab
-from .mutations import Mutator, pruned
+from .mutations import Mutator, Palette, palette_of, pruned
 from .settling import Settled, settle
 from .trees import Models, Table
 
@@ -47,10 +49,10 @@ class Growth:
 
     def observe(self, x: Floats, y: Floats, effort: Effort) -> None:
         """Replaces the data, and refits the best trees of each size."""
-        self._table, self._level = Table(x, y, self._table.centre), 1
+        self._table, self._level, self._climbs = Table(x, y, self._table.centre), 1, 0
         old, self._pool = sorted(self._pool, key=lambda entry: entry.score), []
-        for size in range(1, _MOST_TERMS + 1):
-            for entry in [each for each in old if each.size == size][:5]:
+        for kind in itertools.product(range(1, _MOST_TERMS + 1), Palette):
+            for entry in [e for e in old if (e.size, palette_of(e.model, self._table)) == kind][:2]:
                 self._add(entry.model, effort)
 
     def run(self, effort: Effort) -> Iterator[Settled]:
@@ -65,7 +67,7 @@ class Growth:
             if not effort.remains or not self._table.size:
                 return
             parent = self._next_parent()
-            for child in mutator.children(parent.model, self._is_algebraic, effort):
+            for child in mutator.children(parent.model, self._palette, effort):
                 if child.free.sum() < 0.7 * len(self._table.y):
                     entry = self._add(child, effort)
                     if not self._noise and entry.loss < _EXACT:
@@ -85,7 +87,7 @@ class Growth:
         return sorted(settled.values(), key=lambda each: each.length)
 
     def fits(self, loss: float) -> bool:
-        return loss < _EXACT + self._noise**2 * (1 + 3.5 * np.sqrt(2 / len(self._table.y)))
+        return loss < _EXACT + self._noise**2 * (1 + 3.5 * math.sqrt(2 / len(self._table.y)))
 
     def _news(self, effort: Effort) -> Iterator[Settled]:
         before = self._ranked()[:1]
@@ -108,19 +110,21 @@ class Growth:
         )
 
     @property
-    def _is_algebraic(self) -> bool:
-        """Every other climb uses sums alone, since other functions can mimic them."""
-        return self._climbs % 2 == 0
+    def _palette(self) -> Palette:
+        """Climbs take turns, since sines and other functions mimic sums well enough to mislead."""
+        turns = [Palette.SUMS, Palette.FUNCTIONS] if self._any_exponent else list(Palette)
+        return turns[self._climbs % len(turns)]
 
     def _next_parent(self) -> _Entry:
         """The best of the next size that has been least tried. A climb that stalls starts over."""
-        pool = [e for e in self._pool if not (self._is_algebraic and e.model.root.functions)]
+        pool = [e for e in self._pool if palette_of(e.model, self._table) <= self._palette]
         smaller = min((e.score for e in pool if e.size < self._level - 1), default=np.inf)
         level = [entry for entry in pool if entry.size == self._level]
-        tallest = min(4 + self._climbs // 2, _MOST_TERMS)
+        tallest = min(4 + self._climbs // 3, _MOST_TERMS)
         if self._level >= tallest or not level or min(e.score for e in level) > smaller:
             self._level, self._climbs = 1, self._climbs + 1
-            level = [entry for entry in self._pool if entry.size == 1] or self._pool
+            pool = [e for e in self._pool if palette_of(e.model, self._table) <= self._palette]
+            level = [entry for entry in pool if entry.size == 1] or self._pool
         self._level += 1
         parent = min(
             level,
@@ -140,6 +144,8 @@ class Growth:
         rivals = [entry.loss for entry in self._pool if entry.model.free.sum() <= count]
         if losses[0] < 3 * min(rivals, default=np.inf):
             models, losses = fitted(models[0], table, 60, effort)
+        if not self._noise and losses[0] < min([*rivals, 1e-4]):  # it may be in a long valley
+            models, losses = fitted(models[0], table, 250, effort)
         floor = max(0.7 * self._noise**2, _EXACT)
         score = len(table.y) / 2 * np.log(max(losses[0], floor)) + 2 * count
         entry = _Entry(models[0], float(losses[0]), float(score))

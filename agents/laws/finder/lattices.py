@@ -37,7 +37,8 @@ def simplest(size: int, count: int, signed: bool = False) -> Wholes:
 def directions(size: int, count: int) -> Wholes:
     """The simplest signed vectors, without zero and with one of each opposite pair."""
     vectors = simplest(size, 2 * count + 1, signed=True)[1:]
-    return vectors[vectors[np.arange(len(vectors)), (vectors != 0).argmax(axis=1)] > 0]
+    leads = vectors[np.arange(len(vectors)), (vectors != 0).argmax(axis=1)]
+    return np.asarray(vectors[leads > 0])
 
 
 def near_relations(rows: Floats) -> Wholes:
@@ -47,7 +48,7 @@ def near_relations(rows: Floats) -> Wholes:
     for _ in range(200 * size**2):
         if place >= size:
             break
-        triangle = np.linalg.qr(basis[:, : place + 1], mode="r")
+        triangle = np.asarray(np.linalg.qr(basis[:, : place + 1], mode="r"))
         for earlier in reversed(range(place)):
             if multiple := np.round(triangle[earlier, place] / triangle[earlier, earlier]):
                 basis[:, place] -= multiple * basis[:, earlier]

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from enum import IntEnum
 
 import numpy as np
 
@@ -13,8 +14,21 @@ from .trees import KINDS, SUM, Factor, Models, Table, Term, predicted
 
 _EXP = "exp(x0)"
 _SIGNED = (SUM, _EXP, "1 - exp(x0)", "1 + exp(x0)", "log(1 + x0)", "acos(x0)")
+_COMMON = ("sin(x0)", "cos(x0)", _EXP)
 _DRAWS, _STARTS = 160, 10
 _POWERS = [1, 1, 1, -1, -1, -1, 0.5, 0.5, -0.5, -0.5, 2, -2, -1.5]
+
+
+class Palette(IntEnum):
+    """What a tree is made of: sums alone, also sines and cosines of inputs, or any function."""
+
+    SUMS, ANGLES, FUNCTIONS = range(3)
+
+
+def palette_of(models: Models, table: Table) -> Palette:
+    if models.root.functions:
+        return Palette.FUNCTIONS
+    return Palette.ANGLES if models.free[:, table.size + 1 :].any() else Palette.SUMS
 
 
 def pruned(parent: Models) -> Iterator[Models]:
@@ -40,7 +54,7 @@ class Mutator:
     def __init__(self, table: Table, columns: Flags, rng: np.random.Generator) -> None:
         self._table, self._columns, self._rng = table, columns, rng
 
-    def children(self, parent: Models, is_algebraic: bool, effort: Effort) -> Iterator[Models]:
+    def children(self, parent: Models, palette: Palette, effort: Effort) -> Iterator[Models]:
         rng, root, size = self._rng, parent.root, self._table.size
         leaves = list(root.terms())[1:]
         columns = self._columns | parent.free[[term.row for term in leaves]].any(axis=0)
@@ -49,12 +63,14 @@ class Mutator:
             np.isin(np.arange(len(columns)), [1 + size + place, 1 + 2 * size + place])
             for place in np.flatnonzero(columns[1 : size + 1] & ~columns[size + 1 :][:size])
         ]
-        angles = [angle for angle in angles if self._is_angle(angle)]
+        angles = [angle for angle in angles if palette == Palette.ANGLES and self._is_angle(angle)]
         changes = [(root, SUM, columns)] * 2 + [(leaf, SUM, columns) for leaf in leaves]
         changes += [(root, SUM, columns | angles[k]) for k in rng.permutation(len(angles))[:3]]
-        rare = [] if is_algebraic else list(KINDS)[1:]
+        rare = list(KINDS)[1:] if palette == Palette.FUNCTIONS else []
         changes += [(root, kind, columns) for kind in rare if len(leaves) < 2 or rng.random() < 0.4]
-        changes += [(t, rare[k], columns) for t in leaves for k in rng.permutation(len(rare))[:2]]
+        for leaf in leaves if rare else ():
+            kinds = dict.fromkeys([*rng.choice(_COMMON, 2, replace=False), rng.choice(rare)])
+            changes += [(leaf, str(kind), columns) for kind in kinds]
 
         yield from pruned(parent)
         for term in root.terms():

@@ -51,7 +51,8 @@ class NoisyInquiry(Inquiry):
             if self.tests.get(law, {}).get("structure") == "equivalent":
                 self.answer = law  # no other form can do better
                 return
-        self.answer = next((law for law in leaders() if not self.is_refuted(law)), None)
+        untried = (law for law in leaders() if law not in self.tests)
+        self.answer = next(untried, None)
 
     def _bent(self, base: Floats) -> Steps[Flags]:
         """The variables along which log |y| is not seen to be straight in log |x|."""

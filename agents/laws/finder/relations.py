@@ -86,7 +86,7 @@ def _fit(table: Floats, columns: Wholes, split: int) -> tuple[float, Floats]:
     if is_left.all() or not is_left.any():
         return 1.0, np.zeros(len(columns))
     order, count = np.argsort(is_left, kind="stable"), int((~is_left).sum())
-    triangle = np.linalg.qr(table[:, columns[order]], mode="r")
+    triangle = np.asarray(np.linalg.qr(table[:, columns[order]], mode="r"))
     basis, inner = np.linalg.qr(triangle[:, count:])
     _, angles, axes = np.linalg.svd(basis[count:])
     left = lapack.dtrtrs(inner, axes[-1])[0]

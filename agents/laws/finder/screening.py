@@ -66,7 +66,7 @@ def add_slopes(lab: Lab, found: Screen) -> Steps[None]:
     """At one more point. A variable whose slope is the same there is a pure power too."""
     assert found.slopes
     for _ in range(6):
-        point = draw(lab, found.base, 0.4 * found.active)
+        point = draw(lab, found.base, np.where(found.active, 0.4, 0))
         if np.isfinite(outcome := (yield from lab.measure(point))) and outcome:
             break
     else:
@@ -97,7 +97,7 @@ def _live(lab: Lab, base: Floats) -> Steps[Flags]:
     live, groups = np.ones(lab.size, bool), np.array_split(np.arange(lab.size), 4)
     while groups:
         group = groups.pop()
-        point = draw(lab, base, 0.3 * np.isin(np.arange(lab.size), group))
+        point = draw(lab, base, np.where(np.isin(np.arange(lab.size), group), 0.3, 0))
         if (yield from lab.measure(point, keep=False)) == _outcome_at(lab, base):
             live[group] = (point == base)[group]
         elif len(group) > 2:

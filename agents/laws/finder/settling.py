@@ -42,8 +42,8 @@ def settle(
     sigma, count = max(noise, _ROUNDING, np.sqrt(loss) * 0.8), len(table.y)
     is_power = np.zeros(model.free.shape, bool)
     is_power[[factor.row for factor in model.root.all_factors()], 0] = True
-    is_exponent = is_power | (np.arange(is_power.shape[1]) > 0)
-    may_be_odd = ~is_power & (np.arange(is_power.shape[1]) <= table.size) & any_exponent
+    is_exponent = is_power | (np.arange(len(table.centre)) > 0)
+    may_be_odd = ~is_power & (np.arange(len(table.centre)) <= table.size) & any_exponent
     barred = np.zeros((*is_power.shape, len(_VALUES)), bool)
     barred[is_power] |= _VALUES == 0
     barred[may_be_odd] |= (_VALUES != 0) & (noise > 0)
@@ -133,4 +133,4 @@ class _Writer:
 
     def _error(self, direction: Floats) -> float:
         along = direction[self._free]
-        return float(np.sqrt(max(along @ self._covariance @ along, 0)))
+        return float(np.sqrt(abs(along @ self._covariance @ along)))

@@ -156,8 +156,10 @@ def _scaled(state: _Measured) -> _Measured | None:
         return replace(lead, formula=formula, is_signed=lead.is_signed or is_signed)
 
     rest = [place for place in range(len(groups)) if place not in pivots]
-    left = tuple(powered(-table[:, place], doubt + 1e-9, groups[place]) for place in rest)
-    chart = Chart(left, powered(degrees, slack, Group(state.chart.factor, 0)).formula)
+    left = tuple(
+        powered(np.asarray(-table[:, place]), doubt + 1e-9, groups[place]) for place in rest
+    )
+    chart = Chart(left, powered(np.asarray(degrees), slack, Group(state.chart.factor, 0)).formula)
     return _Measured(chart, state.points, state.slopes[:, rest], state.errors[:, rest])
 
 
