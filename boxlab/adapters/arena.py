@@ -4,6 +4,7 @@ import itertools
 import os
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
@@ -15,10 +16,11 @@ from boxlab.errors import InputError
 from boxlab.llm.budget import Budget
 from boxlab.llm.journal import totals
 from boxlab.registry import AGENTS
-from boxlab.runs.assembly import make_task, plan_episode
+from boxlab.runs.assembly import Plan, make_task, plan_episode
 from boxlab.runs.config import OTHER_MODELS, EpisodeConfig, expand
-from boxlab.runs.folder import record_name
+from boxlab.runs.folder import make_folder, record_name
 from boxlab.runs.record import Record
+from boxlab.runs.sources import Sources, require_unchanged
 
 Overrides: TypeAlias = str | Sequence[str]
 Folder: TypeAlias = str | os.PathLike[str] | None
@@ -34,13 +36,16 @@ class Arena:
         keys = set(map(key_of, arguments))
         if any(key.partition(".")[0] == "agents" for key in keys):
             raise InputError("The agent comes from outside, so leave out `agents`.")
-        self.out = None if out is None else Path(out).absolute()
+        self.out = None if out is None else Path(out).expanduser().absolute()
+        folder = None if config_dir is None else Path(config_dir).expanduser()
+        self._sources: dict[str, Sources] = {}  # by world
         plans: dict[str, EpisodeConfig] = {}
         episodes: dict[tuple[str, int], EpisodeConfig] = {}
         caps = []
-        for config in expand(arguments, None if config_dir is None else Path(config_dir)):
+        for config in expand(arguments, folder):
             if (kind := config.model_dump_json(exclude={"seed"})) not in plans:
-                plans[kind] = _planned(config, keys, adapter)
+                plan = _planned(config, keys, adapter)
+                plans[kind], self._sources[config.envs.env_name] = plan.config, plan.sources
                 caps += [model.max_cost for model in config.models() if model.max_cost is not None]
             key = (record_name(plans[kind].model_copy(update={"seed": 0})), config.seed)
             episodes[key] = plans[kind].model_copy(update={"seed": config.seed})
@@ -48,12 +53,7 @@ class Arena:
         self._last_repeats: dict[str, int] = {}
         self._budget = self._budget_under(min(caps, default=None))
         if self.out:
-            try:
-                self.out.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise InputError(
-                    f"Cannot use {self.out} as the output folder: {error.strerror}."
-                ) from None
+            make_folder(self.out)
 
     @cached_property
     def moves(self) -> list[Move]:
@@ -73,6 +73,7 @@ class Arena:
         answerer: Agent | None = None,
         warnings: Sequence[str] = (),
     ) -> Session:
+        require_unchanged(config, self._sources[config.envs.env_name])
         if self.out is None:
             return Session(_play(config, name, 0), None, self._budget, answerer, warnings)
         first = record_name(_play(config, name, 0))
@@ -142,7 +143,7 @@ def _create(path: Path) -> bool:
     return True
 
 
-def _planned(config: EpisodeConfig, keys: set[str], adapter: str) -> EpisodeConfig:
+def _planned(config: EpisodeConfig, keys: set[str], adapter: str) -> Plan:
     """As an agent that remembers everything can play it."""
     counts, parameters = config.exp.num_experiments, config.envs.env_params
     if config.envs.goal_name == "stages":
@@ -163,6 +164,6 @@ def _planned(config: EpisodeConfig, keys: set[str], adapter: str) -> EpisodeConf
         "exp": config.exp.model_copy(update={"num_experiments": counts[-1:]}),
         "agents": {"agent_name": "human"},  # who also can play anything, and needs no model
     }
-    planned = plan_episode(config.model_copy(update=update)).config
+    plan = plan_episode(config.model_copy(update=update))
     agents = {"agent_name": "outside", "adapter": adapter}
-    return planned.model_copy(update={"agent": adapter, "agents": agents})
+    return replace(plan, config=plan.config.model_copy(update={"agent": adapter, "agents": agents}))

@@ -16,7 +16,7 @@ from boxlab.core.words import count_words
 from boxlab.errors import InputError, unknown_name
 from boxlab.llm.prompts import Prompts
 from boxlab.runs.episode import ATTEMPTS
-from boxlab.runs.record import Event
+from boxlab.runs.record import Event, RecordError
 
 PROMPTS = Prompts(__file__)
 GIVE_UP = object()  # in place of a tool's name: no more experiments, and no answers
@@ -140,6 +140,8 @@ class OutsideAgent(Agent):
                 if name not in self._tools:
                     raise self._misplaced(name, list(moves))
                 reply = Reply(self._use(name, arguments))
+            except RecordError:  # no correction: it names the record, and so the problem and seed
+                raise
             except InputError as error:
                 reply = Reply(str(error), ok=False)
         return otherwise

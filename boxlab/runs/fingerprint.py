@@ -4,6 +4,7 @@ import dis
 import hashlib
 import inspect
 import pickle
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
@@ -13,6 +14,7 @@ from pydantic import BaseModel
 
 _BOOKKEEPING = ("__", "_abc_")
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+_OUTDATED = "outdated"  # imported before an edit, so it must not pass for the file's present code
 
 
 class Fingerprint:
@@ -30,9 +32,13 @@ class Fingerprint:
         elif isinstance(value, ModuleType):
             self.modules.add(value.__name__)
             yield value.__name__
+            if sys.modules.get(value.__name__) is not value:
+                yield _OUTDATED
         elif isinstance(value, type | FunctionType) and value.__module__ != "__main__":
             self.modules.add(str(value.__module__))
             yield f"{value.__module__}.{value.__qualname__}"
+            if getattr(sys.modules.get(value.__module__), value.__name__, None) is not value:
+                yield _OUTDATED
             if hasattr(value, "__wrapped__"):
                 yield from self._words(value.__wrapped__)
         elif isinstance(value, set | frozenset):

@@ -20,6 +20,13 @@ from boxlab.runs.record import FORMAT_VERSION, Record, RecordError, library_vers
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
+def make_folder(out: Path) -> None:
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RecordError(f"Cannot use {out} as the output folder: {error.strerror}.") from None
+
+
 def record_name(config: EpisodeConfig) -> str:
     return name_for(config, plain(config.identity()))
 

@@ -1,6 +1,7 @@
 """The files of the user's own modules, found by reading their imports and not by running them."""
 
 import ast
+import struct
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import NamedTuple
 
+from boxlab.errors import InputError
 from boxlab.studies.manifest import file_digest
 
 _STANDARD = Path(sysconfig.get_path("stdlib"))
@@ -95,7 +97,25 @@ def _digest_as_of(file: Path, _stamp: object) -> str:
 
 def remember(module: Module) -> None:
     if module.name not in _in_use or _in_use[module.name][0] != module.file:
+        if _is_edited_since_import(module):
+            raise InputError(f"{module.file} has changed since it was imported. Restart Python.")
         _in_use[module.name] = module.file, digest(module.file)
+
+
+def _is_edited_since_import(module: Module) -> bool:
+    """Of one that a notebook imported itself, the only trace is the stamp in its .pyc file."""
+    cached = getattr(sys.modules.get(module.name), "__cached__", None)
+    if not cached or sys.dont_write_bytecode:
+        return False
+    with suppress(OSError, struct.error):
+        flags, *stamp = struct.unpack_from("<3I", Path(cached).read_bytes(), 4)
+        status = module.file.stat()
+        if not flags and stamp != [int(status.st_mtime) % 2**32, status.st_size % 2**32]:
+            import psutil
+
+            # An older edit only shows that the .pyc file could not be written.
+            return bool(status.st_mtime > psutil.Process().create_time())
+    return False
 
 
 def forget_edited() -> None:

@@ -29,7 +29,7 @@ class Sources:
     modules: dict[Module, str] = field(default_factory=dict)  # the user's own, with their hashes
     in_main: set[str] = field(default_factory=set)  # the classes of a notebook or a script
     files: set[Path] = field(default_factory=set)  # and folders, that its code may read
-    paths: set[str] = field(default_factory=set)  # the config's values that name some of them
+    paths: dict[str, Path] = field(default_factory=dict)  # config values that a worker must change
     model_file: tuple[Path, str] | None = None  # with its hash
     downloads: Path | None = None  # a suite's folder in the cache
 
@@ -57,6 +57,19 @@ def sources_of(config: EpisodeConfig) -> Sources:
         sources.downloads = cache_folder(envs.env_name) if envs.env_name.isidentifier() else None
         sources.files.update(path.absolute() for path in suite.inputs())
     return sources
+
+
+def require_unchanged(config: EpisodeConfig, sources: Sources) -> None:
+    """These are read anew for each episode, whose record would then carry the wrong hash."""
+    if (model_file := sources.model_file) and digest(model_file[0]) != model_file[1]:
+        raise changed(model_file[0])
+    suite = config.suite()
+    if suite and suite.problems().get(str(config.problem)) != config.code["problem"]:
+        raise changed(f"The problem {config.title}")
+
+
+def changed(what: object) -> InputError:
+    return InputError(f"{what} changed during the run. The same command goes on with the new one.")
 
 
 def _add_options(
@@ -113,7 +126,7 @@ def _add_model_file(sources: Sources, name: str) -> None:
     read = _files_named_in(module)
     sources.digests |= {text: digest(file) for text, file in read.items()}
     sources.files |= {module.file, *(file for text, file in read.items() if _may_travel(text))}
-    sources.paths.add(name)
+    sources.paths[name] = module.file  # which is elsewhere if the name leads through a link
     sources.model_file = module.file, digest(module.file)
     if _loaded_with.setdefault(sources.model_file, dict(sources.digests)) != sources.digests:
         raise InputError(f"A file that {name} uses has changed since it was read. Restart Python.")
@@ -138,7 +151,8 @@ def _add_path(sources: Sources, key: str, text: str, is_hashed: bool) -> None:
         if "\0" in text or not (path := Path(text).expanduser().absolute()).exists():
             return
         sources.files.add(path)
-        sources.paths.add(text)
+        if Path(text).expanduser().is_absolute():  # a worker stands in the mirror of this folder
+            sources.paths[text] = path
         if is_hashed:
             files = files_in(path)
             names = (Path(text, file.relative_to(path)).as_posix() for file in files)

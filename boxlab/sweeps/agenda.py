@@ -7,11 +7,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from boxlab.errors import InputError
 from boxlab.runs.folder import Claim, claim, family
-from boxlab.runs.modules import digest
 from boxlab.runs.record import Record
 from boxlab.runs.services import Services, Shared
+from boxlab.runs.sources import require_unchanged
 from boxlab.sweeps.episodes import Episode, Kind
 from boxlab.sweeps.progress import Tally
 
@@ -67,7 +66,7 @@ class Agenda:
 
     def try_to_take(self, episode: Episode) -> Taken | None:
         """None if another command has played it, or has it now, when it stays on the agenda."""
-        _require_unchanged(episode)
+        require_unchanged(episode.setting.config, episode.setting.plan.sources)
         if (record := claim(self._out / episode.name)) is None:
             self._elsewhere[episode.setting.kind].append((time.monotonic() + POLL, episode))
             self.tally.once(f"Another command is writing to {self._out}, so the two share.")
@@ -103,17 +102,3 @@ class Agenda:
         if not lanes[world]:
             del lanes[world]
         return episode
-
-
-def _require_unchanged(episode: Episode) -> None:
-    """These are read anew for each episode, whose record would then carry the wrong hash."""
-    config, model_file = episode.setting.config, episode.setting.plan.sources.model_file
-    if model_file and digest(model_file[0]) != model_file[1]:
-        raise changed(model_file[0])
-    suite = config.suite()
-    if suite and suite.problems().get(str(config.problem)) != config.code["problem"]:
-        raise changed(f"The problem {config.title}")
-
-
-def changed(what: object) -> InputError:
-    return InputError(f"{what} changed during the run. The same command goes on with the new one.")

@@ -12,6 +12,7 @@ from boxlab.runs.record import plain
 
 # Guesses at a step's seconds of computing, which only decide whether workers are worth starting.
 _REFERENCE_STEP, _OTHER_STEP = 0.1, 1.0
+_TALKING_STEP = 0.01  # it is scored like a reference agent's, but mostly while others wait
 _REFERENCE_AGENTS = ("random", "oracle")
 
 
@@ -37,11 +38,11 @@ class Setting:
 
     @property
     def seconds(self) -> float:
-        """Roughly, of computing. An agent that only talks takes none worth sharing out."""
+        """Roughly, of computing. An agent that only talks takes none but a world's scoring."""
         work, checkpoints = self.plan.workload, self.config.exp.num_experiments
-        if self.kind is not Kind.COMPUTING and not (work and work.per_fit):
-            return 0.0
         steps = checkpoints[-1] + len(checkpoints)
+        if self.kind is not Kind.COMPUTING and not (work and work.per_fit):
+            return 0.0 if self.kind is Kind.TYPED or self.config.problem else steps * _TALKING_STEP
         if self.config.agents["agent_name"] in _REFERENCE_AGENTS:
             return steps * _REFERENCE_STEP
         return min(max(steps, 3), 20) * _OTHER_STEP

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable
 
 from boxlab.runs.modules import digest
-from boxlab.sweeps.agenda import changed
+from boxlab.runs.sources import changed
 from boxlab.sweeps.machine import worker_environment
 from boxlab.sweeps.process import WorkerProcess
 from boxlab.sweeps.shipping import Parcel, Unfit

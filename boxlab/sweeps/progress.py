@@ -40,7 +40,7 @@ class Tally:
     ) -> None:
         self.total, self._budget, self._started = len(episodes), budget, time.monotonic()
         self._left = Counter(map(_likeness, pending))
-        self._guessed = {_likeness(e): e.setting.seconds or 1.0 for e in pending}
+        self._guessed = {_likeness(e): max(e.setting.seconds, 1.0) for e in pending}
         self.done = self.total - len(pending)
 
     def say(self, message: str) -> None:

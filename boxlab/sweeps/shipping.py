@@ -90,9 +90,7 @@ def pack(sources: Sequence[Sources], with_files: bool) -> Parcel:
     parcel.downloads = {p.relative_to(cache_folder("")): p.read_bytes() for p in downloads}
     roots = [module.file.parents[len(module.place.parts) - 1] for module in modules]
     parcel.search_path = list(dict.fromkeys(roots))
-    # A relative path needs no change, since the worker stands in the mirror of this folder.
-    named = {text: Path(text).expanduser() for each in sources for text in each.paths}
-    parcel.paths = {text: path for text, path in named.items() if path.is_absolute()}
+    parcel.paths = {text: path for each in sources for text, path in each.paths.items()}
     return parcel
 
 

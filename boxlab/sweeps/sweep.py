@@ -9,7 +9,7 @@ from boxlab.errors import InputError
 from boxlab.llm.budget import Budget
 from boxlab.llm.journal import totals
 from boxlab.runs.config import OTHER_MODELS, EpisodeConfig
-from boxlab.runs.folder import claim
+from boxlab.runs.folder import claim, make_folder
 from boxlab.runs.record import Record
 from boxlab.runs.scores import EpisodeScores, summarise
 from boxlab.runs.services import Shared
@@ -76,12 +76,7 @@ class Sweep:
         tally = tally or Tally()
         if scheduler is None or workers is not None:
             workers = asked_workers(workers)
-        try:
-            self._out.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(
-                f"Cannot use {self._out} as the output folder: {error.strerror}."
-            ) from None
+        make_folder(self._out)
         with self._spending_alone(tally):
             budget = Budget(self.max_cost, self.paid() if self.pending and self.max_cost else 0.0)
             tally.begin(self.episodes, self.pending, budget)

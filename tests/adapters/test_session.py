@@ -254,12 +254,27 @@ def test_why_an_episode_failed_is_only_in_the_record(sit, tmp_path):
     assert "secret" in play.events("end")[0]["reason"]
 
 
-def test_a_record_that_cannot_be_written_ends_the_episode(sit):
+@pytest.mark.parametrize(
+    "call", [("run_experiment", {"design": [1, 1, 1]}), ("test_hypothesis", {"formula": "l"})]
+)
+def test_a_record_that_cannot_be_written_ends_the_episode(sit, call):
     play = sit(PENDULUM)
     play.session.path.unlink()
     play.session.path.mkdir()
-    assert play("run_experiment", design=[1, 1, 1]).is_over
+    assert play(call[0], **call[1]).is_over
     assert "Cannot write" in play.session.scores.reason
+    assert "pendulum" not in play.told[-1]
+
+
+def test_a_problem_that_is_edited_while_it_is_on_offer_gets_no_record(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    problem = {"id": 1, "input_variables": {"x": "x"}, "output_variable": {"y": "y"}}
+    (tmp_path / "laws.json").write_text(json.dumps([problem | {"equation": "2*x"}]))
+    arena = Arena(["envs=physgym", f"envs.path='{tmp_path}/laws.json'"], "test", "~/out")
+    (tmp_path / "laws.json").write_text(json.dumps([problem | {"equation": "30*x"}]))
+    with pytest.raises(boxlab.InputError, match="changed during the run"):
+        Player(arena)
+    assert list((tmp_path / "out").iterdir()) == []
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
+import os
 import sys
 import types
+from pathlib import Path
 
 import pytest
 from hydra import compose, initialize_config_module
@@ -43,7 +45,8 @@ def test_seeds_share_one_plan_unless_a_value_follows_them():
     [
         ("agents=apprentice", 1),
         ("agents=random,oracle seed=1,2", 1),
-        ("agents=llm seed=range(100)", 1),
+        ("agents=llm seed=range(32)", 1),
+        ("agents=llm seed=range(1000)", 6),
         ("agents=human seed=range(100)", 1),
         ("agents=apprentice seed=1,2,3", 3),
         ("agents=oracle seed=range(1000)", 6),
@@ -123,6 +126,23 @@ def test_a_notebooks_class_is_known_by_its_code_and_what_it_uses(cell, edited, i
     assert (Fingerprint(cell(edited).Mine).digest == before) == is_same
 
 
+@pytest.mark.parametrize(
+    ("imports", "step"),
+    [("import walk_steps", "walk_steps.step()"), ("from walk_steps import step", "step()")],
+)
+def test_a_class_that_holds_a_modules_old_code_is_not_taken_for_the_new(cell, lab, imports, step):
+    def name():
+        return plan_sweep(expand([*WORLD, "agents=Mine"]))[0][0].name
+
+    (lab / "walk_steps.py").write_text("STEP = 1\ndef step(): return 1")
+    cell(f"{imports}\n{CELL.replace('1.0', step)}")
+    first = name()
+    (lab / "walk_steps.py").write_text("STEP = 1\ndef step(): return 20")
+    with_old_code = name()
+    cell(imports)
+    assert len({first, with_old_code, name()}) == 3
+
+
 def test_run_reports_on_its_own_episodes_and_takes_a_notebooks_class(cell, lab, out):
     cell(CELL)
     first = boxlab.run(*WORLD, "agents=Mine", "seed=1,2", out=out).episodes
@@ -153,6 +173,24 @@ def test_the_files_that_travel_are_the_named_ones_and_never_a_key(lab):
     parcel = pack([episode.setting.plan.sources], with_files=True)
     sent = {path.relative_to(lab).as_posix() for path in parcel.files}
     assert sent == {"walk.py", "walk_steps.py", "table.csv", "data/a.txt"}
+
+
+def test_a_model_file_behind_a_link_is_found_by_a_worker_with_another_disk(lab, tmp_path):
+    (lab / "line.py").write_text(
+        "import numpyro, numpyro.distributions as dist\n"
+        "design = {'x': (0.0, 2.0)}\noutcome = 'y'\n"
+        "def model(x):\n"
+        "    numpyro.sample('y', dist.Normal(numpyro.sample('a', dist.Normal(0, 1)) * x, 1.0))\n"
+    )
+    (tmp_path / "home").symlink_to(lab)
+    (episode,), _ = plan_sweep(expand([f"envs='{tmp_path}/home/line.py'", "agents=walk.Walker"]))
+    parcel = pack([episode.setting.plan.sources], with_files=True)
+    (tmp_path / "node").mkdir()
+    os.chdir(tmp_path / "node")
+    parcel.unpack()
+    found = Path(parcel.relocated(episode.config).envs.env_name)
+    assert found.is_relative_to(tmp_path / "node")
+    assert found.read_text() == (lab / "line.py").read_text()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 import errno
+import importlib
 import json
 import resource
+import sys
 import threading
 
 import pytest
@@ -94,6 +96,18 @@ def test_an_edit_to_an_imported_module_or_a_named_file_is_played_anew(walk, lab,
     assert error() != second
     assert error() == error()
     assert count_in(out, "start") == [1, 1, 1]
+
+
+def test_code_that_was_edited_after_its_import_is_not_played_under_the_new_hash(
+    lab, out, monkeypatch
+):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    steps = importlib.import_module("walk_steps")
+    (lab / "walk_steps.py").write_text("STEP = 100.0")
+    with pytest.raises(ValueError, match=r"walk_steps\.py has changed since it was imported"):
+        Sweep(expand(WALK), out)
+    importlib.reload(steps)
+    assert len(Sweep(expand(WALK), out).pending) == 1
 
 
 def test_an_agents_own_log_does_not_undo_its_results(walk, out):
