@@ -98,8 +98,10 @@ class Fit:
         rows = _subset(len(self.data), CRITICISED_ROWS)
         count = min(max(2_000_000 // len(rows), 200), 1000, len(self.draws))
         draws = np.linspace(0, len(self.draws) - 1, count).astype(int)
-        found = self._ask("replicate", draws=self.draws[draws], rows=rows, seed=self.seed)
         data = _some(self.data, rows)
+        # A template does not need the other rows, and a large table has twenty times as many.
+        given = {"data": data, "rows": np.arange(len(rows))} if self.templated else {"rows": rows}
+        found = self._ask("replicate", draws=self.draws[draws], seed=self.seed, **given)
         parameters = {name: values[draws] for name, values in self.parameters.items()}
         return PosteriorSample(data, **found, parameters=parameters, source=self.source)
 

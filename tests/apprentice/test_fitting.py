@@ -54,6 +54,17 @@ def test_screening_is_exact_for_a_gaussian(rows):
     assert fitter(x, y).screen(LINE).score == pytest.approx(exact_evidence(x, y), abs=2e-3)
 
 
+def test_a_critic_gets_some_rows_of_a_large_table_under_the_posterior_of_all(monkeypatch):
+    monkeypatch.setattr("boxlab.fitting.fit.CRITICISED_ROWS", 200)
+    sample = fitter(*line_data(600)).sample(LINE).posterior_sample()
+    level, slope = (sample.parameters[name][:, None] for name in ("level", "slope"))
+    mean = level + slope * sample.data.x[:, 0]
+    assert mean.shape == (1000, 200)
+    assert level.std() == pytest.approx(600**-0.5, rel=0.1)
+    np.testing.assert_allclose(sample.log_likelihood, stats.norm.logpdf(sample.data.y[:, 0], mean))
+    assert (sample.replicates[..., 0] - mean).std() == pytest.approx(1, abs=0.01)
+
+
 def test_psis_loo_matches_the_closed_form():
     x, y = line_data(16)
     fit = fitter(x, y).sample(LINE)
