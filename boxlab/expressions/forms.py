@@ -19,6 +19,7 @@ from boxlab.expressions.verdicts import Equivalence, OutOfTime, Verdict
 _ROWS = 120
 _POLISH = 0.1  # what is left for precise arithmetic: constants too faint to fit in doubles
 _FARTHEST = 200.0  # the logarithm of the largest factor by which a constant may be wrong
+_STEP = 1e-6  # of a derivative, in a constant's logarithm
 _IMPLIED = Expression("decimal", value=Decimal(1))
 
 
@@ -82,18 +83,28 @@ def _compare(region: Region) -> FormComparison:
     columns, valid = region.candidates() if region.spans else ({}, np.ones(1, bool))
     columns = {name: column[valid][:_ROWS] for name, column in columns.items()}
     doubt = as_it_stands.reason if as_it_stands.verdict == "undecided" else None
-    for form in _forms(hypothesis) if valid.any() else ():
-        if len(written := _decimals(form)) > MOST_DECIMALS:
+
+    def matched(form: Expression) -> FormComparison:
+        fitted = _fit(region, form, written := _decimals(form), columns)
+        other = _with(form, fitted, number)
+        result = decide(replace(region, reference=truth, other=other), _POLISH)
+        return (
+            _same(written, fitted, result)
+            if result
+            else FormComparison(result.verdict, result.reason)
+        )
+
+    for form in _forms(fix_exponents(hypothesis.map(_folded), TOLERANCE)) if valid.any() else ():
+        if len(_decimals(form)) > MOST_DECIMALS:
             doubt = f"The hypothesis has over {MOST_DECIMALS} constants."
             continue
-        fitted = _fit(region, form, written, columns)
-        result = decide(
-            replace(region, reference=truth, other=_with(form, fitted, number)), _POLISH
-        )
-        if result:
-            return _same(written, fitted, result)
-        if result.verdict == "undecided":
-            doubt = result.reason
+        if (found := matched(form)).verdict == "equivalent":
+            # Sharing an error among redundant constants would pass 1.04*a*1.04*b for a*b.
+            fewer = _without_spare(form, [c.exact for c in found.constants], columns, region.kind)
+            again = found if fewer == form else matched(fewer)
+            return again if again.verdict == "equivalent" else found
+        if found.verdict == "undecided":
+            doubt = found.reason
     if doubt:
         return FormComparison("undecided", doubt)
     return FormComparison("different", "No constants were found that make the two equal.")
@@ -125,6 +136,43 @@ def _decimals(expression: Expression) -> list[float]:
 def _with(form: Expression, values: Iterable[Any], leaf: Callable[[Any], Expression]) -> Expression:
     remaining = iter(values)
     return form.map(lambda node: leaf(next(remaining)) if _is_free(node) else node)
+
+
+def _folded(node: Expression) -> Expression:
+    """A part without symbols is one constant, or 1002.0 - 1000.0 would be 0.1% away from 1."""
+    if node.symbols or node.op in ("decimal", "neg") or not _decimals(node):
+        return node
+    value = float(compute(node, {}))
+    return number(value) if 1e-299 < abs(value) < 1e299 else node
+
+
+def _without_spare(
+    form: Expression, fitted: list[float], columns: dict[str, NDArray[Any]], kind: type
+) -> Expression:
+    """Each constant whose effect stronger ones can have is held as it was written."""
+    from scipy.linalg import qr  # slow to import
+
+    model, slots = _model(form)
+
+    def values(nudges: NDArray[Any]) -> NDArray[Any]:
+        constants = dict(zip(slots, fitted * np.exp(nudges), strict=True))
+        return np.atleast_1d(compute(model, columns | constants, kind))
+
+    with np.errstate(all="ignore"):
+        ratios = [values(step) / values(-step) for step in _STEP * np.eye(len(slots))]
+        slopes = np.nan_to_num(np.log(np.abs(ratios)).T / (2 * _STEP), posinf=0, neginf=0)
+    slopes /= np.abs(slopes).max(axis=1, keepdims=True, initial=1)  # beside a zero they are huge
+    triangle, order = qr(slopes, mode="r", pivoting=True)
+    own, whole = np.zeros(len(slots)), np.linalg.norm(slopes, axis=0)
+    own[order[: len(slopes)]] = np.abs(np.diag(triangle))
+    is_spare = iter((own < 1e-6 * whole) & (whole > 1e-3))  # rounding hides a faint one's effect
+    return form.map(lambda node: exact(node.value) if _is_free(node) and next(is_spare) else node)
+
+
+def _model(form: Expression) -> tuple[Expression, list[str]]:
+    """With a symbol for each constant, and their names, which no variable can have."""
+    slots = [f"constant {index}\n" for index in range(len(_decimals(form)))]
+    return _with(form, slots, symbol), slots
 
 
 def _forms(hypothesis: Expression) -> Iterator[Expression]:
@@ -160,8 +208,7 @@ def _fit(
     """The constants that bring `form` nearest to the truth, in double precision."""
     from scipy.optimize import least_squares  # slow to import
 
-    slots = [f"constant {index}\n" for index in range(len(written))]  # no symbol is named so
-    model = _with(form, slots, symbol)
+    model, slots = _model(form)
     target = np.atleast_1d(compute(region.reference, columns, region.kind))
 
     def residuals(logs: NDArray[Any]) -> NDArray[Any]:

@@ -192,6 +192,22 @@ def test_the_same_form_with_other_constants(truth, fitted, exact):
 
 
 @pytest.mark.parametrize(
+    ("truth", "fitted", "error"),
+    [
+        ("a*b/c", "(1.04*a)*(1.04*b)/(0.96*c)", 1.04**2 / 0.96 - 1),
+        ("a*b", "(1.3*a)*(0.77*b)", 0.001),
+        ("x", "(1002.0 - 1000.0)*x", 1),
+        ("x", "1.04**20*x", 1.04**20 - 1),
+        ("a + 2*b", "1.03*(1.03*a + 2.06*b)", 1.03**2 - 1),
+        ("exp(-x*y)", "exp(-1.01*x*1.01*y)", 1.01**2 - 1),
+        ("x", "0.001*x + 1.009*x", 1.009 / 0.999 - 1),
+    ],
+)
+def test_an_error_is_not_thinned_by_spreading_it_over_constants(truth, fitted, error):
+    assert compare_forms(truth, fitted).worst_error == pytest.approx(error, 1e-6)
+
+
+@pytest.mark.parametrize(
     ("truth", "fitted"),
     [
         ("x*y", "1.02*x*y + 0.001*x"),
