@@ -9,7 +9,7 @@ from typing import Any
 from boxlab.llm.journal import totals
 from boxlab.runs.record import Event
 
-_NUMBER = int | float
+_NUMBER = int, float
 
 
 @dataclass(frozen=True)
@@ -133,5 +133,7 @@ def _flaws(
 
 
 def _total(steps: Sequence[Event], key: str) -> float | None:
-    terms = [finite(step.get(key)) for step in steps]
-    return None if None in terms else float(sum(term or 0 for term in terms))
+    try:
+        return finite(sum([step[key] for step in steps], 0.0))
+    except (KeyError, TypeError):  # a term is missing, or is text
+        return None

@@ -9,8 +9,8 @@ from boxlab.reports.figures import as_file
 from boxlab.reports.folder import OutputFolder, written_names
 from boxlab.reports.runs.chapter import costs
 from boxlab.reports.runs.contents import FRAMES, Contents
+from boxlab.reports.runs.names import distinct, slug
 from boxlab.reports.runs.page import whole_page
-from boxlab.reports.runs.plots import distinct, slug
 from boxlab.reports.sheets import Sheet, as_latex
 from boxlab.runs.comparison import legend, scores_sheet
 from boxlab.studies.display import sheets

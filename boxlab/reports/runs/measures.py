@@ -55,7 +55,10 @@ def measure(row: Row[Episode]) -> Measured:
         if values := row.values(score):
             if course := _course(row, score):
                 courses[score] = course
-            (finals[score],) = _estimates(np.array(values)[:, None], score)
+            if course and course.values[:, -1].tolist() == values:
+                finals[score] = course.estimates[-1]
+            else:
+                (finals[score],) = _estimates(np.array(values)[:, None], score)
     return Measured(row, finals, courses)
 
 

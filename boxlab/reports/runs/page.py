@@ -23,6 +23,7 @@ MOST_FIGURES = 36  # the chapters take turns
 
 _PARCEL = 1_000_000  # bytes that are unpacked together
 _LARGEST_RECORD = 50_000_000
+_TAG = b'<script type="text/plain" class="parcel">%b</script>\n'
 _SCRIPTS = ("dom.js", "curves.js", "episode.js", "list.js")
 
 
@@ -35,17 +36,19 @@ def whole_page(contents: Contents) -> bytes:
         "episodes": [_entry(*pair, addresses.get(number)) for number, pair in enumerate(listed)],
     }
     script = "\n".join((TEMPLATES / name).read_text("utf-8") for name in _SCRIPTS)
-    return render(
+    page = render(
         "runs",
         **_static(contents),
         tiles=_tiles(contents),
         costs=costs(contents.chapters),
         index=index,
-        parcels=parcels,
         unpacked=len(listed) - len(addresses),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+    # As text in the template, these megabytes would be copied five times over.
+    before, _, after = page.rpartition(b"<!-- parcels -->")
+    return b"".join([before, *(_TAG % base64.b64encode(parcel) for parcel in parcels), after])
 
 
 def notebook_html(contents: Contents) -> str:
@@ -114,7 +117,7 @@ def _entry(row: int, episode: Episode, address: list[int] | None) -> list[Any]:
     ]
 
 
-def _packed(listed: Sequence[tuple[int, Episode]]) -> tuple[list[Markup], dict[int, list[int]]]:
+def _packed(listed: Sequence[tuple[int, Episode]]) -> tuple[list[bytes], dict[int, list[int]]]:
     """The records as they are, compressed, and each one's parcel, start and end.
 
     If not all fit, each row's finished and failed episodes take turns.
@@ -135,8 +138,8 @@ def _packed(listed: Sequence[tuple[int, Episode]]) -> tuple[list[Markup], dict[i
                 parcel += content
             if len(parcel) >= _PARCEL:
                 break
-        parcels.append(zlib.compress(parcel, 3))
-    return [Markup(base64.b64encode(parcel).decode()) for parcel in parcels], addresses
+        parcels.append(zlib.compress(parcel, 2))
+    return parcels, addresses
 
 
 def _content(episode: Episode) -> bytes:

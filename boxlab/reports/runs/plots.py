@@ -1,9 +1,7 @@
 """A report's figures. Each is as wide as a paper's text, or half that, and drawn only on demand."""
 
-import itertools
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,6 +15,7 @@ from boxlab.reports.runs import strokes
 from boxlab.reports.runs.chapter import Chapter, pair_name
 from boxlab.reports.runs.intervals import FEWEST_UNITS, Estimate
 from boxlab.reports.runs.measures import Course, Measured
+from boxlab.reports.runs.names import distinct, slug
 from boxlab.reports.runs.strokes import Look, Point
 from boxlab.reports.runs.suites import across_levels, is_of_laws
 
@@ -55,21 +54,6 @@ def all_plots(chapters: Sequence[Chapter]) -> list[Plot]:
     ]
     names = distinct(plot.name for plot in plots)
     return [replace(plot, name=name) for plot, name in zip(plots, names, strict=True)]
-
-
-def slug(*words: str) -> str:
-    """A file's name that any system and LaTeX take. The last word always stays."""
-    name = re.sub(r"[^A-Za-z0-9_]+", "-", " ".join([" ".join(words[:-1])[:120], words[-1]]))
-    return name.strip("-")
-
-
-def distinct(names: Iterable[str]) -> Iterator[str]:
-    """Even on a disk that ignores case."""
-    seen = set()
-    for name in names:
-        numbered = (f"{number}-{name}" if number > 1 else name for number in itertools.count(1))
-        yield (free := next(each for each in numbered if each.lower() not in seen))
-        seen.add(free.lower())
 
 
 def _overview(chapters: Sequence[Chapter], looks: Looks) -> Iterator[Plot]:

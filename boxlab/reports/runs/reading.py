@@ -55,11 +55,11 @@ def read_episodes(paths: Sequence[Path]) -> tuple[list[Episode], list[Skipped]]:
     """In the order of `paths`, and within a folder by name. Raises if there is no episode."""
     latest: dict[Hashable, Episode] = {}
     skipped: list[Skipped] = []
-    seen: set[str] = set()
+    seen: set[tuple[str, ...]] = set()
     for path in paths:
-        found, real = [], os.path.realpath(path)
+        found, real = [], Path(os.path.realpath(path)).parts
         for file in _files(path):
-            if (whole := str(Path(real, *file.parts[len(path.parts) :]))) not in seen:
+            if (whole := (*real, *file.parts[len(path.parts) :])) not in seen:
                 seen.add(whole)
                 try:
                     found.append(_read(file))
@@ -90,7 +90,8 @@ def _files(path: Path) -> Iterator[Path]:
 
     for folder, subfolders, names in os.walk(path, onerror=refuse):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        yield from (Path(folder, n) for n in sorted(names) if n.endswith(".jsonl") and n[0] != ".")
+        parent = Path(folder)
+        yield from (parent / n for n in sorted(names) if n.endswith(".jsonl") and n[0] != ".")
 
 
 def _hint(paths: Sequence[Path]) -> str:
@@ -158,10 +159,15 @@ def _courses(
     checkpoints = {int(e["step"]): e for e in attempt if e["event"] == "checkpoint"}
     steps = [event for event in attempt if event["event"] in ("experiment", "lost")]
     errors = {step: finite(event.get("error")) for step, event in checkpoints.items()}
-    courses: dict[str, dict[int, Any]] = {
+    found: dict[str, dict[int, Any]] = {
         "error": errors,
         "z": {step: standardised(error, briefing) for step, error in errors.items()},
         "solved": {step: event.get("solved") for step, event in checkpoints.items()},
+    }
+    courses = {
+        score: {step: float(value) for step, value in course.items() if value is not None}
+        for score, course in found.items()
+        if getattr(scores, score) is not None
     }
     for score in ("eig", "regret"):
         if getattr(scores, score) is not None and steps:
@@ -169,11 +175,7 @@ def _courses(
             unused = [0.0] * (max(checkpoints, default=0) - len(steps))
             terms = [0.0, *(step[score] for step in steps), *unused]
             courses[score] = dict(enumerate(accumulate(terms)))
-    return {
-        score: {step: float(value) for step, value in course.items() if value is not None}
-        for score, course in courses.items()
-        if getattr(scores, score) is not None
-    }
+    return courses
 
 
 def _digest(value: object) -> bytes:
