@@ -90,7 +90,8 @@ def legend(episodes: Sequence[EpisodeScores]) -> list[str]:
 def written(value: float, score: str, scale: float | None = None) -> str:
     """Errors come in any size, whereas the other scores have fixed decimals."""
     if score == "solved":
-        return f"{value:z.0%}"
+        is_near_an_end = 1e-9 < min(abs(value), 1 - abs(value)) < 0.01  # 1 of 350 is not 0%
+        return f"{value:z.{int(is_near_an_end)}%}"
     return rounded(value, scale) if score == "error" or abs(value) >= 1e4 else f"{value:z.2f}"
 
 

@@ -10,6 +10,7 @@ from written_records import HOSTILE, call, episode, failed, hostile_episode, law
 
 import boxlab
 from boxlab.reports.runs import page
+from boxlab.runs.comparison import written
 
 
 def one(frame, **wanted):
@@ -96,6 +97,11 @@ def test_a_suite_resamples_its_problems_and_leaves_the_ungraded_out(tmp_path):
     assert one(often.summary, score="solved")[-2:] == share[-2:]
     assert "3 of 10, 1 ungraded" in str(once)
     assert "15 of 50, 4 in 5: 3 of 10" in str(often)
+
+
+def test_a_share_near_an_end_is_not_rounded_to_it():
+    shares = [0, 1 / 350, -1 / 350, 0.304, 349 / 350, 1]
+    assert [written(s, "solved") for s in shares] == ["0%", "0.3%", "-0.3%", "30%", "99.7%", "100%"]
 
 
 def test_laws_are_broken_down_and_those_solved_only_with_less_are_named(tmp_path):
