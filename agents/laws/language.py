@@ -12,7 +12,7 @@ from boxlab import Agent, Briefing
 from boxlab.core.agent import FINISHED, Answers, Question
 from boxlab.core.belief import Observation
 from boxlab.core.chat import Chat, Message
-from boxlab.laws.bench import TEST
+from boxlab.laws.bench import NO_FORMULA, TEST
 from boxlab.laws.replies import last_object
 from boxlab.llm.prompts import Prompts
 
@@ -79,9 +79,10 @@ class _TurnTaker(Agent):
     def _hold(self, formula: object) -> str | None:
         if isinstance(formula, bool) or not isinstance(formula, str | int | float):
             return None
-        if text := str(formula).strip():
-            self._held.append({"turn": self._turns, "formula": text})
-        return text or None
+        if (text := str(formula).strip()) in ("", NO_FORMULA):  # which would ask for predictions
+            return None
+        self._held.append({"turn": self._turns, "formula": text})
+        return text
 
     def _test(self, formula: str) -> None:
         result = self._toolbox.use(TEST, {"formula": formula})

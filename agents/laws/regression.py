@@ -56,7 +56,8 @@ class FormulaSearch(RandomSampler):
         (found,) = details.pop("outcomes")
         front = [{**entry, "formula": written(entry["formula"])} for entry in found["front"]]
         ranked = dict.fromkeys([written(found["formula"]), *(e["formula"] for e in front)])
-        best = self._tested(list(ranked))
+        is_last = len(observations) == self.briefing.budget  # the tests are saved until then
+        best = self._tested(list(ranked)) if is_last else next(iter(ranked))
         return Answers([best], {"model": {"summary": best, "details": details | {"front": front}}})
 
     def _groups(self, columns: Mapping[str, Floats]) -> tuple[Expression, list[Expression]]:

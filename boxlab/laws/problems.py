@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -78,6 +79,8 @@ class Problem(Settings):
             low, high = self.ranges[name]
             if not -1e300 < low < high < 1e300:
                 raise InputError(f"the range of {name!r} must rise, not go from {low} to {high}")
+            if name in self.integers and math.ceil(low) > high:
+                raise InputError(f"the range of {name!r} holds no whole number")
         _ = self.law, self.conditions
         return self
 

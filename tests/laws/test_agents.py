@@ -120,3 +120,14 @@ def test_pysr_gets_its_budget_and_a_crash_costs_one_problem(run, monkeypatch):
     episodes = run("envs=textbook_laws", *settings).json["episodes"]
     assert [episode["status"] for episode in episodes] == ["failed", "ok"]
     assert Worker.requests[1]["options"]["timeout_in_seconds"] == 5
+
+
+def test_a_model_that_has_no_formula_is_unanswered(play):
+    (episode,), _ = play([turn("no formula")] * 2, *PENDULUM, "agents.max_turns=1")
+    assert (episode["status"], episode["details"]["verdict"]) == ("ok", "unanswered")
+
+
+def test_a_search_saves_its_tests_for_the_last_checkpoint(run):
+    settings = "agents=operon", "agents.generations=1", "exp.num_experiments=[5,10]"
+    (episode,) = run(*PENDULUM, *settings).json["episodes"]
+    assert {test["experiments"] for test in episode["details"]["hypotheses"]} == {10}

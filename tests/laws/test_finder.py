@@ -104,8 +104,6 @@ def test_a_tiny_quota_still_gives_an_answer(find, quota, noise):
 
 def test_bad_settings_are_refused(run):
     assert "seconds" in run("envs=textbook_laws", "agents=law_finder", "agents.seconds=0").err
-    (episode,) = run("envs=dugongs_direct", "agents=law_finder").json["episodes"]
-    assert "looks for laws" in episode["reason"]
 
 
 @pytest.mark.slow

@@ -91,6 +91,13 @@ def test_a_malformed_file_is_named(tmp_path, text, message):
         ({"equation": "mass * 5**5**5**5**5"}, "hardly any input"),
         ({"rangs": {}}, "Did you mean 'ranges'"),
         ({"ranges": {"mass": [1, 2], "stiffness": [1, 2]}}, "has no range"),
+        (
+            {
+                "ranges": dict.fromkeys(["mass", "stiffness", "n(θ)"], (0.2, 0.8)),
+                "integers": ["mass"],
+            },
+            "no whole number",
+        ),
         ({"python_code": "def env_function(stiffness, mass): return mass"}, "disagree"),
         ({"python_code": "def env_function(:"}, "cannot run.*SyntaxError"),
     ],

@@ -39,8 +39,8 @@ class Lab:
         self.whole: Flags = np.array([each["whole"] for each in variables])
         ends = [(v["low"], v["high"]) if self.is_bounded else (-1e300, 1e300) for v in variables]
         low, high = np.array(ends, float).T
-        self.low: Floats = np.where(self.whole, np.ceil(low), low)
-        self.high: Floats = np.where(self.whole, np.floor(high), high)
+        self.low: Floats = np.asarray(np.where(self.whole, np.ceil(low), low), float)
+        self.high: Floats = np.asarray(np.where(self.whole, np.floor(high), high), float)
         self.spans_zero: Flags = self.is_bounded & (self.low <= 0) & (self.high >= 0)
         self.x, self.y = np.empty((0, self.size)), np.empty(0)
         self.kept: Flags = np.empty(0, bool)
