@@ -101,13 +101,28 @@ def _compare(region: Region) -> FormComparison:
         if (found := matched(form)).verdict == "equivalent":
             # Sharing an error among redundant constants would pass 1.04*a*1.04*b for a*b.
             fewer = _without_spare(form, [c.exact for c in found.constants], columns, region.kind)
-            again = found if fewer == form else matched(fewer)
-            return again if again.verdict == "equivalent" else found
+            if fewer == form:
+                return found
+            found = again if (again := matched(fewer)).verdict == "equivalent" else found
+            return _with_overall_factor(found, region, hypothesis, columns)
         if found.verdict == "undecided":
             doubt = found.reason
     if doubt:
         return FormComparison("undecided", doubt)
     return FormComparison("different", "No constants were found that make the two equal.")
+
+
+def _with_overall_factor(
+    found: FormComparison, region: Region, hypothesis: Expression, columns: dict[str, NDArray[Any]]
+) -> FormComparison:
+    """Redundant terms can cancel: 1002.0*x - 1000.0*x is twice x, with no constant 1% off."""
+    with np.errstate(all="ignore"):
+        truth = compute(region.reference, columns, region.kind)
+        ratios = np.atleast_1d(np.real(compute(hypothesis, columns, region.kind) / truth))
+    factor = float(np.median(ratios[np.isfinite(ratios)])) if np.isfinite(ratios).any() else 1.0
+    if abs(factor - 1) <= 2 * (found.worst_error or 0) + TOLERANCE:
+        return found
+    return replace(found, constants=(*found.constants, Constant(factor, 1.0, abs(factor - 1))))
 
 
 def _held_exact(region: Region, hypothesis: Expression, result: Equivalence) -> Equivalence:

@@ -17,6 +17,7 @@ from boxlab.importing.files import REGRET_PREFIX, RegretFile, ResultFile, read_f
 from boxlab.importing.rescoring import Replay, episode_config
 from boxlab.runs.config import EpisodeConfig
 from boxlab.runs.doubts import doubts_to, routing_doubts
+from boxlab.runs.folder import make_folder
 from boxlab.runs.record import FORMAT_VERSION, Event, Record, RecordError, library_versions, plain
 from boxlab.runs.scores import EpisodeScores, summarise
 
@@ -118,11 +119,7 @@ def _is_on_record(events: list[Event], config: EpisodeConfig, source: Event) -> 
 
 
 def _start(record: Record, config: EpisodeConfig, source: Event) -> None:
-    folder = record.path.parent
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise RecordError(f"Cannot use {folder} as the output folder: {error.strerror}.") from None
+    make_folder(record.path.parent)
     record.append(
         "start",
         format_version=FORMAT_VERSION,
