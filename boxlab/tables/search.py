@@ -105,7 +105,7 @@ def _shown(setting: Setting) -> str:
     """An object is shown by its class, so that a report does not change with its address."""
     if not isinstance(setting, Mapping):
         return setting
-    plain = str | int | float | list | dict | None
+    plain = (str, int, float, list, dict, type(None))
     return " ".join(
         f"{key}={value if isinstance(value, plain) else type(value).__name__}"
         for key, value in setting.items()

@@ -138,6 +138,7 @@ def test_whole_numbers_can_name_groups_with_their_own_slopes(rng):
     assert found.summary == "y ~ Normal, linear in x + group effects in id + slope in x by id"
 
 
+@pytest.mark.slow
 def test_it_finds_the_few_inputs_that_matter_among_fifty(rng):
     x = rng.normal(size=(50, 90))
     y = 2 * x[7] + 2 * x[20] ** 2 + 2 * x[3] * x[41] + rng.normal(0, 0.5, 90)
@@ -188,11 +189,10 @@ def test_the_evidence_of_a_hierarchy_matches_its_marginal_normal(rng):
     z, same = np.linspace(-2, 2, 25), group == group[:, None]
     terms = []
     for a in z:
-        for b in z:
-            spread, sigma = effect.scale * np.exp(a), natural(noise, b)
-            covariance = level.scale**2 + spread**2 * same + sigma**2 * np.eye(45)
-            marginal = stats.multivariate_normal.logpdf(y - level.centre, cov=covariance)
-            terms.append(marginal + stats.norm.logpdf([a, b]).sum())
+        variances, axes = np.linalg.eigh(level.scale**2 + (effect.scale * np.exp(a)) ** 2 * same)
+        sds = np.sqrt(variances + natural(noise, z)[:, None] ** 2)
+        marginals = stats.norm.logpdf((y - level.centre) @ axes, 0, sds).sum(axis=1)
+        terms.append(marginals + stats.norm.logpdf(a) + stats.norm.logpdf(z))
     exact = logsumexp(terms) + 2 * np.log(z[1] - z[0])
     assert estimate(form).log_evidence == pytest.approx(exact, abs=0.5)
 

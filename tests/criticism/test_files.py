@@ -99,6 +99,7 @@ def test_a_mistake_gets_one_clear_message(source, change, said, files, command, 
     assert len(result.err.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_the_command_samples_asks_finds_and_draws(files, command, tmp_path):
     def curved(frame):
         return frame[["x", "y"]].assign(y=frame["y"] + 3 * frame["x"] ** 2)

@@ -58,6 +58,7 @@ def test_a_batch_is_chosen_jointly(line):
     )
 
 
+@pytest.mark.slow
 def test_a_batch_of_counts_against_the_beta_binomial():
     def gain(n):
         y = np.arange(n + 1)
@@ -170,6 +171,7 @@ def test_a_constraint_and_a_cost(model_file):
     assert boxlab.make(path).run_experiment("[9, 9]")[1] is False
 
 
+@pytest.mark.slow
 def test_a_sharp_target_is_resolved_as_a_latent_and_flagged_as_a_bin(model_file):
     path = model_file("""
         design = {"x": (0, 5)}

@@ -29,8 +29,10 @@ def test_a_pymc_model_gives_the_closed_form(model_file):
 
 
 def test_every_distribution_has_pymcs_density():
+    import jax
     import pymc as pm
     from numpyro import handlers
+    from pytensor.compile import Mode
 
     from boxlab.models.from_pymc import as_numpyro
 
@@ -80,9 +82,11 @@ def test_every_distribution_has_pymcs_density():
             family(family.__name__, **parameters)
     values = {family.__name__: np.array(value) for family, _, value in cases}
     sites = handlers.trace(handlers.substitute(as_numpyro(model, {}, []), values)).get_trace()
+    # Run one by one, the operations would each be compiled.
+    ours = jax.jit(lambda: {n: sites[n]["fn"].log_prob(value) for n, value in values.items()})()
     for name, value in values.items():
-        theirs = pm.logp(model[name], value).eval(mode="FAST_COMPILE")
-        assert sites[name]["fn"].log_prob(value) == pytest.approx(theirs, rel=1e-5), name
+        theirs = pm.logp(model[name], value).eval(mode=Mode("py", None))
+        assert ours[name] == pytest.approx(theirs, rel=1e-5), name
 
 
 @pytest.mark.parametrize(
