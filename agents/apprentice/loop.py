@@ -10,6 +10,8 @@ from boxlab.errors import BoxlabError
 from boxlab.fitting.client import ProgramError
 from boxlab.fitting.fit import Fit, Fitter
 
+SLOW_ROWS = 50_000
+
 
 @dataclass(eq=False)
 class Candidate:
@@ -63,7 +65,9 @@ class Search:
             raise BoxlabError(f"No program could be fitted to {names}. {cause}")
 
     def _sample(self, proposal: Proposal) -> None:
-        self.progress(f"Sampling {proposal.summary}")
+        rows = len(self.fitter.data)
+        wait = f"(minutes a program, on {rows:,} rows) " if rows > SLOW_ROWS else ""
+        self.progress(f"Sampling {wait}{proposal.summary}")
         try:
             self.ranked.append(Candidate(proposal, self.fitter.sample(proposal.source)))
         except ProgramError as error:
