@@ -1,10 +1,12 @@
-"""Bounded reading and decoding of the text files that users bring.
+"""Bounded reading and decoding of the text files that users bring, and safe writing.
 
-An error speaks of "it", so that the caller can say first what the file was for.
+An error in reading speaks of "it", so that the caller can say first what the file was for.
 """
 
 import codecs
 import json
+import os
+import secrets
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +54,23 @@ def json_values(text: str) -> list[Any]:
     except (RecursionError, ValueError):
         raise InputError("Its JSON is nested too deeply, or holds an endless number.") from None
     return values
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Write beside `path` and then rename, so that a failure leaves the old file as it was."""
+    path = path.resolve()
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with partial.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        if partial.exists():
+            partial.unlink()
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -10,7 +10,7 @@ from boxlab.challenges.marking import Graded, Summary
 from boxlab.challenges.problems import ChallengeSet
 from boxlab.challenges.shapes import declared_shape
 from boxlab.reports.sheets import Sheet, show_sheet
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 
 def show_challenges(console: Console, challenges: ChallengeSet) -> None:

@@ -14,7 +14,7 @@ from boxlab.files import json_values
 from boxlab.llm.faults import read_fault
 from boxlab.llm.keys import Key
 from boxlab.llm.providers import is_loopback
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 TIMEOUT = 7200.0  # seconds of silence
 _LONGEST_REPLY = 10_000_000

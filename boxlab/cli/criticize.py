@@ -57,7 +57,7 @@ def criticize(
     from boxlab.criticism.api import Criticized
     from boxlab.criticism.files.loading import fit_file
     from boxlab.criticism.predictive import PredictiveCritic
-    from boxlab.lab.storage import write_whole
+    from boxlab.files import write_whole
 
     critic: Critic = PredictiveCritic(level)
     calls = None

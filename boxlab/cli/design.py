@@ -11,7 +11,7 @@ import typer
 from boxlab.cli.options import AsJson, DecimalOption, Seed, SheetOption, decimal_mark
 from boxlab.cli.output import messages, print_json, results, showing_progress
 from boxlab.errors import InputError
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 _PICTURES = (".png", ".pdf", ".svg")
 
@@ -62,11 +62,11 @@ def design(
     if sheet is not None and data is None:
         raise InputError("--sheet names a sheet of the file in --data, which is missing.")
     from boxlab.core.seeds import Seeds
+    from boxlab.files import write_whole
     from boxlab.inference.precision import InferenceWarning
     from boxlab.lab.display import show_advice
     from boxlab.lab.lab import Lab
     from boxlab.lab.sheets import Sheet
-    from boxlab.lab.storage import write_whole
     from boxlab.models.lookup import require_world
 
     parameters = dict(map(_setting, settings or []))

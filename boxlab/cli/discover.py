@@ -7,7 +7,7 @@ import typer
 
 from boxlab.cli.options import AsJson, DecimalOption, Seed, SheetOption, decimal_mark
 from boxlab.cli.output import messages, print_json, results, showing_progress
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 
 def discover(

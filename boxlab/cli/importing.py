@@ -9,7 +9,7 @@ import typer
 from boxlab.cli.options import AsJson
 from boxlab.cli.output import messages, print_json, results, showing_progress
 from boxlab.errors import InputError
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 
 def import_results(

@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 # Without markup, a name such as "[red]" from a user's file stays text.
 results = Console(markup=False, highlight=False, emoji=False)

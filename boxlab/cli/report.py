@@ -8,7 +8,7 @@ import typer
 from boxlab.cli.options import AsJson
 from boxlab.cli.output import messages, print_json, results, showing_progress
 from boxlab.errors import InputError
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 if TYPE_CHECKING:
     from boxlab.reports.runs.contents import Contents

@@ -11,7 +11,7 @@ import typer
 from boxlab.cli.options import AsJson
 from boxlab.cli.output import messages, print_json, results
 from boxlab.errors import InputError
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 if TYPE_CHECKING:
     from boxlab.studies.results import Results
@@ -211,7 +211,7 @@ def replay(
 
 
 def _present(loaded: "Results", page: Path | None, as_json: bool) -> None:
-    from boxlab.lab.storage import write_whole
+    from boxlab.files import write_whole
     from boxlab.studies.display import report_page, show_findings
     from boxlab.studies.findings import findings
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from boxlab.errors import BoxlabError
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 
 class Terminal:

@@ -12,8 +12,9 @@ from boxlab.criticism.files.loading import FittedFile, fit_file
 from boxlab.criticism.plots import figure_of
 from boxlab.criticism.predictive import PredictiveCritic
 from boxlab.errors import InputError
-from boxlab.tables.api import checked_seed, listed, printed
+from boxlab.tables.api import checked_seed, listed
 from boxlab.tables.frames import Rows
+from boxlab.text import printed
 
 _MOST_PANELS = 12
 

@@ -11,7 +11,7 @@ from rich.text import Text
 from boxlab.core.criticism import Criticism, Finding
 from boxlab.criticism.files.loading import FittedFile
 from boxlab.criticism.plots import p_text
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 
 def as_json(criticism: Criticism, fitted: FittedFile) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from boxlab.core.data import Dataset, Floats
 from boxlab.fitting.wire import pack
 from boxlab.sandbox import Limits, run_code
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 MODULES = ("numpy", "scipy", "math", "statistics", "itertools", "collections")
 

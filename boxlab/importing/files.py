@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from boxlab.errors import InputError
 from boxlab.files import read_bytes
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 MAX_EXPERIMENTS = 1000
 REGRET_PREFIX = "regret_"

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from boxlab.lab.advice import Advice, Candidate
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 _MOST_ROWS = 10
 

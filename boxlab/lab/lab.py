@@ -15,12 +15,13 @@ from boxlab.core.belief import Belief, Observation
 from boxlab.core.seeds import Seeds
 from boxlab.core.spaces import Design
 from boxlab.errors import InputError, unknown_name
+from boxlab.files import write_whole
 from boxlab.inference.precision import InformationGain, check_tolerance, warn
 from boxlab.lab.advice import Advice, Batch, Candidate
 from boxlab.lab.aims import aim_of
 from boxlab.lab.inquiry import Inquiry
 from boxlab.lab.planning import Planner
-from boxlab.lab.storage import FORMAT_VERSION, SavedLab, read_lab, write_whole
+from boxlab.lab.storage import FORMAT_VERSION, SavedLab, read_lab
 from boxlab.models.file import FileWorld
 from boxlab.models.lookup import require_world
 from boxlab.runs.record import plain

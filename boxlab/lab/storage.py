@@ -1,8 +1,6 @@
 """A lab's saved form: one JSON file, which is replaced whole or not at all."""
 
 import json
-import os
-import secrets
 from pathlib import Path
 from typing import Any, Literal
 
@@ -33,23 +31,6 @@ class SavedLab(Settings):
     seed: int
     tolerance: float | None
     observations: list[SavedObservation]
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Write beside `path` and then rename, so that a failure leaves the old file as it was."""
-    path = path.resolve()
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    try:
-        with partial.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        if partial.exists():
-            partial.unlink()
 
 
 def read_lab(path: Path) -> SavedLab:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from boxlab.errors import InputError
-from boxlab.lab.storage import write_whole
+from boxlab.files import write_whole
 
 Writer = Callable[[Path], object]
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from boxlab.tables.cells import tidy
+from boxlab.text import harmless, tidy
 
 BLANK = "–"
 
@@ -40,11 +40,6 @@ class Sheet(NamedTuple):
     rows: list[list[str]]
     note: str = ""
     labels: int = 1  # the columns of text that come before the figures
-
-
-def harmless(text: str) -> str:
-    """Without the control codes that a terminal would obey."""
-    return "".join(c if c.isprintable() or c in "\n\t" else " " for c in text)
 
 
 def show_sheet(console: Console, sheet: Sheet) -> None:

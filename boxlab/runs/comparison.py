@@ -12,7 +12,7 @@ from boxlab.core.reliability import count_reliable
 from boxlab.reports.sheets import BLANK, Sheet, rounded, show_sheet
 from boxlab.runs.rows import IMPORTED, INFORMED, Row, Section, rows_of, sections, shared_config
 from boxlab.runs.scores import EpisodeScores
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 HEADINGS = {"solved": "solved", "error": "error", "z": "z", "eig": "EIG", "regret": "regret"}
 

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from boxlab.runs.scores import EpisodeScores
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 Scores = TypeVar("Scores", bound=EpisodeScores)
 Flat = dict[str, str]

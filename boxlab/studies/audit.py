@@ -9,12 +9,12 @@ from pathlib import Path
 from rich.console import Console
 
 from boxlab.errors import InputError
-from boxlab.lab.storage import write_whole
-from boxlab.reports.sheets import harmless
+from boxlab.files import write_whole
 from boxlab.studies.cells import Cell, Decision, Trial
 from boxlab.studies.results import Results, keep_decision
 from boxlab.studies.verdicts import Verdict, choices
-from boxlab.tables.cells import guarded, tidy
+from boxlab.tables.cells import guarded
+from boxlab.text import harmless, tidy
 
 Case = tuple[Trial, Cell]
 

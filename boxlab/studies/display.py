@@ -8,7 +8,7 @@ from rich.console import Console
 from boxlab.reports.sheets import Sheet, show_sheet
 from boxlab.studies.findings import Findings
 from boxlab.studies.results import Results
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 _HEADINGS = {
     "induction": "fail 1",

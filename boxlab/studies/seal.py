@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from boxlab.core.settings import Settings
 from boxlab.errors import InputError
-from boxlab.lab.storage import write_whole
+from boxlab.files import write_whole
 from boxlab.studies.manifest import differences, hash_inputs
 from boxlab.studies.study import SEAL_FILE, STUDY_FILE
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from boxlab.errors import InputError
-from boxlab.lab.storage import write_whole
+from boxlab.files import write_whole
 from boxlab.llm.keys import dotenv_path
 from boxlab.registry import AGENTS, GOALS, WORLDS
 from boxlab.runs.assembly import Plan, plan_episode

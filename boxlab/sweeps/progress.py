@@ -16,7 +16,7 @@ from rich.text import Text
 from boxlab.llm.budget import Budget
 from boxlab.runs.record import Event
 from boxlab.sweeps.episodes import Episode, Kind
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 _FEW = 100  # episodes, up to which each gets a line
 _FAILURES_SHOWN = 20

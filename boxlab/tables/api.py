@@ -1,7 +1,6 @@
 """`boxlab.discover`: the command of that name, for a script or a notebook."""
 
-import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from boxlab.tables.discovery import Discovery
 from boxlab.tables.frames import Rows, as_table
 from boxlab.tables.lineup import Setting
 from boxlab.tables.search import Search
+from boxlab.text import printed
 
 
 def discover(
@@ -107,11 +107,3 @@ def checked_seed(seed: int) -> int:
     if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**31):
         raise InputError(f"`seed` is a whole number from 0 to {2**31 - 1}, not {seed!r}.")
     return int(seed)
-
-
-def printed(show: Callable[[Console], None]) -> str:
-    """What a command would print, as plain text."""
-    text = io.StringIO()
-    plain = {"markup": False, "highlight": False, "emoji": False, "force_jupyter": False}
-    show(Console(file=text, width=100, color_system=None, **plain))  # type: ignore[arg-type]
-    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

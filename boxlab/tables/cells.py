@@ -1,7 +1,6 @@
 """What one cell says: a number in either decimal convention, a gap, or text."""
 
 import re
-import unicodedata
 from typing import Literal, TypeAlias
 
 Cell: TypeAlias = str | float  # only a workbook holds floats: they need no decimal convention
@@ -12,9 +11,7 @@ _MISSING = frozenset(
 ) | {"-", "--", "–", "—", "\\n", "#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#null!"}
 # Among labels these can be answers.
 _MISSING_AMONG_NUMBERS = _MISSING | {"none", "nd", "n.d.", "n/d", "k.a.", "unknown"}
-_TERMINAL_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _FORMULA = re.compile(r"'*[-=+@]")
-_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # East Asian forms of ASCII
 
 
 def _number_pattern(mark: str, thousands: str) -> re.Pattern[str]:
@@ -67,12 +64,3 @@ def guarded(text: str) -> str:
 
 def unguarded(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
-
-
-def tidy(text: str) -> str:
-    """One line of text, without stray spaces, invisible marks or control characters."""
-    if text.isascii() and text.isprintable() and "  " not in text:
-        return text.strip()
-    text = _TERMINAL_CODE.sub("", text).translate(_FULL_WIDTH)
-    visible = "".join(letter for letter in text if letter.isprintable() or letter.isspace())
-    return unicodedata.normalize("NFC", " ".join(visible.split()))

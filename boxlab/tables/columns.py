@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from boxlab.core.data import Column, Floats, Kind
 from boxlab.errors import InputError, unknown_name
-from boxlab.tables.cells import as_text, is_number, tidy
+from boxlab.tables.cells import as_text, is_number
 from boxlab.tables.labels import levels_of, positions, spelling
 from boxlab.tables.table import Table
+from boxlab.text import tidy
 
 Mask: TypeAlias = NDArray[np.bool_]
 

@@ -14,10 +14,10 @@ from rich.text import Text
 
 from boxlab.core.criticism import Criticism, Finding
 from boxlab.core.data import Dataset
-from boxlab.tables.cells import tidy
 from boxlab.tables.dataset import Encoded
 from boxlab.tables.discovery import Discovery, Scored, finite
 from boxlab.tables.ranking import Row, kind_text, legend, ranking, with_error
+from boxlab.text import tidy
 
 _PROGRAMS_LISTED = 6
 _NARROWEST_SUMMARY = 36

@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from boxlab.errors import InputError, unknown_name
-from boxlab.tables.cells import Cell, is_number, tidy
+from boxlab.tables.cells import Cell, is_number
 from boxlab.tables.names import plain
+from boxlab.text import tidy
 
 MAX_ROWS = 200_000
 MAX_COLUMNS = 500

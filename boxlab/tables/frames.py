@@ -5,10 +5,11 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from boxlab.errors import InputError
-from boxlab.tables.cells import Cell, tidy
+from boxlab.tables.cells import Cell
 from boxlab.tables.files import MAX_COLUMNS, MAX_ROWS, check_size
 from boxlab.tables.reader import read_table
 from boxlab.tables.table import Table
+from boxlab.text import tidy
 
 if TYPE_CHECKING:
     from pandas import DataFrame

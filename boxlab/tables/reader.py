@@ -7,10 +7,11 @@ from os import PathLike
 from pathlib import Path
 
 from boxlab.errors import InputError
-from boxlab.tables.cells import DecimalMark, as_text, is_missing, is_number, tidy, unguarded
+from boxlab.tables.cells import DecimalMark, as_text, is_missing, is_number, unguarded
 from boxlab.tables.files import MAX_ROWS, SAMPLE_ROWS, Grid, Row, check_size, read_grid
 from boxlab.tables.names import is_unit, matching
 from boxlab.tables.table import Table, on_lines
+from boxlab.text import tidy
 
 _TOTAL = re.compile(
     r"((grand )?total[se]?|sum|summe|gesamt|somme|mean|average|avg|mittelwert|moyenne)( \(.*\))?:?",

@@ -20,7 +20,7 @@ from boxlab.reports.runs.suites import (
 from boxlab.reports.sheets import BLANK, Sheet, rounded
 from boxlab.runs.comparison import HEADINGS, legend, scores_sheet, written
 from boxlab.runs.rows import Row, Section, unit_of
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 _FACETS = {"level": "level", "topic": "topic", "variables": "number of variables"}
 

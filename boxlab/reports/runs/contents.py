@@ -14,7 +14,7 @@ from boxlab.reports.sheets import show_sheet
 from boxlab.runs.comparison import show_sections
 from boxlab.runs.rows import sections
 from boxlab.studies.display import show_findings
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from boxlab.errors import InputError
-from boxlab.lab.storage import write_whole
+from boxlab.files import write_whole
 from boxlab.reports.figures import as_file
 from boxlab.reports.folder import OutputFolder, written_names
 from boxlab.reports.runs.chapter import costs

@@ -11,7 +11,8 @@ from boxlab.reports.runs.intervals import Estimate
 from boxlab.reports.runs.reading import Episode
 from boxlab.runs.comparison import HEADINGS
 from boxlab.runs.rows import IMPORTED, INFORMED, Row, unit_of
-from boxlab.tables.cells import guarded, tidy
+from boxlab.tables.cells import guarded
+from boxlab.text import tidy
 
 _KEYS = ("env", "setting", "agent")
 _OF_AN_EPISODE = ("problem", "seed", "status", "reason", *HEADINGS, "metric", "model_informed")

@@ -16,7 +16,7 @@ from boxlab.errors import InputError
 from boxlab.llm.journal import totals
 from boxlab.runs.record import Event, Record
 from boxlab.runs.scores import EpisodeScores, finite, standardised, summarise
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 _PEEK = 65_536  # bytes in which a record's first event shows, so that a huge table is not read
 _KINDS: dict[str, Any] = {

@@ -1,15 +1,13 @@
 """`boxlab.report`: records of any family, as frames, figures, a page and a paper's files."""
 
-import io
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from rich.console import Console
+from typing import TYPE_CHECKING
 
 from boxlab.errors import InputError
 from boxlab.reports.runs.contents import Contents
+from boxlab.text import printed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -70,14 +68,9 @@ class Report:
         return save_all(self._contents, Path(folder).expanduser())
 
     def __repr__(self) -> str:
-        console = Console(file=(text := io.StringIO()), width=100, force_jupyter=False, **_PLAIN)
-        self._contents.show(console)
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines()).strip()
+        return printed(self._contents.show).strip()
 
     def _repr_html_(self) -> str:
         from boxlab.reports.runs.page import notebook_html
 
         return notebook_html(self._contents)
-
-
-_PLAIN: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False, "color_system": None}

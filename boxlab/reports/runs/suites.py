@@ -9,7 +9,7 @@ from boxlab.challenges.problems import natural_order
 from boxlab.reports.runs.intervals import Estimate, of_share
 from boxlab.reports.runs.reading import Episode
 from boxlab.runs.rows import Row, Section, telling_keys, unit_means, units, words_for
-from boxlab.tables.cells import tidy
+from boxlab.text import tidy
 
 _LEVEL = "envs.env_params.level"
 
