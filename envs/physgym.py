@@ -13,7 +13,7 @@ from boxlab.core.suite import Suite
 from boxlab.errors import InputError, unknown_name
 from boxlab.laws.bench import LawSetup
 from boxlab.laws.levels import LEVELS, Level, read_level
-from boxlab.laws.loading import PINNED_URL, load_problems, pinned_file
+from boxlab.laws.loading import PINNED_URL, load_problems, own_name, pinned_file
 from boxlab.laws.problems import Entry
 
 _TURNS, _HISTORY_TOKENS = 20, 3000  # guesses, for the forecast of a run's cost
@@ -82,7 +82,8 @@ class PhysGym(Suite):
         return LawSetup(self._entries[problem], seed, self._level, **self._rules())
 
     def deciding(self) -> dict[str, Any]:
-        return {"level": self._level.label} | self._rules()
+        name = self.path and own_name(Path(self.path).expanduser())
+        return {"level": self._level.label} | self._rules() | ({"file": name} if name else {})
 
     def _rules(self) -> dict[str, Any]:
         unused = set() if self.noise else {"constant_tolerance"}

@@ -77,6 +77,11 @@ def pinned_file(url: str) -> Path:
     return path
 
 
+def own_name(path: Path) -> str | None:
+    """What tells a file from others in a report. A copy of PhysGym's needs no name."""
+    return None if _is_pinned(read_bytes(path)) else path.stem
+
+
 def _is_pinned(content: bytes) -> bool:
     return hashlib.sha256(content).hexdigest() == PINNED_SHA256
 

@@ -33,6 +33,15 @@ def test_problems_are_chosen_by_id_range_and_place(entry, saved):
         chosen("envs.ids=50-60")
 
 
+def test_two_files_with_one_id_are_never_averaged(entry, run, command, tmp_path):
+    for name in ("springs", "waves"):
+        (path := tmp_path / f"{name}.json").write_text(json.dumps([entry]))
+        run("envs=physgym", f"envs.path={path}", "agents=law_finder", "agents.seconds=1")
+    assert len(command("report", tmp_path / "runs", "--json").json["episodes"]) == 2
+    shown = command("report", tmp_path / "runs").out
+    assert "file=springs" in shown and "file=waves" in shown
+
+
 def test_levels_modes_and_mixes():
     modes = "default", "no_context", "no_description", "no_description_anonymous"
     assert [read_level(mode).label for mode in modes] == ["L1", "L2", "L3", "L4"]
