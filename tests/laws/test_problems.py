@@ -39,7 +39,8 @@ def test_two_files_with_one_id_are_never_averaged(entry, run, command, tmp_path)
         run("envs=physgym", f"envs.path={path}", "agents=law_finder", "agents.seconds=1")
     assert len(command("report", tmp_path / "runs", "--json").json["episodes"]) == 2
     shown = command("report", tmp_path / "runs").out
-    assert "file=springs" in shown and "file=waves" in shown
+    assert "file=springs" in shown
+    assert "file=waves" in shown
 
 
 def test_levels_modes_and_mixes():
