@@ -25,7 +25,7 @@ class PoolDesigner(Designer):
 
     fits_to_design = True
 
-    def __init__(self, notebook: Notebook, opening: int = 4) -> None:
+    def __init__(self, notebook: Notebook, opening: int = 5) -> None:
         self._notebook, self._opening = notebook, opening
 
     def begin(self, briefing: Briefing) -> None:
