@@ -103,7 +103,9 @@ def test_an_installed_sandbox_hides_the_answers_and_the_project(wheel, tmp_path,
 
 
 def test_every_public_name_resolves():
-    assert [getattr(boxlab, name).__name__ for name in boxlab.__all__] == boxlab.__all__
+    named = [name for name in boxlab.__all__ if name != "FINISHED"]
+    assert [getattr(boxlab, name).__name__ for name in named] == named
+    assert boxlab.FINISHED is not None
 
 
 def test_the_command_line_starts_without_the_heavy_libraries():

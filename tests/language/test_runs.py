@@ -105,6 +105,7 @@ def test_an_interruption_loses_no_finished_turn(run, seeds, request):
         if "experiment 2 of" in last(body) and not released.is_set():
             arrived.wait()
             released.wait(60)
+            return error(401, "Too late.")  # a good reply could still arrive, and would be kept
         return steady(body)
 
     with ScriptedServer(script) as server:
