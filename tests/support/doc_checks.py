@@ -63,7 +63,11 @@ def _benchmark(arguments):
         patch.dict(os.environ),
         suppress(_Parsed),
     ):
-        runpy.run_path(str(script), run_name="__main__" if has_parser else "benchmark")
+        try:
+            runpy.run_path(str(script), run_name="__main__" if has_parser else "benchmark")
+        except ModuleNotFoundError as error:
+            if f"pip install {error.name}" not in script.read_text():  # a peer that it asks for
+                raise
 
 
 # The commands that are never run: how each is checked, and why.

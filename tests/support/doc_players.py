@@ -29,8 +29,9 @@ def _reply(body):
     if template := re.search(r"no imports\.\n\n(.*)\n\nHand in", asked, re.S):
         code = re.sub(r"= \.\.\.", "= 1.0", re.sub(r"```\w*", "", template[1]))
         return f"```python\n{code}\n```"
-    if outcome := re.search(r"^Outcomes:\n- \W?(\w+)", asked, re.M):
-        return _PROGRAM.format(outcome[1])
+    if outcome := re.search(r'^Outcomes:\n- data\["(\w+)', asked, re.M):
+        target = re.search(r'Deterministic named "(\w+)', asked)
+        return _PROGRAM.format(outcome=outcome[1], level=target[1] if target else "level")
     if "<observe>" in asked and (example := re.search(r"Example input: (.*)", whole)):
         return observe(example[1])
     return answer(1) if "<answer>" in asked else "It rises, and then levels off."
@@ -41,8 +42,8 @@ import pymc as pm
 
 def build(data):
     with pm.Model() as model:
-        level, noise = pm.Normal("level", 0, 100), pm.HalfNormal("noise", 50)
-        pm.Normal("seen", level, noise, observed=data["{}"])
+        level, noise = pm.Normal("{level}", 0, 100), pm.HalfNormal("noise", 50)
+        pm.Normal("seen", level, noise, observed=data["{outcome}"])
     return model
 ```"""
 

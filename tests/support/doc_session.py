@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 from commands import run_command
@@ -24,7 +25,8 @@ _SECONDS = 600
 class Session:
     def __init__(self, monkeypatch, capsys):
         self._patch, self._capsys = monkeypatch, capsys
-        self._names = {"__name__": "__main__"}
+        monkeypatch.setitem(sys.modules, "__main__", script := ModuleType("__main__"))
+        self._names = vars(script)
         self._servers = []
 
     def follow(self, block):

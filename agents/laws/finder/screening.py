@@ -13,6 +13,7 @@ from .region import draw, moved
 
 _STEP = 5e-8  # a slope then has about seven digits
 _SUSPICION = 3e-4  # a slope this near a simple fraction is probably that of a pure power
+_STEEPEST = 30  # beyond it, the point is more likely beside a zero or a pole
 _EXACT = 1e-12
 _MANY = 16  # variables, from which dummies are sought by halving
 
@@ -49,7 +50,9 @@ def screen(lab: Lab, base: Floats) -> Steps[Screen]:
             break
         slopes = yield from _slopes(lab, base, live)
         near = {i: fraction_near(slope, _SUSPICION, 6) for i, slope in enumerate(slopes)}
-        powers: dict[int, Power] = {i: power for i, power in near.items() if power is not None}
+        powers: dict[int, Power] = {
+            i: power for i, power in near.items() if power is not None and abs(power) <= _STEEPEST
+        }
         found = Screen(base, {}, Slopes(base[None], np.where(lab.whole, np.nan, slopes)[None]))
         if (better := (yield from _refuted(lab, base, powers))) is None:
             found.powers = powers
