@@ -21,7 +21,7 @@ WORLDS, AGENTS = 5, 4
 PANDAS = """
 import pathlib, sys, pandas
 for path in pathlib.Path(sys.argv[1]).rglob("*.jsonl"):
-    pandas.read_json(path, lines=True, dtype=False, convert_dates=False)
+    pandas.read_json(path, lines=True, dtype=False)
 """
 
 
