@@ -89,7 +89,7 @@ class FittedProgram(FittedModel):
         y, outcomes = np.asarray(y, dtype=np.float64), len(self._data.outcomes)
         if y.shape[1:] != (len(x), outcomes):
             raise InputError(f"Outcomes must be shaped (tables, {len(x)}, {outcomes}).")
-        return np.asarray(np.sum(self._each_log_likelihood(x, y, draws), axis=0))
+        return np.asarray(sum(self._each_log_likelihood(x, y, draws)))
 
     def parameter_draws(self) -> Mapping[str, Floats]:
         kept, found = self._kept_draws(), {}

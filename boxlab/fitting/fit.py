@@ -77,11 +77,12 @@ class Fit:
 
     def log_likelihood(self, x: Floats, y: Floats, draws: NDArray[np.intp]) -> Floats:
         """Of each table of outcomes in `y` under each draw, shaped (tables, draws, rows)."""
+        y, places = _distinct_by_row(y)
         found = np.empty((len(y), len(draws), len(x)))
         for rows in _chunks(len(x), len(y) * len(draws)):
             given = {"x": x[rows], "y": y[:, rows], "draws": self.draws[draws]}
             found[..., rows] = self._ask("log_likelihood", **given, seed=self.seed)
-        return found
+        return np.take_along_axis(found, places[:, None], axis=0)
 
     def pointwise_log_likelihood(self, draws: NDArray[np.intp]) -> Floats:
         """Of the measured rows, shaped (draws, rows)."""
@@ -149,6 +150,22 @@ def _subset(rows: int, most: int) -> NDArray[np.intp]:
         return np.arange(rows)
     starts = np.linspace(0, rows - RUN_OF_ROWS, most // RUN_OF_ROWS).astype(np.intp)
     return np.ravel(starts[:, None] + np.arange(RUN_OF_ROWS))
+
+
+def _distinct_by_row(y: Floats) -> tuple[Floats, NDArray[np.intp]]:
+    """The fewest tables that hold each row's outcomes, and the table in which each one now is.
+
+    Simulated ratings and counts repeat, and each value needs scoring only once.
+    """
+    places = np.zeros(y.shape[:2], dtype=np.intp)
+    if len(y) < 2:
+        return y, places
+    distinct, most = y.copy(), 1
+    for row in range(y.shape[1]):
+        values, inverse = np.unique(y[:, row], axis=0, return_inverse=True)
+        distinct[: len(values), row], places[:, row] = values, inverse.ravel()
+        most = max(most, len(values))
+    return distinct[:most], places
 
 
 def _some(data: Dataset, rows: NDArray[np.intp]) -> Dataset:

@@ -161,6 +161,19 @@ def test_simulated_outcomes_follow_the_density(likelihood):
     assert fit.diagnostics["ess"] > 200
 
 
+def test_outcomes_that_repeat_each_get_their_own_likelihood():
+    x, y = np.linspace(0, 1, 12), np.array([0, 0, 1, 0, 2, 1, 0, 3, 2, 0, 3, 3])
+    source = LINE.replace(LIKELIHOOD, 'pm.Poisson("y_obs", pm.math.exp(level + slope * x),')
+    fit = fitter(x, y, "count").sample(source)
+    new, draws = np.array([[0.2], [0.5], [0.9]]), ALL[:7]
+    tables = np.random.default_rng(0).poisson([0, 1, 9], (40, 3)).astype(float)
+    rates = np.exp(
+        fit.parameters["level"][draws, None] + np.outer(fit.parameters["slope"][draws], new)
+    )
+    terms = fit.log_likelihood(new, tables[..., None], draws)
+    np.testing.assert_allclose(terms, stats.poisson.logpmf(tables[:, None], rates), rtol=1e-6)
+
+
 def test_log_density_matches_quadrature_under_noise_that_varies():
     x, y = np.array([0.0, 1, 2, 1, 0.5]), np.array([0.3, 1.2, 4.0, 0.8, 1.1])
     source = LINE.replace(SLOPE, "1").replace(
