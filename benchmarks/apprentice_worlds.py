@@ -58,6 +58,7 @@ def on_record(out):
         truths = next(event["truths"] for event in events if event["event"] == "briefing")
         errors = goal_of(config["envs"]["env_name"]).errors([None] * len(truths), truths)[0]
         scores = {"error": episode.error, "prior": np.mean(errors), "eig": episode.eig}
+        scores["seconds"] = events[-1]["seconds"]
         found[world, agent][episode.seed] = scores
     return found
 
@@ -96,12 +97,14 @@ def table_row(world, found):
     ours, oracle = found[world, "apprentice"], found[world, "oracle"]
     (error, least), (prior, _) = shared("error", ours, oracle), shared("prior", ours, oracle)
     if (seeds := len(error)) < FEWEST_SEEDS:
-        return [world, str(seeds), *["–"] * 8]
+        return [world, str(seeds), *["–"] * 9]
+    (seconds,) = shared("seconds", ours)
     return [
         *(world, str(seeds), *(f"{float(f'{e.mean():.3g}'):g}" for e in (prior, least, error))),
         gap_closed(prior, error, least),
         *(paired(*shared("error", found[world, rival], ours), seeds) for rival in RIVALS),
         paired(*shared("eig", ours, found[world, "undesigned"]), seeds),
+        f"{seconds[0]:.0f}, {np.median(seconds[1:]):.0f}, {seconds[1:].max():.0f}",
     ]
 
 
@@ -122,7 +125,9 @@ def main():
         found = on_record(options.out)
     print(
         "| world | seeds | prior guess | oracle | Apprentice | gap closed | random design | Operon "
-        "| PySR | EIG over random |\n" + "|---" * 10 + "|"
+        "| PySR | EIG over random | seconds: first, later median, later worst |\n"
+        + "|---" * 11
+        + "|"
     )
     for world in options.worlds:
         print(f"| {' | '.join(table_row(world, found))} |")
