@@ -84,4 +84,4 @@ class ItemResponse(World):
             return np.asarray(scores == scores.max(axis=1, keepdims=True), float)
 
         text = f"{question} Answer with one index, counted from 0."
-        return Target(text, winners, WrongIndex(), on_outcomes=True)
+        return Target(text, winners, metric=WrongIndex(), on_outcomes=True)

@@ -61,4 +61,5 @@ class LocationFinding(World):
             f"order, each a list of {self.dim} coordinates."
         )
         metric = MatchedSquaredError(self.dim)
-        return {"source": Target(question, lambda draws: draws["sources"], metric, ("sources",))}
+        target = Target(question, lambda draws: draws["sources"], ("sources",), metric=metric)
+        return {"source": target}

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -31,8 +31,9 @@ class Target:
 
     question: str
     value: Callable[[Mapping[str, Floats]], Floats]
-    metric: Metric = SquaredError()  # noqa: RUF009  (frozen)
     reveals: tuple[str, ...] = ()
+    _: KW_ONLY  # the rest serve the built-in worlds, and are not public
+    metric: Metric = SquaredError()  # noqa: RUF009  (frozen)
     on_outcomes: bool = False
 
     def rows(self, draws: Mapping[str, Floats]) -> Floats:
