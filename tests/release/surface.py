@@ -40,6 +40,7 @@ MEMBERS = {
     "boxlab:LanguageModel": "preset ask",
     "boxlab:Proposer": "propose",
     "boxlab:Report": "episodes summary curves pairs breakdown figures save",
+    "boxlab:Target": "question value reveals",
     "boxlab:World": "model design_space outcomes story targets cost num_particles",
     "boxlab.goals:Estimate": _OF_A_GOAL,
     "boxlab.goals:Goal": _OF_A_GOAL,
