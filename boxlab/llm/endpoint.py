@@ -11,13 +11,17 @@ import openai
 
 from boxlab.core.chat import RunStopped
 from boxlab.llm.faults import Fault, Kind, read_fault
-from boxlab.llm.keys import find_key, key_variables
+from boxlab.llm.keys import find_key, key_remedy
 from boxlab.llm.providers import PROVIDERS, hosted_at, is_loopback
 from boxlab.llm.settings import LanguageModelConfig
 
 CONNECT_SECONDS = 10.0
 
-_HEADERS_FOR_ANYONE = ("accept", "content-type", "user-agent")
+_HEADERS = {
+    "Accept": "application/json",
+    "Content-Type": "application/json",
+    "User-Agent": f"OpenAI/Python {openai.__version__}",
+}
 _LONGEST_MESSAGE = 600
 _LOCK = threading.Lock()
 
@@ -47,14 +51,12 @@ class Endpoint:
         )
         # The package fills headers from OPENAI_ORG_ID and the like, which are for OpenAI alone.
         is_openai = hosted_at(config.url) is PROVIDERS["openai"]
+        withheld = () if is_openai else self._client.default_headers
         self._headers: dict[str, str | openai.Omit] = {
-            name: openai.Omit()
-            for name in self._client.default_headers
-            if name.lower() == "authorization"
-            or not (is_openai or name.lower() in _HEADERS_FOR_ANYONE)
+            name.title(): openai.Omit() for name in withheld
         }
-        bearer = f"Bearer {self.key.value}"
-        self._headers["Authorization"] = bearer if self.key.value else openai.Omit()
+        bearer = f"Bearer {self.key.value}" if self.key.value else openai.Omit()
+        self._headers |= {**_HEADERS, "Authorization": bearer}
 
     def post(self, route: str, body: Mapping[str, Any]) -> Any:
         # Typed calls such as `chat.completions.create` take longer the longer the conversation.
@@ -83,7 +85,7 @@ class Endpoint:
             ),
             Kind.TIMEOUT: (f"{where} is too slow", "Raise llms.timeout, or try again later."),
             Kind.PASSING: (f"{where} is failing or busy", "Try again later."),
-            Kind.KEY: (f"{config.url} refused access", self._key_remedy()),
+            Kind.KEY: (f"{config.url} refused access", key_remedy(config, self.key)),
             Kind.CREDIT: (f"The account at {config.url} has no credit left", "Add credit."),
             Kind.ADDRESS: (
                 f"Cannot find {where}",
@@ -96,13 +98,6 @@ class Endpoint:
             Kind.REFUSED: (f"{where} refused the request", "Check the llms settings."),
         }[fault.kind]
         return f"{what} ({self.clean(str(fault))}).", remedy
-
-    def _key_remedy(self) -> str:
-        if self.key.value:
-            return f"Check the key, which is {self.key.variable} in {self.key.source}."
-        if names := key_variables(self._config):
-            return f"No key was sent: set {names[0]}, or name a variable in llms.api_key_env."
-        return "No key was sent: name the variable that holds it in llms.api_key_env."
 
     def _request(self, send: Any, route: str, headers: Mapping[str, str], **content: Any) -> Any:
         options = {"headers": {**self._headers, **headers}}
@@ -128,7 +123,7 @@ def _read(response: httpx2.Response) -> Any:
     if 300 <= status < 400:
         target = headers.get("location", "").partition("?")[0]
         raise Fault(Kind.ADDRESS, f"HTTP {status} redirects to {target}, and boxlab follows none")
-    text = response.content.decode("utf-8-sig", errors="replace").strip()
+    text = response.text.removeprefix("\ufeff").strip()
     try:
         body = json.loads(text)
     except (ValueError, RecursionError):

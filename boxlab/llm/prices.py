@@ -2,7 +2,7 @@
 
 import threading
 
-from boxlab.llm.providers import hosted_at
+from boxlab.llm.providers import price_list
 from boxlab.llm.settings import LanguageModelConfig
 
 _LOCK = threading.Lock()  # genai-prices loads its tables on first use
@@ -25,7 +25,7 @@ def call_cost(
     """By the config's own prices for this model, or else by its hosted provider's list."""
     if (own := config.prices) and own.model == config.model_name:
         return (prompt_tokens * own.input + completion_tokens * own.output) / 1e6
-    if (host := hosted_at(config.url)) is None:
+    if (provider := price_list(config.url)) is None:
         return None
     name = config.model_name.removeprefix("models/")  # as Gemini lists them
     with _LOCK:
@@ -37,7 +37,7 @@ def call_cost(
             cache_read_tokens=min(cached_tokens, prompt_tokens),
         )
         try:
-            price = calc_price(usage, name, provider_id=host.price_list)
+            price = calc_price(usage, name, provider_id=provider)
         except LookupError:
             return None
     return float(price.total_price) or None  # the list also has models that it gives no price

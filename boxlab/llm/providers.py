@@ -13,6 +13,7 @@ class Provider:
     limit_name: str = "max_tokens"
     reports_cost: bool = False
     start: str = ""  # the command that starts a server of one's own
+    regional_urls: tuple[str, ...] = ()  # they take the same key, at prices of their own
 
     @property
     def hosted(self) -> bool:
@@ -21,7 +22,13 @@ class Provider:
 
 PROVIDERS = {
     "openai": Provider(
-        "https://api.openai.com/v1", ("OPENAI_API_KEY",), "openai", "max_completion_tokens"
+        "https://api.openai.com/v1",
+        ("OPENAI_API_KEY",),
+        "openai",
+        "max_completion_tokens",
+        regional_urls=tuple(
+            f"https://{region}.api.openai.com/v1" for region in ("us", "eu", "ae", "au", "in", "jp")
+        ),
     ),
     "anthropic": Provider("https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",), "anthropic"),
     "gemini": Provider(
@@ -43,8 +50,29 @@ PROVIDERS = {
 
 def hosted_at(url: str) -> Provider | None:
     """The hosted provider that answers at `url`, going by scheme, host and port."""
-    hosted = (provider for provider in PROVIDERS.values() if provider.hosted)
-    return next((provider for provider in hosted if _origin(provider.url) == _origin(url)), None)
+    for provider in PROVIDERS.values():
+        if provider.hosted and _origin(url) in map(
+            _origin, (provider.url, *provider.regional_urls)
+        ):
+            return provider
+    return None
+
+
+def price_list(url: str) -> str | None:
+    host = hosted_at(url)
+    return host.price_list if host and _origin(host.url) == _origin(url) else None
+
+
+def is_same_endpoint(url: str, other: str) -> bool:
+    """The path counts too: on a shared gateway, it tells one customer from another."""
+    try:
+        return _origin(url) == _origin(other) and urlsplit(url).path == urlsplit(other).path
+    except ValueError:  # one of them is no address
+        return False
+
+
+def without_route(url: str) -> str:
+    return url.strip().rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
 
 
 def reports_cost(url: str) -> bool:

@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 
 from boxlab.core.settings import Settings, build
 from boxlab.errors import unknown_name
-from boxlab.llm.providers import PROVIDERS
+from boxlab.llm.providers import PROVIDERS, without_route
 
 VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*|[a-z_]+")  # keys mix their cases, or hold hyphens
 _SECRET_NAME = re.compile(r"api.?key|authorization|password|secret|access.?token", re.I)
@@ -70,7 +70,7 @@ class LanguageModelConfig(Settings):
     @field_validator("base_url")
     @classmethod
     def _without_route(cls, url: str | None) -> str | None:
-        return (url or "").strip().rstrip("/").removesuffix("/chat/completions") or None
+        return without_route(url or "") or None
 
     @field_validator("extra_body", mode="before")
     @classmethod

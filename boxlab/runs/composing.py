@@ -99,6 +99,7 @@ class Composer:
             config = copy.deepcopy(merged)
             of_values = [self._parse(o) for o in overrides if o not in of_groups]
             self._loader._apply_overrides_to_config(of_values, config)
+            _unpair_moved_keys(merged, config, {o.key_or_group for o in of_values})
             written = repr(OmegaConf.to_container(config))
             values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
         if model_files:
@@ -136,6 +137,17 @@ class Composer:
             ConfigStore.instance().store(f"{stored}.yaml", {_CLASSES[group][1]: path}, group)
             return stored
         raise unknown_name(f"{group} config", name, known)
+
+
+def _unpair_moved_keys(presets: DictConfig, config: DictConfig, overridden: set[str]) -> None:
+    """A config file's `api_key_env` is for the server in that file, and follows to no other."""
+    for model in ("llms", *OTHER_MODELS):
+        variable = f"{model}.api_key_env"
+        if variable in overridden or not OmegaConf.select(config, variable):
+            continue
+        server = overridden & {f"{model}.base_url", f"{model}.provider"}
+        if any(OmegaConf.select(presets, key) != OmegaConf.select(config, key) for key in server):
+            config[model].api_key_env = None
 
 
 def _class_path(group: str, name: str) -> str | None:

@@ -6,7 +6,7 @@ from scripted_server import ScriptedServer
 
 from boxlab import InputError
 from boxlab.runs.assembly import make_agent, plan_episode
-from boxlab.runs.config import expand
+from boxlab.runs.config import OTHER_MODELS, expand
 from boxlab.runs.services import Services
 
 OWN_LAB = "--config-dir", Path(__file__).parents[1] / "runs" / "own_lab" / "conf"
@@ -93,3 +93,31 @@ class OwnClient:
 def test_an_agent_with_its_own_client_is_told_the_presets_address():
     (config,) = expand(["llms=ollama", f"agents.agent_name={__name__}.OwnClient"])
     assert make_agent(config, Services()).inner.base_url == "http://localhost:11434/v1"
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_paired_key_reaches_no_other_model_s_server(run, monkeypatch, workers):
+    monkeypatch.setenv("OPENAI_API_KEY", "for-the-scientist")
+    with ScriptedServer(steady) as scientist, ScriptedServer(answer(7)) as novice:
+        monkeypatch.setenv("OPENAI_BASE_URL", scientist.url)
+        apart = "exp=discovery", "envs=coin", f"novice_llms.base_url={novice.url}", *OWN_LAB
+        assert run(scientist, *apart, f"--workers={workers}").episode["status"] == "ok"
+    assert {sent.get("authorization") for sent in scientist.headers} == {"Bearer for-the-scientist"}
+    assert {sent.get("authorization") for sent in novice.headers} == {None}
+
+
+@pytest.mark.parametrize("model", ["llms", *OTHER_MODELS])
+def test_a_preset_s_key_stays_with_the_preset_s_address(tmp_path, model):
+    (tmp_path / "llms").mkdir()
+    (tmp_path / "llms" / "lab.yaml").write_text(
+        "model_name: ours\nbase_url: https://lab.example/v1\napi_key_env: LAB_KEY"
+    )
+
+    def variable(*overrides):
+        (config,) = expand([f"{model}=lab", *(f"{model}.{o}" for o in overrides)], tmp_path)
+        return getattr(config, model).api_key_env
+
+    elsewhere = "base_url=https://other.example/v1"
+    assert variable("model_name=new") == variable("base_url=https://lab.example/v1") == "LAB_KEY"
+    assert variable(elsewhere) is None
+    assert variable(elsewhere, "api_key_env=LAB_KEY") == "LAB_KEY"

@@ -2,6 +2,7 @@ import json
 import os
 import traceback
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 import pytest
 from scripted_server import Raw, error
@@ -53,7 +54,7 @@ def test_each_preset_gets_its_own_key():
 def test_a_hosted_key_does_not_follow_another_base_url(attempt, name):
     run = attempt("fine", provider=name)
     run.ask("hello")
-    follows = name in ("openai", "vllm", "llamacpp")
+    follows = name in ("vllm", "llamacpp")  # whose provider is a server on this machine
     assert run.server.headers[0].get("authorization") == (
         f"Bearer {OWN[name]}" if follows else None
     )
@@ -62,9 +63,83 @@ def test_a_hosted_key_does_not_follow_another_base_url(attempt, name):
 @pytest.mark.usefixtures("every_key")
 def test_the_key_goes_by_the_exact_origin():
     assert key_of(base_url="https://API.deepseek.com:443/v1/") == "DEEPSEEK_API_KEY"
-    for url in ["http://api.deepseek.com", "https://api.deepseek.com.example"]:
-        assert key_of("deepseek", base_url=url) == ""
-        assert key_of("deepseek", base_url=url, api_key_env="MY_KEY") == "MY_KEY"
+    assert key_of(base_url="https://eu.api.openai.com/v1") == "OPENAI_API_KEY"
+
+
+@pytest.mark.usefixtures("every_key")
+@pytest.mark.parametrize("name", PROVIDERS)
+def test_no_key_is_chosen_for_a_look_alike(name):
+    host = urlsplit(PROVIDERS[name].url).hostname
+    urls = [f"https://{host}.example", f"https://not-{host}", f"https://gpu.example/{host}"]
+    if PROVIDERS[name].hosted:
+        urls += [f"http://{host}/v1", f"https://{host}:8443/v1", f"https://my.{host}/v1"]
+    assert {key_of(name, base_url=url) for url in urls} == {""}
+    assert {key_of(name, base_url=url, api_key_env="MY_KEY") for url in urls} == {"MY_KEY"}
+
+
+@pytest.mark.parametrize(
+    ("environment", "file", "sent"),
+    [
+        ("key url", "", "environment"),
+        ("", "key url", "file"),
+        ("key", "key url", "file"),
+        ("key url", "key url", "environment"),
+        ("key", "url", None),
+        ("url", "key", None),
+        ("key", "key", None),
+    ],
+)
+def test_an_address_gets_only_the_key_beside_it(
+    attempt, serve, dotenv, monkeypatch, environment, file, sent
+):
+    server = serve("fine")
+
+    def variables(words, key):
+        known = {"key": ("OPENAI_API_KEY", key), "url": ("OPENAI_BASE_URL", f"{server.url}/")}
+        return [known[word] for word in words.split()]
+
+    for name, value in variables(environment, "environment"):
+        monkeypatch.setenv(name, value)
+    dotenv.write_text("\n".join(map("=".join, variables(file, "file"))))
+    attempt(server).ask("hello")
+    assert server.headers[0].get("authorization") == (sent and f"Bearer {sent}")
+
+
+@pytest.mark.parametrize(
+    "paired",
+    [
+        "https://gateway.example/yours/v1",
+        "http://gateway.example/mine/v1",
+        "https://gateway.example:8443/mine/v1",
+        "https://gateway.example:port/mine/v1",
+    ],
+)
+def test_a_pairing_holds_for_one_address(monkeypatch, paired):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_BASE_URL", paired)
+    assert key_of(base_url="https://gateway.example/mine/v1") == ""
+
+
+def test_another_provider_s_key_may_be_paired_too(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_BASE_URL", "https://api.deepseek.com")
+    assert key_of() == KEY
+
+
+def test_openai_gets_the_key_that_is_paired_with_no_other_server(dotenv, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "gateway")
+    monkeypatch.setenv("OPENAI_BASE_URL", "https://gateway.example/v1")
+    dotenv.write_text(f"OPENAI_API_KEY={KEY}")
+    assert key_of(base_url="https://api.openai.com/v1") == KEY
+
+
+def test_a_refusal_says_how_to_pair_a_key(attempt, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    run = attempt(error(401, "Who are you?"))
+    remedy = f"No key was sent.*llms.api_key_env=NAME, or set OPENAI_BASE_URL={run.server.url} "
+    with pytest.raises(RunStopped, match=remedy):
+        run.ask("hello")
+    assert KEY not in str(run.server.headers)
 
 
 def test_a_missing_key_is_named(monkeypatch):
@@ -81,7 +156,8 @@ def test_openai_s_other_variables_go_only_to_openai(attempt, serve, monkeypatch,
     for name in ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
         monkeypatch.setenv(name, "private")
     monkeypatch.setenv("OPENAI_ADMIN_KEY", "never")
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Token: private\nauthorization: Bearer never")
+    custom = "X-token: private\nauthorization: Bearer never\nuser-agent: never\nAccept: never"
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", custom)
     if is_openai:
         monkeypatch.setitem(PROVIDERS, "openai", replace(PROVIDERS["openai"], url=server.url))
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
@@ -89,6 +165,7 @@ def test_openai_s_other_variables_go_only_to_openai(attempt, serve, monkeypatch,
     sent = str(server.headers)
     assert (sent.count("private"), sent.count(KEY)) == ((3, 1) if is_openai else (0, 0))
     assert "never" not in sent
+    assert server.headers[0]["content-type"] == "application/json"
     assert ("max_completion_tokens" in server.requests[0]) == is_openai
 
 
@@ -127,7 +204,7 @@ def test_a_redirect_is_not_followed(attempt, serve):
 )
 def test_an_echoed_key_reaches_no_record_log_or_traceback(attempt, monkeypatch, caplog, reply):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    run = attempt(reply)
+    run = attempt(reply, api_key_env="OPENAI_API_KEY")
     try:
         shown = repr(run.ask("hello"))
     except ChatError as failure:
@@ -140,7 +217,7 @@ def test_an_echoed_key_reaches_no_record_log_or_traceback(attempt, monkeypatch, 
 
 def test_a_placeholder_key_leaves_replies_alone(attempt, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "none")
-    assert attempt("none of them").ask("hello").text == "none of them"
+    assert attempt("none of them", api_key_env="OPENAI_API_KEY").ask("hello").text == "none of them"
 
 
 @pytest.mark.parametrize(
@@ -149,6 +226,7 @@ def test_a_placeholder_key_leaves_replies_alone(attempt, monkeypatch):
         ("OPENAI_API_KEY={}", "utf-8"),
         ("OPENAI_API_KEY={}\r\n", "utf-8-sig"),
         ("OPENAI_API_KEY={}\r\n", "utf-16"),
+        ("\ufeff# clé\r\nOPENAI_API_KEY={}\r\n", "utf-16-be"),
         ("# clé\rOPENAI_API_KEY = {}  # mine\r", "cp1252"),
         ("export OPENAI_API_KEY='{}'\n", "utf-8"),
         ('$env:OPENAI_API_KEY = "{}"\n', "utf-8"),

@@ -69,7 +69,7 @@ def test_retry_after_may_be_a_date(attempt):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        (error(401, "No such key"), "refused access.*No such key.*set OPENAI_API_KEY"),
+        (error(401, "No such key"), "refused access.*No such key.*llms.api_key_env"),
         (Raw(200, {"error": {"code": 401, "message": "Revoked"}}), "refused access.*Revoked"),
         (Raw(400, [{"error": {"message": "API key not valid."}}]), "refused access"),
         (error(429, "Quota exceeded", code="insufficient_quota"), "no credit"),

@@ -86,7 +86,7 @@ def test_a_named_endpoint_is_checked(command, only, monkeypatch, models, status)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with ScriptedServer([], models=models) as server:
         named = (f"llms.base_url={server.url}", "llms.model_name=mine", "seed=1,2")
-        result = command("doctor", *named, "--json")
+        result = command("doctor", *named, "llms.api_key_env=OPENAI_API_KEY", "--json")
     check = by_name(result)["endpoint"]
     assert (check["status"], result.code, len(server.headers)) == (status, status == "fault", 1)
     assert bool(check["remedy"]) == (status == "fault")
