@@ -63,6 +63,7 @@ class Chat(ABC):
 
     model_name: str
     structured: bool = False  # whether `ask` holds the reply to its `schema`
+    temperature: float | None = 0.0  # None for a model that should be given none
 
     @abstractmethod
     def ask(
@@ -78,5 +79,5 @@ class Chat(ABC):
         """The next message. `purpose` labels the call in the record.
 
         `max_tokens` is a floor under the configured limit, for replies that must be long.
-        `tools` are offered, never run, and a server may ignore them.
+        `tools` are offered, never run. With `native_tools` off, only the messages tell of them.
         """

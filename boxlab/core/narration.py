@@ -16,10 +16,11 @@ def narrate(
     """The observation with its report reworded. Its numbers, and so its EIG, stay as they are."""
     if narration is None:
         return observation
-    reply = (chat or _default_narrator(narration.model_name)).ask(
+    chat = chat or _default_narrator(narration.model_name)
+    reply = chat.ask(
         [{"role": "user", "content": narration.prompt}],
         purpose="narration",
-        temperature=TEMPERATURE,
+        temperature=None if chat.temperature is None else TEMPERATURE,
     )
     if reply.truncated or not reply.text.strip():
         warn("The narrator gave no whole sentence, so the world's own wording was used.")

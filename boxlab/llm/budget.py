@@ -24,7 +24,7 @@ class Budget:
         self.spent = spent
         self.stop_reason: str | None = None
         self._held: list[float] = []  # the most that each call in flight can cost
-        self._is_blind = False
+        self._blind_reason: str | None = None
         self._changed = threading.Condition()
         self._stopped = threading.Event()
         self._waiting: set[threading.Event] = set()
@@ -59,9 +59,9 @@ class Budget:
 
     @contextmanager
     def hold(self, most: float | None) -> Iterator[None]:
-        """Admits a call that can cost up to `most`, once those in flight cannot reach the cap.
+        """Admits a try that can cost up to `most`, once those in flight cannot reach the cap.
 
-        So a run passes its cap by one call at most. A call of unknown cost goes alone.
+        So a run passes its cap by one try at most. A try of unknown cost goes alone.
         """
         amount = float("inf") if most is None else most
         with self._changed:
@@ -76,10 +76,12 @@ class Budget:
                 self._held.remove(amount)
                 self._changed.notify_all()
 
-    def charge(self, cost: float | None) -> None:
+    def charge(self, cost: float | None, if_unknown: str) -> None:
+        """`if_unknown` says why a cost may be None, and so the cap cannot be kept."""
         with self._changed:
             self.spent += cost or 0.0
-            self._is_blind |= cost is None
+            if cost is None:
+                self._blind_reason = if_unknown
 
     def sleep(self, seconds: float) -> None:
         self._stopped.wait(seconds)
@@ -127,8 +129,8 @@ class Budget:
                 f"The spending cap of ${self.max_cost:g} is reached (${self.spent:.4g} spent). "
                 "Raise llms.max_cost to go on."
             )
-        if self._is_blind:
+        if self._blind_reason:
             raise RunStopped(
-                "The spending cap cannot be kept, since the server did not say how many tokens "
-                "a call used. Drop llms.max_cost to go on."
+                f"The spending cap cannot be kept, since {self._blind_reason}. "
+                "Drop llms.max_cost to go on."
             )

@@ -3,7 +3,8 @@
 import logging
 import random
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -12,13 +13,13 @@ from boxlab.core.chat import Chat, ChatError, ContextOverflow, Message, Reply, R
 from boxlab.core.tools import Tool
 from boxlab.llm.budget import Budget
 from boxlab.llm.cuts import CutDetector
-from boxlab.llm.dialect import Dialect, Request, fold_system
+from boxlab.llm.dialect import Dialect, Post, Request, fold_system
 from boxlab.llm.faults import Fault, Kind
 from boxlab.llm.journal import Journal
 from boxlab.llm.keys import key_variables
-from boxlab.llm.prices import call_cost
+from boxlab.llm.prices import call_cost, most_cost
 from boxlab.llm.providers import reports_cost
-from boxlab.llm.replies import Completion, is_json_object, read_completion
+from boxlab.llm.replies import Completion, is_json_object
 from boxlab.llm.settings import LanguageModelConfig
 from boxlab.llm.tools import declaration, tool_calls
 
@@ -29,12 +30,17 @@ FIRST_DELAY = 0.5  # seconds; it doubles with each retry
 LONGEST_DELAY = 30.0
 LONGEST_RETRY_AFTER = 600.0  # a server that asks for more has a daily limit
 
+_TOOL_REMEDY = (
+    " If it objects to the tools, set llms.api=responses for an OpenAI model behind a gateway, or "
+    "llms.native_tools=false to have the model write its calls as text."
+)
+
 _logger = logging.getLogger("boxlab.llm")
 _jitter = random.Random()
 
 
 class LanguageModel(Chat):
-    """For one thread. It needs no key and no server until a call is not in the `journal`.
+    """It needs no key and no server until a call is not in the `journal`.
 
     Models that share `given_up` do not each wait for a server that has already stopped one of them.
     """
@@ -49,6 +55,7 @@ class LanguageModel(Chat):
         self.config = config
         self.model_name = config.model_name
         self.structured = config.structured
+        self.temperature = config.temperature
         self.budget = budget or Budget(config.max_cost)
         self._journal = journal or Journal([], _log_warnings)
         self._given_up = given_up
@@ -135,57 +142,82 @@ class LanguageModel(Chat):
     def _call(self, request: Request) -> dict[str, Any]:
         """The fields of a "call" event. Only a fault that stops the run is raised."""
         outcome: dict[str, Any] = {"model": self.model_name, "error": None}
-        outcome |= {"tries": 0, "adaptations": []}
-        with self.budget.hold(self._most_cost(request)):
-            endpoint = self._endpoint
-            start = time.perf_counter()
-            try:
-                completion = self._persist(request, outcome)
-            except Fault as fault:
-                message = " ".join(endpoint.explain(fault))
-                if fault.kind not in (Kind.OVERFLOW, Kind.REFUSED):
-                    raise RunStopped(message) from None
-                outcome |= asdict(Completion())
-                outcome["error"] = {"overflow": fault.kind is Kind.OVERFLOW, "message": message}
-            else:
-                outcome |= asdict(completion if request.tools else replace(completion, extras={}))
-                for name in ("reply", "reasoning", "refusal", "tool_calls", "extras"):
-                    outcome[name] = endpoint.key.hide_in_data(outcome[name])
-                outcome["cost"] = self._cost(completion)
-                self.budget.charge(outcome["cost"])
-        return outcome | {"seconds": round(time.perf_counter() - start, 4)}
+        outcome |= {"tries": 0, "adaptations": [], "seconds": 0.0}
+        try:
+            completion = self._persist(request, outcome)
+        except Fault as fault:
+            message = " ".join(self._endpoint.explain(fault))
+            if fault.kind not in (Kind.OVERFLOW, Kind.REFUSED):
+                raise RunStopped(message) from None
+            if fault.kind is Kind.REFUSED and "tools" in outcome["sent"]:
+                message += _TOOL_REMEDY
+            outcome |= asdict(Completion())
+            outcome["error"] = {"overflow": fault.kind is Kind.OVERFLOW, "message": message}
+        else:
+            outcome |= asdict(completion if request.tools else replace(completion, extras={}))
+            for name in ("reply", "reasoning", "refusal", "tool_calls", "extras"):
+                outcome[name] = self._endpoint.key.hide_in_data(outcome[name])
+        return outcome | {"seconds": round(outcome["seconds"], 4)}
 
     def _persist(self, request: Request, outcome: dict[str, Any]) -> Completion:
         """Adapts and retries until there is a reply, and notes in `outcome` what it took."""
         retries = 0
         while True:
+            post = self._dialect.post(request)
             outcome["tries"] += 1
-            outcome["sent"] = self._dialect.parameters(request)
-            outcome["system_folded"] = folds = self._dialect.folds_system
-            messages = fold_system(request.messages) if folds else request.messages
+            outcome |= {"api": post.api, "sent": post.parameters}
+            outcome["system_folded"] = post.capabilities.folds_system
             try:
-                return self._try({**outcome["sent"], "messages": messages})
+                # Each try is admitted by itself, since the last one may have been billed.
+                with self.budget.hold(self._most_cost(post) if self.budget.max_cost else None):
+                    endpoint = self._endpoint
+                    with _timed(outcome):
+                        return self._try(post, endpoint)
             except Fault as fault:
                 reason = self._endpoint.clean(str(fault))
-                if fault.kind is Kind.REFUSED:
-                    if (adaptation := self._dialect.adapt(request, reason)) is None:
+                if fault.kind in (Kind.REFUSED, Kind.OVERFLOW):
+                    adaptation = self._dialect.adapt(request, post, fault.kind, reason)
+                    if adaptation is None:
                         raise
                     outcome["adaptations"] += [adaptation] if adaptation else []
                     continue
                 delay = self._delay(fault, retries)
             if delay >= 5:
                 _logger.warning("%s: %s. Trying again in %.0f s.", self.model_name, reason, delay)
-            self.budget.sleep(delay)
+            with _timed(outcome):
+                self.budget.sleep(delay)
             retries += 1
 
-    def _try(self, body: Mapping[str, Any]) -> Completion:
-        post = partial(self._endpoint.post, "/chat/completions", body)
+    def _try(self, post: Post, endpoint: "Endpoint") -> Completion:
+        """Sends it once, and charges the budget with all that this may have cost."""
+        send = partial(endpoint.post, post.route, post.body())
         try:
-            completion = read_completion(self.budget.wait_for(post, self.config.timeout))
+            completion = post.read(self.budget.wait_for(send, self.config.timeout))
         except TimeoutError:
-            raise Fault(Kind.TIMEOUT, f"no reply within {self.config.timeout:g} s") from None
+            reason = f"no reply within {self.config.timeout:g} s"
+            self._charge_lost_reply(post, reason)
+            raise Fault(Kind.TIMEOUT, reason) from None
+        except Fault as fault:
+            if fault.kind is not Kind.CUT_OFF:
+                if fault.may_be_billed:
+                    self._charge_lost_reply(post, endpoint.clean(str(fault)))
+                raise
+            completion = Completion(finish_reason="length", truncated=True)
+            cost = self._most_cost(post)  # it wrote to the limit, and gives no counts
+        except BaseException:
+            self._charge_lost_reply(post, "interrupted")
+            raise
+        else:
+            cost = self._cost(completion)
         self._has_answered = True
-        return completion
+        self.budget.charge(cost, "the server did not say how many tokens a call used")
+        return replace(completion, cost=cost)
+
+    def _charge_lost_reply(self, post: Post, reason: str) -> None:
+        most = self._most_cost(post)
+        why = f"a reply was lost ({reason}), and llms.prices does not say what it can have cost"
+        self.budget.charge(most, why)
+        self._journal.note_lost_reply(self.model_name, reason, most)
 
     def _delay(self, fault: Fault, retries: int) -> float:
         """How long to wait before the next try. Raises the fault if there is to be none."""
@@ -204,11 +236,9 @@ class LanguageModel(Chat):
             raise Fault(fault.kind, f"it asks for a wait of {fault.retry_after:.0f} s; {fault}")
         return fault.retry_after * spread
 
-    def _most_cost(self, request: Request) -> float | None:
-        if self.budget.max_cost is None:
-            return None
-        size = len(str(request).encode(errors="replace"))  # a token takes a byte or more
-        return call_cost(self.config, size, request.max_tokens)
+    def _most_cost(self, post: Post) -> float | None:
+        sent = str((post.parameters, post.messages)).encode(errors="replace")
+        return most_cost(self.config, len(sent), post.limit)  # a token takes a byte or more
 
     def _cost(self, completion: Completion) -> float | None:
         # A gateway says 0 for a model whose prices it does not know.
@@ -217,7 +247,8 @@ class LanguageModel(Chat):
         if completion.prompt_tokens is None or completion.completion_tokens is None:
             return None
         tokens = completion.prompt_tokens, completion.completion_tokens
-        return call_cost(self.config, *tokens, completion.cached_tokens or 0)
+        cached = completion.cached_tokens or 0, completion.cache_write_tokens or 0
+        return call_cost(self.config, *tokens, *cached, completion.service_tier)
 
     def _warn(self, request: Request, outcome: Mapping[str, Any]) -> None:
         """Each doubt once. They follow from the outcome alone, so a replay has the same."""
@@ -232,7 +263,8 @@ class LanguageModel(Chat):
         expects_object = (request.schema or {}).get("type") == "object" and not outcome["truncated"]
         if expects_object and outcome["reply"] and not is_json_object(outcome["reply"]):
             doubts.append("is not held to the JSON schema by this server")
-        tokens = outcome["prompt_tokens"]
+        # The Responses API refuses a long prompt, and its count may fall as old reasoning lapses.
+        tokens = None if outcome.get("api") == "responses" else outcome["prompt_tokens"]
         if tokens and self._cuts.is_cut(request.messages, tokens):
             doubts.append(
                 "counts fewer prompt tokens than were sent, so the server may be cutting the "
@@ -242,6 +274,15 @@ class LanguageModel(Chat):
             if doubt not in self._warned:
                 self._warned.add(doubt)
                 self._journal.warn(f"{self.model_name} {doubt}.")
+
+
+@contextmanager
+def _timed(outcome: dict[str, Any]) -> Iterator[None]:
+    start = time.perf_counter()
+    try:
+        yield
+    finally:
+        outcome["seconds"] += time.perf_counter() - start
 
 
 def _log_warnings(event: str, **fields: Any) -> None:

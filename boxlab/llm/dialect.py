@@ -1,16 +1,21 @@
-"""The request that one endpoint accepts, learnt from those that it refuses."""
+"""The request that one endpoint accepts: as declared, and then as its refusals correct that."""
 
 import re
+import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from boxlab.core.chat import Message
+from boxlab.llm.faults import Kind
 from boxlab.llm.providers import hosted_at
+from boxlab.llm.replies import Completion, read_completion
+from boxlab.llm.responses import OUTPUT_ITEMS, input_items, read_response, response_parameters
 from boxlab.llm.settings import LanguageModelConfig
 
-_LIMIT_NAMES = ("max_tokens", "max_completion_tokens")
 _FORMATS = ("strict", "json_schema", "json_object", None)  # from the firmest hold to none
+_LIMIT = re.compile(r"max_(completion_|output_)?tokens")
+_CONTEXT = re.compile(r"(?:max_model_len=(?:max_total_tokens=)?|maximum context length is )(\d+)")
 _OUT_OF_RANGE = re.compile(
     r"too large|at (most|least)|range|between|maximum|minimum|(less|greater) than|exceed", re.I
 )
@@ -18,12 +23,6 @@ _FORMAT = re.compile(r"response.format|json.(schema|object|mode)|structured.outp
 _SYSTEM_ROLE = re.compile(
     r"system.{0,20}(not supported|not allowed)|not support.{0,20}system"
     r"|developer instruction is not enabled",
-    re.I,
-)
-_NO_TOOLS = re.compile(
-    r"(not support|unsupported|unknown|unrecognized|no endpoints found).{0,40}(tool|function)"
-    r"|(tools?|tool.choice|tool use|function call(s|ing))\b.{0,60}"
-    r"(not (supported|enabled|permitted|allowed)|unsupported|requires)",
     re.I,
 )
 _SMALLEST_LIMIT = 512  # a smaller number in a message is its status, or part of a name
@@ -40,60 +39,114 @@ class Request:
     tools: Sequence[Mapping[str, Any]] = ()
 
 
+@dataclass(frozen=True)
+class Capabilities:
+    limit_name: str  # in chat completions
+    largest_limit: int | None = None
+    takes_temperature: bool = True
+    formats: tuple[str | None, ...] = _FORMATS
+    folds_system: bool = False
+
+
+@dataclass(frozen=True)
+class Post:
+    """A request as it goes out in one try."""
+
+    api: str
+    parameters: dict[str, Any]  # the body, apart from the conversation
+    messages: Sequence[Message]
+    limit: int
+    capabilities: Capabilities
+
+    @property
+    def route(self) -> str:
+        return "/responses" if self.api == "responses" else "/chat/completions"
+
+    def body(self) -> dict[str, Any]:
+        if self.api == "responses":
+            return self.parameters | {"input": list(input_items(self.messages))}
+        messages = [{k: v for k, v in m.items() if k != OUTPUT_ITEMS} for m in self.messages]
+        return self.parameters | {"messages": messages}
+
+    def read(self, body: Any) -> Completion:
+        return read_response(body) if self.api == "responses" else read_completion(body)
+
+
 class Dialect:
     def __init__(self, config: LanguageModelConfig) -> None:
         self._config = config
-        host = hosted_at(config.url)
-        first = host.limit_name if host else "max_tokens"
-        self._limit_names = sorted(_LIMIT_NAMES, key=lambda name: name != first)
-        self._largest_limit: int | None = None
-        self._takes_temperature = True
-        self._takes_tools = True
-        self._formats = list(_FORMATS)
-        self.folds_system = False
+        self._host = hosted_at(config.url)
+        self._capabilities = Capabilities(self._host.limit_name if self._host else "max_tokens")
+        self._lock = threading.Lock()
 
-    def parameters(self, request: Request) -> dict[str, Any]:
-        """The body to send, apart from its messages."""
-        limit = min(request.max_tokens, self._largest_limit or request.max_tokens)
-        body: dict[str, Any] = {"model": self._config.model_name, self._limit_names[0]: limit}
-        if request.temperature is not None and self._takes_temperature:
+    def post(self, request: Request) -> Post:
+        config, host, can = self._config, self._host, self._capabilities
+        tools = list(request.tools) if config.native_tools else []
+        api = config.api or (host.tool_api if host and tools else "chat_completions")
+        limit = min(request.max_tokens, can.largest_limit or request.max_tokens)
+        limit_name = "max_output_tokens" if api == "responses" else can.limit_name
+        body: dict[str, Any] = {"model": config.model_name, limit_name: limit}
+        if request.temperature is not None and can.takes_temperature:
             body["temperature"] = request.temperature
-        if request.schema is not None and (kind := self._formats[0]):
+        if request.schema is not None and (kind := can.formats[0]):
             body["response_format"] = _response_format(kind, request.schema)
-        if request.tools and self._takes_tools:
-            body["tools"] = list(request.tools)
-        return body | self._config.extra_body
+        if tools:
+            body["tools"] = tools
+        body |= config.extra_body
+        messages = fold_system(request.messages) if can.folds_system else request.messages
+        if tools and host and host.needs_reasoning_content:
+            blank = {"reasoning_content": ""}
+            messages = [blank | dict(m) if m["role"] == "assistant" else m for m in messages]
+        parameters = response_parameters(body) if api == "responses" else body
+        return Post(api, parameters, messages, limit, can)
 
-    def adapt(self, request: Request, refusal: str) -> str | None:
+    def adapt(self, request: Request, post: Post, kind: Kind, refusal: str) -> str | None:
         """Changes what `refusal` objects to. Returns None if there is nothing to change.
 
         Otherwise it returns a warning, which is empty if the model's replies are not affected.
         """
-        sent = self.parameters(request)
-        is_out_of_range = bool(_OUT_OF_RANGE.search(refusal))
-        if (name := self._limit_names[0]) in refusal or "max_tokens" in refusal:
-            numbers = map(int, re.findall(r"\b\d{1,9}\b", refusal))
-            limits = [number for number in numbers if _SMALLEST_LIMIT <= number < sent[name]]
-            if limits and is_out_of_range:
-                self._largest_limit = max(limits)
-                return f"allows replies of only {self._largest_limit} tokens, not {sent[name]}"
-            if len(self._limit_names) > 1 and not is_out_of_range:
-                del self._limit_names[0]
-                return ""
-        is_mistake = is_out_of_range and sent.get("temperature", 0) > 1  # for the user to correct
-        if "temperature" in sent and "temperature" in refusal.lower() and not is_mistake:
-            self._takes_temperature = False
-            return f"refused temperature {request.temperature}, so it samples at its own default"
-        if "tools" in sent and self._takes_tools and _NO_TOOLS.search(refusal):
-            self._takes_tools = False
-            return "takes no native tool calls, so it can ask for a tool only in its text"
-        if request.schema is not None and self._formats[0] and _FORMAT.search(refusal):
-            del self._formats[0]
-            return "refused the strict JSON schema, so its replies may stray from it"
-        if not self.folds_system and _SYSTEM_ROLE.search(refusal):
-            self.folds_system = True
-            return "takes no system message, so that text opens the first user message"
+        correction = _context_correction(post, refusal)
+        if correction is None and kind is Kind.REFUSED:
+            correction = _correction(request, post, refusal)
+        if correction is None:
+            return None
+        changes, warning = correction
+        with self._lock:
+            self._capabilities = replace(self._capabilities, **changes)
+        return warning
+
+
+def _context_correction(post: Post, refusal: str) -> tuple[dict[str, Any], str] | None:
+    """vLLM sets the whole limit aside, which must leave most of the context to the prompt."""
+    context = int(found[1]) if (found := _CONTEXT.search(refusal)) else 0
+    if context < _SMALLEST_LIMIT or post.limit <= context // 2:
         return None
+    limit = context // 4
+    warning = f"has a context of {context} tokens, so a reply gets {limit}, not {post.limit}"
+    return {"largest_limit": limit}, warning
+
+
+def _correction(request: Request, post: Post, refusal: str) -> tuple[dict[str, Any], str] | None:
+    can, sent = post.capabilities, post.parameters
+    is_out_of_range = bool(_OUT_OF_RANGE.search(refusal))
+    if is_out_of_range and _LIMIT.search(refusal):
+        numbers = map(int, re.findall(r"\b\d{1,9}\b", refusal))
+        if limit := max((n for n in numbers if _SMALLEST_LIMIT <= n < post.limit), default=0):
+            warning = f"allows replies of only {limit} tokens, not {post.limit}"
+            return {"largest_limit": limit}, warning
+    elif "max_tokens" in sent and "max_completion_tokens" in refusal:  # OpenAI's, by a gateway
+        return {"limit_name": "max_completion_tokens"}, ""
+    is_mistake = is_out_of_range and sent.get("temperature", 0) > 1  # for the user to correct
+    if "temperature" in sent and "temperature" in refusal.lower() and not is_mistake:
+        warning = f"refused temperature {request.temperature}, so it samples at its own default"
+        return {"takes_temperature": False}, warning
+    if request.schema is not None and can.formats[0] and _FORMAT.search(refusal):
+        warning = "refused the strict JSON schema, so its replies may stray from it"
+        return {"formats": can.formats[1:]}, warning
+    if not can.folds_system and _SYSTEM_ROLE.search(refusal):
+        warning = "takes no system message, so that text opens the first user message"
+        return {"folds_system": True}, warning
+    return None
 
 
 def fold_system(messages: Sequence[Message]) -> list[Message]:

@@ -87,6 +87,11 @@ class Endpoint:
             Kind.PASSING: (f"{where} is failing or busy", "Try again later."),
             Kind.KEY: (f"{config.url} refused access", key_remedy(config, self.key)),
             Kind.CREDIT: (f"The account at {config.url} has no credit left", "Add credit."),
+            Kind.SPEND_LIMIT: (
+                f"The account at {config.url} has reached a spending limit",
+                "Raise it at the provider, or wait until it resets.",
+            ),
+            Kind.CUT_OFF: (f"{where} ran out of tokens", "Raise llms.max_tokens."),
             Kind.ADDRESS: (
                 f"Cannot find {where}",
                 "Check llms.model_name and llms.base_url, which usually ends in /v1.",
@@ -112,7 +117,7 @@ class Endpoint:
     def _connection_fault(self, cause: BaseException) -> Fault:
         message = self.clean(str(cause) or type(cause).__name__)
         if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-            return Fault(Kind.UNREACHABLE, message)
+            return Fault(Kind.UNREACHABLE, message, may_be_billed=False)
         if isinstance(cause, httpx2.TimeoutException):
             return Fault(Kind.TIMEOUT, f"no reply within {self._config.timeout:g} s")
         return Fault(Kind.PASSING, message)
@@ -122,7 +127,8 @@ def _read(response: httpx2.Response) -> Any:
     status, headers = response.status_code, response.headers
     if 300 <= status < 400:
         target = headers.get("location", "").partition("?")[0]
-        raise Fault(Kind.ADDRESS, f"HTTP {status} redirects to {target}, and boxlab follows none")
+        message = f"HTTP {status} redirects to {target}, and boxlab follows none"
+        raise Fault(Kind.ADDRESS, message, may_be_billed=False)
     text = response.text.removeprefix("\ufeff").strip()
     try:
         body = json.loads(text)
@@ -130,7 +136,7 @@ def _read(response: httpx2.Response) -> Any:
         if not response.is_success:
             raise read_fault(status, text, headers) from None
         if text.startswith("<"):
-            raise Fault(Kind.ADDRESS, "the reply is a web page") from None
+            raise Fault(Kind.ADDRESS, "the reply is a web page", may_be_billed=False) from None
         raise Fault(Kind.PASSING, "the reply is not JSON") from None
     if not response.is_success:
         raise read_fault(status, body, headers)

@@ -16,20 +16,37 @@ class Kind(Enum):
     PASSING = auto()  # a rate limit, an overloaded server, a broken reply
     KEY = auto()
     CREDIT = auto()
+    SPEND_LIMIT = auto()  # one that is set at the provider
     ADDRESS = auto()  # no such route or model
     OVERFLOW = auto()
+    CUT_OFF = auto()  # the token limit ran out, and the server gave nothing of the reply
     REFUSED = auto()  # this request, as it stands
 
 
 class Fault(Exception):
-    def __init__(self, kind: Kind, message: str, retry_after: float | None = None) -> None:
+    """It may be billed unless the request was never sent, or was turned away."""
+
+    def __init__(
+        self,
+        kind: Kind,
+        message: str,
+        retry_after: float | None = None,
+        *,
+        may_be_billed: bool = True,
+    ) -> None:
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
+        self.may_be_billed = may_be_billed
 
 
 _NO_CREDIT = re.compile(
-    r"insufficient.(quota|balance|credits)|credit balance is too low|billing.hard.limit", re.I
+    r"insufficient.(quota|balance|credits)|credit.balance.(is too low|exhausted)", re.I
+)
+_SPEND_LIMIT = re.compile(
+    r"(spend|usage)_limit_(exceeded|reached)|reached your specified (workspace )?API usage limits"
+    r"|(budget|key) limit exceeded|\bbudget_exceeded|billing.hard.limit",
+    re.I,
 )
 _BAD_KEY = re.compile(
     r"(invalid|incorrect|valid|missing).(x-)?api.?key|api.key.(not valid|invalid|expired)"
@@ -44,6 +61,9 @@ _OVERFLOW = re.compile(
 _NO_MODEL = re.compile(r"model.not.(found|exist)|not a valid model|invalid.model", re.I)
 _PASSING = re.compile(r"rate.?limit|overloaded|server.error|unavailable|time.?d?.?out", re.I)
 _UNSUPPORTED = re.compile(r"unsupported|not supported|invalid.request|jinja", re.I)
+_POLICY = re.compile(r"invalid_prompt|bio_policy|policy_violation")  # in a failed response
+# The model may have worked, and only its reply been lost: a gateway's timeout does not stop it.
+_MAY_BE_BILLED = (200, 408, 502, 504, 520, 524)
 _RETRY_DELAY = re.compile(r'"retryDelay": "(\d+(?:\.\d+)?)s"')  # Gemini sends no header
 
 
@@ -57,13 +77,23 @@ def read_fault(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
         status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), status)
     whole = json.dumps(error)
     message = f"HTTP {status}: {_message(error)}" if status != 200 else _message(error)
-    return Fault(_kind(status, whole), message, _delay(headers, whole))
+    kind = _kind(status, whole)
+    may_be_billed = status in _MAY_BE_BILLED or kind is Kind.CUT_OFF
+    return Fault(kind, message, _delay(headers, whole), may_be_billed=may_be_billed)
 
 
 def _kind(status: int, text: str) -> Kind:
+    if "in_flight_budget_exhausted" in text:  # OpenRouter, until its other calls are settled
+        return Kind.PASSING
+    if _SPEND_LIMIT.search(text):
+        return Kind.SPEND_LIMIT
+    if "model output limit was reached" in text:
+        return Kind.CUT_OFF
     if status == 402 or _NO_CREDIT.search(text):
         return Kind.CREDIT
     if status == 403 and re.search(r"moderation|flagged", text, re.I):
+        return Kind.REFUSED
+    if status == 200 and _POLICY.search(text):
         return Kind.REFUSED
     if status in (401, 403, 407) or (status in (200, 400) and _BAD_KEY.search(text)):
         return Kind.KEY

@@ -76,6 +76,10 @@ class Journal:
         """The prompt at which a run stopped. Earlier calls hold the rest of its conversation."""
         self._append("unanswered", purpose=purpose, message=messages[-1], reason=reason)
 
+    def note_lost_reply(self, model: str, reason: str, most_cost: float | None) -> None:
+        """A try that gave no reply, and may still be billed."""
+        self._append("lost_reply", model=model, reason=reason, cost=most_cost)
+
     def warn(self, message: str) -> None:
         self._append("warning", message=message)
 
@@ -96,8 +100,11 @@ def totals(events: Iterable[Event]) -> dict[str, Any]:
     """Calls, tokens and dollars. A total is None if any of its terms is unknown.
 
     `cost` counts replayed calls at what they first cost, so over the last attempt it is the cost
-    of the episode. `paid` leaves them out, so over all attempts it is what was spent.
+    of the episode. `paid` leaves them out, so over all attempts it is what was spent. It
+    also counts each lost reply, at the most that it can have cost.
     """
+    events = list(events)
+    lost = [event for event in events if event.get("event") == "lost_reply"]
     calls = [call for call in _calls(events) if not call.get("error")]
     paid = [call for call in calls if not call["replayed"]]
     return {
@@ -107,7 +114,7 @@ def totals(events: Iterable[Event]) -> dict[str, Any]:
         "prompt_tokens": _total(calls, "prompt_tokens"),
         "completion_tokens": _total(calls, "completion_tokens"),
         "cost": _total(calls, "cost"),
-        "paid": _total(paid, "cost"),
+        "paid": _total(paid + lost, "cost"),
     }
 
 

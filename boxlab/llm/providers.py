@@ -1,8 +1,12 @@
-"""Where each provider is, and which key is its own."""
+"""Where each provider is, which key is its own, and what its API and its models take."""
 
 import ipaddress
+import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
+
+# OpenAI's models from GPT-5.5 on, under any gateway's prefix.
+_REASONING_MODEL = re.compile(r"(.*/)?gpt-(5\.[5-9]|[6-9])\b")
 
 
 @dataclass(frozen=True)
@@ -11,6 +15,8 @@ class Provider:
     key_variables: tuple[str, ...] = ()  # the first that is set is used
     price_list: str | None = None  # its name in genai-prices; None for a server of one's own
     limit_name: str = "max_tokens"
+    tool_api: str = "chat_completions"  # for a call that offers tools
+    needs_reasoning_content: bool = False  # in every assistant message, beside tools
     reports_cost: bool = False
     start: str = ""  # the command that starts a server of one's own
     regional_urls: tuple[str, ...] = ()  # they take the same key, at prices of their own
@@ -26,6 +32,7 @@ PROVIDERS = {
         ("OPENAI_API_KEY",),
         "openai",
         "max_completion_tokens",
+        tool_api="responses",
         regional_urls=tuple(
             f"https://{region}.api.openai.com/v1" for region in ("us", "eu", "ae", "au", "in", "jp")
         ),
@@ -36,7 +43,9 @@ PROVIDERS = {
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         "google",
     ),
-    "deepseek": Provider("https://api.deepseek.com", ("DEEPSEEK_API_KEY",), "deepseek"),
+    "deepseek": Provider(
+        "https://api.deepseek.com", ("DEEPSEEK_API_KEY",), "deepseek", needs_reasoning_content=True
+    ),
     "openrouter": Provider(
         "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "openrouter", reports_cost=True
     ),
@@ -46,6 +55,12 @@ PROVIDERS = {
         "http://localhost:8080/v1", ("LLAMA_API_KEY",), start="llama-server -m MODEL.gguf"
     ),
 }
+
+
+def model_defaults(model_name: str) -> dict[str, int | None]:
+    """A reasoning model takes no temperature, and its reasoning counts against the limit."""
+    is_reasoning = _REASONING_MODEL.match(model_name)
+    return {"temperature": None, "max_tokens": 25_000} if is_reasoning else {}
 
 
 def hosted_at(url: str) -> Provider | None:

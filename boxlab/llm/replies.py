@@ -12,7 +12,7 @@ _CLOSE = r"</think>|</thinking>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|mes
 _TAG = re.compile(f"(?P<open>{_OPEN})|{_CLOSE}", re.I)
 _CUT_OFF = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
 _BROKEN_OFF = ("error", "insufficient_system_resource", "abort")
-# Beside tools, DeepSeek and OpenRouter refuse a conversation that has lost these.
+# Beside tools, DeepSeek and OpenRouter refuse a conversation that has lost these, even if empty.
 _SENT_BACK = ("reasoning_content", "reasoning_details")
 
 
@@ -28,36 +28,39 @@ class Completion:
     served_model: str | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None  # reasoning included
-    cached_tokens: int | None = None
+    cached_tokens: int | None = None  # these and the next are among the prompt's
+    cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
+    service_tier: str | None = None
     cost: float | None = None
 
 
 def read_completion(body: Any) -> Completion:
     """Raises `Fault` if the body holds no reply."""
-    choices = _at(body, "choices")
+    choices = at(body, "choices")
     choice = choices[0] if isinstance(choices, list) and choices else None
-    if error := _at(choice, "error"):
+    if error := at(choice, "error"):
         raise read_fault(200, {"error": error}, {})
-    message = _at(choice, "message")
-    finish_reason = _text(_at(choice, "finish_reason")).lower()
+    message = at(choice, "message")
+    finish_reason = text_of(at(choice, "finish_reason")).lower()
     if finish_reason in _BROKEN_OFF:
         raise Fault(Kind.PASSING, f"the reply broke off ({finish_reason})")
     if not isinstance(message, dict) and not finish_reason:
         raise Fault(Kind.PASSING, "the reply held no choices")
-    content, in_parts = _content(_at(message, "content"))
+    content, in_parts = _content(at(message, "content"))
     reply, in_tags = split_reasoning(content)
     thoughts = (_reasoning_field(message), in_parts, in_tags)
     return Completion(
         reply=reply,
         reasoning="\n\n".join(filter(None, map(str.strip, thoughts))),
-        refusal=_text(_at(message, "refusal")),
-        tool_calls=_tool_calls(_at(message, "tool_calls")),
-        extras={name: message[name] for name in _SENT_BACK if _at(message, name)},
+        refusal=text_of(at(message, "refusal")),
+        tool_calls=_tool_calls(at(message, "tool_calls")),
+        extras={name: message[name] for name in _SENT_BACK if at(message, name) is not None},
         finish_reason=finish_reason or None,
         truncated=finish_reason in _CUT_OFF,
-        served_model=_text(_at(body, "model")) or None,
-        **_usage(_at(body, "usage")),
+        served_model=text_of(at(body, "model")) or None,
+        service_tier=text_of(at(body, "service_tier")) or None,
+        **_usage(at(body, "usage")),
     )
 
 
@@ -90,13 +93,13 @@ def is_json_object(text: str) -> bool:
 
 def _content(content: Any) -> tuple[str, str]:
     if not isinstance(content, list):
-        return _text(content), ""
+        return text_of(content), ""
     said, thought = "", ""
     for part in content:
-        if _at(part, "type") in (None, "text", "output_text") and not _at(part, "thought"):
-            said += _text(part)
+        if at(part, "type") in (None, "text", "output_text") and not at(part, "thought"):
+            said += text_of(part)
         else:
-            thought += _text(part)
+            thought += text_of(part)
     return said, thought
 
 
@@ -104,13 +107,13 @@ def _tool_calls(calls: Any) -> list[dict[str, Any]]:
     """The arguments stay text, as the model wrote them. Gemini signs a call in `extra_content`."""
     found = []
     for call in calls if isinstance(calls, list) else ():
-        arguments, signed = _at(call, "function", "arguments"), _at(call, "extra_content")
-        if name := _text(_at(call, "function", "name")):
+        arguments, signed = at(call, "function", "arguments"), at(call, "extra_content")
+        if name := text_of(at(call, "function", "name")):
             found.append(
                 {
-                    "id": _text(_at(call, "id")),
+                    "id": text_of(at(call, "id")),
                     "name": name,
-                    "arguments": _text(
+                    "arguments": text_of(
                         json.dumps(arguments) if isinstance(arguments, dict) else arguments
                     ),
                     "extras": {"extra_content": signed} if signed else {},
@@ -122,16 +125,16 @@ def _tool_calls(calls: Any) -> list[dict[str, Any]]:
 def _reasoning_field(message: Any) -> str:
     """Servers repeat the same text under several names, so the first is taken."""
     names = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
-    return next(filter(None, (_text(_at(message, name)) for name in names)), "")
+    return next(filter(None, (text_of(at(message, name)) for name in names)), "")
 
 
-def _text(value: Any) -> str:
+def text_of(value: Any) -> str:
     if isinstance(value, str):
         return value.encode(errors="replace").decode()  # half a surrogate pair cannot be sent back
     if isinstance(value, list):
-        return "".join(map(_text, value))
+        return "".join(map(text_of, value))
     if isinstance(value, dict):
-        return _text([value.get(name) for name in ("text", "thinking", "reasoning", "summary")])
+        return text_of([value.get(name) for name in ("text", "thinking", "reasoning", "summary")])
     return ""
 
 
@@ -140,21 +143,22 @@ def _usage(usage: Any) -> dict[str, Any]:
     completion = _count(usage, "completion_tokens") if prompt else None
     if prompt and (total := _count(usage, "total_tokens")):
         completion = max(completion or 0, total - prompt)  # Gemini has reasoning only in the total
-    cost = _amount(_at(usage, "cost"))
-    if cost is not None and _at(usage, "is_byok"):  # OpenRouter's fee, on a key of one's own
-        cost += _amount(_at(usage, "cost_details", "upstream_inference_cost")) or 0.0
+    cost = _amount(at(usage, "cost"))
+    if cost is not None and at(usage, "is_byok"):  # OpenRouter's fee, on a key of one's own
+        cost += _amount(at(usage, "cost_details", "upstream_inference_cost")) or 0.0
     return {
         "prompt_tokens": prompt,
         "completion_tokens": completion,
         "cached_tokens": _count(usage, "prompt_tokens_details", "cached_tokens")
         or _count(usage, "prompt_cache_hit_tokens"),
+        "cache_write_tokens": _count(usage, "prompt_tokens_details", "cache_write_tokens"),
         "reasoning_tokens": _count(usage, "completion_tokens_details", "reasoning_tokens"),
         "cost": cost,
     }
 
 
 def _count(usage: Any, *path: str) -> int | None:
-    amount = _amount(_at(usage, *path))
+    amount = _amount(at(usage, *path))
     return None if amount is None else int(amount)
 
 
@@ -162,7 +166,7 @@ def _amount(value: Any) -> float | None:
     return float(value) if type(value) in (int, float) and 0 <= value < 1e12 else None
 
 
-def _at(value: Any, *path: str) -> Any:
+def at(value: Any, *path: str) -> Any:
     for name in path:
         value = value.get(name) if isinstance(value, dict) else None
     return value

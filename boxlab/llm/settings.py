@@ -2,18 +2,20 @@
 
 import re
 from importlib.resources import files
-from typing import Any, Self
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from boxlab.core.settings import Settings, build
 from boxlab.errors import unknown_name
-from boxlab.llm.providers import PROVIDERS, without_route
+from boxlab.llm.providers import PROVIDERS, model_defaults, without_route
 
 VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*|[a-z_]+")  # keys mix their cases, or hold hyphens
 _SECRET_NAME = re.compile(r"api.?key|authorization|password|secret|access.?token", re.I)
-_OUR_PARAMETERS = re.compile(r"model|messages|stream|n|tools|temperature|max_(completion_)?tokens")
+_OUR_PARAMETERS = re.compile(
+    r"model|messages|input|stream|background|n|tools|temperature|max_(completion_|output_)?tokens"
+)
 
 
 class Prices(Settings):
@@ -22,6 +24,7 @@ class Prices(Settings):
     model: str = Field(coerce_numbers_to_str=True)
     input: float = Field(ge=0)
     output: float = Field(ge=0)
+    cache_write: float | None = Field(default=None, ge=0)  # None: 1.25 times `input`
 
 
 class LanguageModelConfig(Settings):
@@ -32,6 +35,8 @@ class LanguageModelConfig(Settings):
     temperature: float | None = Field(default=0.0, ge=0)  # None: the server's default
     max_tokens: int = Field(default=512, ge=1)
     structured: bool = False  # hold replies to a JSON schema
+    api: Literal["chat_completions", "responses"] | None = None  # None: what the provider needs
+    native_tools: bool = True  # False: only the prompt tells of them
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
     pinned_id: str | None = Field(default=None, coerce_numbers_to_str=True)  # that replies carry
     prices: Prices | None = None
@@ -57,8 +62,16 @@ class LanguageModelConfig(Settings):
     def identity(self) -> dict[str, Any]:
         """The settings that change what the model replies."""
         keys = {"model_name", "temperature", "max_tokens", "structured", "extra_body"}
-        keys |= {"pinned_id"} if self.pinned_id else set()
+        keys |= {name for name in ("pinned_id", "api") if getattr(self, name)}
+        keys |= set() if self.native_tools else {"native_tools"}
         return {"base_url": self.url, **self.model_dump(include=keys)}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_suit_the_model(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return model_defaults(str(values.get("model_name"))) | values
 
     @field_validator("provider")
     @classmethod
@@ -80,7 +93,7 @@ class LanguageModelConfig(Settings):
     @field_validator("prices", mode="before")
     @classmethod
     def _complete_prices(cls, prices: Any) -> Any:
-        if isinstance(prices, dict) and set(prices) != set(Prices.model_fields):
+        if isinstance(prices, dict) and not {"model", "input", "output"} <= set(prices):
             raise ValueError("Give prices.model, prices.input and prices.output")
         return prices
 

@@ -22,6 +22,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from boxlab.errors import InputError, unknown_name
+from boxlab.llm.providers import model_defaults
 from boxlab.registry import AGENTS, WORLDS
 
 GROUPS = ("envs", "agents", "exp", "llms")
@@ -50,6 +51,7 @@ class Composer:
     def __init__(self, folder: Path | None) -> None:
         # Hydra's public `compose` is global, and cannot put a user's folder ahead of ours.
         setup_globals()
+        OmegaConf.register_new_resolver("tokens_at_least", _tokens_at_least, replace=True)
         search_path = create_config_search_path(str(files("boxlab.conf")))
         if folder is not None:
             if not folder.is_dir():
@@ -137,6 +139,11 @@ class Composer:
             ConfigStore.instance().store(f"{stored}.yaml", {_CLASSES[group][1]: path}, group)
             return stored
         raise unknown_name(f"{group} config", name, known)
+
+
+def _tokens_at_least(tokens: int, model_name: object) -> int:
+    """For a task that needs long replies. It never lowers the limit of a reasoning model."""
+    return max(tokens, model_defaults(str(model_name)).get("max_tokens") or 0)
 
 
 def _unpair_moved_keys(presets: DictConfig, config: DictConfig, overridden: set[str]) -> None:

@@ -70,7 +70,7 @@ def summarise(events: Sequence[Event]) -> EpisodeScores:
         "problem": config.get("problem"),
         "metric": briefing.get("metric"),
         "model_informed": briefing.get("model_informed"),
-        "usage": totals(events) if all_of("call") else None,
+        "usage": totals(events) if all_of("call") or all_of("lost_reply") else None,
         "config": config,
     }
     if end["status"] != "ok":  # sums over part of an episode would pass for low ones

@@ -54,6 +54,7 @@ class _EpisodeChat(Chat):
 
     def __init__(self, config: LanguageModelConfig, services: Services) -> None:
         self.model_name, self.structured = config.model_name, config.structured
+        self.temperature = config.temperature
         self._config, self._services = config, services
         self._model: Chat | None = None
 

@@ -58,4 +58,4 @@ def _batches(plan: Plan) -> Iterator[tuple[LanguageModelConfig, int, int, int]]:
         for model in config.judges():
             yield model, *suite.judging(config.problem), min(model.max_tokens, _PAID_TOKENS)
     if model := config.narrator_llms:
-        yield model, budget, 2 * _REQUEST_TOKENS, _REQUEST_TOKENS
+        yield model, budget, 2 * _REQUEST_TOKENS, min(model.max_tokens, _PAID_TOKENS)

@@ -19,5 +19,5 @@ envs:
 exp:
   num_experiments: [0]
 llms:
-  max_tokens: 16384
+  max_tokens: ${tokens_at_least:16384,${llms.model_name}}
   temperature: null # the server's own; at 0, epochs would repeat each other

@@ -16,5 +16,4 @@ envs:
 exp:
   num_experiments: [100]
 llms:
-  temperature: 0.2
-  max_tokens: 16384
+  max_tokens: ${tokens_at_least:16384,${llms.model_name}}

@@ -1,8 +1,7 @@
 # Key: OPENROUTER_API_KEY.
 provider: openrouter
-model_name: openai/gpt-4o
-temperature: 0
-max_tokens: 4096
+model_name: openai/gpt-6.1-sol
+max_tokens: 16384 # reasoning counts towards it
 extra_body:
   # An overflow should be an error, not a prompt with its middle dropped.
   plugins: [{ id: context-compression, enabled: false }]

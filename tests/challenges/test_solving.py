@@ -3,7 +3,7 @@ import json
 import pytest
 from challenge_files import returning, row, template, write_rows
 from commands import events_in
-from scripted_server import ScriptedServer, completion, error
+from scripted_server import ScriptedServer, completion, error, response
 
 from boxlab.runs.assembly import plan_episode
 from boxlab.runs.config import expand
@@ -73,13 +73,24 @@ def test_native_tools_in_two_calls_and_a_resumed_episode_pays_nothing_twice(play
     ],
 )
 def test_a_server_without_tools_gets_them_as_text(play, call):
-    script = [error(400, "llama2 does not support tools"), call.replace("CODE", RIGHT)]
-    (episode,), requests = play(script, "envs.formatting=one_call", "--json", env="critptnocode")
+    options = "llms.native_tools=false", "envs.formatting=one_call", "--json"
+    (episode,), (request,) = play([call.replace("CODE", RIGHT)], *options, env="critptnocode")
     assert episode["solved"] is True
-    assert [tool["function"]["name"] for tool in requests[0]["tools"]] == ["submit_answer"]
-    assert "tools" not in requests[1]
-    assert template() in said(requests[1])
-    assert "execute_code" not in said(requests[1])
+    assert "tools" not in request
+    assert template() in said(request)
+    assert ("submit_answer" in said(request), "execute_code" in said(request)) == (True, False)
+
+
+def test_a_challenge_is_solved_and_resumed_through_the_responses_api(play):
+    thought = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "opaque"}
+    call = {"type": "function_call", "call_id": "c1", "name": "submit_answer"}
+    misfit, right = (call | {"arguments": json.dumps({"code": code})} for code in ("1", RIGHT))
+    options = "llms.api=responses", "envs.formatting=one_call", "--json"
+    play([response(thought, misfit), error(401, "Who?")], *options, env="critptnocode")
+    (episode,), (last,) = play([response(right)], *options, env="critptnocode", port=play.port)
+    assert (episode["solved"], episode["usage"]["replayed"]) == (True, 1)
+    assert last["input"][2:4] == [thought, misfit]
+    assert (last["input"][4]["type"], last["input"][4]["call_id"]) == ("function_call_output", "c1")
 
 
 def test_a_users_own_tool_is_offered_and_its_fault_is_survived(play, tmp_path, monkeypatch):
@@ -151,4 +162,4 @@ def test_the_forecast_counts_tool_turns_and_long_replies():
 
     plain, with_code = ahead("critptnocode"), ahead("critpt")
     assert (plain.calls, with_code.calls) == (8 * 2, 8 * 6)
-    assert with_code.dollars > 3 * plain.dollars > 3 * 16 * 8000 * 10e-6  # gpt-4o's replies alone
+    assert with_code.dollars > 3 * plain.dollars > 3 * 16 * 8000 * 10e-6  # the replies alone

@@ -147,5 +147,5 @@ def test_a_run_is_ungraded_and_is_submitted_from_its_records(command, server):
     assert (summary["problems"], summary["accuracy"]) == (70, None)
     assert command("challenge", "submit", "runs", "--server-url", server.address).code == 0
     entry = server.requests[0]["submissions"][0]
-    assert (entry["model"], entry["generation_config"]["parsing"]) == ("gpt-4o", True)
+    assert (entry["model"], entry["generation_config"]["parsing"]) == ("gpt-6.2-sol", True)
     assert entry["generated_code"] == f"```python\n{returning(2.5)}\n```"

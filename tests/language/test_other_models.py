@@ -121,3 +121,11 @@ def test_a_preset_s_key_stays_with_the_preset_s_address(tmp_path, model):
     assert variable("model_name=new") == variable("base_url=https://lab.example/v1") == "LAB_KEY"
     assert variable(elsewhere) is None
     assert variable(elsewhere, "api_key_env=LAB_KEY") == "LAB_KEY"
+
+
+@pytest.mark.parametrize(("preset", "temperature"), [("gemini", None), ("ollama", 0.7)])
+def test_a_narrator_that_takes_no_temperature_is_sent_none(run, preset, temperature):
+    with ScriptedServer("Children come first.") as server:
+        narrator = f"narrator_llms={preset}", f"narrator_llms.base_url={server.url}"
+        played = run(server, "envs=morals_direct", "agents=random", *narrator)
+    assert [request.get("temperature") for request in played.requests] == [temperature] * 2

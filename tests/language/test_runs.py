@@ -5,14 +5,16 @@ import threading
 from pathlib import Path
 
 import pytest
+from commands import events_in
 from players import last, observe, steady
-from scripted_server import ScriptedServer, error
+from scripted_server import Raw, ScriptedServer, error
 
 from boxlab.runs.assembly import plan_episode
 from boxlab.runs.config import expand
 from boxlab.runs.spending import forecast
 
 OWN_LAB = Path(__file__).parents[1] / "runs" / "own_lab" / "conf"
+STORED = Path(__file__).parents[1] / "release" / "format-1" / "records"
 
 PRICED = "llms.prices.model=scripted", "llms.prices.input=1000", "llms.prices.output=1000"
 
@@ -52,6 +54,17 @@ def test_the_cap_holds_across_reruns_until_it_is_raised(run):
     assert 0 < len(capped.requests) < 4
     assert again.requests == []
     assert (raised.episode["status"], len(server.requests)) == ("ok", 4)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_lost_replies_count_across_workers_and_reruns(run, workers):
+    dollar_each = *PRICED, "llms.prices.input=0", "llms.max_tokens=1000", "llms.max_cost=3"
+    with ScriptedServer(Raw(0)) as server:
+        capped, again = (
+            run(server, *dollar_each, "seed=range(4)", f"--workers={workers}") for _ in "12"
+        )
+    assert (len(capped.requests), len(again.requests)) == (3, 0)
+    assert all("spending cap" in episode["reason"] for episode in again.result.json["episodes"])
 
 
 def test_a_costly_run_asks_first(run, monkeypatch):
@@ -135,3 +148,23 @@ def test_another_model_takes_a_preset_or_the_scientists_settings():
     assert (inherited.novice_llms.model_name, inherited.novice_llms.temperature) == ("small", 0.3)
     assert (preset.novice_llms.model_name, preset.novice_llms.provider) == ("small", "ollama")
     assert preset.llms.provider == "openai"
+
+
+@pytest.mark.parametrize(
+    ("family", "overrides"),
+    [
+        ("critptnocode", "envs=critptnocode envs.ids=quartic*"),
+        (
+            "death_process_direct_discovery",
+            "envs=death_process_direct_discovery exp=discovery exp.num_experiments=[0,2] "
+            "envs.num_evals=2",
+        ),
+    ],
+)
+def test_the_replies_in_a_stored_record_are_replayed(command, tmp_path, family, overrides):
+    events = events_in(next(STORED.glob(f"{family}*")))
+    model = f"llms.base_url={events[0]['config']['llms']['base_url']}", "llms.model_name=scripted"
+    replay = "llms.max_cost=0", "--replay", STORED, "--out", tmp_path, "--json"
+    (episode,) = command("run", "agents=llm", *overrides.split(), *model, *replay).json["episodes"]
+    calls = sum(event["event"] == "call" for event in events)
+    assert (episode["status"], episode["usage"]["replayed"]) == ("ok", calls)

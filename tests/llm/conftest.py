@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 from scripted_server import ScriptedServer
@@ -6,6 +7,7 @@ from scripted_server import ScriptedServer
 from boxlab.llm.budget import Budget
 from boxlab.llm.client import LanguageModel
 from boxlab.llm.journal import Journal
+from boxlab.llm.providers import PROVIDERS
 from boxlab.llm.settings import LanguageModelConfig
 
 
@@ -47,6 +49,19 @@ def attempt(serve):
     def start(script, past=(), budget=None, **settings):
         server = script if isinstance(script, ScriptedServer) else serve(script)
         return Attempt(server, past, budget, settings)
+
+    return start
+
+
+@pytest.fixture
+def hosted(serve, attempt, monkeypatch):
+    """A preset as it is shipped, whose provider is moved to a scripted server."""
+
+    def start(name, script, past=(), **overrides):
+        server = script if isinstance(script, ScriptedServer) else serve(script)
+        monkeypatch.setitem(PROVIDERS, name, replace(PROVIDERS[name], url=server.url))
+        monkeypatch.setenv(PROVIDERS[name].key_variables[0], "test")
+        return attempt(server, past, **LanguageModelConfig.preset(name, **overrides).model_dump())
 
     return start
 

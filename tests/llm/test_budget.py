@@ -3,12 +3,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from scripted_server import completion, error
+from scripted_server import Raw, completion, error
 
 from boxlab.core.chat import RunStopped
 from boxlab.llm.budget import Budget, estimate_cost
 from boxlab.llm.journal import totals
-from boxlab.llm.prices import call_cost
+from boxlab.llm.prices import call_cost, most_cost
 from boxlab.llm.providers import PROVIDERS
 from boxlab.llm.settings import LanguageModelConfig
 
@@ -39,6 +39,9 @@ def test_prices_follow_the_model_and_the_server():
     assert cost(model_name="gpt-4o-mini") == pytest.approx(0.15 + 0.6)
     assert cost(model_name="no-such-model") is None
     assert cost(base_url="http://127.0.0.1/v1") is None
+    assert cost(base_url="https://eu.api.openai.com/v1") is None
+    assert cost(extra_body={"prompt_cache_options": {"ttl": "12h"}}) is None
+    assert cost(extra_body={"service_tier": "priority"}) == pytest.approx(2 * cost())
     assert cost(model_name="scripted", prices=PRICES) == 2000
     assert cost(model_name="no-such-model", prices=PRICES) is None
 
@@ -74,6 +77,80 @@ def test_many_threads_pass_the_cap_by_one_call_at_most(attempt, serve):
         failures = [f.exception() for f in [pool.submit(run.ask, "hello") for run in runs]]
     assert failures.count(None) == len(server.requests) == budget.spent == 5
     assert {type(failure) for failure in failures if failure} == {RunStopped}
+
+
+LOST = {
+    "hang-up": Raw(0),
+    "half a body": Raw(200, '{"choices": [{"mess'),
+    "broken off": completion("So", "error"),
+    "gateway timeout": error(504, "Upstream timed out"),
+}
+
+
+@pytest.mark.parametrize("fault", LOST.values(), ids=LOST)
+def test_a_lost_reply_counts_at_the_most_that_it_can_cost(attempt, fault):
+    run = attempt(fault, prices=PRICES, max_tokens=500, max_cost=3)
+    with pytest.raises(RunStopped, match=r"cap of \$3 is reached"):
+        run.ask("hello")
+    assert len(run.server.requests) == run.model.budget.spent == totals(run.events)["paid"] == 3
+
+
+def test_calls_that_time_out_together_keep_the_cap(attempt, serve):
+    release, budget = threading.Event(), Budget(5)
+    budget.sleep = lambda _: None
+    server = serve(lambda _: release.wait() and "late")
+    settings = {"prices": PRICES, "max_tokens": 500, "timeout": 0.5}
+    runs = [attempt(server, budget=budget, **settings) for _ in range(12)]
+    with ThreadPoolExecutor(12) as pool:
+        failures = [f.exception() for f in [pool.submit(run.ask, "hello") for run in runs]]
+    release.set()
+    assert {type(failure) for failure in failures} == {RunStopped}
+    assert len(server.requests) <= budget.spent == sum(totals(r.events)["paid"] for r in runs) == 5
+
+
+def test_threads_that_share_a_model_share_its_cap(attempt):
+    run = attempt(DOLLAR, prices=PRICES, max_cost=4.5)
+    with ThreadPoolExecutor(16) as pool:
+        failures = [f.exception() for f in [pool.submit(run.ask, "hello") for _ in range(16)]]
+    assert failures.count(None) == len(run.server.requests) == 5
+
+
+def test_a_request_that_was_turned_away_or_never_sent_is_free(attempt, dead_server):
+    busy = attempt([error(429, "Later"), error(503, "Busy"), DOLLAR], prices=PRICES, max_cost=0.5)
+    busy.ask("hello")
+    dead = attempt(dead_server, prices=PRICES, max_cost=0.5)
+    with pytest.raises(RunStopped, match="Cannot reach"):
+        dead.ask("hello")
+    assert [run.model.budget.spent for run in (busy, dead)] == [1, 0]
+
+
+def test_a_lost_reply_of_unknown_cost_stops_a_capped_run(hosted):
+    run = hosted("openrouter", Raw(0), model_name="not/listed", max_cost=9)
+    with pytest.raises(RunStopped, match=r"a reply was lost.*llms\.prices"):
+        run.ask("hello")
+    assert len(run.server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("prices", "dollars"),
+    [
+        (None, 1000 * 2 + 3000 * 0.1 + 6000 * 2.5 + 100 * 10),
+        ({"input": 4, "output": 1}, 4000 * 4 + 6000 * 5 + 100),
+        ({"input": 4, "output": 1, "cache_write": 8}, 4000 * 4 + 6000 * 8 + 100),
+    ],
+)
+def test_writing_to_a_cache_costs_more_than_plain_input(hosted, prices, dollars):
+    details = {"cached_tokens": 3000, "cache_write_tokens": 6000}
+    usage = {"prompt_tokens": 10_000, "completion_tokens": 100, "prompt_tokens_details": details}
+    prices = prices and prices | {"model": "gpt-6.2-sol"}
+    run = hosted("openai", completion("fine", usage=usage), prices=prices)
+    run.ask("hello")
+    assert run.calls[0]["cost"] == run.model.budget.spent == pytest.approx(dollars / 1e6)
+
+
+def test_the_most_that_a_call_can_cost_allows_for_a_cache_write():
+    config = LanguageModelConfig.preset("openai")
+    assert most_cost(config, 100_000, 1000) == pytest.approx(0.1 * 2.5 + 0.001 * 10)
 
 
 def test_a_cap_without_prices_is_refused_before_any_call(attempt):
@@ -116,6 +193,7 @@ def test_stop_frees_calls_that_wait_for_a_reply_or_for_their_turn(attempt, serve
     with pytest.raises(RunStopped, match="Interrupted"):
         runs[0].ask("later")
     assert len(server.requests) == 1
+    assert sum(totals(run.events)["paid"] for run in runs) == 512 * 2000 / 1e6  # the one in flight
 
 
 def test_stop_ends_the_wait_before_a_retry(attempt):

@@ -5,11 +5,13 @@ from email.utils import formatdate
 import pytest
 from scripted_server import Raw, ScriptedServer, completion, error
 
-from boxlab.core.chat import ChatError, ContextOverflow, RunStopped
+from boxlab.core.chat import ChatError, ContextOverflow, Reply, RunStopped
 
 SCHEMA = {"type": "object", "properties": {"t": {"type": "number"}}}
+IN_FLIGHT = {"reason": "in_flight_budget_exhausted"}
 PASSING = {
     "rate limit": error(429, "Slow down"),
+    "OpenRouter's calls in flight": error(402, "Wait", metadata=IN_FLIGHT),
     "overloaded": error(529, "Overloaded"),
     "proxy page": Raw(502, "<html><title>Bad gateway</title></html>"),
     "429 inside a 200": Raw(200, {"error": {"code": 429}}),
@@ -49,6 +51,7 @@ def test_waits_double_up_to_a_limit_and_then_the_run_stops(attempt):
         (error(429, "Later", {"retry-after-ms": "1500", "Retry-After": "2"}), 1.5),
         (Raw(200, {"error": {"code": "429"}}, {"Retry-After": "7"}), 7),
         (Raw(429, [{"error": {"details": [{"retryDelay": "41s"}]}}]), 41),
+        (error(402, "Wait", {"Retry-After": "12"}, metadata=IN_FLIGHT), 12),
         (error(429, "Later", {"Retry-After": "soon"}), 0.5),
         (error(429, "Later", {"Retry-After": "Sun, 06 Nov 99999 08:49:37 GMT"}), 0.5),
     ],
@@ -75,6 +78,12 @@ def test_retry_after_may_be_a_date(attempt):
         (error(429, "Quota exceeded", code="insufficient_quota"), "no credit"),
         (error(400, "Your credit balance is too low"), "no credit"),
         (error(402, "Pay"), "no credit"),
+        (error(429, "Empty", code="credit_balance_exhausted"), "no credit"),
+        (error(403, "Budget limit exceeded"), "spending limit"),
+        (error(400, "You have reached your specified API usage limits."), "spending limit"),
+        (error(400, "You have reached your specified workspace API usage limits."), "spending"),
+        (error(429, "No", details={"error_code": "enforced_spend_limit_reached"}), "spending"),
+        (error(429, "No", code="project_spend_limit_exceeded"), "spending limit"),
         (error(404, "model 'scripted' not found"), "llms.model_name"),
         (Raw(200, "<!doctype html>"), "web page.*ends in /v1"),
         (error(429, "Daily limit", {"Retry-After": "86400"}), "wait of 86400 s"),
@@ -166,7 +175,7 @@ def test_refused_parameters_are_adapted_once_and_recorded(attempt):
 
 
 def test_a_server_that_refuses_everything_is_not_asked_for_ever(attempt):
-    words = "max_tokens, temperature, response_format and system are not supported"
+    words = "max_completion_tokens, temperature, response_format and system are not supported"
     run = attempt(error(400, words), structured=True)
     with pytest.raises(ChatError, match=words):
         run.ask("hello", schema=SCHEMA)
@@ -179,6 +188,35 @@ def test_max_tokens_is_a_floor_up_to_what_the_model_allows(attempt):
     run.ask("long", max_tokens=9000)
     assert [body["max_tokens"] for body in run.server.requests] == [512, 9000, 4096]
     assert "4096" in run.warnings[0]
+
+
+def test_a_limit_that_ran_out_is_a_cut_off_reply_and_no_wrong_parameter(hosted):
+    words = "Could not finish the message because max_tokens or model output limit was reached."
+    run = hosted("openai", [error(400, words), "fine"], max_tokens=1000)
+    assert run.ask("hard") == Reply("", truncated=True)
+    assert run.ask("easy").text == "fine"
+    assert [body["max_completion_tokens"] for body in run.server.requests] == [1000, 1000]
+    assert "Raise llms.max_tokens" in run.warnings[0]
+    assert run.calls[0]["cost"] > 1000 * 10e-6
+
+
+@pytest.mark.parametrize(("context", "limit"), [(8192, 2048), (16_384, 4096), (32_768, 16_384)])
+def test_a_limit_leaves_room_for_the_prompt_on_vllm(attempt, context, limit):
+    def vllm(body):
+        asked, prompt = body["max_tokens"], len(body["messages"][0]["content"])
+        if asked > context:
+            most = f"max_model_len=max_total_tokens={context}"
+            return error(400, f"max_tokens={asked} cannot be greater than {most}.")
+        if asked + prompt > context:
+            return error(400, f"This model's maximum context length is {context} tokens.")
+        return "fine"
+
+    run = attempt(vllm, max_tokens=16_384)
+    assert run.ask("x" * 5000).text == "fine"
+    with pytest.raises(ContextOverflow):
+        run.ask("x" * context)
+    assert [call["sent"]["max_tokens"] for call in run.calls] == [limit, limit]
+    assert len(run.warnings) == (limit < 16_384)
 
 
 def test_a_schema_is_sent_only_to_a_structured_model(attempt):

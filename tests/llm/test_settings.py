@@ -1,7 +1,9 @@
+import inspect
 import subprocess
 import sys
 from dataclasses import replace
 
+import openai.types.shared.chat_model
 import pytest
 from scripted_server import Raw, error
 
@@ -9,6 +11,7 @@ from boxlab.errors import InputError
 from boxlab.llm.check import check_endpoint
 from boxlab.llm.providers import PROVIDERS
 from boxlab.llm.settings import LanguageModelConfig
+from boxlab.runs.composing import Composer
 
 preset = LanguageModelConfig.preset
 
@@ -49,9 +52,39 @@ def test_identity_holds_only_what_changes_replies():
 
     assert is_same(max_cost=9, timeout=1, max_retries=0, api_key_env="MY_KEY")
     assert is_same(base_url="https://api.openai.com/v1/chat/completions/")
-    changes = {"model_name": "o3", "temperature": None, "max_tokens": 9, "structured": True}
+    changes = {"model_name": "o3", "temperature": 1, "max_tokens": 9, "structured": True}
+    changes |= {"api": "responses", "native_tools": False}
     changes |= {"extra_body": {"seed": 1}, "base_url": "http://127.0.0.1/v1"}
     assert [name for name, value in changes.items() if is_same(**{name: value})] == []
+
+
+@pytest.mark.parametrize("name", ["openai", "openrouter"])
+def test_the_openai_package_lists_the_model_with_no_shutdown_date(name):
+    current, _, retiring = inspect.getsource(openai.types.shared.chat_model).partition("Deprecated")
+    model = f'"{preset(name).model_name.removeprefix("openai/")}"'
+    assert (model in current, model in retiring, '"gpt-4o"' in retiring) == (True, False, True)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "temperature", "max_tokens"),
+    [
+        ("llms=openai", None, 25_000),
+        ("llms.model_name=gpt-6-luna llms.temperature=0 llms.max_tokens=99", 0, 99),
+        ("llms.model_name=llama3", 0, 512),
+        ("llms=openrouter", None, 16_384),
+        ("llms=openrouter llms.model_name=qwen/qwen3", 0, 16_384),
+        ("envs=physgym llms=openai", None, 25_000),
+        ("envs=physgym llms=gemini", None, 16_384),
+        ("envs=physgym llms=vllm llms.max_tokens=99", 0, 99),
+        ("envs=critpt llms=openai", None, 25_000),
+        ("envs=critpt llms=ollama", None, 16_384),
+    ],
+)
+def test_the_temperature_and_the_limit_suit_the_model(overrides, temperature, max_tokens):
+    composer = Composer(None)
+    composed = composer.compose([composer.sweep(each)[0] for each in overrides.split()])
+    config = LanguageModelConfig(**composed.values["llms"])
+    assert (config.temperature, config.max_tokens) == (temperature, max_tokens)
 
 
 def test_building_a_model_imports_no_http_client():

@@ -11,6 +11,8 @@ from scripted_server import Raw
 def play_along(body):
     if "submissions" in body:
         return Raw(200, {"accuracy": 0.0, "timeout_rate": 0.0, "server_timeout_count": 0})
+    if "input" in body:
+        return _reply(body | {"messages": body["input"]})
     return served_by(body["model"], _reply(body))
 
 

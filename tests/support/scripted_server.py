@@ -27,6 +27,20 @@ def completion(content, finish_reason="stop", usage=None, **message):
     return Raw(200, {"object": "chat.completion", "choices": [choice], "usage": usage})
 
 
+def response(*items, incomplete=None, usage=None, **fields):
+    """A 200 reply of the Responses API. An item may be plain text, for a message."""
+    output = [output_message(item) if isinstance(item, str) else item for item in items]
+    status = {"status": "incomplete", "incomplete_details": {"reason": incomplete}}
+    body = {"object": "response", "status": "completed", "error": None, "output": output}
+    return Raw(200, body | {"usage": usage} | (status if incomplete else {}) | fields)
+
+
+def output_message(text, **fields):
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    item = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed"}
+    return item | {"content": content} | fields
+
+
 def error(status, message, headers=None, **fields):
     return Raw(status, {"error": {"message": message, **fields}}, headers or {})
 
@@ -34,7 +48,7 @@ def error(status, message, headers=None, **fields):
 class ScriptedServer:
     """`script` is a list of replies, one reply for all, or a function of the request's body.
 
-    A reply is text or a `Raw`. `requests` holds the bodies of the chat requests, and `headers`
+    A reply is text or a `Raw`. `requests` holds the bodies sent to either API, and `headers`
     the headers of all requests. A list that has run out answers 400.
     """
 
@@ -70,6 +84,9 @@ class ScriptedServer:
             reply = self._script
         if isinstance(reply, Raw):
             return reply
+        if "input" in body:
+            usage = {"input_tokens": len(str(body["input"])) // 4, "output_tokens": len(reply) // 4}
+            return response(reply, usage=usage)
         size = sum(len(str(message["content"])) // 4 + 4 for message in body["messages"])
         return completion(
             reply, usage={"prompt_tokens": size, "completion_tokens": len(reply) // 4 + 1}
@@ -97,7 +114,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self._respond("/v1/chat/completions", lambda: self.server.owner.answer(body))
+        route = "/v1/responses" if "input" in body else "/v1/chat/completions"
+        self._respond(route, lambda: self.server.owner.answer(body))
 
     def _respond(self, route, answer):
         self.server.owner.headers.append({k.lower(): v for k, v in self.headers.items()})

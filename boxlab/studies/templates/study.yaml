@@ -4,7 +4,7 @@ title: Can a model reason inside unfamiliar physics?
 run:
   - envs=physics
   - llms=openai
-  - llms.model_name=gpt-4o-2024-08-06 # exactly as its replies name it
+  - llms.model_name=gpt-6.2-sol # exactly as its replies name it
   - judge_llms=anthropic
   - second_judge_llms=gemini
   - seed=1,2,3,4,5

@@ -6,6 +6,7 @@ import socket
 PORT = "BOXLAB_DOCS_PORT"
 _ROUTES = {
     "/chat/completions": "/v1/chat/completions",
+    "/responses": "/v1/responses",
     "/evaluate": "/v1/chat/completions",
     "/models": "/v1/models",
 }
