@@ -6,6 +6,7 @@ An error in reading speaks of "it", so that the caller can say first what the fi
 import codecs
 import json
 import os
+import re
 import secrets
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,9 @@ from typing import Any
 from boxlab.errors import InputError
 
 MAX_BYTES = 50_000_000
+# In none of these can a digit, sign or decimal mark be part of another character, as in GB18030.
+CODE_PAGES = tuple(f"cp{page}" for page in (1252, 1250, 1251, 1253, 1254, 932, 936, 949, 950))
+_UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 
 
 def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
@@ -29,12 +33,28 @@ def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
 
 
 def decode(content: bytes) -> str:
-    """A guessed code page could change a symbol in a formula, so only Unicode is read."""
-    try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        line = content.removeprefix(codecs.BOM_UTF8).count(b"\n", 0, error.start) + 1
-        raise InputError(f"Line {line} is not UTF-8. Save the file as UTF-8.") from None
+    """The text of a user's file, with LF line ends and no byte-order mark."""
+    return decode_as(content, detect_encoding(content))
+
+
+def detect_encoding(content: bytes) -> str:
+    """Unicode if the content is valid as that, or else the likeliest code page."""
+    import chardet
+
+    # Offered every page, chardet takes a lone "µg" for Chinese. Other scripts come in longer runs.
+    pages = CODE_PAGES if re.search(rb"[\x80-\xff]{3}", content) else ["cp1252"]
+    found = chardet.detect(
+        content.removeprefix(codecs.BOM_UTF8),
+        max_bytes=len(content) + 1,
+        include_encodings=["ascii", *_UNICODE, *pages],
+        compat_names=False,
+    )
+    return found["encoding"] or "utf-8"
+
+
+def decode_as(content: bytes, encoding: str) -> str:
+    """A byte that has no meaning becomes U+FFFD, which no number or formula accepts."""
+    text = content.removeprefix(codecs.BOM_UTF8).decode(encoding, errors="replace")
     return text.lstrip("\ufeff").rstrip("\x1a\x00").replace("\r\n", "\n").replace("\r", "\n")
 
 

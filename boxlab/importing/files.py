@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from boxlab.errors import InputError
-from boxlab.files import read_bytes
+from boxlab.files import decode, read_bytes
 from boxlab.text import tidy
 
 MAX_EXPERIMENTS = 1000
@@ -192,10 +192,7 @@ def _parse(content: bytes) -> Any:
     if not content.strip():
         raise InputError("It is empty.")
     try:
-        try:
-            values = json.loads(content)  # finds out UTF-8, UTF-16 and byte-order marks
-        except UnicodeDecodeError:  # only prose can be affected
-            values = json.loads(content.decode("cp1252", "replace"))
+        values = json.loads(decode(content))
         if _depth(values) <= 20:
             return values
     except json.JSONDecodeError as error:

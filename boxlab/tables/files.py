@@ -1,6 +1,5 @@
-"""From a file's bytes to rows of cells: encodings, separators, workbooks and the size limit."""
+"""From a file's bytes to rows of cells: separators, workbooks and the size limit."""
 
-import codecs
 import csv
 import io
 import re
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from boxlab.errors import InputError, unknown_name
+from boxlab.files import CODE_PAGES, decode_as, detect_encoding
 from boxlab.tables.cells import Cell, is_number
 from boxlab.tables.names import plain
 from boxlab.text import tidy
@@ -25,13 +25,6 @@ MAX_BYTES = 200_000_000
 SAMPLE_ROWS = 200  # the separator and the header are looked for in these
 
 _SAVE_AS = "Save it as CSV or xlsx."
-_BYTE_ORDER_MARKS = {  # UTF-32 first: its mark begins with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_CODE_PAGES = [f"cp{page}" for page in (1252, 1250, 1251, 1253, 1254, 932, 936, 949, 950)]
 # Taken only where they spell a name that the user typed.
 _RARER_PAGES = ["mac_roman", *(f"cp{page}" for page in (1255, 1256, 1257, 874, 850, 852, 866))]
 
@@ -89,48 +82,24 @@ def _collect(rows: Iterable[Row]) -> list[Row]:
     return kept
 
 
-def _decode(content: bytes, expected: Sequence[str]) -> tuple[str, list[str]]:
-    encoding = next(
-        (name for bom, name in _BYTE_ORDER_MARKS.items() if content.startswith(bom)), ""
-    )
-    start = content[:4096]
-    even_zeros, odd_zeros = start[::2].count(0), start[1::2].count(0)
-    if not encoding and abs(even_zeros - odd_zeros) > len(start) / 4:
-        encoding = "utf-16-le" if odd_zeros > even_zeros else "utf-16-be"
-    try:
-        return content.decode(encoding or "utf-8"), []
-    except UnicodeDecodeError:
-        encoding = _code_page(content, expected)
-    note = f"Read as {encoding}. If letters look wrong, save the file as UTF-8."
-    return content.removeprefix(codecs.BOM_UTF8).decode(encoding, errors="replace"), [note]
+def _text(content: bytes, expected: Sequence[str]) -> tuple[str, list[str]]:
+    """A header is often too short to tell a code page by, so the user's spelling of it counts."""
+    encoding = detect_encoding(content)
+    if encoding.startswith(("ascii", "utf")):
+        return decode_as(content, encoding), []
 
-
-def _code_page(content: bytes, expected: Sequence[str]) -> str:
-    """The one that spells the expected names, or else the likeliest."""
-
-    def names_found(page: str) -> tuple[int, int]:
-        start = content[:20_000].decode(page, errors="replace")
+    def names_spelled(page: str) -> tuple[int, int]:
+        start = decode_as(content[:20_000], page)
         bare = plain(start)
         return sum(plain(name) in bare for name in expected), sum(n in start for n in expected)
 
-    return max([_likeliest_page(content), *_CODE_PAGES, *_RARER_PAGES], key=names_found)
-
-
-def _likeliest_page(content: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    words = islice(re.finditer(rb"(?<![A-~])[A-~]*[\x80-\xff][A-~\x80-\xff]*", content), 500)
-    sample = b" ".join(word[0] for word in words)
-    # A few accents are too little for statistics. Other scripts come in runs of high bytes.
-    if not re.search(rb"[\x80-\xff]{3}", sample):
-        return "cp1252"
-    best = from_bytes(sample, cp_isolation=_CODE_PAGES).best()
-    return best.encoding if best else "cp1252"
+    encoding = max([encoding, *CODE_PAGES, *_RARER_PAGES], key=names_spelled)
+    note = f"Read as {encoding}. If letters look wrong, save the file as UTF-8."
+    return decode_as(content, encoding), [note]
 
 
 def _read_text(content: bytes, expected: Sequence[str]) -> Grid:
-    text, notes = _decode(content, expected)
-    text = text.lstrip("\ufeff").rstrip("\x00\x1a")
+    text, notes = _text(content, expected)
     start = text[:4096]
     if len(re.findall(r"[\x00-\x08\x0e-\x1a\ufffd]", start)) > len(start) / 25:
         raise InputError(f"This is not a table of text. {_SAVE_AS}")

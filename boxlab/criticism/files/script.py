@@ -13,6 +13,7 @@ import numpy as np
 import pymc as pm
 
 from boxlab.errors import InputError
+from boxlab.files import decode
 from boxlab.models.file import blaming, read_source
 from boxlab.models.space import Choices, DeclaredSpace
 
@@ -27,14 +28,13 @@ class Script:
     def __init__(self, path: Path, retyped: Mapping[str, str] | None = None) -> None:
         self.path, self._retyped = path, retyped or {}
         self._sampled: Any = None
-        source = read_source(str(path))
-        self.source = source.decode("utf-8-sig", errors="replace")
+        self.source = decode(read_source(str(path)))
         self._module = module = ModuleType("boxlab_criticised_model")
         sys.modules[module.__name__], module.__file__ = module, str(path)
         if (folder := str(path.resolve().parent)) not in sys.path:
             sys.path.append(folder)  # for the modules beside it
         with self._running():
-            exec(compile(source, str(path), "exec"), vars(module))
+            exec(compile(self.source, str(path), "exec"), vars(module))
         with self.blamed():
             self.description = inspect.cleandoc(module.__doc__ or "")
             design = getattr(module, "design", None)
