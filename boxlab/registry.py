@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 from boxlab.errors import InputError, unknown_name
+from boxlab.reads import watch
 
 
 @cache
@@ -43,6 +44,8 @@ class Registry:
         module_name, _, attribute = path.rpartition(":" if ":" in path else ".")
         if not module_name:
             raise unknown_name(self.what, name, paths)
+        if not module_name.startswith((".", "boxlab.")):
+            watch(module_name)
         try:
             module = import_module(module_name, self.package)
         except (Exception, SystemExit) as error:

@@ -20,7 +20,7 @@ from boxlab.runs.assembly import Plan, make_task, plan_episode
 from boxlab.runs.config import OTHER_MODELS, EpisodeConfig, expand
 from boxlab.runs.folder import make_folder, record_name
 from boxlab.runs.record import Record
-from boxlab.runs.sources import Sources, require_unchanged
+from boxlab.runs.sources import Sources, is_finished, require_unchanged
 
 Overrides: TypeAlias = str | Sequence[str]
 Folder: TypeAlias = str | os.PathLike[str] | None
@@ -91,7 +91,7 @@ class Arena:
             return False
         paths = (out / record_name(_play(config, name, repeat)) for repeat in itertools.count())
         records = map(Record, itertools.takewhile(Path.exists, paths))
-        return any(record.last_event().get("status") == "ok" for record in records)
+        return any(is_finished(record.last_event()) for record in records)
 
     def _budget_under(self, cap: float | None) -> Budget:
         """For a novice, a narrator or a judge. What the folder's records have cost counts."""

@@ -178,6 +178,14 @@ class World(Settings):
     def visible_outcomes(self, named: bool) -> tuple[Column, ...]:
         return self.outcomes() if named else renamed(self.outcomes(), "y")
 
+    def make_program(self) -> Program:
+        space = self.design_space(np.random.default_rng(0))
+        predicted = [self.predicted] if self.predicted else []
+        example = space.inputs(space.example)
+        return Program(
+            self.model, space.columns, example, self.observed_sites(), predicted, self.plate
+        )
+
     def target(self, name: str) -> Target:
         targets = self.targets()
         if name not in targets:
@@ -188,12 +196,7 @@ class World(Settings):
 @lru_cache(maxsize=64)
 def program_of(world: World) -> Program:
     """Shared between equal worlds, so that each is compiled once."""
-    space = world.design_space(np.random.default_rng(0))
-    predicted = [world.predicted] if world.predicted else []
-    example = space.inputs(space.example)
-    return Program(
-        world.model, space.columns, example, world.observed_sites(), predicted, world.plate
-    )
+    return world.make_program()
 
 
 def plain_numbers(values: Floats, columns: tuple[Column, ...]) -> Any:

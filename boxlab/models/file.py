@@ -6,13 +6,12 @@ import math
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
-from functools import cache
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -21,11 +20,16 @@ from boxlab.core.data import Column, Floats
 from boxlab.core.spaces import Design, Space
 from boxlab.core.world import Target, World, program_of
 from boxlab.errors import BoxlabError, InputError, unknown_name
-from boxlab.inference.program import DESIGN
+from boxlab.files import decode
+from boxlab.inference.program import DESIGN, Program
+from boxlab.models.imports import Imports
 from boxlab.models.labels import with_labels
 from boxlab.models.space import Choices, DeclaredSpace, is_whole
 from boxlab.models.validity import require_valid_parameters
+from boxlab.reads import Reads, recording
 from boxlab.tables.labels import positions
+
+Running = Callable[[], AbstractContextManager[None]]  # for the file's own code
 
 _MAX_BYTES = 10**6
 
@@ -40,30 +44,47 @@ class _Contents:
     labels: Mapping[str, tuple[str, ...]]  # of the outcomes that are text
 
 
-class FileWorld(World):
-    """The model in a user's file."""
+class Version(NamedTuple):
+    """A model file as it was when it ran. After an edit to it or its data, it is another world."""
 
     path: str
-    sha256: str  # of its text, so that an edited file is another world
+    sha256: str  # of its text
+    reads: str  # a hash of all else that it read; empty if there was nothing
+
+
+_loaded: dict[Version, tuple[_Contents, Program]] = {}
+_latest: dict[str, tuple[Version, Reads]] = {}  # by path
+
+
+class FileWorld(World):
+    """The model in a user's file. Its fields are those of a `Version`."""
+
+    path: str
+    sha256: str
+    reads: str
 
     def model(self, **inputs: Array) -> None:
-        contents = _load(self.path, self.sha256)
-        for name, field in contents.space.fields.items():
-            if is_whole(field):
-                inputs[name] = inputs[name].astype(int)
-        with blaming(self.path):
-            contents.model(**inputs)
+        self._found()[0].model(**inputs)
+
+    def make_program(self) -> Program:
+        return self._found()[1]
 
     def design_space(self, rng: np.random.Generator) -> Space:
-        return _load(self.path, self.sha256).space
+        return self._found()[0].space
 
     def observed_sites(self) -> tuple[str, ...]:
-        return _load(self.path, self.sha256).outcomes
+        return self._found()[0].outcomes
+
+    def _found(self) -> tuple[_Contents, Program]:
+        version = Version(self.path, self.sha256, self.reads)
+        if version not in _loaded and load(self.path)[0] != version:  # it came by pickle
+            raise InputError(f"{self.path} has changed since this world was made from it.")
+        return _loaded[version]
 
     def outcomes(self) -> tuple[Column, ...]:
         """A site that holds several numbers gives the columns NAME_0, NAME_1 and so on."""
         program, columns = program_of(self), []
-        labels = _load(self.path, self.sha256).labels
+        labels = self._found()[0].labels
         sites = program.observed, program.outcome_shapes, program.outcome_kinds
         for site, shape, kind in zip(*sites, strict=True):
             for place in range(math.prod(shape)):
@@ -80,7 +101,7 @@ class FileWorld(World):
         return super().read_report(report)
 
     def story(self) -> str:
-        contents = _load(self.path, self.sha256)
+        contents = self._found()[0]
         inputs, outcomes = (
             ", ".join(names) for names in (contents.space.fields, contents.outcomes)
         )
@@ -97,7 +118,7 @@ class FileWorld(World):
         }
 
     def cost(self, design: Design) -> float | None:
-        function = _load(self.path, self.sha256).cost
+        function = self._found()[0].cost
         return None if function is None else function(**design)
 
 
@@ -110,13 +131,52 @@ def _position_of(value: object, column: Column) -> object:
     return position
 
 
-def file_fields(path: str) -> dict[str, Any]:
-    """The fields of the `FileWorld` for a file, after checking that its model can be used."""
-    fields = {"path": str(Path(path).expanduser().resolve()), "sha256": _digest(read_source(path))}
-    world = FileWorld.model_validate(fields)
-    with blaming(fields["path"]):
-        require_valid_parameters(world)
-    return fields
+def load(path: str) -> tuple[Version, Reads]:
+    """Runs the file and checks its model, unless nothing that it read last time has changed."""
+    file = str(Path(path).expanduser().resolve())
+    for _ in range(2):  # its first run may write a cache, which all later ones read
+        source, latest = read_source(path), _latest.get(file)
+        if latest and latest[0].sha256 == _digest(source) and not latest[1].is_stale():
+            break
+        _latest[file] = _run(file, source)
+    return _latest[file]
+
+
+def _run(path: str, source: bytes) -> tuple[Version, Reads]:
+    imports, traced = Imports(Path(path).parent), Reads()
+    as_traced: list[tuple[str, str]] | None = None
+
+    @contextmanager
+    def running() -> Iterator[None]:
+        with blaming(path), imports.active():
+            yield
+
+    def model(**inputs: Array) -> None:
+        with running():
+            # Each compilation runs the function anew, and must not mix old data with new.
+            if as_traced is not None and traced.is_stale() and traced.digests() != as_traced:
+                raise InputError("What it reads has changed since it was loaded. Load it again.")
+            for name, field in contents.space.fields.items():
+                if is_whole(field):
+                    inputs[name] = inputs[name].astype(int)
+            contents.model(**inputs)
+
+    with recording() as reads:
+        contents = _execute(path, source, running)
+        space = contents.space
+        with recording() as traced, blaming(path):
+            program = Program(model, space.columns, space.inputs(space.example), contents.outcomes)
+        for file in imports.files:
+            reads.note(str(file), is_opened=True)
+    reads.include(traced)
+    reads.stamps.pop(Path(path), None)
+    as_traced, digests = traced.digests(), reads.digests()
+    version = Version(path, _digest(source), _digest(ascii(digests).encode())[:16] * bool(digests))
+    if version not in _loaded:
+        with blaming(path):
+            require_valid_parameters(program, space)
+        _loaded[version] = replace(contents, model=model), program
+    return version, reads
 
 
 def read_source(path: str) -> bytes:
@@ -127,30 +187,26 @@ def read_source(path: str) -> bytes:
         raise InputError(f"Cannot read the model file {path}: {error.strerror}.") from None
     if len(source) > _MAX_BYTES:
         raise InputError(f"The model file {path} is larger than {_MAX_BYTES:,} bytes.")
-    is_utf16 = source[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return source.decode("utf-16", errors="replace").encode() if is_utf16 else source
+    return source
 
 
 def _digest(source: bytes) -> str:
     return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()
 
 
-@cache
-def _load(path: str, sha256: str) -> _Contents:
-    module = ModuleType(f"boxlab_model_{sha256[:12]}")
+def _execute(path: str, source: bytes, running: Running) -> _Contents:
+    module = ModuleType(f"boxlab_model_{_digest(source)[:12]}")
     sys.modules[module.__name__] = module
     module.__file__ = path
-    if (folder := str(Path(path).parent)) not in sys.path:
-        sys.path.append(folder)  # for the modules beside it
     model: Callable[..., object]
-    with blaming(path), redirect_stdout(sys.stderr):
-        exec(compile(read_source(path), path, "exec"), vars(module))
+    with running(), redirect_stdout(sys.stderr):
+        exec(compile(decode(source), path, "exec"), vars(module))
         is_built = hasattr(module, "build") and hasattr(module, "read_data")
         for required in ("design", "outcome", "build" if is_built else "model"):
             if not hasattr(module, required):
                 raise InputError(f"It does not define `{required}`.")
         rules = {
-            name: _guarded(path, name, getattr(module, name, None))
+            name: _guarded(running, name, getattr(module, name, None))
             for name in ("constraint", "cost")
         }
         space = DeclaredSpace(module.design, rules["constraint"])
@@ -199,7 +255,7 @@ def _as_function(
     return with_labels(function, levels, outcomes, space.example) if levels else function
 
 
-def _guarded(path: str, name: str, function: Any) -> Callable[..., Any] | None:
+def _guarded(running: Running, name: str, function: Any) -> Callable[..., Any] | None:
     """A rule gets those of the design's values that it names."""
     if function is None:
         return None
@@ -209,7 +265,7 @@ def _guarded(path: str, name: str, function: Any) -> Callable[..., Any] | None:
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values())
 
     def call(**design: Any) -> Any:
-        with blaming(path):
+        with running():
             return function(**{key: v for key, v in design.items() if takes_all or key in wanted})
 
     return call

@@ -6,22 +6,30 @@ from typing import Any
 
 from boxlab.core.settings import build
 from boxlab.core.suite import Suite
-from boxlab.core.world import World
+from boxlab.core.world import World, program_of
 from boxlab.errors import Unsupported
-from boxlab.models.file import FileWorld, file_fields
+from boxlab.models.file import FileWorld, load
+from boxlab.reads import forget_stale
 from boxlab.registry import WORLDS
 
 
 def find_world(name: str | PathLike[str], parameters: Mapping[str, Any]) -> World | None:
     """None for a class that is written by hand, with no NumPyro program."""
     if isinstance(name, PathLike) or str(name).lower().endswith(".py"):
-        return build(FileWorld, {**parameters, **file_fields(fspath(name))}, fspath(name))
+        return build(FileWorld, {**parameters, **load(fspath(name))[0]._asdict()}, fspath(name))
     factory = WORLDS.load(name)
     is_world = isinstance(factory, type) and issubclass(factory, World)
     return build(factory, parameters, name) if is_world else None
 
 
+def forget_stale_worlds() -> None:
+    """A compiled world holds what its code read. This is not for the middle of a run."""
+    if forget_stale():
+        program_of.cache_clear()
+
+
 def require_world(name: str | PathLike[str], parameters: Mapping[str, Any]) -> World:
+    forget_stale_worlds()
     world = find_world(name, parameters)
     if world is None:
         if isinstance(kind := WORLDS.load(str(name)), type) and issubclass(kind, Suite):

@@ -1,6 +1,5 @@
 """Finds a parameter that is always out of range, which compiled code would take without a word."""
 
-from functools import cache
 from typing import Any
 
 import jax
@@ -9,18 +8,17 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import constraints
 
-from boxlab.core.world import World, program_of
+from boxlab.core.spaces import Space
 from boxlab.errors import InputError
 from boxlab.inference.priors import unwrap
+from boxlab.inference.program import Program
 
 _TRIES = 8  # prior draws, each at a design of its own
 
 
-@cache
-def require_valid_parameters(world: World) -> None:
+def require_valid_parameters(program: Program, space: Space) -> None:
     """One that is out of range only at times makes the outcome undefined, which EIG reports."""
-    program, rng = program_of(world), np.random.default_rng(0)
-    space, rules = world.design_space(rng), dict[tuple[str, str], Any]()
+    rng, rules = np.random.default_rng(0), dict[tuple[str, str], Any]()
 
     def faults(z: Array, inputs: Array) -> dict[tuple[str, str], Array]:
         found = {}

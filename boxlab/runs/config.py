@@ -13,6 +13,7 @@ from boxlab.core.settings import Settings, build
 from boxlab.core.suite import Suite
 from boxlab.errors import InputError, unknown_name
 from boxlab.llm.settings import LanguageModelConfig
+from boxlab.models.lookup import forget_stale_worlds
 from boxlab.registry import WORLDS
 from boxlab.runs.composing import GROUPS, MAX_EPISODES, OTHER_MODELS, Composed, Composer, choices
 from boxlab.runs.modules import forget_edited
@@ -135,6 +136,7 @@ class Configs(Sequence[EpisodeConfig]):
 def expand(arguments: Sequence[str], folder: Path | None = None) -> Configs:
     """One config for each combination of the comma lists. The last list varies fastest."""
     forget_edited()
+    forget_stale_worlds()
     composer = Composer(folder)
     seeded: list[tuple[EpisodeConfig, int]] = []
     for_any_seed: dict[tuple[str, ...], list[EpisodeConfig]] = {}

@@ -18,6 +18,7 @@ from boxlab.runs.folder import opening
 from boxlab.runs.handwritten import GlobalStream
 from boxlab.runs.record import Record, RecordError
 from boxlab.runs.services import Services
+from boxlab.runs.sources import files_read
 from boxlab.runs.tasks import overrides
 from boxlab.runs.toolbox import EpisodeToolbox
 
@@ -37,7 +38,7 @@ def run_episode(
     """
     started = time.monotonic()
     record.append("start", **opening(config))
-    ending = {"status": "ok"}
+    ending: dict[str, Any] = {"status": "ok"}
     try:
         # The task borrows other streams for its own calls, so this one is the agent's.
         with doubts_to(record.warn), GlobalStream(Seeds.split(config.seed).agent):
@@ -49,6 +50,8 @@ def run_episode(
     except (Exception, SystemExit) as error:  # noqa: BLE001  (the other episodes must go on)
         reason = f"{type(error).__name__}: {error}"
         ending = {"status": "failed", "reason": reason, "traceback": traceback.format_exc()}
+    if files := files_read(config):
+        ending["files"] = files
     record.append("end", **ending, seconds=round(time.monotonic() - started, 3))
 
 

@@ -3,7 +3,6 @@
 import ast
 import struct
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -14,9 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from boxlab.errors import InputError
-from boxlab.studies.manifest import file_digest
+from boxlab.reads import digest, is_installed, watch
 
-_STANDARD = Path(sysconfig.get_path("stdlib"))
 _in_use: dict[str, tuple[Path, str]] = {}  # each module's file, and its hash when it was planned
 
 
@@ -26,8 +24,7 @@ class Module(NamedTuple):
 
     @property
     def is_installed(self) -> bool:
-        in_packages = {"site-packages", "dist-packages"} & set(self.file.parts)
-        return bool(in_packages) or self.file.is_relative_to(_STANDARD)
+        return is_installed(self.file)
 
     @property
     def place(self) -> Path:
@@ -81,21 +78,8 @@ def _mentions(file: Path, package: str, _digest: str) -> Mentions:
     return Mentions(tuple(dict.fromkeys(imports)), tuple(dict.fromkeys(strings)))
 
 
-def digest(file: Path) -> str:
-    """Empty for a file that is gone."""
-    try:
-        status = file.stat()
-    except OSError:
-        return ""
-    return _digest_as_of(file, (status.st_mtime_ns, status.st_ctime_ns, status.st_size))
-
-
-@lru_cache(maxsize=4096)
-def _digest_as_of(file: Path, _stamp: object) -> str:
-    return file_digest(file)[:16]
-
-
 def remember(module: Module) -> None:
+    watch(module.name)
     if module.name not in _in_use or _in_use[module.name][0] != module.file:
         if _is_edited_since_import(module):
             raise InputError(f"{module.file} has changed since it was imported. Restart Python.")

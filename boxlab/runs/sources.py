@@ -12,15 +12,17 @@ from pathlib import Path
 from boxlab import registry
 from boxlab.cache import cache_folder
 from boxlab.errors import InputError
+from boxlab.models.file import Version, load
+from boxlab.reads import by_module, digest, is_like_a_path
 from boxlab.runs.config import EpisodeConfig
 from boxlab.runs.fingerprint import Fingerprint
-from boxlab.runs.modules import Module, digest, mentions, modules_along, remember
+from boxlab.runs.modules import Module, mentions, modules_along, remember
+from boxlab.runs.record import Event
 
 MAX_FILES = 2000  # in one folder that a config names
 
 _REGISTRIES = [found for found in vars(registry).values() if isinstance(found, registry.Registry)]
 _OUTPUT_KEY = re.compile(r"(^|_)(logs?|logfile|out|output|cache)(_|$)")
-_loaded_with: dict[tuple[Path, str], dict[str, str]] = {}  # what each model file first read
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Sources:
     in_main: set[str] = field(default_factory=set)  # the classes of a notebook or a script
     files: set[Path] = field(default_factory=set)  # and folders, that its code may read
     paths: dict[str, Path] = field(default_factory=dict)  # config values that a worker must change
-    model_file: tuple[Path, str] | None = None  # with its hash
+    model_file: Version | None = None
     downloads: Path | None = None  # a suite's folder in the cache
 
 
@@ -61,11 +63,35 @@ def sources_of(config: EpisodeConfig) -> Sources:
 
 def require_unchanged(config: EpisodeConfig, sources: Sources) -> None:
     """These are read anew for each episode, whose record would then carry the wrong hash."""
-    if (model_file := sources.model_file) and digest(model_file[0]) != model_file[1]:
-        raise changed(model_file[0])
+    if (planned := sources.model_file) and (now := load(planned.path)[0]) != planned:
+        is_edited = now.sha256 != planned.sha256
+        raise changed(planned.path if is_edited else f"What {planned.path} reads")
     suite = config.suite()
     if suite and suite.problems().get(str(config.problem)) != config.code["problem"]:
         raise changed(f"The problem {config.title}")
+
+
+def files_read(config: EpisodeConfig) -> dict[str, str]:
+    """What the user's modules have opened, which is known only once they have played.
+
+    A file that has been edited since has no hash, so that the episode is played again.
+    """
+    owners = {key.removesuffix(".py").removesuffix("/__init__") for key in config.code}
+    owners = {"__main__" if key.startswith("__main__.") else key for key in owners}
+    found = {}
+    for module, reads in list(by_module().items()):
+        if module.replace(".", "/") in owners:
+            edited = reads.changed()
+            for file in reads.files():
+                name = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
+                found[name.as_posix()] = "edited" if file in edited else digest(file)
+    return dict(sorted(found.items()))
+
+
+def is_finished(last: Event) -> bool:
+    """Whether a record that ends with this event holds the result that playing again would give."""
+    files = last.get("files", {}).items()
+    return last.get("status") == "ok" and all(digest(Path(name)) == was for name, was in files)
 
 
 def changed(what: object) -> InputError:
@@ -119,22 +145,23 @@ def _add_imported(sources: Sources, name: str) -> None:
 
 
 def _add_model_file(sources: Sources, name: str) -> None:
-    """Its own hash is among its parameters."""
-    module = Module("model", Path(name).expanduser().resolve())
-    for imported in mentions(module).imports:
+    """Its own hash, and that of what it reads, are among its parameters."""
+    sources.model_file, reads = load(name)
+    module = Module("model", Path(sources.model_file.path))
+    for imported in mentions(module).imports:  # it may share one that is already imported
         _add_imported(sources, imported)
-    read = _files_named_in(module)
-    sources.digests |= {text: digest(file) for text, file in read.items()}
-    sources.files |= {module.file, *(file for text, file in read.items() if _may_travel(text))}
     sources.paths[name] = module.file  # which is elsewhere if the name leads through a link
-    sources.model_file = module.file, digest(module.file)
-    if _loaded_with.setdefault(sources.model_file, dict(sources.digests)) != sources.digests:
-        raise InputError(f"A file that {name} uses has changed since it was read. Restart Python.")
+    sources.files.add(module.file)
+    for file in reads.files():
+        for folder in (module.file.parent, Path.cwd()):
+            is_near = file in reads.relative or file.is_relative_to(folder)
+            if is_near and _may_travel(os.path.relpath(file, folder)):
+                sources.files.add(file)
 
 
 def _files_named_in(module: Module) -> dict[str, Path]:
     found = {}
-    for text in filter(_is_like_a_path, mentions(module).strings):
+    for text in filter(is_like_a_path, mentions(module).strings):
         for folder in (Path.cwd(), module.file.parent):
             with suppress(OSError, ValueError, RuntimeError):
                 if (file := folder / Path(text).expanduser()).is_file():
@@ -145,7 +172,7 @@ def _files_named_in(module: Module) -> dict[str, Path]:
 def _add_path(sources: Sources, key: str, text: str, is_hashed: bool) -> None:
     if _OUTPUT_KEY.search(key) or not text.strip("./\\~"):
         return
-    if is_hashed and not _is_like_a_path(text):  # a word may chance to be a folder's name
+    if is_hashed and not is_like_a_path(text):  # a word may chance to be a folder's name
         return
     with suppress(OSError, RuntimeError):
         if "\0" in text or not (path := Path(text).expanduser().absolute()).exists():
@@ -157,10 +184,6 @@ def _add_path(sources: Sources, key: str, text: str, is_hashed: bool) -> None:
             files = files_in(path)
             names = (Path(text, file.relative_to(path)).as_posix() for file in files)
             sources.digests |= dict(zip(names, map(digest, files), strict=True))
-
-
-def _is_like_a_path(text: str) -> bool:
-    return len(text) < 1000 and bool(re.search(r"[/\\]|\w\.\w+$", text))
 
 
 def _may_travel(text: str) -> bool:

@@ -1,6 +1,5 @@
 """Files by their hashes, under names that hold on another machine."""
 
-import hashlib
 import os
 import re
 import unicodedata
@@ -10,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from boxlab.errors import InputError
+from boxlab.reads import file_digest
 from boxlab.studies.study import RESULTS, SEAL_FILE
 
 MAX_FILES = 20_000
@@ -20,24 +20,6 @@ _LITTER = re.compile(
     r"|~\$.*|\.~lock\..*|\._.*|\..*\.sw[op]"
 )
 _PACKAGES = ("boxlab.envs", "boxlab.goals", "boxlab.agents", "boxlab")
-_CHUNK = 1 << 20
-
-
-def file_digest(path: Path) -> str:
-    """SHA-256. In text, which like git we tell by its lack of NUL bytes, CRLF counts as LF."""
-    digest = hashlib.sha256()
-    try:
-        with path.open("rb") as file:
-            chunk = file.read(_CHUNK)
-            is_text = b"\0" not in chunk
-            while chunk:
-                while chunk.endswith(b"\r") and (more := file.read(1)):
-                    chunk += more
-                digest.update(chunk.replace(b"\r\n", b"\n") if is_text else chunk)
-                chunk = file.read(_CHUNK)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    return digest.hexdigest()
 
 
 @cache

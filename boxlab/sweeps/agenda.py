@@ -10,7 +10,7 @@ from typing import NamedTuple
 from boxlab.runs.folder import Claim, claim, family
 from boxlab.runs.record import Record
 from boxlab.runs.services import Services, Shared
-from boxlab.runs.sources import require_unchanged
+from boxlab.runs.sources import is_finished, require_unchanged
 from boxlab.sweeps.episodes import Episode, Kind
 from boxlab.sweeps.progress import Tally
 
@@ -75,7 +75,7 @@ class Agenda:
             self.tally.once(f"{self._out} cannot be locked, so give it one command at a time.")
         with ExitStack() as unless_taken:
             unless_taken.enter_context(record)
-            if record.last_event().get("status") != "ok":
+            if not is_finished(record.last_event()):
                 unless_taken.pop_all()
                 return Taken(episode, record)
         self.tally.found(episode)

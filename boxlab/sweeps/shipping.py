@@ -11,6 +11,8 @@ from typing import Any
 
 from boxlab.cache import cache_folder
 from boxlab.errors import InputError
+from boxlab.models.file import Version, load
+from boxlab.reads import listen
 from boxlab.runs.config import EpisodeConfig
 from boxlab.runs.modules import Module
 from boxlab.runs.sources import Sources, files_in
@@ -32,14 +34,23 @@ class Parcel:
     cwd: Path = field(default_factory=Path.cwd)
     search_path: list[Path] = field(default_factory=list)
     paths: dict[str, Path] = field(default_factory=dict)  # for values in a config
+    models: list[Version] = field(default_factory=list)
     downloads: dict[Path, bytes] = field(default_factory=dict)  # by their place in the cache
 
     def unpack(self) -> None:
         """In a new worker. Its modules load at once, so that a later edit does not reach it."""
         if self.files is not None:
             self._mirror(self.files, Path.cwd())
+        if self.modules:
+            listen()
         for name in self.imported:
             import_module(name)
+        for model in self.models:  # or a file that is missing here could pass for a default
+            if load(model.path)[0] != model:
+                raise InputError(
+                    f"{Path(model.path).name} reads other files or variables here than in the "
+                    "command. Keep its files beside it, and none of them hidden"
+                )
         vars(sys.modules["__main__"]).update(pickle.loads(self.in_main))
 
     def relocated(self, config: EpisodeConfig) -> EpisodeConfig:
@@ -67,6 +78,7 @@ class Parcel:
         mirrored(self.cwd).mkdir(parents=True, exist_ok=True)
         os.chdir(mirrored(self.cwd))
         sys.path[:0] = [str(mirrored(folder)) for folder in self.search_path]
+        self.models = [m._replace(path=str(mirrored(Path(m.path)).resolve())) for m in self.models]
         self.paths = {text: mirrored(path) for text, path in self.paths.items()}
 
 
@@ -91,6 +103,7 @@ def pack(sources: Sequence[Sources], with_files: bool) -> Parcel:
     roots = [module.file.parents[len(module.place.parts) - 1] for module in modules]
     parcel.search_path = list(dict.fromkeys(roots))
     parcel.paths = {text: path for each in sources for text, path in each.paths.items()}
+    parcel.models = list(dict.fromkeys(each.model_file for each in sources if each.model_file))
     return parcel
 
 

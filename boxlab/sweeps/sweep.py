@@ -13,6 +13,7 @@ from boxlab.runs.folder import claim, make_folder
 from boxlab.runs.record import Record
 from boxlab.runs.scores import EpisodeScores, summarise
 from boxlab.runs.services import Shared
+from boxlab.runs.sources import is_finished
 from boxlab.sweeps.agenda import POLL, Agenda
 from boxlab.sweeps.dispatch import Dispatcher
 from boxlab.sweeps.episodes import Episode, Kind, plan_sweep
@@ -41,7 +42,7 @@ class Sweep:
         self.pending: list[Episode] = []
         self._has_killed = False  # whether one of them ended a worker, and so would end us
         for episode in self.episodes:
-            if (last := Record(out / episode.name).last_event()).get("status") != "ok":
+            if not is_finished(last := Record(out / episode.name).last_event()):
                 self.pending.append(episode)
                 self._has_killed |= bool(last.get("died"))
         for setting in dict.fromkeys(episode.setting for episode in self.pending):

@@ -124,7 +124,7 @@ def test_model_files_and_problem_files_travel(cluster, command, lab, out, tmp_pa
     cluster.add_worker()
     there = command("run", *arguments, out, "--scheduler", cluster.address)
     here = command("run", *arguments, tmp_path / "here")
-    assert (there.code, here.code) == (0, 0), there.out
+    assert (there.code, here.code) == (0, 0), there.err
     for far, near in zip(there.json["episodes"], here.json["episodes"], strict=True):
         assert far["config"] == near["config"]
         assert (far["eig"], far["error"]) == pytest.approx((near["eig"], near["error"]))

@@ -15,6 +15,7 @@ import pymc as pm
 from boxlab.errors import InputError
 from boxlab.files import decode
 from boxlab.models.file import blaming, read_source
+from boxlab.models.imports import Imports
 from boxlab.models.space import Choices, DeclaredSpace
 
 
@@ -31,8 +32,7 @@ class Script:
         self.source = decode(read_source(str(path)))
         self._module = module = ModuleType("boxlab_criticised_model")
         sys.modules[module.__name__], module.__file__ = module, str(path)
-        if (folder := str(path.resolve().parent)) not in sys.path:
-            sys.path.append(folder)  # for the modules beside it
+        self._imports: Imports | None = Imports(path.resolve().parent)
         with self._running():
             exec(compile(self.source, str(path), "exec"), vars(module))
         with self.blamed():
@@ -93,6 +93,8 @@ class Script:
         with ExitStack() as stack:
             for name, function in stand_ins.items():
                 stack.enter_context(patch.object(pm, name, function, create=True))
+            if self._imports:
+                stack.enter_context(self._imports.active())
             with suppress(_Sampling), self.blamed():
                 yield
 
@@ -110,6 +112,6 @@ class Function(Script):
     def __init__(self, build: Callable[[Any], Any]) -> None:
         code = getattr(build, "__code__", None)
         self.path, self._retyped = Path(code.co_filename if code else "model"), {}
-        self._module = ModuleType("boxlab_criticised_model")
+        self._module, self._imports = ModuleType("boxlab_criticised_model"), None
         vars(self._module)["build"] = build
         self.source, self.description, self.design, self.outcomes = "", "", {}, ()

@@ -1,0 +1,73 @@
+"""The user's modules that a model file imports, which are that file's own copies.
+
+Python imports a module once. A model would then keep a helper that has since been edited, or be
+given the helper of the same name that lies beside another model.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import invalidate_caches
+from importlib.util import cache_from_source
+from pathlib import Path
+from types import ModuleType
+
+from boxlab.reads import LIBRARIES, Stamp, is_installed, stamp
+
+_imported: dict[Path, Stamp] = {}
+
+
+class Imports:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._own = str(folder), dict[str, ModuleType]()
+        self._beside = [
+            name
+            for name, file in _users_modules(list(sys.modules)).items()
+            if file.is_relative_to(top := folder / name.partition(".")[0])
+            or file == top.with_suffix(".py")
+        ]
+        invalidate_caches()
+        for file, was in _imported.items():
+            if stamp(file) != was:  # bytecode passes for new after an edit within the same second
+                with suppress(OSError):
+                    Path(cache_from_source(str(file))).unlink()
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for module in self._own.values() if (file := _file_of(module))]
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """For whenever the file's code runs, since a function may import."""
+        names = {*self._beside, *self._own}
+        hidden = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+        sys.modules.update(self._own)
+        count = len(sys.modules)
+        sys.path.append(self._folder)  # last, so that a stray `signal.py` hides no library
+        try:
+            yield
+        finally:
+            if self._folder in sys.path:
+                del sys.path[-1 - sys.path[::-1].index(self._folder)]
+            new = _users_modules(list(sys.modules)[count:] if len(sys.modules) > count else ())
+            _imported.update({file: stamp(file) for file in new.values()})
+            self._own = {n: sys.modules.pop(n) for n in (*self._own, *new) if n in sys.modules}
+            sys.modules.update(hidden)
+
+
+def _users_modules(names: Iterable[str]) -> dict[str, Path]:
+    """Those that can be imported twice, which a package with a compiled part cannot."""
+    files = {name: file for name in names if (file := _file_of(sys.modules.get(name)))}
+    files = {name: file for name, file in files.items() if not is_installed(file)}
+    shared = {name.partition(".")[0] for name, file in files.items() if file.suffix != ".py"}
+    shared |= LIBRARIES | {"__main__"}
+    return {name: file for name, file in files.items() if name.partition(".")[0] not in shared}
+
+
+def _file_of(module: object) -> Path | None:
+    """A package with no `__init__.py` is given the one that it would have."""
+    spec = vars(module).get("__spec__") if type(module) is ModuleType else None
+    if spec is not None and spec.has_location:
+        return Path(spec.origin)
+    folders = list(spec.submodule_search_locations or ()) if spec else []
+    return Path(folders[0], "__init__.py") if folders else None
