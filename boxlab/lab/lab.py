@@ -19,9 +19,16 @@ from boxlab.files import write_whole
 from boxlab.inference.precision import InformationGain, check_tolerance, warn
 from boxlab.lab.advice import Advice, Batch, Candidate
 from boxlab.lab.aims import aim_of
-from boxlab.lab.inquiry import Inquiry
+from boxlab.lab.inquiry import Aim, Inquiry
 from boxlab.lab.planning import Planner
-from boxlab.lab.storage import FORMAT_VERSION, SavedLab, read_lab
+from boxlab.lab.storage import (
+    FORMAT_VERSION,
+    SavedLab,
+    SavedObservation,
+    merged,
+    read_lab,
+    saving_alone,
+)
 from boxlab.models.file import FileWorld
 from boxlab.models.lookup import require_world
 from boxlab.runs.record import plain
@@ -60,17 +67,15 @@ class Lab:
             raise InputError("A model is a world's name or the path of a model file.")
         check_tolerance(tolerance)
         self._worlds = {str(each): require_world(each, parameters) for each in models}
-        self._world, streams = next(iter(self._worlds.values())), Seeds.split(seed)
-        self._space = self._world.space_for(streams)
+        self._world, self._streams = next(iter(self._worlds.values())), Seeds.split(seed)
+        self._space = self._world.space_for(self._streams)
         about = [about] if isinstance(about, str) else list(dict.fromkeys(about))
         aim = aim_of(self._worlds, about, list(map(self._space.read, predict_at)))
-        beliefs = {
-            name: Belief(world, self._space, streams.inference + place)
-            for place, (name, world) in enumerate(self._worlds.items())
-        }
-        self._inquiry, self._tolerance = Inquiry(beliefs, aim), tolerance
+        self._inquiry, self._tolerance = self._new_inquiry(aim), tolerance
         self._settings = {"about": about, "seed": seed, "parameters": parameters}
         self._observations: list[Observation] = []
+        self._told: list[SavedObservation] = []  # the same, each as a file has it
+        self._synced: dict[Path, list[SavedObservation]] = {}  # as each file was last left
 
     @property
     def data(self) -> list[tuple[Named, Any]]:
@@ -79,7 +84,9 @@ class Lab:
 
     def tell(self, design: object, outcome: object) -> None:
         """Add a measurement. An impossible one raises, and changes nothing."""
-        self._observations.append(self._inquiry.record(design, outcome))
+        self._observations.append(seen := self._inquiry.record(design, outcome))
+        named = plain(self._space.named(seen.design))
+        self._told.append(SavedObservation(design=named, outcome=plain(seen.report)))
 
     @overload
     def ask(self, *, candidates: Iterable[object] | None = None) -> Named: ...
@@ -152,11 +159,49 @@ class Lab:
 
         return plot_gain(self._inquiry, advice or self.advise(), [d for d, _ in self.data])
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a JSON file. It names a model file by its relative path: move them together."""
-        folder = Path(path).resolve().parent
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a JSON file. It names a model file by its relative path: move them together.
+
+        What another lab has added to the file is kept, and this lab learns it. Only `overwrite`
+        replaces a file that is not this lab's, or drops an observation from it.
+        """
+        file = Path(path).expanduser().resolve()
+        saved, inquiry, seen = self._saved(file.parent), self._inquiry, self._observations
+        with saving_alone(file):
+            whole = saved.observations if overwrite else merged(saved, file, self._synced.get(file))
+            if whole != saved.observations:
+                inquiry = self._new_inquiry(inquiry.aim)
+                seen = [inquiry.record(each.design, each.outcome) for each in whole]
+            saved = saved.model_copy(update={"observations": whole})
+            write_whole(file, saved.model_dump_json(indent=1).encode())
+        self._inquiry, self._observations, self._told = inquiry, seen, list(whole)
+        self._synced[file] = whole
+
+    @classmethod
+    def open(cls, path: str | PathLike[str]) -> Self:
+        """The lab that `save` wrote. This runs its model files."""
+        file = Path(path).expanduser().resolve()
+        saved = read_lab(file)
+        lab = cls(
+            [file.parent / model.name if model.sha256 else model.name for model in saved.models],
+            about=saved.about,
+            predict_at=saved.predict_at,
+            seed=saved.seed,
+            tolerance=saved.tolerance,
+            **saved.parameters,
+        )
+        for then, now in zip(saved.models, lab._saved(file.parent).models, strict=False):
+            if then.sha256 != now.sha256 or then.reads not in (None, now.reads):
+                what = then.name if then.sha256 != now.sha256 else f"What {then.name} reads"
+                warn(f"{what} has changed since the lab was saved. The new model is used.")
+        for observation in saved.observations:
+            lab.tell(observation.design, observation.outcome)
+        lab._told, lab._synced[file] = list(saved.observations), saved.observations
+        return lab
+
+    def _saved(self, folder: Path) -> SavedLab:
         models = [
-            {"name": os.path.relpath(world.path, folder), "sha256": world.sha256}
+            {"name": _from(folder, world.path), "sha256": world.sha256, "reads": world.reads}
             if isinstance(world, FileWorld)
             else {"name": name}
             for name, world in self._worlds.items()
@@ -166,31 +211,15 @@ class Lab:
             "models": models,
             "predict_at": list(map(self._space.named, self._inquiry.aim.predict_at)),
             "tolerance": self._tolerance,
-            "observations": [{"design": design, "outcome": y} for design, y in self.data],
         }
-        write_whole(
-            Path(path), SavedLab.model_validate(plain(content)).model_dump_json(indent=1).encode()
-        )
+        return SavedLab.model_validate(plain(content) | {"observations": self._told})
 
-    @classmethod
-    def open(cls, path: str | PathLike[str]) -> Self:
-        """The lab that `save` wrote. This runs its model files."""
-        saved, folder = read_lab(Path(path)), Path(path).parent
-        models = [folder / model.name if model.sha256 else model.name for model in saved.models]
-        lab = cls(
-            models,
-            about=saved.about,
-            predict_at=saved.predict_at,
-            seed=saved.seed,
-            tolerance=saved.tolerance,
-            **saved.parameters,
-        )
-        for model, world in zip(saved.models, lab._worlds.values(), strict=False):
-            if isinstance(world, FileWorld) and world.sha256 != model.sha256:
-                warn(f"{model.name} has changed since the lab was saved. The new model is used.")
-        for observation in saved.observations:
-            lab.tell(observation.design, observation.outcome)
-        return lab
+    def _new_inquiry(self, aim: Aim) -> Inquiry:
+        beliefs = {
+            name: Belief(world, self._space, self._streams.inference + place)
+            for place, (name, world) in enumerate(self._worlds.items())
+        }
+        return Inquiry(beliefs, aim)
 
     def _planner(
         self, candidates: Iterable[object] | None, costs: Sequence[float] | None = None
@@ -221,6 +250,12 @@ class Lab:
             return None if cost is None else checked(design, np.asarray(cost).tolist())
 
         return Planner(self._inquiry, cost_of, designs, self._tolerance)
+
+
+def _from(folder: Path, path: str) -> str:
+    """With slashes, so that any system opens it. No relative path leads to another drive."""
+    is_near = Path(path).drive == folder.drive
+    return Path(os.path.relpath(path, folder) if is_near else path).as_posix()
 
 
 def _batch_size(size: int) -> int:

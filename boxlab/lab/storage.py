@@ -1,6 +1,10 @@
-"""A lab's saved form: one JSON file, which is replaced whole or not at all."""
+"""A lab's saved form: one JSON file, to which a save only ever adds observations."""
 
 import json
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,15 +13,22 @@ from boxlab.errors import InputError
 
 FORMAT_VERSION: Literal[1] = 1
 
+_PATIENCE = 60.0  # seconds that a save waits for another
+_OR_OVERWRITE = "save under another name, or pass overwrite=True to replace the file"
+
 
 class SavedModel(Settings):
     name: str  # a world's, or a file's path from the saved file's folder
     sha256: str | None = None  # of a file
+    reads: str | None = None  # the hash of what that file reads, if it reads anything
 
 
 class SavedObservation(Settings):
     design: Any
     outcome: Any
+
+    def __hash__(self) -> int:
+        return hash(json.dumps(json.loads(self.model_dump_json(), parse_int=float), sort_keys=True))
 
 
 class SavedLab(Settings):
@@ -31,6 +42,11 @@ class SavedLab(Settings):
     seed: int
     tolerance: float | None
     observations: list[SavedObservation]
+
+    def settings(self, folder: Path) -> dict[str, Any]:
+        """What makes it one lab. Its model files may be edited as it goes on."""
+        names = [(folder / model.name).resolve() for model in self.models]
+        return self.model_dump(exclude={"observations"}) | {"models": names}
 
 
 def read_lab(path: Path) -> SavedLab:
@@ -48,3 +64,67 @@ def read_lab(path: Path) -> SavedLab:
             f"{FORMAT_VERSION}. Upgrade boxlab."
         )
     return build(SavedLab, content, str(path))
+
+
+def merged(
+    ours: SavedLab, path: Path, synced: Sequence[SavedObservation] | None
+) -> list[SavedObservation]:
+    """The observations of `ours`, with those that other labs have added to its file.
+
+    `synced` is what the lab held when it last opened or saved this file, if it has.
+    """
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return ours.observations
+    try:
+        stored = read_lab(path)
+    except InputError as error:
+        raise InputError(f"{error} Nothing was saved: {_OR_OVERWRITE}.") from None
+    own, theirs = ours.settings(path.parent), stored.settings(path.parent)
+    if other := [key for key in own if own[key] != theirs[key]]:
+        raise InputError(
+            f"{path} holds another lab, which differs in {', '.join(other)}. "
+            f"Nothing was saved: {_OR_OVERWRITE}."
+        )
+    on_disk = Counter(stored.observations)
+    if synced is None or not Counter(synced) <= on_disk:
+        if lost := (on_disk - Counter(ours.observations)).total():
+            raise InputError(
+                f"This lab lacks {lost} of the observations in {path}. Nothing was saved: go on "
+                f"from Lab.open, {_OR_OVERWRITE}."
+            )
+        return ours.observations
+    told, added = _without(ours.observations, synced), on_disk - Counter(synced)
+    if twin := next((observation for observation in told if observation in added), None):
+        raise InputError(
+            f"Another lab has added the outcome {twin.outcome!r} at {twin.design} to {path}, and "
+            "this one was told the same. That may be one measurement or two, so nothing was saved. "
+            "Open the file again, and tell it those of this lab's `data` that it lacks."
+        )
+    return [*stored.observations, *told]
+
+
+def _without(
+    observations: Sequence[SavedObservation], known: Sequence[SavedObservation]
+) -> list[SavedObservation]:
+    left, rest = Counter(known), []
+    for observation in observations:
+        left[observation] -= 1
+        if left[observation] < 0:
+            rest.append(observation)
+    return rest
+
+
+@contextmanager
+def saving_alone(path: Path) -> Iterator[None]:
+    """Another process must not save between our reading the file and our replacing it."""
+    from boxlab.runs.folder import claim
+
+    deadline = time.monotonic() + _PATIENCE
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
+    while (lock := claim(path.with_name(f".{path.name}.lock"))) is None:
+        if time.monotonic() > deadline:
+            raise InputError(f"Another process is still saving {path}. Nothing was saved.")
+        time.sleep(0.02)
+    with lock:
+        yield

@@ -1,0 +1,125 @@
+import json
+import threading
+
+import pytest
+
+import boxlab
+
+
+def new_lab(*observations, **settings):
+    lab = boxlab.Lab("death_process", N=50, **settings)
+    for observation in observations:
+        lab.tell(*observation)
+    return lab
+
+
+def outcomes_in(path):
+    return [seen["outcome"] for seen in json.loads(path.read_text())["observations"]]
+
+
+@pytest.fixture
+def path(tmp_path):
+    new_lab((1.0, 30)).save(tmp_path / "lab.json")
+    return tmp_path / "lab.json"
+
+
+def test_two_labs_of_one_file_lose_nothing_and_count_nothing_twice(path):
+    first, second = boxlab.Lab.open(path), boxlab.Lab.open(path)
+    first.tell(0.5, 18)
+    second.tell(1.5, 38)
+    second.tell(1.0, 30)  # a replicate of what both began with
+    for lab in (first, second, first, second):
+        lab.save(path)
+    assert outcomes_in(path) == [30, 18, 38, 30]
+    reopened = boxlab.Lab.open(path)
+    assert first.data == second.data == reopened.data
+    assert second.eig([1.0]).value == reopened.eig([1.0]).value
+
+
+def test_a_merge_does_not_confuse_the_labs_other_file(path):
+    backup, lab, other = path.with_name("backup.json"), boxlab.Lab.open(path), boxlab.Lab.open(path)
+    lab.tell(0.5, 18)
+    lab.save(backup)
+    other.tell(1.5, 38)
+    other.save(path)
+    lab.save(path)
+    lab.save(backup)
+    assert sorted(outcomes_in(backup)) == sorted(outcomes_in(path)) == [18, 30, 38]
+
+
+def test_the_same_news_in_two_labs_may_be_one_measurement_or_two(path):
+    first, second = boxlab.Lab.open(path), boxlab.Lab.open(path)
+    first.tell(0.5, 18)
+    second.tell(0.5, 18)
+    first.save(path)
+    with pytest.raises(boxlab.InputError, match="one measurement or two"):
+        second.save(path)
+    assert (outcomes_in(path), len(second.data)) == ([30, 18], 2)
+
+
+def test_a_row_that_was_typed_into_the_file_counts_once(path):
+    content = json.loads(path.read_text())
+    content["observations"].append({"design": 0.5, "outcome": 18.0})
+    path.write_text(json.dumps(content))
+    boxlab.Lab.open(path).save(path)
+    assert outcomes_in(path) == [30, 18]
+
+
+def test_saves_at_the_same_moment_take_turns(path, monkeypatch):
+    labs, write = [boxlab.Lab.open(path) for _ in range(2)], boxlab.lab.lab.write_whole
+    labs[0].tell(0.5, 18)
+    labs[1].tell(1.5, 38)
+    rival = threading.Thread(target=labs[1].save, args=[path])
+
+    def write_late(*arguments):
+        if threading.current_thread() is not rival:
+            rival.start()
+            rival.join(1)
+        write(*arguments)
+
+    monkeypatch.setattr("boxlab.lab.lab.write_whole", write_late)
+    labs[0].save(path)
+    rival.join()
+    assert (outcomes_in(path), list(path.parent.iterdir())) == ([30, 18, 38], [path])
+
+
+def test_a_script_that_is_run_again_saves_again(path):
+    new_lab((1.0, 30)).save(path)
+    new_lab((0.5, 18), (1, 30.0)).save(path)
+    assert outcomes_in(path) == [18, 30]
+
+
+@pytest.mark.parametrize(
+    ("observations", "settings", "message"),
+    [
+        ([], {}, "lacks 1 of the observations"),
+        ([(1.0, 31)], {}, "lacks 1 of the observations"),
+        ([(1.0, 30)], {"seed": 2}, "another lab, which differs in seed"),
+    ],
+)
+def test_a_fresh_lab_replaces_another_only_when_asked(path, observations, settings, message):
+    lab, before = new_lab(*observations, **settings), path.read_bytes()
+    with pytest.raises(boxlab.InputError, match=message):
+        lab.save(path)
+    assert path.read_bytes() == before
+    lab.save(path, overwrite=True)
+    assert outcomes_in(path) == [outcome for _, outcome in observations]
+
+
+@pytest.mark.parametrize(
+    "content", [b"time,y\n1,30\n", b"[1]", b'{"format_version": 7}', b"PK\x03\x04\xff\x00"]
+)
+def test_no_other_file_is_replaced(path, content):
+    lab = boxlab.Lab.open(path)
+    path.write_bytes(content)
+    with pytest.raises(boxlab.InputError, match=r"Nothing was saved.*overwrite=True"):
+        lab.save(path)
+    assert path.read_bytes() == content
+
+
+def test_an_empty_file_is_taken_and_a_missing_folder_is_named(tmp_path):
+    (tmp_path / "empty").touch()
+    new_lab((1.0, 30)).save(tmp_path / "empty")
+    assert outcomes_in(tmp_path / "empty") == [30]
+    with pytest.raises(boxlab.InputError, match="there is no folder"):
+        new_lab().save(tmp_path / "missing" / "lab.json")
