@@ -189,8 +189,8 @@ def _inherited(scientist: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]
     """The scientist's settings, less those that belong to a model or server that `own` changes."""
     belongings = {
         "model_name": ("pinned_id",),
-        "base_url": ("api_key_env", "prices"),
-        "provider": ("api_key_env", "prices", "base_url"),
+        "base_url": ("api_key_env", "api", "prices"),
+        "provider": ("api_key_env", "api", "prices", "base_url"),
     }
     changed = [key for key in belongings if key in own and own[key] != scientist.get(key)]
     dropped = {name for key in changed for name in belongings[key]}

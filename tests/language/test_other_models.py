@@ -25,10 +25,14 @@ def test_the_scientists_key_does_not_follow_the_novice_to_another_server(run, mo
 
 def test_another_provider_has_its_own_address_and_key():
     scientist = "llms.base_url=http://localhost:1/v1", "llms.api_key_env=FIRST_KEY"
+    scientist += ("llms.api=responses",)
     for other in ("novice_llms.provider=vllm", "+llms@novice_llms=vllm"):
         (config,) = expand([*scientist, other])
         assert (config.llms.provider, config.novice_llms.api_key_env) == ("openai", None)
-        assert config.novice_llms.url == "http://localhost:8000/v1"
+        assert (config.novice_llms.url, config.novice_llms.api) == (
+            "http://localhost:8000/v1",
+            None,
+        )
 
 
 def test_the_cap_holds_where_only_another_model_is_called(run):
