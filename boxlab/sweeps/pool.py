@@ -6,7 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 
-from boxlab.runs.modules import digest
+from boxlab.reads import digest
 from boxlab.runs.sources import changed
 from boxlab.sweeps.machine import worker_environment
 from boxlab.sweeps.process import WorkerProcess
