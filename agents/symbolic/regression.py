@@ -4,6 +4,7 @@ import contextlib
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from .display import show
 from .features import choose_features, feature_matrix, origin_of, probe_rows, unit_of
 from .formula import FUNCTIONS, Formula, FormulaError, constants, parse, rescaled, size
 from .model import Equation, FormulaModel, limits_of
-from .selection import Judge
+from .powers import power_laws, spans_decades
+from .selection import Candidate, Judge
 
 DEFAULT_FUNCTIONS = ("sqrt", "exp", "log")
 FEWEST_ROWS = 3  # almost any formula passes through two points
@@ -109,16 +111,14 @@ class SymbolicRegression(Modeller):
         low, high = ((limit - origin) / unit for limit in limits_of(outcome))
         judge = Judge(x / units, (y - origin) / unit, probes / units, (low, high))
 
-        front = []
-        texts = self.search(judge.x[:SEARCH_ROWS], judge.y[:SEARCH_ROWS], seed)
-        for text in texts:
-            with contextlib.suppress(FormulaError):  # searches do breed overflowing constants
-                front.append(parse(text, len(units)))
-        if texts and not front:
-            raise BoxlabError(f"{self.name} gave no formula that can be read: {texts[0][:80]!r}")
+        front = self._front(judge.x, judge.y, seed)
+        candidates = judge.rank(front)
+        if spans_decades(judge.y):
+            candidates += self._by_relative_error(judge, front, candidates[0].cost, seed)
+            candidates.sort(key=lambda candidate: candidate.cost)
 
         ranked: list[tuple[Formula, dict[str, Any]]] = []
-        for candidate in judge.rank(front):
+        for candidate in candidates:
             with contextlib.suppress(FormulaError):
                 formula = rescaled(candidate.formula, units, unit) + (origin or 0)
                 entry = {
@@ -127,10 +127,37 @@ class SymbolicRegression(Modeller):
                     "constants": len(constants(formula)),
                     "rmse": candidate.rmse * unit,
                     "cost": candidate.cost,
+                    "errors": "relative" if candidate.is_relative else "absolute",
                 }
                 ranked.append((formula, entry))
-        entries = list({entry["formula"]: entry for _, entry in ranked}.values())
-        return Equation(outcome, ranked[0][0], float(y.mean()), entries)
+        entries: dict[str, dict[str, Any]] = {}
+        for _, entry in ranked:
+            entries.setdefault(entry["formula"], entry)
+        return Equation(outcome, ranked[0][0], float(y.mean()), list(entries.values()))
+
+    def _front(self, x: Floats, y: Floats, seed: int) -> list[Formula]:
+        front = []
+        texts = self.search(x[:SEARCH_ROWS], y[:SEARCH_ROWS], seed)
+        for text in texts:
+            with contextlib.suppress(FormulaError):  # searches do breed overflowing constants
+                front.append(parse(text, x.shape[1]))
+        if texts and not front:
+            raise BoxlabError(f"{self.name} gave no formula that can be read: {texts[0][:80]!r}")
+        return front
+
+    def _by_relative_error(
+        self, judge: Judge, front: Sequence[Formula], to_beat: float, seed: int
+    ) -> list[Candidate]:
+        """The front and the power laws, and where those promise more, a search for log y."""
+        judge, has_exp = replace(judge, is_relative=True), "exp" in self.functions
+        laws = [law for law in power_laws(judge.x, judge.y, has_exp) if size(law) <= self.max_size]
+        ranked = judge.rank([*front, *laws])
+        is_spent = self.seconds or self.evaluations  # a stated budget buys one search
+        if has_exp and not is_spent and ranked[0].cost < to_beat and not judge.is_exact(ranked[0]):
+            logarithms = self._front(judge.x, np.log(np.abs(judge.y)), seed)
+            sign = int(np.sign(judge.y[0]))
+            ranked += judge.rank([sign * sympy.exp(formula) for formula in logarithms])
+        return ranked
 
 
 def _blind_guess(outcome: Column) -> float:

@@ -36,20 +36,27 @@ class Candidate:
     formula: Formula
     rmse: float
     cost: float
+    is_relative: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Judge:
-    """Fits and ranks formulas for `y`, which varies and has the hard limits `limits`."""
+    """Fits and ranks formulas for `y`, which varies and has the hard limits `limits`.
+
+    The noise has one size in all rows, or if `is_relative`, grows in proportion to `y`, which must
+    then have one sign. Costs of the two kinds can be compared.
+    """
 
     x: Floats
     y: Floats
     probes: Floats  # inputs at which a formula should behave
     limits: tuple[float, float] = (-math.inf, math.inf)
+    is_relative: bool = False
 
     def rank(self, front: Sequence[Formula]) -> list[Candidate]:
         """The front and the mean, best first, without what is undefined at some row."""
-        fitted = map(self._fit, [sympy.Float(self.y.mean()), *front, *_with_free_scale(front)])
+        variants = _without_offset(front) if self.is_relative else _with_free_scale(front)
+        fitted = map(self._fit, [sympy.Float(self.y.mean()), *front, *variants])
         ranked = sorted(filter(None, fitted), key=lambda candidate: candidate.cost)
         ranked[:_FINALISTS] = map(self._prune, ranked[:_FINALISTS])
         return sorted(ranked, key=lambda candidate: candidate.cost)
@@ -58,19 +65,37 @@ class Judge:
         """(n - k)/2 log(mse / var y) + k/2 log n + size, in nats, for n rows and k constants.
 
         This is BIC with a price on structure, and with the fit credited only for the n - k rows
-        that the constants could not have absorbed.
+        that the constants could not have absorbed. Relative errors are set against var log y, and
+        the Jacobian of the logarithm then brings the cost back to the scale of y, as in Box-Cox.
         """
         rows, free = len(self.y), len(constants(formula))
-        floor = _EXACT**2 * float(np.mean(self.y**2))
-        misfit = max(rows - free, 0) / 2 * math.log(max(mse, floor) / float(self.y.var()))
+        spread, floor, jacobian = float(self.y.var()), _EXACT**2 * float(np.mean(self.y**2)), 0.0
+        if self.is_relative:
+            logs = np.log(np.abs(self.y))
+            jacobian = float(logs.sum()) + rows / 2 * math.log(logs.var() / spread)
+            spread, floor = float(logs.var()), _EXACT**2
+        misfit = max(rows - free, 0) / 2 * math.log(max(mse, floor) / spread) + jacobian
         price = free / 2 * math.log(rows) + NATS_PER_SYMBOL * size(formula)
         return misfit + price + NATS_FOR_STRAYING * self._strays(formula)
 
+    def is_exact(self, candidate: Candidate) -> bool:
+        return bool(np.allclose(evaluate(candidate.formula, self.x), self.y, rtol=1e-9, atol=0))
+
     def _strays(self, formula: Formula) -> bool:
         """Whether it is undefined, or far from every outcome, somewhere between the rows."""
-        values = np.clip(evaluate(formula, self.probes), *self.limits)
-        margin = STRAY_RANGES * np.ptp(self.y)
-        return not np.all((values >= self.y.min() - margin) & (values <= self.y.max() + margin))
+        values, y = np.clip(evaluate(formula, self.probes), *self.limits), self.y
+        if self.is_relative:
+            with np.errstate(all="ignore"):
+                values, y = np.log(values / y[0]), np.log(y / y[0])
+        margin = STRAY_RANGES * np.ptp(y)
+        return not np.all((values >= y.min() - margin) & (values <= y.max() + margin))
+
+    def _errors(self, fitted: Floats) -> Floats:
+        """Gamma deviance residuals are log ratios when small, and their best fit is the mean."""
+        if not self.is_relative:
+            return fitted - self.y
+        ratio = np.log(self.y / fitted)
+        return np.asarray(-np.sign(ratio) * np.sqrt(2 * np.maximum(np.expm1(ratio) - ratio, 0)))
 
     def _fit(self, formula: Formula) -> Candidate | None:
         """Least squares in double precision, from the constants that the formula has."""
@@ -78,12 +103,14 @@ class Judge:
             with np.errstate(all="ignore"):
                 formula = tidy(formula)
                 formula = with_constants(formula, self._best_constants(formula))
-                mse = float(np.mean((evaluate(formula, self.x) - self.y) ** 2))
+                fitted = evaluate(formula, self.x)
+                mse = float(np.mean(self._errors(fitted) ** 2))
+                rmse = float(np.sqrt(np.mean((fitted - self.y) ** 2)))
         except FormulaError:
             return None
-        if not math.isfinite(mse):
+        if not math.isfinite(mse + rmse):
             return None
-        return Candidate(formula, math.sqrt(mse), self.cost(formula, mse))
+        return Candidate(formula, rmse, self.cost(formula, mse), self.is_relative)
 
     def _best_constants(self, formula: Formula) -> Floats:
         start, function = constants(formula), evaluator(formula)
@@ -92,7 +119,8 @@ class Judge:
 
         def residuals(values: Floats) -> Floats:
             # fmin and fmax turn NaN into a large error, from which the optimiser steps back.
-            return np.asarray(np.fmax(np.fmin(function(self.x, values) - self.y, 1e30), -1e30))
+            errors = self._errors(function(self.x, values))
+            return np.asarray(np.fmax(np.fmin(errors, 1e30), -1e30))
 
         steps = 30 * (len(start) + 1)
         best, *_ = leastsq(residuals, start, full_output=True, ftol=1e-12, xtol=1e-13, maxfev=steps)
@@ -114,6 +142,14 @@ def _with_free_scale(front: Sequence[Formula]) -> Iterator[Formula]:
         freed = sympy.Float(1) * formula + sympy.Float(0.01)
         if len(constants(freed)) > len(constants(formula)):
             yield freed
+
+
+def _without_offset(front: Sequence[Formula]) -> Iterator[Formula]:
+    """An offset that is nothing to the large values can swamp the small ones."""
+    for formula in front:
+        offset, rest = formula.as_coeff_Add()
+        if offset and rest.free_symbols:
+            yield rest
 
 
 def _with_a_constant_fixed(formula: Formula) -> Iterator[Formula]:

@@ -3,6 +3,7 @@
 import io
 import warnings
 from dataclasses import asdict
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated
 
@@ -87,6 +88,8 @@ def design(
                 (predict_at, (), None),
             )
         )
+        for first, second in combinations(filter(None, (measured, offered, wanted)), 2):
+            first.check_units(second)
         if wanted and not wanted.designs():
             raise InputError(f"{predict_at} lists no design to predict at.")
         where = wanted.designs() if wanted else ()

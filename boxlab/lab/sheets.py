@@ -13,6 +13,7 @@ from boxlab.tables.labels import positions
 from boxlab.tables.names import matching
 from boxlab.tables.reader import read_table
 from boxlab.tables.table import on_lines
+from boxlab.tables.units import Unit, check_same_unit
 
 
 class Sheet:
@@ -33,18 +34,39 @@ class Sheet:
         self._space, self._names = space, list(fields)
         needed = [*(self._names or ["design"]), *(column.name for column in outcomes)]
         self._table = table = read_table(path, expected=needed, sheet=sheet, decimal=decimal)
+        self._used = set(map(table.find, needed))
+        self._lacks_costs = False
+        self._units: dict[str, Unit] = {}
         columns: list[list[Any]] = [
             self._values(name, field.values if getattr(field, "are_labels", False) else ())
             for name, field in fields.items()
-        ] or [table.labels("design")]
+        ] or [table.labels("design", ())]
         columns += [self._values(column.name, column.levels) for column in outcomes]
         rows = list(zip(*columns, strict=True))
         self._rows = {index: row for index, row in enumerate(rows) if None not in row}
-        self.notes = [f"{table.source}: {note}" for note in table.notes]
+        self._notes = list(table.notes) + [
+            f"Read {name!r} as numbers in {unit.text!r}, which must be the model's unit."
+            for name, unit in self._units.items()
+            if unit.text
+        ]
         if gaps := [table.lines[index] for index in range(len(rows)) if index not in self._rows]:
-            self.notes.append(
-                f"{table.source}: left out {len(gaps)} incomplete row(s), on {on_lines(gaps)}."
-            )
+            self._notes.append(f"left out {len(gaps)} incomplete row(s), on {on_lines(gaps)}.")
+
+    @property
+    def notes(self) -> list[str]:
+        """What was skipped or assumed, and the columns that nothing has read."""
+        notes = list(self._notes)
+        if unused := [repr(name) for name in self._table.columns if name not in self._used]:
+            notes.append(f"Did not use the column{'s' * (len(unused) > 1)} {', '.join(unused)}.")
+            if self._lacks_costs:
+                notes[-1] += " Costs are read only from a column named 'cost'."
+        return [f"{self._table.source}: {note}" for note in notes]
+
+    def check_units(self, other: "Sheet") -> None:
+        """Refuse another table that gives one of these columns in a different unit."""
+        for name, unit in self._units.items():
+            if name in other._units:
+                check_same_unit(name, unit, other._units[name])
 
     def each(self, use: Callable[[Design, list[float]], Any]) -> list[Any]:
         """`use(design, outcome)` for each row. An `InputError` gains the row's line."""
@@ -64,8 +86,10 @@ class Sheet:
     def costs(self) -> list[float] | None:
         """From the column "cost", if there is one that is not a design variable."""
         if not matching("cost", list(self._table.columns)) or matching("cost", self._names):
+            self._lacks_costs = True
             return None
         costs = self._table.numbers("cost")
+        self._used.add(self._table.find("cost"))
         for index in self._rows:
             if not costs[index] > 0:
                 raise self._table.error_at(index, self._table.find("cost"), "must be above 0.")
@@ -75,8 +99,9 @@ class Sheet:
         """Labels come in the model's spelling. One that it lacks stays, to be refused by name."""
         if not levels:
             numbers = self._table.numbers(name).tolist()
+            self._units[name] = self._table.unit(name)
             return [None if math.isnan(number) else number for number in numbers]
-        labels = self._table.labels(name)
+        labels = self._table.labels(name, levels)
         places = positions(labels, levels)
         return [
             label if math.isnan(place) else levels[int(place)]

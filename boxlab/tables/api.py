@@ -16,6 +16,7 @@ from boxlab.tables.discovery import Discovery
 from boxlab.tables.frames import Rows, as_table
 from boxlab.tables.lineup import Setting
 from boxlab.tables.search import Search
+from boxlab.tables.units import check_same_unit
 from boxlab.text import printed
 
 
@@ -74,10 +75,13 @@ class Discovered:
             last = len(self._found.models) - 1
             raise InputError(f"`model` is a row of `models`, from 0 to {last}, not {model!r}.")
         inputs = self._search.training.data.inputs
-        rows = as_table(table, expected=[column.name for column in inputs])
+        rows = as_table(table, expected=[column.name for column in inputs], summaries=True)
         if not len(rows):
             raise InputError(f"{rows.source}: It has no rows.")
         x = np.column_stack([encode(read_like(rows, column), column) for column in inputs])
+        for name, unit in self._search.training.units.items():
+            if any(column.name == name for column in inputs):
+                check_same_unit(name, unit, rows.unit(name))
         for row, place in np.argwhere(np.isnan(x))[:1]:
             problem = "is missing, or is a label that the training rows lack."
             raise rows.error_at(row, rows.find(inputs[place].name), problem)
@@ -89,7 +93,7 @@ class Discovered:
             for line in [display.describe(search.training.data), *search.notes]:
                 console.print(line)
             display.show(console, self._found, search.test_rows)
-            for line in search.calls.remarks():
+            for line in filter(None, [search.baseline_note, *search.calls.remarks()]):
                 console.print(line)
 
         return printed(show)

@@ -10,7 +10,10 @@ _MISSING = frozenset(
     ["", "na", "n/a", "n.a.", "n.a", "<na>", "nan", "null", "missing", ".", "..", "...", "?"]
 ) | {"-", "--", "–", "—", "\\n", "#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#null!"}
 # Among labels these can be answers.
-_MISSING_AMONG_NUMBERS = _MISSING | {"none", "nd", "n.d.", "n/d", "k.a.", "unknown"}
+_MISSING_AMONG_NUMBERS = _MISSING | {"none", "k.a.", "unknown"}
+# Gaps among numbers, but among labels sodium, a name, a genotype or a negative test.
+LABELS_LIKE_GAPS = frozenset(["Na", "Nan", "null", "Null", "-", "--", "–", "—"])
+_LIMIT = re.compile(r"[<>≤≥⩽⩾].+")
 _FORMULA = re.compile(r"'*[-=+@]")
 
 
@@ -36,6 +39,11 @@ def is_number(cell: Cell) -> bool:
     return isinstance(cell, float) or bool(
         NUMBER["."].fullmatch(cell) or NUMBER[","].fullmatch(cell)
     )
+
+
+def is_limit(cell: Cell) -> bool:
+    """Whether it gives only a bound on a value, such as <0.05 or >LOQ."""
+    return isinstance(cell, str) and bool(_LIMIT.fullmatch(cell)) and not cell.endswith(">")
 
 
 def to_number(cell: Cell, mark: DecimalMark) -> float:

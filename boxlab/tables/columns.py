@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from boxlab.core.data import Column, Floats, Kind
 from boxlab.errors import InputError, unknown_name
-from boxlab.tables.cells import as_text, is_number
+from boxlab.tables.cells import LABELS_LIKE_GAPS, as_text, is_number
 from boxlab.tables.labels import levels_of, positions, spelling
 from boxlab.tables.table import Table
 from boxlab.text import tidy
@@ -83,7 +83,7 @@ def read_values(table: Table, name: str, declared: Declared | None) -> Values:
         is_numeric = table.is_numeric(name)
         return read_numbers(table, name, _IF_LABELS) if is_numeric else read_labels(table, name)
     if declared.order:
-        labels = table.labels(name)
+        labels = table.labels(name, declared.order)
         values = Values(positions(labels, declared.order), declared.order)
         unlisted = values.missing & np.array([label is not None for label in labels])
         _refuse(table, name, unlisted, f"is not among {', '.join(declared.order)}.")
@@ -109,8 +109,8 @@ def read_values(table: Table, name: str, declared: Declared | None) -> Values:
 def read_numbers(table: Table, name: str, advice: str = "") -> Values:
     numbers = table.numbers(name, advice)
     notes = []
-    if unit := table.unit(name):
-        notes.append(f"Read {name!r} as numbers, without the {unit!r}.")
+    if (unit := table.unit(name)).in_cells:
+        notes.append(f"Read {name!r} as numbers, without the {unit.text!r}.")
     for code in _CODES_FOR_MISSING:
         coded = numbers == code
         if coded.any() and not (numbers[~coded] < code / 2).any():
@@ -118,9 +118,26 @@ def read_numbers(table: Table, name: str, advice: str = "") -> Values:
     return Values(numbers, notes=notes)
 
 
-def read_labels(table: Table, name: str) -> Values:
-    labels = table.labels(name)
+def read_target(table: Table, name: str, declared: Declared | None) -> Values:
+    """As `read_values`, but a target that holds any number is not taken for labels unasked."""
+    values = read_values(table, name, declared)
+    if declared is None and any(map(is_number, values.levels)):
+        return read_numbers(table, name, "If the column holds labels, give its kind with --kind.")
+    answers = [level for level in values.levels if level not in LABELS_LIKE_GAPS]
+    is_binary = len(answers) == 2 and all(re.search(r"\w", answer) for answer in answers)
+    if is_binary and (declared is None or declared == Declared("binary")):
+        return read_labels(table, name, answers)  # beside yes and no, a dash is a gap
+    return values
+
+
+def read_labels(table: Table, name: str, known: Sequence[str] | None = None) -> Values:
+    labels = table.labels(name, known)
     levels, notes = levels_of(name, labels)
+    notes += [
+        f"Read {level!r} in {name!r} as a label. If it marks a gap, empty the cell."
+        for level in levels
+        if level in LABELS_LIKE_GAPS
+    ]
     return Values(positions(labels, levels), levels, notes)
 
 
@@ -128,7 +145,7 @@ def read_like(table: Table, column: Column) -> Values:
     """A column of another table, read as the one that `column` came from was."""
     is_scale = is_ordinal(column) and all(map(is_number, column.levels))
     if column.levels and not (is_scale and table.is_numeric(column.name)):
-        return read_labels(table, column.name)
+        return read_labels(table, column.name, column.levels)
     return read_numbers(table, column.name)
 
 

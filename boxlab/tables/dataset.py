@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -19,13 +19,16 @@ from boxlab.tables.columns import (
     encode,
     mostly_unique,
     read_like,
+    read_target,
     read_values,
 )
 from boxlab.tables.table import Table, on_lines
+from boxlab.tables.units import Unit, check_same_unit
 
 MIN_ROWS = 5
 
 _IDENTIFIER = re.compile(r"(?i:(.*[ _.])?id|row ?(names?)?|index|obs|no\.?|nr\.?|#)|.*[a-z]I[Dd]")
+_MADE_UP = re.compile(r"X(\.\d+)?|V1|Var1|Column ?1|level_0|_c0|__index_level_0__")
 _DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}\b.*|\d{1,2}:\d\d\b.*|\d{4}-\d\d")
 
 
@@ -39,6 +42,7 @@ class Encoded:
     source: str  # the file's name
     lines: Sequence[int]  # of each row of `data` in the file
     declared: Collection[str] = ()  # the columns whose kind the user gave
+    units: Mapping[str, Unit] = field(default_factory=dict)  # of the columns of numbers
 
 
 def to_dataset(
@@ -63,7 +67,7 @@ def to_dataset(
             raise InputError(f"{name!r} is a target, so it cannot be an input too.")
     _check_rows(table, len(table), [])
 
-    values = {name: read_values(table, name, declared.get(name)) for name in targets}
+    values = {name: read_target(table, name, declared.get(name)) for name in targets}
     measured, _ = _complete_rows(table, values)
     reasons = {}
 
@@ -118,7 +122,12 @@ def encode_like(table: Table, training: Dataset) -> Encoded:
 
 
 def admitting(training: Encoded, test: Encoded) -> Encoded:
-    """`training`, with an outcome made real if held-out values show it is no count or binary."""
+    """`training`, with an outcome made real if held-out values show it is no count or binary.
+
+    Held-out values in other units are refused.
+    """
+    for name in training.units.keys() & test.units.keys():
+        check_same_unit(name, training.units[name], test.units[name])
     outcomes, notes = [], list(training.notes)
     for outcome, values in zip(training.data.outcomes, test.data.y.T, strict=True):
         fits = {
@@ -155,6 +164,8 @@ def why_no_input(table: Table, name: str, measured: Mask) -> str | None:
         return "it is mostly empty" if labels else "it is empty"
     if _IDENTIFIER.fullmatch(name) and len(set(filter(str.isdigit, labels))) == len(labels):
         return "it looks like an identifier"
+    if _numbers_the_rows(table, name, labels):
+        return "it only numbers the rows"
     if table.is_numeric(name):
         return None
     distinct = set(labels)
@@ -163,6 +174,16 @@ def why_no_input(table: Table, name: str, measured: Mask) -> str | None:
     if mostly_unique(len(distinct), len(labels)):
         return "it looks like an identifier or free text"
     return None
+
+
+def _numbers_the_rows(table: Table, name: str, labels: Sequence[str]) -> bool:
+    """Row numbers under a name that a program gave them. Beside Y or Z, an X is the user's own."""
+    others = [other for other in table.columns if other != name and other not in table.unnamed]
+    if not _MADE_UP.fullmatch(name) or len(others) < 2:
+        return False
+    if any(re.fullmatch(r"[A-WYZ]|(V|Var|Column ?)2", other) for other in others):
+        return False
+    return any(labels == [str(first + i) for i in range(len(labels))] for first in (0, 1))
 
 
 def _check_rows(table: Table, count: int, notes: list[str]) -> None:
@@ -201,4 +222,5 @@ def _encode(
     x, y = np.hsplit(np.column_stack(columns)[kept], [len(inputs)])
     notes = [note for column in values.values() for note in column.notes] + notes
     left_out, lines = (list(compress(table.lines, rows)) for rows in (~kept, kept))
-    return Encoded(Dataset(inputs, outcomes, x, y), left_out, notes, table.source, lines)
+    units = {name: table.unit(name) for name, column in values.items() if not column.levels}
+    return Encoded(Dataset(inputs, outcomes, x, y), left_out, notes, table.source, lines, (), units)

@@ -40,7 +40,7 @@ class Grid:
 
     rows: list[Row]
     separator: str | None = None  # None for a workbook
-    quotes_first_cell: bool = False
+    quotes_row_names: bool = False  # as R does: the first cell is in quotes, and some other is not
     notes: list[str] = field(default_factory=list)
 
 
@@ -123,7 +123,8 @@ def _read_text(content: bytes, expected: Sequence[str]) -> Grid:
     if separator != " ":
         cells = sum(line.count(separator) + 1 for line in plain_lines)
         check_size(cells - SAMPLE_ROWS * MAX_COLUMNS, MAX_CELLS, "cells")
-    quoted = bool(lines) and lines[-1][1].startswith('"')
+    last = lines[-1][1].strip() if lines else ""
+    quoted = last.startswith('"') and not re.fullmatch(r'("[^"]*".?)+', last)
     return Grid(_collect(_split(lines, separator)), separator, quoted, notes)
 
 

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from boxlab.errors import InputError
 from boxlab.tables.cells import Cell
 from boxlab.tables.files import MAX_COLUMNS, MAX_ROWS, check_size
+from boxlab.tables.names import is_placeholder
 from boxlab.tables.reader import read_table
+from boxlab.tables.summaries import without_summaries
 from boxlab.tables.table import Table
 from boxlab.text import tidy
 
@@ -17,10 +19,10 @@ if TYPE_CHECKING:
 Rows: TypeAlias = "str | PathLike[str] | DataFrame"
 
 
-def as_table(rows: Rows, **reading: Any) -> Table:
+def as_table(rows: Rows, *, summaries: bool = False, **reading: Any) -> Table:
     """`reading` is for a file. A DataFrame's index is ignored, and its rows are lines 1, 2, 3…"""
     if isinstance(rows, str | PathLike):
-        return read_table(rows, **reading)
+        return read_table(rows, summaries=summaries, **reading)
     from pandas import DataFrame
 
     if not isinstance(rows, DataFrame):
@@ -33,9 +35,10 @@ def as_table(rows: Rows, **reading: Any) -> Table:
             raise InputError(f"DataFrame: Two columns are named {name!r}.")
         gaps = column.isna()
         columns[name] = ["" if gap else _cell(v) for v, gap in zip(column, gaps, strict=True)]
-    unnamed = frozenset(name for name in columns if not name or name.startswith("Unnamed: "))
+    unnamed = frozenset(name for name in columns if not name or is_placeholder(name))
     # Text in a DataFrame is as ambiguous as in a workbook, and is judged by the same rules.
-    return Table("DataFrame", columns, range(1, len(rows) + 1), [], unnamed, None, None)
+    table = Table("DataFrame", columns, range(1, len(rows) + 1), [], unnamed, None, None)
+    return table if summaries else without_summaries(table)
 
 
 def _cell(value: object) -> Cell:

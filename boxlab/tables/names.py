@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 _UNIT = (
-    r"(?:[kcmnµμu]?(?:m|g|l|s|mol)[23²³]?|sec|seconds|min|minutes|h|hrs?|hours|d|days|weeks|months"
+    r"(?:[kcdmnpµμu]?(?:m|g|l|s|mol)[23²³]?|sec|seconds|min|minutes|h|hrs?|hours|d|days|weeks|months"
     r"|yrs?|years|lbs?|ft|ha|k?hz|k?pa|m?v|ppm|usd|eur|pct|percent|%|°[cf]?|deg[cf]?)"
 )
 _BRACKETED = r"\([^()]*\)|\[[^\[\]]*\]"
@@ -18,6 +18,17 @@ _STROKES = str.maketrans("łøđ\u0131", "lodi")  # accents that Unicode does no
 
 def is_unit(text: str) -> bool:
     return bool(_UNIT_ALONE.fullmatch(text))
+
+
+def unit_in(name: str) -> str:
+    """The unit at the end of a column's name, or whatever else is in brackets there."""
+    suffix = _UNIT_SUFFIX.search(name.strip())
+    return re.sub(r"^[ _,/.(\[]*(in )?|[ )\]]+$", "", suffix[0]) if suffix else ""
+
+
+def is_placeholder(name: str) -> bool:
+    """Whether pandas or readr made it up for a column without a name."""
+    return bool(re.fullmatch(r"Unnamed: \d+([._]\w+)*|(\.\.\.\d+)+", name))
 
 
 def plain(name: str) -> str:

@@ -7,17 +7,13 @@ from os import PathLike
 from pathlib import Path
 
 from boxlab.errors import InputError
-from boxlab.tables.cells import DecimalMark, as_text, is_missing, is_number, unguarded
+from boxlab.tables.cells import DecimalMark, as_text, is_limit, is_missing, is_number, unguarded
 from boxlab.tables.files import MAX_ROWS, SAMPLE_ROWS, Grid, Row, check_size, read_grid
-from boxlab.tables.names import is_unit, matching
+from boxlab.tables.names import is_placeholder, is_unit, matching
+from boxlab.tables.summaries import without_summaries
 from boxlab.tables.table import Table, on_lines
 from boxlab.text import tidy
 
-_TOTAL = re.compile(
-    r"((grand )?total[se]?|sum|summe|gesamt|somme|mean|average|avg|mittelwert|moyenne)( \(.*\))?:?",
-    re.IGNORECASE,
-)
-_STATISTIC = re.compile(r"(median|sd|sem?|std?\.? ?dev\.?|min|max|count):?", re.IGNORECASE)
 _SUBTOTAL = re.compile(r"sub-?total\b.*", re.IGNORECASE)
 _REMARK = re.compile(r"(sources?|notes?)\b.*:|[*†©]|\(?\d+ (rows?|records?)\b", re.IGNORECASE)
 
@@ -28,11 +24,13 @@ def read_table(
     expected: Sequence[str] = (),
     sheet: str | None = None,
     decimal: DecimalMark | None = None,
+    summaries: bool = False,
 ) -> Table:
     """Read a CSV, TSV or xlsx file. A header with no rows is a table too.
 
     `expected` holds the names of columns that the caller will ask for: they settle which line is
-    the header. `decimal` is needed only where the file does not show its decimal mark.
+    the header. `decimal` is needed only where the file does not show its decimal mark. Rows of
+    totals and other statistics are left out, unless `summaries` is set.
     """
     source = tidy(str(path))
     try:
@@ -64,7 +62,13 @@ def read_table(
             columns[f"(column {i + 1})"] = cells
             unnamed.add(f"(column {i + 1})")
     lines = [row.line for row in body]
-    return Table(source, columns, lines, notes, frozenset(unnamed), grid.separator, decimal)
+    units = {
+        name: as_text(cell)
+        for row in skipped.get("units", [])
+        for name, cell in zip(names, row.cells, strict=False)
+    }
+    table = Table(source, columns, lines, notes, frozenset(unnamed), grid.separator, decimal, units)
+    return table if summaries else without_summaries(table)
 
 
 def _texts(row: Row) -> list[str]:
@@ -72,7 +76,7 @@ def _texts(row: Row) -> list[str]:
 
 
 def _numeric_positions(row: Row) -> frozenset[int]:
-    return frozenset(i for i, cell in enumerate(row.cells) if is_number(cell))
+    return frozenset(i for i, cell in enumerate(row.cells) if is_number(cell) or is_limit(cell))
 
 
 def _is_units(row: Row) -> bool:
@@ -153,7 +157,7 @@ def _has_numbers(rows: list[Row]) -> bool:
 
 
 def _is_footer(rows: list[Row], at: int) -> bool:
-    """A total or a remark. A row that may be a mistyped measurement stays, and is refused later."""
+    """A remark. A row that may be a mistyped measurement stays, and is refused later."""
     row, above = rows[at], rows[: min(at, SAMPLE_ROWS)]
     texts = _texts(row)
     label = next((text for text in texts if not (is_number(text) or is_missing(text))), "")
@@ -161,22 +165,19 @@ def _is_footer(rows: list[Row], at: int) -> bool:
         return False
     position = row.cells.index(label)
     under_numbers = 2 * sum(position in _numeric_positions(other) for other in above) > len(above)
-    if _TOTAL.fullmatch(label):
-        return _has_numbers(above)
-    if _STATISTIC.fullmatch(label):  # Max and SD are names too
-        earlier = [text for other in rows[max(0, at - 5) : at] for text in _texts(other)]
-        return under_numbers or any(map(_TOTAL.fullmatch, earlier))
     if label != texts[0] or (label[0].isdigit() and not _REMARK.match(label)):
         return False
     if _REMARK.match(label) or (under_numbers and ":" in label):
         return True
     is_alone = len(texts) == 1 and any(len(_texts(other)) > 1 for other in above)
     is_prose = " " in label and not label[-1].isdigit()
+    is_prose = is_prose and (under_numbers or all(len(texts) != len(_texts(r)) for r in above))
     return (is_alone or is_prose) and _has_numbers(above) and not _has_numbers([row])
 
 
 def _header_names(header: Row) -> list[str]:
-    names = [re.sub(r"^Unnamed: \d+$", "", unguarded(as_text(cell))) for cell in header.cells]
+    names = [unguarded(as_text(cell)) for cell in header.cells]
+    names = ["" if is_placeholder(name) else name for name in names]
     if not re.match("# (of|de) ", names[0]):
         names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes it
     return names
@@ -191,19 +192,18 @@ def _column_names(header: Row, body: list[Row], grid: Grid) -> list[str]:
     too_long = [row for row in body if any(cell != "" for cell in row.cells[len(names) :])]
     if not too_long:
         return names
-    # R leaves its row names out of the header. Bare decimal commas also make rows longer.
-    first_cells = {row.cells[0] for row in body}
-    if (
-        len(too_long) == len(body) == len(first_cells)
-        and all(len(row.cells) == len(names) + 1 for row in body)
-        and (
-            grid.separator != "," or grid.quotes_first_cell or not any(map(is_number, first_cells))
-        )
-    ):
+    # R leaves its row names out of the header. Only its quotes tell that from a last column
+    # without a name.
+    may_be_row_names = len(too_long) == len(body) == len({row.cells[0] for row in body}) and all(
+        len(row.cells) == len(names) + 1 for row in body
+    )
+    if may_be_row_names and grid.quotes_row_names:
         return ["", *names]
     row = too_long[0]
     raise InputError(
         f"Line {row.line} has {len(row.cells)} cells, ending in {_texts(row)[-1]!r}, but the "
         f"header on line {header.line} has {len(names)}. Name every column, and put quotes round "
         f"a value that contains {grid.separator!r}."
+        + " If the first column holds row names, give it a name too."
+        * may_be_row_names
     )

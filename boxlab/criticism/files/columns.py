@@ -32,6 +32,8 @@ class Columns(Mapping[str, NDArray[Any]]):
         self.notes = list(table.notes)
         self._declared = {table.find(name): tuple(labels) for name, labels in declared.items()}
         self._names = {table.find(name): name for name in declared}
+        for name in declared:
+            table.unit(name)  # a name such as dose_mg states one too
         self._rows = np.ones(len(table), dtype=bool)
         if not len(table):
             raise InputError(f"{table.source}: It has no rows.")
@@ -41,6 +43,7 @@ class Columns(Mapping[str, NDArray[Any]]):
     def __getitem__(self, name: str) -> NDArray[Any]:
         header = self.table.find(name)
         self._names.setdefault(header, name)
+        self.table.unit(name)
         if header not in self.used and self._use(header):
             raise RowsChanged
         numbers = self.used[header].numbers[self._rows]
@@ -143,7 +146,7 @@ class Columns(Mapping[str, NDArray[Any]]):
     def _read(self, header: str) -> Values:
         levels = self._declared.get(header)
         if levels:
-            labels = self.table.labels(header)
+            labels = self.table.labels(header, levels)
             values = Values(positions(labels, levels), levels)
             for row in np.flatnonzero(values.missing):
                 if labels[row] is not None:
