@@ -125,7 +125,7 @@ def apprentice(chat: Chat | None = None, designer: Any = "pool", **options: Any)
 
 
 def operon(chat: Chat | None = None, **options: Any) -> Scientist:
-    """Symbolic regression with Operon, the embedded baseline."""
+    """Symbolic regression with Operon, in a worker process."""
     return Scientist("operon", chat=chat, **options)
 
 

@@ -60,7 +60,7 @@ class Check:
 
 def examine(overrides: Sequence[str], config_folder: Path | None = None) -> list[Check]:
     endpoints = _named_endpoints(overrides, config_folder)
-    checks: list[Callable[[], Check]] = [_sandbox, _jax, _cache, _compiler, _pysr]
+    checks: list[Callable[[], Check]] = [_sandbox, _jax, _cache, _compiler, _operon, _pysr]
     checks += [partial(_endpoint, config) for config in endpoints] or [_keys]
     with ThreadPoolExecutor(4) as pool:
         return list(pool.map(lambda check: check(), checks))
@@ -116,11 +116,11 @@ def _compiler() -> Check:
     cost = "boxlab fits without one, but PyMC scripts that you run yourself will be slow."
     compiler = shutil.which("g++") or shutil.which("clang++")
     if compiler is None:
-        remedy = "Run `apt install g++` or, on macOS, `xcode-select --install`."
+        remedy = "Run `apt install g++`, `xcode-select --install` or `conda install gxx`."
         return warning(f"No C++ compiler is on the PATH. {cost}", remedy)
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "trial.cpp")
-        source.write_text("#include <Python.h>\nint trial() { return 0; }\n")
+        source.write_text("#include <Python.h>\nint trial() { return 0; }\n", "utf-8")
         headers = f"-I{sysconfig.get_path('include')}"
         command = [compiler, headers, "-shared", "-fPIC", str(source), "-o", f"{folder}/trial.so"]
         worked, said = _run(command, telling="error")
@@ -130,11 +130,24 @@ def _compiler() -> Check:
     return warning(f"{compiler} does not work ({said}). {cost}", remedy)
 
 
+def _operon() -> Check:
+    try:
+        version = MODELLERS.load("operon")().version()
+    except BoxlabError as error:
+        remedy = "Use PySR as the baseline or, where it has a build, run `pip install pyoperon`."
+        return Check("operon", "warning", str(error), remedy)
+    worked, said = _run([sys.executable, "-c", "import pyoperon"])
+    if worked:
+        return Check("operon", "ok", f"pyoperon {version} loads.")
+    remedy = "Run `pip uninstall pyoperon`, and use PySR as the baseline."
+    return Check("operon", "warning", f"pyoperon {version} does not load: {said}", remedy)
+
+
 def _pysr() -> Check:
     try:
         version = MODELLERS.load("pysr")().version()
     except BoxlabError as error:
-        return Check("pysr", "warning", *_cause_and_remedy(error, "Run `make", "Point it"))
+        return Check("pysr", "warning", *_cause_and_remedy(error, "Run `", "Point it"))
     return Check("pysr", "ok", f"PySR {version} and Julia are installed.")
 
 
@@ -176,7 +189,7 @@ def _run(command: list[str], telling: str = "") -> tuple[bool, str]:
     """Whether it worked, and its last line: on failure, the last that holds `telling`."""
     try:
         done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=_SECONDS, check=False
+            command, capture_output=True, encoding="locale", errors="replace", timeout=_SECONDS
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return False, getattr(error, "strerror", None) or f"no answer in {_SECONDS} s"

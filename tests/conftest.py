@@ -1,5 +1,6 @@
 import os
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("operon") and not find_spec("pyoperon"):
+        pytest.skip("it needs pyoperon, which has no build for some platforms")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _no_real_keys():
     """No test, nor any process that it starts, sees a developer's keys or .env file."""
@@ -18,6 +24,14 @@ def _no_real_keys():
             if name.startswith("OPENAI_") or name.endswith("_API_KEY"):
                 patch.delenv(name)
         patch.setenv("BOXLAB_DOTENV", "")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_julia_download():
+    """The pysr extra is installed, and importing it would fetch Julia."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHON_JULIAPKG_OFFLINE", "yes")
         yield
 
 

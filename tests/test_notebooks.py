@@ -57,6 +57,8 @@ def test_it_runs(path, tmp_path, monkeypatch):
     import nbformat
     from nbclient import NotebookClient
 
+    if '\\"operon\\"' in path.read_text():
+        pytest.importorskip("pyoperon")
     # The kernel is this Python, whatever kernels the user has installed.
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     for name in ("JUPYTER_DATA_DIR", "IPYTHONDIR"):

@@ -1,11 +1,12 @@
-"""The baseline that needs no set-up: Operon's genetic programming, through pyoperon."""
+"""Operon's genetic programming, through pyoperon, which is installed where it has a build."""
 
 import functools
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from boxlab.core.data import Floats
+from boxlab.core.data import Column, Floats
+from boxlab.errors import Unsupported
 from boxlab.workers.process import Worker
 
 from .regression import DEFAULT_FUNCTIONS, SymbolicRegression
@@ -33,8 +34,18 @@ class Operon(SymbolicRegression):
         super().__init__(max_size, functions, seconds, evaluations)
         self.generations = self._rounds("generations", generations, default=60)
 
+    def check(self, inputs: Sequence[Column], outcomes: Sequence[Column]) -> None:
+        super().check(inputs, outcomes)
+        self.version()
+
     def version(self) -> str:
-        return version("pyoperon")
+        try:
+            return version("pyoperon")
+        except PackageNotFoundError:
+            raise Unsupported(
+                "Operon is not ready: pyoperon is not installed. It has builds only for Linux "
+                "and Windows on x86-64, and for macOS 14 or later on ARM."
+            ) from None
 
     def search(self, x: Floats, y: Floats, seed: int) -> list[str]:
         options = {

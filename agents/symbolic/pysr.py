@@ -70,6 +70,8 @@ class PySR(SymbolicRegression):
 def _command() -> tuple[str, ...]:
     """What starts the worker's Python: `BOXLAB_PYSR`, the installed launcher, or this Python."""
     if chosen := os.environ.get("BOXLAB_PYSR", "").strip():
+        if os.sep == "\\":  # there it separates folders, and escapes nothing
+            chosen = chosen.replace("\\", "\\\\")
         try:
             program, *arguments = shlex.split(chosen)
         except ValueError as error:
@@ -93,18 +95,24 @@ def _ready_version(command: tuple[str, ...]) -> str:
         answer = {"missing": str(error)}
     if "missing" in answer:
         worker.close()
-        raise _not_ready(answer["missing"])
+        raise _not_ready(answer["missing"], answer.get("python"))
     return str(answer["version"])
 
 
-def _not_ready(cause: str) -> Unsupported:
-    cause = " ".join(cause.split()).rstrip(".")
-    if chosen := os.environ.get("BOXLAB_PYSR", "").strip():
-        return Unsupported(
-            f"PySR is not ready with BOXLAB_PYSR={chosen!r}: {cause}. "
-            "Point it at a Python that has PySR, or unset it and run `make pysr`."
+def _not_ready(cause: str, python: str | None = None) -> Unsupported:
+    """`python` has PySR, and lacks only the Julia that importing it would fetch."""
+    chosen = os.environ.get("BOXLAB_PYSR", "").strip()
+    if python:
+        program = f'"{python}"' if " " in python else python
+        remedy = f'Run `{program} -c "import pysr"` once, which downloads Julia.'
+    elif chosen:
+        remedy = "Point it at a Python that has PySR, or unset it."
+    elif _command() != (sys.executable,):
+        remedy = f"Run `make pysr` again, or remove {cache_folder('pysr')} to use the `pysr` extra."
+    else:
+        remedy = (
+            'Run `pip install ".[pysr]"` in the checkout, and then `python -c "import pysr"` once, '
+            "which downloads Julia."
         )
-    return Unsupported(
-        f"PySR is not ready: {cause}. "
-        "Run `make pysr`, or set BOXLAB_PYSR to a Python that has PySR."
-    )
+    where = f" with BOXLAB_PYSR={chosen!r}" if chosen else ""
+    return Unsupported(f"PySR is not ready{where}: {' '.join(cause.split()).rstrip('.')}. {remedy}")

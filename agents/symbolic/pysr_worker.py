@@ -33,15 +33,18 @@ def handle(request: dict[str, Any]) -> Any:
 
 
 def readiness() -> dict[str, str]:
-    """PySR's `version`, or what is `missing`. It must not import PySR, which may fetch Julia."""
+    """PySR's `version`, or what is `missing`, with the `python` in which an import would mend it.
+
+    It must not import PySR, which may fetch Julia.
+    """
     try:
         version = importlib.metadata.version("pysr")
     except importlib.metadata.PackageNotFoundError:
         return {"missing": "the pysr package is not installed"}
-    ready = _pyjulia_is_ready() if _needs_pyjulia(version) else _juliapkg_is_ready()
-    if not ready:
-        return {"missing": f"Julia is not set up for pysr {version}"}
-    return {"version": version}
+    missing = {"missing": f"Julia is not set up for pysr {version}"}
+    if _needs_pyjulia(version):
+        return {"version": version} if _pyjulia_is_ready() else missing
+    return {"version": version} if _juliapkg_is_ready() else missing | {"python": sys.executable}
 
 
 def _needs_pyjulia(version: str) -> bool:
@@ -87,10 +90,11 @@ def search(request: dict[str, Any]) -> list[str]:
 def keep_requests_from_julia() -> None:
     """Julia makes its standard input non-blocking, and a search reads it to look for a "q"."""
     requests = os.dup(0)
-    os.set_blocking(requests, True)
     sys.stdin = os.fdopen(requests, encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if "julia.pseudo_python_cli" in sys.modules:  # python-jl: Julia already has its own handle
+        if sys.platform != "win32":
+            os.set_blocking(requests, True)
         importlib.import_module("julia.Main").eval("redirect_stdin(devnull); nothing")
 
 

@@ -38,7 +38,7 @@ def discover(
             "--with",
             metavar="AGENT",
             help="apprentice, operon or pysr; repeatable. "
-            "By default the Apprentice, and PySR where it is ready or else Operon.",
+            "By default the Apprentice, and the first of PySR and Operon that is ready.",
         ),
     ] = None,
     inputs: Annotated[
@@ -93,8 +93,8 @@ def discover(
         sheet=sheet,
         decimal=decimal_mark(decimal),
     )
-    if search.how_to_get_pysr:
-        messages.print(f"The baseline is Operon. {search.how_to_get_pysr}", soft_wrap=True)
+    if search.baseline_note:
+        messages.print(search.baseline_note, soft_wrap=True)
     # Before the fit, so that a column taken the wrong way costs no waiting.
     for line in [display.describe(search.training.data), *search.notes]:
         (messages if as_json else results).print(line)

@@ -23,7 +23,7 @@ def doctor(
     config_dir: ConfigFolder = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the sandbox, JAX, the compiler, PySR and an endpoint. Exits with 1 on a fault."""
+    """Check the sandbox, JAX, the compiler, the baselines and an endpoint. Exits 1 on a fault."""
     from boxlab.health import examine
 
     with showing_progress(log_steps=False):

@@ -118,14 +118,23 @@ def _value(key: str, typed: str) -> Any:
 
 def choose_baseline(
     inputs: Sequence[Column] = (), outcomes: Sequence[Column] = ()
-) -> tuple[str, str | None]:
-    """("pysr", None) where PySR is ready to run, otherwise ("operon", how to get PySR)."""
+) -> tuple[list[str], str | None]:
+    """PySR where it is ready, or else Operon, or else none; and a line on what is missing."""
+    no_operon = _refusal("operon")
+    if _refusal("operon", inputs, outcomes) != no_operon:
+        return ["operon"], None  # it will say why no formula fits these columns
+    if (no_pysr := _refusal("pysr")) is None:
+        return ["pysr"], None
+    if no_operon is None:
+        return ["operon"], f"The baseline is Operon. {no_pysr}"
+    return [], f"There is no baseline formula. {no_operon} {no_pysr}"
+
+
+def _refusal(
+    name: str, inputs: Sequence[Column] = (), outcomes: Sequence[Column] = ()
+) -> str | None:
     try:
-        Entrant("operon").modeller.check(inputs, outcomes)
-    except Unsupported:
-        return "operon", None  # no formula fits these columns, so PySR would not help
-    try:
-        Entrant("pysr").modeller.check(inputs, outcomes)
+        Entrant(name).modeller.check(inputs, outcomes)
     except Unsupported as reason:
-        return "operon", str(reason)
-    return "pysr", None
+        return str(reason)
+    return None

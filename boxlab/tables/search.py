@@ -45,7 +45,7 @@ class Search:
         self.training, self.test = _with_test(training, test, decimal)
         self.notes = [*self.training.notes]
         self.notes += [f"Test file: {note}" for note in (self.test.notes if self.test else ())]
-        self.how_to_get_pysr: str | None = None  # if Operon stands in for it
+        self.baseline_note: str | None = None  # if the default baseline is not PySR
         self._entrants = self._choose(agents, chosen)
         self.folder = None
         if out is not None:
@@ -88,8 +88,8 @@ class Search:
             names = [APPRENTICE, *(name for name in settings if name != APPRENTICE)]
         if len(names) == 1 and not agents:
             data = self.training.data
-            baseline, self.how_to_get_pysr = choose_baseline(data.inputs, data.outcomes)
-            names.append(baseline)
+            baselines, self.baseline_note = choose_baseline(data.inputs, data.outcomes)
+            names += baselines
         for owner, keys in settings.items():
             if owner not in names:
                 raise InputError(f"{min(keys)!r} is a setting of {owner}, which --with leaves out.")

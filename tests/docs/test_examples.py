@@ -5,6 +5,7 @@ import re
 import runpy
 import shutil
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,8 @@ def provide(need):
 @pytest.mark.slow
 @each_page
 def test_the_examples_run(page, session):
+    if not find_spec("pyoperon") and any("operon" in block.text for block in blocks(page)):
+        pytest.skip("its examples need pyoperon")
     if (FILES / page.stem).is_dir():
         shutil.copytree(FILES / page.stem, ".", dirs_exist_ok=True)
     if page.stem == "from-critpt":  # stands in for the clone

@@ -81,6 +81,7 @@ def test_a_regressor_is_an_agent_by_config_alone(run, entry, saved):
     assert "Did you mean 'positive'" in run(*PENDULUM, *linear, "agents.params.positiv=true").err
 
 
+@pytest.mark.operon
 def test_operon_repeats_itself_and_takes_any_name(run, entry, saved):
     names = {"input_variables": {"E": "", "lambda": ""}, "equation": "E*lambda"}
     operon = "agents=operon", "agents.evaluations=20000", "exp.num_experiments=30"
@@ -91,6 +92,7 @@ def test_operon_repeats_itself_and_takes_any_name(run, entry, saved):
     assert first["model"] == second["model"]
 
 
+@pytest.mark.operon
 def test_units_alone_give_the_pendulum(run):
     (episode,) = run(*PENDULUM, "agents=operon", "agents.units=true").json["episodes"]
     assert episode["solved"] is True
@@ -127,6 +129,7 @@ def test_a_model_that_has_no_formula_is_unanswered(play):
     assert (episode["status"], episode["details"]["verdict"]) == ("ok", "unanswered")
 
 
+@pytest.mark.operon
 def test_a_search_saves_its_tests_for_the_last_checkpoint(run):
     settings = "agents=operon", "agents.generations=1", "exp.num_experiments=[5,10]"
     (episode,) = run(*PENDULUM, *settings).json["episodes"]

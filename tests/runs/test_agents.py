@@ -19,6 +19,7 @@ def play(command, out, *overrides):
 
 
 @pytest.mark.parametrize("name", DIRECT)
+@pytest.mark.operon
 def test_operon_models_every_world(command, tmp_path, name):
     overrides = "agents=operon", "agents.generations=3", "exp.num_experiments=[0,3]"
     (episode,) = play(command, tmp_path, f"envs={name}", *overrides)
@@ -39,6 +40,7 @@ def test_the_apprentice_learns_a_world_and_records_its_program(command, tmp_path
     assert model["elpd_loo"] < 0
 
 
+@pytest.mark.operon
 def test_a_baseline_can_be_given_the_eig_designer(command, tmp_path):
     overrides = "agents=operon", "agents.generations=3", "exp.num_experiments=3"
     random, greedy = play(command, tmp_path, *overrides, "agents.designer=random,eig")

@@ -13,7 +13,7 @@ def only(monkeypatch):
     """Leaves out the slow checks that a test is not about."""
 
     def keep(*names):
-        for name in {"sandbox", "jax", "cache", "compiler", "pysr"} - {*names}:
+        for name in {"sandbox", "jax", "cache", "compiler", "operon", "pysr"} - {*names}:
             monkeypatch.setattr(health, f"_{name}", lambda: health.Check("left out", "note", ""))
 
     return keep
@@ -28,13 +28,24 @@ def test_a_sound_machine_passes(confinement, command, monkeypatch):
     result = command("doctor", "--json")
     checks = by_name(result)
     assert (result.code, result.json["ok"]) == (0, True)
-    assert list(checks) == ["sandbox", "jax", "cache", "compiler", "pysr", "endpoint"]
+    assert list(checks) == ["sandbox", "jax", "cache", "compiler", "operon", "pysr", "endpoint"]
     assert [checks[name]["status"] for name in ("sandbox", "jax", "pysr")] == [
         "ok",
         "ok",
         "warning",
     ]
-    assert "make pysr" in checks["pysr"]["remedy"]
+    assert checks["pysr"]["remedy"].startswith("Point it at a Python")
+
+
+@pytest.mark.operon
+def test_operon_is_really_loaded(command, only, monkeypatch, tmp_path):
+    only("operon")
+    assert by_name(command("doctor", "--json"))["operon"]["status"] == "ok"
+    (tmp_path / "pyoperon.py").write_text("raise ImportError('a broken wheel')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    check = by_name(command("doctor", "--json"))["operon"]
+    assert check["status"] == "warning"
+    assert "a broken wheel" in check["detail"]
 
 
 def test_each_fault_has_its_remedy(command, only, monkeypatch, tmp_path):

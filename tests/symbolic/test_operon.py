@@ -6,6 +6,7 @@ from boxlab.core.data import Column
 from boxlab.errors import InputError
 
 
+@pytest.mark.operon
 def test_finds_an_exact_law_in_si_units(table):
     x = np.random.default_rng(0).uniform(1, 5, (10, 2)) * [1e24, 1e6]
     data = table(x, 6.674e-11 * x[:, 0] / x[:, 1] ** 2, ["E", "lambda"], ["g"])
@@ -14,18 +15,21 @@ def test_finds_an_exact_law_in_si_units(table):
     assert model.predict(10 * x)[0] == pytest.approx(data.y / 10, rel=1e-9)
 
 
+@pytest.mark.operon
 def test_names_each_of_many_inputs_rightly(table):
     x = np.random.default_rng(0).uniform(1, 5, (30, 12))
     data = table(x, 3 * x[:, 1] - x[:, 10], list("abcdefghijkl"))
     assert Operon(generations=20).fit(data, seed=0)[0].summary == "y = 3*b - k"
 
 
+@pytest.mark.operon
 def test_searches_with_the_chosen_functions(table):
     x = np.linspace(0.2, 6, 15)
     model = Operon(generations=15, functions=["sin"]).fit(table(x, 2 * np.sin(x)), seed=0)[0]
     assert model.predict(np.array([[20.0]])).item() == pytest.approx(2 * np.sin(20))
 
 
+@pytest.mark.operon
 def test_the_seed_decides_the_front(table):
     rng = np.random.default_rng(0)
     data = table(rng.uniform(1, 5, 10), rng.normal(size=10))
@@ -34,6 +38,7 @@ def test_the_seed_decides_the_front(table):
 
 
 @pytest.mark.parametrize("rows", [3, 5, 10])
+@pytest.mark.operon
 def test_a_few_binary_outcomes_give_predictions_within_the_limits(table, rows):
     x = np.random.default_rng(rows).integers(0, 6, (rows, 2))
     data = table(x, 1 + np.arange(rows) % 2, ["a", "b"], [Column("choice", "binary", 1, 2)])
@@ -43,6 +48,7 @@ def test_a_few_binary_outcomes_give_predictions_within_the_limits(table, rows):
     assert np.all((predicted >= 1) & (predicted <= 2))
 
 
+@pytest.mark.operon
 def test_fits_real_dugongs_better_than_a_line(table, outside_data):
     age, length = np.loadtxt(outside_data / "real/dugongs.csv", delimiter=",", skiprows=1).T
     model = Operon().fit(table(age, length, ["age"], ["length"]), seed=0)[0]

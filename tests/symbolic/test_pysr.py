@@ -1,20 +1,24 @@
+import ast
 import json
 import os
 import shlex
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from boxlab.agents.symbolic import pysr
 from boxlab.agents.symbolic.pysr import PySR
 from boxlab.errors import InputError, Unsupported
 from boxlab.workers.process import WorkerError
 
 INSTALLER = Path(__file__).parents[2] / "scripts" / "install-pysr"
 T = np.linspace(1, 5, 8)
+needs_the_extra = pytest.mark.skipif(not find_spec("pysr"), reason="it needs the pysr extra")
 
 # It misbehaves on request: 13 iterations crash, and 14 never end.
 FAKE_PYSR = """
@@ -99,11 +103,41 @@ def test_pysr_is_not_imported_until_julia_is_ready(fake_python, table):
     juliapkg = fake_python / "juliapkg.py"
     ready = juliapkg.read_text()
     juliapkg.write_text("def resolve(dry_run): return False")
-    with pytest.raises(Unsupported, match=r"Julia is not set up for pysr 2\.7\.2"):
+    with pytest.raises(Unsupported, match=r'not set up for pysr 2\.7\.2.* -c "import pysr"` once'):
         PySR().fit(table(T, T), seed=0)
     assert not (fake_python / "imported").exists()
     juliapkg.write_text(ready)
     assert PySR().version() == "2.7.2"
+
+
+@needs_the_extra
+def test_the_current_pysr_takes_every_option(fake_python, table):
+    """Its source is read, since importing it would fetch Julia."""
+    PySR().fit(table(T, 2 * T), seed=0)
+    passed = json.loads((fake_python / "fits.jsonl").read_text()).keys() - {"pid"}
+    source = ast.parse(Path(find_spec("pysr").origin).with_name("sr.py").read_bytes())
+    (regressor,) = (node for node in source.body if getattr(node, "name", "") == "PySRRegressor")
+    methods = {node.name: node for node in regressor.body if isinstance(node, ast.FunctionDef)}
+    taken = {name: {a.arg for a in node.args.kwonlyargs} for name, node in methods.items()}
+    assert len(passed) > 20
+    assert passed <= taken["__init__"]
+    assert "variable_names" in taken["fit"]
+
+
+@needs_the_extra
+def test_the_extra_without_julia_names_the_step_that_is_left(tmp_path, monkeypatch):
+    command = ["env", f"PYTHON_JULIAPKG_PROJECT={tmp_path}", sys.executable]
+    monkeypatch.setenv("BOXLAB_PYSR", shlex.join(command))
+    with pytest.raises(Unsupported, match=r'Julia is not set up.* -c "import pysr"` once'):
+        PySR().check([], [])
+
+
+def test_a_windows_path_keeps_its_backslashes(monkeypatch):
+    monkeypatch.setenv("BOXLAB_PYSR", r'"C:\My Tools\python.exe" -X pycache_prefix=D:\temp')
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "sep", "\\")
+        command = pysr._command()
+    assert command == (r"C:\My Tools\python.exe", "-X", r"pycache_prefix=D:\temp")
 
 
 @pytest.mark.parametrize(
@@ -117,7 +151,7 @@ def test_pysr_is_not_imported_until_julia_is_ready(fake_python, table):
 )
 def test_a_broken_command_is_unsupported_in_one_line(monkeypatch, command, cause):
     monkeypatch.setenv("BOXLAB_PYSR", command)
-    with pytest.raises(Unsupported, match=f"BOXLAB_PYSR.*{cause}.*make pysr") as raised:
+    with pytest.raises(Unsupported, match=f"BOXLAB_PYSR.*{cause}.*Point it") as raised:
         PySR().check([], [])
     assert "\n" not in str(raised.value)
 
@@ -128,7 +162,7 @@ def test_the_cached_launcher_is_used_once_it_exists(tmp_path, monkeypatch):
     monkeypatch.delenv("BOXLAB_PYSR")
     monkeypatch.setenv("BOXLAB_CACHE", str(tmp_path))
     monkeypatch.setattr(sys, "executable", "false")
-    with pytest.raises(Unsupported, match=r"make pysr.*BOXLAB_PYSR"):
+    with pytest.raises(Unsupported, match=r'pip install "\.\[pysr\]"'):
         PySR().check([], [])
     launcher = tmp_path / "pysr" / "launch"
     launcher.parent.mkdir()
