@@ -1,6 +1,5 @@
 """The batches that this machine has sent, so that none goes twice or past the daily limit."""
 
-import fcntl
 import json
 import time
 import uuid
@@ -8,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import IO, Any, Literal, TypeAlias
+
+from filelock import lock_descriptor
 
 from boxlab.cache import cache_folder
 from boxlab.challenges.problems import digest_of
@@ -59,8 +60,8 @@ class Ledger:
     def _locked(self) -> Iterator[IO[str]]:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("a+", errors="replace") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
+            with self.path.open("a+", encoding="utf-8", errors="replace") as file:
+                lock_descriptor(file.fileno())
                 yield file
         except OSError as error:
             raise InputError(

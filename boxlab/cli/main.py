@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import os
 import sys
 
 import typer
@@ -49,10 +51,19 @@ app.command()(doctor)
 app.add_typer(challenge, name="challenge")
 
 
+def _print_any_character() -> None:
+    """Windows gives a file or a pipe its code page, which lacks "−" and "σ"."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            is_chosen = stream.isatty() or os.environ.get("PYTHONIOENCODING")
+            stream.reconfigure(encoding=None if is_chosen else "utf-8", errors="backslashreplace")
+
+
 def main() -> None:
     # Imports make millions of lasting objects, which the collector would scan again and again.
     gc.set_threshold(100_000, 50, 50)
     atexit.register(gc.freeze)
+    _print_any_character()
     try:
         app()
     except BoxlabError as error:

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -18,6 +19,8 @@ from boxlab.runs.config import EpisodeConfig
 from boxlab.runs.record import FORMAT_VERSION, Record, RecordError, library_versions, plain
 
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+# There a lock bars even its holder's other handles from the file, and an open file cannot go.
+_LOCKS_BESIDE = sys.platform == "win32"
 
 
 def make_folder(out: Path) -> None:
@@ -64,11 +67,14 @@ class Claim(Record):
 
     def release(self) -> None:
         with suppress(OSError):
-            if not os.fstat(self._descriptor).st_size:
+            if not _LOCKS_BESIDE and not os.fstat(self._descriptor).st_size:
                 self.path.unlink()
         with suppress(OSError):
             unlock_descriptor(self._descriptor)  # closing is not enough after a fork
         os.close(self._descriptor)
+        if _LOCKS_BESIDE:
+            with suppress(OSError):  # another command has opened it since
+                _lock_file(self.path).unlink()
 
     def __enter__(self) -> Self:
         return self
@@ -77,11 +83,16 @@ class Claim(Record):
         self.release()
 
 
+def _lock_file(record: Path) -> Path:
+    """The record itself where that can be, so that even a killed command leaves no litter."""
+    return record.with_name(f"{record.name}.lock") if _LOCKS_BESIDE else record
+
+
 def claim(path: Path) -> Claim | None:
-    """None if another command has it. The lock is on the record itself, so it leaves no litter."""
+    """None if another command has it."""
     descriptor = None
     try:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        descriptor = os.open(_lock_file(path), os.O_RDWR | os.O_CREAT, 0o666)
         # A holder that wrote nothing removes the file, and a lock on that would guard nothing.
         if lock_descriptor(descriptor, blocking=False) and os.fstat(descriptor).st_nlink:
             return Claim(path, descriptor, is_locked=True)

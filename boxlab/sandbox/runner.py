@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +13,7 @@ from boxlab.errors import InputError, Unsupported
 from boxlab.sandbox import availability, paths
 from boxlab.sandbox.limits import Limits
 from boxlab.sandbox.outcome import Outcome, SandboxError
-from boxlab.sandbox.session import Session
+from boxlab.sandbox.session import REPEATABLE, Session
 from boxlab.workers.process import Worker, WorkerError
 
 _DEFAULT_LIMITS = Limits()
@@ -52,9 +51,9 @@ class Sandbox:
         self._trusted = trusted
         self._session: Session | None = None
         self._lock = threading.RLock()
-        self._plain = (
-            None if _HAS_WARDEN else Worker(name, self._handler, (sys.executable,), environment)
-        )
+        self._plain = None
+        if not _HAS_WARDEN:
+            self._plain = Worker(name, self._handler, environment=REPEATABLE | self._environment)
 
     def start(self) -> None:
         """Start the process unless it runs already. Returns at once, while the worker loads."""
@@ -92,7 +91,10 @@ class Sandbox:
         with self._lock:
             self.start()
             if self._plain is not None:
-                return self._plain.call(request, seconds)
+                try:
+                    return self._plain.call(request, seconds)
+                except WorkerError as error:
+                    raise SandboxError(str(error), Outcome(error.failure, str(error))) from None
             assert self._session is not None
             outcome = self._session.exchange(text, seconds)
             _check_confined(self._session, self._trusted)

@@ -21,6 +21,17 @@ from boxlab.sandbox.limits import Limits
 from boxlab.sandbox.outcome import Outcome
 from boxlab.sandbox.warden.scratch import remove_tree
 
+# With these, code gives the same result whatever the user's settings and number of cores.
+REPEATABLE = {
+    "PYTHONUTF8": "1",
+    "PYTHONHASHSEED": "0",
+    "MPLBACKEND": "agg",
+    "JAX_PLATFORMS": "cpu",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "VECLIB_MAXIMUM_THREADS": "1",
+}
+
 _PASSED_ON = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
 _CLEAN_UP_SECONDS = 20.0
 _CHUNK = 1 << 20
@@ -228,18 +239,10 @@ class Session:
 
 def _environment(scratch: str) -> dict[str, str]:
     """Built from nothing, so that no key is ever in the memory of the sandbox."""
-    return {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
-        "PATH": os.pathsep.join([f"{sys.base_prefix}/bin", "/usr/bin", "/bin"]),
-        "HOME": scratch,
-        "TMPDIR": scratch,
-        "USER": "sandbox",
-        "PYTHONUTF8": "1",
-        "PYTHONHASHSEED": "0",
-        "MPLBACKEND": "agg",
-        "JAX_PLATFORMS": "cpu",
-        "OMP_NUM_THREADS": "1",
-        "OPENBLAS_NUM_THREADS": "1",
-    }
+    passed_on = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    path = os.pathsep.join([f"{sys.base_prefix}/bin", "/usr/bin", "/bin"])
+    own = {"PATH": path, "HOME": scratch, "TMPDIR": scratch, "USER": "sandbox"}
+    return passed_on | own | REPEATABLE
 
 
 def _cause_of_death(code: int | None, stderr: bytearray) -> str:

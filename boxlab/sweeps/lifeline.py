@@ -5,7 +5,13 @@ import gc
 import os
 import signal
 import sys
-from multiprocessing.connection import Connection
+
+if sys.platform == "win32":
+    from multiprocessing.connection import PipeConnection as Connection
+else:
+    from multiprocessing.connection import Connection
+
+__all__ = ["Connection", "main"]
 
 _PR_SET_PDEATHSIG = 1
 
@@ -13,10 +19,9 @@ _PR_SET_PDEATHSIG = 1
 def main() -> None:
     if sys.platform == "linux":  # a closed pipe goes unseen while compiled code holds the GIL
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
-    pipe = Connection(int(sys.argv[2]))
-    # If a child of the user's held the pipe open, this worker's death would go unseen.
-    os.set_inheritable(pipe.fileno(), False)
-    os.register_at_fork(after_in_child=pipe.close)
+    pipe = Connection(_take_pipe())
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=pipe.close)
     os.dup2(2, 1)  # standard output is for the command's results
     gc.set_threshold(100_000, 50, 50)  # as in the command
 
@@ -24,3 +29,15 @@ def main() -> None:
 
     Worker(pipe).serve()
     gc.freeze()
+
+
+def _take_pipe() -> int:
+    """If a child of the user's held the pipe open, this worker's death would go unseen."""
+    if sys.platform == "win32":
+        pipe = int(sys.argv[2])
+        os.set_handle_inheritable(pipe, False)
+    else:
+        pipe = os.dup(0)  # not inherited
+        with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+            os.dup2(nothing.fileno(), 0)
+    return pipe

@@ -34,7 +34,7 @@ def asked_workers(given: int | None) -> int | None:
 def worthwhile_workers(episodes: int, seconds: float) -> int:
     """For that many episodes, which compute for about `seconds` in all."""
     useful = min(episodes, int(seconds / _WORTH_A_WORKER))
-    if useful < 2 or os.name != "posix":
+    if useful < 2:
         return 1
     return max(1, min(useful, _cores(), int(_free_bytes() / _WORKER_BYTES)))
 
@@ -87,11 +87,11 @@ def _free_bytes() -> float:
 
     limits = [float(psutil.virtual_memory().available)]
     with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+        for line in Path("/proc/self/cgroup").read_text("utf-8").splitlines():
             _, controllers, group = line.split(":", 2)
             name = "memory.limit_in_bytes" if controllers else "memory.max"
             for folder in (Path(group), *Path(group).parents):
                 with suppress(OSError, ValueError):
-                    limit = Path(f"/sys/fs/cgroup/{controllers}{folder}/{name}").read_text()
+                    limit = Path(f"/sys/fs/cgroup/{controllers}{folder}/{name}").read_bytes()
                     limits.append(float(limit) - psutil.Process().memory_info().rss)
     return min(limits)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -10,6 +9,9 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing import Pipe
+from typing import Any
+
+from boxlab.workers.groups import OWN_GROUP, kill_group
 
 # Not multiprocessing's own start, which runs a script that has no __main__ guard again.
 _BOOTSTRAP = (
@@ -17,6 +19,7 @@ _BOOTSTRAP = (
     "__import__('importlib').import_module('boxlab.sweeps.lifeline').main()"
 )
 _GRACE = 3.0  # seconds for a worker to end by itself
+_SIGKILL = 9
 
 
 class WorkerProcess:
@@ -30,11 +33,10 @@ class WorkerProcess:
         with far:
             self._process = subprocess.Popen(
                 [sys.executable, "-Pc", _BOOTSTRAP, search_path, str(far.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[far.fileno()],
                 cwd=folder,
                 env=os.environ | dict(environment),
-                start_new_session=True,  # Ctrl-C is for the command, which then ends it
+                **_handing_over(far.fileno()),
+                **OWN_GROUP,  # Ctrl-C is for the command, which then ends it
             )
 
     def send(self, message: bytes) -> None:
@@ -59,9 +61,17 @@ class WorkerProcess:
         """Ends it, with what it has started, and says how it ended."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(self._deadline - time.monotonic() if self._deadline else _GRACE)
-        with suppress(OSError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        kill_group(self._process.pid)
         if (status := self._process.wait()) >= 0:
             return f"exit status {status}"
-        hint = ", perhaps for want of memory" if status == -signal.SIGKILL else ""
+        hint = ", perhaps for want of memory" if status == -_SIGKILL else ""
         return f"signal {-status}{hint}"
+
+
+def _handing_over(pipe: int) -> dict[str, Any]:
+    """The arguments of Popen that give a worker its end of the pipe, for `lifeline` to take."""
+    if sys.platform == "win32":
+        os.set_handle_inheritable(pipe, True)
+        only = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [pipe]})
+        return {"stdin": subprocess.DEVNULL, "startupinfo": only}
+    return {"stdin": pipe}

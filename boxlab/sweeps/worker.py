@@ -4,7 +4,6 @@ import io
 import os
 import pickle
 import queue
-import signal
 import sys
 import threading
 import traceback
@@ -12,7 +11,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +22,9 @@ from boxlab.runs.doubts import routing_doubts
 from boxlab.runs.episode import run_episode
 from boxlab.runs.record import Event, Record, library_versions, plain
 from boxlab.runs.services import Services, Shared
+from boxlab.sweeps.lifeline import Connection
 from boxlab.sweeps.machine import collect_garbage
+from boxlab.workers.groups import kill_group
 
 Send = Callable[..., None]
 
@@ -103,7 +103,8 @@ class Worker:
 
 
 def _die() -> None:
-    os.killpg(0, signal.SIGKILL)
+    kill_group(os.getpid())
+    os._exit(1)
 
 
 class _SentRecord(Record):

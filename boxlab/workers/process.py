@@ -5,21 +5,27 @@ import contextlib
 import json
 import os
 import queue
-import signal
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from boxlab.errors import BoxlabError
 from boxlab.workers import serve
+from boxlab.workers.groups import OWN_GROUP, kill_group
+
+Failure: TypeAlias = Literal["error", "timeout", "crash"]
 
 
 class WorkerError(BoxlabError):
     """The worker raised, crashed or ran past its deadline. It can be called again."""
+
+    def __init__(self, message: str, failure: Failure = "crash") -> None:
+        super().__init__(message)
+        self.failure = failure
 
 
 class Worker:
@@ -55,7 +61,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=self._log,
                 env=os.environ | self._environment,
-                start_new_session=True,
+                **OWN_GROUP,
             )
         except OSError as error:
             self._log.close()
@@ -74,7 +80,8 @@ class Worker:
                 reply = self._replies.get(timeout=timeout)
             except queue.Empty:
                 self.close()
-                raise WorkerError(f"The {self.name} worker ran past {timeout:g} s.") from None
+                message = f"The {self.name} worker ran past {timeout:g} s."
+                raise WorkerError(message, "timeout") from None
             except BaseException:
                 self.close()  # or its late reply would answer the next request
                 raise
@@ -84,7 +91,7 @@ class Worker:
                 raise WorkerError(f"The {self.name} worker crashed. {last_words}".strip())
         answer = json.loads(reply)
         if "error" in answer:
-            raise WorkerError(f"The {self.name} worker failed. {answer['error']}")
+            raise WorkerError(f"The {self.name} worker failed. {answer['error']}", "error")
         return answer["result"]
 
     def close(self) -> None:
@@ -93,11 +100,7 @@ class Worker:
         if process is None:
             return
         if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                if sys.platform == "win32":
-                    process.kill()
-                else:
-                    os.killpg(process.pid, signal.SIGKILL)
+            kill_group(process.pid)
         process.wait()
         if process.stdin is not None:
             with contextlib.suppress(OSError):

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from boxlab.errors import Unsupported
-from boxlab.sandbox import Sandbox, run_code, runner
+from boxlab.sandbox import Sandbox, SandboxError, run_code, runner
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +38,11 @@ def test_without_fork_a_plain_worker_serves_trusted_code(handler, monkeypatch):
     monkeypatch.setattr(runner, "_HAS_WARDEN", False)
     with Sandbox("test", handler, trusted=True) as sandbox:
         assert sandbox.call({"source": "result = 1"}) == 1
+        failures = {"error": "1 / 0", "crash": "raise SystemExit", "timeout": "while True: pass"}
+        for verdict, source in failures.items():
+            with pytest.raises(SandboxError) as raised:
+                sandbox.call({"source": source}, 0.5 if verdict == "timeout" else 60)
+            assert raised.value.verdict == verdict
     with pytest.raises(Unsupported, match="WSL"):
         run_code("pass")
 

@@ -73,7 +73,7 @@ def _prepare(folder: Path) -> None:
 def _machine() -> str:
     """All else that compiled code depends on: libraries, the processor, and our own source."""
     processor = platform.processor() if platform.system() != "Linux" else ""
-    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+    with suppress(OSError), Path("/proc/cpuinfo").open(encoding="utf-8") as lines:
         processor = next((line for line in lines if line.startswith(("flags", "Features"))), "")
     makers = ("densities", "operations", "posterior", "program", "template")
     sources = [Path(__file__).with_name(f"{name}.py").read_text("utf-8") for name in makers]
