@@ -4,8 +4,12 @@ from importlib import import_module
 from pkgutil import extend_path
 from typing import TYPE_CHECKING, Any
 
+from boxlab.cache import move_library_caches
+
 # In a checkout this folder shadows an installed copy, which holds boxlab.envs and the rest.
 __path__ = extend_path(__path__, __name__)
+
+move_library_caches()
 
 if TYPE_CHECKING:
     from boxlab.core.agent import FINISHED, Agent, Briefing, Designer
