@@ -212,6 +212,7 @@ def replay(
 
 def _present(loaded: "Results", page: Path | None, as_json: bool) -> None:
     from boxlab.files import write_whole
+    from boxlab.reports.page import require_replaceable
     from boxlab.studies.display import report_page, show_findings
     from boxlab.studies.findings import findings
 
@@ -220,6 +221,7 @@ def _present(loaded: "Results", page: Path | None, as_json: bool) -> None:
     found = findings(loaded)
     # The page is replaced even while the gate is shut, so that no outdated one stays behind.
     if page and (page.exists() or not found["withheld"]):
+        require_replaceable(page)
         with contextlib.suppress(OSError):  # writing will say why
             _outside_the_seal(page, loaded).parent.mkdir(exist_ok=True)
         write_whole(page, report_page(loaded, found))

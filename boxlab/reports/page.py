@@ -11,9 +11,12 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
+from boxlab.errors import InputError
 from boxlab.reports.sheets import with_minus
 
 TEMPLATES = Path(__file__).with_name("templates")
+
+_OURS = b'<meta name="generator" content="boxlab report">'
 
 
 class DiffLine(NamedTuple):
@@ -34,6 +37,22 @@ def render(name: str, /, **values: Any) -> bytes:
     environment.filters["minus"] = with_minus
     template = environment.get_template(f"{name}.html.jinja")
     return template.render(values, version=version("boxlab-discovery")).encode(errors="replace")
+
+
+def require_replaceable(page: Path) -> None:
+    """Only a report of boxlab's may be replaced."""
+    try:
+        with page.open("rb") as file:
+            head = file.read(1024)
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise InputError(f"Cannot write {page}: {error.strerror}.") from None
+    if _OURS not in head:
+        raise InputError(
+            f"{page} is no report on records, so it is not replaced. "
+            "Move it, or name another place with --out."
+        )
 
 
 def difference(before: str, after: str) -> list[DiffLine]:

@@ -207,3 +207,6 @@ def test_a_trial_that_ran_again_after_an_upgrade_counts_once(command, server, tm
     report = command("study", "report", tmp_path, "--json").json
     assert (report["trials"], f"{record.name} is left out" in report["cautions"][-1]) == (1, True)
     assert command("study", "report", tmp_path, "--out", record).code == 2
+    (page := tmp_path / "notes.html").write_text("<p>mine</p>")
+    assert command("study", "report", tmp_path, "--out", page).code == 2
+    assert page.read_text() == "<p>mine</p>"

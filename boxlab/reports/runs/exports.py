@@ -7,6 +7,7 @@ from boxlab.errors import InputError
 from boxlab.files import write_whole
 from boxlab.reports.figures import as_file
 from boxlab.reports.folder import OutputFolder, written_names
+from boxlab.reports.page import require_replaceable
 from boxlab.reports.runs.chapter import costs
 from boxlab.reports.runs.contents import FRAMES, Contents
 from boxlab.reports.runs.names import distinct, slug
@@ -19,7 +20,6 @@ from boxlab.studies.study import RESULTS, SEAL_FILE, STUDY_FILE
 PAGE = "report.html"
 
 _FORMS = ("pdf", "svg", "png")
-_OURS = b'<meta name="generator" content="boxlab report">'
 
 
 def default_page(first: Path) -> Path:
@@ -95,12 +95,6 @@ def _check(page: Path) -> None:
                 raise InputError(
                     f"{page} would break the seal. Put it in {folder / RESULTS}, or elsewhere."
                 )
-        if page.exists():
-            with page.open("rb") as file:
-                if _OURS not in file.read(1024):
-                    raise InputError(
-                        f"{page} is no report on records, so it is not replaced. "
-                        "Move it, or name another place with --out."
-                    )
     except OSError as error:
         raise InputError(f"Cannot write {page}: {error.strerror}.") from None
+    require_replaceable(page)
