@@ -1,6 +1,6 @@
 """Prints all that is public. `python tests/release/surface.py > tests/release/surface.txt` pins it.
 
-Once released, a line may gain optional arguments at its end, and may otherwise never change or go.
+Once released, a line that changes or goes needs its upgrade step in CHANGELOG.md.
 """
 
 import dataclasses

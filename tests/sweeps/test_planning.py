@@ -81,7 +81,7 @@ def test_a_long_run_logs_a_few_lines_with_the_time_left(lab, capsys, monkeypatch
     tally.begin(episodes, episodes[2000:], budget)
     for episode in episodes[2000:]:
         now[0] += 1 / 32
-        budget.charge(0.01)
+        budget.charge(0.01, "")
         tally.played(episode, {"status": "ok"}, 0.5)
     lines = capsys.readouterr().err.splitlines()
     assert lines[:2] == [
