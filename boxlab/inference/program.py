@@ -99,6 +99,12 @@ class Program:
         return np.array(masks, float)
 
     @property
+    def log_prior_constant(self) -> float:
+        """What `latents` leaves out of the log prior."""
+        normal = [name for name, block in self._blocks.items() if block.is_normal]
+        return -0.5 * math.log(2 * math.pi) * len(self.coordinates_of(normal))
+
+    @property
     def outcome_size(self) -> int:
         """The numbers in one factor's outcome."""
         return sum(map(math.prod, self.outcome_shapes))
