@@ -44,7 +44,7 @@ class Belief:
         self.num_observations = 0
 
     def observe(self, observation: Observation, check: bool = False) -> None:
-        """With `check`, an impossible observation raises and leaves the belief as it was."""
+        """With `check` it is a measurement, not a draw from the model: see `Posterior.observe`."""
         name = self.space.format(observation.design)
         if name not in self.known:
             self.posterior.observe(observation.inputs, observation.outcome, check)

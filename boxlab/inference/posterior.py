@@ -2,19 +2,25 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
+from boxlab.core.seeds import subseed
 from boxlab.errors import ImpossibleObservation, InputError
 from boxlab.inference import smc
+from boxlab.inference.density import Density
 from boxlab.inference.estimators import Resolution, information, structure_of
+from boxlab.inference.precision import warn
 from boxlab.inference.program import Program, simulate_rows
 from boxlab.inference.quadrature import Particles, best_particles, sobol_normal
+from boxlab.inference.table import TableFit, Witnesses, updated
 from boxlab.inference.unrolling import SMALL_LOOPS
 
 MAX_OBSERVATIONS = 1_000_000
@@ -27,31 +33,25 @@ _rough_information = jax.jit(information, static_argnames=_STATIC, compiler_opti
 
 
 class Run:
-    """One SMC run for one factor. Its state depends on its seed and the observations alone."""
+    """One replicate for one factor. Its state depends on its seed and the observations alone."""
 
     def __init__(self, posterior: "Posterior", seed: int, factor: int) -> None:
         self.program, self.factor = posterior.program, np.int64(factor)
-        self._posterior = posterior
-        self._normal = jax.device_put(sobol_normal(posterior.size, self.program.dim + 1, seed))
+        self._posterior, self._seed = posterior, seed
         start_key, self._step_key, self.key = jax.random.split(jax.random.key(seed), 3)
-        self.cloud = smc.init(self.program, start_key, self._normal[:, 1:], self.factor)
-        self.length = 0
-        self.stuck_share = 0.0
+        self.length, self.stuck_share, self.is_confirmed = posterior.table_length, 0.0, True
         self._particles: Particles | None = None
         self.memo: dict[object, Any] = {}  # whatever was derived from the current particles
+        if self.length:
+            self.cloud, noise, self.is_confirmed = posterior.table(factor).replicate(seed)
+            self._particles = _as_particles(self.program, self.cloud, noise, self.factor)
+        else:
+            self.cloud = smc.init(self.program, start_key, self._normal[:, 1:], self.factor)
 
-    def advanced(self, history: smc.History) -> tuple[smc.Cloud, float]:
-        """The cloud after one more observation. The run itself stays as it is."""
-        cloud, report = smc.step(self.program, self._step_key, self.cloud, history, self.factor)
-        if not report.possible:
-            raise ImpossibleObservation("the model gives it no probability")
-        if not report.reached:
-            raise ImpossibleObservation("it is too improbable for the posterior to reach")
-        return cloud, float(report.stuck_share) or self.stuck_share
-
-    def adopt(self, cloud: smc.Cloud, stuck_share: float) -> None:
-        self.cloud, self.stuck_share, self._particles, self.memo = cloud, stuck_share, None, {}
-        self.length += 1
+    @cached_property
+    def _normal(self) -> Array:
+        normal = sobol_normal(self._posterior.size, self.program.dim + 1, self._seed)
+        return cast(Array, jax.device_put(normal))
 
     def within(self, posterior: "Posterior") -> "Run":
         twin = copy.copy(self)
@@ -60,7 +60,12 @@ class Run:
 
     def catch_up(self) -> None:
         while self.length < len(self._posterior):
-            self.adopt(*self.advanced(self._posterior.history(self.length + 1, self.factor)))
+            history = self._posterior.history(self.length + 1, self.factor)
+            self.cloud, stuck = updated(
+                self.program, self._step_key, self.cloud, history, self.factor
+            )
+            self.stuck_share, self._particles, self.memo = stuck or self.stuck_share, None, {}
+            self.length += 1
 
     @property
     def particles(self) -> Particles:
@@ -86,36 +91,80 @@ class Run:
 
 
 class Posterior:
-    """Independent replicates of the posterior, each made and updated only when it is asked for."""
+    """Independent replicates of the posterior, each made and updated only when it is asked for.
+
+    The first `table_length` observations are fitted as a whole, in no order. Any later ones were
+    drawn from the model itself, as in an episode, and are taken in one at a time.
+    """
 
     def __init__(self, program: Program, seed: int, size: int) -> None:
         self.program, self.seed, self.size = program, seed, size
         self._inputs = np.zeros((_FIRST_CAPACITY, len(program.inputs)))
         self._outcomes = np.zeros((program.num_factors, _FIRST_CAPACITY, program.outcome_size))
-        self._length = 0
+        self._length = self.table_length = 0
+        self._is_sorted = True
         self._replicates: dict[int, list[Run]] = {}
+        self._tables: dict[int, TableFit] = {}  # by factor, as the witnesses are
+        self._witnesses: dict[int, Witnesses] = {}
 
     def __len__(self) -> int:
         return self._length
 
     def history(self, length: int, factor: np.int64) -> smc.History:
+        if not self._is_sorted:  # so that sums over the table round alike in any order of rows
+            rows = slice(self.table_length)
+            order = np.lexsort(np.hstack([self._inputs[rows], *self._outcomes[:, rows]]).T)
+            self._inputs[rows], self._outcomes[:, rows] = (
+                self._inputs[order],
+                self._outcomes[:, order],
+            )
+            self._is_sorted = True
         buffers = self._inputs, self._outcomes[factor], np.int64(length)
         return smc.History(*buffers)  # type: ignore[arg-type]  # JAX takes NumPy arrays
 
     def observe(self, inputs: Sequence[float], outcome: Sequence[float], check: bool) -> None:
-        """Add an observation. With `check`, one that is impossible raises, and changes nothing."""
+        """Add an observation.
+
+        With `check` it is a measurement, which may be anything. If it is impossible it raises, and
+        changes nothing; else it makes one table with all the observations before it.
+        """
         if self._length == MAX_OBSERVATIONS:
             raise InputError(f"A posterior holds at most {MAX_OBSERVATIONS:,} observations.")
-        runs = self.replicate(0) if check else []
         if self._length == len(self._inputs):
             self._inputs = np.concatenate([self._inputs, self._inputs])
             self._outcomes = np.concatenate([self._outcomes, self._outcomes], axis=1)
         self._inputs[self._length] = inputs
         self._outcomes[:, self._length] = np.reshape(outcome, (self.program.num_factors, -1))
-        states = [run.advanced(self.history(self._length + 1, run.factor)) for run in runs]
-        for run, state in zip(runs, states, strict=True):
-            run.adopt(*state)
+        if check:
+            self._extend_table(self._length + 1)
         self._length += 1
+
+    def table(self, factor: int) -> TableFit:
+        if factor not in self._tables:
+            try:
+                self._tables[factor] = self._fit(self.table_length, factor)
+            except ImpossibleObservation as error:
+                raise ImpossibleObservation(f"The table cannot be fitted: {error}.") from None
+        return self._tables[factor]
+
+    def _extend_table(self, length: int) -> None:
+        """Fit nothing yet, unless only a fit can tell whether the new rows are possible."""
+        witnesses, tables = {}, {}
+        for factor in range(self.program.num_factors):
+            added = self._density(slice(self.table_length, length), factor)
+            before = self._witnesses.get(factor) or Witnesses.of_prior(added, self.size, self.seed)
+            witnesses[factor] = before.after(added)
+            if not witnesses[factor].vouch:
+                tables[factor] = self._fit(length, factor)
+                witnesses[factor] = before.renewed(tables[factor], added)
+        self._witnesses, self._tables, self._replicates = witnesses, tables, {}
+        self.table_length, self._is_sorted = length, False
+
+    def _fit(self, length: int, factor: int) -> TableFit:
+        return TableFit(self._density(slice(length), factor), self.size, subseed(self.seed, factor))
+
+    def _density(self, rows: slice, factor: int) -> Density:
+        return Density(self.program, self._inputs[rows], self._outcomes[factor, rows], factor)
 
     def branch(self, index: int) -> "Posterior":
         """A copy that can take further observations, and starts with one replicate up to date."""
@@ -133,6 +182,11 @@ class Posterior:
             self._replicates[index] = [Run(self, int(s), f) for f, s in enumerate(seeds)]
         for run in self._replicates[index]:
             run.catch_up()
+            if not run.is_confirmed:
+                warn(
+                    "Independent runs of the sampler disagree about the posterior, so it and all "
+                    "that follows from it may be off. Raise num_particles, or narrow the priors."
+                )
         return self._replicates[index]
 
     def resolution(self, rough: bool) -> Resolution:
@@ -172,6 +226,12 @@ class Posterior:
         """Evenly weighted draws of what predictions are about: at one input, or at one each."""
         runs = self.replicate(replicate)
         return np.hstack([run.simulate(inputs, 0, predicted=True)[run.resampled] for run in runs])
+
+
+@partial(jax.jit, static_argnames="program")
+def _as_particles(program: Program, cloud: smc.Cloud, noise: Array, factor: Array) -> Particles:
+    latents = program.all_latents(cloud.z, factor)[0]
+    return Particles(cloud.z, latents, jnp.exp(cloud.log_weights), noise)
 
 
 def in_chunks(compiled: Callable[[Floats, int], Any], inputs: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Sequential Monte Carlo: each observation is tempered in, with resampling and rejuvenation."""
+"""The update by one row: it is tempered in, with resampling and rejuvenation, in one call."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +14,11 @@ from boxlab.inference.moves import Walkers, rejuvenate
 from boxlab.inference.program import Latents, Program
 
 MAX_STAGES = 150
+SCOUT_STRIDE = 8  # particles for each scout
 _KEPT_SHARE = 0.5  # of the effective sample size, at each stage
+# The scouts' estimate of the evidence is a martingale over the rows. So by Ville's inequality it
+# ever exceeds the true value by this many nats with a chance under exp(-5).
+_LOST = 5.0
 
 
 class History(NamedTuple):
@@ -32,12 +36,15 @@ class Cloud(NamedTuple):
     log_weights: Array  # normalised
     log_posterior: Array  # unnormalised, at each particle
     log_evidence: Array
+    scouts: Array  # prior draws that are never resampled, so they stay where particles died out
+    scout_log_likelihood: Array
 
 
 class Diagnostics(NamedTuple):
     possible: Array  # whether any particle can produce the observation
     reached: Array  # whether the particles got to where it puts the posterior
     stuck_share: Array  # of the particles that the last rejuvenation never moved
+    lost_a_mode: Array  # whether the scouts find far more evidence than the particles do
 
 
 def log_likelihood(
@@ -78,7 +85,8 @@ def init(program: Program, key: Array, normal: Array, factor: Array) -> Cloud:
     size = len(normal)
     z = jax.vmap(program.start, (0, 0, None))(jax.random.split(key, size), normal, factor)
     log_prior = program.all_latents(z, factor)[1]
-    return Cloud(z, jnp.full(size, -jnp.log(size), float), log_prior, jnp.zeros(()))
+    even, scouts = jnp.full(size, -jnp.log(size), float), z[::SCOUT_STRIDE]
+    return Cloud(z, even, log_prior, jnp.zeros(()), scouts, jnp.zeros(len(scouts)))
 
 
 @partial(jax.jit, static_argnames="program")
@@ -95,8 +103,9 @@ def step(
         new = log_likelihood(program, latents, history, factor, last, last + 1)
         return Walkers(z, log_prior + old, new)
 
-    latents = program.all_latents(cloud.z, factor)[0]
+    latents = program.all_latents(jnp.concatenate([cloud.z, cloud.scouts]), factor)[0]
     newest = log_likelihood(program, latents, history, factor, last, last + 1)
+    newest, scouted = newest[:size], cloud.scout_log_likelihood + newest[size:]
     possible = jnp.any(jnp.isfinite(cloud.log_weights + newest))
 
     def is_due(stage: _Stage) -> Array:
@@ -122,9 +131,12 @@ def step(
     log_posterior = walkers.log_base + walkers.log_newest
     # A log-likelihood this low would round away the differences between particles.
     reached = (stage.number < MAX_STAGES) & (jnp.max(walkers.log_newest) > -1e10)
+    log_evidence = stage.log_evidence + gain
+    scouted_evidence = logsumexp(scouted) - jnp.log(len(scouted))
+    lost_a_mode = scouted_evidence > jnp.where(possible, log_evidence + _LOST, -jnp.inf)
     return (
-        Cloud(walkers.z, log_weights - gain, log_posterior, stage.log_evidence + gain),
-        Diagnostics(possible, reached, stage.stuck_share),
+        Cloud(walkers.z, log_weights - gain, log_posterior, log_evidence, cloud.scouts, scouted),
+        Diagnostics(possible, reached, stage.stuck_share, lost_a_mode),
     )
 
 

@@ -1,5 +1,6 @@
 """The posterior after any history, remembered so that histories share their beginnings."""
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -7,10 +8,12 @@ import jax
 import numpy as np
 
 from boxlab.core.seeds import subseed
+from boxlab.errors import ImpossibleObservation
 from boxlab.inference import smc
 from boxlab.inference.precision import warn
 from boxlab.inference.program import Program
 from boxlab.inference.quadrature import Particles, best_particles, sobol_normal
+from boxlab.inference.table import updated
 
 Rows: TypeAlias = tuple[tuple[tuple[float, ...], tuple[float, ...]], ...]  # inputs, outcome
 
@@ -66,8 +69,8 @@ class Posteriors:
         before = self._state(rows[:-1])
         kept = (*before.rows, rows[-1])
         parts = self._keys, before.clouds, histories(self.program, kept, self.capacity)
-        steps = [smc.step(self.program, *each) for each in zip(*parts, self.factors, strict=True)]
-        if all(report.possible and report.reached for _, report in steps):
-            return State(kept, [cloud for cloud, _ in steps])
+        with suppress(ImpossibleObservation):
+            steps = zip(*parts, self.factors, strict=True)
+            return State(kept, [updated(self.program, *each)[0] for each in steps])
         warn("The assumed model cannot explain an outcome, so its posterior leaves that one out.")
         return before

@@ -1,0 +1,118 @@
+"""The log prior and the log-likelihood of a whole table, compiled once for tables of any length."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from boxlab.core.data import Floats
+from boxlab.inference.program import Latents, Program
+from boxlab.inference.unrolling import SMALL_LOOPS
+
+BLOCK = 1024  # particles in one compiled call
+_FIRST_CAPACITY = 4096  # distinct rows; only past this does JAX compile again
+
+
+class _Rows(NamedTuple):
+    values: Array  # (capacity, inputs + outcome size + 1): the last is how often the row occurs
+    length: Array
+    factor: Array
+
+
+class Density:
+    """Points are columns. Rows are sorted and repeats merged, so their order changes no digit."""
+
+    def __init__(self, program: Program, inputs: Floats, outcomes: Floats, factor: int) -> None:
+        rows, counts = np.unique(np.hstack([inputs, outcomes]) + 0.0, axis=0, return_counts=True)
+        values = np.zeros((max(_FIRST_CAPACITY, 1 << len(rows).bit_length()), rows.shape[1] + 1))
+        values[: len(rows)] = np.column_stack([rows, counts])
+        self.program, self.factor, self.num_rows = program, np.int64(factor), len(inputs)
+        self._rows = jax.device_put(_Rows(values, np.int64(len(rows)), self.factor))  # type: ignore[arg-type]
+        self._cost = len(rows) + 50  # of one point, in rows; the rest is the sampler's own
+        self.work = 0  # rows evaluated so far: a measure of time that is the same on every machine
+
+    def __call__(self, z: Floats, count_impossible: bool = False) -> tuple[Floats, Floats]:
+        """The normalised log prior, and the log-likelihood or minus the impossible rows' number."""
+        self.work += z.shape[1] * self._cost
+        both = _in_blocks(partial(_values, self.program, self._rows, count_impossible), z)
+        log_prior, log_likelihood = np.where(both < np.inf, both, -np.inf)
+        return log_prior + self.program.log_prior_constant, log_likelihood
+
+    def gradients(self, z: Floats) -> Floats:
+        """Of the log prior and of the log-likelihood. They are 0 where they are undefined."""
+        self.work += 3 * z.shape[1] * self._cost
+        both = _in_blocks(partial(_gradients, self.program, self._rows), z)
+        return np.where(np.isfinite(both), both, 0.0)
+
+    @property
+    def is_differentiable(self) -> bool:
+        return _is_differentiable(self.program)
+
+
+def _in_blocks(compiled: Callable[[Floats], Array], z: Floats) -> Floats:
+    blocks = [compiled(z[:, start : start + BLOCK]) for start in range(0, z.shape[1], BLOCK)]
+    return np.concatenate([np.asarray(block) for block in blocks], axis=-1)
+
+
+def _row_term(program: Program, factor: Array, latents: Latents, row: Array) -> Array:
+    """Each particle's log-density of one row. The particles lie along the last axis."""
+    inputs, outcome = row[: len(program.inputs)], row[len(program.inputs) : -1]
+    return jax.vmap(
+        lambda one: program.log_density(program.outcomes(one, inputs, factor), outcome), -1
+    )(latents)
+
+
+def _sum_over(rows: _Rows, term: Callable[[Array], Any], zeros: Any) -> Any:
+    # The row travels in the loop's state: XLA would not vectorise a body that indexes the table.
+    def add(index: Array, state: tuple[Any, Array]) -> tuple[Any, Array]:
+        total, row = state
+        total = jax.tree.map(lambda old, new: old + row[-1] * new, total, term(row))
+        return total, rows.values[index + 1]
+
+    return lax.fori_loop(0, rows.length, add, (zeros, rows.values[0]))[0]
+
+
+@partial(jax.jit, static_argnames="program", compiler_options=SMALL_LOOPS)
+def _values(program: Program, rows: _Rows, count_impossible: Array, z: Array) -> Array:
+    latents, log_prior = jax.vmap(program.latents, (1, None), -1)(z, rows.factor)
+
+    def term(row: Array) -> Array:
+        value = _row_term(program, rows.factor, latents, row)
+        return jnp.where(count_impossible, jnp.where(jnp.isfinite(value), 0.0, -1.0), value)
+
+    return jnp.stack([log_prior, _sum_over(rows, term, jnp.zeros(z.shape[1]))])
+
+
+@partial(jax.jit, static_argnames="program", compiler_options=SMALL_LOOPS)
+def _gradients(program: Program, rows: _Rows, z: Array) -> Array:
+    """Row by row, since JAX cannot differentiate a loop of open length in reverse."""
+
+    def place(z: Array) -> tuple[tuple[Latents, Array], Latents]:
+        latents, log_prior = jax.vmap(program.latents, (1, None), -1)(z, rows.factor)
+        real = {n: v for n, v in latents.items() if jnp.issubdtype(v.dtype, jnp.floating)}
+        return (real, log_prior.sum()), latents
+
+    (real, _), pull_back, latents = jax.vjp(place, z, has_aux=True)
+
+    def term(real: Latents, row: Array) -> Array:
+        return _row_term(program, rows.factor, latents | real, row).sum()
+
+    zeros = jax.tree.map(jnp.zeros_like, real)
+    total = _sum_over(rows, partial(jax.grad(term), real), zeros)
+    return jnp.stack([*pull_back((zeros, 1.0)), *pull_back((total, 0.0))])
+
+
+@cache
+def _is_differentiable(program: Program) -> bool:
+    """A model's own loop of open length, or a call out of JAX, has no reverse derivative."""
+    values = np.zeros((2, len(program.inputs) + program.outcome_size + 1))
+    rows = _Rows(values, np.int64(0), np.int64(0))  # type: ignore[arg-type]
+    try:
+        _gradients.trace(program, rows, np.zeros((program.dim, BLOCK)))
+    except (ValueError, TypeError, NotImplementedError):
+        return False
+    return True
