@@ -13,10 +13,13 @@ from jax.extend import core
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MAX_UNROLLED = 16  # terms in a sum
+_OLD_JAX = jax.__version_info__ < (0, 5)  # the last that is built for Intel Macs
 
 # Options for an outermost `jit`. Handing small loops to XLA's thread pool takes longer than running
 # them. And JAX 0.10 drops barriers so early that a model is evaluated again for each use of it.
 SMALL_LOOPS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander"}
+if _OLD_JAX:  # it cannot take this option
+    SMALL_LOOPS = {}
 
 
 def unrolled(function: Function) -> Function:
@@ -73,13 +76,13 @@ def _read(atom: Any, values: dict[Any, Any]) -> Any:
 def _apply(equation: Any, values: dict[Any, Any], traced: Any) -> dict[Any, Any]:
     """The values of the equation's results."""
     operands = [_read(atom, values) for atom in equation.invars]
-    if equation.primitive is core.primitives.jit_p:
+    if equation.primitive.name in ("jit", "pjit"):
         results = _evaluate(equation.params["jaxpr"], operands)
     elif equation.primitive is lax.reduce_sum_p and _is_short(equation):
         results = [_add_up(operands[0], equation.params["axes"])]
     else:
         inputs = list(dict.fromkeys(v for v in equation.invars if isinstance(v, core.Var)))
-        names = traced.jaxpr.debug_info.with_unknown_names()
+        names: Any = None if _OLD_JAX else traced.jaxpr.debug_info.with_unknown_names()
         alone = core.Jaxpr([], inputs, equation.outvars, [equation], equation.effects, names)
         results = jax.core.eval_jaxpr(alone, [], *(values[atom] for atom in inputs))
     return dict(zip(equation.outvars, results, strict=True))
