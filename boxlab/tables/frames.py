@@ -9,7 +9,7 @@ from boxlab.tables.cells import Cell
 from boxlab.tables.files import MAX_COLUMNS, MAX_ROWS, check_size
 from boxlab.tables.names import is_placeholder
 from boxlab.tables.reader import read_table
-from boxlab.tables.summaries import without_summaries
+from boxlab.tables.summaries import ALL_DATA, without_summaries
 from boxlab.tables.table import Table
 from boxlab.text import tidy
 
@@ -38,7 +38,9 @@ def as_table(rows: Rows, *, summaries: bool = False, **reading: Any) -> Table:
     unnamed = frozenset(name for name in columns if not name or is_placeholder(name))
     # Text in a DataFrame is as ambiguous as in a workbook, and is judged by the same rules.
     table = Table("DataFrame", columns, range(1, len(rows) + 1), [], unnamed, None, None)
-    return table if summaries else without_summaries(table)
+    if summaries or rows.attrs.get(ALL_DATA):
+        return table
+    return without_summaries(table, f"set the DataFrame's attrs[{ALL_DATA!r}] to True")
 
 
 def _cell(value: object) -> Cell:

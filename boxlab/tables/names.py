@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 _UNIT = (
-    r"(?:[kcdmnpµμu]?(?:m|g|l|s|mol)[23²³]?|sec|seconds|min|minutes|h|hrs?|hours|d|days|weeks|months"
+    r"(?:(?!pm\b)[kcdmnpµμu]?(?:m|g|l|s|mol)[23²³]?|sec|seconds|min|minutes|h|hrs?|hours|d|days|weeks|months"
     r"|yrs?|years|lbs?|ft|ha|k?hz|k?pa|m?v|ppm|usd|eur|pct|percent|%|°[cf]?|deg[cf]?)"
 )
 _BRACKETED = r"\([^()]*\)|\[[^\[\]]*\]"
@@ -27,8 +27,8 @@ def unit_in(name: str) -> str:
 
 
 def is_placeholder(name: str) -> bool:
-    """Whether pandas or readr made it up for a column without a name."""
-    return bool(re.fullmatch(r"Unnamed: \d+([._]\w+)*|(\.\.\.\d+)+", name))
+    """Whether pandas or readr made it up for a column without a name, as R may respell it."""
+    return bool(re.fullmatch(r"[Uu]nnamed[:._][ .]?\d+([._]\w+)*|X?(\.\.\.\d+)+", name))
 
 
 def plain(name: str) -> str:

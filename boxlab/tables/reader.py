@@ -10,7 +10,7 @@ from boxlab.errors import InputError
 from boxlab.tables.cells import DecimalMark, as_text, is_limit, is_missing, is_number, unguarded
 from boxlab.tables.files import MAX_ROWS, SAMPLE_ROWS, Grid, Row, check_size, read_grid
 from boxlab.tables.names import is_placeholder, is_unit, matching
-from boxlab.tables.summaries import without_summaries
+from boxlab.tables.summaries import ALL_DATA, without_summaries
 from boxlab.tables.table import Table, on_lines
 from boxlab.text import tidy
 
@@ -68,7 +68,10 @@ def read_table(
         for name, cell in zip(names, row.cells, strict=False)
     }
     table = Table(source, columns, lines, notes, frozenset(unnamed), grid.separator, decimal, units)
-    return table if summaries else without_summaries(table)
+    remarks = [*grid.rows[:at], *skipped.get("comment", [])]
+    if summaries or any(ALL_DATA in " ".join(_texts(row)).lower() for row in remarks):
+        return table
+    return without_summaries(table, f"put the line '# {ALL_DATA}' above the header")
 
 
 def _texts(row: Row) -> list[str]:
@@ -200,10 +203,9 @@ def _column_names(header: Row, body: list[Row], grid: Grid) -> list[str]:
     if may_be_row_names and grid.quotes_row_names:
         return ["", *names]
     row = too_long[0]
+    advice = " If the first column holds row names, give it a name too." * may_be_row_names
     raise InputError(
         f"Line {row.line} has {len(row.cells)} cells, ending in {_texts(row)[-1]!r}, but the "
         f"header on line {header.line} has {len(names)}. Name every column, and put quotes round "
-        f"a value that contains {grid.separator!r}."
-        + " If the first column holds row names, give it a name too."
-        * may_be_row_names
+        f"a value that contains {grid.separator!r}.{advice}"
     )

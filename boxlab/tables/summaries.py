@@ -1,83 +1,73 @@
 """Finds the rows that summarise others: totals, subtotals, means and further statistics.
 
-Arithmetic shows them in any language. Since a measurement can equal a sum by chance, each row gets
-a score: the surprisal, in nats, of its agreement with a statistic and of its label, less the
-logarithm of the number of places and statistics that were tried.
+Arithmetic shows them in any language, but a measurement can equal a sum by chance. So each layout
+that a table may have (its last rows, the rows with one label, ...) gets a score, which is roughly a
+log Bayes factor: the surprisal of its agreements and labels, less a price for each choice made.
 """
 
 import math
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import compress
+from dataclasses import replace
+from functools import cache
+from itertools import chain, compress, repeat, takewhile
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from boxlab.core.data import Floats
 from boxlab.errors import InputError
-from boxlab.tables.cells import Cell, as_text, is_missing
+from boxlab.tables.cells import Cell, as_text, is_missing, is_number
+from boxlab.tables.surprisal import Block, Indices, Numbers
 from boxlab.tables.table import Table, on_lines
 
-Indices: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
 
-CERTAIN = 10.0  # a row with this score is left out
-DOUBTFUL = 6.0  # and one with this is refused
-_TELLING = 2.5  # adds to the score of other rows
-_RARE = 0.4  # the surprisal of a label that sets its row apart
-_EDGE = 14  # the longest run of statistics at either end of a table
+ALL_DATA = "all rows are data"  # a file that says so is not searched
+CERTAIN = 10.0  # the rows of a layout with this score are left out
+DOUBTFUL = 6.0  # and with this, the table is refused
+_UNUSUAL = 3.0  # the price of an unusual feature of a layout
+_EDGE = 14  # the longest run of statistics
 _COLUMNS = 10  # of numbers, which are enough to judge a row by
-_LABEL_COLUMNS = 2  # the first ones, which is where a summary is named
-_FEW = 40  # rows with a rare label, or levels of a column, that are tried one by one
+_LABEL_COLUMNS = 3  # the first ones, which is where a summary is named
+_UNKNOWN = "summary"
+_EXTREMES = {"minimum", "maximum"}  # each is a likely accident, but not the pair
 # A total that is out of date, or that covers rows kept elsewhere, has only its name to show.
-_NAMED = re.compile(
+_TOTAL = re.compile(
     r"((grand )?total[se]?|sum|summe|gesamt|somme|mean|average|avg|mittelwert|moyenne)( \(.*\))?:?",
     re.IGNORECASE,
 )
-_UNKNOWN = "summary"
+_STATISTIC = re.compile(r"(median|sd|sem?|std?\.? ?dev\.?|min|max|count):?", re.IGNORECASE)
 
 
-class Match(NamedTuple):
+class _Match(NamedTuple):
     row: int
     statistic: str
-    block: int  # tells apart the sets of rows, and the forms of one statistic
     score: float
-    is_sure: bool = True  # or else it counts towards the others, and is itself in doubt
+    is_sure: bool = True  # that the row is a summary, if the others of its layout are
 
 
 @np.errstate(all="ignore")  # a statistic that is undefined matches nothing
-def without_summaries(table: Table) -> Table:
-    """The table without such rows, and with a note. A row that may be one is refused."""
-    if len(table) < 2 or (finder := _Finder.of(table)) is None:
+def without_summaries(table: Table, if_data: str) -> Table:
+    """The table without such rows, and with a note. One that may be either is refused."""
+    if len(table) < 2 or not (finder := _Finder(table)).columns:
         return table
     kept = np.ones(len(table), dtype=bool)
     found: dict[str, list[int]] = {}
-    while True:  # a summary may follow its rows or precede them, and one can hide another
-        if len(rows := np.flatnonzero(kept)) < 2:
+    while kept.sum() > 1:  # one summary can hide another
+        score, matches = finder.best_layout(np.flatnonzero(kept))
+        if score < DOUBTFUL:
             break
-        matches = max(
-            finder.search(rows), finder.search(rows[::-1]), finder.total(rows), key=_total
-        )
-        if _total(matches) < DOUBTFUL:
-            break
-        if _total(matches) < CERTAIN:
-            best = max(matches, key=lambda match: match.score)
-            raise _doubt(table, best.row, f"equals the {best.statistic} of other rows")
-        kept[[match.row for match in matches]] = False
-        labels_repeat = finder.has_labels and finder.is_unique[kept].mean() < 1 / 3
+        doubts = [match for match in matches if score < CERTAIN or not match.is_sure]
+        if doubts:
+            raise _doubt(table, max(doubts, key=lambda match: match.score), if_data)
         for match in matches:
-            if match.statistic == _UNKNOWN and not finder.is_named[match.row]:
-                if not (labels_repeat and finder.is_set_apart(match.row)):
-                    raise _doubt(table, match.row, "stands among the statistics of other rows")
-            elif not match.is_sure:
-                raise _doubt(table, match.row, f"equals the {match.statistic} of other rows")
+            kept[match.row] = False
             found.setdefault(match.statistic, []).append(table.lines[match.row])
     if not found:
         return table
     notes = [
-        f"Skipped {on_lines(sorted(lines))} (the {statistic} of other rows)."
+        f"Skipped {on_lines(sorted(lines))} ({_described(statistic)})."
         for statistic, lines in found.items()
     ]
     return replace(
@@ -88,326 +78,230 @@ def without_summaries(table: Table) -> Table:
     )
 
 
-def _doubt(table: Table, row: int, why: str) -> InputError:
-    cells = ", ".join(as_text(cells[row])[:20] for cells in list(table.columns.values())[:5])
+def _doubt(table: Table, match: _Match, if_data: str) -> InputError:
+    cells = ", ".join(as_text(cells[match.row])[:20] for cells in list(table.columns.values())[:5])
     return InputError(
-        f"{table.source}, line {table.lines[row]}: The row ({cells}) {why}. If it is a summary, "
-        "delete it. If it is data, move it to another place among the rows."
+        f"{table.source}, line {table.lines[match.row]}: The row ({cells}) may be "
+        f"{_described(match.statistic)}. If so, delete it. If it is a measurement, {if_data}."
     )
 
 
-@dataclass(frozen=True, eq=False)
+def _described(statistic: str) -> str:
+    return f"{'a' if statistic == _UNKNOWN else 'the'} {statistic} of other rows"
+
+
 class _Finder:
-    """Arrays have a row for each of the table's, and a column for each of numbers or of labels."""
+    """`rows` are always places in the table, read downwards or upwards: a summary follows them."""
 
-    values: Floats
-    last_digit: Floats  # the place value of each number's last digit
-    precision: Floats  # a column's usual last digit
-    spacing: Floats  # how far apart the values that a cell could have held lie
-    density: Floats  # of the column's values near each one
-    frequency: Floats  # of each value among the other rows
-    labels: Indices  # coded
-    rarity: Floats  # the surprisal of each row's labels
-    is_unique: NDArray[np.bool_]  # whether some label of the row resembles no other
-    is_named: NDArray[np.bool_]
-    has_labels: bool
-
-    @classmethod
-    def of(cls, table: Table) -> "_Finder | None":
-        numbers: list[Floats] = []
-        labels: list[Indices] = []
-        rarity = np.zeros(len(table))
-        is_unique, is_named = np.zeros((2, len(table)), dtype=bool)
+    def __init__(self, table: Table) -> None:
+        self.table, self.columns = table, []
+        self.labels: list[Indices] = []  # coded, for each column of labels
+        self.forms: list[Indices] = []  # the same without digits, and also of text among numbers
         for place, (name, cells) in enumerate(table.columns.items()):
-            if len(numbers) == _COLUMNS:
+            if len(self.columns) == _COLUMNS:
                 break
             values = table.legible_numbers(name)
             gaps = np.isnan(values)
             if (~gaps).sum() > 1 and (2 * gaps.sum() <= len(table) or table.is_numeric(name)):
-                if name not in table.unnamed and not _counts_rows(values):
-                    numbers.append(values)
+                if name not in table.unnamed and not (np.diff(values) == 1).all():
+                    self.columns.append(values)
                 # Text among numbers is a label, and so is a gap where a label would be.
                 gaps[gaps] = [not (place and is_missing(c)) for c in compress(cells, gaps)]
-                if not gaps.any():
+                if gaps.any():
+                    texts = [cell if gap else "0" for cell, gap in zip(cells, gaps, strict=True)]
+                    self.forms.append(_forms(texts))
+            elif len(self.labels) < _LABEL_COLUMNS:
+                self.labels.append(_coded(cells))
+                self.forms.append(_forms(cells))
+        if not self.columns:
+            return
+        self.numbers = Numbers(self.columns)
+        self.counts = [np.bincount(forms) for forms in self.forms]
+        self.rarity = np.zeros(len(table))  # the surprisal of a label that no other resembles
+        for forms, counts in zip(self.forms, self.counts, strict=True):
+            # Good-Turing: the chance of a new label is the share of rows that have one.
+            is_single = counts[forms] == 1
+            self.rarity = np.maximum(self.rarity, np.where(is_single, -np.log(is_single.mean()), 0))
+        self.is_odd = self.rarity > math.log(3 / 2)
+
+    def best_layout(self, rows: Indices) -> tuple[float, list[_Match]]:
+        best: tuple[float, list[_Match]] = (-math.inf, [])
+        for order, surcharge in ((rows, 0.0), (rows[::-1], 1.0)):
+            for mask, price in self._layouts(order):
+                if 0 < mask.sum() < len(rows):
+                    score, matches = self._judge(order, mask)
+                    best = max(best, (score - price - surcharge, matches))
+        return best
+
+    def _layouts(self, rows: Indices) -> Iterator[tuple[Mask, float]]:
+        """Which of the rows may be summaries, and the price of that choice."""
+        places, values = np.arange(len(rows)), self.numbers.values[rows]
+        total = np.nansum(values, axis=0)
+        for length in range(1, min(_EDGE, len(rows) - 1) + 1):
+            if length <= 2 or self._may_end(rows, length):
+                yield places >= len(rows) - length, 0.0
+        # After sorting, the sum of all other rows may stand anywhere.
+        is_half = np.isclose(2 * values, total, rtol=0.005, atol=0) & (values != 0)
+        if len(rows) > 3 and is_half.any():
+            yield places == is_half.sum(axis=1).argmax(), math.log(len(rows)) - 1
+        if self.is_odd[rows[: -_EDGE // 2]].any() or self.is_odd[rows].sum() > 1:
+            mask = self.is_odd[rows] & (np.cumsum(~self.is_odd[rows]) > 0)
+            yield mask, _price_of_places(mask, 0.5)
+        subtotals = [(mask, 0.0) for mask in self._recurring_labels(rows)]
+        scans = (self._running_totals(rows, length) for length in (1, 2, 3))
+        for mask, rate in subtotals + [(mask, 1.5) for mask in takewhile(np.any, scans)]:
+            yield mask, _price_of_places(mask, rate)
+            if mask[-2] and not mask[-1]:  # with a grand total
+                yield mask | (places == places[-1]), _price_of_places(mask, rate)
+
+    def _may_end(self, rows: Indices, length: int) -> bool:
+        """A quick test of whether the last rows are worth judging."""
+        if self.is_odd[rows[-length]] or _TOTAL.fullmatch(self._label(rows[-length])):
+            return True
+        data, run = np.vsplit(self.numbers.values[rows], [-length])
+        total = np.nansum(data, axis=0)
+        mean = total / (~np.isnan(data)).sum(axis=0)
+        is_near = np.isclose(run, total, rtol=0.01) | np.isclose(run, mean, rtol=0.05, atol=0.05)
+        return bool((2 * is_near.sum(axis=1) >= (~np.isnan(run)).sum(axis=1)).any())
+
+    def _recurring_labels(self, rows: Indices) -> Iterator[Mask]:
+        """The rows of a label that recurs until the end, with those that always follow them."""
+        for forms, counts in zip((forms[rows] for forms in self.forms), self.counts, strict=True):
+            for form in np.unique(forms[-_EDGE:]):
+                at = np.flatnonzero(mask := forms == form)
+                if len(at) < 2 or at[0] == 0 or np.diff(at).min() < 2:
                     continue
-                cells = [cell if gap else "0" for cell, gap in zip(cells, gaps, strict=True)]
-            elif len(labels) < _LABEL_COLUMNS:
-                labels.append(_coded(cells))
-            else:
-                continue
-            alike = _count_alike(cells)
-            # Good-Turing: the chance of so rare a label is the share of rows that have one.
-            rarer = np.searchsorted(np.sort(alike), alike, side="right")
-            rarity = np.maximum(rarity, np.log(len(table) / rarer))
-            is_unique |= alike == 1
-            for row in np.flatnonzero(alike == 1):
-                is_named[row] |= bool(_NAMED.fullmatch(as_text(cells[row])))
-        if not numbers:
-            return None
-        matrix = np.column_stack(numbers)
-        parts = [np.column_stack(part) for part in zip(*map(_describe, numbers), strict=True)]
-        digit, spacing, density, frequency = parts
-        codes = np.array(labels, dtype=np.intp).reshape(len(labels), len(table)).T
-        precision = np.nanmedian(np.where(np.isnan(matrix), np.nan, digit), axis=0)
-        return cls(
-            *(matrix, digit, precision, spacing, density, frequency),
-            *(codes, rarity, is_unique, is_named, bool(labels)),
-        )
+                while at[-1] + 1 < len(rows) and not mask[at := at + 1].any():
+                    if len(set(forms[at])) > 1 or counts[forms[at[0]]] != len(at):
+                        break
+                    mask[at] = True
+                yield mask
 
-    def is_rare(self, row: int) -> bool:
-        return bool(self.rarity[row] > _RARE)
-
-    def is_set_apart(self, row: int) -> bool:
-        return bool(self.is_named[row] or (self.is_unique[row] and self.is_rare(row)))
-
-    def _may_be_apart(self, rows: Indices | int) -> NDArray[np.bool_]:
-        return np.asarray(self.is_unique[rows] | (not self.has_labels))
-
-    def total(self, rows: Indices) -> list[Match]:
-        """The sum of all other rows, wherever it stands, as after sorting."""
-        values = self.values[rows]
-        is_half = np.isclose(2 * values, np.nansum(values, axis=0), rtol=0.005, atol=0)
-        at = int((is_half & (values != 0)).sum(axis=1).argmax())
-        match = len(rows) > 3 and self.match(rows[at], _Statistics(np.delete(values, at, axis=0)))
-        return [match] if match and match.statistic == "sum" else []
-
-    def search(self, rows: Indices) -> list[Match]:
-        """The rows that summarise earlier ones, in this order of rows."""
-        # Small subtotals convince only together, but a chance one would spoil the total below it.
-        found = self._scan(rows, _TELLING)
-        return found and max(self._scan(rows, DOUBTFUL), found, key=_total)
-
-    def _scan(self, rows: Indices, least: float) -> list[Match]:
-        found: list[Match] = []
-        is_data = np.ones(len(rows), dtype=bool)
-        starts = [0]  # of the blocks of data between summaries
-        suspects = self._suspects(rows)
-        while True:
-            for at in self._candidates(rows, starts[-1], suspects):
-                if _total(run := self._run(rows, at, is_data, starts)) >= least:
+    def _running_totals(self, rows: Indices, length: int) -> Mask:
+        """Runs of this length that begin with the sum or mean of the rows since the last run."""
+        mask, start, window = np.zeros(len(rows), dtype=bool), 0, 64
+        while start < len(rows):
+            surprisal = self.numbers.running_surprisal(rows[start : start + window])
+            hits = np.flatnonzero(surprisal > 1 + np.log1p(np.arange(len(surprisal))))
+            blocks = (
+                (at, Block(self.numbers.values[rows[start:at]])) for at in start + hits[:_EDGE]
+            )
+            for at, block in blocks:
+                exact = self.numbers.surprisals(rows[at], block, False)[:2].max()
+                if exact > 1 + math.log(at - start):
+                    mask[at : at + length], start, window = True, at + length, 64
                     break
             else:
-                return found
-            # The last row of data can pass for the first statistic.
-            later = [(at + i, self._run(rows, at + i, is_data, starts)) for i in range(1, len(run))]
-            at, run = max([*later[::-1], (at, run)], key=lambda each: _total(each[1]))
-            is_sure = _total(run) >= DOUBTFUL or self.is_rare(run[0].row)
-            found += [match._replace(is_sure=bool(is_sure)) for match in run]
-            is_data[at : at + len(run)] = False
-            starts.append(at + len(run))
+                if start + window >= len(rows):
+                    break
+                window *= 8
+        return mask
 
-    def _suspects(self, rows: Indices) -> Indices:
-        """Places that are worth every statistic: the end, and rare labels."""
-        rare = np.flatnonzero(self.rarity[rows] > 1)
-        end = np.arange(max(len(rows) - _EDGE, 1), len(rows))
-        end = end[self._may_be_apart(rows[end]) | (self.rarity[rows[end]] > _RARE)]
-        return np.unique(np.concatenate([end, rare if len(rare) <= _FEW else end]))
-
-    def _candidates(self, rows: Indices, start: int, suspects: Indices) -> Iterator[int]:
-        """The suspects, and the places that agree with the running sum or mean from `start`."""
-        done, length = start + 1, 64
-        while done < len(rows):  # in growing windows, since the next subtotal is usually near
-            window = rows[start : start + length]
-            values, counts = self.values[window], np.arange(len(window))[:, None]
-            sums = np.nancumsum(values, axis=0) - np.nan_to_num(values)
-            filled = np.cumsum(~np.isnan(values), axis=0) - 1
-            slack = self.last_digit[window] * 0.501
-            agrees = np.abs(values - sums) <= self._slack_of_sum(window, counts)
-            agrees |= np.abs(values - sums / np.maximum(filled, 1)) <= slack
-            chance = np.maximum(self.spacing[window] * self.density[window], self.frequency[window])
-            score = np.where(agrees, -np.log(chance), 0).sum(axis=1) + self.rarity[window]
-            is_likely = agrees.any(axis=1) & (score >= _TELLING + np.log1p(counts[:, 0]))
-            places = np.union1d(start + np.flatnonzero(is_likely), suspects)
-            yield from places[(places >= done) & (places < start + length)].tolist()
-            done, length = start + length, 8 * length
-
-    def _run(
-        self, rows: Indices, at: int, is_data: NDArray[np.bool_], starts: list[int]
-    ) -> list[Match]:
-        """The summaries that begin at this place."""
-        blocks = _Blocks(self, rows, at, is_data, starts)
-        is_last = len(rows) - at <= _EDGE
-        run: list[Match] = []
-        for row in rows[at : at + _FEW].tolist():
-            match = blocks.best_match(row)
-            is_apart = self.is_set_apart(row)
-            if match and any(match[1:3] == earlier[1:3] for earlier in run):
-                match = None  # each statistic is given once
-            if self.is_named[row] and (match or (is_last and rows[0] < rows[-1])):
-                match = Match(row, match.statistic if match else _UNKNOWN, -1, CERTAIN + 5)
-            # The rows between a summary and the end are suspect, unless labelled as data are.
-            is_trailing = is_last and _total(run) >= DOUBTFUL and len(rows) - at - len(run) <= 3
-            is_trailing = is_trailing and self._may_be_apart(row)
-            is_listed = is_apart or (is_last and self._may_be_apart(row))
-            least = DOUBTFUL if run and not self.is_rare(row) else _TELLING
-            if match and (match.score >= least or is_listed):
-                run.append(match._replace(score=max(match.score - 1.0 * bool(run), -1.0)))
-            elif is_last and (is_apart or is_trailing or (not run and self._may_be_apart(row))):
-                run.append(Match(row, _UNKNOWN, -1, -1.0 if run else -_TELLING))
-            else:
-                break
-        if at + len(run) < len(rows):
-            while run and run[-1].score < (0 if self.is_rare(run[-1].row) else _TELLING):
-                run.pop()
-            weak = (i for i, m in enumerate(run) if m.score < DOUBTFUL and not self.is_rare(m.row))
-            del run[max(next(weak, len(run)), 1) :]
-            if run and run[0].statistic not in ("sum", "mean") and not self.is_rare(run[0].row):
-                return []
-            if run:  # there were many places for it
-                places = math.log(at - starts[-1] if len(starts) > 1 else len(rows))
-                run[0] = run[0]._replace(score=run[0].score - places)
-        if {"minimum", "maximum"} <= {match.statistic for match in run}:  # the pair is no accident
-            run[0] = run[0]._replace(score=run[0].score + _TELLING)
-        return run
-
-    def _slack_of_sum(self, rows: Indices | int, count: Floats | Indices | int) -> Floats:
-        """A total may have been taken before the values were rounded."""
-        rounding = np.minimum(self.precision * np.sqrt(count) / 2, np.abs(self.values[rows]) / 200)
-        return np.asarray(np.maximum(rounding, self.last_digit[rows] * 0.501))
-
-    def match(self, row: int, block: "_Statistics") -> Match | None:
-        """The statistic of the block that explains the row best."""
-        value, estimates = self.values[row], block.values
-        digit = self.last_digit[row] * 0.501
-        slack = np.tile(digit, (len(estimates), 1))
-        slack[0] = self._slack_of_sum(row, block.size)
-        error = np.abs(estimates - value)
-        agrees = error <= slack
-        filled = int((~np.isnan(value)).sum())
-        if not filled or (max(agrees[:2].any(axis=0).sum() * 2, agrees.sum(axis=1).max()) < filled):
-            return None
-        width = np.maximum(self.spacing[row], 2 * np.nan_to_num(error))
-        chance = np.maximum(width * self.density[row], self.frequency[row])
-        # Neighbouring rows are often more alike than the table's are.
-        is_inside = (block.low - digit <= value) & (value <= block.high + digit)
-        chance = np.maximum(chance, is_inside * width / (block.high - block.low + width))
-        is_extreme = (value == block.low) | (value == block.high)
-        chance = np.maximum(chance, is_extreme / block.size)
-        chance[0, np.isclose(2 * block.high, value, rtol=0.02)] = 1  # a series of dilutions
-        surprisal = np.where(agrees, -np.log(np.minimum(np.nan_to_num(chance, nan=1), 1)), 0)
-        # A centre point, or a copy of a row, is one coincidence however many columns show it.
-        is_tied = np.abs(2 * value - block.low - block.high) <= digit / 1e6
-        is_tied |= is_extreme & (block.rows == value).all(axis=1).any()
-        tied = np.where(is_tied, surprisal, 0).max(axis=1, keepdims=True)
-        surprisal = np.hstack([np.where(is_tied, 0, surprisal), tied])
-        # A row of totals may hold means where a sum would be senseless, and rates.
-        is_total = surprisal[0].max() > _TELLING and (agrees[0] & ~is_inside).any()
-        if is_total:
-            surprisal[0], agrees[0] = surprisal[:2].max(axis=0), agrees[:2].any(axis=0)
-        misses = filled - agrees.sum(axis=1)
-        # Columns go together, so each further one says less.
-        scores = -np.sort(-surprisal, axis=1) @ _weights(surprisal.shape[1]) - block.prices
-        scores -= misses * (1 + math.log(filled))
-        may_miss = np.zeros(len(scores))
-        may_miss[0] = filled // 2 * is_total
-        may_miss[1] = filled // 2 * (self.rarity[row] > 1)
-        scores[misses > may_miss] = -np.inf
-        if 2 * filled <= len(value) and not self.is_set_apart(row):
-            scores[2:] = -np.inf
-        best = int(scores.argmax())
-        # A rare label backs the arithmetic up, and cannot replace it.
-        score = float(scores[best] + min(self.rarity[row], surprisal[best].sum()))
-        return (
-            Match(row, block.names[best], hash(block.values[best].tobytes()), score)
-            if score > -np.inf
-            else None
-        )
-
-
-class _Blocks:
-    """The sets of rows that the summaries which begin at one place may cover."""
-
-    def __init__(
-        self, finder: _Finder, rows: Indices, at: int, is_data: NDArray[np.bool_], starts: list[int]
-    ) -> None:
-        self._finder, self._rows, self._at = finder, rows, at
-        self._is_data, self._starts = is_data, starts
-        self._nearest = _Statistics(finder.values[rows[starts[-1] : at]])
-        self._others: list[_Statistics] | None = None
-
-    def best_match(self, row: int) -> Match | None:
-        finder, size = self._finder, self._nearest.size
-        is_rare = finder.is_rare(row)
-        # One row has a subtotal only where others do.
-        is_block = size > 1 or (len(self._starts) > 1 and is_rare)
-        best = finder.match(row, self._nearest) if is_block else None
-        is_last = len(self._rows) - self._at <= _EDGE
-        is_cheap = len(self._rows) <= 2000 or len(self._starts) <= _FEW or is_last
-        if (best and best.score >= CERTAIN) or not (is_cheap or finder.is_set_apart(row)):
-            return best
-        if self._others is None:
-            blocks = [block for block in self._other_blocks(is_rare) if len(block) > 1]
-            self._others = [_Statistics(finder.values[block]) for block in blocks]
-        price = math.log1p(len(self._others))
-        others = filter(None, (finder.match(row, block) for block in self._others))
-        matches = [best, *(match._replace(score=match.score - price) for match in others)]
-        return max(filter(None, matches), key=lambda match: match.score, default=None)
-
-    def _other_blocks(self, is_rare: bool) -> Iterator[Indices]:
-        rows, at, is_data = self._rows, self._at, self._is_data
-        for start in {0, *self._starts[-_EDGE:]} - {self._starts[-1]}:  # a total of subtotals
-            yield rows[start:at][is_data[start:at]]
-        above = rows[:at][is_data[:at]]
-        for labels in self._finder.labels[above].T if is_rare else ():
-            levels = np.unique(labels)
-            if len(levels) > 1:
-                is_listed = len(rows) - at <= _FEW and len(levels) <= _EDGE
-                yield from (
-                    above[labels == each] for each in (levels if is_listed else labels[-1:])
-                )
-
-
-class _Statistics:
-    """Of each column of a block. The sum comes first, and the mean second."""
-
-    def __init__(self, block: Floats) -> None:
-        ordered, count = np.sort(block, axis=0), (~np.isnan(block)).sum(axis=0)
-
-        def quantile(share: float) -> Floats:
-            place, columns = share * np.maximum(count - 1, 0), np.arange(block.shape[1])
-            below, above = (ordered[f(place).astype(int), columns] for f in (np.floor, np.ceil))
-            return np.asarray(below + (above - below) * (place % 1))
-
-        self.rows = block
-        self.size, self.low, self.high = len(block), quantile(0), quantile(1)
-        total = np.nansum(block, axis=0)
-        mean = total / count
-        squares = np.nansum((block - mean) ** 2, axis=0)
-        sd = np.sqrt(squares / (count - 1))
-        named = [
-            ("sum", total),
-            ("mean", mean),
-            ("median", quantile(0.5)),
-            ("standard deviation", sd),
-            ("count", count),
-            ("minimum", self.low),
-            ("maximum", self.high),
-            ("standard deviation", np.sqrt(squares / count)),
-            ("standard error", sd / np.sqrt(count)),
-            ("variance", sd**2),
-            ("coefficient of variation", sd / mean),
-            ("coefficient of variation", 100 * sd / mean),
-            ("range", self.high - self.low),
-            ("quartile", quantile(0.25)),
-            ("quartile", quantile(0.75)),
-            ("geometric mean", np.exp(np.nansum(np.log(block), axis=0) / count)),
+    def _judge(self, rows: Indices, mask: Mask) -> tuple[float, list[_Match]]:
+        """The score of a layout, and what each of its rows is."""
+        values, data = self.numbers.values, rows[~mask]
+        whole = cache(lambda: Block(values[data]))
+        own = [  # the forms of labels that are mostly the layout's
+            2 * np.bincount(forms[rows[mask]], minlength=len(counts)) > counts
+            for forms, counts in zip(self.forms, self.counts, strict=True)
         ]
-        self.names = [name for name, _ in named]
-        self.values = np.array([values for _, values in named], dtype=float)
-        # Zipf's law as the prior: the commoner statistics are listed first.
-        self.prices = np.log(np.arange(1, len(named) + 1))
+        matches: list[_Match] = []
+        score, start, previous = 0.0, 0, list[str]()
+        for first, end in _runs(mask):
+            is_last, size = end == len(rows), first - start
+            blocks = [whole() if size in (0, len(data)) else Block(values[rows[start:first]])]
+            if 0 < size < len(data) and (is_last or mask.sum() == 1):
+                blocks.append(whole())
+            if is_last and end - first > 1:
+                blocks += self._groups(data, end - first)
+            run = self._explain(rows[first:end], blocks, own, previous)
+            if is_last:
+                run = [self._by_name(match, run, rows[0] < rows[-1]) for match in run]
+            matches += run
+            score += sum(match.score for match in run)
+            if score < -CERTAIN:
+                return -math.inf, []
+            start, previous = end, [match.statistic for match in run]
+        for forms, is_own in zip(self.forms, own, strict=True):  # such as a stale subtotal
+            for row in data[is_own[forms[data]] & ~np.isnan(values[data]).all(axis=1)]:
+                matches.append(_Match(row, _UNKNOWN, -_UNUSUAL, is_sure=False))
+                score -= _UNUSUAL
+        return score, matches
+
+    def _groups(self, data: Indices, most: int) -> Iterator[Block]:
+        for labels in (labels[data] for labels in self.labels):
+            if 1 < len(levels := np.unique(labels)) <= most:
+                yield from (Block(self.numbers.values[data[labels == level]]) for level in levels)
+
+    def _explain(
+        self, run: Indices, blocks: Sequence[Block], own: Sequence[Mask], previous: Sequence[str]
+    ) -> list[_Match]:
+        """Consecutive rows as different statistics, which are expected to repeat `previous`."""
+        names = blocks[0].names
+        zipf = np.log(1.5 * np.arange(1, len(names) + 1))
+        is_given = np.zeros((len(blocks), len(names)), dtype=bool)
+        matches: list[_Match] = []
+        for row, expected in zip(run.tolist(), chain(previous, repeat("")), strict=False):
+            usual = np.where(np.array(names) == expected, 0, zipf + _UNUSUAL * bool(expected))
+            prices = np.where(is_given, math.inf, usual)
+            prices[1:] += math.log(len(blocks))
+            pairs = zip(self.forms, self.counts, own, strict=True)
+            alike = [counts[forms[row]] for forms, counts, is_own in pairs if is_own[forms[row]]]
+            is_marked = bool(self.is_odd[row] or max(alike, default=0) > 1)
+            surprisals = np.array([self.numbers.surprisals(row, b, is_marked) for b in blocks])
+            best = np.unravel_index((surprisals - prices).argmax(), prices.shape)
+            name, score = names[best[1]], float(surprisals[best] - prices[best])
+            if score == -math.inf:
+                is_inside = bool(matches) and is_marked and expected in ("", _UNKNOWN)
+                name, score = _UNKNOWN, -0.5 if is_inside else -_UNUSUAL if matches else -DOUBTFUL
+            else:
+                is_given[best] = True
+                # A label backs the arithmetic up, and cannot replace it.
+                is_named = any(word.fullmatch(self._label(row)) for word in (_TOTAL, _STATISTIC))
+                backing = min(self.rarity[row], _UNUSUAL) + _UNUSUAL * is_named
+                score += min(backing, max(surprisals[best], 0))
+                if not (matches or self.is_odd[row] or name in ("sum", "mean", expected)):
+                    score -= _UNUSUAL
+                if not previous and {name, *(m.statistic for m in matches[-5:])} >= _EXTREMES:
+                    score += _UNUSUAL * (name in _EXTREMES)
+            if self.labels and not alike:  # it is labelled as the data are
+                score -= DOUBTFUL
+            is_sure = is_marked if name == _UNKNOWN else is_marked or bool(matches) or score > 0
+            matches.append(_Match(row, name, score, is_sure))
+        return matches
+
+    def _by_name(self, match: _Match, run: Sequence[_Match], is_bottom: bool) -> _Match:
+        """What a row at one end of the table is, if a common word for a summary names it."""
+        label = self._label(match.row)
+        if not (_TOTAL.fullmatch(label) or _STATISTIC.fullmatch(label)):
+            return match
+        column = next(cells for cells in self.table.columns.values() if cells[match.row] == label)
+        is_under_numbers = 2 * sum(map(is_number, column[:200])) > len(column[:200])
+        so_far = (self._label(other.row) for other in run[: run.index(match) + 1])
+        is_plain = is_under_numbers or any(map(_TOTAL.fullmatch, so_far))
+        # Max and SD are names too, and "total" can be a level.
+        if column.count(label) > 1 or not (is_plain or self.is_odd[match.row]):
+            return match
+        is_sure = (is_plain and is_bottom) or match.score > 0
+        return _Match(match.row, match.statistic, max(match.score, 0) + CERTAIN + 1, is_sure)
+
+    def _label(self, row: int) -> str:
+        cells = (as_text(cells[row]) for cells in self.table.columns.values())
+        return next((cell for cell in cells if not (is_number(cell) or is_missing(cell))), "")
 
 
-def _total(run: Sequence[Match]) -> float:
-    return sum(match.score for match in run)
+def _runs(mask: Mask) -> list[list[int]]:
+    """Where each run of true values begins and ends."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    return list(edges.reshape(-1, 2).tolist())
 
 
-def _weights(count: int) -> Floats:
-    return np.minimum(1, 2 / np.arange(1, count + 1))
-
-
-def _counts_rows(values: Floats) -> bool:
-    return bool((np.diff(values) == 1).all())
+def _price_of_places(mask: Mask, rate: float) -> float:
+    """Long blocks offer many places for a coincidence, and true subtotals leave no rows over."""
+    edges = np.array([[0, 0], *_runs(mask)])
+    sizes = np.maximum(edges[1:, 0] - edges[:-1, 1], 1)
+    is_complete = len(mask) - edges[-1, 1] <= 1
+    return float(rate * np.log(sizes).sum() + (not is_complete) * math.log(len(mask)))
 
 
 def _coded(cells: Sequence[Cell]) -> Indices:
@@ -415,33 +309,7 @@ def _coded(cells: Sequence[Cell]) -> Indices:
     return np.array([codes[cell] for cell in cells], dtype=np.intp)
 
 
-def _count_alike(cells: Sequence[Cell]) -> Indices:
-    """For each label, how many are the same but for their digits: S1 is like S20."""
+def _forms(cells: Sequence[Cell]) -> Indices:
+    """Coded so that labels are the same if only their digits differ: S1 is like S20."""
     forms = {c: "" if is_missing(c) else re.sub(r"\d+", "0", as_text(c)) for c in set(cells)}
-    counts = Counter(forms[cell] for cell in cells)
-    return np.array([counts[forms[cell]] for cell in cells], dtype=np.intp)
-
-
-def _describe(values: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """The last digit, spacing, density and frequency of each value of a column."""
-    given = values[~np.isnan(values)]
-    seen, counts = np.unique(given, return_counts=True)
-    leading = 10.0 ** np.floor(np.log10(np.abs(seen)))
-    digit = leading * 1e-9
-    for places in range(8, -1, -1):
-        multiple = seen / (place := leading * 10.0**-places)
-        digit = np.where(np.abs(multiple - np.rint(multiple)) < 1e-12 * 10**places, place, digit)
-    digit = np.where(seen == 0, digit[seen != 0].min(initial=1.0), np.minimum(digit, 1.0))
-    # Levels such as 50, 100 and 150 lie on a grid that is coarser than their digits.
-    multiples = np.rint(seen / digit.min())
-    is_grid = np.abs(multiples).max() < 2**53
-    step = np.gcd.reduce(multiples.astype(np.int64)) * digit.min() if is_grid else 0.0
-    spacing = np.maximum(np.minimum(digit, np.median(digit)), step)
-
-    reach, ranks = 1 + int(math.sqrt(len(seen)) / 2), np.arange(len(seen))
-    first, last = np.maximum(ranks - reach, 0), np.minimum(ranks + reach, len(seen) - 1)
-    below = np.concatenate([[0], np.cumsum(counts)])
-    neighbours = np.maximum(below[last + 1] - below[first] - 1, 1)
-    density = neighbours / len(given) / (seen[last] - seen[first] + spacing)
-    index = np.minimum(np.searchsorted(seen, values), len(seen) - 1)
-    return digit[index], spacing[index], density[index], ((counts - 1) / len(given))[index]
+    return _coded([forms[cell] for cell in cells])

@@ -89,9 +89,10 @@ class Table:
         # Classes such as <18 and >=18 have no number beside them, and face both ways.
         if limits and (numbers or len({limit[0] for limit in limits}) == 1):
             numbers |= {limit: given[limit] for limit in limits}
-        is_measured = len(numbers) > 2 or any(
-            re.search(r"[.,]\d*[1-9]", as_text(n)) for n in numbers
+        fractions = sum(
+            n for cell, n in numbers.items() if re.search(r"[.,]\d*[1-9]", as_text(cell))
         )
+        is_measured = len(numbers) > 2 or fractions > 1
         if 2 * len(numbers) >= len(given) and is_measured and len(numbers) > len(limits):
             return True
         share = 1 if len(numbers) == len(limits) else 2
