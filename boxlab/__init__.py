@@ -14,7 +14,7 @@ move_library_caches()
 if TYPE_CHECKING:
     from boxlab.core.agent import FINISHED, Agent, Briefing, Designer
     from boxlab.core.checks import check_env
-    from boxlab.core.criticism import Critic, Criticism, Finding
+    from boxlab.core.criticism import Critic, Criticism, CriticismWarning, Finding
     from boxlab.core.data import Column
     from boxlab.core.env import Env, eig, make
     from boxlab.core.proposals import Proposal, Proposer
@@ -40,6 +40,7 @@ __all__ = [
     "Column",
     "Critic",
     "Criticism",
+    "CriticismWarning",
     "Designer",
     "Env",
     "Finding",
@@ -72,7 +73,7 @@ __all__ = [
 _HOMES = {
     "core.agent": ("FINISHED", "Agent", "Briefing", "Designer"),
     "core.checks": ("check_env",),
-    "core.criticism": ("Critic", "Criticism", "Finding"),
+    "core.criticism": ("Critic", "Criticism", "CriticismWarning", "Finding"),
     "core.data": ("Column",),
     "core.env": ("Env", "eig", "make"),
     "core.proposals": ("Proposal", "Proposer"),

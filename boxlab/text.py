@@ -3,7 +3,8 @@
 import io
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from rich.console import Console
 
@@ -40,3 +41,13 @@ def printed(show: Callable[[Console], None]) -> str:
         )
     )
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def spelled(design: Mapping[str, Any]) -> str:
+    return ", ".join(f"{tidy(name)} = {spelled_value(value)}" for name, value in design.items())
+
+
+def spelled_value(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(spelled_value, value))}]"
+    return f"{value:.10g}" if isinstance(value, float) else tidy(str(value))

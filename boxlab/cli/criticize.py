@@ -1,4 +1,4 @@
-"""`boxlab criticize`: the faults of a user's PyMC model on a user's table."""
+"""`boxlab criticize`: the faults of a user's model on a user's table."""
 
 import io
 import warnings
@@ -16,9 +16,15 @@ _PICTURES = (".png", ".pdf", ".svg")
 
 def criticize(
     model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="A Python file with a pm.Model or build(data).")
+        Path,
+        typer.Argument(
+            metavar="MODEL", help="A PyMC or NumPyro file, or a fit that ArviZ saved as .nc."
+        ),
     ],
-    data: Annotated[Path, typer.Option(metavar="FILE", help="A CSV, TSV or xlsx table.")],
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A CSV, TSV or xlsx table. A fit needs none."),
+    ] = None,
     plot: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Draw the faults, or else the checks: PNG, PDF or SVG."),
@@ -47,15 +53,14 @@ def criticize(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Fit your PyMC model to a table, and say where it fails."""
+    """Say where your model fails to describe a table."""
     if plot is not None and plot.suffix.lower() not in _PICTURES:
         raise InputError(f"The plot's name must end in one of {', '.join(_PICTURES)}.")
     if plot is not None and not plot.parent.is_dir():
         raise InputError(f"Cannot write {plot}: its folder does not exist.")
     from boxlab.core.criticism import Critic
     from boxlab.criticism import display
-    from boxlab.criticism.api import Criticized
-    from boxlab.criticism.files.loading import fit_file
+    from boxlab.criticism.api import Criticized, fit
     from boxlab.criticism.predictive import PredictiveCritic
     from boxlab.files import write_whole
 
@@ -74,7 +79,7 @@ def criticize(
         critic.check()
 
     with showing_progress(log_steps=False) as progress:
-        fitted = fit_file(
+        fitted = fit(
             model,
             data,
             seed=seed,
@@ -85,7 +90,7 @@ def criticize(
             progress=progress,
         )
         progress("Checking")
-        criticism = critic.criticise(fitted.sample, seed)
+        criticism = fitted.criticised(critic, seed)
 
     if plot is not None:
         picture = io.BytesIO()

@@ -99,7 +99,7 @@ def design(
         if measured:
             progress("Updating the posterior")
             measured.each(lab.tell)
-        progress("Scoring designs")
+        progress("Checking the model, and scoring designs")
         designs, costs = (offered.designs(), offered.costs()) if offered else (None, None)
         advice = lab.advise(batch, candidates=designs, costs=costs)
         probabilities = lab.model_probabilities() if len(set(models)) > 1 else {}
@@ -114,7 +114,7 @@ def design(
         messages.print(line, soft_wrap=True)
     if as_json:
         extras = {"rows": len(lab.data), "models": probabilities or None, "warnings": doubts}
-        print_json(asdict(advice) | extras | {"notes": notes})
+        print_json({"findings": []} | asdict(advice) | extras | {"notes": notes})
     else:
         subject = (
             "the predictions"

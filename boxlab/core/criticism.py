@@ -19,6 +19,10 @@ class PosteriorSample:
     parameters: Mapping[str, Floats] = field(default_factory=dict)
     source: str = ""
     independent_rows: bool = True  # given the parameters; if not, `log_likelihood` is not used
+    prior: Mapping[str, Floats] = field(default_factory=dict)  # any number of draws of `parameters`
+    # The least and most that each outcome can be. Where they differ it was censored, and `data`
+    # holds a predictive draw from between them.
+    bounds: tuple[Floats, Floats] | None = None
 
 
 @dataclass(frozen=True)
@@ -26,8 +30,8 @@ class Finding:
     """One check's result.
 
     The built-in names are `residual_shape`, `interaction`, `changing_spread`, `tails`, `skew`,
-    `dispersion`, `zeros`, `groups`, `autocorrelation`, `outcome_correlation`, `loo_pit` and
-    `prior_sensitivity`.
+    `dispersion`, `zeros`, `groups`, `autocorrelation`, `outcome_correlation`, `loo_pit`,
+    `prior_sensitivity` and `prior_conflict`.
     """
 
     name: str
@@ -37,6 +41,7 @@ class Finding:
     outcome: str | None = None
     inputs: tuple[str, ...] = ()  # the columns along which the fault shows
     plot: Mapping[str, Any] = field(default_factory=dict)  # strict JSON, from which it is drawn
+    experiment: Mapping[str, Any] | None = None  # the design that would best expose the fault
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,10 @@ class Criticism:
     findings: Sequence[Finding] = ()  # the faults, clearest first; none for a sound model
     passed: Sequence[Finding] = ()  # the other checks that were made
     notes: Sequence[str] = ()  # advice that is no fault, and checks that could not be made
+
+
+class CriticismWarning(UserWarning):
+    """A `Lab` gives advice under a model that its data contradict."""
 
 
 class Critic(ABC):

@@ -1,27 +1,29 @@
 """`boxlab.criticize`: the command of that name, for a script or a notebook."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from boxlab.core.criticism import Critic, Criticism
+from boxlab.core.modelling import Progress, no_progress
 from boxlab.criticism import display
-from boxlab.criticism.files.loading import FittedFile, fit_file
+from boxlab.criticism.fitted import Fitted
 from boxlab.criticism.plots import figure_of
 from boxlab.criticism.predictive import PredictiveCritic
+from boxlab.criticism.stored import is_stored, read_fit
 from boxlab.errors import InputError
 from boxlab.tables.api import checked_seed, listed
-from boxlab.tables.frames import Rows
+from boxlab.tables.frames import Rows, as_table
 from boxlab.text import printed
 
 _MOST_PANELS = 12
 
 
 def criticize(
-    model: str | PathLike[str] | Callable[[Any], Any],
-    data: Rows,
+    model: Any,
+    data: "Rows | None" = None,
     *,
     ignore: str | Sequence[str] = (),
     level: float | None = None,
@@ -29,21 +31,46 @@ def criticize(
     draws: int = 500,
     seed: int = 0,
 ) -> "Criticized":
-    """Fit a PyMC model to a file or a DataFrame, and say where it fails.
+    """Say where a model fails to describe a file or a DataFrame.
 
-    `model` is a model file, or a function from the table's columns to a `pm.Model`. A `critic` of
-    your own replaces the built-in one. The other arguments are those of `boxlab criticize`.
+    `model` is a model file, or a function from the table's columns to a `pm.Model`. It may also be
+    a finished fit, as ArviZ data or a `.nc` file, which needs no `data`. A `critic` of your own
+    replaces the built-in one. The other arguments are those of `boxlab criticize`.
     """
-    if not (isinstance(model, str | PathLike) or callable(model)) or hasattr(model, "basic_RVs"):
-        raise InputError("`model` is a file, or a function of the table that returns a pm.Model.")
     if not (isinstance(draws, int) and 100 <= draws <= 100_000):
         raise InputError(f"`draws` is a whole number from 100 to 100,000, not {draws!r}.")
     if critic is None:
         critic = PredictiveCritic() if level is None else PredictiveCritic(level)
     elif not isinstance(critic, Critic) or level is not None:
         raise InputError("`critic` is a boxlab.Critic object, and `level` is for the built-in one.")
-    fitted = fit_file(model, data, seed=checked_seed(seed), draws=draws, ignore=listed(ignore))
-    return Criticized(critic.criticise(fitted.sample, seed), fitted)
+    fitted = fit(model, data, seed=checked_seed(seed), draws=draws, ignore=listed(ignore))
+    return Criticized(fitted.criticised(critic, seed), fitted)
+
+
+def fit(
+    model: Any,
+    data: "Rows | None",
+    *,
+    seed: int,
+    draws: int,
+    ignore: Sequence[str],
+    progress: Progress = no_progress,
+    **reading: Any,
+) -> Fitted:
+    """`reading` is for the table's file."""
+    if is_stored(model):
+        return read_fit(model, None if data is None else as_table(data, **reading), ignore, seed)
+    if not (isinstance(model, str | PathLike) or callable(model)) or hasattr(model, "basic_RVs"):
+        raise InputError(
+            "`model` is a file, or a function of the table that returns a pm.Model, or ArviZ data."
+        )
+    if data is None:
+        raise InputError("Give a table as the data. Only a fit in a .nc file holds its own.")
+    from boxlab.criticism.files.loading import fit_file  # PyMC takes seconds to import
+
+    return fit_file(
+        model, data, seed=seed, draws=draws, ignore=ignore, progress=progress, **reading
+    )
 
 
 class Criticized:
@@ -52,7 +79,7 @@ class Criticized:
     `findings` are the faults, likely cause first, and `passed` the other checks.
     """
 
-    def __init__(self, criticism: Criticism, fitted: FittedFile) -> None:
+    def __init__(self, criticism: Criticism, fitted: Fitted) -> None:
         self._criticism, self._fitted = criticism, fitted
         self.findings, self.passed = list(criticism.findings), list(criticism.passed)
 

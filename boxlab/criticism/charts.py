@@ -112,6 +112,12 @@ def histogram(observed: float, reference: Floats, label: str) -> Chart:
     return _chart(label, "share of tables", bars, _layer("mark", "data", x=observed))
 
 
+def in_prior(name: str, median: float, prior: Floats) -> Chart:
+    edges = np.histogram_bin_edges(prior, 30, tuple(np.quantile(prior, [0.01, 0.99])))
+    bars = _layer("bars", "prior", x=edges, y=np.histogram(prior, edges)[0] / len(prior))
+    return _chart(name, "share of draws", bars, _layer("mark", "posterior median", x=median))
+
+
 def power_scaled(name: str, draws: Floats, log_prior: Floats) -> Chart:
     order = np.argsort(draws)
     shown = _evenly(len(draws), 80)

@@ -9,39 +9,35 @@ from rich.padding import Padding
 from rich.text import Text
 
 from boxlab.core.criticism import Criticism, Finding
-from boxlab.criticism.files.loading import FittedFile
-from boxlab.criticism.plots import p_text
-from boxlab.text import tidy
+from boxlab.criticism.fitted import Fitted
+from boxlab.criticism.significance import p_text
+from boxlab.text import spelled, tidy
 
 
-def as_json(criticism: Criticism, fitted: FittedFile) -> dict[str, Any]:
+def as_json(criticism: Criticism, fitted: Fitted) -> dict[str, Any]:
     return {
         "findings": [asdict(finding) for finding in criticism.findings],
         "passed": [_without_plot(finding) for finding in criticism.passed],
         "rows": len(fitted.sample.data),
-        "diagnostics": asdict(fitted.diagnostics),
-        "warnings": fitted.diagnostics.warnings(),
+        "diagnostics": fitted.diagnostics and asdict(fitted.diagnostics),
+        "warnings": fitted.diagnostics.warnings() if fitted.diagnostics else [],
         "notes": [*fitted.notes, *criticism.notes],
     }
 
 
-def show(console: Console, criticism: Criticism, fitted: FittedFile) -> None:
+def show(console: Console, criticism: Criticism, fitted: Fitted) -> None:
     data, sampler = fitted.sample.data, fitted.diagnostics
     along = f", along {_names([column.name for column in data.inputs])}" if data.inputs else ""
-    outcomes = _names([column.name for column in data.outcomes])
+    outcomes = _names([column.name for column in data.outcomes]) or "the priors"
     console.print(tidy(f"Checked {outcomes} in {len(data):,} rows{along}."))
-    r_hat = "unknown" if sampler.r_hat is None else f"{sampler.r_hat:.3f}"
-    size = "unknown" if sampler.ess is None else f"{sampler.ess:,.0f}"
-    console.print(f"R-hat {r_hat}, ESS {size}, divergences {sampler.divergences}.")
-    for warning in sampler.warnings():
-        console.print(f"Warning: {warning}", style="yellow")
+    if sampler:
+        r_hat = "unknown" if sampler.r_hat is None else f"{sampler.r_hat:.3f}"
+        size = "unknown" if sampler.ess is None else f"{sampler.ess:,.0f}"
+        console.print(f"R-hat {r_hat}, ESS {size}, divergences {sampler.divergences}.")
+        for warning in sampler.warnings():
+            console.print(f"Warning: {warning}", style="yellow")
     console.print()
-    if len(criticism.findings) > 1:
-        console.print("Mend the first fault first: it may be the cause of the others.\n")
-    for finding in criticism.findings:
-        p_value = "" if finding.p_value is None else f" ({p_text(finding.p_value)})"
-        console.print(f"{finding.name}{p_value}", style="bold red")
-        console.print(Padding(Text(tidy(finding.sentence)), (0, 0, 1, 2), expand=False))
+    show_findings(console, criticism.findings)
     if not criticism.findings:
         verdict = "No fault was found." if criticism.passed else "Nothing was checked."
         console.print(verdict, style="bold")
@@ -52,8 +48,22 @@ def show(console: Console, criticism: Criticism, fitted: FittedFile) -> None:
         console.print(tidy(f"Note: {note}"))
 
 
+def show_findings(console: Console, findings: Sequence[Finding]) -> None:
+    if len(findings) > 1:
+        console.print("Mend the first fault first: it may be the cause of the others.\n")
+    for finding in findings:
+        p_value = "" if finding.p_value is None else f" ({p_text(finding.p_value)})"
+        console.print(f"{finding.name}{p_value}", style="bold red")
+        console.print(Padding(Text(described(finding)), (0, 0, 1, 2), expand=False))
+
+
+def described(finding: Finding) -> str:
+    test = f" It should show best at {spelled(finding.experiment)}." if finding.experiment else ""
+    return tidy(finding.sentence) + test
+
+
 def _without_plot(finding: Finding) -> dict[str, Any]:
-    return {key: value for key, value in vars(finding).items() if key != "plot"}
+    return {key: value for key, value in vars(finding).items() if key not in ("plot", "experiment")}
 
 
 def _names(names: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ from boxlab.core.data import Floats
 from boxlab.criticism import charts
 from boxlab.criticism.absorption import Absorption
 from boxlab.criticism.residuals import LeftOut, Residuals, Scores
-from boxlab.criticism.significance import Check, calibrated_tail, guarded, two_sided
+from boxlab.criticism.significance import Check, calibrated_tail, guarded, two_sided, upper_tail
 
 _COMPONENTS = 6
 
@@ -187,6 +187,25 @@ class Margins:
             chart=partial(charts.uniformity, pit[:, 0], uniform),
             yields_to=("dispersion", "zeros", "skew", "tails"),
         )
+
+
+def size_checks(residuals: Residuals) -> Iterator[Check]:
+    """A plain posterior predictive check, which is conservative but leaves no row out."""
+    if residuals.two_valued:
+        return
+    observed, replicated = residuals.observed.stretched, residuals.replicated.stretched
+    (found,), reference = (np.mean(scores**2, axis=0) + 1e-9 for scores in (observed, replicated))
+    ratio = float(found / reference.mean())
+    yield Check(
+        "dispersion",
+        upper_tail(float(np.log(found)), np.log(reference), least_scale=0.1),
+        ratio,
+        f"the size of the residuals of '{residuals.name}'",
+        f"'{residuals.name}' is far from the model's predictions: its residuals have "
+        f"{ratio:,.0f} times the variance that the model allows.",
+        partial(charts.quantiles, observed[:, 0], replicated),
+        residuals.name,
+    )
 
 
 def _l_moment_ratios(tables: Floats) -> Floats:

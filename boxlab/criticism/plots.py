@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from boxlab.core.criticism import Finding
+from boxlab.criticism.significance import p_text
 
 _COLOURS = ("#2a6fb0", "#d1562b", "#2f8f6b", "#8559a8")
 _MODEL = "#c9ced6"
@@ -51,11 +52,6 @@ def figure_of(findings: Sequence[Finding], faults: int) -> Figure:
     if not findings:
         figure.text(0.5, 0.5, "Nothing could be checked.", ha="center")
     return figure
-
-
-def p_text(p_value: float) -> str:
-    """Smaller values rest on an extrapolated tail, so their digits would mislead."""
-    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
 
 
 def _draw(layer: Mapping[str, Any], axes: Axes) -> Any:

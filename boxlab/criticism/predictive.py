@@ -1,5 +1,6 @@
 """The built-in critic: calibrated predictive checks, corrected for their number."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,8 +11,8 @@ from boxlab.criticism import patterns
 from boxlab.criticism.absorption import Absorption
 from boxlab.criticism.directions import Axis
 from boxlab.criticism.field import Field
-from boxlab.criticism.margins import Margins
-from boxlab.criticism.priors import prior_checks
+from boxlab.criticism.margins import Margins, size_checks
+from boxlab.criticism.priors import conflict_checks, prior_checks
 from boxlab.criticism.residuals import LeftOut, Residuals, leave_out_weights, leverage
 from boxlab.criticism.significance import Check
 from boxlab.criticism.verdict import judge
@@ -19,6 +20,7 @@ from boxlab.errors import InputError
 
 MOST_DRAWS, LEAST_DRAWS = 1000, 200
 MOST_ROWS, LEAST_ROWS = 5000, 5
+_MOST_CELLS = 20_000_000  # draws times rows
 _LEAST_FOR_SHAPE = 10
 _FEW_ROWS = 20
 _MOST_LEVERAGE = 0.55  # beyond it, importance weights cannot take a row out of the fit
@@ -47,15 +49,26 @@ class Examination:
     absorption: Absorption | None = None  # None if nothing could be checked
 
 
+def draws_for(rows: int) -> int:
+    """How many draws a sample of so many rows should have."""
+    return int(np.clip(_MOST_CELLS // rows, LEAST_DRAWS + 50, MOST_DRAWS))
+
+
 def examine(sample: PosteriorSample, seed: int) -> Examination:
     _check_shapes(sample)
-    if len(sample.data) < LEAST_ROWS:
+    is_short = len(sample.data) < LEAST_ROWS
+    if is_short and not (sample.prior and len(sample.data)):
         return Examination(sample, [], [f"Nothing can be checked in under {LEAST_ROWS} rows."])
     sample, notes = _usable_draws(sample)
     if len(sample.replicates) < LEAST_DRAWS:
         note = f"Nothing can be checked with under {LEAST_DRAWS} usable draws."
         return Examination(sample, [], [*notes, note])
     prior, prior_notes = prior_checks(sample, sample.log_likelihood.sum(axis=1))
+    prior = [*conflict_checks(sample), *prior]
+    if is_short:
+        sizes = [c for residuals in _residuals(sample) for c in size_checks(residuals)]
+        note = f"In under {LEAST_ROWS} rows, only the priors and the residuals' size are checked."
+        return Examination(sample, [*sizes, *prior], [*notes, note])
     rows = _chosen_rows(len(sample.data))
     if len(rows) < len(sample.data):
         notes.append(f"Checked {len(rows):,} of the {len(sample.data):,} rows, in 50 even runs.")
@@ -78,12 +91,22 @@ def _check_outcomes(found: Examination, neighbours: Floats, rng: np.random.Gener
         found.notes.append(
             f"Interactions were sought among the {patterns.MOST_PAIRED} strongest inputs only."
         )
-    is_sorted = any(patterns.is_sorted_by_outcome(y, axes) for y in data.y.T)
+    keys = data.y
+    if sample.bounds is not None:
+        low, high = sample.bounds
+        keys = np.hstack(
+            [
+                np.where(np.isfinite(low), low, high),
+                np.isinf(high) - 1.0 * np.isinf(low),
+                low < high,
+            ]
+        )
+    is_sorted = any(patterns.is_sorted_by_outcome(key, axes) for key in keys.T)
     if is_sorted:
         found.notes.append("Autocorrelation was not checked: the rows are sorted by the outcome.")
     fields = {}
-    for place, column in enumerate(data.outcomes):
-        residuals = Residuals(column, data.y[:, place], sample.replicates[:, :, place])
+    for residuals in _residuals(sample):
+        column = residuals.column
         fields[column.name] = field = patterns.mean_field(residuals, absorption)
         found.checks += patterns.mean_checks(residuals, field, axes)
         if not is_sorted:
@@ -93,10 +116,19 @@ def _check_outcomes(found: Examination, neighbours: Floats, rng: np.random.Gener
                 f"The model leaves too few rows of '{column.name}' free to seek most patterns."
             )
         if why_not := _check_noise(found, residuals, field, axes, rng):
+            found.checks += size_checks(residuals)
             found.notes.append(
                 f"The spread and shape of the noise in '{column.name}' were not checked: {why_not}."
             )
     found.checks += patterns.correlation_checks(fields)
+
+
+def _residuals(sample: PosteriorSample) -> Iterator[Residuals]:
+    for place, column in enumerate(sample.data.outcomes):
+        residuals = Residuals(column, sample.data.y[:, place], sample.replicates[:, :, place])
+        if sample.bounds is not None:  # beyond a limit the replicates may give only ranks
+            residuals.fitted = np.zeros_like(residuals.fitted)
+        yield residuals
 
 
 def _check_noise(
@@ -178,4 +210,5 @@ def _with_rows(sample: PosteriorSample, rows: np.ndarray) -> PosteriorSample:
         data=data,
         replicates=sample.replicates[:, rows],
         log_likelihood=sample.log_likelihood[:, rows],
+        bounds=sample.bounds and (sample.bounds[0][rows], sample.bounds[1][rows]),
     )

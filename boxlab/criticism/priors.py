@@ -1,4 +1,4 @@
-"""Prior sensitivity by power-scaling.
+"""Checks of the priors: a posterior far out in their tails, and sensitivity by power-scaling.
 
 Raising the prior to the power a moves a posterior mean at the rate Cov(parameter, log prior). In
 posterior standard deviations, and for a Normal prior that holds the share r of the posterior's
@@ -16,11 +16,66 @@ from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Floats
 from boxlab.criticism import charts
 from boxlab.criticism.absorption import orthonormal, unit_columns
-from boxlab.criticism.significance import SMALLEST_P, Check
+from boxlab.criticism.significance import SMALLEST_P, Check, upper_tail
 
 _MOST_PARAMETERS = 500
 _NOTABLE_SHIFT = 0.5  # posterior standard deviations
 _NOTABLE_SHARE = 0.6  # of the posterior's precision
+
+
+def conflict_checks(sample: PosteriorSample) -> list[Check]:
+    """Data that overrule a prior leave it no pull, so power-scaling misses the grossest conflicts.
+
+    Over data that the prior generates, a posterior draw is a prior draw. So the posterior's median
+    lies in a tail of the prior with at most twice that tail's probability.
+    """
+    tails: dict[str, tuple[float, float, Floats]] = {}
+    for name, values in sorted(sample.parameters.items(), key=lambda item: np.size(item[1])):
+        for index in np.ndindex(values.shape[1:]) if name in sample.prior else ():
+            drawn = sample.prior[name][(slice(None), *index)]
+            drawn, median = (
+                drawn[np.isfinite(drawn)],
+                float(np.median(values[(slice(None), *index)])),
+            )
+            if (
+                len(tails) < _MOST_PARAMETERS
+                and len(np.unique(drawn[:200])) > 10
+                and np.isfinite(median)
+            ):
+                tails[_element(name, index)] = _tail(median, drawn), median, drawn
+    if not tails:
+        return []
+    worst = min(tails, key=lambda name: tails[name][0])
+    tail, median, drawn = tails[worst]
+    low, high = np.quantile(drawn, [0.025, 0.975])
+    check = Check(
+        "prior_conflict",
+        min(4 * tail * len(tails), 1.0),
+        median,
+        "where the posterior lies among the priors' draws",
+        f"The data put '{worst}' near {median:.4g}, but its prior expects {low:.3g} to {high:.3g}. "
+        "Check the units, the prior and the form of the model.",
+        partial(charts.in_prior, worst, median, drawn),
+    )
+    return [check]
+
+
+def _tail(value: float, drawn: Floats) -> float:
+    """The smaller tail, extrapolated on a scale on which none is heavier than an exponential."""
+    points = np.append(drawn, value)
+    if value > 0 and drawn.min() >= 0:
+        points = np.log(np.maximum(points, 1e-300))
+        lowest = np.sort(points[:-1])[: len(drawn) // 20 + 1]
+        # A prior whose density does not fall towards 0 is not contradicted by a tiny value.
+        signs = (1, -1) if np.mean(lowest[-1] - lowest) < 0.7 else (1,)
+    else:
+        low, middle, high = np.quantile(drawn, [0.25, 0.5, 0.75])
+        points, signs = np.arcsinh((points - middle) / ((high - low) or drawn.std())), (1, -1)
+    return min(upper_tail(sign * points[-1], sign * points[:-1]) for sign in signs)
+
+
+def _element(name: str, index: tuple[int, ...]) -> str:
+    return f"{name}[{', '.join(map(str, index))}]" if index else name
 
 
 def prior_checks(sample: PosteriorSample, log_likelihood: Floats) -> tuple[list[Check], list[str]]:
@@ -73,7 +128,7 @@ def _scalars(sample: PosteriorSample) -> tuple[list[str], Floats, np.ndarray]:
             if len(names) == _MOST_PARAMETERS:
                 break
             if np.isfinite(column).all() and len(np.unique(column)) > 10:
-                names.append(f"{name}[{', '.join(map(str, index))}]" if index else name)
+                names.append(_element(name, index))
                 columns.append(column)
                 is_single.append(values[0].size < 3)
     return names, np.transpose(columns), np.array(is_single)

@@ -40,6 +40,11 @@ def corrected(checks: Sequence[Check]) -> list[float]:
     return [min(1.0, c.p_value * len(sizes) * sizes[c.family or c.name]) for c in checks]
 
 
+def p_text(p_value: float) -> str:
+    """Smaller values rest on an extrapolated tail, so their digits would mislead."""
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
+
+
 def upper_tail(observed: float, reference: Floats, least_scale: float = 0.0) -> float:
     """P(reference >= observed). Beyond the last few draws, an exponential tail stands in."""
     count, beyond = len(reference), int((reference >= observed).sum())

@@ -8,6 +8,7 @@ from boxlab.criticism.significance import Check, corrected
 # Each of these is measured against the residuals' own size, so a wrong shape of noise does not
 # set it off, whereas a missed pattern does distort the shape of the noise.
 _PATTERNS = ("residual_shape", "interaction", "groups", "autocorrelation", "changing_spread")
+PRIORS = ("prior_conflict", "prior_sensitivity")
 _CLEAR = 0.01  # a pattern with a larger corrected p-value does not outrank a clearer fault
 _MOST_OF_A_NAME = 3
 
@@ -20,7 +21,7 @@ def judge(checks: Sequence[Check], notes: Sequence[str], level: float) -> Critic
     def rank(check: Check) -> tuple[int, float]:
         if causes := sum((name, check.outcome) in found for name in check.yields_to):
             return 2 + causes, check.p_value
-        if p_values[id(check)] < _CLEAR and check.name == "prior_sensitivity":
+        if p_values[id(check)] < _CLEAR and check.name in PRIORS:
             return 0, 0.0
         if p_values[id(check)] < _CLEAR and check.name in _PATTERNS:
             # The fitted value mixes the inputs, so a pattern in one of them shows along it too.

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from boxlab.core.criticism import Finding
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -31,3 +33,4 @@ class Advice:
     best: Candidate
     candidates: Sequence[Candidate]
     batch: Batch | None = None
+    findings: Sequence[Finding] = ()  # where the data contradict the model that all this assumes

@@ -1,24 +1,36 @@
 """A lab's advice on the terminal."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from boxlab.criticism.display import show_findings
 from boxlab.lab.advice import Advice, Candidate
-from boxlab.text import tidy
+from boxlab.text import spelled, spelled_value, tidy
 
 _MOST_ROWS = 10
 
 
 def show_advice(console: Console, advice: Advice, probabilities: Mapping[str, float]) -> None:
+    if advice.findings:
+        whose = (
+            f"the likeliest model, {max(probabilities, key=probabilities.__getitem__)}"
+            if probabilities
+            else "the model"
+        )
+        console.print(
+            tidy(f"The data contradict {whose}. The advice below assumes that it is right."),
+            style="bold red",
+        )
+        console.print()
+        show_findings(console, advice.findings)
     if len(probabilities) > 1:
         listed = ", ".join(f"{name} {value:.1%}" for name, value in probabilities.items())
         console.print(tidy(f"Model probabilities: {listed}"))
     best = advice.best
-    console.print(f"\nNext experiment: {_spelled(best.design)}", style="bold", soft_wrap=True)
+    console.print(f"\nNext experiment: {spelled(best.design)}", style="bold", soft_wrap=True)
     console.print(f"Expected information gain: {best.eig:.4f} ± {best.stderr:.4f} nats")
     ranked = sorted(advice.candidates, key=lambda row: -row.eig / (row.cost or 1))
     if len(ranked) > 1:
@@ -30,7 +42,7 @@ def show_advice(console: Console, advice: Advice, probabilities: Mapping[str, fl
         gain = f"{batch.eig:.4f} ± {batch.stderr:.4f} nats"
         console.print(f"\nBatch of {len(batch.designs)}, which together gain {gain}:", style="bold")
         for design in batch.designs:
-            console.print(f"  {_spelled(design)}")
+            console.print(f"  {spelled(design)}")
 
 
 def _table(rows: Sequence[Candidate]) -> Table:
@@ -43,16 +55,6 @@ def _table(rows: Sequence[Candidate]) -> Table:
     for row in rows:
         priced = (f"{row.cost:g}", f"{row.eig / row.cost:.4g}") if row.cost else ()
         table.add_row(
-            *map(_value, row.design.values()), f"{row.eig:.4f}", f"{row.stderr:.4f}", *priced
+            *map(spelled_value, row.design.values()), f"{row.eig:.4f}", f"{row.stderr:.4f}", *priced
         )
     return table
-
-
-def _spelled(design: Mapping[str, Any]) -> str:
-    return ", ".join(f"{tidy(name)} = {_value(value)}" for name, value in design.items())
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_value, value))}]"
-    return f"{value:.10g}" if isinstance(value, float) else tidy(str(value))

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from os import PathLike
@@ -12,8 +13,10 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from boxlab.core.belief import Belief, Observation
+from boxlab.core.criticism import Criticism, CriticismWarning, Finding
 from boxlab.core.seeds import Seeds
 from boxlab.core.spaces import Design
+from boxlab.criticism.display import described
 from boxlab.errors import InputError, unknown_name
 from boxlab.files import write_whole
 from boxlab.inference.precision import InformationGain, check_tolerance, warn
@@ -21,6 +24,7 @@ from boxlab.lab.advice import Advice, Batch, Candidate
 from boxlab.lab.aims import aim_of
 from boxlab.lab.inquiry import Aim, Inquiry
 from boxlab.lab.planning import Planner
+from boxlab.lab.review import Review
 from boxlab.lab.storage import (
     FORMAT_VERSION,
     SavedLab,
@@ -72,10 +76,11 @@ class Lab:
         about = [about] if isinstance(about, str) else list(dict.fromkeys(about))
         aim = aim_of(self._worlds, about, list(map(self._space.read, predict_at)))
         self._inquiry, self._tolerance = self._new_inquiry(aim), tolerance
-        self._settings = {"about": about, "seed": seed, "parameters": parameters}
+        self._settings: Named = {"about": about, "seed": seed, "parameters": parameters}
         self._observations: list[Observation] = []
         self._told: list[SavedObservation] = []  # the same, each as a file has it
         self._synced: dict[Path, list[SavedObservation]] = {}  # as each file was last left
+        self._review: Review | None = None
 
     @property
     def data(self) -> list[tuple[Named, Any]]:
@@ -99,6 +104,7 @@ class Lab:
     ) -> Named | list[Named]:
         """The next design, or a list of `batch` designs chosen jointly."""
         planner = self._planner(candidates)
+        self._findings(planner.candidates)
         if batch is None:
             return self._space.named(planner.best())
         return list(map(self._space.named, planner.batch(_batch_size(batch))))
@@ -112,6 +118,7 @@ class Lab:
     ) -> Advice:
         """As `ask`, with each figure. `costs`, one for each candidate, replace the model's."""
         planner, batch = self._planner(candidates, costs), _batch_size(batch)
+        findings = self._findings(planner.candidates)
         designs = planner.candidates or planner.shortlist(_RUNNERS_UP)
         gain = planner.gain(designs)
         prices = map(planner.cost, designs) if costs is None else map(float, costs)
@@ -126,7 +133,11 @@ class Lab:
         if batch > 1:
             members = planner.batch(batch)
             joint = Batch(list(map(self._space.named, members)), *planner.joint_gain(members))
-        return Advice(ranked[0], ranked if candidates is None else rows, joint)
+        return Advice(ranked[0], ranked if candidates is None else rows, joint, findings)
+
+    def criticize(self) -> Criticism:
+        """Where the data contradict the model. Of several, the likeliest, if none survives."""
+        return self._criticism(None)
 
     def eig(self, designs: Iterable[object]) -> InformationGain:
         """Each design's expected information gain, were it the next experiment."""
@@ -198,6 +209,19 @@ class Lab:
             lab.tell(observation.design, observation.outcome)
         lab._told, lab._synced[file] = list(saved.observations), saved.observations
         return lab
+
+    def _criticism(self, candidates: Sequence[Design] | None) -> Criticism:
+        if not self._observations:
+            return Criticism()
+        if self._review is None or self._review.observations != self._observations:
+            self._review = Review(self._inquiry, self._observations, self._settings["seed"])
+        return self._review.criticism(candidates)
+
+    def _findings(self, candidates: Sequence[Design] | None) -> Sequence[Finding]:
+        if findings := self._criticism(candidates).findings:
+            message = f"The data contradict the model. {described(findings[0])}"
+            warnings.warn(message, CriticismWarning, stacklevel=3)
+        return findings
 
     def _saved(self, folder: Path) -> SavedLab:
         models = [

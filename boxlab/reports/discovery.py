@@ -13,7 +13,8 @@ from matplotlib.axes import Axes
 
 from boxlab.core.criticism import Finding
 from boxlab.core.modelling import FittedModel
-from boxlab.criticism.plots import draw_finding, p_text
+from boxlab.criticism.plots import draw_finding
+from boxlab.criticism.significance import p_text
 from boxlab.errors import BoxlabError
 from boxlab.reports import script
 from boxlab.reports.figures import COLOURS, FAINT, WIDE, Gallery, Picture, picture

@@ -128,7 +128,7 @@ def _indented(console: Console, lines: Sequence[str]) -> None:
 
 
 def _verdict(criticism: Criticism) -> Iterator[str]:
-    from boxlab.criticism.plots import p_text
+    from boxlab.criticism.significance import p_text
 
     for finding in criticism.findings:
         p_value = "" if finding.p_value is None else f", {p_text(finding.p_value)}"

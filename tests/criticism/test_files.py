@@ -5,7 +5,7 @@ from model_files import ROWS, STYLES, build_file, model_file, write_table
 from scripted_server import ScriptedServer
 
 from boxlab.criticism.files import loading
-from boxlab.criticism.files.sampling import Diagnostics
+from boxlab.criticism.fitted import Diagnostics
 from boxlab.sandbox import why_unconfined
 
 pytestmark = pytest.mark.pymc

@@ -36,7 +36,7 @@ MEMBERS = {
     "boxlab:Env": "run_experiment record step reset validate_input sample_random_input "
     "get_system_message generate_system_message observed_data latents world space include_prior "
     "narrator",
-    "boxlab:Lab": "tell ask advise eig posterior model_probabilities data plot save open",
+    "boxlab:Lab": "tell ask advise criticize eig posterior model_probabilities data plot save open",
     "boxlab:LanguageModel": "preset ask",
     "boxlab:Proposer": "propose",
     "boxlab:Report": "episodes summary curves pairs breakdown figures save",
@@ -59,7 +59,7 @@ MEMBERS = {
     "boxlab.criticism.planted.tables:Case": "sample fault model",
     "boxlab.expressions.verdicts:Equivalence": "verdict reason counterexample moved",
     "boxlab.inference.precision:InformationGain": "value stderr",
-    "boxlab.lab.advice:Advice": "best candidates batch",
+    "boxlab.lab.advice:Advice": "best candidates batch findings",
     "boxlab.lab.advice:Batch": "designs eig stderr",
     "boxlab.lab.advice:Candidate": "design eig stderr cost",
     "boxlab.policies.results:Comparison": "score difference rollouts",

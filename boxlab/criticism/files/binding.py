@@ -34,7 +34,7 @@ def bind(script: Script, model: Any, columns: Columns) -> tuple[Any, dict[str, s
     values |= {holder: outcomes[site] for site, holder in holders.items() if holder}
     if retyped := _misfits(model, values):
         script = Script(script.path, retyped)
-        model, _ = script.model(columns)
+        model = script.model(columns)
     with script.blamed():
         _check_unfed(script, model, set(values), set(feeds.values()), list(sites), columns)
         _set_data(model, values, columns.rows)

@@ -15,6 +15,8 @@ from boxlab.tables.labels import positions
 from boxlab.tables.names import matching
 from boxlab.tables.table import Table, on_lines
 
+LARGEST_WHOLE = 2**31  # PyMC would cut a larger integer to 32 bits
+
 
 class RowsChanged(BaseException):
     """A newly used column has gaps, so the model must be built again from fewer rows."""
@@ -47,7 +49,9 @@ class Columns(Mapping[str, NDArray[Any]]):
         if header not in self.used and self._use(header):
             raise RowsChanged
         numbers = self.used[header].numbers[self._rows]
-        is_whole = np.array_equal(numbers, np.rint(numbers)) and np.abs(numbers).max() < 2**31
+        is_whole = (
+            np.array_equal(numbers, np.rint(numbers)) and np.abs(numbers).max() < LARGEST_WHOLE
+        )
         return numbers.astype(np.int64) if is_whole else numbers
 
     def __contains__(self, name: object) -> bool:
@@ -62,6 +66,10 @@ class Columns(Mapping[str, NDArray[Any]]):
     @property
     def rows(self) -> int:
         return int(self._rows.sum())
+
+    @property
+    def lines(self) -> list[int]:
+        return list(compress(self.table.lines, self._rows))
 
     def error_at(self, row: int, header: str, problem: str) -> InputError:
         return self.table.error_at(int(np.flatnonzero(self._rows)[row]), header, problem)

@@ -1,8 +1,9 @@
 """From the two files to a `PosteriorSample`."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+import io
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stderr, suppress
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,26 +13,27 @@ import numpy as np
 from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Column, Dataset, Floats, Kind
 from boxlab.core.modelling import Progress, no_progress
+from boxlab.criticism.censoring import completed
+from boxlab.criticism.files.arrays import Arrays, needed_as_integers
 from boxlab.criticism.files.binding import bind, evaluated
+from boxlab.criticism.files.censored import Twin, find_twin, uncensored
 from boxlab.criticism.files.columns import Columns, RowsChanged
+from boxlab.criticism.files.overflow import widen_integers
 from boxlab.criticism.files.sampling import (
-    Diagnostics,
-    evaluate,
-    initial_terms,
+    at_draws,
+    initial_point,
+    log_densities,
     quietly,
     sample_posterior,
+    sample_prior,
+    thinned,
 )
 from boxlab.criticism.files.script import Function, Script
+from boxlab.criticism.files.worlds import fit_world
+from boxlab.criticism.fitted import Fitted
 from boxlab.errors import InputError
 from boxlab.tables.cells import DecimalMark
 from boxlab.tables.frames import Rows, as_table
-
-
-@dataclass(frozen=True, eq=False)
-class FittedFile:
-    sample: PosteriorSample
-    diagnostics: Diagnostics
-    notes: Sequence[str]  # on how the table was read
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,60 +53,181 @@ def fit_file(
     sheet: str | None = None,
     decimal: DecimalMark | None = None,
     progress: Progress = no_progress,
-) -> FittedFile:
-    """Sample the PyMC model in `path`, or that a function builds, given the table in `data`."""
+) -> Fitted:
+    """Fit the model in `path`, or that a function builds, given the table in `data`."""
     with quietly():
         script = Function(path) if callable(path) else Script(Path(path).expanduser())
         declared = [*script.design, *script.outcomes]
         table = as_table(data, expected=declared, sheet=sheet, decimal=decimal)
+    if script.is_numpyro:
+        return fit_world(script.path, table, ignore, seed, progress)
+    with quietly():
         labels = {name: script.labels(name) for name in declared}
         columns = Columns(table, {n: v for n, v in labels.items() if v or n in script.design})
-        model, names = _with_data(script, columns)
+        model, names, twin = _with_data(script, columns)
+        outcomes = {} if twin else _checked_outcomes(script, model, names, columns)
+        for name in ignore:
+            table.find(name)
         with script.blamed():
-            sites, rows = _checked_sites(model, names, columns)
-        outcomes = [_outcomes(model, site, names.get(site.name), columns) for site in sites]
-        flat = [outcome for parts in outcomes for outcome in parts]
-        inputs = columns.inputs({one.header: one.values for one in flat}, ignore)
-        with script.blamed():
-            starts = initial_terms(model, sites)
-        _refuse_impossible(starts, outcomes, columns)
+            starts = log_densities(model, list(outcomes), initial_point(model))[1:-1]
+        _refuse_impossible([terms[0] for terms in starts], list(outcomes.values()), columns)
         with script.blamed():
             chains, diagnostics = sample_posterior(model, draws, seed, progress)
             progress("Simulating tables")
-            found = evaluate(model, sites, chains, rows, seed)
-
-    count = len(found.log_prior)
-    by_row = all(terms.shape[1:2] == (rows,) for terms in found.log_likelihoods)
-    totals = [
-        terms.reshape(count, rows if by_row else 1, -1).sum(2) for terms in found.log_likelihoods
-    ]
-    dataset = Dataset(
-        tuple(inputs),
-        tuple(outcome.column for outcome in flat),
-        np.column_stack([np.empty((rows, 0)), *(values[-rows:] for values in inputs.values())]),
-        np.column_stack([outcome.values for outcome in flat]),
-        script.description,
-    )
-    sample = PosteriorSample(
-        dataset,
-        np.concatenate([values.reshape(count, rows, -1) for values in found.replicates], axis=2),
-        np.sum(totals, axis=0) * (1 if by_row else np.full(rows, 1 / rows)),
-        found.log_prior,
-        found.parameters,
-        script.source,
-        independent_rows=by_row,
-    )
-    return FittedFile(sample, diagnostics, list(dict.fromkeys(columns.notes)))
+            parameters = thinned(chains, columns.rows)
+            if twin and (found := twin.bounds(model, parameters, columns)):
+                sample, low, high = _by_twin(twin, *found, parameters, columns, ignore, seed)
+            elif outcomes:
+                sample, low, high = _by_sites(model, outcomes, parameters, columns, ignore, seed)
+            else:
+                sample = _priors_alone(model, parameters, columns)
+                low = high = sample.data.y
+            prior = sample_prior(model, parameters, seed)
+    dataset = replace(sample.data, description=script.description)
+    sample = replace(sample, data=dataset, source=script.source, prior=prior)
+    sample, notes = completed(sample, low, high, seed)
+    return Fitted(sample, diagnostics, list(dict.fromkeys([*columns.notes, *notes])))
 
 
-def _with_data(script: Script, columns: Columns) -> tuple[Any, dict[str, str]]:
+def _with_data(script: Script, columns: Columns) -> tuple[Any, dict[str, str], Twin | None]:
     while True:  # each turn has fewer rows
         with suppress(RowsChanged):
-            model, is_built = script.model(columns)
-            return (model, {}) if is_built else bind(script, model, columns)
+            if script.builds:
+                return _built(script, columns)
+            model, names = bind(script, script.model(columns), columns)
+            with script.blamed():
+                widen_integers(model)
+            return model, names, None
 
 
-def _checked_sites(model: Any, names: dict[str, str], columns: Columns) -> tuple[list[Any], int]:
+def _built(script: Script, columns: Columns) -> tuple[Any, dict[str, str], Twin | None]:
+    def build(data: Arrays) -> Any:
+        model = script.model(data)
+        with script.blamed():
+            widen_integers(model)
+        return model
+
+    def rehearse(data: Arrays) -> None:
+        """A float in the place of a count may fail only when the model is run."""
+        model = build(data)
+        if data.doubtful:
+            with script.blamed():
+                log_densities(model, [], point := initial_point(model))
+                at_draws(model, model.observed_RVs, point)
+
+    with redirect_stderr(io.StringIO()):  # what the file prints is shown once
+        integers = needed_as_integers(columns, rehearse)
+    model = build(Arrays(columns, integers))
+    with redirect_stderr(io.StringIO()), script.blamed():
+        twin = find_twin(model, columns, lambda changed: build(Arrays(columns, integers, changed)))
+    return model, {}, twin
+
+
+def _checked_outcomes(
+    script: Script, model: Any, names: dict[str, str], columns: Columns
+) -> dict[Any, list[_Outcome]]:
+    """By site. There are none where potentials hold the likelihood of some rows."""
+    is_whole = any(
+        evaluated(model.rvs_to_values[rv]).shape[:1] == (columns.rows,) for rv in model.observed_RVs
+    )
+    with suppress(*[InputError] * bool(model.potentials and columns.used and not is_whole)):
+        with script.blamed():
+            sites = _checked_sites(model, names, columns)
+        return {site: _outcomes(model, site, names.get(site.name), columns) for site in sites}
+    return {}
+
+
+def _by_sites(
+    model: Any,
+    outcomes: Mapping[Any, list[_Outcome]],
+    parameters: dict[str, Floats],
+    columns: Columns,
+    ignore: Sequence[str],
+    seed: int,
+) -> tuple[PosteriorSample, Floats, Floats]:
+    """The sample, and the bounds of each outcome."""
+    if others := [
+        repr(v.name) for v in (*model.observed_RVs, *model.potentials) if v not in outcomes
+    ]:
+        columns.notes.append(f"Fitted but not checked: {', '.join(others)}.")
+    data = _dataset([outcome for parts in outcomes.values() for outcome in parts], columns, ignore)
+    variables, lows, highs = zip(*(uncensored(model, site) for site in outcomes), strict=True)
+    log_prior, *by_site, _ = log_densities(model, list(outcomes), parameters)
+    replicates = at_draws(model, variables, parameters, seed)
+    count, rows = len(log_prior), len(data)
+    by_row = all(terms.shape[1:2] == (rows,) for terms in by_site)
+    totals = [terms.reshape(count, rows if by_row else 1, -1).sum(2) for terms in by_site]
+    sample = PosteriorSample(
+        data,
+        np.concatenate([values.reshape(count, rows, -1) for values in replicates], axis=2),
+        np.sum(totals, axis=0) * (1 if by_row else np.full(rows, 1 / rows)),
+        log_prior,
+        parameters,
+        independent_rows=by_row,
+    )
+    return sample, np.hstack(lows), np.hstack(highs)
+
+
+def _by_twin(
+    twin: Twin,
+    low: Floats,
+    high: Floats,
+    terms: Floats,
+    parameters: dict[str, Floats],
+    columns: Columns,
+    ignore: Sequence[str],
+    seed: int,
+) -> tuple[PosteriorSample, Floats, Floats]:
+    """As `_by_sites`, for a model that writes the likelihood of its censored rows by hand."""
+    name, exact = twin.site.name, twin.exact
+    header = next(
+        (h for h in columns.used if np.allclose(columns[h][exact], low[exact], atol=0)), None
+    )
+    column = Column(name if header is None else columns.name_of(header), _kind(twin.site))
+    recorded = np.where(np.isfinite(low), low, high)
+    columns.notes.append(
+        f"The model's terms for {(~exact).sum():,} row(s) are those of censored values of {name!r}."
+    )
+    sample = PosteriorSample(
+        _dataset([_Outcome(column, recorded, header)], columns, ignore),
+        at_draws(twin.model, [twin.site], parameters, seed)[0][..., None],
+        terms,
+        log_densities(twin.model, [], parameters)[0],
+        parameters,
+    )
+    return sample, low[:, None], high[:, None]
+
+
+def _priors_alone(model: Any, parameters: dict[str, Floats], columns: Columns) -> PosteriorSample:
+    names = ", ".join(repr(part.name) for part in (*model.observed_RVs, *model.potentials))
+    columns.notes.append(
+        f"Only the priors were checked, and not {names}: the model cannot simulate the table. "
+        "Observe every row in one variable, such as a pm.Censored, for the other checks."
+    )
+    log_prior, total = log_densities(model, [], parameters)
+    nothing = np.empty((columns.rows, 0))
+    return PosteriorSample(
+        Dataset((), (), nothing, nothing),
+        np.empty((len(total), *nothing.shape)),
+        np.outer(total, np.full(columns.rows, 1 / columns.rows)),
+        log_prior,
+        parameters,
+        independent_rows=False,
+    )
+
+
+def _dataset(outcomes: Sequence[_Outcome], columns: Columns, ignore: Sequence[str]) -> Dataset:
+    inputs = columns.inputs({one.header: one.values for one in outcomes}, ignore)
+    rows = len(outcomes[0].values)
+    return Dataset(
+        tuple(inputs),
+        tuple(outcome.column for outcome in outcomes),
+        np.column_stack([np.empty((rows, 0)), *(values[-rows:] for values in inputs.values())]),
+        np.column_stack([outcome.values for outcome in outcomes]),
+    )
+
+
+def _checked_sites(model: Any, names: dict[str, str], columns: Columns) -> list[Any]:
     """The observed variables with a value for each row, or for all but the first few (lags)."""
     if not model.observed_RVs:
         raise InputError("It observes nothing. Give the outcome's variable `observed=`.")
@@ -116,18 +239,19 @@ def _checked_sites(model: Any, names: dict[str, str], columns: Columns) -> tuple
     if not sites:
         seen = ", ".join(f"{rv.name!r} has {count:,}" for rv, count in lengths.items())
         raise InputError(f"An outcome needs a value for each of {columns.rows:,} rows, but {seen}.")
-    if others := [repr(rv.name) for rv in lengths if rv not in sites] + [
-        repr(potential.name) for potential in model.potentials
-    ]:
-        columns.notes.append(f"Fitted but not checked: {', '.join(others)}.")
-    return sites, rows
+    return sites
+
+
+def _kind(site: Any) -> Kind:
+    if "Categorical" in type(site.owner.op).__name__:
+        return "category"
+    return "count" if site.dtype.startswith(("int", "uint", "bool")) else "real"
 
 
 def _outcomes(model: Any, site: Any, name: str | None, columns: Columns) -> list[_Outcome]:
     observed = np.atleast_1d(evaluated(model.rvs_to_values[site])).astype(float)
     parts = observed.reshape(len(observed), -1).T
-    kind: Kind = "count" if site.dtype.startswith(("int", "uint", "bool")) else "real"
-    kind = "category" if "Categorical" in type(site.owner.op).__name__ else kind
+    kind = _kind(site)
     found = []
     for place, values in enumerate(parts):
         label = (name or site.name) + f"_{place}" * (len(parts) > 1)

@@ -2,9 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,47 +11,18 @@ import pymc as pm
 import pytensor
 from pymc.logprob import conditional_logp
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
+from pytensor.graph.replace import graph_replace
 
-from boxlab.compat import OLD_ARVIZ, effective_size, r_hat
+from boxlab.compat import OLD_ARVIZ
 from boxlab.core.data import Floats
 from boxlab.core.modelling import Progress
-from boxlab.criticism.predictive import LEAST_DRAWS, MOST_DRAWS
+from boxlab.criticism.fitted import Diagnostics
+from boxlab.criticism.predictive import draws_for
 
 CHAINS = 4
-_MOST_CELLS = 20_000_000  # draws times rows
-_MOST_DIAGNOSED = 200  # numbers of one parameter
 _INTERPRETED_ROWS = 2000  # up to here, compiling a function takes longer than running it
-
-
-@dataclass(frozen=True)
-class Diagnostics:
-    """The worst over all parameters. None where a chain did not move."""
-
-    chains: int
-    draws: int
-    r_hat: float | None
-    ess: float | None
-    divergences: int
-
-    def warnings(self) -> list[str]:
-        found = []
-        if self.r_hat is None or self.r_hat > 1.05:
-            found.append("The chains disagree, so a finding may be the sampler's fault.")
-        elif self.ess is None or self.ess < 100:
-            found.append("The effective sample size is low, so the p-values are rough.")
-        if found:
-            found[0] += " Try more --draws, tighter priors or another parameterisation."
-        if self.divergences:
-            found.append(f"{self.divergences} transition(s) diverged: the posterior may be biased.")
-        return found
-
-
-@dataclass(frozen=True, eq=False)
-class Draws:
-    parameters: dict[str, Floats]
-    log_prior: Floats
-    log_likelihoods: list[Floats]  # for each site
-    replicates: list[Floats]
+_PRIOR_DRAWS = 2000
+_LARGEST_DRAWN = 500  # numbers in a parameter whose prior is drawn
 
 
 @contextmanager
@@ -69,8 +39,8 @@ def quietly() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def initial_terms(model: Any, sites: Sequence[Any]) -> list[Floats]:
-    """Each site's log-likelihood where the sampler starts."""
+def initial_point(model: Any) -> dict[str, Floats]:
+    """Where the sampler starts, as one draw."""
     start = pm.initial_point.make_initial_point_expression(
         free_rvs=model.free_RVs,
         rvs_to_transforms=model.rvs_to_transforms,
@@ -78,7 +48,7 @@ def initial_terms(model: Any, sites: Sequence[Any]) -> list[Floats]:
         return_transformed=False,
     )
     point = pm.compile([], start, mode="FAST_COMPILE", random_seed=0)()
-    return list(_densities(model, sites, "FAST_COMPILE")(*point)[1:])
+    return {rv.name: np.array([value]) for rv, value in zip(model.free_RVs, point, strict=True)}
 
 
 def sample_posterior(
@@ -107,52 +77,65 @@ def sample_posterior(
     chains = {rv.name: np.asarray(trace.posterior[rv.name]) for rv in model.free_RVs}
     if any(values.shape[:2] != (CHAINS, draws) for values in chains.values()):
         raise KeyboardInterrupt  # pm.sample swallows it, and returns what it has
-    series = [
-        one.astype(float)
-        for values in chains.values()
-        for one in np.moveaxis(values.reshape(CHAINS, draws, -1), -1, 0)[:_MOST_DIAGNOSED]
-        if np.ptp(one) > 0
-    ]
-    worst = [np.nan, np.nan]
-    if series:
-        worst = [np.max(list(map(r_hat, series))), np.min(list(map(effective_size, series)))]
     stats = trace.sample_stats
     divergences = int(np.sum(np.asarray(stats["diverging"]))) if "diverging" in stats else 0
-    largest, least = (float(value) if np.isfinite(value) else None for value in worst)
-    return chains, Diagnostics(CHAINS, draws, largest, least, divergences)
+    return chains, Diagnostics.of(chains.values(), CHAINS, draws, divergences)
 
 
-def evaluate(
-    model: Any, sites: Sequence[Any], chains: dict[str, Floats], rows: int, seed: int
-) -> Draws:
-    count = int(np.clip(_MOST_CELLS // rows, LEAST_DRAWS + 50, MOST_DRAWS))
+def thinned(chains: Mapping[str, Floats], rows: int) -> dict[str, Floats]:
     flat = {name: values.reshape(-1, *values.shape[2:]) for name, values in chains.items()}
-    if flat:
-        total = len(next(iter(flat.values())))
-        count = min(count, total)
-        flat = {name: v[np.linspace(0, total - 1, count).astype(int)] for name, v in flat.items()}
-    mode = "FAST_COMPILE" if rows <= _INTERPRETED_ROWS else None
-    densities = _densities(model, sites, mode)
-    simulate = pm.compile(model.free_RVs, list(sites), mode=mode, on_unused_input="ignore")
-    reseed_rngs(find_rng_nodes(list(sites)), seed)
-    points = [
-        [np.asarray(flat[rv.name][draw], dtype=rv.dtype) for rv in model.free_RVs]
-        for draw in range(count)
-    ]
-    terms, replicates = (
-        [np.array(part, dtype=float) for part in zip(*(f(*p) for p in points), strict=True)]
-        for f in (densities, simulate)
-    )
-    return Draws(
-        {name: v.astype(float) for name, v in flat.items()}, terms[0], terms[1:], replicates
-    )
+    total = min(map(len, flat.values()), default=0)
+    picks = np.linspace(0, total - 1, min(total, draws_for(rows))).astype(int)
+    return {name: values[picks].astype(float) for name, values in flat.items()}
 
 
-def _densities(model: Any, sites: Sequence[Any], mode: str | None) -> Any:
-    """From the parameters, as the model states them, to the log prior and each site's terms."""
+def sample_prior(model: Any, parameters: Mapping[str, Floats], seed: int) -> dict[str, Floats]:
+    """Nothing if a prior is improper, or if a potential may be part of it."""
+    small = [rv for rv in model.free_RVs if parameters[rv.name][0].size <= _LARGEST_DRAWN]
+    if model.potentials or not small:
+        return {}
+    try:
+        drawn = pm.draw(small, _PRIOR_DRAWS, random_seed=seed, mode="FAST_COMPILE")
+    except (NotImplementedError, ValueError):  # or NumPy refuses what a vague prior has drawn
+        return {}
+    return {rv.name: np.asarray(values, float) for rv, values in zip(small, drawn, strict=True)}
+
+
+def at_draws(
+    model: Any, outputs: Sequence[Any], parameters: Mapping[str, Floats], seed: int = 0
+) -> list[Floats]:
+    """Each of `outputs`, which may be random, at each draw of the model's parameters."""
+    reseed_rngs(find_rng_nodes(list(outputs)), seed)
+    return _mapped(model, model.free_RVs, outputs, parameters)
+
+
+def log_densities(
+    model: Any, sites: Sequence[Any], parameters: Mapping[str, Floats]
+) -> list[Floats]:
+    """At each draw: the log prior as the model states it, each site's terms, and all the rest."""
     free = {rv: rv.type() for rv in model.free_RVs}
     observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
     terms = conditional_logp(free | observed)
-    prior = sum((terms[value].sum() for value in free.values()), pytensor.tensor.constant(0.0))
-    outputs = [prior, *(terms[observed[site]] for site in sites)]
-    return pm.compile(list(free.values()), outputs, mode=mode, on_unused_input="ignore")
+    others = [terms[value] for rv, value in observed.items() if rv not in sites]
+    if model.potentials:
+        others += graph_replace(model.potentials, free | observed, strict=False)
+    prior, rest = (
+        sum((term.sum() for term in parts), pytensor.tensor.constant(0.0))
+        for parts in ([terms[value] for value in free.values()], others)
+    )
+    outputs = [prior, *(terms[observed[site]] for site in sites), rest]
+    return _mapped(model, list(free.values()), outputs, parameters)
+
+
+def _mapped(
+    model: Any, inputs: Sequence[Any], outputs: Sequence[Any], parameters: Mapping[str, Floats]
+) -> list[Floats]:
+    count = min(map(len, parameters.values()), default=draws_for(1))
+    sizes = [model.rvs_to_values[rv].eval(mode="FAST_COMPILE").size for rv in model.observed_RVs]
+    mode = None if count > 10 and sum(sizes) > _INTERPRETED_ROWS else "FAST_COMPILE"
+    function = pm.compile(list(inputs), list(outputs), mode=mode, on_unused_input="ignore")
+    found = [
+        function(*(np.asarray(parameters[rv.name][draw], rv.dtype) for rv in model.free_RVs))
+        for draw in range(count)
+    ]
+    return [np.array(part, dtype=float) for part in zip(*found, strict=True)]

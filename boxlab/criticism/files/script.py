@@ -47,26 +47,35 @@ class Script:
             return field.values
         return tuple(map(str, given.get(name, ()))) if isinstance(given, dict) else ()
 
-    def model(self, data: Any) -> tuple[Any, bool]:
-        """The file's model, and whether it was built from `data`."""
+    @property
+    def builds(self) -> bool:
+        return callable(getattr(self._module, "build", None))
+
+    @property
+    def is_numpyro(self) -> bool:
+        model = getattr(self._module, "model", None)
+        return not self.builds and callable(model) and not isinstance(model, pm.Model)
+
+    def model(self, data: Any) -> Any:
+        """The file's model, which `data` reach only if it `builds` one."""
         found = vars(self._module)
         with self._running():
-            if callable(found.get("build")):
+            if self.builds:
                 self._sampled = None
                 built = found["build"](data)
                 if not isinstance(built, pm.Model):
                     raise InputError(f"`build` must return a pm.Model, not {type(built).__name__}.")
-                return built, True
+                return built
             models = {id(v): v for v in (*found.values(), self._sampled) if isinstance(v, pm.Model)}
             if isinstance(found.get("model"), pm.Model):
-                return found["model"], False
+                return found["model"]
             if len(models) == 1:
-                return next(iter(models.values())), False
+                return next(iter(models.values()))
             raise InputError(
-                "It must define `model`, a pm.Model, or `build(data)`, which returns one."
-                + " A NumPyro function cannot be criticised." * callable(found.get("model"))
+                "It must define `model`, a pm.Model or a NumPyro function, or `build(data)`, "
+                "which returns a pm.Model."
             )
-        return self._sampled, True  # `build` stopped at its own pm.sample
+        return self._sampled  # `build` stopped at its own pm.sample
 
     @contextmanager
     def blamed(self) -> Iterator[None]:

@@ -1,0 +1,132 @@
+"""Randomised quantile residuals for censored outcomes.
+
+A censored value is replaced by a draw from its row's predictive distribution within its bounds.
+Its rank among the uncensored replicates is then uniform, as an exact value's is.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from boxlab.core.criticism import PosteriorSample
+from boxlab.core.data import Floats
+from boxlab.criticism.residuals import leave_out_weights
+
+_MOST_STATUSES = 6
+
+
+def completed(
+    sample: PosteriorSample, low: Floats, high: Floats, seed: int
+) -> tuple[PosteriorSample, list[str]]:
+    """Each true value lies from `low` to `high`, which are equal where it is known.
+
+    The sample's replicates must be uncensored.
+    """
+    if np.array_equal(low, high):
+        return sample, []
+    sample, notes = _without_status(sample, low, high)
+    rng = np.random.default_rng([seed, 1])
+    y, replicates = sample.data.y.copy(), sample.replicates.copy()
+    terms = np.nan_to_num(sample.log_likelihood, nan=0.0, neginf=-1e300)
+    weights = leave_out_weights(terms * sample.independent_rows) if len(terms) > 8 else terms.T**0
+    for place, column in enumerate(sample.data.outcomes):
+        lows, highs = low[:, place], high[:, place]
+        if not (count := int((lows < highs).sum())):
+            continue
+        notes.append(
+            f"{column.name!r} is censored in {count:,} row(s). Each was checked at a random value "
+            "within its bounds, so another seed gives slightly other p-values."
+        )
+        tops, bottoms = _limits(lows, highs, rng), -_limits(-highs, -lows, rng)
+        for row, values in enumerate(replicates[:, :, place].T):
+            inside = (lows[row] <= values) & (values <= highs[row])
+            if lows[row] < highs[row]:
+                chances = weights[row, inside] + 1e-300
+                y[row, place] = (
+                    rng.choice(values[inside], p=chances / chances.sum())
+                    if inside.any()
+                    else np.clip(np.nanmedian(values), lows[row], highs[row])
+                )
+            # What censoring hides says nothing of the parameters. If the replicates still showed
+            # it, the critic would overrate how much of each statistic the fit has absorbed.
+            for hidden in (inside, values >= tops[row], values <= bottoms[row]):
+                values[hidden] = rng.permutation(values[hidden])
+    data = replace(sample.data, y=y)
+    return replace(sample, data=data, replicates=replicates, bounds=(low, high)), notes
+
+
+def from_ties(sample: PosteriorSample, seed: int) -> tuple[PosteriorSample, list[str]]:
+    """For replicates that come already censored, and so pile up at their limits.
+
+    Limits that were set beforehand need nothing, since tied values share a rank. But a model of
+    survival gives a limit only to the rows that were censored, where it is the observed value.
+    """
+    y, replicates = sample.data.y, sample.replicates.copy()
+    rng, low, high = np.random.default_rng([seed, 2]), y.copy(), y.copy()
+    limited_low, limited_high = y.copy(), y.copy()
+    for place in range(y.shape[1]):
+        values = replicates[:, :, place]
+        is_whole = np.array_equal(values, np.rint(values))
+        edges = values.min(axis=0), values.max(axis=0)
+        sides = zip((-1, 1), edges, (low, high), (limited_low, limited_high), strict=True)
+        for sign, edge, bound, limited in sides:
+            tied = values == edge
+            piles = tied.mean(axis=0)
+            piles[tied.sum(axis=0) < (0.02 * len(values) if is_whole else 2)] = 0
+            censored = (piles > 0) & np.isclose(y[:, place], edge, rtol=1e-6, atol=0)
+            if not is_whole:
+                limited[censored, place] = sign * np.inf
+            elif sign < 0 or len(np.unique(edge[censored])) < 3:  # counts pile up at their ends
+                continue
+            if piles[~censored].sum() < 0.05 * piles[censored].sum() and not censored.all():
+                bound[censored, place] = sign * np.inf
+                # Only ranks matter beyond the limit, so any tail will do.
+                tail = rng.exponential(np.std(y[:, place]) or 1.0, values.shape)
+                values += sign * (np.rint(tail) if is_whole else tail) * (tied & censored)
+    if np.array_equal(low, high):
+        return _without_status(sample, limited_low, limited_high)
+    return completed(replace(sample, replicates=replicates), low, high, seed)
+
+
+def _limits(low: Floats, high: Floats, rng: np.random.Generator) -> Floats:
+    """Where each row was censored on the right, or a Kaplan-Meier draw of where it would be."""
+    is_open = np.isposinf(high)
+    limits = np.where(is_open, low, np.inf)
+    order = np.lexsort((is_open, np.where(is_open, low, high)))
+    for place in range(len(order) - 2, -1, -1):
+        if not is_open[order[place]]:
+            limits[order[place]] = limits[order[rng.integers(place + 1, len(order))]]
+    return limits
+
+
+def _without_status(
+    sample: PosteriorSample, low: Floats, high: Floats
+) -> tuple[PosteriorSample, list[str]]:
+    """Residuals of a sound model do differ between the rows that were censored and the rest."""
+    data = sample.data
+    kept = [not any(map(_is_status, [x] * low.shape[1], low.T, high.T)) for x in data.x.T]
+    notes = [
+        f"Did not look along the column {column.name!r}: it describes the censoring."
+        for column, is_kept in zip(data.inputs, kept, strict=True)
+        if not is_kept
+    ]
+    inputs = tuple(column for column, is_kept in zip(data.inputs, kept, strict=True) if is_kept)
+    data = replace(data, inputs=inputs, x=data.x[:, np.array(kept, bool)])
+    return replace(sample, data=data), notes
+
+
+def _is_status(x: Floats, low: Floats, high: Floats) -> bool:
+    censored = low < high
+    for bound in (low, high):
+        rows = censored & np.isfinite(bound)
+        if rows.any() and np.allclose(x[rows], bound[rows], atol=0):
+            return True
+    codes = np.unique(x, return_inverse=True)[1]
+    if codes.max() >= _MOST_STATUSES:
+        return False
+    for rows in (censored, np.isneginf(low), np.isposinf(high)):
+        inside, outside = np.bincount(codes, rows), np.bincount(codes, ~rows)
+        # A few censored rows may lie beyond all their replicates, and so pass for exact ones.
+        if np.minimum(inside, outside).sum() < 0.2 * min(inside.sum(), outside.sum()):
+            return True
+    return False

@@ -1,0 +1,111 @@
+"""For each finding, the experiment at which the suspected fault should show most clearly."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from boxlab.core.criticism import Criticism, Finding, PosteriorSample
+from boxlab.core.data import Column, Floats
+from boxlab.core.spaces import Design
+from boxlab.criticism.beliefs import Draws
+from boxlab.criticism.residuals import Residuals
+from boxlab.criticism.verdict import PRIORS
+from boxlab.errors import InputError
+
+_SMOOTH = ("residual_shape", "interaction", "groups", "changing_spread")
+_DESIGNS = 256
+_MOST_SMOOTHED = 200  # rows
+
+
+def with_experiments(
+    criticism: Criticism,
+    draws: Draws,
+    sample: PosteriorSample,
+    candidates: Sequence[Design] | None = None,
+) -> Criticism:
+    """A fault along a column that the design does not set has no experiment."""
+    if not criticism.findings:
+        return criticism
+    space = draws.belief.space
+    designs = list(candidates or _designs(draws))
+    inputs = np.array([space.inputs(design) for design in designs])
+    names = {column.name for column in space.columns}
+    outcomes, findings = [column.name for column in sample.data.outcomes], []
+    for finding in criticism.findings:
+        is_located = finding.name in PRIORS or finding.outcome in outcomes
+        if designs and is_located and names.issuperset(finding.inputs):
+            scores = np.nan_to_num(_scores(finding, draws, sample, inputs), nan=-np.inf)
+            finding = replace(finding, experiment=space.named(designs[int(scores.argmax())]))
+        findings.append(finding)
+    return replace(criticism, findings=tuple(findings))
+
+
+def _designs(draws: Draws) -> list[Design]:
+    """Those that may be run: the measured ones first, then all or a spread of the others."""
+    space, measured = draws.belief.space, []
+    for seen in draws.observations:
+        with suppress(InputError):  # a past measurement may lie outside the ranges
+            measured.append(space.parse(seen.design))
+    others = space.choices()
+    if others is None:
+        points = space.starting_points(_DESIGNS, np.random.default_rng(draws.belief.seed))
+        others = [design for design in map(space.from_unit, points) if space.allows(design)]
+    distinct = {space.format(design): design for design in (*measured, *others)}
+    return [design for name, design in distinct.items() if name not in draws.belief.known]
+
+
+def _scores(finding: Finding, draws: Draws, sample: PosteriorSample, inputs: Floats) -> Floats:
+    if finding.name in PRIORS:
+        return np.array([_surprise(*draws.predictions(row)) for row in inputs])
+    data, columns = sample.data, draws.belief.space.columns
+    place = [column.name for column in data.outcomes].index(str(finding.outcome))
+    found = Residuals(data.outcomes[place], data.y[:, place], sample.replicates[:, :, place])
+    residuals = np.arcsinh(found.observed.stretched[:, 0] / 3)  # so that no outlier rules
+    points = np.vstack([[seen.inputs for seen in draws.observations], inputs])
+    measured, offered = np.split(_coordinates(columns, points), [len(data)])
+    # A replicate tells noise from misfit, and a replicate of the first row shows a drift.
+    row = 0 if finding.name == "autocorrelation" else np.abs(residuals).argmax()
+    distances = np.linalg.norm(offered - measured[row], axis=1)
+    if finding.name not in _SMOOTH:
+        return np.asarray(-distances)
+    if finding.name == "changing_spread":
+        residuals = np.abs(residuals) - np.abs(residuals).mean()
+    along = [column.name in finding.inputs or not finding.inputs for column in columns]
+    chosen = [column for column, is_along in zip(columns, along, strict=True) if is_along]
+    measured, offered = np.split(_coordinates(chosen, points[:, along]), [len(data)])
+    return np.asarray(_expected_square(measured, residuals, offered) - 1e-9 * distances)
+
+
+def _surprise(prior: Floats, posterior: Floats) -> float:
+    """How far the outcome that the data suggest lies from the one that the priors do."""
+    gap = np.nanmedian(posterior, axis=0) - np.nanmedian(prior, axis=0)
+    spreads = [np.nanmean(np.abs(v - np.nanmedian(v, axis=0)), axis=0) for v in (prior, posterior)]
+    return float(np.linalg.norm(gap / np.maximum(np.hypot(*spreads), 1e-100)))
+
+
+def _coordinates(columns: Sequence[Column], points: Floats) -> Floats:
+    """Each input over a range of 1, and an indicator for each label."""
+    return np.column_stack(
+        [
+            x[:, None] == np.unique(x)
+            if column.kind == "category"
+            else (x - x.min()) / (np.ptp(x) or 1)
+            for column, x in zip(columns, points.T, strict=True)
+        ]
+    ).astype(float)
+
+
+def _expected_square(measured: Floats, residuals: Floats, offered: Floats) -> Floats:
+    """Of a new residual, under a Gaussian process: T-optimality, with that as the rival model."""
+    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+    rows = np.linspace(0, len(measured) - 1, min(len(measured), _MOST_SMOOTHED)).astype(int)
+    kernel = kernels.ConstantKernel(0.5) * kernels.Matern(0.3, (0.03, 3.0), nu=2.5)
+    process = GaussianProcessRegressor(kernel + kernels.WhiteKernel(0.5, (0.01, 2.0)))
+    with warnings.catch_warnings(action="ignore"):  # a length at its bound does no harm
+        process.fit(measured[rows], residuals[rows] / np.sqrt(np.mean(residuals[rows] ** 2)))
+        mean, spread = process.predict(offered, return_std=True)
+    return np.asarray(mean**2 + spread**2)
