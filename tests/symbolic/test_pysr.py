@@ -1,4 +1,3 @@
-import ast
 import json
 import os
 import shlex
@@ -19,6 +18,25 @@ from boxlab.workers.process import WorkerError
 INSTALLER = Path(__file__).parents[2] / "scripts" / "install-pysr"
 T = np.linspace(1, 5, 8)
 needs_the_extra = pytest.mark.skipif(not find_spec("pysr"), reason="it needs the pysr extra")
+
+FAKE_JULIA = """
+import pathlib
+from unittest.mock import MagicMock
+
+AnyValue, VectorValue, JuliaError = (type("Julia", (Exception,), {}) for _ in range(3))
+Main, convert = MagicMock(), MagicMock()
+Main.VERSION.major, Main.VERSION.minor, Main.VERSION.patch = 1, 11, 0
+
+def search(*data, run_id, parallelism, **_):
+    options = Main.SymbolicRegression.Options.call_args.kwargs
+    assert parallelism == "serial" and options["deterministic"]
+    folder = pathlib.Path(options["output_directory"], run_id)
+    folder.mkdir(parents=True, exist_ok=True)
+    rows = "Complexity,Loss,Equation", "1,9,2.5f0", "7,0,square(x0) + exp(x0 * -4.9f-1)"
+    (folder / "hall_of_fame.csv").write_text("\\n".join(rows))
+
+Main.SymbolicRegression.equation_search._jl_call_nogil = search
+"""
 
 # It misbehaves on request: 13 iterations crash, and 14 never end.
 FAKE_PYSR = """
@@ -111,17 +129,17 @@ def test_pysr_is_not_imported_until_julia_is_ready(fake_python, table):
 
 
 @needs_the_extra
-def test_the_current_pysr_takes_every_option(fake_python, table):
-    """Its source is read, since importing it would fetch Julia."""
-    PySR().fit(table(T, 2 * T), seed=0)
-    passed = json.loads((fake_python / "fits.jsonl").read_text()).keys() - {"pid"}
-    source = ast.parse(Path(find_spec("pysr").origin).with_name("sr.py").read_bytes())
-    (regressor,) = (node for node in source.body if getattr(node, "name", "") == "PySRRegressor")
-    methods = {node.name: node for node in regressor.body if isinstance(node, ast.FunctionDef)}
-    taken = {name: {a.arg for a in node.args.kwonlyargs} for name, node in methods.items()}
-    assert len(passed) > 20
-    assert passed <= taken["__init__"]
-    assert "variable_names" in taken["fit"]
+def test_the_current_pysr_takes_every_option_and_its_formulas_are_read(
+    tmp_path, monkeypatch, table
+):
+    """Its own Python code runs, with a stand-in for the Julia that it would download."""
+    (tmp_path / "juliacall.py").write_text(FAKE_JULIA)
+    ready = "PYTHON_JULIACALL_EXE=julia", f"PYTHON_JULIACALL_PROJECT={tmp_path}"
+    command = ["env", f"PYTHONPATH={tmp_path}", *ready, sys.executable, "-Werror::FutureWarning"]
+    monkeypatch.setenv("BOXLAB_PYSR", shlex.join(command))
+    model = PySR().fit(table(T, T**2 + np.exp(-T / 2)), seed=0)[0]
+    assert PySR().version().startswith("2.")
+    assert model.predict(np.array([[0.5]])).item() == pytest.approx(0.25 + np.exp(-0.25))
 
 
 @needs_the_extra
@@ -183,12 +201,18 @@ def test_refuses_a_bad_timeout(timeout):
         PySR(timeout=timeout)
 
 
-def test_the_installer_says_that_it_needs_micromamba(tmp_path):
-    (tmp_path / "uname").symlink_to(shutil.which("uname"))
+@pytest.mark.parametrize(
+    ("machine", "cause"),
+    [("Linux x86_64", "micromamba is not on the PATH"), ("Darwin arm64", "not built for Darwin")],
+)
+def test_the_installer_says_what_it_lacks_and_names_the_extra(tmp_path, machine, cause):
+    (tmp_path / "uname").write_text(f"#!/bin/sh\necho {machine}\n")
+    (tmp_path / "uname").chmod(0o755)
     environment = {"PATH": str(tmp_path), "HOME": str(tmp_path)}
     run = subprocess.run(
         [shutil.which("bash"), INSTALLER], env=environment, capture_output=True, text=True
     )
     assert run.returncode == 1
-    assert "micromamba is not on the PATH" in run.stderr
+    assert cause in run.stderr
+    assert ".[pysr]" in run.stderr
     assert not (tmp_path / ".cache").exists()
