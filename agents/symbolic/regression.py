@@ -121,7 +121,7 @@ class SymbolicRegression(Modeller):
         for candidate in candidates:
             with contextlib.suppress(FormulaError):
                 formula = rescaled(candidate.formula, units, unit) + (origin or 0)
-                entry = {
+                entry: dict[str, Any] = {
                     "formula": show(formula),
                     "size": size(formula),
                     "constants": len(constants(formula)),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 _UNIT = (
     r"(?:(?!pm\b)[kcdmnpµμu]?(?:m|g|l|s|mol)[23²³]?|sec|seconds|min|minutes|h|hrs?|hours|d|days|weeks|months"
-    r"|yrs?|years|lbs?|ft|ha|k?hz|k?pa|m?v|ppm|usd|eur|pct|percent|%|°[cf]?|deg[cf]?)"
+    r"|yrs?|years|lbs?|ft|ha|k?hz|k?pa|m?v|ppm|usd|eur|pct|percent|[%$€£¥]|°[cf]?|deg[cf]?)"
 )
 _BRACKETED = r"\([^()]*\)|\[[^\[\]]*\]"
 _UNIT_ALONE = re.compile(rf"{_BRACKETED}|{_UNIT}(?:/{_UNIT})*|-", re.IGNORECASE)

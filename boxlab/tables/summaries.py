@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from boxlab.core.data import Floats
 from boxlab.errors import InputError
 from boxlab.tables.cells import Cell, as_text, is_missing, is_number
 from boxlab.tables.surprisal import Block, Indices, Numbers
@@ -94,7 +95,8 @@ class _Finder:
     """`rows` are always places in the table, read downwards or upwards: a summary follows them."""
 
     def __init__(self, table: Table) -> None:
-        self.table, self.columns = table, []
+        self.table = table
+        self.columns: list[Floats] = []
         self.labels: list[Indices] = []  # coded, for each column of labels
         self.forms: list[Indices] = []  # the same without digits, and also of text among numbers
         for place, (name, cells) in enumerate(table.columns.items()):
@@ -259,7 +261,7 @@ class _Finder:
                 # A label backs the arithmetic up, and cannot replace it.
                 is_named = any(word.fullmatch(self._label(row)) for word in (_TOTAL, _STATISTIC))
                 backing = min(self.rarity[row], _UNUSUAL) + _UNUSUAL * is_named
-                score += min(backing, max(surprisals[best], 0))
+                score += float(np.clip(surprisals[best], 0, backing))
                 if not (matches or self.is_odd[row] or name in ("sum", "mean", expected)):
                     score -= _UNUSUAL
                 if not previous and {name, *(m.statistic for m in matches[-5:])} >= _EXTREMES:
@@ -290,15 +292,14 @@ class _Finder:
         return next((cell for cell in cells if not (is_number(cell) or is_missing(cell))), "")
 
 
-def _runs(mask: Mask) -> list[list[int]]:
+def _runs(mask: Mask) -> Indices:
     """Where each run of true values begins and ends."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
-    return list(edges.reshape(-1, 2).tolist())
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
 
 
 def _price_of_places(mask: Mask, rate: float) -> float:
     """Long blocks offer many places for a coincidence, and true subtotals leave no rows over."""
-    edges = np.array([[0, 0], *_runs(mask)])
+    edges = np.vstack([[0, 0], _runs(mask)])
     sizes = np.maximum(edges[1:, 0] - edges[:-1, 1], 1)
     is_complete = len(mask) - edges[-1, 1] <= 1
     return float(rate * np.log(sizes).sum() + (not is_complete) * math.log(len(mask)))

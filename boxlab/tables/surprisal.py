@@ -75,7 +75,8 @@ class Numbers:
         filled = ~np.isnan(values)
         sums = np.nancumsum(values, axis=0) - np.nan_to_num(values)
         means = sums / np.maximum(filled.cumsum(axis=0) - 1, 1)
-        agrees = np.abs(values - sums) <= self._slack_of_sum(rows, counts)
+        # A series can add up its last two terms, as Fibonacci's does.
+        agrees = (np.abs(values - sums) <= self._slack_of_sum(rows, counts)) & (counts > 2)
         agrees |= np.abs(values - means) <= self._digit[rows] * _HALF
         chance = np.maximum(self._spacing[rows] * self._density[rows], self._frequency[rows])
         is_enough = (2 * agrees.sum(axis=1) >= filled.sum(axis=1)) & (counts[:, 0] > 1)

@@ -73,6 +73,7 @@ SAME_TABLE = {
     "settings above": "Operator,Ann\nTemperature,25\n" + CLEAN,
     "group header": "Design,,Result\n" + CLEAN,
     "units row": HEADER + "mg/l,,(g)\n" + ROWS,
+    "units row with a currency": HEADER + "mg,,$\n" + ROWS,
     "comments": "# one, two, three\n" + CLEAN.replace("1,à", "#9,fed,9\n1,à") + "# end\n",
     "numpy header": "# " + CLEAN,
     "footer": CLEAN + "\nSource: Smith, Jones, Wu, 1999\nExported by the scale\n",

@@ -1,0 +1,56 @@
+import pytest
+
+from boxlab.core.data import Column
+from boxlab.core.spaces import Box, Real
+from boxlab.errors import InputError
+from boxlab.lab.sheets import Sheet
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    def sheet(text, *outcomes, variable="dose"):
+        path = tmp_path / ("data.csv" if outcomes else "candidates.csv")
+        path.write_text(text, encoding="utf-8")
+        return Sheet(path, Box(**{variable: Real(0, 900)}), list(map(Column, outcomes)), None)
+
+    return sheet
+
+
+IN_MG = ["dose,y\n40 mg,1\n90 mg,2\n", "dose (mg),y\n40,1\n90,2\n", "dose,y\nmg,\n40,1\n90,2\n"]
+
+
+@pytest.mark.parametrize("data", IN_MG)
+@pytest.mark.parametrize(
+    "candidates", ["dose\n0.2 g\n0.5 g\n", "dose [µg]\n2\n5\n", "dose_g\n2\n5\n"]
+)
+def test_tables_in_different_units_are_refused(sheet, data, candidates):
+    with pytest.raises(InputError, match=r"in 'mg' in .*data\.csv, but in 'µ?g' in .*candidates"):
+        sheet(data, "y").check_units(sheet(candidates))
+
+
+@pytest.mark.parametrize("candidates", ["dose\n2mg\n5mg\n", "Dose [MG]\n2\n5\n", "dose\n2\n5\n"])
+def test_tables_in_one_unit_are_read(sheet, candidates):
+    sheet(IN_MG[0], "y").check_units(offered := sheet(candidates))
+    assert offered.designs() == [2, 5]
+
+
+def test_a_unit_must_agree_with_the_models_name_for_the_variable(sheet):
+    with pytest.raises(InputError, match="in 'mg' by its name, but its values are given in 'g'"):
+        sheet("dose\n1 g\n2 g\n", variable="dose_mg")
+
+
+def test_a_note_names_every_unused_column(sheet):
+    offered = sheet("dose,Price,costs\n1,4,7\n2,9,3\n")
+    assert offered.costs() is None
+    assert "Did not use the columns 'Price', 'costs'. Costs are read only" in offered.notes[-1]
+    priced = sheet("dose,Cost\n1,4\n2,9\n")
+    assert (priced.costs(), priced.notes) == ([4, 9], [])
+
+
+def test_the_command_refuses_candidates_in_another_unit(command, line, tmp_path):
+    (tmp_path / "data.csv").write_text("x,y\n0.5 mm,1\n1 mm,2\n")
+    (tmp_path / "options.csv").write_text("x\n0.1 cm\n0.2 cm\n")
+    files = "--data", tmp_path / "data.csv", "--candidates", tmp_path / "options.csv"
+    result = command("design", line, *files)
+    assert result.code == 2
+    assert "'x' is in 'mm'" in result.err
