@@ -53,6 +53,12 @@ class Density:
         return _is_differentiable(self.program)
 
 
+@partial(jax.jit, static_argnames="program")
+def latents_at(program: Program, z: Array, factor: Array) -> Latents:
+    """Here the points are rows, as in a cloud."""
+    return program.all_latents(z, factor)[0]
+
+
 def _in_blocks(compiled: Callable[[Floats], Array], z: Floats) -> Floats:
     blocks = [compiled(z[:, start : start + BLOCK]) for start in range(0, z.shape[1], BLOCK)]
     return np.concatenate([np.asarray(block) for block in blocks], axis=-1)

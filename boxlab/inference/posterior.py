@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from typing import Any, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
@@ -15,7 +14,7 @@ from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
 from boxlab.errors import ImpossibleObservation, InputError
 from boxlab.inference import smc
-from boxlab.inference.density import Density
+from boxlab.inference.density import Density, latents_at
 from boxlab.inference.estimators import Resolution, information, structure_of
 from boxlab.inference.precision import warn
 from boxlab.inference.program import Program, simulate_rows
@@ -44,7 +43,9 @@ class Run:
         self.memo: dict[object, Any] = {}  # whatever was derived from the current particles
         if self.length:
             self.cloud, noise, self.is_confirmed = posterior.table(factor).replicate(seed)
-            self._particles = _as_particles(self.program, self.cloud, noise, self.factor)
+            latents = latents_at(self.program, self.cloud.z, self.factor)
+            weighing = jax.device_put((np.exp(self.cloud.log_weights), noise))
+            self._particles = Particles(self.cloud.z, latents, *weighing)
         else:
             self.cloud = smc.init(self.program, start_key, self._normal[:, 1:], self.factor)
 
@@ -226,12 +227,6 @@ class Posterior:
         """Evenly weighted draws of what predictions are about: at one input, or at one each."""
         runs = self.replicate(replicate)
         return np.hstack([run.simulate(inputs, 0, predicted=True)[run.resampled] for run in runs])
-
-
-@partial(jax.jit, static_argnames="program")
-def _as_particles(program: Program, cloud: smc.Cloud, noise: Array, factor: Array) -> Particles:
-    latents = program.all_latents(cloud.z, factor)[0]
-    return Particles(cloud.z, latents, jnp.exp(cloud.log_weights), noise)
 
 
 def in_chunks(compiled: Callable[[Floats, int], Any], inputs: Floats) -> Floats:

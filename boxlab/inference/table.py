@@ -5,6 +5,7 @@ is fitted to all that they found. Each replicate then starts afresh from that mi
 the modes their weights and the table its evidence.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
 from boxlab.errors import ImpossibleObservation
 from boxlab.inference import smc
+from boxlab.inference.centring import Centring
 from boxlab.inference.density import BLOCK, Density
 from boxlab.inference.mixture import Mixture
 from boxlab.inference.program import Program
@@ -69,13 +71,16 @@ class TableFit:
                 for run in rivals
                 if run is not self._best
             )
-            pool = np.hstack([run.population.z for run in rivals])
-            mixture = Mixture.fit(pool, np.ones(pool.shape[1]))
+            pool = Population(
+                *map(np.hstack, zip(*(run.population for run in rivals), strict=True))
+            )
+            self._direct = Path(density, centring=Centring.fit(density.program, pool.z))
+            pool = self._direct.into(pool)
+            mixture = Mixture.fit(pool.z, np.ones(len(pool.log_base)))
             is_searched = len(mixture.shares) <= 2 or growth * self._least >= _ROUGH_SIZE
             if (self._is_confirmed and is_searched) or density.work > _WORK * size:
                 break
-        log_target = np.concatenate([run.population.log_target for run in rivals])
-        self._path = Path(density, self._covering(mixture, pool, log_target, rng).defensive())
+        self._path = replace(self._direct, reference=self._covering(mixture, pool, rng).defensive())
 
     def replicate(self, seed: int) -> Replicate:
         """Sobol points from the mixture, weighted exactly; tempered on if too few carry weight."""
@@ -88,10 +93,11 @@ class TableFit:
         if effective_size(population.log_ratio) > min(0.08 * dim, 0.3) * size:
             weights, log_evidence = normalised(population.log_ratio)
             log_weights = population.log_ratio - log_evidence - np.log(size)
+            population = path.out_of(population)
             even = population.take(resample(weights, BLOCK, rng))
         else:
-            working = min(size, 2 * self._least)
-            even, log_evidence = temper(path, population, working, rng, size)
+            even, log_evidence = temper(path, population, max(size // 4, min(size, BLOCK)), rng)
+            even = Mover(self._direct, rng).sample(self._direct.at(path.into(even).z), size)
             population, log_weights = even, np.full(size, -np.log(size))
         # A replicate may differ from the runs by weighing better what they found.
         is_sound = log_evidence > self._best.log_evidence - 1 or _agree(even, self._best.population)
@@ -124,20 +130,17 @@ class TableFit:
         population, log_evidence = temper(path, population, size, rng)
         return _Draws(population, log_share + log_evidence)
 
-    def _covering(
-        self, mixture: Mixture, pool: Floats, log_target: Floats, rng: np.random.Generator
-    ) -> Mixture:
+    def _covering(self, mixture: Mixture, pool: Population, rng: np.random.Generator) -> Mixture:
         """`mixture`, with components added where it would seldom or never propose a particle.
 
         That is a mode which holds too few particles for a fit, or which one reached at the last.
         """
-        log_ratio = log_target - mixture.defensive().log_density(pool)
+        log_ratio = pool.log_target - mixture.defensive().log_density(pool.z)
         missed = np.flatnonzero(log_ratio > np.median(log_ratio) + np.log(self._size / 50))
         if not len(missed):
             return mixture
-        path, local = Path(self._density), mixture
-        population = path.at(pool[:, np.sort(np.resize(rng.permutation(missed), BLOCK))])
-        mover = Mover(path, rng)
+        population = pool.take(np.sort(np.resize(rng.permutation(missed), BLOCK)))
+        mover, local = Mover(self._direct, rng), mixture
         for _ in range(4):
             population = mover.move(population, 1.0, local)
             local = Mixture.fit(population.z, np.ones(BLOCK))

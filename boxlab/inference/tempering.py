@@ -1,6 +1,6 @@
 """Tempered SMC along a path of densities. Only the model is compiled; the rest is NumPy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
 from boxlab.errors import ImpossibleObservation
+from boxlab.inference.centring import Centring
 from boxlab.inference.density import Density
 from boxlab.inference.mixture import Mixture
 
@@ -18,6 +19,7 @@ _PENALTY = 50.0  # for each impossible row, on the way to where there is none
 _FORGOTTEN = 0.25  # the correlation with their starting points at which particles count as fresh
 _HMC_DIM = 8  # from here, gradients take over where the other moves are slow
 _MAX_LEAPFROGS, _MAX_TRAJECTORIES = 24, 4
+_BURN_IN = 2  # rounds of moves
 
 
 class Population(NamedTuple):
@@ -37,28 +39,44 @@ class Population(NamedTuple):
 
 @dataclass(frozen=True)
 class Path:
-    """To the posterior, from `reference` or else from the prior.
+    """To the posterior, from `reference` or else from the prior, in the coordinates of `centring`.
 
     A path `to_support` ends at the prior within the region where every row is possible.
     """
 
     density: Density
     reference: Mixture | None = None
+    centring: Centring = field(default_factory=Centring)
     to_support: bool = False
 
-    def at(self, z: Floats) -> Population:
+    def at(self, points: Floats) -> Population:
+        z, log_jacobian = self.centring.back(points)
         log_prior, log_likelihood = self.density(z, self.to_support)
+        log_prior += log_jacobian
         if self.reference is None:
-            return Population(z, log_prior, log_likelihood * (_PENALTY if self.to_support else 1))
-        log_reference = self.reference.log_density(z)
-        return Population(z, log_reference, log_prior + log_likelihood - log_reference)
+            return Population(
+                points, log_prior, log_likelihood * (_PENALTY if self.to_support else 1)
+            )
+        log_reference = self.reference.log_density(points)
+        return Population(points, log_reference, log_prior + log_likelihood - log_reference)
 
-    def gradient(self, z: Floats, temperature: float) -> Floats:
-        prior, likelihood = self.density.gradients(z)
+    def gradient(self, points: Floats, temperature: float) -> Floats:
+        prior, likelihood = self.density.gradients(self.centring.back(points)[0])
         if self.reference is None:
-            return np.asarray(prior + temperature * likelihood * (not self.to_support))
-        pull = (1 - temperature) * self.reference.gradient(z) if temperature < 1 else 0
-        return np.asarray(pull + temperature * (prior + likelihood))
+            return self.centring.pull_back(points, prior + temperature * likelihood)
+        target = self.centring.pull_back(points, prior + likelihood)
+        return np.asarray(
+            (1 - temperature) * self.reference.gradient(points) + temperature * target
+        )
+
+    def into(self, population: Population) -> Population:
+        """From the program's coordinates to this path's."""
+        points, log_jacobian = self.centring.forward(population.z)
+        return Population(points, population.log_base + log_jacobian, population.log_ratio)
+
+    def out_of(self, population: Population) -> Population:
+        z, log_jacobian = self.centring.back(population.z)
+        return Population(z, population.log_base - log_jacobian, population.log_ratio)
 
 
 def normalised(log_weights: Floats) -> tuple[Floats, float]:
@@ -80,9 +98,12 @@ def resample(weights: Floats, size: int, rng: np.random.Generator) -> NDArray[np
 
 
 def temper(
-    path: Path, population: Population, size: int, rng: np.random.Generator, final_size: int = 0
+    path: Path, population: Population, size: int, rng: np.random.Generator
 ) -> tuple[Population, float]:
-    """From draws at the path's start to even ones at its end, and the log ratio of their masses."""
+    """From draws at the path's start to even ones at its end, and the log ratio of their masses.
+
+    The draws come in the path's coordinates, and leave in the program's.
+    """
     mover, temperature, log_evidence = Mover(path, rng), 0.0, 0.0
     for _ in range(MAX_STAGES):
         if not np.isfinite(population.log_ratio).any():
@@ -91,15 +112,21 @@ def temper(
         temperature = 1.0 if rise == 1 - temperature else temperature + rise
         weights, gain = normalised(rise * population.log_ratio)
         log_evidence += gain
+        ancestors = resample(weights, size, rng)
+        if path.reference is None and mover.is_slow:
+            population = mover.path.out_of(population)
+            centring = Centring.fit(path.density.program, population.z[:, ancestors])
+            mover.path = replace(path, centring=centring)
+            population = mover.path.into(population)
         proposal = Mixture.fit(population.z, weights)
-        count = max(size, final_size) if temperature == 1 else size
-        population = population.take(resample(weights, count, rng))
-        population = mover.move(population, temperature, proposal)
+        population = mover.move(population.take(ancestors), temperature, proposal)
         if temperature == 1:
             # A log-likelihood this low would round away the differences between particles.
             if population.log_target.max() < -1e10 * path.density.num_rows:
                 break
-            return population, log_evidence
+            for _ in range(_BURN_IN * mover.is_slow):  # a mode that was found late is still narrow
+                population = mover.move(population, 1.0, Mixture.fit(population.z, np.ones(size)))
+            return mover.path.out_of(population), log_evidence
     raise ImpossibleObservation(UNREACHABLE)
 
 
@@ -124,28 +151,55 @@ class Mover:
     """Metropolis moves for a whole population. It tunes its steps from one stage to the next."""
 
     def __init__(self, path: Path, rng: np.random.Generator) -> None:
-        self._path, self._rng = path, rng
+        self.path, self._rng = path, rng
         self._masks = path.density.program.neighbourhoods.T
+        self.is_slow = False
         self._step, self._leapfrog_step = 1.0, 0.3
-        self._needs_gradients = False
+        self._uses_gradients = False
 
     def move(self, start: Population, temperature: float, proposal: Mixture) -> Population:
         """Until the particles forget where they began, or the moves run out."""
         dim, population = len(start.z), start
         with np.errstate(all="ignore"):  # a proposal that overflows is rejected
-            for number in range(4 if self._needs_gradients else 12 + dim):
+            for number in range(4 if self._uses_gradients else 12 + dim):
                 is_local = number % (4 if self._step > 0.3 else 2) == 1
                 kernel = self._local if is_local else self._crank_nicolson
                 population = kernel(population, temperature, proposal)
-                if number >= 2 and _memory(start, population) < _FORGOTTEN:
+                is_done = number >= 2 and not self._uses_gradients
+                if is_done and _memory(start, population) < _FORGOTTEN:
+                    self.is_slow |= number > 5
                     return population
-            if dim >= _HMC_DIM and _memory(start, population) > 2 * _FORGOTTEN:
-                self._needs_gradients = self._path.density.is_differentiable
-            for _ in range(_MAX_TRAJECTORIES if self._needs_gradients else 0):
+            if not self.is_slow:  # centring comes first, since it costs less than gradients do
+                self.is_slow = True
+                return population
+            if _memory(start, population) > 2 * _FORGOTTEN:
+                self._take_up_gradients()
+            for _ in range(_MAX_TRAJECTORIES if self._uses_gradients else 0):
                 population = self._hamiltonian(population, temperature, proposal)
                 if _memory(start, population) < _FORGOTTEN:
                     break
         return population
+
+    def sample(self, start: Population, size: int) -> Population:
+        """Draws at temperature 1, in the program's coordinates. Each chain's lie side by side.
+
+        Tempering thins out curved tails, and steps about a fitted mixture are slow to fill them
+        again. So these chains follow gradients where they can, and their first draws are dropped.
+        """
+        self._take_up_gradients()
+        self.is_slow = True
+        states, count = [start], start.z.shape[1]
+        for _ in range(_BURN_IN + size // count):
+            proposal = Mixture.fit(states[-1].z, np.ones(count))
+            states.append(self.move(states[-1], 1.0, proposal))
+        kept = zip(*states[_BURN_IN + 1 :], strict=True)
+        joined = (np.stack(each, axis=-1).reshape(*each[0].shape[:-1], -1) for each in kept)
+        return self.path.out_of(Population(*joined))
+
+    def _take_up_gradients(self) -> None:
+        density = self.path.density
+        self._uses_gradients = density.program.dim >= _HMC_DIM and density.is_differentiable
+        self._uses_gradients &= not self.path.to_support
 
     def _crank_nicolson(self, now: Population, temperature: float, mixture: Mixture) -> Population:
         """A step that leaves the mixture invariant: from a nudge to an independent draw.
@@ -181,10 +235,10 @@ class Mover:
         rng, root = self._rng, mixture.within_root
         step = self._leapfrog_step * np.exp(rng.uniform(-1, 0.4, now.z.shape[1]))
         first = rng.standard_normal(now.z.shape)
-        z, momentum = now.z, first + step / 2 * (root.T @ self._path.gradient(now.z, temperature))
+        z, momentum = now.z, first + step / 2 * (root.T @ self.path.gradient(now.z, temperature))
         for left in reversed(range(min(_MAX_LEAPFROGS, int(2 / self._leapfrog_step) + 1))):
             z = z + step * (root @ momentum)
-            momentum += step / (1 if left else 2) * (root.T @ self._path.gradient(z, temperature))
+            momentum += step / (1 if left else 2) * (root.T @ self.path.gradient(z, temperature))
         moved, accepted = self._accept(now, z, np.sum(first**2 - momentum**2, 0) / 2, temperature)
         self._leapfrog_step = min(1, self._leapfrog_step * np.exp(2 * (accepted.mean() - 0.7)))
         return moved
@@ -192,7 +246,7 @@ class Mover:
     def _accept(
         self, now: Population, z: Floats, log_correction: Floats, temperature: float
     ) -> tuple[Population, NDArray[np.bool_]]:
-        proposed = self._path.at(z)
+        proposed = self.path.at(z)
         log_odds = proposed.log_base - now.log_base + log_correction
         log_odds += temperature * (proposed.log_ratio - now.log_ratio)
         accepted = log_odds > -self._rng.standard_exponential(len(log_odds))
