@@ -4,6 +4,7 @@ An error in reading speaks of "it", so that the caller can say first what the fi
 """
 
 import codecs
+import errno
 import json
 import os
 import re
@@ -14,6 +15,7 @@ from typing import Any
 from boxlab.errors import InputError
 
 MAX_BYTES = 50_000_000
+NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # as on some clusters' file systems
 # In none of these can a digit, sign or decimal mark be part of another character, as in GB18030.
 CODE_PAGES = tuple(f"cp{page}" for page in (1252, 1250, 1251, 1253, 1254, 932, 936, 949, 950))
 _UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")

@@ -13,6 +13,7 @@ from filelock import lock_descriptor
 from boxlab.cache import cache_folder
 from boxlab.challenges.problems import digest_of
 from boxlab.errors import InputError
+from boxlab.files import NO_LOCKS
 
 DAILY_LIMIT = 10
 _DAY = 24 * 3600.0
@@ -61,7 +62,11 @@ class Ledger:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("a+", encoding="utf-8", errors="replace") as file:
-                lock_descriptor(file.fileno())
+                try:
+                    lock_descriptor(file.fileno())
+                except OSError as error:
+                    if error.errno not in NO_LOCKS:
+                        raise
                 yield file
         except OSError as error:
             raise InputError(

@@ -5,6 +5,7 @@ import gc
 import io
 import os
 import sys
+import warnings
 
 import typer
 
@@ -64,6 +65,8 @@ def main() -> None:
     gc.set_threshold(100_000, 50, 50)
     atexit.register(gc.freeze)
     _print_any_character()
+    # ArviZ 0.x says this daily, and in a read-only home folder every time.
+    warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
     try:
         app()
     except BoxlabError as error:

@@ -1,6 +1,5 @@
 """Records in a folder: their names, how an attempt opens, and who may write to them."""
 
-import errno
 import hashlib
 import json
 import os
@@ -15,11 +14,11 @@ from typing import Any, Self
 from filelock import lock_descriptor, unlock_descriptor
 
 from boxlab.core.seeds import Seeds
+from boxlab.files import NO_LOCKS
 from boxlab.runs.config import EpisodeConfig
 from boxlab.runs.record import FORMAT_VERSION, Record, RecordError, library_versions, plain
 
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
-# There a lock bars even its holder's other handles from the file, and an open file cannot go.
+# On Windows a lock bars even its holder's other handles from the file, and an open file stays.
 _LOCKS_BESIDE = sys.platform == "win32"
 
 
@@ -98,7 +97,7 @@ def claim(path: Path) -> Claim | None:
             return Claim(path, descriptor, is_locked=True)
     except OSError as error:
         if descriptor is not None:
-            if error.errno in _NO_LOCKS:
+            if error.errno in NO_LOCKS:
                 return Claim(path, descriptor, is_locked=False)
             os.close(descriptor)
         raise RecordError(f"Cannot write {path}: {error.strerror}.") from error

@@ -52,13 +52,16 @@ for module in pkgutil.walk_packages(boxlab.__path__, "boxlab."):
     assert {"boxlab.challenges.ledger", "boxlab.sandbox.session"} <= set(loaded)
 
 
-def test_batches_are_counted_without_posix(python, tmp_path):
-    code = """
+@pytest.mark.parametrize("has_locks", [True, False])
+def test_batches_are_counted_without_posix(python, tmp_path, has_locks):
+    code = "" if has_locks else "import sys; sys.modules['fcntl'] = None"
+    code += """
 from boxlab.challenges.ledger import Ledger
 Ledger("server", "key").claim("batch", again=False)
 print(Ledger("server", "key").used())
 """
-    assert python(code, BOXLAB_CACHE=tmp_path, **NO_POSIX).stdout == "1\n"
+    variables = NO_POSIX if has_locks else {}
+    assert python(code, BOXLAB_CACHE=tmp_path, **variables).stdout == "1\n"
 
 
 def test_a_worker_ends_with_its_children_without_posix(python, tmp_path):
@@ -109,6 +112,16 @@ def test_where_locks_are_mandatory_a_record_is_not_the_lock(tmp_path, monkeypatc
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_where_locks_are_mandatory_a_run_is_recorded_once(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "_LOCKS_BESIDE", True)
+    arguments = "run", *BRIEF, "agents=random", "--out", tmp_path, "--json"
+    assert command(*arguments).json["episodes"][0]["status"] == "ok"
+    (record,) = tmp_path.iterdir()
+    content = record.read_bytes()
+    assert command(*arguments).code == 0
+    assert (list(tmp_path.iterdir()), record.read_bytes()) == ([record], content)
+
+
 @pytest.mark.pymc
 @pytest.mark.parametrize("cache", ["my cache, here", None])
 def test_the_libraries_load_in_a_read_only_home(python, tmp_path, cache):
@@ -120,10 +133,12 @@ import arviz, jax, matplotlib, pymc, pytensor
 
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 jax.jit(lambda x: x + 1)(1.0)
-print(boxlab.cache.cache_folder(""), pytensor.config.compiledir, matplotlib.get_cachedir(), sep="\\n")
+print(boxlab.cache.cache_folder(""))
+print(pytensor.config.compiledir)
+print(matplotlib.get_cachedir())
 """
-    theirs = "XDG_CACHE_HOME XDG_CONFIG_HOME MPLCONFIGDIR NUMBA_CACHE_DIR PYTENSOR_FLAGS".split()
-    settings = dict.fromkeys(theirs) | {"BOXLAB_CACHE": cache and tmp_path / cache}
+    theirs = "XDG_CACHE_HOME XDG_CONFIG_HOME MPLCONFIGDIR NUMBA_CACHE_DIR PYTENSOR_FLAGS"
+    settings = dict.fromkeys(theirs.split()) | {"BOXLAB_CACHE": cache and tmp_path / cache}
     done = python(code, HOME=home, TMPDIR=scratch, **settings)
     own, *libraries = map(Path, done.stdout.splitlines())
     assert own.is_relative_to(tmp_path / cache if cache else home)

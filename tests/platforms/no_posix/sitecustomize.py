@@ -14,7 +14,8 @@ import psutil  # noqa: F401
 
 filelock.lock_descriptor  # noqa: B018  (it is loaded on use)
 
-for name in "fcntl grp pty pwd py_landlock pyseccomp readline resource syslog termios tty".split():
+MODULES = "fcntl grp pty pwd py_landlock pyseccomp readline resource syslog termios tty"
+for name in MODULES.split():
     sys.modules[name] = None
 
 for module, names in {
