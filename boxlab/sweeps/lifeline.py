@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import os
-import signal
 import sys
 
 if sys.platform == "win32":
@@ -13,12 +12,12 @@ else:
 
 __all__ = ["Connection", "main"]
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _SIGKILL = 1, 9
 
 
 def main() -> None:
     if sys.platform == "linux":  # a closed pipe goes unseen while compiled code holds the GIL
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, _SIGKILL)
     pipe = Connection(_take_pipe())
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=pipe.close)

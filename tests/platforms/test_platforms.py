@@ -27,7 +27,12 @@ def python(tmp_path):
         environment = {k: str(v) for k, v in (os.environ | variables).items() if v is not None}
         command = [sys.executable, "-c", code, *arguments]
         done = subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8"
+            command,
+            cwd=tmp_path,
+            env=environment,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=600,
         )
         assert done.returncode == 0, done.stderr
         return done

@@ -20,7 +20,7 @@ for name in MODULES.split():
 
 for module, names in {
     os: "fork forkpty getpgid killpg mkfifo nice register_at_fork sched_getaffinity set_blocking "
-    "setpgid setsid wait WNOHANG",
+    "setpgid setsid wait",
     select: "epoll poll",
     selectors: "EpollSelector PollSelector",
     signal: "SIGALRM SIGCHLD SIGCONT SIGHUP SIGKILL SIGSTOP alarm pthread_kill setitimer",
