@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import entr, softmax
 
 from boxlab import Briefing
 from boxlab.core.agent import Designer
 from boxlab.core.belief import Observation
 from boxlab.core.data import Floats
-from boxlab.core.modelling import FittedModel
+from boxlab.core.pool_gain import pool_gain
 from boxlab.core.seeds import subseed
 from boxlab.core.spaces import Design, Space
 
@@ -17,7 +16,6 @@ from .designers import space_of
 from .notebook import Notebook
 
 CANDIDATES = 32  # for each dimension of the space, up to four
-DRAWS = 128
 
 
 class PoolDesigner(Designer):
@@ -43,19 +41,6 @@ class PoolDesigner(Designer):
             return designs[_farthest(x, [seen.inputs for seen in observations])]
         pool = self._notebook.for_design(observations).pool
         return designs[int(np.argmax(pool_gain(pool, x, rng)))]
-
-
-def pool_gain(pool: FittedModel, x: Floats, rng: np.random.Generator, size: int = DRAWS) -> Floats:
-    """The EIG at each row of `x`, which cannot exceed log(size).
-
-    Each draw simulates an outcome, and the gain is how far that outcome moves the draws' weights
-    from uniform. Its expectation is that of the contrastive bound, with far less variance.
-    """
-    draws = np.linspace(0, pool.draw_count - 1, min(size, pool.draw_count)).round().astype(int)
-    outcomes = pool.simulate(x, draws, int(rng.integers(2**31)))
-    weights = softmax(pool.log_likelihood(x, outcomes, draws), axis=1)
-    entropies = np.nan_to_num(entr(weights).sum(axis=1), nan=np.log(len(draws)))
-    return np.asarray(np.log(len(draws)) - entropies.mean(axis=0))
 
 
 def _candidates(space: Space, rng: np.random.Generator) -> list[Design]:

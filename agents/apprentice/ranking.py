@@ -7,10 +7,9 @@ import numpy as np
 from boxlab.core.criticism import Criticism
 from boxlab.core.data import Dataset
 from boxlab.core.modelling import FittedModel, Revision
-from boxlab.core.pool import pool_weights, standard_error
 from boxlab.core.proposals import Proposal, Proposer
+from boxlab.fitting.fitted import FittedProgram, rank_and_weigh
 
-from .fitted import FittedProgram
 from .loop import Candidate, Search
 
 
@@ -25,15 +24,7 @@ def ranked_models(
         model = FittedProgram([part.fit for part in parts], _joined(parts, proposer), data, dropped)
         model.criticism = _criticism(parts)
         models.append(model)
-    models.sort(key=lambda model: (not model.converged, -(model.elpd_loo or 0)))
-    elpd = np.array([model.details["elpd_by_row"] for model in models])
-    pooled = sum(model.converged for model in models) or len(models)
-    weights = np.pad(pool_weights(elpd[:pooled]), (0, len(models) - pooled))
-    for model, weight, differences in zip(models, weights, elpd - elpd[0], strict=True):
-        model.weight = float(weight)
-        if len(data):
-            model.elpd_diff = float(differences.sum())
-            model.elpd_diff_se = standard_error(differences)
+    rank_and_weigh(models)
     models[0].revisions = _revisions(searches, proposer)
     return list(models)
 

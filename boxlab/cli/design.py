@@ -22,7 +22,8 @@ def design(
         list[str],
         typer.Argument(
             metavar="MODEL...",
-            help="A world's name, or a NumPyro or PyMC file. Several: learn which one is true.",
+            help="A world's name, a NumPyro or PyMC file, or a folder that discover wrote. "
+            "Several: learn which one is true.",
         ),
     ],
     data: Annotated[
@@ -62,6 +63,28 @@ def design(
         raise InputError(f"The plot's name must end in one of {', '.join(_PICTURES)}.")
     if sheet is not None and data is None:
         raise InputError("--sheet names a sheet of the file in --data, which is missing.")
+    others = {
+        "--about": about,
+        "--predict-at": predict_at,
+        "--set": settings,
+        "--tolerance": tolerance is not None,
+        "a second model": models[1:],
+    }
+    if stored := _stored_fits(models, [name for name, value in others.items() if value]):
+        from boxlab.cli.design_folder import design_from_folder
+
+        design_from_folder(
+            stored,
+            data=data,
+            candidates=candidates,
+            batch=batch,
+            plot=plot,
+            sheet=sheet,
+            decimal=decimal_mark(decimal),
+            seed=seed,
+            as_json=as_json,
+        )
+        return
     from boxlab.core.seeds import Seeds
     from boxlab.files import write_whole
     from boxlab.inference.precision import InferenceWarning
@@ -129,6 +152,28 @@ def design(
     if plot is not None:
         write_whole(plot, picture.getvalue())
         messages.print(f"The plot is in {plot}", soft_wrap=True)
+
+
+def _stored_fits(models: list[str], others: list[str]) -> Path | None:
+    """The output folder of `discover`, or its model.py if the stored draws answer for that."""
+    from boxlab.registry import WORLDS
+
+    paths = [Path(name).expanduser() for name in models]
+    for name, path in zip(models, paths, strict=True):
+        # A folder that merely shares a world's name does not hide the world.
+        if path.is_dir() and ((path / "results.json").exists() or name not in WORLDS.names()):
+            if others:
+                raise InputError(
+                    f"A folder cannot be combined with {others[0]}: its stored draws give the EIG "
+                    f"about its models and all their parameters. Name {path / 'model.py'} instead, "
+                    "with your table as --data."
+                )
+            return path
+    if others or paths[0].name != "model.py":
+        return None
+    from boxlab.reports.stored import holds_the_stored_model
+
+    return paths[0] if holds_the_stored_model(paths[0]) else None
 
 
 def _setting(text: str) -> tuple[str, object]:

@@ -22,6 +22,7 @@ SCREENED_ROWS = 10_000
 CRITICISED_ROWS = 5000
 RUN_OF_ROWS = 100
 CELLS_PER_REPLY = 4_000_000
+COMPARED_DRAWS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +94,11 @@ class Fit:
     def derived(self) -> Mapping[str, Floats]:
         """The draws of each Deterministic, except those with a value for each row."""
         return dict(self._ask("derived", draws=self.draws))
+
+    def standalone_source(self) -> str:
+        """As a plain module, whose `build(data)` was seen to have the same density."""
+        draws = self.draws[np.linspace(0, len(self.draws) - 1, COMPARED_DRAWS).astype(int)]
+        return str(self._ask("standalone", draws=draws))
 
     def posterior_sample(self) -> PosteriorSample:
         """What a critic needs. A large table gives fewer draws, and then a subset of its rows."""

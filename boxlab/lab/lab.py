@@ -107,7 +107,7 @@ class Lab:
         self._findings(planner.candidates)
         if batch is None:
             return self._space.named(planner.best())
-        return list(map(self._space.named, planner.batch(_batch_size(batch))))
+        return list(map(self._space.named, planner.batch(batch_size(batch))))
 
     def advise(
         self,
@@ -117,7 +117,7 @@ class Lab:
         costs: Sequence[float] | None = None,
     ) -> Advice:
         """As `ask`, with each figure. `costs`, one for each candidate, replace the model's."""
-        planner, batch = self._planner(candidates, costs), _batch_size(batch)
+        planner, batch = self._planner(candidates, costs), batch_size(batch)
         findings = self._findings(planner.candidates)
         designs = planner.candidates or planner.shortlist(_RUNNERS_UP)
         gain = planner.gain(designs)
@@ -282,7 +282,7 @@ def _from(folder: Path, path: str) -> str:
     return Path(os.path.relpath(path, folder) if is_near else path).as_posix()
 
 
-def _batch_size(size: int) -> int:
+def batch_size(size: int) -> int:
     if not isinstance(size, int | np.integer) or not 1 <= size <= MAX_BATCH:
         raise InputError(f"A batch holds from 1 to {MAX_BATCH} experiments, not {size!r}.")
     return int(size)

@@ -9,7 +9,7 @@ import numpy as np
 from boxlab.core.belief import precise_gain
 from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
-from boxlab.core.spaces import Design
+from boxlab.core.spaces import Design, Space
 from boxlab.inference.precision import InformationGain
 from boxlab.inference.search import search
 from boxlab.lab.inquiry import Inquiry
@@ -41,22 +41,8 @@ class Planner:
 
     def shortlist(self, runners_up: int) -> list[Design]:
         """The best design, and the next best that are not mere neighbours of a better one."""
-        space = self.inquiry.first.space
         designs = self._search(())
-        points = np.array([space.inputs(design) for design in designs])
-        # Where the best value is tiny beside its range, neighbours are judged on a log scale.
-        size = np.abs(points[0])
-        is_tiny = (size > 0) & (size < np.ptp(points, axis=0) / 100)
-        points[:, is_tiny] = np.arcsinh(points[:, is_tiny] / size[is_tiny])
-        points /= np.maximum(np.ptp(points, axis=0), 1e-300)
-        chosen = [0]
-        for index, point in enumerate(points):
-            if (
-                len(chosen) <= runners_up
-                and np.abs(points[chosen] - point).max(axis=1).min() >= _APART
-            ):
-                chosen.append(index)
-        return [designs[index] for index in chosen]
+        return [designs[index] for index in apart(self.inquiry.first.space, designs, runners_up)]
 
     def batch(self, size: int) -> list[Design]:
         """Add the best design `size` times, then choose each member again given all the others."""
@@ -93,3 +79,18 @@ class Planner:
         score = partial(self._score, given=given)
         designs = self.candidates or promising(belief.space, lambda some: score(some, True))
         return search(belief.space, score, draws, 1, seed, designs)
+
+
+def apart(space: Space, designs: Sequence[Design], runners_up: int) -> list[int]:
+    """The places of the first design, and of the next that are no neighbours of one chosen."""
+    points = np.array([space.inputs(design) for design in designs])
+    # Where the best value is tiny beside its range, neighbours are judged on a log scale.
+    size = np.abs(points[0])
+    is_tiny = (size > 0) & (size < np.ptp(points, axis=0) / 100)
+    points[:, is_tiny] = np.arcsinh(points[:, is_tiny] / size[is_tiny])
+    points /= np.maximum(np.ptp(points, axis=0), 1e-300)
+    chosen = [0]
+    for index, point in enumerate(points):
+        if len(chosen) <= runners_up and np.abs(points[chosen] - point).max(axis=1).min() >= _APART:
+            chosen.append(index)
+    return chosen

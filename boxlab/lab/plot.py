@@ -1,7 +1,8 @@
 """Pictures of EIG over the design space."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from textwrap import fill
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from boxlab.core.data import Floats
-from boxlab.core.spaces import Real
+from boxlab.core.spaces import Design, Real, Space
 from boxlab.errors import InputError
 from boxlab.inference.estimators import structure_of
 from boxlab.lab.advice import Advice
@@ -29,20 +30,41 @@ _STYLE: Any = {
 _MOST_PANELS = 12
 
 
+@dataclass(frozen=True)
+class Surface:
+    """EIG over a space, of which `fields` are drawn."""
+
+    space: Space
+    fields: Mapping[str, Any]
+    estimate: Callable[[Sequence[Design], bool], Floats]  # roughly or not: value, standard error
+    is_slow: bool
+
+
 def plot_gain(inquiry: Inquiry, advice: Advice, past: Sequence[Named]) -> Figure:
+    space = inquiry.first.space
+    surface = Surface(
+        space,
+        getattr(space, "fields", {}),
+        lambda designs, rough: inquiry.estimate(designs, 0, rough),
+        structure_of(inquiry.first.posterior.program).method == "nested",
+    )
+    return plot_surface(surface, advice, past)
+
+
+def plot_surface(surface: Surface, advice: Advice, past: Sequence[Named]) -> Figure:
     """A map for two real variables; else one curve for each, with the rest at the best design."""
-    fields: Mapping[str, Any] = getattr(inquiry.first.space, "fields", {})
+    fields = surface.fields
     with mpl.rc_context(_STYLE):
         if len(fields) == 2 and all(isinstance(field, Real) for field in fields.values()):
             figure = Figure((6.4, 5.2), layout="constrained")
-            _map(figure.subplots(), inquiry, fields, advice.best.design, past)
+            _map(figure.subplots(), surface, fields, advice.best.design, past)
         elif 0 < len(fields) <= _MOST_PANELS:
             columns = min(len(fields), 3)
             rows = -(-len(fields) // columns)
             figure = Figure((3 + 3 * columns, 0.8 + 3 * rows), layout="constrained")
             panels = figure.subplots(rows, columns, sharey=True, squeeze=False)
             for axes, (name, field) in zip(panels.flat, fields.items(), strict=False):
-                _curve(axes, inquiry, name, field, advice.best.design, past)
+                _curve(axes, surface, name, field, advice.best.design, past)
             for axes in panels.flat[len(fields) :]:
                 axes.remove()
             for axes in panels[:, 0]:
@@ -52,22 +74,22 @@ def plot_gain(inquiry: Inquiry, advice: Advice, past: Sequence[Named]) -> Figure
                 figure.suptitle("Each variable, with the others at the best design", fontsize=11)
         else:
             figure = Figure((10, 3.5), layout="constrained")
-            _bars(figure.subplots(), inquiry, advice)
+            _bars(figure.subplots(), surface, advice)
         if (legend := figure.axes[0].get_legend_handles_labels())[0]:
             figure.legend(*legend, loc="outside lower center", ncols=3)
     return figure
 
 
-def _gain(inquiry: Inquiry, designs: Sequence[Named], rough: bool) -> tuple[Floats, Floats]:
+def _gain(surface: Surface, designs: Sequence[Named], rough: bool) -> tuple[Floats, Floats]:
     """EIG and its standard error, with NaN where a design is not allowed."""
-    space, rows = inquiry.first.space, np.full((len(designs), 4), np.nan)
+    space, rows = surface.space, np.full((len(designs), 2), np.nan)
     allowed = {}
     for index, named in enumerate(designs):
         with suppress(InputError):
             if space.allows(design := space.read(named)):
                 allowed[index] = design
     if allowed:
-        rows[list(allowed)] = inquiry.estimate(list(allowed.values()), 0, rough)
+        rows[list(allowed)] = surface.estimate(list(allowed.values()), rough)[:, :2]
     return np.maximum(rows[:, 0], 0), rows[:, 1]
 
 
@@ -83,13 +105,12 @@ def _values(field: Any, best: Any, number: int) -> list[Any]:
 
 
 def _curve(
-    axes: Axes, inquiry: Inquiry, name: str, field: Any, best: Named, past: Sequence[Named]
+    axes: Axes, surface: Surface, name: str, field: Any, best: Named, past: Sequence[Named]
 ) -> None:
-    is_slow = structure_of(inquiry.first.posterior.program).method == "nested"
-    values = _values(field, best[name], 25 if is_slow and isinstance(field, Real) else 121)
+    values = _values(field, best[name], 25 if surface.is_slow and isinstance(field, Real) else 121)
     if not isinstance(best[name], str):
         values = sorted({*values, best[name]})
-    gain, stderr = _gain(inquiry, [{**best, name: value} for value in values], rough=False)
+    gain, stderr = _gain(surface, [{**best, name: value} for value in values], rough=False)
     if isinstance(field, Real) or len(values) > 110:
         axes.plot(values, gain, color=_LINE, label="EIG ± 2 standard errors")
         axes.fill_between(
@@ -117,10 +138,10 @@ def _curve(
 
 
 def _map(
-    axes: Axes, inquiry: Inquiry, fields: Mapping[str, Any], best: Named, past: Sequence[Named]
+    axes: Axes, surface: Surface, fields: Mapping[str, Any], best: Named, past: Sequence[Named]
 ) -> None:
     (across, xs), (up, ys) = ((n, _values(field, best[n], 48)) for n, field in fields.items())
-    gain, _ = _gain(inquiry, [{across: x, up: y} for y in ys for x in xs], rough=True)
+    gain, _ = _gain(surface, [{**best, across: x, up: y} for y in ys for x in xs], rough=True)
     mesh = axes.pcolormesh(xs, ys, gain.reshape(len(ys), -1), cmap="viridis", rasterized=True)
     axes.figure.colorbar(mesh, label="expected information gain (nats)")
     axes.plot(
@@ -133,8 +154,8 @@ def _map(
     axes.set(xlabel=across, ylabel=up, xscale=xscale, yscale=yscale)
 
 
-def _bars(axes: Axes, inquiry: Inquiry, advice: Advice) -> None:
-    space = inquiry.first.space
+def _bars(axes: Axes, surface: Surface, advice: Advice) -> None:
+    space = surface.space
     top = sorted(advice.candidates, key=lambda candidate: candidate.eig)[-10:]
     labels = [fill(space.format(space.read(candidate.design)), 70) for candidate in top]
     axes.barh(labels, [c.eig for c in top], xerr=[2 * c.stderr for c in top], color=_LINE)

@@ -36,7 +36,7 @@ class Sheet:
         self._table = table = read_table(path, expected=needed, sheet=sheet, decimal=decimal)
         self._used = set(map(table.find, needed))
         self._lacks_costs = False
-        self._units: dict[str, Unit] = {}
+        self.units: dict[str, Unit] = {}
         columns: list[list[Any]] = [
             self._values(name, field.values if getattr(field, "are_labels", False) else ())
             for name, field in fields.items()
@@ -46,7 +46,7 @@ class Sheet:
         self._rows = {index: row for index, row in enumerate(rows) if None not in row}
         self._notes = list(table.notes) + [
             f"Read {name!r} as numbers in {unit.text!r}, which must be the model's unit."
-            for name, unit in self._units.items()
+            for name, unit in self.units.items()
             if unit.text
         ]
         if gaps := [table.lines[index] for index in range(len(rows)) if index not in self._rows]:
@@ -64,9 +64,9 @@ class Sheet:
 
     def check_units(self, other: "Sheet") -> None:
         """Refuse another table that gives one of these columns in a different unit."""
-        for name, unit in self._units.items():
-            if name in other._units:
-                check_same_unit(name, unit, other._units[name])
+        for name, unit in self.units.items():
+            if name in other.units:
+                check_same_unit(name, unit, other.units[name])
 
     def each(self, use: Callable[[Design, list[float]], Any]) -> list[Any]:
         """`use(design, outcome)` for each row. An `InputError` gains the row's line."""
@@ -99,7 +99,7 @@ class Sheet:
         """Labels come in the model's spelling. One that it lacks stays, to be refused by name."""
         if not levels:
             numbers = self._table.numbers(name).tolist()
-            self._units[name] = self._table.unit(name)
+            self.units[name] = self._table.unit(name)
             return [None if math.isnan(number) else number for number in numbers]
         labels = self._table.labels(name, levels)
         places = positions(labels, levels)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -16,22 +16,26 @@ from boxlab.core.modelling import FittedModel
 from boxlab.criticism.plots import draw_finding
 from boxlab.criticism.significance import p_text
 from boxlab.errors import BoxlabError
+from boxlab.fitting.client import ProgramError
+from boxlab.fitting.fitted import FittedProgram
 from boxlab.reports import script
 from boxlab.reports.figures import COLOURS, FAINT, WIDE, Gallery, Picture, picture
 from boxlab.reports.fit import FitPlots
 from boxlab.reports.folder import Writer
 from boxlab.reports.page import difference, render
 from boxlab.reports.parameters import save_for_arviz, summarise
+from boxlab.reports.stored import FITS, RESULTS, fits_file
 from boxlab.tables import ranking
 from boxlab.tables.dataset import Encoded
 from boxlab.tables.discovery import Discovery, Scored
 
-PAGE, POSTERIOR, RESULTS = "report.html", "posterior.nc", "results.json"
+PAGE, POSTERIOR = "report.html", "posterior.nc"
 FILES = {
     PAGE: "the fit, the checks, the revisions and the ranking",
     script.SCRIPT: "the best model: run it, or give it to boxlab design or boxlab criticize",
     script.DATA: "the rows that were fitted",
     POSTERIOR: "the best model's draws, for arviz.from_netcdf",
+    FITS: "every program's draws: give this folder to boxlab design",
     RESULTS: "what --json prints",
 }
 
@@ -51,28 +55,54 @@ class Report:
     def best(self) -> Scored:
         return self.found.models[0]
 
+    @property
+    def programs(self) -> list[FittedProgram]:
+        """Those of the best agent that has any."""
+        fitted = [
+            (s.agent, s.model) for s in self.found.models if isinstance(s.model, FittedProgram)
+        ]
+        return [model for agent, model in fitted if agent == fitted[0][0]]
+
+    @cached_property
+    def _standalone(self) -> str | ProgramError | None:
+        """The best program as plain PyMC runs it, or why it does not. None for a formula."""
+        model = self.best.model
+        if not isinstance(model, FittedProgram):
+            return model.source if script.is_program(model.source) else None
+        try:
+            return model.standalone_source()
+        except ProgramError as error:
+            return error
+
+    def meanings(self) -> dict[str, str]:
+        """What each file is, and why there is no script if there might have been."""
+        meanings = {name: FILES[name] for name in self.names()}
+        if isinstance(fault := self._standalone, ProgramError):
+            meanings[f"no {script.SCRIPT}"] = f"plain PyMC cannot run the best program. {fault}"
+        return meanings
+
     def names(self) -> list[str]:
         """A formula has no script and no posterior."""
-        model = self.best.model
         wanted = {
-            script.SCRIPT: script.is_program(model.source),
-            POSTERIOR: bool(model.parameter_draws()),
+            script.SCRIPT: isinstance(self._standalone, str),
+            POSTERIOR: bool(self.best.model.parameter_draws()),
+            FITS: bool(self.programs),
         }
         return [name for name in FILES if wanted.get(name, True)]
 
     def writers(self, results: Mapping[str, Any]) -> dict[str, Writer]:
-        model, data = self.best.model, self.training.data
-
-        def write_script(path: Path) -> None:
-            counts, is_foreign = self.training.declared, bool(results.get("llm"))
-            text = script.model_script(model.source, data, self.seed, counts, is_foreign)
-            path.write_bytes(text.encode())
-
+        model, data, text = self.best.model, self.training.data, ""
+        if isinstance(source := self._standalone, str):
+            text = script.model_script(source, data, self.seed, bool(results.get("llm")))
+        is_stored = text and model in self.programs[:1]
         writers: dict[str, Writer] = {
             PAGE: lambda path: path.write_bytes(self.page()),
-            script.SCRIPT: write_script,
+            script.SCRIPT: lambda path: path.write_bytes(text.encode()),
             script.DATA: lambda path: path.write_bytes(script.cleaned_table(data)),
             POSTERIOR: partial(save_for_arviz, model, data, self.training.lines),
+            FITS: lambda path: path.write_bytes(
+                fits_file(self.programs, self.training.units, text if is_stored else None)
+            ),
             RESULTS: lambda path: path.write_bytes(f"{json.dumps(results, indent=2)}\n".encode()),
         }
         return {name: writers[name] for name in self.names()}
@@ -94,7 +124,7 @@ class Report:
             differences=_differences(self.found.models),
             parameters=parameters,
             long_parameters=long_parameters,
-            files={name: FILES[name] for name in self.names() if name != PAGE},
+            files={name: meaning for name, meaning in self.meanings().items() if name != PAGE},
             finding_picture=_finding_picture,
             difference=difference,
             spans=_spans,

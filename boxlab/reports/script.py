@@ -1,10 +1,13 @@
 """A program as a file that runs alone, and that `boxlab design` and `boxlab criticize` accept."""
 
+import ast
 import csv
+import hashlib
 import io
 import re
 import textwrap
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from boxlab.core.data import Column, Dataset, Floats
 from boxlab.llm.prompts import Prompts
@@ -15,7 +18,6 @@ SCRIPT, DATA = "model.py", "cleaned.csv"
 
 _STANDARD_IMPORTS = ("import csv", "from pathlib import Path")
 _IMPORTS = ("import numpy as np", "import pymc as pm")
-_NEEDS_WHOLE = re.compile(r"(?<!Negative)Binomial\b|\.eq\(")
 
 _templates = Prompts(__file__)
 
@@ -25,15 +27,8 @@ def is_program(source: str) -> bool:
     return bool(re.search(r"^def build\(", source, re.MULTILINE))
 
 
-def model_script(
-    source: str, data: Dataset, seed: int, counts: Collection[str] = (), is_foreign: bool = False
-) -> str:
-    """`source` defines `build`, and `is_foreign` if a language model may have written it.
-
-    A whole-number input gets a real range, unless it is in `counts`, or may count trials or name
-    groups.
-    """
-    counts = [*counts, *(each.name for each in data.inputs if _needs_whole(source, each.name))]
+def model_script(source: str, data: Dataset, seed: int, is_foreign: bool = False) -> str:
+    """`source` defines `build`, and `is_foreign` if a language model may have written it."""
     names = [_quoted(column.name) for column in data.outcomes]
     columns = zip(data.inputs + data.outcomes, [*data.x.T, *data.y.T], strict=True)
     text = _templates(
@@ -41,7 +36,9 @@ def model_script(
         script_file=SCRIPT,
         data_file=DATA,
         program=_with_imports(source),
-        design=[(_quoted(each.name), _field(each, each.name in counts)) for each in data.inputs],
+        design=[
+            (_quoted(name), _spelled(field)) for name, field in design_of([source], data).items()
+        ],
         outcome=names[0] if len(names) == 1 else f"[{', '.join(names)}]",
         labels=[(_quoted(c.name), _listed(c.levels)) for c in data.outcomes if has_labels(c)],
         readings=[
@@ -64,13 +61,64 @@ def cleaned_table(data: Dataset) -> bytes:
     return text.getvalue().encode("utf-8-sig")
 
 
-def _needs_whole(source: str, name: str) -> bool:
-    """Whether it may count trials or name groups. The grammar's programs show which inputs do."""
-    if not _NEEDS_WHOLE.search(source):
-        return False
+def design_of(sources: Sequence[str], data: Dataset) -> dict[str, Any]:
+    """What the table's rows span, as a model file declares it. Whole numbers stay whole."""
+    design: dict[str, Any] = {}
+    for column, values in zip(data.inputs, data.x.T, strict=True):
+        low, high = column.low or 0.0, column.high or 0.0
+        if has_labels(column):
+            design[column.name] = list(column.levels)
+        elif column.kind == "binary":
+            design[column.name] = [int(end) if end == int(end) else end for end in (low, high)]
+        elif any(_names_groups(source, column.name) for source in sources):
+            design[column.name] = sorted(set(values.astype(int).tolist()))
+        elif column.kind == "count":
+            design[column.name] = range(int(low), int(high) + 1)
+        else:
+            design[column.name] = (float(low), float(high))
+    return design
+
+
+def assigned(text: str) -> dict[str, ast.stmt]:
+    """The last statement that defines each of a script's names."""
+    found: dict[str, ast.stmt] = {}
+    for statement in ast.parse(text).body:
+        match statement:
+            case ast.Assign([ast.Name(name)]) | ast.FunctionDef(name):
+                found[name] = statement
+    return found
+
+
+def declared(text: str, name: str) -> dict[str, Any]:
+    """A script's dict of literals and ranges, read without running it. Raises ValueError."""
+
+    def value_of(node: Any) -> Any:
+        match node:
+            case ast.Call(ast.Name("range"), ends, []):
+                return range(*map(ast.literal_eval, ends))
+            case ast.Constant() | ast.List() | ast.Tuple():
+                return ast.literal_eval(node)
+        raise ValueError(f"`{name}` may hold only plain numbers, labels and ranges")
+
+    match assigned(text).get(name):
+        case None:
+            return {}
+        case ast.Assign(value=ast.Dict(keys, values)):
+            return dict(zip(map(value_of, keys), map(value_of, values), strict=True))
+    raise ValueError(f"`{name}` must be written out as a dict")
+
+
+def digest_without_design(text: str) -> str:
+    lines, design = text.split("\n"), assigned(text)["design"]
+    del lines[design.lineno - 1 : design.end_lineno]
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+
+
+def _names_groups(source: str, name: str) -> bool:
+    """Whether one of the grammar's programs takes these whole numbers as labels."""
     lookup = re.escape(f"data[{_quoted(name)}]")
     symbol = re.search(rf'^ +(x\d*) = pm\.Data\("\1", {lookup}\)', source, re.MULTILINE)
-    return not symbol or bool(re.search(rf"(\bn=|\.eq\(){symbol[1]}\b", source))
+    return bool(symbol and f"pt.eq({symbol[1]}[:, None]" in source)
 
 
 def _is_whole(column: Column, values: Floats) -> bool:
@@ -95,16 +143,8 @@ def _reading(column: Column, values: Floats, place: int, is_input: bool) -> str:
     return f"np.array([{labels}.index(cell) for cell in {cells}])"
 
 
-def _field(column: Column, is_whole: bool) -> str:
-    if has_labels(column):
-        return _listed(column.levels)
-    assert column.low is not None
-    assert column.high is not None
-    if column.kind == "binary":
-        return repr([int(end) if end == int(end) else end for end in (column.low, column.high)])
-    if column.kind == "count" and (is_whole or column.levels):
-        return f"range({int(column.low)}, {int(column.high) + 1})"
-    return repr((float(column.low), float(column.high)))
+def _spelled(field: Any) -> str:
+    return _listed(field) if isinstance(field, list) else repr(field)
 
 
 def _quoted(text: str) -> str:
@@ -112,9 +152,9 @@ def _quoted(text: str) -> str:
     return repr(text) if '"' in text else f'"{repr(text)[1:-1]}"'
 
 
-def _listed(labels: Iterable[str]) -> str:
+def _listed(labels: Iterable[str | float]) -> str:
     lines = [""]
-    for label in map(_quoted, labels):
+    for label in (_quoted(each) if isinstance(each, str) else repr(each) for each in labels):
         if lines[-1] and len(lines[-1] + label) > 70:
             lines.append("")
         lines[-1] += f"{label}, "

@@ -73,12 +73,11 @@ class Search:
         """Fill the output folder, if there is one, and say what each file is."""
         if self.folder is None:
             return {}
-        from boxlab.reports.discovery import FILES, Report
+        from boxlab.reports.discovery import Report
 
         report = Report(found, self.training, self.test, self.notes, self._seed, self._settings)
-        writers = report.writers(self.as_json(found))
-        self.folder.write(writers)
-        return {name: FILES[name] for name in writers}
+        self.folder.write(report.writers(self.as_json(found)))
+        return report.meanings()
 
     def _choose(
         self, agents: Sequence[str], settings: dict[str, dict[str, Any]]

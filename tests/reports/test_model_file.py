@@ -80,9 +80,9 @@ def build(data):
         world.read_report([2, "maybe"])
 
 
-def test_only_trials_and_numbered_groups_stay_whole():
+def test_whole_numbers_stay_whole_and_numbered_groups_are_listed():
     inputs = tuple(Column(name, "count", 1, 9) for name in ("n", "id", "day"))
-    data = Dataset(inputs, (Column("y", "count", 0),), np.ones((1, 3)), np.ones((1, 1)))
+    data = Dataset(inputs, (Column("y", "count", 0),), np.c_[[[1] * 3, [9] * 3]], np.ones((2, 1)))
     source = """def build(data):
         x1 = pm.Data("x1", data["n"])
         x2 = pm.Data("x2", data["id"])
@@ -90,7 +90,7 @@ def test_only_trials_and_numbered_groups_stay_whole():
         pm.Binomial("y", n=x1, logit_p=pt.eq(x2[:, None], labels) @ effects + slope * x3)
 """
     text = script.model_script(source, data, seed=0)
-    assert '"n": range(1, 10),\n    "id": range(1, 10),\n    "day": (1.0, 9.0),' in text
+    assert '"n": range(1, 10),\n    "id": [1, 9],\n    "day": range(1, 10),' in text
 
 
 def test_a_column_that_pandas_rescaled_is_followed(written):

@@ -11,11 +11,11 @@ from boxlab.errors import InputError
 
 from .faults import at_line
 
-_LIBRARIES = {
+LIBRARIES = {
     *("pymc", "pytensor", "numpy", "pandas", "scipy", "sklearn"),
     *("math", "statistics", "itertools", "functools", "collections", "typing", "__future__"),
 }
-_FORMER_NAMES = {"pymc3": "pymc", "theano": "pytensor", "aesara": "pytensor"}
+FORMER_NAMES = {"pymc3": "pymc", "theano": "pytensor", "aesara": "pytensor"}
 _WITHHELD = (
     *("breakpoint", "compile", "delattr", "eval", "exec", "getattr", "globals", "input"),
     *("locals", "open", "setattr", "type", "vars"),
@@ -67,7 +67,7 @@ def safe_builtins() -> dict[str, Any]:
 
 def _import(name: str, *given: Any, **named: Any) -> Any:
     root, dot, rest = name.partition(".")
-    if (root := _FORMER_NAMES.get(root, root)) in _LIBRARIES:
+    if (root := FORMER_NAMES.get(root, root)) in LIBRARIES:
         return builtins.__import__(root + dot + rest, *given, **named)
     return Inert()
 

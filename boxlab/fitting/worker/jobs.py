@@ -19,6 +19,7 @@ from .inference import infer, prepare, sketch
 from .kernels import VERSIONS
 from .posterior import NODES, Posterior, crossed_log_likelihood
 from .script import Script
+from .standalone import standalone_source
 from .template import Template
 
 Loaded: TypeAlias = Template | Script
@@ -88,9 +89,13 @@ def log_likelihood(loaded: Loaded, x: Floats, y: Floats, draws: Floats, seed: in
     return crossed_log_likelihood(bound, bound.widen(draws, seed), y)
 
 
+def standalone(loaded: Script, source: str, data: Dataset, draws: Floats) -> str:
+    return standalone_source(loaded, source, data, draws)
+
+
 JOBS: dict[str, Callable[..., Any]] = {
     job.__name__: job
-    for job in (screen, sample, derived, pointwise, replicate, simulate, log_likelihood)
+    for job in (screen, sample, derived, pointwise, replicate, simulate, log_likelihood, standalone)
 }
 
 

@@ -18,7 +18,7 @@ from .faults import FILE_NAME
 from .guard import Inert, safe_builtins
 from .spellings import lenient_pymc
 
-_IMPORTS = {
+IMPORTS = {
     "math": "import math",
     **{name: f"from typing import {name}" for name in ("Any", "Dict", "Tuple")},
     "np": "import numpy as np",
@@ -28,8 +28,8 @@ _IMPORTS = {
     **{name: f"import pytensor.tensor as {name}" for name in ("pt", "tt", "at")},
     "stats": "from scipy import stats",
 }
-_PLOTTING_NAMES = ("az", "plt", "sns")
-_TABLE_NAMES = ("data", "df", "observed_data")
+PLOTTING_NAMES = ("az", "plt", "sns")
+TABLE_NAMES = ("data", "df", "observed_data")
 _USUAL_NAMES = ("build", "gen_model")
 _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
 
@@ -41,11 +41,11 @@ class Runner:
     tree: ast.Module
     names: Mapping[str, Any]
     measured_rows: int
-    _as_frame: bool | None = None
+    as_frame: bool | None = None
 
     def __post_init__(self) -> None:
-        self.builder = _builder_of(self.tree)
-        module = ast.fix_missing_locations(ast.Module(_needed(self.tree), []))
+        self.builder = builder_of(self.tree)
+        module = ast.fix_missing_locations(ast.Module(needed_statements(self.tree), []))
         self._code = compile(module, FILE_NAME, "exec", dont_inherit=True)
 
     def run(
@@ -56,19 +56,19 @@ class Runner:
     ) -> Any:
         """The table is offered both as arrays and as a DataFrame, until one of them works."""
         usual = self.builder is None or self.builder.name != "build"
-        first = usual if self._as_frame is None else self._as_frame
+        first = usual if self.as_frame is None else self.as_frame
         try:
             before()
             model = self._attempt(data, first, containers)
         except Exception as error:
-            if self._as_frame is not None:
+            if self.as_frame is not None:
                 raise
             try:
                 before()
                 model, first = self._attempt(data, not first, containers), not first
             except Exception as other:  # noqa: BLE001
                 raise max(error, other, key=_line_reached) from None
-        self._as_frame = first
+        self.as_frame = first
         return model
 
     def _attempt(self, data: Dataset, as_frame: bool, containers: Mapping[str, Any]) -> Any:
@@ -79,7 +79,7 @@ class Runner:
         with lenient_pymc(containers, self.measured_rows) as models:
             exec(self._code, namespace)
             if self.builder:
-                names = _argument_columns(self.builder, data)
+                names = argument_columns(self.builder, data)
                 arguments = [given if name is None else columns[name] for name in names]
                 namespace[self.builder.name](*arguments)
         if not (built := [model for model in models if model.basic_RVs]):
@@ -87,7 +87,7 @@ class Runner:
         return built[-1]
 
 
-def _names_in(node: ast.AST) -> set[str]:
+def names_in(node: ast.AST) -> set[str]:
     return {
         part.id if isinstance(part, ast.Name) else part.attr
         for part in ast.walk(node)
@@ -95,21 +95,21 @@ def _names_in(node: ast.AST) -> set[str]:
     }
 
 
-def _needed(tree: ast.Module) -> list[ast.stmt]:
+def needed_statements(tree: ast.Module) -> list[ast.stmt]:
     """From the first call of its function on, a script only shows that function off."""
-    builder, body, using = _builder_of(tree), [], False
+    builder, body, using = builder_of(tree), [], False
     for statement in tree.body:
         defines = isinstance(statement, _DEFINITIONS)
-        using |= not defines and builder is not None and builder.name in _names_in(statement)
+        using |= not defines and builder is not None and builder.name in names_in(statement)
         if defines or not using:
             body.append(statement)
     return body
 
 
-def _builder_of(tree: ast.Module) -> ast.FunctionDef | None:
+def builder_of(tree: ast.Module) -> ast.FunctionDef | None:
     functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
     usual = [function for function in functions if function.name in _USUAL_NAMES]
-    found = usual or [function for function in functions if "Model" in _names_in(function)]
+    found = usual or [function for function in functions if "Model" in names_in(function)]
     return found[-1] if found else None
 
 
@@ -129,18 +129,18 @@ def _identifier(name: str) -> str:
 def _namespace(data: Dataset, columns: Mapping[str, Any], given: Any) -> dict[str, Any]:
     """What scripts use without defining it."""
     names: dict[str, Any] = {
-        variable: columns[name] for variable, name in _column_variables(data).items()
+        variable: columns[name] for variable, name in column_variables(data).items()
     }
-    names |= dict.fromkeys(_TABLE_NAMES, given)
-    names |= dict.fromkeys(_PLOTTING_NAMES, Inert())
-    for name, statement in _IMPORTS.items():
+    names |= dict.fromkeys(TABLE_NAMES, given)
+    names |= dict.fromkeys(PLOTTING_NAMES, Inert())
+    for name, statement in IMPORTS.items():
         found: dict[str, Any] = {}
         exec(statement, found)
         names[name] = found[name]
     return names | {"__name__": "program", "__builtins__": safe_builtins()}
 
 
-def _column_variables(data: Dataset) -> dict[str, str]:
+def column_variables(data: Dataset) -> dict[str, str]:
     """The column that each name stands for, in a script that does not define it."""
     sides = {"x": data.inputs, "y": data.outcomes}
     names = {short: side[0].name for short, side in sides.items() if len(side) == 1}
@@ -148,7 +148,7 @@ def _column_variables(data: Dataset) -> dict[str, str]:
     return {variable: name for variable, name in names.items() if not hasattr(builtins, variable)}
 
 
-def _argument_columns(function: ast.FunctionDef, data: Dataset) -> list[str | None]:
+def argument_columns(function: ast.FunctionDef, data: Dataset) -> list[str | None]:
     """The column for each of its arguments, or None for the whole table."""
     parameters = [one.arg for one in function.args.posonlyargs + function.args.args]
     required = parameters[: len(parameters) - len(function.args.defaults)]

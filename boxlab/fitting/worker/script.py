@@ -45,7 +45,7 @@ class Script:
             check_recall(tree := with_columns(tree, data), data)
         self._data, self._memory = data, Memory()
         names = {SEEN: self._memory.seen, COLUMN: self._column}
-        self._runner = Runner(Reporter().visit(tree), names, len(data))
+        self.runner = Runner(Reporter().visit(tree), names, len(data))
         model, notes = self._run(data), self._memory.notes()
         if self._made_up and not model.observed_RVs:
             sites, origin, step = unobserved_sites(model, data)
@@ -73,7 +73,7 @@ class Script:
     def verify(self, point: Floats) -> None:
         """Refuse a program in which a row's density depends on more than its own inputs."""
         y = self.measured.padded(self._data.y)
-        for ours, theirs in zip(self._densities(point, y), self._if_altered(point, y), strict=True):
+        for ours, theirs in zip(self.densities(point, y), self._if_altered(point, y), strict=True):
             if not _same(ours, theirs):
                 raise InputError(
                     "It uses the measured outcomes as an input, so it cannot predict. They may "
@@ -82,7 +82,7 @@ class Script:
         self._compare(*self._repeated, point, self._repeats)
 
     @cached_property
-    def _densities(self) -> Any:
+    def densities(self) -> Any:
         return plain_densities(self.measured.program)
 
     @cached_property
@@ -105,7 +105,7 @@ class Script:
         """The measured rows must keep their terms, and so must the `repeats` that follow them."""
         rows, y = len(self._data), self.measured.padded(self._data.y)
         order = np.append(np.arange(rows), repeats)
-        terms = self._densities(point, y)[1][order]
+        terms = self.densities(point, y)[1][order]
         longer = densities(bound.widen(point[None], 0)[0], y[np.resize(order, bound.program.rows)])
         # A repeated row has new values of any latent variable of its own.
         kept = len(order) if bound.program.sizes == self.measured.program.sizes else rows
@@ -166,7 +166,7 @@ class Script:
         # With no data, scripts fill their containers with dummy values.
         containers = {one.name: columns[one.name] for one in data.inputs if self._made_up}
         with patch.object(pd, "read_csv", lambda *given, **named: pd.DataFrame(columns)):
-            return self._runner.run(data, containers, before=self._memory.restart)
+            return self.runner.run(data, containers, before=self._memory.restart)
 
     def _column(self, name: str) -> Any:
         return self._columns[name].tolist()

@@ -12,11 +12,11 @@ from pymc.distributions.distribution import Distribution
 
 from boxlab.errors import InputError
 
-_STOPS = (
+STOPS = (
     *("sample", "sample_smc", "fit", "find_MAP", "set_data", "compute_log_likelihood"),
     *("sample_prior_predictive", "sample_posterior_predictive", "model_to_graphviz"),
 )
-_MATH = {
+MATH = {
     **{name: getattr(pt, name) for name in ("pow", "power", "square", "softplus", "expm1")},
     **{name: getattr(pt, name) for name in ("log1p", "log10", "expit", "sign", "arctan")},
     "abs_": pt.abs,
@@ -24,7 +24,7 @@ _MATH = {
     "pi": np.pi,
 }
 _BASES = (pm.gp.HSGP, pm.gp.HSGPPeriodic)
-_RENAMED = {"sd": "sigma", "testval": "initval"}
+RENAMED = {"sd": "sigma", "testval": "initval"}
 
 
 class Built(BaseException):
@@ -57,7 +57,7 @@ def lenient_pymc(data: Mapping[str, Any], measured_rows: int) -> Iterator[list[A
         return make_data(name, value, shape=np.shape(value), model=named.get("model"))
 
     def new_variable(cls: Any, name: str, *given: Any, **named: Any) -> Any:
-        named = {_RENAMED.get(key, key): value for key, value in named.items()}
+        named = {RENAMED.get(key, key): value for key, value in named.items()}
         if named.get("observed") is not None:
             if named.get("total_size") is not None:
                 raise InputError("`total_size` would count rows more than once.")
@@ -82,9 +82,9 @@ def lenient_pymc(data: Mapping[str, Any], measured_rows: int) -> Iterator[list[A
         *((gp, "prior_linearized", anchored(gp.prior_linearized)) for gp in _BASES),
         (pm, "Lognormal", pm.LogNormal),
         *((pm, name, new_data) for name in ("Data", "MutableData", "ConstantData")),
-        *((pm, name, stop) for name in _STOPS),
+        *((pm, name, stop) for name in STOPS),
         *((pm, name, getattr(pm.math, name)) for name in ("invlogit", "logit")),
-        *((pm.math, name, value) for name, value in _MATH.items() if not hasattr(pm.math, name)),
+        *((pm.math, name, value) for name, value in MATH.items() if not hasattr(pm.math, name)),
     ]
     with ExitStack() as stack:
         for owner, name, value in changes:

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 
 from boxlab.core.data import Dataset, Floats
 from boxlab.core.modelling import FittedModel
-from boxlab.core.pool import checked_draws, standard_error
+from boxlab.core.pool import checked_draws, pool_weights, standard_error
 from boxlab.core.proposals import Proposal
 from boxlab.errors import InputError
 from boxlab.fitting.fit import Fit
@@ -26,7 +26,7 @@ class FittedProgram(FittedModel):
     def __init__(
         self, fits: Sequence[Fit], program: Proposal, data: Dataset, dropped: Sequence[str]
     ) -> None:
-        self._fits, self._data = fits, data
+        self.fits, self.data = fits, data
         self.summary, self.source = program.summary, program.source
         self.converged = all(fit.converged for fit in fits)
         self.draw_count, rows = len(fits[0].draws), len(data)
@@ -54,8 +54,8 @@ class FittedProgram(FittedModel):
         self.cautions = tuple(cautions)
 
     def predict(self, x: Floats) -> Floats:
-        draws = self.simulate(x, np.arange(self.draw_count), self._fits[0].seed)
-        for place, outcome in enumerate(self._data.outcomes):
+        draws = self.simulate(x, np.arange(self.draw_count), self.fits[0].seed)
+        for place, outcome in enumerate(self.data.outcomes):
             draws[..., place] = possible(outcome, draws[..., place])
         valid = np.asarray(np.isfinite(draws).all(axis=2))
         if (valid.mean(axis=0) < 0.5).any():
@@ -65,11 +65,11 @@ class FittedProgram(FittedModel):
         return draws
 
     def log_density(self, x: Floats, y: Floats) -> Floats:
-        x, y = checked_inputs(self._data.inputs, x), np.asarray(y, dtype=np.float64)
-        shape = len(x), len(self._data.outcomes)
+        x, y = checked_inputs(self.data.inputs, x), np.asarray(y, dtype=np.float64)
+        shape = len(x), len(self.data.outcomes)
         if y.shape != shape or not np.isfinite(y).all():
             raise InputError(f"Outcomes must be finite and shaped {shape}.")
-        nearest = np.column_stack(list(map(possible, self._data.outcomes, y.T)))
+        nearest = np.column_stack(list(map(possible, self.data.outcomes, y.T)))
         draws, found = np.arange(self.draw_count), np.zeros(len(x))
         for start in range(0, len(x), size := MOST_CELLS // 5 // self.draw_count):
             rows = slice(start, start + size)
@@ -79,43 +79,61 @@ class FittedProgram(FittedModel):
         return np.where(np.isclose(nearest, y, rtol=1e-12).all(axis=1), found, -np.inf)
 
     def simulate(self, x: Floats, draws: NDArray[np.intp], seed: int) -> Floats:
-        x, draws = checked_inputs(self._data.inputs, x), checked_draws(draws, self.draw_count)
-        seeds = np.random.SeedSequence(seed % 2**64).generate_state(len(self._fits)).tolist()
-        parts = [fit.simulate(x, draws, own) for fit, own in zip(self._fits, seeds, strict=True)]
+        x, draws = checked_inputs(self.data.inputs, x), checked_draws(draws, self.draw_count)
+        seeds = np.random.SeedSequence(seed % 2**64).generate_state(len(self.fits)).tolist()
+        parts = [fit.simulate(x, draws, own) for fit, own in zip(self.fits, seeds, strict=True)]
         return np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0]
 
     def log_likelihood(self, x: Floats, y: Floats, draws: NDArray[np.intp]) -> Floats:
-        x, draws = checked_inputs(self._data.inputs, x), checked_draws(draws, self.draw_count)
-        y, outcomes = np.asarray(y, dtype=np.float64), len(self._data.outcomes)
+        x, draws = checked_inputs(self.data.inputs, x), checked_draws(draws, self.draw_count)
+        y, outcomes = np.asarray(y, dtype=np.float64), len(self.data.outcomes)
         if y.shape[1:] != (len(x), outcomes):
             raise InputError(f"Outcomes must be shaped (tables, {len(x)}, {outcomes}).")
         return np.asarray(sum(self._each_log_likelihood(x, y, draws)))
 
     def parameter_draws(self) -> Mapping[str, Floats]:
         kept, found = self._kept_draws(), {}
-        for place, fit in enumerate(self._fits, start=1):
-            suffix = f"_{place}" if len(self._fits) > 1 else ""
+        for place, fit in enumerate(self.fits, start=1):
+            suffix = f"_{place}" if len(self.fits) > 1 else ""
             for name, values in {**fit.parameters, **fit.derived}.items():
                 found[name + suffix] = values[kept]
         return found
 
     def pointwise_log_likelihood(self) -> Floats | None:
-        if not len(self._data):
+        if not len(self.data):
             return None
         kept = self._kept_draws()
-        terms = sum(fit.pointwise_log_likelihood(kept.ravel()) for fit in self._fits)
+        terms = sum(fit.pointwise_log_likelihood(kept.ravel()) for fit in self.fits)
         return np.reshape(terms, (*kept.shape, -1))
+
+    def standalone_source(self) -> str:
+        """A module whose `build(data)` gives this model in plain PyMC. Raises `ProgramError`."""
+        fit = self.fits[0]
+        return self.source if fit.trusted or len(self.fits) > 1 else fit.standalone_source()
 
     def _kept_draws(self) -> NDArray[np.intp]:
         """Shaped (chains, draws). A large table's are thinned."""
-        every = -(-self.draw_count * max(len(self._data), 1) // MOST_CELLS)
-        return np.arange(self.draw_count).reshape(len(self._fits[0].chains), -1)[:, ::every]
+        every = -(-self.draw_count * max(len(self.data), 1) // MOST_CELLS)
+        return np.arange(self.draw_count).reshape(len(self.fits[0].chains), -1)[:, ::every]
 
     def _each_log_likelihood(self, x: Floats, y: Floats, draws: NDArray[np.intp]) -> list[Floats]:
-        parts = np.split(y, len(self._fits), axis=2)
+        parts = np.split(y, len(self.fits), axis=2)
         return [
-            fit.log_likelihood(x, own, draws) for fit, own in zip(self._fits, parts, strict=True)
+            fit.log_likelihood(x, own, draws) for fit, own in zip(self.fits, parts, strict=True)
         ]
+
+
+def rank_and_weigh(models: list[FittedProgram]) -> None:
+    """Sorts models of the same rows, best first, and gives each its weight in the pool."""
+    models.sort(key=lambda model: (not model.converged, -(model.elpd_loo or 0)))
+    elpd = np.array([model.details["elpd_by_row"] for model in models])
+    pooled = sum(model.converged for model in models) or len(models)
+    weights = np.pad(pool_weights(elpd[:pooled]), (0, len(models) - pooled))
+    for model, weight, differences in zip(models, weights, elpd - elpd[0], strict=True):
+        model.weight = float(weight)
+        if len(model.data):
+            model.elpd_diff = float(differences.sum())
+            model.elpd_diff_se = standard_error(differences)
 
 
 def _described(fit: Fit) -> dict[str, Any]:

@@ -1,0 +1,192 @@
+"""`boxlab design FOLDER`: the next experiment, under the models that `boxlab discover` found."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from boxlab.cli.output import messages, print_json, results, showing_progress
+from boxlab.core.criticism import Finding
+from boxlab.core.data import Dataset
+from boxlab.core.modelling import Progress
+from boxlab.core.pool import Pool
+from boxlab.core.spaces import Real
+from boxlab.errors import InputError
+from boxlab.files import write_whole
+from boxlab.fitting.client import ProgramError, worker_for
+from boxlab.fitting.fitted import FittedProgram
+from boxlab.fitting.values import check_values
+from boxlab.inference.precision import InferenceWarning
+from boxlab.lab.advice import Advice
+from boxlab.lab.display import show_advice
+from boxlab.lab.further_rows import with_further_rows
+from boxlab.lab.lab import batch_size
+from boxlab.lab.pool_planning import PoolPlanner
+from boxlab.lab.sheets import Sheet
+from boxlab.models.space import DeclaredSpace
+from boxlab.reports.stored import Stored, read_folder, refitted
+from boxlab.tables.cells import DecimalMark
+from boxlab.tables.dataset import encode_like
+from boxlab.tables.reader import read_table
+from boxlab.tables.units import Unit, check_same_unit
+from boxlab.text import tidy
+
+_MINOR = 0.5  # the weight below which it is said that few of the models use an input
+
+
+def design_from_folder(
+    path: Path,
+    *,
+    data: Path | None,
+    candidates: Path | None,
+    batch: int,
+    plot: Path | None,
+    sheet: str | None,
+    decimal: DecimalMark | None,
+    seed: int,
+    as_json: bool,
+) -> None:
+    """`path` is the folder, or its model.py for the best model alone."""
+    batch = batch_size(batch)
+    with (
+        showing_progress(log_steps=False) as progress,
+        warnings.catch_warnings(record=True) as caught,
+    ):
+        warnings.simplefilter("always", InferenceWarning)
+        progress("Reading the models")
+        stored = read_folder(path if path.is_dir() else path.parent, progress, path.is_file())
+        worker_for(stored.models[0].fits[0].trusted).start()
+        models, notes, units = list(stored.models), list(stored.notes), [stored.units]
+        offered = None
+        if candidates is not None:
+            offered = Sheet(candidates, _any_design(stored), (), decimal)
+            designs, costs = offered.designs(), offered.costs()
+            units.append(offered.units)
+        if data is not None:
+            names = [column.name for column in stored.data.outcomes + stored.data.inputs]
+            table = read_table(data, expected=names, sheet=sheet, decimal=decimal)
+            encoded = encode_like(table, stored.data)
+            units.insert(1, encoded.units)
+        _check_units(units)
+        if data is not None:
+            rows, note = with_further_rows(stored.data, encoded, Pool(models))
+            notes += [*(f"{encoded.source}: {each}" for each in encoded.notes), note]
+            if len(rows) > len(stored.data):
+                _check_outcomes(rows, encoded.source)
+                models, failures = refitted(stored, rows, progress)
+                notes += failures
+
+        progress("Scoring designs")
+        pool = Pool(models)
+        planner = PoolPlanner(pool, models[0].data, stored.design, seed)
+        advice = planner.advise(batch, designs, costs) if offered else planner.advise(batch)
+        advice = replace(advice, findings=_findings(models[0], seed, progress))
+        picture = io.BytesIO()
+        if plot is not None:
+            progress("Drawing")
+            _draw(planner, advice).savefig(picture, format=plot.suffix[1:].lower(), dpi=150)
+
+    notes += offered.notes if offered else []
+    doubts = [str(each.message) for each in caught if each.category is InferenceWarning]
+    doubts += [] if models[0].converged else ["The best model's chains disagree on how it fits."]
+    remarks, weights = list(_on_inputs(planner.usage, len(pool.members))), _weights(pool)
+    for line in notes + [f"Warning: {doubt}" for doubt in doubts]:
+        messages.print(tidy(line), soft_wrap=True)
+    if as_json:
+        extras = {"rows": len(models[0].data), "models": weights, "warnings": doubts}
+        print_json(asdict(advice) | extras | {"notes": notes + remarks})
+    else:
+        _show(advice, len(models[0].data), weights, remarks)
+    if plot is not None:
+        write_whole(plot, picture.getvalue())
+        messages.print(f"The plot is in {plot}", soft_wrap=True)
+
+
+def _any_design(stored: Stored) -> DeclaredSpace:
+    """A candidate may lie outside the ranges, but has a known label, and is whole if they were."""
+    declared: dict[str, Any] = {}
+    for column in stored.data.inputs:
+        field = stored.design[column.name]
+        if isinstance(field, list) and isinstance(field[0], str):
+            field = list(column.levels)
+        elif column.kind == "count" and not isinstance(field, tuple):
+            field = range(2**31)
+        elif column.kind == "real":
+            field = Real(0, 1, bounded=False)
+        declared[column.name] = field
+    return DeclaredSpace(declared)
+
+
+def _check_units(tables: Sequence[Mapping[str, Unit]]) -> None:
+    for place, later in enumerate(tables):
+        for earlier in tables[:place]:
+            for name in earlier.keys() & later.keys():
+                check_same_unit(name, earlier[name], later[name])
+
+
+def _check_outcomes(rows: Dataset, source: str) -> None:
+    try:
+        check_values(rows)
+    except InputError as error:
+        raise InputError(f"{source}: {error} Run `boxlab discover` on the whole table.") from None
+
+
+def _findings(best: FittedProgram, seed: int, progress: Progress) -> Sequence[Finding]:
+    """Those that were stored, unless the rows have changed since."""
+    if best.criticism is not None:
+        return best.criticism.findings
+    from boxlab.criticism.predictive import PredictiveCritic
+
+    progress("Checking the best model")
+    try:
+        checked = [PredictiveCritic().criticise(fit.posterior_sample(), seed) for fit in best.fits]
+    except ProgramError as error:
+        warnings.warn(f"The best model could not be checked. {error}", InferenceWarning, 1)
+        return []
+    return [finding for each in checked for finding in each.findings]
+
+
+def _weights(pool: Pool) -> dict[str, float]:
+    weights: dict[str, float] = {}
+    for place, member in enumerate(pool.members):
+        name = member.summary + f" (model {place + 1})" * (member.summary in weights)
+        weights[name] = float(pool.weights[place])
+    return weights
+
+
+def _on_inputs(usage: Mapping[str, float], models: int) -> Iterator[str]:
+    for name, share in usage.items():
+        if not share:
+            who = "No model uses it" if models > 1 else "The model does not use it"
+            yield f"{name!r} does not matter. {who}, so any value will do."
+        elif share < _MINOR:
+            yield f"{name!r} matters only in models that have {share:.1%} of the weight."
+
+
+def _show(advice: Advice, rows: int, weights: Mapping[str, float], remarks: Sequence[str]) -> None:
+    subject = (
+        f"which of these {len(weights)} models predicts best, and about their parameters"
+        if len(weights) > 1
+        else "the parameters of this model"
+    )
+    results.print(f"Measurements so far: {rows:,}. Learning about {subject}:")
+    for summary, weight in weights.items():
+        results.print(f"{weight:7.1%}  {tidy(summary)}", soft_wrap=True)
+    if advice.findings:
+        results.print()
+    show_advice(results, advice, {})
+    if remarks:
+        results.print()
+    for line in remarks:
+        results.print(tidy(line))
+
+
+def _draw(planner: PoolPlanner, advice: Advice) -> Any:
+    from boxlab.lab.plot import Surface, plot_surface
+
+    fields = planner.whole_space.fields
+    used = {name: field for name, field in fields.items() if planner.usage[name]}
+    surface = Surface(planner.whole_space, used or fields, planner.estimate, is_slow=True)
+    return plot_surface(surface, advice, planner.measured)
