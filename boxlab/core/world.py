@@ -15,6 +15,7 @@ from boxlab.core.reading import read_answer
 from boxlab.core.seeds import Seeds, subseed
 from boxlab.core.settings import Settings
 from boxlab.core.spaces import Design, Space, renamed
+from boxlab.core.validity import require_valid
 from boxlab.errors import Unsupported, unknown_name
 from boxlab.inference.program import Program
 
@@ -182,9 +183,12 @@ class World(Settings):
         space = self.design_space(np.random.default_rng(0))
         predicted = [self.predicted] if self.predicted else []
         example = space.inputs(space.example)
-        return Program(
+        program = Program(
             self.model, space.columns, example, self.observed_sites(), predicted, self.plate
         )
+        if not type(self).__module__.startswith("boxlab."):  # the tests check those
+            require_valid(program, space)
+        return program
 
     def target(self, name: str) -> Target:
         targets = self.targets()

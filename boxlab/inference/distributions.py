@@ -11,6 +11,7 @@ from jax.scipy.special import gammaln, logsumexp, xlogy
 from numpyro.distributions import constraints
 
 from boxlab.inference.priors import unwrap
+from boxlab.inference.truncation import stabilised
 
 BERNOULLI = (dist.BernoulliProbs, dist.BernoulliLogits)
 BINOMIAL = (dist.BinomialProbs, dist.BinomialLogits)
@@ -105,6 +106,8 @@ class Tally(dist.Distribution):  # type: ignore[misc]
 def traceable(outcome: Any) -> Any:
     """The same distribution, in a form whose every parameter may depend on the design."""
     base = unwrap(outcome)
+    if (stable := stabilised(base, outcome.shape())) is not base:
+        return stable
     mixed = isinstance(base, dist.DirichletMultinomial)
     if not (mixed or isinstance(base, dist.MultinomialProbs | dist.MultinomialLogits)):
         return outcome

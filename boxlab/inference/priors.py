@@ -14,15 +14,17 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from jax.scipy.special import ndtr
+from jax.scipy.special import log_ndtr, ndtr
 from scipy import special
 
 from boxlab.core.data import Floats
+from boxlab.inference.truncation import TruncatedNormal, stabilised
 
 Quantile = Callable[[Array], Array]
 
 _REACH = 8.2  # beyond this, the normal distribution function rounds to 1
 _KNOTS = np.linspace(-_REACH, _REACH, 2049)
+_EDGE = 6.0  # beyond this, a latent no longer follows its quantile function
 
 
 def unwrap(prior: Any) -> Any:
@@ -32,9 +34,49 @@ def unwrap(prior: Any) -> Any:
     return prior
 
 
+def from_normal(prior: Any, z: Array) -> tuple[Array, Array]:
+    """A site with a quantile map: its value at `z`, and the log prior of `z` up to a constant."""
+    prior = stabilised(unwrap(prior), prior.shape())
+    if isinstance(prior, dist.TransformedDistribution):
+        value, log_prior = from_normal(prior.base_dist, z)
+        return dist.transforms.ComposeTransform(prior.transforms)(value), log_prior
+    if isinstance(prior, dist.Dirichlet):
+        sizes, log_prior = from_normal(dist.Gamma(prior.concentration), z)
+        return sizes / sizes.sum(axis=-1, keepdims=True), log_prior
+    quantile = quantile_map(prior)
+    assert quantile is not None
+    is_exact = isinstance(prior, dist.Normal | dist.MultivariateNormal | dist.Delta)
+    if is_exact or prior.support.is_discrete:
+        return quantile(z), -0.5 * jnp.sum(z**2)
+    return _with_tails(prior, quantile, z)
+
+
+def _with_tails(prior: Any, quantile: Quantile, z: Array) -> tuple[Array, Array]:
+    """Data can push a latent further into a tail than a quantile function has digits for.
+
+    There its unconstrained value goes on in a straight line, and carries the prior's own density.
+    """
+    constrain = dist.biject_to(prior.support)
+    anchors = np.multiply.outer([-_EDGE, 0, _EDGE], np.ones(z.shape))
+    low, middle, high = constrain.inv(quantile(anchors))
+    edge, inner = jnp.where(z < 0, low, high), jnp.clip(z, -_EDGE, _EDGE)
+    is_far = (z != inner) & jnp.isfinite(edge - middle) & (edge != middle)
+    slope = jnp.where(is_far, jnp.abs(edge - middle) / _EDGE, 1.0)
+    free = jnp.where(is_far, edge + slope * (z - inner), 0.0)
+    far = constrain(free)
+    log_far = prior.log_prob(far) + constrain.log_abs_det_jacobian(free, far)
+    log_far = jnp.where(log_far < jnp.inf, log_far + jnp.log(slope * np.sqrt(2 * np.pi)), -jnp.inf)
+    return jnp.where(is_far, far, quantile(inner)), jnp.sum(jnp.where(is_far, log_far, -0.5 * z**2))
+
+
 def quantile_map(prior: Any) -> Quantile | None:
     """The map that takes standard normal draws, shaped like the site, to draws from `prior`."""
-    prior = unwrap(prior)
+    prior = stabilised(unwrap(prior), prior.shape())
+    if isinstance(prior, TruncatedNormal):
+        return prior.quantile
+    if isinstance(prior, dist.Delta):
+        is_factor = isinstance(prior.log_density, jax.core.Tracer) or np.any(prior.log_density)
+        return None if is_factor else lambda z: jnp.broadcast_to(prior.v, z.shape)
     if isinstance(prior, dist.Normal):
         return lambda z: prior.loc + prior.scale * z
     if isinstance(prior, dist.MultivariateNormal):
@@ -60,15 +102,21 @@ def quantile_map(prior: Any) -> Quantile | None:
 
 def _finite_quantile(prior: Any, z: Array) -> Array:
     values = prior.enumerate_support(expand=False).reshape(-1)
-    below = jnp.cumsum(jnp.exp(prior.log_prob(values.reshape((-1,) + (1,) * z.ndim))), axis=0)
-    return jnp.asarray(values[jnp.sum(below[:-1] < ndtr(z), axis=0)])
+    log_p = prior.log_prob(values.reshape((-1,) + (1,) * z.ndim))
+    # Each tail is summed from its own end, so that the rarest values can be reached.
+    below, above = jax.lax.cumlogsumexp(log_p)[:-1], jax.lax.cumlogsumexp(log_p, reverse=True)[1:]
+    tail = log_ndtr(-jnp.abs(z))
+    return jnp.asarray(values[jnp.sum(jnp.where(z < 0, below < tail, above > tail), axis=0)])
 
 
 def _poisson_map(rate: Any) -> Quantile | None:
     if isinstance(rate, jax.core.Tracer) or np.ndim(rate):
         return None
-    below = special.pdtr(np.arange(int(rate + 10 * np.sqrt(rate) + 20)), rate)
-    return lambda z: jnp.searchsorted(below, ndtr(z))
+    counts = np.arange(int(rate + 100 * np.sqrt(rate) + 10_000))
+    log_p = special.xlogy(counts, rate) - rate - special.gammaln(counts + 1)
+    below, above = np.logaddexp.accumulate(log_p)[:-1], np.logaddexp.accumulate(log_p[::-1])[-2::-1]
+    steps = np.sign(below - above) * -special.ndtri_exp(np.minimum(below, above))
+    return lambda z: jnp.searchsorted(steps, z)
 
 
 def _tabulated_map(prior: Any) -> Quantile | None:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
 from numpyro.distributions import biject_to, constraints
@@ -17,11 +18,18 @@ from numpyro.ops.provenance import eval_provenance
 from boxlab.core.data import Column, Floats, Kind
 from boxlab.errors import InputError, unknown_name
 from boxlab.inference.distributions import draw, log_density, traceable
-from boxlab.inference.priors import quantile_map, unwrap
+from boxlab.inference.priors import from_normal, quantile_map, unwrap
+from boxlab.inference.sites import (
+    Site,
+    cannot_weigh,
+    require_density,
+    require_own_density,
+    weight_of,
+    weighted,
+)
 from boxlab.inference.unrolling import unrolled
 
 Latents = dict[str, Array]
-Site = dict[str, Any]
 Tree = TypeVar("Tree")
 
 DESIGN = "<design>"  # among a site's parents
@@ -66,6 +74,7 @@ class Program:
         self._model, self._example, self._plate = model, tuple(example), plate
         self._centred = frozenset(centred)
         self._blocks: dict[str, _Block] = {}
+        self._weighted: set[str] = set()
         self.dim = 0
         self.num_factors = 1
         self.outcome_shapes: list[tuple[int, ...]] = []
@@ -76,6 +85,9 @@ class Program:
         self.latents = unrolled(self._latents)
         self.outcomes = unrolled(self._outcomes)
         self.log_density = unrolled(self._log_density)
+        for name in sorted(self._weighted):
+            if self._sources(lambda site: unwrap(site["fn"]).scale, [name])[name] - {DESIGN}:
+                raise cannot_weigh(name)
         for name in self.latent_names + self.observed:
             if name in self._blocks and DESIGN in self.parents[name]:
                 raise InputError(f"The latent {name!r} depends on the design. It must not.")
@@ -112,17 +124,21 @@ class Program:
     @cached_property
     def parents(self) -> dict[str, frozenset[str]]:
         """The sites, and `DESIGN`, that each site's distribution or value is computed from."""
+        return self._sources(
+            lambda site: traceable(site["fn"]) if site["type"] == "sample" else site["value"]
+        )
 
+    def _sources(
+        self, part: Callable[[Site], Any], names: Collection[str] = ()
+    ) -> dict[str, frozenset[str]]:
         def parts(**values: Array) -> dict[str, list[Any]]:
             sites = self._trace(
                 values[DESIGN], jnp.zeros((), int), lambda name, _: values[name], values
             )
             return {
-                name: jax.tree.leaves(
-                    traceable(site["fn"]) if site["type"] == "sample" else site["value"]
-                )
-                for name, site in sites.items()
-                if site["type"] in ("sample", "deterministic")
+                name: jax.tree.leaves(part(sites[name]))
+                for name in names or sites
+                if sites[name]["type"] in ("sample", "deterministic")
             }
 
         shapes = jax.eval_shape(self.latents, np.zeros(self.dim), 0)[0]
@@ -239,9 +255,7 @@ class Program:
 
     def _value(self, name: str, prior: Any, z: Array) -> tuple[Array, Array]:
         if self._blocks[name].is_normal:
-            quantile = quantile_map(prior)
-            assert quantile is not None
-            return quantile(z), -0.5 * jnp.sum(z**2)
+            return from_normal(prior, z)
         constrain = biject_to(prior.support)
         value = constrain(z)
         log_jacobian = jnp.sum(constrain.log_abs_det_jacobian(z, value))
@@ -261,14 +275,20 @@ class Program:
                 return jnp.reshape(factor, (1,))
             if site["type"] != "sample":
                 return None
-            if site["name"] in self.observed + self.predicted:
-                return (outcomes or {}).get(site["name"], jnp.zeros(site["fn"].shape()))
-            if site["is_observed"]:
+            name, is_outcome = site["name"], site["name"] in self.observed + self.predicted
+            if site["is_observed"] and not is_outcome:
                 raise InputError(
-                    f"The site {site['name']!r} is a factor or has obs=, but is not an outcome. "
+                    f"The site {name!r} is a factor or has obs=, but is not an outcome. "
                     "A model must draw every latent from a prior that can be sampled."
                 )
-            return latent(site["name"], site["fn"].expand_by(site["kwargs"]["sample_shape"]))
+            site["fn"] = site["fn"].expand_by(site["kwargs"]["sample_shape"])
+            # One factor of a plate is a subsample, which NumPyro scales up to the whole.
+            if not self._plate and (weight := weight_of(site)) is not None:
+                site["fn"] = weighted(name, site["fn"], weight)
+                self._weighted.add(name)
+            if is_outcome:
+                return (outcomes or {}).get(name, jnp.zeros(site["fn"].shape()))
+            return latent(name, site["fn"])
 
         arguments = {
             column.name: value.astype(int) if column.kind == "category" else value
@@ -284,10 +304,9 @@ class Program:
 
         def lay_out(name: str, prior: Any) -> Array:
             is_normal = name not in self._centred and quantile_map(prior) is not None
-            if not is_normal:
-                _require_sampler(name, prior)
-            if prior.support.is_discrete and not is_normal:
-                raise InputError(f"The discrete latent {name!r} needs a finite support.")
+            require_own_density(name, prior)
+            if not is_normal or isinstance(unwrap(prior), dist.MaskedDistribution):
+                require_density(name, prior)
             if prior.support.is_discrete:
                 self.discrete_latents.add(name)
             shape = prior.shape()
@@ -304,6 +323,7 @@ class Program:
         for name in self.observed:
             if sites[name]["type"] != "sample":
                 raise InputError(f"The outcome {name!r} must be a sample site, with its noise.")
+            require_own_density(name, sites[name]["fn"])
         if not self._blocks:
             raise InputError("The model has no latent site, so there is nothing to learn.")
         self.outcome_shapes = [sites[name]["fn"].shape() for name in self.observed]
@@ -326,17 +346,9 @@ def in_single_precision(tree: Tree) -> Tree:
 def _kind(support: Any) -> Kind:
     if isinstance(support, type(constraints.boolean)):
         return "binary"
-    return "count" if support.is_discrete else "real"
-
-
-def _require_sampler(name: str, prior: Any) -> None:
-    try:
-        jax.eval_shape(prior.sample, jax.random.key(0))
-    except NotImplementedError:
-        raise InputError(
-            f"The site {name!r} has an improper prior, and then EIG is not defined. "
-            "Give it a proper one, however wide."
-        ) from None
+    lowest = getattr(support, "lower_bound", 0)
+    may_be_negative = isinstance(lowest, jax.core.Tracer) or np.min(lowest) < 0
+    return "count" if support.is_discrete and not may_be_negative else "real"
 
 
 @partial(jax.jit, static_argnames="program")

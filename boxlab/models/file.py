@@ -5,7 +5,7 @@ import inspect
 import math
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from operator import itemgetter
@@ -18,6 +18,7 @@ from jax import Array
 
 from boxlab.core.data import Column, Floats
 from boxlab.core.spaces import Design, Space
+from boxlab.core.validity import require_valid
 from boxlab.core.world import Target, World, program_of
 from boxlab.errors import BoxlabError, InputError, unknown_name
 from boxlab.files import decode
@@ -25,7 +26,7 @@ from boxlab.inference.program import DESIGN, Program
 from boxlab.models.imports import Imports
 from boxlab.models.labels import with_labels
 from boxlab.models.space import Choices, DeclaredSpace, is_whole
-from boxlab.models.validity import require_valid_parameters
+from boxlab.models.whole_numbers import needed_integers, require_exact_integers, with_integers
 from boxlab.reads import Reads, recording
 from boxlab.tables.labels import positions
 
@@ -156,16 +157,20 @@ def _run(path: str, source: bytes) -> tuple[Version, Reads]:
             # Each compilation runs the function anew, and must not mix old data with new.
             if as_traced is not None and traced.is_stale() and traced.digests() != as_traced:
                 raise InputError("What it reads has changed since it was loaded. Load it again.")
-            for name, field in contents.space.fields.items():
-                if is_whole(field):
-                    inputs[name] = inputs[name].astype(int)
             contents.model(**inputs)
+
+    def make_program(integers: Collection[str]) -> Program:
+        example = space.inputs(space.example)
+        with blaming(path):
+            return Program(
+                with_integers(model, integers), space.columns, example, contents.outcomes
+            )
 
     with recording() as reads:
         contents = _execute(path, source, running)
         space = contents.space
-        with recording() as traced, blaming(path):
-            program = Program(model, space.columns, space.inputs(space.example), contents.outcomes)
+        with recording() as traced:
+            integers, program = needed_integers(make_program, space)
         for file in imports.files:
             reads.note(str(file), is_opened=True)
     reads.include(traced)
@@ -174,8 +179,11 @@ def _run(path: str, source: bytes) -> tuple[Version, Reads]:
     version = Version(path, _digest(source), _digest(ascii(digests).encode())[:16] * bool(digests))
     if version not in _loaded:
         with blaming(path):
-            require_valid_parameters(program, space)
-        _loaded[version] = replace(contents, model=model), program
+            require_valid(program, space)
+            require_exact_integers(program, space, integers)
+            if hasattr(contents.model, "require_agreement"):
+                contents.model.require_agreement(program)
+        _loaded[version] = replace(contents, model=with_integers(model, integers)), program
     return version, reads
 
 

@@ -9,16 +9,14 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from numpyro import handlers
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors, graph_inputs
 
 from boxlab.errors import InputError
-from boxlab.models.from_pymc import convert
+from boxlab.models.from_pymc import NotByRow, Translation
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "absolute": abs,
@@ -43,7 +41,7 @@ def from_build(
     data: Mapping[str, Any],
     design: Mapping[str, bool],
     outcomes: Sequence[str],
-) -> Callable[..., None]:
+) -> Translation:
     """`design` says of each name whether its values are whole numbers."""
     for name in (*design, *outcomes):
         if name not in data:
@@ -70,13 +68,13 @@ def from_build(
         constants = (c for c in graph_inputs(list(sites.values())) if isinstance(c, Constant))
         givens = known.matches({constant: constant.data for constant in constants})
     try:
-        function = convert(model, rows, givens, sites, codings)
-        _check_one_row(function, {name: columns[name][0] for name in design}, outcomes)
+        return Translation(model, rows, {n: columns[n] for n in design}, givens, sites, codings)
     except (TypeError, IndexError, ValueError) as error:
+        if isinstance(error, NotByRow):
+            raise InputError(_UNTRACED) from error
         if isinstance(error, InputError):
             raise
         raise InputError(f"{_UNTRACED} ({str(error).splitlines()[0]})") from error
-    return function
 
 
 _UNTRACED = (
@@ -178,14 +176,3 @@ def _line_through(x: NDArray[Any], y: NDArray[Any]) -> tuple[float, float] | Non
     intercept = float(y[low] - slope * x[low])
     is_line = np.allclose(intercept + slope * x, y, rtol=0, atol=1e-9 * np.ptp(y))
     return (intercept, slope) if is_line else None
-
-
-def _check_one_row(
-    function: Callable[..., None], example: Mapping[str, Any], outcomes: Sequence[str]
-) -> None:
-    def run() -> list[Any]:
-        sites = handlers.trace(handlers.seed(function, 0)).get_trace(**example)
-        return [sites[name]["value"] for name in outcomes]
-
-    if any(value.size > 1 for value in jax.eval_shape(run)):
-        raise InputError(_UNTRACED)

@@ -1,33 +1,147 @@
 """A PyMC model as a NumPyro function, so that the engine sees its structure.
 
-Each variable's distribution is looked up by name, and its parameters' graphs are turned into JAX.
+A variable gets NumPyro's counterpart of its distribution if there is one, and else keeps PyMC's
+own density and sampler. Its parameters' graphs are turned into JAX.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import pytensor.tensor as pt
 from jax import Array
-from pymc.sampling.jax import get_jaxified_graph
-from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import ancestors
+from numpy.typing import NDArray
+from pymc import logp
+from pymc.pytensorf import compile as compile_in_pymc
 
 from boxlab.errors import InputError, unknown_name
-from boxlab.models.pymc_distributions import DISTRIBUTIONS, Mixture, Ordered, recoded
+from boxlab.inference.distributions import log_density
+from boxlab.inference.program import Program
+from boxlab.models.pymc_distributions import recoded
+from boxlab.models.pymc_graphs import Graphs, Values, in_floats, shape_of
+from boxlab.models.pymc_sites import Site, latent_site, outcome_site
 
-Values = Mapping[str, Array]
-Site = Callable[[Values], Any]
-
-_MOST_REJECTED = 7  # the longest ordered vector whose prior is drawn by rejection
+_ROWS_COMPARED = 8
 
 
-def as_numpyro(
-    model: Any, design: Mapping[str, bool], outcomes: Sequence[str]
-) -> Callable[..., None]:
-    """The function takes the design by name, and hands each value to its `pm.Data` as one row.
+class NotByRow(InputError):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"The site {name!r} is not a function of one row of the design. Every column of data "
+            "must be in `design`, no latent may have a value for each row, and rows may not be "
+            "mixed. If one experiment gives several numbers, make each pm.Data a single number."
+        )
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    variable: Any
+    site: Site
+    axis: int | None  # along which the model's own rows lie
+    table: Mapping[str, NDArray[Any]]  # the design in those rows
+
+
+class Translation:
+    """The function takes the design by name. `rows` stand for the design's variables, `table` has
+    their values in the model's own rows, and `givens` has the model's data in their terms.
+
+    An outcome in `codings` is measured as origin + step × its variable.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        rows: Mapping[str, Any],
+        table: Mapping[str, NDArray[Any]],
+        givens: Mapping[Any, Any],
+        outcomes: Mapping[str, Any],
+        codings: Mapping[str, tuple[float, float]],
+    ) -> None:
+        latents = _latents(model, rows, outcomes)
+        self._rows, self._codings = rows, codings
+        self._graphs = graphs = Graphs(rows, givens, latents | dict(outcomes))
+        self._sites, self._outcomes = {}, {}
+        for name, variable in latents.items():
+            if graphs.sources(variable.owner.inputs) & set(rows):
+                raise InputError(f"The latent {name!r} depends on the design. It must not.")
+            with _naming(name):
+                self._sites[name] = latent_site(name, variable, model, graphs)
+        for name in sorted(outcomes, key=lambda name: model.basic_RVs.index(outcomes[name])):
+            with _naming(name):
+                self._outcomes[name] = _outcome(name, outcomes[name], model, table, graphs)
+            self._sites[name] = self._outcomes[name].site
+        self._derived = {
+            variable.name: graphs.compile(variable)
+            for variable in model.deterministics
+            if not (graphs.sources([variable]) | {variable.name}) & {*rows, *outcomes}
+        }
+
+    def __call__(self, **inputs: Array) -> None:
+        values = self._as_row(inputs)
+        for name, site in self._sites.items():
+            with _naming(name):
+                distribution = recoded(site(values), *self._codings.get(name, (0, 1)))
+            values[name] = numpyro.sample(name, distribution)
+        for name, value in self._derived.items():
+            numpyro.deterministic(name, value(values))
+
+    def require_agreement(self, program: Program) -> None:
+        """Row by row, our density of each outcome must be what PyMC gives on all its rows."""
+        z = 0.3 * np.random.default_rng(0).normal(size=program.dim)  # a vague prior may overflow
+        latents = program.latents(z, 0)[0]
+        for name, outcome in self._outcomes.items():
+            try:
+                drawn, theirs = self._in_pymc(outcome.variable, latents)
+            except (ValueError, OverflowError):  # the placeholders give it an invalid parameter
+                continue
+            ours, theirs = self._by_row(outcome, latents, drawn, theirs)
+            # Far out, the libraries underflow at different places.
+            is_compared = np.isfinite(theirs) & (np.isfinite(ours) | (theirs > -30))
+            if not np.allclose(ours[is_compared], theirs[is_compared], rtol=1e-4, atol=1e-4):
+                raise NotByRow(name)
+
+    def _in_pymc(self, variable: Any, latents: Values) -> list[NDArray[Any]]:
+        """A draw of the outcome, and its log-density."""
+        variable = self._graphs.in_all_rows(variable)
+        used, value = self._graphs.inputs_of([variable]), variable.type()
+        parents = [np.asarray(latents[name], each.dtype) for name, each in used.items()]
+        options = {"mode": "FAST_COMPILE", "on_unused_input": "ignore", "random_seed": 0}
+        draw = compile_in_pymc(list(used.values()), in_floats(variable), **options)
+        density = in_floats(logp(variable, value, warn_rvs=False))
+        with np.errstate(all="ignore"):
+            drawn = draw(*parents).astype(value.dtype)
+            score = compile_in_pymc([value, *used.values()], density, **options)
+            return [drawn, score(drawn, *parents)]
+
+    def _by_row(
+        self, outcome: _Outcome, latents: Values, drawn: NDArray[Any], theirs: NDArray[Any]
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Our log-densities and theirs, for some of the rows."""
+        size = 1 if outcome.axis is None else drawn.shape[outcome.axis]
+        chosen = np.linspace(0, size - 1, min(size, _ROWS_COMPARED)).astype(int)
+
+        def split(array: NDArray[Any]) -> NDArray[Any]:
+            parts = [array] if outcome.axis is None else np.split(array, size, outcome.axis)
+            return np.stack([parts[row] for row in chosen])
+
+        def density(inputs: Values, value: Array) -> Array:
+            return log_density(outcome.site(self._as_row(inputs) | dict(latents)), value)
+
+        inputs = {name: np.resize(each, size)[chosen] for name, each in outcome.table.items()}
+        ours = jax.jit(jax.vmap(density))(inputs, split(drawn).astype(float))
+        return np.asarray(ours).ravel(), split(theirs).ravel()
+
+    def _as_row(self, inputs: Values) -> dict[str, Array]:
+        return {name: jnp.reshape(inputs[name], (1,) * r.ndim) for name, r in self._rows.items()}
+
+
+def as_numpyro(model: Any, design: Mapping[str, bool], outcomes: Sequence[str]) -> Translation:
+    """Each design variable goes to its `pm.Data` as one row.
 
     `design` says of each name whether its values are whole numbers.
     """
@@ -40,25 +154,23 @@ def as_numpyro(
             raise InputError(
                 f"The pm.Data {name!r} holds integers, but its design is real. Write 1.0, not 1."
             )
+        if np.squeeze(data[name].get_value()).ndim > 1:
+            raise InputError(f"The pm.Data {name!r} is a matrix. Give each column its own.")
     for name in outcomes:
         if name not in random:
             raise unknown_name("random variable for the outcome", name, random)
-    rows = {name: data[name].type() for name in design}
+    rows = {
+        name: pt.tensor(
+            dtype="float64" if "float" in data[name].dtype else "int64", shape=data[name].type.shape
+        )
+        for name in design
+    }
+    table = {name: data[name].get_value() for name in design}
     givens = {data[name]: row for name, row in rows.items()}
-    return convert(model, rows, givens, {name: random[name] for name in outcomes}, {})
+    return Translation(model, rows, table, givens, {name: random[name] for name in outcomes}, {})
 
 
-def convert(
-    model: Any,
-    rows: Mapping[str, Any],
-    givens: Mapping[Any, Any],
-    outcomes: Mapping[str, Any],
-    codings: Mapping[str, tuple[float, float]],
-) -> Callable[..., None]:
-    """`rows` stand for the design's variables, and `givens` has the model's data in their terms.
-
-    An outcome in `codings` is measured as origin + step × its variable.
-    """
+def _latents(model: Any, rows: Mapping[str, Any], outcomes: Mapping[str, Any]) -> dict[str, Any]:
     for extra in (*model.potentials, *model.observed_RVs):
         if extra not in outcomes.values():
             raise InputError(
@@ -72,129 +184,44 @@ def convert(
             while name in rows or name in outcomes or name in latents:
                 name += "_"  # a column may be called sigma
             latents[name] = variable
-    graphs = _Graphs(rows, givens, latents | dict(outcomes))
-    for name, variable in latents.items():
-        if graphs.sources(variable.owner.inputs) & set(rows):
-            raise InputError(f"The latent {name!r} depends on the design. It must not.")
-    sites = {name: _latent(name, each, model, graphs) for name, each in latents.items()}
-    order = [name for each in model.basic_RVs for name in outcomes if outcomes[name] is each]
-    sites |= {name: _distribution(name, outcomes[name], graphs) for name in order}
-    derived = {
-        variable.name: graphs.compile(variable)
-        for variable in model.deterministics
-        if not (graphs.sources([variable]) | {variable.name}) & {*rows, *outcomes}
-    }
-
-    def function(**inputs: Array) -> None:
-        values = {name: jnp.reshape(inputs[name], (1,) * row.ndim) for name, row in rows.items()}
-        for name, site in sites.items():
-            values[name] = numpyro.sample(name, recoded(site(values), *codings.get(name, (0, 1))))
-        for name, value in derived.items():
-            numpyro.deterministic(name, value(values))
-
-    return function
+    return latents
 
 
-class _Graphs:
-    """Parts of a model's graph, as functions of the design and of the random variables."""
+def _outcome(
+    name: str, variable: Any, model: Any, table: Mapping[str, NDArray[Any]], graphs: Graphs
+) -> _Outcome:
+    """One experiment gives one of the model's rows. Along any other axis, it gives every number."""
+    if not hasattr(variable.owner.op, "ndim_supp"):
+        raise InputError(f"The site {name!r} has a `total_size`. Leave it out.")
+    shape = shape_of(variable)
+    batch = shape[: len(shape) - variable.owner.op.ndim_supp]
+    sources = graphs.sources(variable.owner.inputs)
+    is_observed = variable in model.observed_RVs
+    columns = [each for n, each in table.items() if each.ndim and (is_observed or n in sources)]
+    rows = max((column.size for column in columns), default=0)
+    axis = 0 if batch and is_observed else None
+    axis = batch.index(rows) if rows in batch else axis
+    one_row = tuple(1 if each == axis else size for each, size in enumerate(shape))
+    site = outcome_site(name, variable, model, one_row, graphs)
 
-    def __init__(
-        self, rows: Mapping[str, Any], givens: Mapping[Any, Any], random: Mapping[str, Any]
-    ) -> None:
-        self._inputs = dict(rows) | {name: variable.type() for name, variable in random.items()}
-        self._givens = givens
-        self._random = {variable: self._inputs[name] for name, variable in random.items()}
+    def checked(values: Values) -> Any:
+        built = site(values)
+        if rows > 1 and (axis is None or built.shape() != one_row):
+            raise NotByRow(name)
+        return built
 
-    def sources(self, graphs: Sequence[Any]) -> set[str]:
-        found = set(ancestors(self._rewritten(graphs)))
-        return {name for name, variable in self._inputs.items() if variable in found}
-
-    def compile(self, graph: Any) -> Site:
-        (graph,) = self._rewritten([graph])
-        found = set(ancestors([graph]))
-        used = {name: variable for name, variable in self._inputs.items() if variable in found}
-        function = get_jaxified_graph(list(used.values()), [graph])
-        if not used:
-            constant = np.asarray(function()[0])
-            return lambda values: constant
-        return lambda values: function(*(values[n].astype(v.dtype) for n, v in used.items()))[0]
-
-    def _rewritten(self, graphs: Sequence[Any]) -> list[Any]:
-        # Summaries such as x.mean() keep the value that they have on the model's own rows.
-        summaries = {}
-        for node in ancestors(graphs, blockers=self._random):
-            if node.owner and getattr(node, "ndim", 1) == 0 and node.dtype.startswith("float"):
-                above = set(ancestors([node]))
-                if not above & set(self._random) and any(g.ndim for g in above & set(self._givens)):
-                    summaries[node] = pt.constant(node.eval(mode="FAST_COMPILE"))
-        replacements = {**self._givens, **self._random, **summaries}
-        return list(clone_replace(list(graphs), replacements, rebuild_strict=False))
+    is_whole = jax.eval_shape(lambda v: jnp.zeros(checked(v).shape()), graphs.ones()).shape == shape
+    return _Outcome(variable, checked, None if is_whole else axis, table)
 
 
-def _latent(name: str, variable: Any, model: Any, graphs: _Graphs) -> Site:
-    unsized = _distribution(name, variable, graphs)
-    shape = tuple(variable.shape.eval(mode="FAST_COMPILE").tolist())
-
-    def sized(values: Values) -> Any:
-        built = unsized(values)
-        return built.expand(shape[: len(shape) - built.event_dim])
-
-    transform = model.rvs_to_transforms[variable]
-    steps = getattr(transform, "transform_list", [transform])
-    if not any(type(step).__name__ == "Ordered" for step in steps):
-        return sized
-    parameters = variable.owner.op.dist_params(variable.owner)
-    is_fixed = not graphs.sources(parameters)
-    alike = all(
-        all(each.type.broadcastable) or (is_fixed and not np.ptp(graphs.compile(each)({})))
-        for each in parameters
-    )
-    if len(shape) != 1 or not (alike or (is_fixed and shape[0] <= _MOST_REJECTED)):
-        raise InputError(
-            f"The ordered site {name!r} has a prior that cannot be sampled. "
-            "Write it as the cumulative sum of positive gaps."
-        )
-    return lambda values: Ordered(sized(values), alike)
-
-
-def _distribution(name: str, variable: Any, graphs: _Graphs) -> Site:
-    """Its shape follows from its parameters, and so from the one row of the design."""
-    if _kind(variable) not in ("Mixture", "Hurdle"):
-        family, parameters = _family(name, variable, graphs)
-        return lambda values: family(*(parameter(values) for parameter in parameters))
-    _, weights, *components = variable.owner.inputs
-    if any(component.owner.op.ndim_supp for component in components):
-        raise InputError(f"The site {name!r} mixes vectors, which boxlab cannot take from PyMC.")
-    weigh, families = graphs.compile(weights), [_family(name, c, graphs) for c in components]
-
-    def mixture(values: Values) -> Any:
-        shares = weigh(values)
-        parts = [(family, [p(values) for p in parameters]) for family, parameters in families]
-        if len(parts) == 1:  # its last axis runs over the components
-            ((family, arguments),) = parts
-            arguments = jnp.broadcast_arrays(shares, *arguments)[1:]
-            parts = [(family, [a[..., i] for a in arguments]) for i in range(shares.shape[-1])]
-        return Mixture(shares, [family(*arguments) for family, arguments in parts])
-
-    return mixture
-
-
-def _kind(variable: Any) -> str:
-    return type(variable.owner.op).__name__.removesuffix("RV").lstrip("_")
-
-
-def _family(name: str, variable: Any, graphs: _Graphs) -> tuple[Callable[..., Any], list[Site]]:
-    kind = _kind(variable)
-    if kind in ("Flat", "HalfFlat"):
-        raise InputError(
-            f"The site {name!r} has an improper prior, and then EIG is not defined. "
-            "Give it a proper one, however wide."
-        )
-    if kind not in DISTRIBUTIONS:
-        raise InputError(
-            f"The site {name!r} has a {kind} distribution, which boxlab cannot take from "
-            "PyMC. Write the model in NumPyro, where any distribution will do."
-        )
-    # One at a time, so that those which are constant stay plain numbers.
-    parameters = variable.owner.op.dist_params(variable.owner)
-    return DISTRIBUTIONS[kind], list(map(graphs.compile, parameters))
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError as error:
+        cause = str(error).strip().split("\n")[0]
+        raise InputError(f"boxlab cannot take the site {name!r} from PyMC: {cause}") from error
+    except ValueError as error:
+        if "Runtime broadcasting" not in str(error):
+            raise
+        raise NotByRow(name) from error

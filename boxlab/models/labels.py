@@ -15,6 +15,7 @@ from numpyro import handlers
 from boxlab.errors import InputError
 from boxlab.inference.distributions import traceable
 from boxlab.inference.priors import quantile_map
+from boxlab.inference.sites import weight_of
 
 _MAX_COMBINATIONS = 64
 
@@ -64,7 +65,10 @@ def with_labels(
 
         def known(site: dict[str, Any]) -> Array | None:
             is_outcome = site["type"] == "sample" and site["name"] in outcomes
-            return jnp.zeros(site["fn"].shape()) if is_outcome else latents.get(site["name"])
+            if not is_outcome:
+                return latents.get(site["name"])
+            site["fn"] = site["fn"].expand_by(site["kwargs"]["sample_shape"])
+            return jnp.zeros(site["fn"].shape())
 
         def is_hidden(site: dict[str, Any]) -> bool:
             return site["name"] in (*outcomes, *latents, *seen)
@@ -77,15 +81,22 @@ def with_labels(
                 sites = traced.get_trace(**inputs | choice)
             latents |= {n: s["value"] for n, s in sites.items() if s["type"] == "sample"}
             seen |= set(sites)
-            branches.append({n: traceable(sites[n]["fn"]) for n in outcomes if n in sites})
+            found = [sites[name] for name in outcomes if name in sites]
+            branches.append({s["name"]: (traceable(s["fn"]), weight_of(s)) for s in found})
+        for name in branches[0]:
+            if any(branch[name][1] is not None for branch in branches):
+                for branch in branches:
+                    distribution, weight = branch[name]
+                    branch[name] = distribution, 1.0 if weight is None else weight
         if len(set(map(jax.tree.structure, branches))) > 1:
             raise InputError("The outcome must have one kind of distribution under every label.")
         which = jnp.ravel_multi_index([inputs[name] for name in levels], sizes, mode="clip")
         picked = jax.tree.map(
             lambda *leaves: jnp.stack(jnp.broadcast_arrays(*leaves))[which], *branches
         )
-        for name, distribution in picked.items():
-            numpyro.sample(name, distribution)
+        for name, (distribution, weight) in picked.items():
+            with handlers.scale(scale=1.0 if weight is None else weight):
+                numpyro.sample(name, distribution)
 
     return picking
 

@@ -1,6 +1,6 @@
 """NumPyro's counterpart of each PyMC distribution."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,41 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from jax.scipy.special import gammaln, logsumexp
+from jax.scipy.special import gammaln
 from numpyro.distributions import constraints
 
 from boxlab.inference.distributions import Choice, draw, log_density
 
-
-class Mixture(dist.Distribution):  # type: ignore[misc]
-    """Scalar components, with weights on the last axis. A point mass may join densities."""
-
-    pytree_data_fields = ("weights", "components")
-
-    def __init__(self, weights: Array, components: Sequence[Any]) -> None:
-        self.weights, self.components = jnp.asarray(weights), tuple(components)
-        shapes = (component.batch_shape for component in components)
-        super().__init__(jnp.broadcast_shapes(self.weights.shape[:-1], *shapes))
-
-    @property
-    def support(self) -> Any:
-        supports = [component.support for component in self.components]
-        if all(support.is_discrete for support in supports):
-            return constraints.nonnegative_integer
-        is_positive = all(type(support) is type(constraints.positive) for support in supports)
-        return constraints.positive if is_positive else constraints.real
-
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        shape = self.shape(sample_shape)
-        choice_key, *keys = jax.random.split(key, len(self.components) + 1)
-        chosen = jax.random.categorical(choice_key, jnp.log(self.weights), shape=shape)
-        draws = map(draw, (component.expand(shape) for component in self.components), keys)
-        return jnp.choose(chosen, list(draws), mode="clip")
-
-    def log_prob(self, value: Array) -> Array:
-        value = jnp.asarray(value)
-        parts = jnp.broadcast_arrays(*(log_density(each, value) for each in self.components))
-        return jnp.asarray(logsumexp(jnp.stack(parts, -1) + jnp.log(self.weights), axis=-1))
+_MOST_ATTEMPTS = 1_000_000
 
 
 class BetaBinomial(dist.Distribution):  # type: ignore[misc]
@@ -74,36 +45,53 @@ class BetaBinomial(dist.Distribution):  # type: ignore[misc]
 
 
 class Ordered(dist.Distribution):  # type: ignore[misc]
-    """Independent numbers, given that they ascend: a prior under PyMC's `ordered` transform.
+    """Independent numbers, given that they are in order: a prior under PyMC's `ordered` transform.
 
-    Its density is known up to a constant. Numbers that are `alike` are sorted, others rejected.
+    They ascend if `sign` is 1, and descend if it is -1. `log_share` is the log of the chance of
+    that. Numbers that are `alike` are sorted, and others rejected.
     """
 
-    support = constraints.ordered_vector
     pytree_data_fields = ("base",)
-    pytree_aux_fields = ("alike",)
+    pytree_aux_fields = ("alike", "sign", "log_share")
 
-    def __init__(self, base: Any, alike: bool) -> None:
-        self.base, self.alike = base, alike
+    def __init__(self, base: Any, alike: bool, sign: int = 1, log_share: float = 0.0) -> None:
+        self.base, self.alike, self.sign, self.log_share = base, alike, sign, log_share
         super().__init__((), base.batch_shape)
+
+    @property
+    def support(self) -> Any:
+        return constraints.ordered_vector if self.sign == 1 else _Descending()
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         def one(key: Array) -> Array:
             def attempt(number: Array) -> Any:
-                return self.base.sample(jax.random.fold_in(key, number))
+                return self.sign * self.base.sample(jax.random.fold_in(key, number))
 
             def fails(number: Array) -> Array:
-                return (jnp.diff(attempt(number)) < 0).any() & (number < 100_000)
+                return (jnp.diff(attempt(number)) < 0).any() & (number < _MOST_ATTEMPTS)
 
             first = jnp.zeros((), int)
             accepted = first if self.alike else jax.lax.while_loop(fails, lambda n: n + 1, first)
-            return jnp.sort(attempt(accepted))
+            return self.sign * jnp.sort(attempt(accepted))
 
         keys = jax.random.split(key, int(np.prod(sample_shape)))
         return jax.vmap(one)(keys).reshape(self.shape(sample_shape))
 
     def log_prob(self, value: Array) -> Array:
-        return jnp.sum(log_density(self.base, value), axis=-1)
+        return jnp.sum(log_density(self.base, value), axis=-1) - self.log_share
+
+
+class _Descending(constraints.ParameterFreeConstraint):  # type: ignore[misc]
+    event_dim = 1
+
+    def __call__(self, value: Array) -> Array:
+        return jnp.all(jnp.diff(value) < 0, axis=-1)
+
+
+@dist.biject_to.register(_Descending)
+def _to_descending(_: _Descending) -> Any:
+    steps = [dist.transforms.OrderedTransform(), dist.transforms.AffineTransform(0.0, -1.0)]
+    return dist.transforms.ComposeTransform(steps)
 
 
 class _Affine(dist.Distribution):  # type: ignore[misc]
@@ -157,7 +145,7 @@ def _shifted(base: Any, loc: Any) -> Any:
 
 
 def _zero_sum_normal(sigma: Any, shape: Any) -> Any:
-    return dist.ZeroSumNormal(jnp.reshape(sigma, ()), tuple(np.ravel(shape).tolist()))
+    return dist.ZeroSumNormal(jnp.reshape(sigma, ()), tuple(map(int, np.ravel(shape))))
 
 
 # By the class of PyTensor's operation. The arguments are its parameters, in its order.
@@ -168,7 +156,7 @@ DISTRIBUTIONS: dict[str, Callable[..., Any]] = {
     "Binomial": lambda n, p: dist.Binomial(n, p),
     "Categorical": lambda p: dist.Categorical(p),
     "Cauchy": dist.Cauchy,
-    "DiracDelta": lambda value: Choice((np.ravel(value)[0].item(),), jnp.ones(1)),
+    "DiracDelta": lambda value: dist.Delta(1.0 * value),
     "Dirichlet": dist.Dirichlet,
     "DiscreteUniform": dist.DiscreteUniform,
     "Exponential": lambda scale: dist.Exponential(1 / scale),
@@ -189,6 +177,7 @@ DISTRIBUTIONS: dict[str, Callable[..., Any]] = {
     "StudentT": dist.StudentT,
     "TruncatedNormal": _truncated_normal,
     "Uniform": dist.Uniform,
+    "VonMises": dist.VonMises,
     "Weibull": lambda shape, scale: dist.Weibull(scale, shape),
     "WeibullBeta": lambda shape, scale: dist.Weibull(scale, shape),
     "ZeroSumNormal": _zero_sum_normal,

@@ -81,7 +81,8 @@ def test_every_distribution_has_pymcs_density():
         for family, parameters, _ in cases:
             family(family.__name__, **parameters)
     values = {family.__name__: np.array(value) for family, _, value in cases}
-    sites = handlers.trace(handlers.substitute(as_numpyro(model, {}, []), values)).get_trace()
+    function = as_numpyro(model, {}, list(values))
+    sites = handlers.trace(handlers.substitute(function, values)).get_trace()
     # Run one by one, the operations would each be compiled.
     ours = jax.jit(lambda: {n: sites[n]["fn"].log_prob(value) for n, value in values.items()})()
     for name, value in values.items():
@@ -93,7 +94,7 @@ def test_every_distribution_has_pymcs_density():
     ("first", "second", "message"),
     [
         ('pm.Data("x", [0.0])', 'pm.Flat("a")', "'a' has an improper prior"),
-        ('pm.Data("x", [0.0])', 'pm.Wald("a", 1, 1)', "'a' has a Wald distribution"),
+        ('pm.Data("x", [0.0])', 'pm.Geometric("a", 0.5)', "'a' needs a finite support"),
         ('pm.Data("xx", [0.0])', 'pm.Normal("a")', "Did you mean 'xx'"),
         ('pm.Data("x", [0.0])', 'pm.Normal("a", shape=x.shape)', "'a' depends on the design"),
     ],
@@ -108,13 +109,18 @@ def test_mixtures_and_ordered_priors_are_drawn_as_stated():
     import jax
     import jax.numpy as jnp
     import numpyro.distributions as dist
+    import pymc as pm
+    from numpyro import handlers
     from scipy import stats
 
-    from boxlab.models.pymc_distributions import DISTRIBUTIONS, BetaBinomial, Mixture, Ordered
+    from boxlab.models.from_pymc import as_numpyro
+    from boxlab.models.pymc_distributions import BetaBinomial, Ordered
 
     key = jax.random.key(0)
-    parts = [DISTRIBUTIONS["DiracDelta"](0), dist.Poisson(2.0)]
-    draws = jax.jit(lambda: Mixture(jnp.array([0.3, 0.7]), parts).sample(key, (20_000,)))()
+    with pm.Model() as model:
+        pm.ZeroInflatedPoisson("y", 0.7, 2.0)
+    traced = handlers.trace(handlers.substitute(as_numpyro(model, {}, ["y"]), {"y": 0}))
+    draws = jax.jit(lambda: traced.get_trace()["y"]["fn"].sample(key, (20_000,)))()
     assert (np.mean(draws == 0), np.mean(draws)) == pytest.approx(
         (0.3 + 0.7 * np.exp(-2), 1.4), abs=0.03
     )

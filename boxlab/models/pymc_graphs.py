@@ -1,0 +1,152 @@
+"""Parts of a PyMC model's graph, as JAX functions of one row of the design and of the latents."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from jax import Array
+from pymc.sampling.jax import get_jaxified_graph
+from pytensor.graph.basic import Constant
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.math import Dot, Prod, Sum
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape, Shape_i
+
+Values = Mapping[str, Array]
+
+_ARITHMETIC = (Elemwise, DimShuffle, CAReduce, Dot, Blockwise, pt.basic.Join, pt.basic.MakeVector)
+_BITWISE = (ps.BinaryBitOp, ps.UnaryBitOp)
+
+
+class Graphs:
+    """`rows` stand for the design's variables, and `givens` has the model's data in their terms."""
+
+    def __init__(
+        self, rows: Mapping[str, Any], givens: Mapping[Any, Any], random: Mapping[str, Any]
+    ) -> None:
+        self.inputs = dict(rows) | {name: variable.type() for name, variable in random.items()}
+        self.rows, self._givens = tuple(rows), givens
+        self._random = {variable: self.inputs[name] for name, variable in random.items()}
+
+    def sources(self, graphs: Sequence[Any]) -> set[str]:
+        return set(self.inputs_of(self.in_one_row(graphs)))
+
+    def inputs_of(self, graphs: Sequence[Any]) -> dict[str, Any]:
+        found = set(ancestors(graphs))
+        return {name: variable for name, variable in self.inputs.items() if variable in found}
+
+    def compile(self, graph: Any) -> Callable[[Values], Any]:
+        return self.in_jax(*self.in_one_row([graph]))
+
+    def in_jax(self, graph: Any) -> Callable[[Values], Any]:
+        """A graph that is in terms of the inputs. What is constant stays a plain number."""
+        used = self.inputs_of([graph])
+        function = in_jax(list(used.values()), graph)
+        if not used:
+            constant = np.asarray(function())
+            return lambda values: constant
+        return lambda values: function(*(values[name] for name in used))
+
+    def in_one_row(self, graphs: Sequence[Any]) -> list[Any]:
+        """Summaries such as x.mean() keep the value that they have on the model's own rows."""
+        summaries = {
+            node: pt.constant(in_floats(node).eval(mode="FAST_COMPILE"))
+            for node in ancestors(graphs, blockers=self._random)
+            if self._is_summary(node)
+        }
+        for node, value in summaries.items():  # it may be an index, or a flag
+            is_held = np.array_equal(value.data, value.data.astype(node.dtype))
+            summaries[node] = pt.constant(value.data.astype(node.dtype)) if is_held else value
+        replacements = {**self._givens, **self._random, **summaries}
+        return list(clone_replace(list(graphs), replacements, rebuild_strict=False))
+
+    def alone(self, variable: Any) -> Any:
+        """A random variable in one row, given its parents."""
+        return self.in_one_row([variable.owner.clone().outputs[variable.index]])[0]
+
+    def ones(self) -> dict[str, Any]:
+        """Values for the inputs, to find shapes with."""
+        shapes = {self._random[variable]: shape_of(variable) for variable in self._random}
+        return {n: np.ones(shapes.get(v, (1,) * v.ndim)) for n, v in self.inputs.items()}
+
+    def in_all_rows(self, variable: Any) -> Any:
+        """A random variable on the model's own rows, given its parents."""
+        parents = {old: new for old, new in self._random.items() if old is not variable}
+        return clone_replace(variable, parents, rebuild_strict=False)
+
+    def _is_summary(self, node: Any) -> bool:
+        if not (node.owner and isinstance(node.type, pt.TensorType) and node.ndim == 0):
+            return False
+        above = set(ancestors([node]))
+        if any(isinstance(each.type, RandomType) for each in above):
+            return False
+        if not node.dtype.startswith("float"):  # the number of rows, as a size, follows the design
+            above = set(ancestors([node], blockers=list(filter(_is_shape, above))))
+        return any(given.ndim for given in above & set(self._givens))
+
+
+def in_jax(inputs: Sequence[Any], graph: Any) -> Callable[..., Array]:
+    """Each argument is cast to its input's type."""
+    function = get_jaxified_graph(list(inputs), [in_floats(graph)])
+
+    def call(*values: Any) -> Array:
+        pairs = zip(values, inputs, strict=True)
+        cast = [jnp.asarray(x, v.dtype) if hasattr(v, "dtype") else x for x, v in pairs]
+        result: Array = function(*cast)[0]
+        return result
+
+    return call
+
+
+def in_floats(graph: Any) -> Any:
+    """The graph with its integer arithmetic done in floats, where it cannot overflow.
+
+    PyMC keeps whole data in 32 bits. Indices and sizes still take the integers.
+    """
+    same: dict[Any, Any] = {}  # replacements of the same type
+    real = {
+        variable: variable.astype("float64")
+        for variable in ancestors([graph])
+        if _is_integer(variable) and not (variable.owner or isinstance(variable, Constant))
+    }
+    for node in toposort([graph]):
+        if _is_shape(node.outputs[0]) or not any(v in same or v in real for v in node.inputs):
+            continue
+        inputs = [same.get(variable, variable) for variable in node.inputs]
+        made = wide = node.op.make_node(*inputs).outputs
+        scalar_op = getattr(node.op, "scalar_op", None)
+        if isinstance(node.op, _ARITHMETIC) and not isinstance(scalar_op, _BITWISE):
+            op = type(node.op)(node.op.axis) if isinstance(node.op, Sum | Prod) else node.op
+            wide = op.make_node(*map(real.get, node.inputs, inputs)).outputs
+        for old, exact, widened in zip(node.outputs, made, wide, strict=True):
+            same[old] = exact if _is_integer(old) else widened
+            if _is_integer(old):
+                real[old] = widened.astype("float64")
+    return real.get(graph, same.get(graph, graph))
+
+
+def shape_of(variable: Any) -> tuple[int, ...]:
+    """On the model's own rows, without drawing it."""
+    if None not in variable.type.shape:
+        return tuple(variable.type.shape)
+    shape = rewrite_graph(variable.shape, include=("ShapeOpt", "canonicalize"), clone=True)
+    return tuple(shape.eval(mode="FAST_COMPILE").tolist())
+
+
+def generators(graph: Any) -> list[Any]:
+    return [v for v in ancestors([graph]) if isinstance(v.type, RandomType) and not v.owner]
+
+
+def _is_integer(variable: Any) -> bool:
+    return isinstance(variable.type, pt.TensorType) and "int" in variable.dtype
+
+
+def _is_shape(variable: Any) -> bool:
+    return bool(variable.owner) and isinstance(variable.owner.op, Shape | Shape_i)

@@ -1,0 +1,148 @@
+"""A PyMC variable that has no counterpart in NumPyro, by PyMC's own log-density and sampler."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pymc as pm
+import pytensor.tensor as pt
+from jax import Array
+from numpyro.distributions import constraints
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.utils import rewrite_graph
+
+from boxlab.models.pymc_graphs import Graphs, Values, generators, in_jax
+from boxlab.models.pymc_sampling import sampler
+
+Function = Callable[..., Array]  # of a value or a key, and then of the parents
+
+
+@dataclass(frozen=True, eq=False)
+class _Functions:
+    batch_shape: tuple[int, ...]
+    event_shape: tuple[int, ...]
+    log_prob: Function
+    sample: Function
+    support: Any  # where there is no transform
+    transform: tuple[Function, Function, Function] | None  # backward, forward and log Jacobian
+
+
+class PyMCDistribution(dist.Distribution):  # type: ignore[misc]
+    pytree_data_fields = ("parents",)
+    pytree_aux_fields = ("functions",)
+
+    def __init__(self, functions: _Functions, parents: tuple[Array, ...]) -> None:
+        self.functions, self.parents = functions, parents
+        super().__init__(functions.batch_shape, functions.event_shape)
+
+    @property
+    def support(self) -> Any:
+        return _Image(self) if self.functions.transform else self.functions.support
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        keys = jax.random.split(key, int(np.prod(sample_shape)))
+        draws = jax.vmap(lambda key: self.functions.sample(key, *self.parents))(keys)
+        return draws.reshape(self.shape(sample_shape))
+
+    def log_prob(self, value: Array) -> Array:
+        value = jnp.broadcast_to(value, self.shape())
+        return self.functions.log_prob(value, *self.parents)
+
+
+def own_distribution(
+    variable: Any,
+    shape: tuple[int, ...],
+    transform: Any,
+    support: Any,
+    graphs: Graphs,
+    resized: Callable[[tuple[int, ...]], Any] | None,
+) -> Callable[[Values], PyMCDistribution]:
+    """`variable` is in terms of the inputs of `graphs`, and its parameters may enlarge `shape`.
+
+    `resized` gives it another batch shape, if it does not have this one already.
+    """
+    split = len(shape) - variable.owner.op.ndim_supp
+    batch, event = shape[:split], shape[split:]
+    used, ones = graphs.inputs_of([variable]), graphs.ones()
+    parents = list(used.values())
+    for _ in range(2):
+        value = pt.tensor(dtype=variable.dtype, shape=batch + event)
+        log_prob = in_jax([value, *parents], _log_density(variable, value))
+        found = jax.eval_shape(log_prob, np.ones(batch + event), *map(ones.get, used)).shape
+        if found == batch:
+            break
+        batch = found
+    variable = resized(batch) if resized and batch else variable
+    support = constraints.independent(support, len(event)) if event else support
+    maps = None
+    if transform is not None:
+        inputs = variable.owner.inputs
+        forward = in_jax([value, *parents], transform.forward(value, *inputs))
+        free = transform.forward(value, *inputs).type()
+        backward, jacobian = (
+            in_jax([free, *parents], _without_draws(graph))
+            for graph in (transform.backward(free, *inputs), transform.log_jac_det(free, *inputs))
+        )
+        maps = backward, forward, jacobian
+    functions = _Functions(batch, event, log_prob, sampler(parents, variable), support, maps)
+    return lambda values: PyMCDistribution(functions, tuple(values[name] for name in used))
+
+
+def _log_density(variable: Any, value: Any) -> Any:
+    """An invalid parameter gives -inf, as it does when PyMC samples."""
+    density = _without_draws(pm.logp(variable, value, warn_rvs=False))
+    if generators(density):
+        raise NotImplementedError("its log-density depends on a random variable that has no name.")
+    rewrite = in2out(local_check_parameter_to_ninf_switch)
+    return rewrite_graph(density, include=(), custom_rewrite=rewrite)
+
+
+def _without_draws(graph: Any) -> Any:
+    """A density may refer to its variable, or to a component, for its shape alone."""
+    return (
+        rewrite_graph(graph, include=("ShapeOpt", "canonicalize")) if generators(graph) else graph
+    )
+
+
+class _Image(constraints.Constraint):  # type: ignore[misc]
+    """All that the variable's transform reaches."""
+
+    def __init__(self, distribution: PyMCDistribution) -> None:
+        self.distribution = distribution
+
+    def __call__(self, value: Array) -> Array:
+        return jnp.ones((), bool)  # PyMC's density is -inf outside
+
+    def tree_flatten(self) -> tuple[Any, Any]:
+        return (self.distribution,), (("distribution",), {})
+
+
+@dist.biject_to.register(_Image)
+class _Backward(dist.transforms.Transform):  # type: ignore[misc]
+    def __init__(self, image: _Image) -> None:
+        self.distribution = image.distribution
+
+    def __call__(self, x: Array) -> Array:
+        return self._apply(0, x)
+
+    def _inverse(self, y: Array) -> Array:
+        return self._apply(1, y)
+
+    def log_abs_det_jacobian(self, x: Array, y: Array, intermediates: object = None) -> Array:
+        return self._apply(2, x)
+
+    def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(jax.eval_shape(self._inverse, np.zeros(shape)).shape)
+
+    def tree_flatten(self) -> tuple[Any, Any]:
+        return (self.distribution,), (("distribution",), {})
+
+    def _apply(self, which: int, argument: Array) -> Array:
+        maps = self.distribution.functions.transform
+        assert maps is not None
+        return maps[which](argument, *self.distribution.parents)
