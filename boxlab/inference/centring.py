@@ -6,21 +6,22 @@ reaches. In the coordinates `z * scale ** power` it is gone. The power is near 1
 many rows, and near 0 for one with few.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache, cached_property
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
 from boxlab.inference.density import latents_at
 from boxlab.inference.program import Program
 
 _KNOTS = np.linspace(-8, 8, 1024)
-_MAX_CANDIDATES, _MAX_SCALES = 12, 4
-_POWERS = 1.0, 0.5, -0.5  # for a standard deviation, a variance and a precision
+_MAX_SCALES = 6
+_TRIED = 3  # candidates for each scale that is added
+_DAMPING = 0.01
 
 
 class _Scale(NamedTuple):
@@ -42,29 +43,39 @@ class Centring:
     """A change of coordinates. It leaves the scales' own alone, so it is easily undone."""
 
     scales: tuple[_Scale, ...] = ()
-    powers: tuple[Floats, ...] = ()  # for each scale, one for each coordinate
+    powers: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # (coordinates, scales)
 
-    @classmethod
-    def fit(cls, program: Program, z: Floats) -> "Centring":
-        """Add the scale that makes the points most nearly Gaussian, while that pays."""
-        centring, z = cls(), z[:, :: max(1, z.shape[1] // 1024)]
-        while len(centring.scales) < _MAX_SCALES:
-            w = centring.forward(z)[0]
-            starts = list(centring._starts(program, z))
-            if not starts:
-                break
-            scale, first = min(
-                starts, key=lambda s: _log_volume(w * np.exp(np.outer(s[1], s[0].at(z))))
-            )
-            free = np.ones(len(z))
-            free[[each.coordinate for each in (*centring.scales, scale)]] = 0
-            powers, log_volume = _best_powers(w, scale.at(z), first, free)
-            # The particles are not independent, so the penalty is several times Akaike's.
-            if (_log_volume(w) - log_volume) * z.shape[1] < 4 * len(z) + 30:
-                break
-            kept = (np.where(free, each, 0.0) for each in centring.powers)
-            centring = cls((*centring.scales, scale), (*kept, powers))
-        return centring
+    def refitted(self, program: Program, z: Floats) -> "Centring":
+        """Tune the powers, and add the scale that makes the points most Gaussian while it pays."""
+        z, candidates = z[:, :: max(1, z.shape[1] // 1024)], _candidates(program)
+        if not candidates or len(z) < 2:
+            return self
+        logs = np.array([scale.at(z) for scale in candidates])
+        offsets = logs.mean(axis=1)
+        logs -= offsets[:, None]
+        places = np.array([scale.coordinate for scale in candidates])
+        chosen = [places.tolist().index(scale.coordinate) for scale in self.scales]
+        best = _Fit.of(z, self.powers.reshape(len(z), len(chosen)), logs[chosen])
+        # The particles are not independent, so this is several times Akaike's penalty.
+        penalty = (4 * len(z) + 30) / z.shape[1]
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            best = best.improved(z, places[chosen], 6 if chosen else 0)
+            while len(chosen) < min(_MAX_SCALES, len(candidates), len(z) - 1):
+                promise = best.promise(logs)
+                promise[chosen] = -np.inf
+                trials = {}
+                for new in np.argsort(-promise)[: min(_TRIED, len(candidates) - len(chosen))]:
+                    powers = np.column_stack([best.powers, np.zeros(len(z))])
+                    powers[places[new]] = 0
+                    start = _Fit.of(z, powers, logs[[*chosen, new]])
+                    trials[int(new)] = start.improved(z, places[[*chosen, new]], 2)
+                winner = min(trials, key=lambda new: trials[new].log_volume)
+                if not trials[winner].log_volume < best.log_volume - penalty:
+                    break
+                best = trials[winner].improved(z, places[[*chosen, winner]], 6)
+                chosen.append(winner)
+        scales = (_Scale(int(places[k]), candidates[k].log_values - offsets[k]) for k in chosen)
+        return Centring(tuple(scales), best.powers)
 
     def forward(self, z: Floats) -> tuple[Floats, Floats | float]:
         """The new coordinates, and the log Jacobian of the way back."""
@@ -85,73 +96,71 @@ class Centring:
         if not self.scales:
             return gradient
         result = gradient * np.exp(-self._log_factors(w))
-        along = self._matrix.T @ (result * w + 1)
+        along = self.powers.T @ (result * w + 1)
         for scale, change in zip(self.scales, along, strict=True):
             result[scale.coordinate] -= change * scale.slope(w)
         return np.asarray(result)
 
-    @cached_property
-    def _matrix(self) -> Floats:
-        return np.column_stack(self.powers)
-
     def _log_factors(self, z: Floats) -> Floats:
-        return np.clip(self._matrix @ np.array([scale.at(z) for scale in self.scales]), -100, 100)
+        return np.clip(self.powers @ np.array([scale.at(z) for scale in self.scales]), -100, 100)
 
-    def _starts(self, program: Program, z: Floats) -> Iterator[tuple[_Scale, Floats]]:
-        """Each unused scale, with a usual power on one vector site, or on all but the scales."""
-        used = [scale.coordinate for scale in self.scales]
-        scales, groups = _candidates(program)
-        for scale in scales:
-            if scale.coordinate not in used:
-                centred = scale._replace(log_values=scale.log_values - scale.at(z).mean())
-                for group in groups:
-                    members = np.setdiff1d(group, [*used, scale.coordinate])
-                    for power in _POWERS if len(members) > 1 else ():
-                        yield centred, power * np.isin(np.arange(len(z)), members)
+
+class _Fit(NamedTuple):
+    """A Gaussian for the points under some powers. The logs have mean 0, so the Jacobian has too."""
+
+    powers: Floats
+    logs: Floats  # of each scale, at each point
+    w: Floats
+    centred: Floats
+    log_volume: float  # minus the Gaussian's mean log-density, up to a constant
+
+    @classmethod
+    def of(cls, z: Floats, powers: Floats, logs: Floats) -> "_Fit":
+        w = z * np.exp(powers @ logs)
+        centred = w - w.mean(axis=1, keepdims=True)
+        log_volume = float(np.linalg.slogdet(centred @ centred.T)[1]) / 2
+        return cls(powers, logs, w, centred, log_volume if np.isfinite(log_volume) else np.inf)
+
+    def promise(self, logs: Floats) -> Floats:
+        """A score statistic for each of these scales, to rank them by."""
+        pulls = np.linalg.inv(self.centred @ self.centred.T) @ self.centred * self.w
+        return np.asarray(np.nansum((pulls @ logs.T) ** 2 / (pulls**2 @ logs.T**2), axis=0))
+
+    def improved(self, z: Floats, fixed: NDArray[np.intp], steps: int) -> "_Fit":
+        """By Gauss-Newton steps on the powers of all but the `fixed` coordinates."""
+        fit, count = self, len(self.logs)
+        free = np.setdiff1d(np.arange(len(z)), fixed)
+        for _ in range(steps):
+            precision = np.linalg.inv(fit.centred @ fit.centred.T)
+            changes = (fit.w[free, None] * fit.logs).reshape(-1, z.shape[1])
+            changes -= changes.mean(axis=1, keepdims=True)
+            linear = changes @ fit.centred.T
+            rows = np.repeat(free, count)
+            gradient = np.sum(linear * precision[rows], axis=1)
+            # A change that is linear in the points only shears the Gaussian.
+            bends = changes @ changes.T - linear @ precision @ linear.T
+            curvature = precision[np.ix_(rows, rows)] * bends + _DAMPING * np.eye(len(rows))
+            step = np.zeros_like(fit.powers)
+            step[free] = -np.linalg.solve(curvature, gradient).reshape(-1, count)
+            tries = (_Fit.of(z, fit.powers + length * step, fit.logs) for length in (0.3, 1, 1.7))
+            before, fit = fit, min((fit, *tries), key=lambda each: each.log_volume)
+            if fit.log_volume > before.log_volume - 0.01:
+                break
+        return fit
 
 
 @cache
-def _candidates(program: Program) -> tuple[list[_Scale], list[list[int]]]:
-    """Positive latents, then real ones, which may be logs; and the sets that they may scale."""
+def _candidates(program: Program) -> list[_Scale]:
+    """The positive latents, and the single real ones, which may be logs of scales."""
     latents = latents_at(program, np.tile(_KNOTS[:, None], program.dim), np.int64(0))
-    positive, real, groups, children = [], [], [], []
+    scales = []
     for name, values in latents.items():
         coordinates = program.coordinates_of([name])
         columns = np.asarray(values, float).reshape(len(_KNOTS), -1).T
-        if len(coordinates) > 1:
-            groups.append(coordinates)
-        elif program.parents[name]:
-            children += coordinates
         if len(columns) != len(coordinates) or name in program.discrete_latents:
             continue
         for coordinate, column in zip(coordinates, columns, strict=True):
-            if not np.isfinite(column).all():
-                continue
-            if column.min() >= 0 and len(columns) <= _MAX_SCALES:
-                positive.append(_Scale(coordinate, np.log(column + 1e-300)))
-            elif len(columns) == 1:
-                real.append(_Scale(coordinate, column))
-    if len(children) > 1:  # effects that were written as a site each
-        groups.append(children)
-    return (positive + real)[:_MAX_CANDIDATES], groups
-
-
-def _log_volume(w: Floats) -> float:
-    """Minus a fitted Gaussian's mean log-density. The log scale has mean 0, as its Jacobian has."""
-    value = np.linalg.slogdet(np.cov(w))[1] / 2
-    return float(value) if np.isfinite(value) else np.inf
-
-
-def _best_powers(w: Floats, log_scale: Floats, first: Floats, free: Floats) -> tuple[Floats, float]:
-    def objective(powers: Floats) -> tuple[float, Floats]:
-        scaled = w * np.exp(np.outer(powers, log_scale))
-        centred = scaled - scaled.mean(axis=1, keepdims=True)
-        pulls = np.linalg.solve(centred @ centred.T, centred)
-        return _log_volume(scaled), free * ((pulls * scaled) @ log_scale)
-
-    try:
-        bounds = [(-1.5, 1.5)] * len(first)
-        best = minimize(objective, first, jac=True, bounds=bounds, options={"maxiter": 15})
-    except np.linalg.LinAlgError:  # a power under which one particle outweighs all the others
-        return first, np.inf
-    return best.x * free, float(best.fun)
+            if np.isfinite(column).all() and (column.min() >= 0 or len(columns) == 1):
+                logs = np.log(column + 1e-300) if column.min() >= 0 else column
+                scales.append(_Scale(coordinate, logs))
+    return scales

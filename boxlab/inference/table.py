@@ -18,7 +18,6 @@ from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
 from boxlab.errors import ImpossibleObservation
 from boxlab.inference import smc
-from boxlab.inference.centring import Centring
 from boxlab.inference.density import BLOCK, Density
 from boxlab.inference.mixture import Mixture
 from boxlab.inference.program import Program
@@ -29,6 +28,7 @@ from boxlab.inference.tempering import (
     Mover,
     Path,
     Population,
+    Tempered,
     effective_size,
     normalised,
     resample,
@@ -40,11 +40,6 @@ _ROUGH_SIZE = 4096  # the least size of run to trust with a posterior that is fa
 _WORK = 500_000  # rows evaluated for each of `num_particles`, after which no further run starts
 _AGREEMENT = 0.15  # the largest Kolmogorov distance, in any coordinate, between runs that agree
 _IN_THE_RACE = 12.0  # nats of evidence behind the best run
-
-
-class _Draws(NamedTuple):
-    population: Population  # evenly weighted
-    log_evidence: float
 
 
 class Replicate(NamedTuple):
@@ -74,7 +69,9 @@ class TableFit:
             pool = Population(
                 *map(np.hstack, zip(*(run.population for run in rivals), strict=True))
             )
-            self._direct = Path(density, centring=Centring.fit(density.program, pool.z))
+            self._direct = Path(
+                density, centring=self._best.centring.refitted(density.program, pool.z)
+            )
             pool = self._direct.into(pool)
             mixture = Mixture.fit(pool.z, np.ones(len(pool.log_base)))
             is_searched = len(mixture.shares) <= 2 or growth * self._least >= _ROUGH_SIZE
@@ -96,7 +93,7 @@ class TableFit:
             population = path.out_of(population)
             even = population.take(resample(weights, BLOCK, rng))
         else:
-            even, log_evidence = temper(path, population, max(size // 4, min(size, BLOCK)), rng)
+            even, log_evidence, _ = temper(path, population, max(size // 4, min(size, BLOCK)), rng)
             even = Mover(self._direct, rng).sample(self._direct.at(path.into(even).z), size)
             population, log_weights = even, np.full(size, -np.log(size))
         # A replicate may differ from the runs by weighing better what they found.
@@ -115,7 +112,7 @@ class TableFit:
         z = self._best.population.z
         return z[:, :: z.shape[1] // BLOCK]
 
-    def _from_prior(self, number: int, size: int, rng: np.random.Generator) -> _Draws:
+    def _from_prior(self, number: int, size: int, rng: np.random.Generator) -> Tempered:
         seeds = [subseed(self._seed, number, part) for part in range(-(-2 * size // self._size))]
         z = np.hstack([_prior_draws(self._density, self._size, seed) for seed in seeds])
         path, log_share = Path(self._density), 0.0
@@ -125,10 +122,10 @@ class TableFit:
             self._scouts = z.T[scouts], population.log_ratio[scouts]
         if np.isfinite(population.log_ratio).sum() < size / 2:
             approach = Path(self._density, to_support=True)
-            inside, log_share = temper(approach, approach.at(z), size, rng)
+            inside, log_share, _ = temper(approach, approach.at(z), size, rng)
             population = path.at(inside.z)
-        population, log_evidence = temper(path, population, size, rng)
-        return _Draws(population, log_share + log_evidence)
+        run = temper(path, population, size, rng)
+        return run._replace(log_evidence=log_share + run.log_evidence)
 
     def _covering(self, mixture: Mixture, pool: Population, rng: np.random.Generator) -> Mixture:
         """`mixture`, with components added where it would seldom or never propose a particle.

@@ -18,6 +18,7 @@ MAX_STAGES = 1000
 _PENALTY = 50.0  # for each impossible row, on the way to where there is none
 _FORGOTTEN = 0.25  # the correlation with their starting points at which particles count as fresh
 _HMC_DIM = 8  # from here, gradients take over where the other moves are slow
+_MAX_MOVES, _MAX_ROUNDS = 16, 5
 _MAX_LEAPFROGS, _MAX_TRAJECTORIES = 24, 4
 _BURN_IN = 2  # rounds of moves
 
@@ -79,6 +80,12 @@ class Path:
         return Population(z, population.log_base - log_jacobian, population.log_ratio)
 
 
+class Tempered(NamedTuple):
+    population: Population  # evenly weighted
+    log_evidence: float  # the mass at the path's end, over that at its start
+    centring: Centring  # that suited the last stage
+
+
 def normalised(log_weights: Floats) -> tuple[Floats, float]:
     """Weights that sum to 1, and the log of their mean before."""
     top = log_weights.max()
@@ -97,10 +104,8 @@ def resample(weights: Floats, size: int, rng: np.random.Generator) -> NDArray[np
     return np.searchsorted(below, (np.arange(size) + 1 - rng.random()) / size * below[-1])
 
 
-def temper(
-    path: Path, population: Population, size: int, rng: np.random.Generator
-) -> tuple[Population, float]:
-    """From draws at the path's start to even ones at its end, and the log ratio of their masses.
+def temper(path: Path, population: Population, size: int, rng: np.random.Generator) -> Tempered:
+    """From draws at the path's start to draws at its end.
 
     The draws come in the path's coordinates, and leave in the program's.
     """
@@ -115,18 +120,20 @@ def temper(
         ancestors = resample(weights, size, rng)
         if path.reference is None and mover.is_slow:
             population = mover.path.out_of(population)
-            centring = Centring.fit(path.density.program, population.z[:, ancestors])
+            centring = mover.path.centring.refitted(
+                path.density.program, population.z[:, ancestors]
+            )
             mover.path = replace(path, centring=centring)
             population = mover.path.into(population)
         proposal = Mixture.fit(population.z, weights)
-        population = mover.move(population.take(ancestors), temperature, proposal)
+        population = mover.settle(population.take(ancestors), temperature, proposal)
         if temperature == 1:
             # A log-likelihood this low would round away the differences between particles.
             if population.log_target.max() < -1e10 * path.density.num_rows:
                 break
             for _ in range(_BURN_IN * mover.is_slow):  # a mode that was found late is still narrow
-                population = mover.move(population, 1.0, Mixture.fit(population.z, np.ones(size)))
-            return mover.path.out_of(population), log_evidence
+                population = mover.settle(population, 1.0, Mixture.fit(population.z, np.ones(size)))
+            return Tempered(mover.path.out_of(population), log_evidence, mover.path.centring)
     raise ImpossibleObservation(UNREACHABLE)
 
 
@@ -157,11 +164,25 @@ class Mover:
         self._step, self._leapfrog_step = 1.0, 0.3
         self._uses_gradients = False
 
+    def settle(self, start: Population, temperature: float, proposal: Mixture) -> Population:
+        """Move, and again while the particles drift: then they lag behind the temperature.
+
+        Steps about a mixture that is fitted to the laggards would make them look fresh.
+        """
+        population = self.move(start, temperature, proposal)
+        for _ in range(_MAX_ROUNDS * (4 if temperature == 1 else 1)):
+            if not _has_drifted(start, population):
+                break
+            self._try_harder()
+            start, proposal = population, Mixture.fit(population.z, np.ones(start.z.shape[1]))
+            population = self.move(start, temperature, proposal)
+        return population
+
     def move(self, start: Population, temperature: float, proposal: Mixture) -> Population:
         """Until the particles forget where they began, or the moves run out."""
-        dim, population = len(start.z), start
+        population = start
         with np.errstate(all="ignore"):  # a proposal that overflows is rejected
-            for number in range(4 if self._uses_gradients else 12 + dim):
+            for number in range(4 if self._uses_gradients else _MAX_MOVES):
                 is_local = number % (4 if self._step > 0.3 else 2) == 1
                 kernel = self._local if is_local else self._crank_nicolson
                 population = kernel(population, temperature, proposal)
@@ -169,11 +190,7 @@ class Mover:
                 if is_done and _memory(start, population) < _FORGOTTEN:
                     self.is_slow |= number > 5
                     return population
-            if not self.is_slow:  # centring comes first, since it costs less than gradients do
-                self.is_slow = True
-                return population
-            if _memory(start, population) > 2 * _FORGOTTEN:
-                self._take_up_gradients()
+            self._try_harder()
             for _ in range(_MAX_TRAJECTORIES if self._uses_gradients else 0):
                 population = self._hamiltonian(population, temperature, proposal)
                 if _memory(start, population) < _FORGOTTEN:
@@ -186,20 +203,22 @@ class Mover:
         Tempering thins out curved tails, and steps about a fitted mixture are slow to fill them
         again. So these chains follow gradients where they can, and their first draws are dropped.
         """
-        self._take_up_gradients()
         self.is_slow = True
+        self._try_harder()
         states, count = [start], start.z.shape[1]
         for _ in range(_BURN_IN + size // count):
             proposal = Mixture.fit(states[-1].z, np.ones(count))
-            states.append(self.move(states[-1], 1.0, proposal))
+            states.append(self.settle(states[-1], 1.0, proposal))
         kept = zip(*states[_BURN_IN + 1 :], strict=True)
         joined = (np.stack(each, axis=-1).reshape(*each[0].shape[:-1], -1) for each in kept)
         return self.path.out_of(Population(*joined))
 
-    def _take_up_gradients(self) -> None:
+    def _try_harder(self) -> None:
+        """First by centring, which `temper` sees to, and then by gradients."""
         density = self.path.density
-        self._uses_gradients = density.program.dim >= _HMC_DIM and density.is_differentiable
-        self._uses_gradients &= not self.path.to_support
+        if self.is_slow and density.program.dim >= _HMC_DIM and not self.path.to_support:
+            self._uses_gradients = density.is_differentiable
+        self.is_slow = True
 
     def _crank_nicolson(self, now: Population, temperature: float, mixture: Mixture) -> Population:
         """A step that leaves the mixture invariant: from a nudge to an independent draw.
@@ -254,10 +273,21 @@ class Mover:
         return Population(*(np.where(accepted, new, old) for new, old in pairs)), accepted
 
 
+def _traces(population: Population, most: int) -> Floats:
+    stride = max(1, population.z.shape[1] // most)
+    return np.vstack([population.z[:, ::stride], population.log_ratio[::stride]])
+
+
 def _memory(start: Population, now: Population) -> float:
     """The largest correlation of a coordinate, or of the log ratio, with its starting value."""
-    stride = max(1, start.z.shape[1] // 1024)
-    before, after = (np.vstack([p.z[:, ::stride], p.log_ratio[::stride]]) for p in (start, now))
+    before, after = _traces(start, 1024), _traces(now, 1024)
     variance = before.var(axis=1) + after.var(axis=1)
     travelled = np.mean((after - before) ** 2, axis=1)
     return float(1 - np.min(travelled[variance > 0] / variance[variance > 0], initial=1))
+
+
+def _has_drifted(start: Population, now: Population) -> bool:
+    """Whether a mean has changed by about 3.5 standard errors, given the copies in `start`."""
+    before, after = _traces(start, 4096), _traces(now, 4096)
+    variance = (before.var(axis=1) + after.var(axis=1)) / before.shape[1]
+    return bool(np.any((after - before).mean(axis=1) ** 2 > 20 * variance))
