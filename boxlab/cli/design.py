@@ -71,10 +71,14 @@ def design(
         "a second model": models[1:],
     }
     if stored := _stored_fits(models, [name for name, value in others.items() if value]):
-        from boxlab.cli.design_folder import design_from_folder
+        from boxlab.reports.stored import read_folder
+
+        with showing_progress(log_steps=False) as progress:
+            found = read_folder(stored, progress)
+        from boxlab.cli.design_folder import design_from_folder  # while PyMC loads in its worker
 
         design_from_folder(
-            stored,
+            found,
             data=data,
             candidates=candidates,
             batch=batch,

@@ -15,7 +15,7 @@ from boxlab.core.pool import Pool
 from boxlab.core.spaces import Real
 from boxlab.errors import InputError
 from boxlab.files import write_whole
-from boxlab.fitting.client import ProgramError, worker_for
+from boxlab.fitting.client import ProgramError
 from boxlab.fitting.fitted import FittedProgram
 from boxlab.fitting.values import check_values
 from boxlab.inference.precision import InferenceWarning
@@ -26,7 +26,7 @@ from boxlab.lab.lab import batch_size
 from boxlab.lab.pool_planning import PoolPlanner
 from boxlab.lab.sheets import Sheet
 from boxlab.models.space import DeclaredSpace
-from boxlab.reports.stored import Stored, read_folder, refitted
+from boxlab.reports.stored import Stored, refitted
 from boxlab.tables.cells import DecimalMark
 from boxlab.tables.dataset import encode_like
 from boxlab.tables.reader import read_table
@@ -37,7 +37,7 @@ _MINOR = 0.5  # the weight below which it is said that few of the models use an 
 
 
 def design_from_folder(
-    path: Path,
+    stored: Stored,
     *,
     data: Path | None,
     candidates: Path | None,
@@ -48,16 +48,12 @@ def design_from_folder(
     seed: int,
     as_json: bool,
 ) -> None:
-    """`path` is the folder, or its model.py for the best model alone."""
     batch = batch_size(batch)
     with (
         showing_progress(log_steps=False) as progress,
         warnings.catch_warnings(record=True) as caught,
     ):
         warnings.simplefilter("always", InferenceWarning)
-        progress("Reading the models")
-        stored = read_folder(path if path.is_dir() else path.parent, progress, path.is_file())
-        worker_for(stored.models[0].fits[0].trusted).start()
         models, notes, units = list(stored.models), list(stored.notes), [stored.units]
         offered = None
         if candidates is not None:
@@ -167,7 +163,7 @@ def _on_inputs(usage: Mapping[str, float], models: int) -> Iterator[str]:
 
 def _show(advice: Advice, rows: int, weights: Mapping[str, float], remarks: Sequence[str]) -> None:
     subject = (
-        f"which of these {len(weights)} models predicts best, and about their parameters"
+        f"which of these {len(weights)} models is true, and about their parameters"
         if len(weights) > 1
         else "the parameters of this model"
     )

@@ -10,6 +10,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from boxlab.core.data import Floats
 from boxlab.core.spaces import Design, Real, Space
@@ -121,6 +122,8 @@ def _curve(
             values, gain, 2 * stderr, fmt="o", color=_LINE, label="EIG ± 2 standard errors"
         )
         axes.margins(x=0.15)
+        if all(isinstance(value, int) for value in values):
+            axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     at_best = gain[values.index(best[name])]
     axes.plot(
         [best[name]], [at_best], "*", color=_BEST, ms=14, label="best", zorder=3, clip_on=False

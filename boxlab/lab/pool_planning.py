@@ -20,7 +20,9 @@ from boxlab.text import spelled
 
 # Draws, outcomes from each, and strata of one outcome. Several outcomes need more strata.
 _ROUGH, _PRECISE, _MORE_STRATA = (256, 8, 16), (2000, 8, 32), 4
-_ROWS = 48  # in a precise estimate. Fewer are padded, so that each program is compiled once
+_ROWS = 48  # in a precise estimate
+_LENGTH = range(33, 65)  # of the tables for which one of our programs is compiled just once
+_FOREIGN_ROWS = 768  # in a rough estimate, where every new table means a compilation
 _SWEEPS, _SWEPT_VALUES = 2, 13
 _RUNNERS_UP = 4
 _FUTURES = 512  # imagined results of a batch
@@ -32,6 +34,8 @@ class PoolPlanner:
 
     def __init__(self, pool: Pool, data: Dataset, design: Mapping[str, Any], seed: int) -> None:
         self._pool, self._data, self._rng = pool, data, np.random.default_rng(seed)
+        fits = [fit for member in pool.members for fit in getattr(member, "fits", ())]
+        self._rough_rows = _LENGTH[-1] if all(fit.templated for fit in fits) else _FOREIGN_ROWS
         self.whole_space = DeclaredSpace({each.name: design[each.name] for each in data.inputs})
         for column in data.inputs:
             field = self.whole_space.fields[column.name]
@@ -57,10 +61,14 @@ class PoolPlanner:
                 x[rows, place] == distinct[0], distinct[-1], distinct[0]
             )[is_same]
         probes = _padded(moved.reshape(-1, inputs))
-        y = np.resize(self._data.y[rows], (1, len(probes), len(self._data.outcomes)))
+        # Under two outcomes: at some, such as no successes, the density may ignore an input.
+        ends = np.stack([self._data.y[rows], self._data.y[rows[::-1]]])
+        y = ends[:, np.arange(len(probes)) % len(rows)]
         used = []
         for member in self._pool.members:
-            (terms,) = member.log_likelihood(probes, y, np.arange(0, member.draw_count, 125))
+            terms = np.vstack(
+                member.log_likelihood(probes, y, np.arange(0, member.draw_count, 125))
+            )
             terms = terms[:, : moved[..., 0].size].reshape(len(terms), 1 + inputs, -1)
             used.append(~np.isclose(terms[:, 1:], terms[:, :1], 1e-10, 0).all(axis=(0, 2)))
         shares = (self._pool.weights @ np.array(used)).tolist()
@@ -116,7 +124,7 @@ class PoolPlanner:
         used = [name for name, share in self.usage.items() if share]
         keys = [tuple(design[name] for name in used) for design in designs]
         distinct = dict(zip(keys, designs, strict=True))
-        some, size, found = list(distinct.values()), (16 if rough else 1) * _ROWS, []
+        some, size, found = list(distinct.values()), self._rough_rows if rough else _ROWS, []
         for start in range(0, len(some), size):
             gains = self._gains(part := some[start : start + size], _ROUGH if rough else _PRECISE)
             both = np.c_[np.maximum(gains.value, 0), gains.stderr][: len(part)]
@@ -147,7 +155,7 @@ class PoolPlanner:
         every = space.choices() or []
         if 0 < len(every) <= _ROWS:
             return every
-        if 0 < len(every) <= 16 * _ROWS:
+        if 0 < len(every) <= _FOREIGN_ROWS:
             return self._finalists(ranked(every))
         free = sum(map(bool, self.usage.values()))
         points = space.starting_points(min(16 << free, 256), self._rng)
@@ -174,17 +182,22 @@ class PoolPlanner:
         yield design
 
     def _finalists(self, ranked: Sequence[Design]) -> list[Design]:
-        """The leaders, each at the ends of its ranges where it is near them, and unlike others."""
+        """The leaders and others unlike them. Noise must not keep one off the end of a range."""
         spread = [ranked[i] for i in self._apart(ranked, _ROWS // 2)]
-        leaders = [*map(self._at_ends, spread[:8]), *spread, *ranked]
+        leaders = [self._at_ends(design, 0.1) for design in spread[:8]]
+        leaders += [self._at_ends(design, 0.03) for design in (*spread, *ranked[: 2 * _ROWS])]
         return list({self.space.format(design): design for design in leaders}.values())[:_ROWS]
 
-    def _at_ends(self, design: Design) -> Design:
+    def _at_ends(self, design: Design, reach: float) -> Design:
+        """`reach` is a share of the range. Near 0 a small step may be a large factor, and stays."""
         moved = dict(design)
         for name, field in self.space.fields.items():
             if isinstance(field, Real | Integer):
                 end = min(field.low, field.high, key=lambda end: abs(end - design[name]))
-                if abs(end - design[name]) < 0.1 * (field.high - field.low):
+                scale = field.high - field.low
+                if abs(end - design[name]) < reach * (
+                    min(scale, 5 * abs(end)) if end else scale / 50
+                ):
                     moved[name] = end
         return moved
 
@@ -230,12 +243,11 @@ class PoolPlanner:
 
     def _futures(self, design: Design, draws: Any) -> Floats:
         """The log-likelihood of imagined results under each draw, shaped (futures, draws)."""
-        x, truths = (
-            self._inputs([design])[:1],
-            draws[np.linspace(0, len(draws) - 1, _FUTURES).astype(int)],
-        )
-        outcomes = self._pool.simulate(x, truths, int(self._rng.integers(2**31)))
-        terms = self._pool.log_likelihood(x, outcomes, draws)[..., 0]
+        x = np.repeat(self._inputs([design])[:1], _LENGTH[-1], axis=0)
+        truths = draws[np.linspace(0, len(draws) - 1, _FUTURES).astype(int)]
+        outcomes = self._pool.simulate(x, truths, int(self._rng.integers(2**31)))[:, 0]
+        tables = outcomes.reshape(-1, len(x), outcomes.shape[1])  # a future in each cell
+        terms = np.concatenate(self._pool.log_likelihood(x, tables, draws).swapaxes(1, 2))
         return np.where(np.isfinite(terms).any(axis=1, keepdims=True), np.maximum(terms, -1e6), 0)
 
     def _check_resolved(self, gain: float) -> None:
@@ -275,4 +287,4 @@ def _holds(field: Real | Integer | Choices, value: Any) -> bool:
 
 
 def _padded(x: Floats) -> Floats:
-    return np.resize(x, (max(len(x), 33), x.shape[1]))
+    return np.resize(x, (max(len(x), _LENGTH[0]), x.shape[1]))

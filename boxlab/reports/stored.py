@@ -16,7 +16,7 @@ from boxlab.core.data import Column, Dataset, Floats
 from boxlab.core.modelling import Progress
 from boxlab.core.proposals import Proposal
 from boxlab.errors import BoxlabError, InputError
-from boxlab.fitting.client import ProgramError
+from boxlab.fitting.client import ProgramError, worker_for
 from boxlab.fitting.fit import Fit, Fitter
 from boxlab.fitting.fitted import FittedProgram, rank_and_weigh
 from boxlab.fitting.wire import pack, unpack
@@ -80,8 +80,9 @@ def holds_the_stored_model(file: Path) -> bool:
         return False
 
 
-def read_folder(folder: Path, progress: Progress, best_alone: bool = False) -> Stored:
-    """Nothing in it is run in this process."""
+def read_folder(path: Path, progress: Progress) -> Stored:
+    """`path` is the folder, or its script for the best model alone. Nothing is run here."""
+    folder, best_alone = (path, False) if path.is_dir() else (path.parent, True)
     if not (folder / FITS).exists():
         return _without_fits(folder, progress)
     with _reading(folder / FITS):
@@ -96,7 +97,9 @@ def read_folder(folder: Path, progress: Progress, best_alone: bool = False) -> S
             models[-1].weight, models[-1].criticism = each["weight"], _criticism(each["findings"])
         units = {name: Unit(*unit) for name, unit in content["units"].items()}
         design = script.design_of([model.source for model in models], data)
-    return Stored(models, units, design | _edited_design(folder, data, models[0].source))
+        design |= _edited_design(folder, data, models[0].source)
+        worker_for(models[0].fits[0].trusted).start()
+    return Stored(models, units, design)
 
 
 def refitted(
