@@ -69,6 +69,15 @@ def measure(folder, rows, options):
     return seconds, peak, result["models"][0]
 
 
+def design_seconds(folder):
+    """Of `boxlab design` on the folder that was just written."""
+    command = [Path(sys.executable).with_name("boxlab"), "design", "found", "--json"]
+    environment = os.environ | {"BOXLAB_CACHE": str(folder / "cache")}
+    started = time.perf_counter()
+    subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - started
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, nargs="+", default=[200, 2000])
@@ -91,6 +100,11 @@ def main():
             nlpd = "–" if best["test_nlpd"] is None else f"{best['test_nlpd']:.3f}"
             figures = f"{seconds:.1f} | {peak:.2f} | {best['test_rmse']:.3f} | {nlpd}"
             print(f"| {name} | {rows:,} | {figures} |", flush=True)
+            if options is both:
+                advised = design_seconds(Path(folder))
+                print(f"| then `design found` | {rows:,} | {advised:.1f} | | | |", flush=True)
+                if advised >= seconds:
+                    missed.append(f"{name}: designing takes longer than discovering.")
             if (
                 options is both
                 and rows <= 200

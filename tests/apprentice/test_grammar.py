@@ -1,6 +1,7 @@
 """The built-in proposer: what it finds, what it writes, and how it answers criticism."""
 
 import ast
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -348,6 +349,20 @@ def test_a_formula_is_always_sampled_and_wins_where_it_is_right(rng):
     assert "curve = c1 + c2 * x1 / (c3 + x2)" in best.source
     poor = propose(GrammarProposer(max_forms=30, formula="1.5*sin(lambda)"), data)
     assert [each.summary for each in poor][1].endswith("1.5*sin(lambda)")
+
+
+@pytest.mark.parametrize(("rows", "slope"), [(10, 0.02), (12, 0.3), (60, 0.05), (60, 2.0)])
+def test_the_prior_round_a_fitted_constant_adds_next_to_nothing_to_the_rows(rng, rows, slope):
+    x = np.linspace(-2, 2, rows)
+    noise = rng.normal(0, 1, rows)
+    y = 5 + slope * x + noise - np.polyval(np.polyfit(x, noise, 1), x)
+    proposer = GrammarProposer(max_forms=10, formula=f"5.0 + {slope}*x")
+    proposals = propose(proposer, table({X: x}, Y, y))
+    (source,) = (each.source for each in proposals if each.change == "Started from the formula.")
+    scales = [float(each) for each in re.findall(r'"c\d", [-\d.]+, ([\d.]+)\)', source)]
+    fit = stats.linregress(x, y)
+    # The prior's share of the precision, beside that of least squares.
+    assert max(np.square([fit.intercept_stderr, fit.stderr] / np.array(scales))) < 0.015
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ class Guess(NamedTuple):
     z: Floats
     sd: Floats
     log_spread: float  # of a pooled vector, relative to the typical one
+    information: Floats  # the rows' precision, were the other parameters known
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,8 +165,9 @@ class _Problem:
             raise ValueError("It gives the data no probability.")
         used = float((1 - local.precision * variances).sum())
         optimism = used * self._rows / max(self._rows - used - 1, 1)
+        sd, information = np.sqrt(variances), np.diag(local.hessian) - local.precision
         guesses = {
-            each: Guess(point.z[place], np.sqrt(variances[place]), log_spreads.get(each, 0.0))
+            each: Guess(point.z[place], sd[place], log_spreads.get(each, 0.0), information[place])
             for each, place in zip(self._form.parameters, self._places.values(), strict=True)
         }
         pull, weights = local.pulls[0], local.weights[0]

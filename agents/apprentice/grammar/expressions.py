@@ -29,6 +29,7 @@ class Parameter:
     fitted: int | None = None  # how many of its elements the search estimates, if not all
     pooled: bool = False  # its scale is learnt, and `scale` is a typical value
     elusive: bool = False  # from a poor start, an optimiser may end at the wrong mode
+    seeded: bool = False  # its centre is a constant of a formula, which was fitted to these rows
     owner: str = ""  # tells apart namesakes, so that neither starts from the other's estimate
 
 

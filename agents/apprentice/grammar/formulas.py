@@ -149,7 +149,7 @@ class _Builder:
             self._count += 1
             name, value = f"c{self._count}", float(part)
             scale = self._scales.get(name, abs(value) / 2 or 1.0)
-            rough = parameter(name, value, scale)
+            rough = parameter(name, value, scale, seeded=True)
             return unknown(replace(rough, centre=float(f"{value:.8g}")))
         if not part.args:
             return constant(int(part) if part.is_Integer else float(part))

@@ -24,6 +24,7 @@ BUILD = '''def build(data):
 LINE_LENGTH = 92  # inside the `with` block
 PINNED = 0.6  # the share of a vector's prior variance that the data remove, for it to be centred
 LEEWAY = 10  # posterior standard deviations, in the prior of a parameter that is hard to find
+MOST_WIDENING = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +63,12 @@ def write_program(drafts: Sequence[Draft]) -> str:
 
 def _outcome_lines(draft: Draft) -> list[str]:
     form = draft.form
-    trusted = draft.estimate if form.setting.rows >= ROWS_FOR_SPREAD else None
-    guesses = trusted.guesses if trusted else {}
+    trusted = form.setting.rows >= ROWS_FOR_SPREAD
+    guesses = {}
+    if draft.estimate:
+        guesses = {
+            each: one for each, one in draft.estimate.guesses.items() if trusted or each.seeded
+        }
     lines = [line for each in form.parameters for line in _prior(each, guesses.get(each))]
     defined = dict.fromkeys(line for part in form.summands for line in part.definitions)
     lines += [*defined, *_sum("curve$", [part.text for part in form.summands])]
@@ -89,9 +94,23 @@ def _prior(parameter: Parameter, guess: Guess | None) -> list[str]:
         centre += scale * float(guess.z[0])
         scale *= 1 if parameter.positive else min(LEEWAY * float(guess.sd[0]), 1)
         centre, scale = rounded(centre, scale), rounded(scale)
+    if parameter.seeded and guess:
+        scale = rounded(scale * _widening(guess))
     shape = f", shape={parameter.size}" if parameter.size else ""
     family = "LogNormal" if parameter.positive else "Normal"
     return _variable(f"{name} = ", family, name, f"{centre!r}, {scale!r}{shape}")
+
+
+def _widening(guess: Guess) -> float:
+    """A prior round a fitted constant counts the rows again, unless it is far vaguer than they.
+
+    Constants that trade off against each other are widened less, or not at all if the rows cannot
+    tell them apart: that would lengthen a ridge along which no prediction changes.
+    """
+    share, information = float(guess.sd[0]) ** 2, float(guess.information[0])
+    alone = LEEWAY / math.sqrt(information) if information > 1e-6 else 1.0
+    jointly = min(LEEWAY * math.sqrt(share / (1 - share)), MOST_WIDENING) if share < 0.5 else 1.0
+    return max(1.0, alone, jointly)
 
 
 def _hierarchy(parameter: Parameter, guess: Guess | None) -> list[str]:

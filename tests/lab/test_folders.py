@@ -1,0 +1,293 @@
+"""`boxlab design` on what `boxlab discover --out` wrote."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import boxlab
+from boxlab.core.data import Column, Dataset
+from boxlab.core.modelling import FittedModel
+from boxlab.core.pool import Pool
+from boxlab.core.pool_gain import Gains
+from boxlab.errors import InputError
+from boxlab.inference.precision import InferenceWarning
+from boxlab.lab.further_rows import with_further_rows
+from boxlab.lab.pool_planning import PoolPlanner
+from boxlab.tables.dataset import Encoded
+
+COVARIANCE = np.array([[0.5, -0.1], [-0.1, 0.1]])
+INPUTS = (Column("x", "real", -2, 5), Column("lot", "category", levels=("a", "b", "c")))
+ROWS = np.c_[np.linspace(-2, 5, 9), np.arange(9) % 3]
+
+
+class Linear(FittedModel):
+    """Unit noise about a line in the first input, under draws with exactly that covariance."""
+
+    summary, source, details, weight, draw_count = "line", "", {}, 1.0, 2000
+
+    def __init__(self, covariance=COVARIANCE, outcomes=1):
+        z = np.random.default_rng(0).normal(size=(2000, 2))
+        z = (z - z.mean(axis=0)) @ np.linalg.inv(np.linalg.cholesky(np.cov(z.T))).T
+        self.draws, self.outcomes = z @ np.linalg.cholesky(covariance).T, outcomes
+
+    def means(self, x, draws):
+        return np.dstack([self.draws[draws] @ np.c_[np.ones(len(x)), x[:, 0]].T] * self.outcomes)
+
+    def predict(self, x):
+        return self.simulate(x, np.arange(2000), 0)
+
+    def simulate(self, x, draws, seed):
+        return np.random.default_rng(seed).normal(self.means(x, draws))
+
+    def log_likelihood(self, x, y, draws):
+        return -((y[:, None] - self.means(x, draws)) ** 2 + np.log(2 * np.pi)).sum(axis=-1) / 2
+
+
+class Logistic(Linear):
+    def simulate(self, x, draws, seed):
+        chances = special.expit(self.means(x, draws) - 4)
+        return np.random.default_rng(seed).binomial(1, chances) * 1.0
+
+    def log_likelihood(self, x, y, draws):
+        return special.log_expit((2 * y[:, None] - 1) * (self.means(x, draws) - 4))[..., 0]
+
+
+def exact(values, covariance=COVARIANCE, noise=1.0):
+    """The joint EIG of a line with normal noise."""
+    rows = np.c_[np.ones(len(values)), values]
+    return np.linalg.slogdet(np.eye(2) + covariance @ rows.T @ rows / noise**2)[1] / 2
+
+
+def planner(model, **design):
+    data = Dataset(INPUTS, (Column("y"),), ROWS, np.arange(9.0)[:, None] % 2)
+    return PoolPlanner(Pool([model]), data, {"x": (-2, 5), "lot": ["a", "b", "c"]} | design, 0)
+
+
+@pytest.mark.parametrize(("outcomes", "strata", "within"), [(1, 32, 0.03), (2, 128, 0.12)])
+def test_strata_give_the_linear_gaussian_gain(outcomes, strata, within):
+    x = np.array([[-2.0], [1], [5], [30]])
+    gains = Gains(Linear(outcomes=outcomes), x, np.random.default_rng(0), 2000, 8, strata)
+    right = np.array([exact([each] * outcomes) for each in x[:, 0]])
+    assert gains.value == pytest.approx(right, rel=within)
+    assert (np.abs(gains.value - right) < 3 * gains.stderr).all()
+    assert (gains.stderr < 0.1 * right).all()
+
+
+def test_a_rare_yes_is_summed_exactly():
+    model, x = Logistic(), np.array([[0.0], [5]])
+    chances = special.expit(model.means(x, np.arange(2000))[..., 0] - 4)
+    right = stats.bernoulli.entropy(chances.mean(0)) - stats.bernoulli.entropy(chances).mean(0)
+    assert Gains(model, x, np.random.default_rng(0), 2000, 8, 32).value == pytest.approx(right)
+
+
+def test_the_best_design_and_batch_of_a_line_are_at_its_ends():
+    planning = planner(Linear())
+    advice = planning.advise(4)
+    assert advice.best.design["x"] == 5
+    assert planning.usage == {"x": 1, "lot": 0}
+    assert len({each.design["lot"] for each in advice.candidates}) == 1
+    values = sorted(design["x"] for design in advice.batch.designs)
+    assert values == pytest.approx([-2, -2, 5, 5], abs=0.3)
+    assert advice.batch.eig == pytest.approx(exact(values), rel=0.03)
+
+
+def test_costs_rank_candidates_which_keep_their_order():
+    designs = [{"x": x, "lot": "b"} for x in (5.0, -2.0, 1.0)]
+    advice = planner(Linear()).advise(1, designs, [9.0, 1.0, 1.0])
+    assert [each.design for each in advice.candidates] == designs
+    assert advice.best.design["x"] == -2
+
+
+def test_a_gain_beyond_the_draws_is_called_a_bound():
+    with pytest.warns(InferenceWarning, match="lower bound"):
+        planner(Linear()).advise(1, [{"x": 1e4, "lot": "a"}])
+
+
+def test_an_unknown_label_in_the_design_is_refused():
+    with pytest.raises(InputError, match="no 'lot' labelled 'd'"):
+        planner(Linear(), lot=["a", "d"])
+
+
+def further(model, fitted, given):
+    fitted, given = (Dataset(INPUTS, (Column("y"),), r[:, :2], r[:, 2:]) for r in (fitted, given))
+    return with_further_rows(fitted, Encoded(given, (), (), "t.csv", ()), model)[0]
+
+
+def test_fitted_rows_count_once_in_any_order_and_a_replicate_counts_again():
+    old = np.c_[ROWS, Linear().predict(ROWS)[0].round(3)]
+    new = np.c_[ROWS, Linear().predict(ROWS)[1].round(3)]
+    assert len(further(Linear(), old, old[::-1])) == 9
+    assert len(further(Linear(), old, new)) == 18
+    assert further(Linear(), old, np.vstack([old[:1], old[::-1]])).y[9:].tolist() == [[old[0, 2]]]
+    with pytest.raises(InputError, match="holds 8 of the 9 rows"):
+        further(Linear(), old, np.vstack([old[1:], new[:1]]))
+
+
+def test_new_yes_or_no_rows_may_equal_old_ones():
+    old = np.c_[ROWS, np.zeros(9)]
+    assert len(further(Logistic(), old, old[:3])) == 12
+
+
+LINE = """import pymc as pm
+
+def build(data):
+    with pm.Model() as model:
+        x = pm.Data("x", data["dose (mg)"])
+        y = pm.Data("y", data["effect"])
+        a, b = pm.Normal("a", 0.0, 5.0), pm.Normal("b", 0.0, 5.0)
+        pm.Normal("y_obs", a + b * x, 0.5, observed=y, shape=y.shape)
+    return model
+"""
+DOSES = np.array([1, 2, 3, 3, 4, 4, 5, 5, 6, 6, 6, 9, 9, 9, 9])
+
+
+class Line(boxlab.Proposer):
+    trusted = True
+
+    def propose(self, round):
+        return [] if round.number else [boxlab.Proposal(LINE, "a line")]
+
+
+def write_rows(path, rows, shift=0.0):
+    effects = 1 + 0.5 * DOSES + np.random.default_rng(1).normal(0, 0.5, len(DOSES))
+    effects[11:] += shift
+    lines = [f"{DOSES[i]},{'abc'[i % 3]},{effects[i]:.3f}\n" for i in rows]
+    path.write_text("dose (mg),lot,effect\n" + "".join(lines))
+    return path
+
+
+def exact_after(rows, doses):
+    x = np.c_[np.ones(rows), DOSES[:rows]]
+    return exact(doses, np.linalg.inv(x.T @ x / 0.25 + np.eye(2) / 25), 0.5)
+
+
+@pytest.fixture(scope="module")
+def discovered(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("discovered")
+    table = write_rows(folder / "table.csv", range(11))
+    boxlab.discover(table, {"proposer": Line()}, target="effect", agents="apprentice", out=folder)
+    return folder
+
+
+@pytest.fixture
+def found(discovered, tmp_path):
+    return shutil.copytree(discovered, tmp_path / "found")
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.pymc
+def test_the_fitted_rows_count_once_however_they_are_named(command, found, tmp_path):
+    alone = command("design", found, "--json").json
+    assert set(alone) == {
+        *("best", "candidates", "batch", "findings", "rows", "models", "warnings", "notes")
+    }
+    assert (alone["best"]["design"]["dose (mg)"], alone["rows"]) == (1, 11)
+    assert isinstance(alone["best"]["design"]["dose (mg)"], int)
+    assert alone["best"]["eig"] == pytest.approx(exact_after(11, [1]), rel=0.1)
+    assert "'lot' does not matter" in alone["notes"][-1]
+    same = write_rows(tmp_path / "same.csv", range(10, -1, -1))
+    for given in (
+        [found, "--data", same],
+        [found / "model.py", "--data", same],
+        [found / "model.py"],
+    ):
+        again = command("design", *given, "--json").json
+        assert (again["candidates"], again["rows"]) == (alone["candidates"], 11)
+
+
+@pytest.mark.pymc
+@pytest.mark.parametrize("rows", [range(15), range(11, 15)], ids=["grown", "only new"])
+def test_new_rows_are_added(command, found, tmp_path, rows):
+    (tmp_path / "c.csv").write_text("dose,lot\n12,a\n1,c\n")
+    options = "--data", write_rows(tmp_path / "new.csv", rows), "--candidates", tmp_path / "c.csv"
+    result = command("design", found, *options, "--json").json
+    assert (result["rows"], result["findings"]) == (15, [])
+    right = [exact_after(15, [dose]) for dose in (12, 1)]
+    assert [each["eig"] for each in result["candidates"]] == pytest.approx(right, rel=0.1)
+
+
+@pytest.mark.pymc
+def test_new_rows_that_contradict_the_model_come_before_the_advice(command, found, tmp_path):
+    out = command("design", found, "--data", write_rows(tmp_path / "t.csv", range(15), shift=9)).out
+    assert out.index("The data contradict") < out.index("Next experiment")
+
+
+@pytest.mark.pymc
+def test_edited_ranges_are_used_and_drawn(command, found, tmp_path):
+    edit(found / "model.py", "range(1, 7)", "(0, 20.5)")
+    edit(found / "model.py", '["a", "b", "c"]', '["c"]')
+    for name in (found, found / "model.py"):
+        result = command("design", name, "--json", "--plot", tmp_path / "eig.svg").json
+        assert (result["best"]["design"], result["rows"]) == ({"dose (mg)": 20.5, "lot": "c"}, 11)
+    assert "dose (mg)" in (tmp_path / "eig.svg").read_text()
+
+
+@pytest.mark.pymc
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--about a", "with --about"),
+        ("--tolerance 0.1", "with --tolerance"),
+        ("--set num_particles=64", "with --set"),
+        ("--predict-at half.csv", "with --predict-at"),
+        ("death_process", "with a second model"),
+        ("--batch 0", "A batch holds"),
+        ("--candidates half.csv", "must be a whole number"),
+        ("--candidates label.csv", "Choose from: a, b, c"),
+        ("--data grams.csv", "is in 'mg'"),
+        ("--data some.csv", "holds 7 of the 11 rows"),
+    ],
+)
+def test_what_does_not_apply_is_refused(command, found, tmp_path, monkeypatch, options, words):
+    monkeypatch.chdir(tmp_path)
+    Path("half.csv").write_text("dose,lot\n2.5,a\n")
+    Path("label.csv").write_text("dose,lot\n2,z\n")
+    Path("grams.csv").write_text("dose,lot,effect\n2 g,a,1.9\n3 g,b,2.4\n")
+    write_rows(Path("some.csv"), range(4, 15))
+    result = command("design", "found", *options.split())
+    assert (result.code, result.out) == (2, "")
+    assert words in " ".join(result.err.split())
+
+
+@pytest.mark.pymc
+@pytest.mark.parametrize(
+    ("name", "old", "new", "words"),
+    [
+        ("fits.json", '"chains"', '"links"', "is not as `boxlab discover` wrote it"),
+        ("fits.json", '"format": 2', '"format": 3', "a later boxlab"),
+        ("model.py", "outcome =", "cost = lambda lot: 1\noutcome =", "defines `cost`"),
+        ("model.py", "range(1, 7)", "np.arange(7)", "only plain numbers"),
+    ],
+)
+def test_a_changed_folder_gets_a_message(command, found, name, old, new, words):
+    edit(found / name, old, new)
+    result = command("design", found)
+    assert result.code == 2
+    assert words in " ".join(result.err.split())
+
+
+def test_a_folder_without_programs_gets_a_message(command, tmp_path):
+    assert "has no results.json" in " ".join(command("design", tmp_path).err.split())
+    results = {"models": [{"weight": None}], "targets": ["y"], "inputs": ["x"], "llm": None}
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    assert "only formulas" in " ".join(command("design", tmp_path).err.split())
+
+
+@pytest.mark.pymc
+@pytest.mark.slow
+def test_a_folder_of_the_first_format_is_sampled_again(command):
+    folder = Path(__file__).parents[1] / "release" / "format-1" / "found"
+    result = command("design", folder, "--data", folder.with_name("rates.csv"), "--json").json
+    stored = json.loads((folder / "results.json").read_text())["models"]
+    weights = {each["summary"]: each["weight"] for each in stored}
+    assert result["models"] == pytest.approx(weights, abs=0.06)
+    assert (result["rows"], result["best"]["design"]) == (7, {"conc": 1.6})
+    assert "sampled again" in result["notes"][0]
