@@ -92,7 +92,18 @@ class Tally(dist.Distribution):  # type: ignore[misc]
         chance_key, count_key = jax.random.split(key)
         chances = jnp.broadcast_to(self.weights, self.shape(sample_shape))
         chances = jax.random.dirichlet(chance_key, chances) if self.mixed else chances
-        return jnp.asarray(jax.random.multinomial(count_key, self.total, chances))
+        # Each count is binomial in what is left. The JAX of Intel Macs has no multinomial.
+        chances = jnp.moveaxis(chances, -1, 0)
+        rest = jax.lax.cumsum(chances, reverse=True)
+        shares = jnp.clip(chances / jnp.where(rest == 0, 1, rest), 0, 1)
+
+        def draw(left: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+            count = jax.random.binomial(step[0], left, step[1])
+            return left - count, count
+
+        total = jnp.broadcast_to(jnp.asarray(self.total, float), shares.shape[1:])
+        _, counts = jax.lax.scan(draw, total, (jax.random.split(count_key, len(shares)), shares))
+        return jnp.moveaxis(counts, 0, -1)
 
     def log_prob(self, value: Array) -> Array:
         orders = gammaln(self.total + 1.0) - jnp.sum(gammaln(value + 1.0), axis=-1)

@@ -12,8 +12,18 @@ from pytensor.tensor.math import Max
 
 __all__ = ["jax_funcify"]
 
+
+def scaled_erfc(x: Array) -> Array:
+    """exp(x²) erfc(x), which the JAX of Intel Macs lacks. Far out, its asymptotic series."""
+    near, far = jnp.minimum(x, 25.0), jnp.maximum(x, 25.0)
+    step = -0.5 / far**2
+    series = 1 + step * (1 + 3 * step * (1 + 5 * step * (1 + 7 * step * (1 + 9 * step))))
+    direct = jnp.exp(near**2) * jax.scipy.special.erfc(near)
+    return jnp.where(x < 25, direct, series / (far * jnp.sqrt(jnp.pi)))
+
+
 # Truncated normals need it, and PyTensor would ask for TensorFlow Probability.
-jax_funcify.register(Erfcx, lambda op, **_: jax.scipy.special.erfcx)
+jax_funcify.register(Erfcx, lambda op, **_: getattr(jax.scipy.special, "erfcx", scaled_erfc))
 
 
 def scaled_bessel(order: Array, x: Array) -> Array:
