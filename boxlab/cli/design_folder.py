@@ -75,7 +75,8 @@ def design_from_folder(
                 notes += failures
 
         progress("Scoring designs")
-        pool = Pool(models)
+        models, failures = _without_row_latents(models)
+        pool, notes = Pool(models), notes + failures
         planner = PoolPlanner(pool, models[0].data, stored.design, seed)
         advice = planner.advise(batch, designs, costs) if offered else planner.advise(batch)
         advice = replace(advice, findings=_findings(models[0], seed, progress))
@@ -127,6 +128,16 @@ def _check_outcomes(rows: Dataset, source: str) -> None:
         check_values(rows)
     except InputError as error:
         raise InputError(f"{source}: {error} Run `boxlab discover` on the whole table.") from None
+
+
+def _without_row_latents(models: list[FittedProgram]) -> tuple[list[FittedProgram], list[str]]:
+    """The EIG would count what a row tells of its own latent, which is of no use for the next."""
+    unfit = [model for model in models if model.weight and model.has_row_latents()]
+    why = "has a latent for each row, which the stored draws cannot integrate out."
+    kept = [model for model in models if model not in unfit]
+    if not any(model.weight for model in kept):
+        raise InputError(f"Cannot design under {unfit[0].summary}: it {why}")
+    return kept, [f"Left out {each.summary} ({each.weight:.1%}): it {why}" for each in unfit]
 
 
 def _findings(best: FittedProgram, seed: int, progress: Progress) -> Sequence[Finding]:

@@ -35,7 +35,7 @@ class Gains:
         count = min(size, pool.draw_count)
         self.draws = np.linspace(0, pool.draw_count - 1, count).round().astype(int)
         outcomes = pool.simulate(x, np.tile(self.draws, repeats), int(rng.integers(2**31)))
-        is_finite = np.isfinite(outcomes).all(axis=2)
+        is_finite = np.asarray(np.isfinite(outcomes).all(axis=2))
         self.undefined: Floats = 1 - is_finite.mean(axis=0)  # the share of each row's outcomes
         self._simulated, self._is_scalar = len(outcomes), outcomes.shape[2] == 1
         masses = np.full(is_finite.shape, 1 / len(outcomes))

@@ -106,6 +106,15 @@ class FittedProgram(FittedModel):
         terms = sum(fit.pointwise_log_likelihood(kept.ravel()) for fit in self.fits)
         return np.reshape(terms, (*kept.shape, -1))
 
+    def has_row_latents(self) -> bool:
+        """Whether each new row gets latents of its own, so that twin rows differ under one draw."""
+        shapes = (values.shape[1:2] for fit in self.fits for values in fit.parameters.values())
+        if (len(self.data),) not in shapes:
+            return False
+        x, y = self.data.x[[0, 0]], self.data.y[None, [0, 0]]
+        (terms,) = self.log_likelihood(x, y, np.arange(8))
+        return not np.allclose(terms[:, 0], terms[:, 1])
+
     def standalone_source(self) -> str:
         """A module whose `build(data)` gives this model in plain PyMC. Raises `ProgramError`."""
         fit = self.fits[0]

@@ -66,7 +66,7 @@ class PoolPlanner:
         y = ends[:, np.arange(len(probes)) % len(rows)]
         used = []
         for member in self._pool.members:
-            terms = np.vstack(
+            terms = np.concatenate(
                 member.log_likelihood(probes, y, np.arange(0, member.draw_count, 125))
             )
             terms = terms[:, : moved[..., 0].size].reshape(len(terms), 1 + inputs, -1)
@@ -106,7 +106,7 @@ class PoolPlanner:
             raise InputError(f"The models' outcome is undefined (NaN or infinite) at {where}.")
         prices = np.ones(len(designs)) if costs is None else np.array(costs)
         rows = [
-            Candidate(design, float(value[i]), float(stderr[i]), costs and costs[i])  # type: ignore[arg-type]
+            Candidate(design, float(value[i]), float(stderr[i]), costs[i] if costs else None)
             for i, design in enumerate(designs)
         ]
         order = np.argsort(-value / prices, kind="stable")[: is_defined.sum()]

@@ -244,13 +244,13 @@ def _parts(data: Dataset, count: int) -> list[Dataset]:
 
 
 def _findings_of(model: FittedProgram) -> list[dict[str, Any]] | None:
-    return model.criticism and [vars(finding) for finding in model.criticism.findings]
+    return list(map(vars, model.criticism.findings)) if model.criticism else None
 
 
 def _criticism(findings: Sequence[dict[str, Any]] | None) -> Criticism | None:
     if findings is None:
         return None
-    return Criticism([Finding(**each | {"inputs": tuple(each["inputs"])}) for each in findings])
+    return Criticism([replace(Finding(**each), inputs=tuple(each["inputs"])) for each in findings])
 
 
 @contextmanager
