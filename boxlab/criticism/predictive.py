@@ -22,6 +22,7 @@ MOST_DRAWS, LEAST_DRAWS = 1000, 200
 MOST_ROWS, LEAST_ROWS = 5000, 5
 _MOST_CELLS = 20_000_000  # draws times rows
 _LEAST_FOR_SHAPE = 10
+_LEAST_EVENTS = 4  # two outcomes that hardly ever vary look alike
 _FEW_ROWS = 20
 _MOST_LEVERAGE = 0.55  # beyond it, importance weights cannot take a row out of the fit
 
@@ -107,7 +108,9 @@ def _check_outcomes(found: Examination, neighbours: Floats, rng: np.random.Gener
     fields = {}
     for residuals in _residuals(sample):
         column = residuals.column
-        fields[column.name] = field = patterns.mean_field(residuals, absorption)
+        field = patterns.mean_field(residuals, absorption)
+        if residuals.events >= _LEAST_EVENTS:
+            fields[column.name] = field
         found.checks += patterns.mean_checks(residuals, field, axes)
         if not is_sorted:
             found.checks += patterns.order_checks(residuals, field, neighbours)

@@ -45,6 +45,8 @@ class Residuals:
         rises = np.diff(self._sorted, axis=1) > 0
         self.discrete = bool(rises.mean() < 0.5 or np.array_equal(pool, np.rint(pool)))
         self.two_valued = bool(rises.sum(axis=1).max() <= 1)
+        medians = self._sorted[:, [pool.shape[1] // 2]]
+        self.events = float((pool != medians).sum() / pool.shape[1])  # expected rows off the median
         self._ties = None if rises.all() else _runs(rises)
         scores, _, _ = self._score(np.full(pool.shape, 1 / pool.shape[1]))
         back = np.empty_like(self._order)

@@ -47,7 +47,8 @@ def p_text(p_value: float) -> str:
 
 def upper_tail(observed: float, reference: Floats, least_scale: float = 0.0) -> float:
     """P(reference >= observed). Beyond the last few draws, an exponential tail stands in."""
-    count, beyond = len(reference), int((reference >= observed).sum())
+    # A discrete outcome repeats whole tables, and rounding must not break those ties.
+    count, beyond = len(reference), int((reference >= observed - 1e-9 * abs(observed)).sum())
     if beyond >= 10:
         return (beyond + 1) / (count + 1)
     top = np.sort(reference)[-max(count // 20, 20) - 1 :]

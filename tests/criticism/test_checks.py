@@ -7,7 +7,8 @@ import pytest
 from linear_samples import line_sample, linear_sample
 from scipy import stats
 
-from boxlab.core.data import Column
+from boxlab.core.criticism import PosteriorSample
+from boxlab.core.data import Column, Dataset
 from boxlab.criticism.absorption import Absorption
 from boxlab.criticism.planted import MODELS, make_case
 from boxlab.criticism.plots import figure_of
@@ -210,3 +211,20 @@ def test_a_criticism_is_repeatable_strict_json_and_keeps_names_as_text():
     figure.savefig(io.BytesIO(), dpi=20)
     assert "$\\site$" in [axes.get_xlabel() for axes in figure.axes]
     assert all(axes.has_data() for axes in figure.axes)
+
+
+def test_outcomes_that_hardly_ever_vary_raise_no_alarm():
+    """The table in which nothing happens is the likeliest, though its statistics are extreme."""
+    rows, draws = 12, 1000
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        chances = rng.beta(0.3, 8, (rows, 1)) * rng.random((draws, rows, 2))
+        replicates = 2.0 + 3 * (rng.random((2, draws, rows, 2)) < chances).sum(axis=0)
+        outcomes = Column("first", "count"), Column("second", "count")
+        data = Dataset((), outcomes, np.empty((rows, 0)), np.full((rows, 2), 2.0))
+        terms = 2 * np.log1p(-chances).sum(axis=2)
+        assert not criticise(PosteriorSample(data, replicates, terms)).findings
+
+
+def test_rounding_does_not_break_a_tie():
+    assert upper_tail(0.1 + 0.2, np.repeat([0.0, 0.3], [699, 300])) == pytest.approx(0.301)

@@ -1,4 +1,5 @@
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 
@@ -108,3 +109,23 @@ def test_a_tiny_value_does_not_conflict_with_a_prior_that_peaks_at_zero(model_fi
             sample("effect", dist.Normal(0, sample("noise", dist.HalfNormal(1e5))))
     """)
     assert not told(vague, NOISE).criticize().findings
+
+
+@pytest.mark.skipif(not hasattr(dist, "RightCensoredDistribution"), reason="NumPyro is too old")
+def test_a_flag_marks_the_censored_rows_of_a_numpyro_model(model_file):
+    lifetimes = model_file("""
+        design = {"load": (0.0, 1.0), "lost": [0, 1]}
+        outcome = "life"
+        constraint = lambda lost: not lost
+
+        def model(load, lost):
+            life = dist.Weibull(jnp.exp(sample("a", dist.Normal()) - 2 * load), 2.0)
+            sample("life", dist.RightCensoredDistribution(life, censored=lost))
+    """)
+    rng = np.random.default_rng(0)
+    load, limit = rng.random(80), rng.exponential(0.7, 80)
+    life = np.exp(0.5 - 2 * load) * rng.weibull(2, 80)
+    columns = {"load": load, "lost": 1 * (life > limit), "life": np.minimum(life, limit)}
+    found = boxlab.criticize(lifetimes, pd.DataFrame(columns))
+    assert not found.findings
+    assert f"censored in {(life > limit).sum()} row" in repr(found)
