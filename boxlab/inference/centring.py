@@ -106,7 +106,7 @@ class Centring:
 
 
 class _Fit(NamedTuple):
-    """A Gaussian for the points under some powers. The logs have mean 0, so the Jacobian has too."""
+    """The points' Gaussian under some powers. The logs have mean 0, as the log Jacobian has."""
 
     powers: Floats
     logs: Floats  # of each scale, at each point

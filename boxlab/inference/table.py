@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 from scipy.special import ndtr
+from threadpoolctl import threadpool_limits
 
 from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
@@ -36,10 +37,12 @@ from boxlab.inference.tempering import (
 )
 
 _GROWTH = 1, 1, 4, 4, 16, 16  # of successive runs
-_ROUGH_SIZE = 4096  # the least size of run to trust with a posterior that is far from Gaussian
+_ROUGH_SIZE = 4096  # the least size of run to trust with a rough likelihood
 _WORK = 500_000  # rows evaluated for each of `num_particles`, after which no further run starts
 _AGREEMENT = 0.15  # the largest Kolmogorov distance, in any coordinate, between runs that agree
 _IN_THE_RACE = 12.0  # nats of evidence behind the best run
+
+_one_thread = threadpool_limits.wrap(1, "blas")  # on matrices this small, threads only wait
 
 
 class Replicate(NamedTuple):
@@ -51,9 +54,10 @@ class Replicate(NamedTuple):
 class TableFit:
     """Raises `ImpossibleObservation` if no latents can be found that give all the rows."""
 
+    @_one_thread
     def __init__(self, density: Density, size: int, seed: int) -> None:
         self._density, self._size, self._seed = density, size, seed
-        self._least = max(BLOCK, size // 8) * (2 if density.program.dim > 12 else 1)
+        self._least = max(BLOCK, size // 16) * (2 if density.program.dim > 12 else 1)
         rng, runs = np.random.default_rng(seed), []
         for number, growth in enumerate(_GROWTH):
             runs.append(self._from_prior(number, growth * self._least, rng))
@@ -74,11 +78,14 @@ class TableFit:
             )
             pool = self._direct.into(pool)
             mixture = Mixture.fit(pool.z, np.ones(len(pool.log_base)))
-            is_searched = len(mixture.shares) <= 2 or growth * self._least >= _ROUGH_SIZE
+            # Where many rows make a rough likelihood, small runs may all miss its highest peak.
+            is_rough = len(mixture.shares) > 2 and density.num_rows > 4 * density.program.dim
+            is_searched = not is_rough or growth * self._least >= _ROUGH_SIZE
             if (self._is_confirmed and is_searched) or density.work > _WORK * size:
                 break
         self._path = replace(self._direct, reference=self._covering(mixture, pool, rng).defensive())
 
+    @_one_thread
     def replicate(self, seed: int) -> Replicate:
         """Sobol points from the mixture, weighted exactly; tempered on if too few carry weight."""
         path, size, dim = self._path, self._size, self._density.program.dim

@@ -18,7 +18,7 @@ MAX_STAGES = 1000
 _PENALTY = 50.0  # for each impossible row, on the way to where there is none
 _FORGOTTEN = 0.25  # the correlation with their starting points at which particles count as fresh
 _HMC_DIM = 8  # from here, gradients take over where the other moves are slow
-_MAX_MOVES, _MAX_ROUNDS = 16, 5
+_FEW_MOVES, _MAX_MOVES, _MAX_ROUNDS = 4, 16, 5
 _MAX_LEAPFROGS, _MAX_TRAJECTORIES = 24, 4
 _BURN_IN = 2  # rounds of moves
 
@@ -131,7 +131,8 @@ def temper(path: Path, population: Population, size: int, rng: np.random.Generat
             # A log-likelihood this low would round away the differences between particles.
             if population.log_target.max() < -1e10 * path.density.num_rows:
                 break
-            for _ in range(_BURN_IN * mover.is_slow):  # a mode that was found late is still narrow
+            for _ in range(_BURN_IN if mover.is_slow and path.reference is None else 0):
+                # A mode that was found late is still too narrow.
                 population = mover.settle(population, 1.0, Mixture.fit(population.z, np.ones(size)))
             return Tempered(mover.path.out_of(population), log_evidence, mover.path.centring)
     raise ImpossibleObservation(UNREACHABLE)
@@ -178,11 +179,13 @@ class Mover:
             population = self.move(start, temperature, proposal)
         return population
 
-    def move(self, start: Population, temperature: float, proposal: Mixture) -> Population:
+    def move(
+        self, start: Population, temperature: float, proposal: Mixture, most: int = _MAX_MOVES
+    ) -> Population:
         """Until the particles forget where they began, or the moves run out."""
         population = start
         with np.errstate(all="ignore"):  # a proposal that overflows is rejected
-            for number in range(4 if self._uses_gradients else _MAX_MOVES):
+            for number in range(_FEW_MOVES if self._uses_gradients else most):
                 is_local = number % (4 if self._step > 0.3 else 2) == 1
                 kernel = self._local if is_local else self._crank_nicolson
                 population = kernel(population, temperature, proposal)
@@ -201,15 +204,19 @@ class Mover:
         """Draws at temperature 1, in the program's coordinates. Each chain's lie side by side.
 
         Tempering thins out curved tails, and steps about a fitted mixture are slow to fill them
-        again. So these chains follow gradients where they can, and their first draws are dropped.
+        again. So these chains follow gradients where they can, after a burn-in.
         """
         self.is_slow = True
         self._try_harder()
-        states, count = [start], start.z.shape[1]
-        for _ in range(_BURN_IN + size // count):
-            proposal = Mixture.fit(states[-1].z, np.ones(count))
-            states.append(self.settle(states[-1], 1.0, proposal))
-        kept = zip(*states[_BURN_IN + 1 :], strict=True)
+        count = start.z.shape[1]
+        proposal = Mixture.fit(start.z, np.ones(count))
+        for _ in range(_BURN_IN if self._uses_gradients else 0):
+            start = self.settle(start, 1.0, proposal)
+            proposal = Mixture.fit(start.z, np.ones(count))
+        states = [start]
+        while len(states) * count < size:
+            states.append(self.move(states[-1], 1.0, proposal, _FEW_MOVES))
+        kept = zip(*states, strict=True)
         joined = (np.stack(each, axis=-1).reshape(*each[0].shape[:-1], -1) for each in kept)
         return self.path.out_of(Population(*joined))
 
