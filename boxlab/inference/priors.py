@@ -58,7 +58,7 @@ def _with_tails(prior: Any, quantile: Quantile, z: Array) -> tuple[Array, Array]
     """
     constrain = dist.biject_to(prior.support)
     anchors = np.multiply.outer([-_EDGE, 0, _EDGE], np.ones(z.shape))
-    low, middle, high = constrain.inv(quantile(anchors))
+    low, middle, high = constrain.inv(quantile(jnp.asarray(anchors)))
     edge, inner = jnp.where(z < 0, low, high), jnp.clip(z, -_EDGE, _EDGE)
     is_far = (z != inner) & jnp.isfinite(edge - middle) & (edge != middle)
     slope = jnp.where(is_far, jnp.abs(edge - middle) / _EDGE, 1.0)

@@ -93,7 +93,7 @@ class Translation:
     def require_agreement(self, program: Program) -> None:
         """Row by row, our density of each outcome must be what PyMC gives on all its rows."""
         z = 0.3 * np.random.default_rng(0).normal(size=program.dim)  # a vague prior may overflow
-        latents = program.latents(z, 0)[0]
+        latents = program.latents(jnp.asarray(z), jnp.asarray(0))[0]
         for name, outcome in self._outcomes.items():
             try:
                 drawn, theirs = self._in_pymc(outcome.variable, latents)

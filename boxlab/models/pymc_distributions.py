@@ -88,10 +88,12 @@ class _Descending(constraints.ParameterFreeConstraint):  # type: ignore[misc]
         return jnp.all(jnp.diff(value) < 0, axis=-1)
 
 
-@dist.biject_to.register(_Descending)
 def _to_descending(_: _Descending) -> Any:
     steps = [dist.transforms.OrderedTransform(), dist.transforms.AffineTransform(0.0, -1.0)]
     return dist.transforms.ComposeTransform(steps)
+
+
+dist.biject_to.register(_Descending, _to_descending)
 
 
 class _Affine(dist.Distribution):  # type: ignore[misc]

@@ -16,6 +16,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.link.jax.dispatch.random import jax_sample_fn
 from pytensor.scan.op import Scan
+from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 from scipy import special
 
@@ -47,7 +48,7 @@ def _is_slow(variable: Any) -> bool:
     return any(isinstance(each, Scan | ps.BetaIncInv | ps.GammaIncInv) for each in inner)
 
 
-class _Rejection(RandomVariable):
+class _Rejection(RandomVariable):  # type: ignore[misc]
     """Draws of `base` between two bounds, its last parameters. NaN where none is found."""
 
     __props__ = (*RandomVariable.__props__, "base", "tries")
@@ -57,7 +58,7 @@ class _Rejection(RandomVariable):
         signature = ",".join(["()"] * (len(base.ndims_params) + 2)) + "->()"
         super().__init__(**{"name": "truncated", "signature": signature} | props)
 
-    def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> Floats:  # type: ignore[override]
+    def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> Floats:
         *given, size = arguments
         *parameters, lower, upper = (np.broadcast_to(each, size).ravel() for each in given)
         draws, pending = np.full(len(lower), np.nan), np.arange(len(lower))
@@ -78,33 +79,41 @@ def _by_rejection(variable: Any) -> Any:
     return rejection(*parameters, size=size, rng=rng)
 
 
-@jax_sample_fn.register(RandomVariable)
 def _sample_in_numpy(op: Any, node: Any) -> Callable[..., Array]:
     variable = node.outputs[1]
     event = variable.type.shape[variable.ndim - op.ndim_supp :]
-
-    def draw(keys: Any, *parameters: Any, size: tuple[int, ...]) -> Floats:
-        """Mapping puts its axes before those of each argument."""
-        mapped = keys.shape[:-1]
-        rng = np.random.default_rng(np.ravel(keys)[:8])
-        try:
-            values = op.rng_fn(rng, *map(np.asarray, parameters), mapped + size)
-            return np.asarray(values, float).reshape(mapped + size + event)
-        except ValueError:  # an invalid parameter must spoil only its own draw
-            if not mapped:
-                return np.full(size + event, np.nan)
-            each = zip(np.asarray(keys), *map(np.asarray, parameters), strict=True)
-            return np.stack([draw(*arguments, size=size) for arguments in each])
 
     def sample(key: Array, size: Any, dtype: str, *parameters: Any) -> Array:
         if size is None:
             pairs = zip(parameters, op.ndims_params, strict=True)
             size = jnp.broadcast_shapes(*(jnp.shape(x)[: jnp.ndim(x) - core] for x, core in pairs))
         size = tuple(map(int, size))
-        shape = jax.ShapeDtypeStruct(size + event, float)
-        return _call_out(partial(draw, size=size), shape, key, *parameters)
+        # Some samplers take no batch of what is always constant, such as a table.
+        places = [i for i, each in enumerate(parameters) if isinstance(each, jax.core.Tracer)]
+        fixed = [None if i in places else np.asarray(each) for i, each in enumerate(parameters)]
+
+        def draw(keys: Any, *varying: Any) -> Floats:
+            """Mapping puts its axes before those of each argument."""
+            keys, varying = np.asarray(keys), tuple(map(np.asarray, varying))
+            given, shape = dict(zip(places, varying, strict=True)), keys.shape[:-1] + size
+            rng = np.random.default_rng(keys.ravel()[:8])
+            try:
+                values = op.rng_fn(rng, *(given.get(*each) for each in enumerate(fixed)), shape)
+                return np.asarray(values, float).reshape(shape + event)
+            except ValueError:  # an invalid parameter must spoil only its own draw
+                if keys.ndim == 1:
+                    return np.full(size + event, np.nan)
+                return np.stack([draw(*each) for each in zip(keys, *varying, strict=True)])
+
+        result = jax.ShapeDtypeStruct(size + event, float)
+        return _call_out(draw, result, key, *(parameters[place] for place in places))
 
     return sample
+
+
+def _sample_category(op: Any, node: Any) -> Callable[..., Array]:
+    """PyTensor's own, up to 3.4 at least, draws in proportion to the odds instead of the chances."""
+    return lambda key, size, dtype, p: jax.random.categorical(key, jnp.log(p), shape=size)
 
 
 def _call_out(function: Callable[..., Floats], shape: Any, *arguments: Any) -> Array:
@@ -125,13 +134,15 @@ def _erfcx(x: Array) -> Array:
     return 2 * jnp.exp(x**2 + jax.scipy.special.log_ndtr(-np.sqrt(2) * x))
 
 
-@jax_funcify.register(SplineWrapper)
 def _interpolation(op: Any, **_: Any) -> Callable[[Array], Array]:
     """pm.Interpolated's spline is linear, and 0 outside its points."""
     points = op.spline.get_knots()
     return lambda x: jnp.interp(x, points, op.spline(points), 0.0, 0.0)
 
 
+jax_sample_fn.register(RandomVariable, _sample_in_numpy)
+jax_sample_fn.register(CategoricalRV, _sample_category)
+jax_funcify.register(SplineWrapper, _interpolation)
 # PyTensor takes these from TensorFlow Probability, which is not installed.
 jax_funcify.register(ps.Erfcx, lambda op, **_: _erfcx)
 for _op, _function in {

@@ -6,6 +6,7 @@ JAX's integers overflow in silence, and make `10 ** -x` zero. Python's do neithe
 import itertools
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from typing import Any
 
 import jax
 import numpy as np
@@ -55,7 +56,7 @@ def require_exact_integers(program: Program, space: DeclaredSpace, names: Collec
         inputs = np.array(space.inputs(design))
         plain = [int(x) if name in names else x for name, x in zip(design, inputs, strict=True)]
 
-        def compare(z: Array, inputs: Array, plain: list[object] = plain) -> dict[str, Array]:
+        def compare(z: Array, inputs: Array, plain: Any = plain) -> dict[str, Array]:
             return differences(*(program.distributions(z, each) for each in (inputs, plain)))
 
         changed = {}
@@ -71,13 +72,13 @@ def require_exact_integers(program: Program, space: DeclaredSpace, names: Collec
 def _runs(program: Program) -> bool:
     """A distribution may take a float for a count, and fail only when it is drawn from."""
 
-    def run(z: Array, inputs: Array) -> Array:
-        latents = program.latents(z, 0)[0]
-        outcome = program.simulate(jax.random.key(0), latents, inputs, jax.numpy.zeros((), int))
-        return jax.numpy.asarray(program.log_density(program.outcomes(latents, inputs, 0), outcome))
+    def run(z: Array, inputs: Array, factor: Array) -> Array:
+        latents = program.latents(z, factor)[0]
+        outcome = program.simulate(jax.random.key(0), latents, inputs, factor)
+        return program.log_density(program.outcomes(latents, inputs, factor), outcome)
 
     try:
-        jax.eval_shape(run, np.zeros(program.dim), np.zeros(len(program.inputs)))
+        jax.eval_shape(run, np.zeros(program.dim), np.zeros(len(program.inputs)), 0)
     except (TypeError, ValueError):
         return False
     return True

@@ -92,7 +92,7 @@ def laplace_draws(centre, rng=None, size=None):
 with pm.Model() as model:
     x = pm.Data("x", [0.1, 0.7, 0.9])
 """
-LINKS = "m = {}\ns, p = pt.exp(m / 4), pt.sigmoid(m / 2)\n"
+LINKS = "m = {}\ns, p = pt.exp(m / 4), pt.sigmoid(m / 2 + 1)\n"
 
 
 def assert_agreement(model_file, text):
@@ -146,6 +146,50 @@ def test_an_outcome_is_what_pymc_says(model_file, outcome):
 @pytest.mark.parametrize("prior", slow(PRIORS))
 def test_a_prior_is_what_pymc_says(model_file, prior):
     assert_agreement(model_file, f"a = {prior}\npm.Normal('y', a * x, 0.1)")
+
+
+@pytest.mark.slow
+def test_the_parts_of_a_distribution_are_drawn_as_pymc_draws_them():
+    """Mixtures and their kin draw their parts by PyTensor's JAX backend, which has had faults."""
+    import pymc as pm
+
+    from boxlab.models.pymc_sampling import sampler
+
+    parts = [
+        pm.Bernoulli.dist(0.2),
+        pm.Beta.dist(2, 5),
+        pm.BetaBinomial.dist(n=9, alpha=2, beta=5),
+        pm.Binomial.dist(9, 0.2),
+        pm.Categorical.dist([0.1, 0.6, 0.3]),
+        pm.Cauchy.dist(1, 3),
+        pm.DiscreteUniform.dist(-1, 2),
+        pm.Exponential.dist(3),
+        pm.Gamma.dist(2, 3),
+        pm.Geometric.dist(0.2),
+        pm.Gumbel.dist(1, 3),
+        pm.HalfCauchy.dist(3),
+        pm.HalfNormal.dist(3),
+        pm.HalfStudentT.dist(3, sigma=2),
+        pm.InverseGamma.dist(2, 3),
+        pm.Laplace.dist(1, 3),
+        pm.Logistic.dist(1, 3),
+        pm.LogNormal.dist(1, 3),
+        pm.MvNormal.dist([0, 1], np.array([[1, 0.9], [0.9, 4]])).sum(),
+        pm.NegativeBinomial.dist(5, 2),
+        pm.Pareto.dist(2, 3),
+        pm.Poisson.dist(3),
+        pm.StudentT.dist(3, mu=1, sigma=3),
+        pm.TruncatedNormal.dist(1, 3, lower=0),
+        pm.Uniform.dist(1, 3),
+        pm.VonMises.dist(1, 3),
+        pm.Wald.dist(2, 3),
+        pm.Weibull.dist(2, 3),
+    ]
+    keys = jax.random.split(jax.random.key(0), 2 * DRAWS)
+    for part in parts:
+        ours = jax.jit(jax.vmap(sampler([], part)))(keys)
+        theirs = pm.draw(part, DRAWS, random_seed=0, mode="FAST_COMPILE")
+        assert stats.ks_2samp(np.asarray(ours), theirs, method="asymp").pvalue > 1e-4, part
 
 
 def generated(rng):
