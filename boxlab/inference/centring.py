@@ -142,7 +142,8 @@ class _Fit(NamedTuple):
             curvature = precision[np.ix_(rows, rows)] * bends + _DAMPING * np.eye(len(rows))
             step = np.zeros_like(fit.powers)
             step[free] = -np.linalg.solve(curvature, gradient).reshape(-1, count)
-            tries = (_Fit.of(z, fit.powers + length * step, fit.logs) for length in (0.3, 1, 1.7))
+            step = step.clip(-0.6, 0.6)  # where a few points dominate, the curvature is too low
+            tries = (_Fit.of(z, fit.powers + length * step, fit.logs) for length in (0.2, 1, 1.7))
             before, fit = fit, min((fit, *tries), key=lambda each: each.log_volume)
             if fit.log_volume > before.log_volume - 0.01:
                 break

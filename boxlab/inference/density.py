@@ -39,7 +39,9 @@ class Density:
         """The normalised log prior, and the log-likelihood or minus the impossible rows' number."""
         self.work += z.shape[1] * self._cost
         both = _in_blocks(partial(_values, self.program, self._rows, count_impossible), z)
-        log_prior, log_likelihood = np.where(both < np.inf, both, -np.inf)
+        log_prior, log_likelihood = np.where(
+            np.isfinite(both) & np.isfinite(both[0]), both, -np.inf
+        )
         return log_prior + self.program.log_prior_constant, log_likelihood
 
     def gradients(self, z: Floats) -> Floats:

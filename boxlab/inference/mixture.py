@@ -23,10 +23,11 @@ class Mixture:
     @classmethod
     def fit(cls, z: Floats, weights: Floats) -> "Mixture":
         """Split the points in two, and the parts again, while that pays for the parameters."""
-        stride = -(-np.count_nonzero(weights) // _MAX_POINTS)
         kept = np.flatnonzero(weights > 1e-6 * weights.max())
-        kept = kept[(weights[kept] > 4 * weights[kept].mean()) | (kept % stride == 0)]
-        thinned = np.where(weights[kept] > 4 * weights[kept].mean(), 1, stride) * weights[kept]
+        stride = -(-len(kept) // _MAX_POINTS)  # heavy points are all kept, and the rest thinned
+        stands_for = np.where(weights > 4 * weights[kept].mean(), 1, stride)
+        kept = kept[np.arange(len(kept)) % stands_for[kept] == 0]
+        thinned = stands_for[kept] * weights[kept]
         # Copies of one particle would pass for a narrow mode.
         _, first, which = np.unique(z[:, kept].sum(axis=0), return_index=True, return_inverse=True)
         parts = [_Cluster.of(z[:, kept[first]], np.bincount(which, thinned) / thinned.sum())]

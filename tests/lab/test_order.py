@@ -1,0 +1,35 @@
+"""A lab's answers depend on what it was told, and not on the order."""
+
+import numpy as np
+import pytest
+
+import boxlab
+
+MODEL = """
+import jax.numpy as jnp, numpyro, numpyro.distributions as dist
+design, outcome = {"x": (0.0, 10.0)}, "y"
+def model(x):
+    at = numpyro.sample("at", dist.Uniform(0, 10))
+    depth = numpyro.sample("depth", dist.HalfNormal(5))
+    numpyro.sample("y", dist.Normal(-depth * jnp.exp(-(((x - at) / 0.3) ** 2)), 0.3))
+"""
+
+
+@pytest.mark.filterwarnings("ignore:The data contradict the model")  # it has one dip, of two
+def test_advice_is_the_same_in_any_order_of_telling(tmp_path):
+    (model := tmp_path / "dip.py").write_text(MODEL)
+    x, rng = np.linspace(0, 10, 80), np.random.default_rng(0)
+    y = rng.normal(
+        -2.5 * np.exp(-(((x - 2) / 0.3) ** 2)) - 4 * np.exp(-(((x - 8) / 0.3) ** 2)), 0.3
+    )
+    answers = []
+    for order in np.arange(80), rng.permutation(80):
+        lab = boxlab.Lab(model)
+        for count, row in enumerate(order):
+            lab.tell(x[row], y[row])
+            if answers and count % 30 == 0:
+                lab.eig([5.0])
+        answers.append((lab.ask(), lab.eig([2.0, 7.8]).value.tolist()))
+    assert answers[0] == answers[1]
+    assert answers[0][0]["x"] == pytest.approx(8, abs=0.3)
+    assert answers[0][1][0] == pytest.approx(0, abs=1e-3)
