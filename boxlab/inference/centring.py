@@ -102,7 +102,8 @@ class Centring:
         return np.asarray(result)
 
     def _log_factors(self, z: Floats) -> Floats:
-        return np.clip(self.powers @ np.array([scale.at(z) for scale in self.scales]), -100, 100)
+        logs: Floats = self.powers @ np.array([scale.at(z) for scale in self.scales])
+        return logs.clip(-100, 100)
 
 
 class _Fit(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -104,7 +104,8 @@ def _gradients(program: Program, rows: _Rows, z: Array) -> Array:
         real = {n: v for n, v in latents.items() if jnp.issubdtype(v.dtype, jnp.floating)}
         return (real, log_prior.sum()), latents
 
-    (real, _), pull_back, latents = jax.vjp(place, z, has_aux=True)
+    traced: Any = jax.vjp(cast(Any, place), z, has_aux=True)
+    (real, _), pull_back, latents = traced
 
     def term(real: Latents, row: Array) -> Array:
         return _row_term(program, rows.factor, latents | real, row).sum()

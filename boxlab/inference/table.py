@@ -5,6 +5,7 @@ is fitted to all that they found. Each replicate then starts afresh from that mi
 the modes their weights and the table its evidence.
 """
 
+from contextlib import ContextDecorator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -42,7 +43,8 @@ _WORK = 500_000  # rows evaluated for each of `num_particles`, after which no fu
 _AGREEMENT = 0.15  # the largest Kolmogorov distance, in any coordinate, between runs that agree
 _IN_THE_RACE = 12.0  # nats of evidence behind the best run
 
-_one_thread = threadpool_limits.wrap(1, "blas")  # on matrices this small, threads only wait
+# On matrices this small, threads only wait.
+_one_thread: ContextDecorator = threadpool_limits.wrap(1, "blas")
 
 
 class Replicate(NamedTuple):

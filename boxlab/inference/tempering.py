@@ -101,7 +101,8 @@ def effective_size(log_weights: Floats) -> float:
 def resample(weights: Floats, size: int, rng: np.random.Generator) -> NDArray[np.intp]:
     """Systematic, so ancestors come in order and relatives stay in one block of the particles."""
     below = np.cumsum(weights)
-    return np.searchsorted(below, (np.arange(size) + 1 - rng.random()) / size * below[-1])
+    marks = (np.arange(size) + 1 - rng.random()) / size * below[-1]
+    return np.asarray(np.searchsorted(below, marks))
 
 
 def temper(path: Path, population: Population, size: int, rng: np.random.Generator) -> Tempered:
@@ -240,7 +241,7 @@ class Mover:
         step = np.minimum(1, self._step * np.exp(rng.uniform(-0.7, 0.7, size)))
         white = np.sqrt(1 - step**2) * mixture.whiten(now.z, own)
         white += step * rng.standard_normal(white.shape)
-        z = mixture.colour(white, np.where(stays, own, mixture.pick(rng.random(size))))
+        z = mixture.colour(white, np.where(stays, own, mixture.pick(np.asarray(rng.random(size)))))
         moved, accepted = self._accept(now, z, log_before - mixture.log_density(z), temperature)
         self._step = np.clip(self._step * np.exp(2 * (accepted[stays].mean() - 0.35)), 1e-3, 2)
         return moved
