@@ -246,6 +246,8 @@ class LanguageModel(Chat):
             return completion.cost
         if completion.prompt_tokens is None or completion.completion_tokens is None:
             return None
+        if not completion.completion_tokens and (completion.reply or completion.tool_calls):
+            return None  # the server counts only the prompt
         tokens = completion.prompt_tokens, completion.completion_tokens
         cached = completion.cached_tokens or 0, completion.cache_write_tokens or 0
         return call_cost(self.config, *tokens, *cached, completion.service_tier)

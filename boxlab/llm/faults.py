@@ -72,13 +72,15 @@ def read_fault(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
     if isinstance(body, list) and body:  # as Gemini wraps it
         body = body[0]
     error = (body.get("error") or body) if isinstance(body, dict) else body
-    if status == 200 and isinstance(error, dict):
+    was_accepted = status == 200
+    if was_accepted and isinstance(error, dict):
         codes = (str(error.get(name)) for name in ("code", "status", "status_code"))
         status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), status)
     whole = json.dumps(error)
     message = f"HTTP {status}: {_message(error)}" if status != 200 else _message(error)
     kind = _kind(status, whole)
     may_be_billed = status in _MAY_BE_BILLED or kind is Kind.CUT_OFF
+    may_be_billed |= was_accepted and status >= 500  # it may have failed halfway through the reply
     return Fault(kind, message, _delay(headers, whole), may_be_billed=may_be_billed)
 
 

@@ -84,6 +84,7 @@ LOST = {
     "half a body": Raw(200, '{"choices": [{"mess'),
     "broken off": completion("So", "error"),
     "gateway timeout": error(504, "Upstream timed out"),
+    "failed upstream": Raw(200, {"error": {"code": 500, "message": "Provider returned error"}}),
 }
 
 
@@ -160,8 +161,9 @@ def test_a_cap_without_prices_is_refused_before_any_call(attempt):
     assert run.server.requests == []
 
 
-def test_a_cap_without_token_counts_stops_after_the_first_call(attempt):
-    run = attempt(completion("fine"), max_cost=9, prices=PRICES)
+@pytest.mark.parametrize("usage", [None, {"prompt_tokens": 5, "completion_tokens": 0}])
+def test_a_cap_without_token_counts_stops_after_the_first_call(attempt, usage):
+    run = attempt(completion("fine", usage=usage), max_cost=9, prices=PRICES)
     assert run.ask("one").text == "fine"
     with pytest.raises(RunStopped, match="did not say how many tokens"):
         run.ask("two")
