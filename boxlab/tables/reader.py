@@ -3,11 +3,21 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 
 from boxlab.errors import InputError
-from boxlab.tables.cells import DecimalMark, as_text, is_limit, is_missing, is_number, unguarded
+from boxlab.tables.cells import (
+    NUMBER,
+    DecimalMark,
+    as_text,
+    is_limit,
+    is_missing,
+    is_number,
+    to_number,
+    unguarded,
+)
 from boxlab.tables.files import MAX_ROWS, SAMPLE_ROWS, Grid, Row, check_size, read_grid
 from boxlab.tables.names import is_placeholder, is_unit, matching
 from boxlab.tables.summaries import ALL_DATA, without_summaries
@@ -39,7 +49,9 @@ def read_table(
             raise InputError("The file is empty.")
         at = _find_header(grid.rows[:SAMPLE_ROWS], expected)
         header = grid.rows[at]
-        body, skipped = _separate_body(header, grid.rows[at + 1 :])
+        remarks = [*grid.rows[:at], *filter(_is_comment, grid.rows[at + 1 :])]
+        is_all_data = any(ALL_DATA in " ".join(_texts(row)).lower() for row in remarks)
+        body, skipped = _separate_body(header, grid.rows[at + 1 :], is_all_data)
         check_size(len(body), MAX_ROWS, "rows")
         names = _column_names(header, body, grid)
     except InputError as error:
@@ -68,14 +80,17 @@ def read_table(
         for name, cell in zip(names, row.cells, strict=False)
     }
     table = Table(source, columns, lines, notes, frozenset(unnamed), grid.separator, decimal, units)
-    remarks = [*grid.rows[:at], *skipped.get("comment", [])]
-    if summaries or any(ALL_DATA in " ".join(_texts(row)).lower() for row in remarks):
+    if summaries or is_all_data:
         return table
     return without_summaries(table, f"put the line '# {ALL_DATA}' above the header")
 
 
 def _texts(row: Row) -> list[str]:
     return [as_text(cell) for cell in row.cells if cell != ""]
+
+
+def _first_text(row: Row) -> str:
+    return as_text(next(cell for cell in row.cells if cell != ""))
 
 
 def _numeric_positions(row: Row) -> frozenset[int]:
@@ -127,19 +142,23 @@ def _is_comment(row: Row) -> bool:
     return first.startswith(("#", "//")) and not is_missing(first)
 
 
-def _separate_body(header: Row, rows: list[Row]) -> tuple[list[Row], dict[str, list[Row]]]:
+def _separate_body(
+    header: Row, rows: list[Row], is_all_data: bool
+) -> tuple[list[Row], dict[str, list[Row]]]:
     """The rows of measurements, and the others by the reason for skipping them."""
     # Where most rows begin like "#12", that is a label.
     labelled = 2 * sum(_is_comment(row) and " " not in _texts(row)[0] for row in rows) > len(rows)
+    named = [bool(_SUBTOTAL.fullmatch(_first_text(row))) for row in rows]
+    has_subtotals = _are_subtotals(rows, named)
     skipped: dict[str, list[Row]] = {}
     body: list[Row] = []
-    for row in rows:
-        first = as_text(next(cell for cell in row.cells if cell != ""))
+    for row, is_named in zip(rows, named, strict=True):
+        first = _first_text(row)
         if _is_comment(row) and (not labelled or first.startswith("# ")):
             why = "comment"
         elif row.cells == header.cells:
             why = "the header again"
-        elif _SUBTOTAL.fullmatch(first):
+        elif is_named and has_subtotals and not is_all_data:
             why = "subtotal"
         elif not body and _is_units(row) and len(_texts(header)) > 1 and _has_numbers(rows[1:2]):
             why = "units"
@@ -153,6 +172,23 @@ def _separate_body(header: Row, rows: list[Row]) -> tuple[list[Row], dict[str, l
     while end and _is_footer(body, end - 1):
         end -= 1
     return body[:end], skipped | {"total or footer": body[end:]}
+
+
+def _are_subtotals(rows: list[Row], named: list[bool]) -> bool:
+    """They are few, or no less than the row above. Else the word is a label, as of a surgery."""
+    if 3 * sum(named) <= len(rows) and not any(map(all, pairwise(named))):
+        return True
+    ends = [(rows[i], rows[i + 1]) for i, pair in enumerate(pairwise(named)) if pair == (0, 1)]
+    return bool(ends) and any(
+        all(_size(total, place) >= _size(last, place) for last, total in ends)
+        for place in _numeric_positions(ends[0][1])
+    )
+
+
+def _size(row: Row, place: int) -> float:
+    if place >= len(row.cells) or not is_number(cell := row.cells[place]):
+        return 0.0
+    return to_number(cell, "." if NUMBER["."].fullmatch(as_text(cell)) else ",")
 
 
 def _has_numbers(rows: list[Row]) -> bool:
@@ -169,6 +205,9 @@ def _is_footer(rows: list[Row], at: int) -> bool:
     position = row.cells.index(label)
     under_numbers = 2 * sum(position in _numeric_positions(other) for other in above) > len(above)
     if label != texts[0] or (label[0].isdigit() and not _REMARK.match(label)):
+        return False
+    numbers = _numeric_positions(row)
+    if len(numbers) > 1 and any(numbers == _numeric_positions(other) for other in above):
         return False
     if _REMARK.match(label) or (under_numbers and ":" in label):
         return True

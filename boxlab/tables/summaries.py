@@ -128,9 +128,13 @@ class _Finder:
 
     def best_layout(self, rows: Indices) -> tuple[float, list[_Match]]:
         best: tuple[float, list[_Match]] = (-math.inf, [])
-        for order, surcharge in ((rows, 0.0), (rows[::-1], 1.0)):
+        orders = [(rows, 0.0), (rows[::-1], 1.0)]
+        # A pivot table has its subtotals above their rows, and its grand total at the other end.
+        orders += [(order[1:], price + 1) for order, price in orders if self._may_open(order)]
+        for order, surcharge in orders:
             for mask, price in self._layouts(order):
-                if 0 < mask.sum() < len(rows):
+                is_in_groups = len(_runs(mask)) > 1
+                if 0 < mask.sum() < len(order) and (len(order) == len(rows) or is_in_groups):
                     score, matches = self._judge(order, mask)
                     best = max(best, (score - price - surcharge, matches))
         return best
@@ -155,6 +159,12 @@ class _Finder:
             yield mask, _price_of_places(mask, rate)
             if mask[-2] and not mask[-1]:  # with a grand total
                 yield mask | (places == places[-1]), _price_of_places(mask, rate)
+
+    def _may_open(self, rows: Indices) -> bool:
+        """A quick test of whether the first row is a grand total, of rows and their subtotals."""
+        values = self.numbers.values[rows]
+        is_third = np.isclose(3 * values[0], np.nansum(values, axis=0), rtol=0.005, atol=0)
+        return len(rows) > 6 and (bool(is_third.any()) or self._may_end(rows[::-1], 1))
 
     def _may_end(self, rows: Indices, length: int) -> bool:
         """A quick test of whether the last rows are worth judging."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -68,6 +69,7 @@ class Numbers:
         parts = map(np.column_stack, zip(*map(_describe, columns), strict=True))
         self._digit, self._spacing, self._density, self._frequency = parts
         self._precision = np.nanmedian(np.where(np.isnan(self.values), np.nan, self._digit), axis=0)
+        self._scatter = _scatter(self.values, np.nanmedian(self._spacing, axis=0))
 
     def running_surprisal(self, rows: Indices) -> Floats:
         """Roughly, of each row as the sum or mean of those before it: a screen for `surprisals`."""
@@ -100,6 +102,8 @@ class Numbers:
         chance = np.maximum(chance, is_inside * width / (block.high - block.low + width))
         is_same = block.rows == value
         chance = np.maximum(chance, is_same.mean(axis=0))
+        if not is_labelled:  # on a calibration line, the reading at a sum is the sum of readings
+            chance = np.maximum(chance, width / (math.sqrt(2 * math.pi) * self._scatter + width))
         chance[0, np.isclose(2 * block.high, value, rtol=0.02)] = 1  # a series of dilutions
         cells = np.where(agrees, -np.log(np.minimum(np.nan_to_num(chance, nan=1), 1)), 0)
 
@@ -124,6 +128,18 @@ class Numbers:
         """A total may have been taken before the values were rounded."""
         rounding = np.minimum(self._precision * np.sqrt(count) / 2, np.abs(self.values[rows]) / 200)
         return np.asarray(np.maximum(rounding, self._digit[rows] * _HALF))
+
+
+def _scatter(values: Floats, spacing: Floats) -> Floats:
+    """Each column's least standard deviation about a line in a coarser column, if it has one."""
+    scatter = np.full(values.shape[1], np.inf)
+    for coarse, fine in combinations(np.argsort(np.nanstd(values, axis=0) / spacing), 2):
+        pair = values[:, [coarse, fine]]
+        if len(pair := pair[~np.isnan(pair).any(axis=1)]) > 3:
+            x, y = (pair - pair.mean(axis=0)).T
+            residuals = y - x * (x @ y) / (x @ x)
+            scatter[fine] = np.fmin(scatter[fine], residuals.std(ddof=2))
+    return scatter
 
 
 def _describe(values: Floats) -> _Column:

@@ -49,6 +49,8 @@ LAYOUTS = {
     "subtotals": lambda d: [p for g in thirds(d) for p in (g, rows_of(g, Razem="sum"))],
     "subtotals and a total": lambda d: [*LAYOUTS["subtotals"](d), rows_of(d, Ogółem="sum")],
     "subtotals on top": lambda d: [p for g in thirds(d) for p in (rows_of(g, Σ="sum"), g)],
+    "pivot table": lambda d: [*LAYOUTS["subtotals on top"](d), rows_of(d, Kaikki="sum")],
+    "total above subtotals": lambda d: [rows_of(d, Kaikki="sum"), *LAYOUTS["subtotals"](d)],
     "statistics by group": lambda d: [
         p for g in thirds(d) for p in (g, rows_of(g, Media="mean", DE="std"))
     ],
@@ -131,6 +133,9 @@ DESIGNS = {
     "whole numbers": [(1,), (2,), (3,), (6,)],
     "Fibonacci": [(1, 2), (2, 3), (3, 5), (5, 8), (8, 13), (13, 21), (21, 34)],
     "replicates": [(2.75, 13.125)] * 4 + [(5.5, 26.25)] * 4,
+    "calibration line": [(x, round(0.0731 * x, 3)) for x in (0, 2, 4, 6, 8, 10, 30)],
+    "noisy line": [(0, 0), (5, 0.157), (10, 0.313), (20, 0.629), (40, 1.254), (75, 2.353)],
+    "check standard": [(x, round(0.01237 * x + 0.02, 4)) for x in (0, 20, 40, 60, 80, 100, 50)],
     "zeros": [(3.71, 12, 0.25), (1.93, 7, 0.5), (2.2, 31, 0.75)] + [(0, 0, 0)] * 12,
     "panel": [(year, unit, year * unit % 3) for year in range(1990, 2010) for unit in range(14)],
 }
@@ -139,6 +144,22 @@ DESIGNS = {
 @pytest.mark.parametrize("design", DESIGNS)
 def test_rows_that_agree_by_design_stay(read, design):
     assert len(read(pd.DataFrame(DESIGNS[design]).add_prefix("x"))) == len(DESIGNS[design])
+
+
+def test_a_pivot_table_whose_labels_are_all_names(read):
+    groups = zip(("North", "East", "West"), thirds(labelled("names")), strict=True)
+    parts = [part for name, group in groups for part in (rows_of(group, **{name: "sum"}), group)]
+    table = read(pd.concat([*parts, rows_of(labelled("names"), Kaikki="sum")]))
+    assert table.numbers("mass").tolist() == DATA["mass"].tolist()
+
+
+def test_labels_that_begin_like_subtotals_or_remarks_stay(read):
+    kinds = ["Subtotal resection", "Subtotal resection", "Biopsy"] * 3
+    assert len(read(labelled("names")[::-1].assign(site=kinds))) == 9
+    nested = "s,x\na,1\nb,3\nSubtotal,4\nc,2\nd,6\nSubtotal,8\nSubtotal north,12\ne,5\n"
+    assert read(nested).numbers("x").tolist() == [1, 3, 2, 6, 5]
+    assert len(read(text().replace("core 9", "*core 9"))) == 9
+    assert len(read("# all rows are data\n" + text().replace("core 4", "Subtotal"))) == 9
 
 
 def test_small_whole_numbers_agree_by_chance_and_stay():
