@@ -23,7 +23,7 @@ from boxlab.lab.advice import Advice
 from boxlab.lab.display import show_advice
 from boxlab.lab.further_rows import with_further_rows
 from boxlab.lab.lab import batch_size
-from boxlab.lab.pool_planning import PoolPlanner
+from boxlab.lab.pool_planning import MINOR_WEIGHT, PoolPlanner
 from boxlab.lab.sheets import Sheet
 from boxlab.models.space import DeclaredSpace
 from boxlab.reports.stored import Stored, refitted
@@ -32,8 +32,6 @@ from boxlab.tables.dataset import encode_like
 from boxlab.tables.reader import read_table
 from boxlab.tables.units import Unit, check_same_unit
 from boxlab.text import tidy
-
-_MINOR = 0.5  # the weight below which it is said that few of the models use an input
 
 
 def design_from_folder(
@@ -168,7 +166,7 @@ def _on_inputs(usage: Mapping[str, float], models: int) -> Iterator[str]:
         if not share:
             who = "No model uses it" if models > 1 else "The model does not use it"
             yield f"{name!r} does not matter. {who}, so any value will do."
-        elif share < _MINOR:
+        elif share < MINOR_WEIGHT:
             yield f"{name!r} matters only in models that have {share:.1%} of the weight."
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import softmax
 
 from boxlab.core.data import Dataset, Floats
@@ -25,6 +26,7 @@ _LENGTH = range(33, 65)  # of the tables for which one of our programs is compil
 _FOREIGN_ROWS = 768  # in a rough estimate, where every new table means a compilation
 _SWEEPS, _SWEPT_VALUES = 2, 13
 _RUNNERS_UP = 4
+MINOR_WEIGHT = 0.5  # of the models that use an input, below which it is worth saying so
 _FUTURES = 512  # imagined results of a batch
 _FEW_DRAWS = 20  # that still have weight after an experiment
 
@@ -49,30 +51,37 @@ class PoolPlanner:
     @cached_property
     def usage(self) -> dict[str, float]:
         """For each input, the weight of the models whose likelihood depends on it."""
-        x, inputs = self._data.x, len(self._data.inputs)
-        rows = np.linspace(0, len(x) - 1, 8).astype(int)
-        # Some measured rows, then the same with each input moved to its middle and to its ends.
-        moved = np.tile(x[rows], (1 + inputs, 1, 1))
-        for place, values in enumerate(x.T):
-            distinct = np.unique(values)
-            moved[1 + place, :, place] = distinct[np.array([0, -1, len(distinct) // 2, 1] * 2)]
-            is_same = moved[1 + place, :, place] == x[rows, place]
-            moved[1 + place, is_same, place] = np.where(
-                x[rows, place] == distinct[0], distinct[-1], distinct[0]
-            )[is_same]
-        probes = _padded(moved.reshape(-1, inputs))
-        # Under two outcomes: at some, such as no successes, the density may ignore an input.
-        ends = np.stack([self._data.y[rows], self._data.y[rows[::-1]]])
-        y = ends[:, np.arange(len(probes)) % len(rows)]
+        data = self._data
+        spread = [np.linspace(0, len(data) - 1, min(len(data), n)).astype(int) for n in (8, 200)]
+        shares = self._usage_in(spread[0], range(len(data.inputs)))
+        if len(doubtful := np.flatnonzero(shares < MINOR_WEIGHT)):
+            # An input may matter at only one label, its own or another's.
+            firsts = [np.unique(values, return_index=True)[1] for values in data.x.T]
+            rows = np.concatenate([spread[1], *(each for each in firsts if len(each) <= 200)])
+            shares[doubtful] = self._usage_in(np.unique(rows), doubtful.tolist())
+        return {each.name: float(share) for each, share in zip(data.inputs, shares, strict=True)}
+
+    def _usage_in(self, rows: NDArray[np.intp], places: Sequence[int]) -> Floats:
+        """From these measured rows, and the same with one input at a time moved to another value."""
+        x = self._data.x
+        moved = np.tile(x[rows], (1 + len(places), 1, 1))
+        for block, place in zip(moved[1:], places, strict=True):
+            distinct, ranks = np.unique(x[:, place], return_inverse=True)
+            steps = 1 + np.arange(len(rows)) * 7 % max(len(distinct) - 1, 1)
+            block[:, place] = distinct[(ranks[rows] + steps) % len(distinct)]
+        probes, size = moved.reshape(-1, x.shape[1]), self._rough_rows
+        # Two tables of outcomes need the same compiled code as the EIG's many.
+        outcomes = np.stack([self._data.y[rows], self._data.y[rows[::-1]]])
         used = []
         for member in self._pool.members:
-            terms = np.concatenate(
-                member.log_likelihood(probes, y, np.arange(0, member.draw_count, 125))
-            )
-            terms = terms[:, : moved[..., 0].size].reshape(len(terms), 1 + inputs, -1)
+            draws, parts = np.arange(0, member.draw_count, 125), []
+            for start in range(0, len(probes), size):
+                some = _padded(probes[start : start + size])
+                y = outcomes[:, (start + np.arange(len(some))) % len(rows)]
+                parts.append(member.log_likelihood(some, y, draws))
+            terms = np.concatenate(parts, axis=2)[..., : len(probes)].reshape(-1, *moved.shape[:2])
             used.append(~np.isclose(terms[:, 1:], terms[:, :1], 1e-10, 0).all(axis=(0, 2)))
-        shares = (self._pool.weights @ np.array(used)).tolist()
-        return {column.name: share for column, share in zip(self._data.inputs, shares, strict=True)}
+        return np.asarray(self._pool.weights @ np.array(used))
 
     @cached_property
     def space(self) -> DeclaredSpace:
@@ -241,7 +250,7 @@ class PoolPlanner:
         stderr = np.hypot(shared, totals.std() / np.sqrt(len(totals)))
         return Batch(members, float(totals.mean()), float(stderr))
 
-    def _futures(self, design: Design, draws: Any) -> Floats:
+    def _futures(self, design: Design, draws: NDArray[np.intp]) -> Floats:
         """The log-likelihood of imagined results under each draw, shaped (futures, draws)."""
         x = np.repeat(self._inputs([design])[:1], _LENGTH[-1], axis=0)
         truths = draws[np.linspace(0, len(draws) - 1, _FUTURES).astype(int)]

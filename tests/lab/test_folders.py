@@ -95,6 +95,28 @@ def test_the_best_design_and_batch_of_a_line_are_at_its_ends():
     assert advice.batch.eig == pytest.approx(exact(values), rel=0.03)
 
 
+def test_an_input_matters_even_if_only_at_one_rare_label():
+    class Rare(Linear):
+        def means(self, x, draws):
+            return super().means(x * (x[:, 1:] == 17), draws)
+
+    inputs = INPUTS[0], Column("lot", "category", levels=tuple(map(str, range(30))))
+    x = np.c_[np.linspace(-2, 5, 900), np.where(np.arange(900) // 30 == 1, np.arange(900) % 30, 0)]
+    data = Dataset(inputs, (Column("y"),), x, np.zeros((900, 1)))
+    planning = PoolPlanner(Pool([Rare()]), data, {"x": (-2, 5), "lot": inputs[1].levels}, 0)
+    assert planning.usage == {"x": 1, "lot": 1}
+
+
+def test_a_model_that_uses_no_input_gains_the_same_anywhere():
+    class Level(Linear):
+        def means(self, x, draws):
+            return super().means(0 * x, draws)
+
+    advice = (planning := planner(Level())).advise(2)
+    assert (planning.usage, len(advice.candidates)) == ({"x": 0, "lot": 0}, 1)
+    assert advice.batch.eig == pytest.approx(exact([0, 0]), rel=0.03)
+
+
 def test_costs_rank_candidates_which_keep_their_order():
     designs = [{"x": x, "lot": "b"} for x in (5.0, -2.0, 1.0)]
     advice = planner(Linear()).advise(1, designs, [9.0, 1.0, 1.0])
