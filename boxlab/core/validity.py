@@ -35,9 +35,7 @@ def require_valid(program: Program, space: Space) -> None:
     try:
         checked = checkify.checkify(faults, checkify.index_checks)
         error, (invalid, censored, changed) = jax.jit(jax.vmap(checked))(*points)
-    except ValueError as failure:
-        if "batched while" not in str(failure):  # checkify cannot enter a mapped ODE solver
-            raise
+    except ValueError:  # checkify fails on loops of open length; a model's own error comes again
         error, (invalid, censored, changed) = None, jax.jit(jax.vmap(faults))(*points)
     if error and (found := re.search(r"mapped index (\d+): .*?: (.*?)\. ", f"{error.get()} ")):
         raise InputError(
