@@ -117,6 +117,13 @@ def test_no_other_file_is_replaced(path, content):
     assert path.read_bytes() == content
 
 
+def test_a_shared_file_keeps_its_permissions(path):
+    path.chmod(0o660)
+    mode = path.stat().st_mode
+    boxlab.Lab.open(path).save(path)
+    assert path.stat().st_mode == mode
+
+
 def test_an_empty_file_is_taken_and_a_missing_folder_is_named(tmp_path):
     (tmp_path / "empty").touch()
     new_lab((1.0, 30)).save(tmp_path / "empty")
