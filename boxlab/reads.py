@@ -20,6 +20,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path, PurePath
 from types import CodeType, FrameType
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from boxlab.errors import InputError
 
@@ -31,6 +32,8 @@ LIBRARIES = frozenset({"boxlab", "jax", "numpyro", "pymc", "pytensor", "numba", 
 _SELF_SERVING = LIBRARIES | {"matplotlib", "linecache", "tempfile", "zoneinfo"}
 _STANDARD = Path(sysconfig.get_path("stdlib"))
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
+_COMMANDS = {"os.system": 0, "subprocess.Popen": 1}  # which argument of the event is the command
+_START_THREAD = threading.Thread.start.__code__
 _GET_VARIABLE = type(os.environ).__getitem__.__code__
 _CHUNK = 1 << 20
 _DEVICES = (("dev",), ("proc",), ("sys",))
@@ -45,6 +48,8 @@ class Reads:
     stamps: dict[Path, Stamp] = field(default_factory=dict)
     opened: set[Path] = field(default_factory=set)  # the rest were only named
     listed: list[Path] = field(default_factory=list)  # folders, by the user's code itself
+    found: set[Path] = field(default_factory=set)  # folders that a search has given it
+    imported: set[str] = field(default_factory=set)  # the names in its import statements
     relative: set[Path] = field(default_factory=set)  # to the current folder
     written: set[Path] = field(default_factory=set)  # its output, and so no input
     variables: dict[str, str | None] = field(default_factory=dict)  # of the environment
@@ -58,6 +63,12 @@ class Reads:
             self.stamps.setdefault(path, stamp(path))
             self.opened |= {path} if is_opened else set()
             self.relative |= set() if Path(name).is_absolute() else {path}
+        elif path.parent in self.opened and not self.may_hold_output(path.parent):
+            self.found.add(path)
+
+    def may_hold_output(self, folder: Path) -> bool:
+        """A run adds folders there, which must not pass for an edit."""
+        return self.folder.is_relative_to(folder)
 
     def note_writing(self, name: str, even_if_read: bool) -> None:
         path = Path(os.path.abspath(name))  # noqa: PTH100
@@ -71,18 +82,27 @@ class Reads:
         self.opened |= other.opened
         self.relative |= other.relative
         self.listed += other.listed
+        self.found |= other.found
+        self.imported |= other.imported
         self.variables |= other.variables
 
     def files(self) -> list[Path]:
-        found = (path for path, was in self.stamps.items() if was)
+        # To read an SQLite database is to make it an empty log.
+        stamps = self.stamps.items()
+        found = (path for path, was in stamps if was and (was[2] or path.name[-4:] != "-wal"))
         return [path for path in found if path.is_file() and os.access(path, os.R_OK)]
 
     def digests(self) -> list[tuple[str, str]]:
         """Of all that was read, by names that stay the same when the files are moved."""
-        found = [(path.name, digest(path)) for path in self.files()]
+        files = sorted(self.files(), key=lambda path: (path.name, path))  # threads keep no order
+        found = [(path.name, digest(path)) for path in files]
+        entries = set(self.found)
         for folder in filter(Path.is_dir, self.listed):
-            names = (path.name for path in folder.iterdir() if path.is_file())
-            found += [(name, "listed") for name in sorted(names) if name[0] != "."]
+            entries |= {
+                p for p in folder.iterdir() if p.is_file() or not self.may_hold_output(folder)
+            }
+        names = (path.name for path in entries if "__pycache__" not in path.parts[-2:])
+        found += [(name, "listed") for name in sorted(names) if name[0] != "."]
         return found + [(f"${name}", repr(os.environ.get(name))) for name in self.variables]
 
     def changed(self) -> list[Path]:
@@ -97,6 +117,7 @@ class Reads:
 _by_module: dict[str, Reads] = {}
 _watched: set[str] = set()
 _here = threading.local()
+_started: dict[threading.Thread, Reads] = {}  # during a recording, by the code that it records
 
 
 def stamp(path: Path) -> Stamp:
@@ -179,7 +200,7 @@ def forget_stale() -> bool:
 
 @contextmanager
 def recording() -> Iterator[Reads]:
-    """All that the user's code reads, in this thread, within the block."""
+    """All that the user's code reads, in this thread or those that it starts, within the block."""
     listen()
     reads, outer = Reads(), getattr(_here, "reads", None)
     _here.reads = reads
@@ -188,6 +209,8 @@ def recording() -> Iterator[Reads]:
             yield reads
     finally:
         _here.reads = outer
+        for thread in [thread for thread, owner in list(_started.items()) if owner is reads]:
+            del _started[thread]
         for path in set(reads.changed()) - reads.opened:  # a compiled library has written it
             reads.note_writing(str(path), even_if_read=False)
         # It may have set them itself.
@@ -208,7 +231,11 @@ def _using(tracer: Tracer | None, importer: Callable[..., Any]) -> Iterator[None
 
 def _import(importer: Callable[..., Any], name: str, *arguments: Any, **options: Any) -> Any:
     """A library is imported unwatched, since watching doubles the seconds that PyMC takes."""
-    if name not in sys.modules and getattr(_here, "reads", None):
+    reads = getattr(_here, "reads", None)
+    if reads and _is_users(sys._getframe(1)):
+        members = arguments[2] if len(arguments) > 2 else None
+        reads.imported |= {name, *(f"{name}.{member}" for member in members or ())}
+    if name not in sys.modules and reads:
         spec = PathFinder.find_spec(top := name.partition(".")[0])
         if top in LIBRARIES or (spec and spec.origin and is_installed(Path(spec.origin))):
             with _using(None, importer):
@@ -217,13 +244,15 @@ def _import(importer: Callable[..., Any], name: str, *arguments: Any, **options:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _COMMANDS and (reads := _current()):
+        _note_command(reads, arguments[_COMMANDS[event]], _asker(sys._getframe(1)))
     if event not in _EVENTS or isinstance(arguments[0], int):
         return
     with suppress(OSError, TypeError, ValueError):  # the call itself will say what is wrong
         if (frame := _asker(sys._getframe(1))) is None:
             return
         name, flags = os.fsdecode(arguments[0] or "."), arguments[2] if event == "open" else 0
-        if (reads := getattr(_here, "reads", None)) is None:
+        if (reads := _current()) is None:
             if event == "open" and (module := _module_of(frame)):
                 # An agent's own notes change in every episode, and are no input of the user's.
                 reads = _by_module.setdefault(module, Reads())
@@ -233,11 +262,42 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
                     reads.note(name, is_opened=True)
         elif flags & _WRITING:
             reads.note_writing(name, even_if_read=False)
+        elif event == "sqlite3.connect":
+            _note_database(reads, name)
         else:
             reads.note(name, is_opened=True)
-            # Of what a library lists, as for a glob, only the paths that it returns count.
-            if event in ("os.listdir", "os.scandir") and frame is sys._getframe(1):
-                reads.listed = list(dict.fromkeys([*reads.listed, Path(name).absolute()]))
+            if event != "open":
+                _note_listing(reads, Path(name).absolute(), sys._getframe(1))
+
+
+def _current() -> Reads | None:
+    own: Reads | None = getattr(_here, "reads", None)
+    return own or (_started.get(threading.current_thread()) if _started else None)
+
+
+def _note_database(reads: Reads, name: str) -> None:
+    """While another program has it open, its latest rows may be only in its write-ahead log."""
+    if name.startswith("file:"):
+        name = re.sub(r"^/(?=[A-Za-z]:)", "", unquote(urlsplit(name).path))
+    reads.note(name, is_opened=True)
+    reads.note(f"{name}-wal", is_opened=True)
+
+
+def _note_listing(reads: Reads, folder: Path, lister: FrameType) -> None:
+    """Of what a library lists, as for a glob, only the paths that it returns count."""
+    searched = (path for path in (folder, *folder.parents) if path in reads.opened)
+    is_walked = lister.f_code.co_name in ("walk", "_walk")  # which returns bare names
+    if _is_users(lister) or (is_walked and not any(map(reads.may_hold_output, searched))):
+        reads.listed = list(dict.fromkeys([*reads.listed, folder]))
+
+
+def _note_command(reads: Reads, command: Any, asker: FrameType | None) -> None:
+    """Another program opens files unseen, so those that its command line names count."""
+    parts = command[1:] if isinstance(command, list | tuple) else [command]  # not the shell itself
+    with suppress(OSError, TypeError, ValueError):
+        for word in re.findall(r"[^\s'\"<>|;=]+", " ".join(map(os.fsdecode, parts))):
+            if asker and is_like_a_path(word):
+                reads.note(word, is_opened=False)
 
 
 def _asker(frame: FrameType | None) -> FrameType | None:
@@ -302,15 +362,18 @@ def _tracer(reads: Reads) -> Tracer:
             is_users = kinds[code.co_filename] = _is_users(frame)
         if is_users:
             return on_line if _paths_by_line(code) else None
-        if code is _GET_VARIABLE:
+        if code is _START_THREAD:
+            _started[frame.f_locals["self"]] = reads
+        elif code is _GET_VARIABLE:
             while caller and caller.f_globals.get("__name__") in ("os", "collections.abc"):
                 caller = caller.f_back
             if caller and _is_users(caller) and isinstance(name := frame.f_locals["key"], str):
                 reads.variables.setdefault(name, os.environ.get(name))
         elif caller and kinds.get(caller.f_code.co_filename) and code.co_name != "<module>":
+            is_test = code.co_name in ("exists", "isfile")  # of a path, even if it is a bare word
             for value in list(frame.f_locals.values()):
                 with suppress(AttributeError):  # a path that is still being made
-                    note(value)
+                    note(PurePath(value) if is_test and type(value) is str else value)
             frame.f_trace_lines = False
             return on_return
         return None

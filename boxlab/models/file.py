@@ -171,7 +171,7 @@ def _run(path: str, source: bytes) -> tuple[Version, Reads]:
         space = contents.space
         with recording() as traced:
             integers, program = needed_integers(make_program, space)
-        for file in imports.files:
+        for file in imports.files(reads.imported | traced.imported):
             reads.note(str(file), is_opened=True)
     reads.include(traced)
     reads.stamps.pop(Path(path), None)

@@ -4,6 +4,7 @@ Python imports a module once. A model would then keep a helper that has since be
 given the helper of the same name that lies beside another model.
 """
 
+import struct
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,9 +13,11 @@ from importlib.util import cache_from_source
 from pathlib import Path
 from types import ModuleType
 
-from boxlab.reads import LIBRARIES, Stamp, is_installed, stamp
+from boxlab.errors import InputError
+from boxlab.reads import LIBRARIES, Stamp, digest, is_installed, stamp
 
 _imported: dict[Path, Stamp] = {}
+_shared: dict[Path, tuple[object, str]] = {}  # its spec, which a reload renews, and its hash
 
 
 class Imports:
@@ -32,9 +35,18 @@ class Imports:
                 with suppress(OSError):
                     Path(cache_from_source(str(file))).unlink()
 
-    @property
-    def files(self) -> list[Path]:
-        return [file for module in self._own.values() if (file := _file_of(module))]
+    def files(self, imported: Iterable[str]) -> list[Path]:
+        """With those of `imported` that lie elsewhere, and that the process had imported before."""
+        shared = _users_modules(set(imported) - {*self._own, *self._beside})
+        for name, file in shared.items():
+            spec, now = sys.modules[name].__spec__, digest(file)
+            known, was = _shared.get(file, (None, ""))
+            if was != now if known is spec else is_edited_since_import(name, file):
+                raise InputError(
+                    f"{file} has changed since it was imported. Reload it, or restart Python."
+                )
+            _shared[file] = spec, now
+        return [*filter(None, map(_file_of, self._own.values())), *shared.values()]
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -53,6 +65,22 @@ class Imports:
             _imported.update({file: stamp(file) for file in new.values()})
             self._own = {n: sys.modules.pop(n) for n in (*self._own, *new) if n in sys.modules}
             sys.modules.update(hidden)
+
+
+def is_edited_since_import(name: str, file: Path) -> bool:
+    """Of one that a notebook imported itself, the only trace is the stamp in its .pyc file."""
+    cached = getattr(sys.modules.get(name), "__cached__", None)
+    if not cached or sys.dont_write_bytecode:
+        return False
+    with suppress(OSError, struct.error):
+        flags, *stamp = struct.unpack_from("<3I", Path(cached).read_bytes(), 4)
+        status = file.stat()
+        if not flags and stamp != [int(status.st_mtime) % 2**32, status.st_size % 2**32]:
+            import psutil
+
+            # An older edit only shows that the .pyc file could not be written.
+            return bool(status.st_mtime > psutil.Process().create_time())
+    return False
 
 
 def _users_modules(names: Iterable[str]) -> dict[str, Path]:

@@ -1,7 +1,6 @@
 """The files of the user's own modules, found by reading their imports and not by running them."""
 
 import ast
-import struct
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from boxlab.errors import InputError
+from boxlab.models.imports import is_edited_since_import
 from boxlab.reads import digest, is_installed, watch
 
 _in_use: dict[str, tuple[Path, str]] = {}  # each module's file, and its hash when it was planned
@@ -81,25 +81,9 @@ def _mentions(file: Path, package: str, _digest: str) -> Mentions:
 def remember(module: Module) -> None:
     watch(module.name)
     if module.name not in _in_use or _in_use[module.name][0] != module.file:
-        if _is_edited_since_import(module):
+        if is_edited_since_import(module.name, module.file):
             raise InputError(f"{module.file} has changed since it was imported. Restart Python.")
         _in_use[module.name] = module.file, digest(module.file)
-
-
-def _is_edited_since_import(module: Module) -> bool:
-    """Of one that a notebook imported itself, the only trace is the stamp in its .pyc file."""
-    cached = getattr(sys.modules.get(module.name), "__cached__", None)
-    if not cached or sys.dont_write_bytecode:
-        return False
-    with suppress(OSError, struct.error):
-        flags, *stamp = struct.unpack_from("<3I", Path(cached).read_bytes(), 4)
-        status = module.file.stat()
-        if not flags and stamp != [int(status.st_mtime) % 2**32, status.st_size % 2**32]:
-            import psutil
-
-            # An older edit only shows that the .pyc file could not be written.
-            return bool(status.st_mtime > psutil.Process().create_time())
-    return False
 
 
 def forget_edited() -> None:

@@ -1,5 +1,6 @@
 """After an edit to what a model reads, the EIG is that of the new value: ½ ln(1 + 1/noise²)."""
 
+import importlib
 import math
 import sqlite3
 import sys
@@ -62,6 +63,10 @@ def as_name(folder, noise):
     (folder / "data" / str(noise)).touch()
 
 
+def as_folder(folder, noise):
+    (folder / "data" / str(noise)).mkdir()
+
+
 def gain(model):
     return boxlab.Lab(model).eig([1.0]).value[0]
 
@@ -92,6 +97,26 @@ WAYS = {
     ),
     "glob": (as_new_file, "NOISE = min([1., *map(np.loadtxt, HERE.glob('*/*.txt'))])", "NOISE"),
     "listing": (as_name, "NOISE = min(map(float, os.listdir(HERE / 'data')))", "NOISE"),
+    "listed folders": (as_folder, "", "min(map(float, os.listdir(HERE / 'data')))"),
+    "globbed folders": (as_folder, "", "min(float(p.name) for p in HERE.glob('data/*'))"),
+    "walk": (as_name, "", "min(map(float, next(os.walk(HERE / 'data'))[2]))"),
+    "sqlite by URI": (
+        as_database,
+        "db = sqlite3.connect((HERE / 'data').as_uri() + '/noise?mode=ro', uri=True)\n"
+        "(NOISE,), = db.execute('select * from t')",
+        "NOISE",
+    ),
+    "thread": (
+        as_text,
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        f"with ThreadPoolExecutor() as pool: NOISE = pool.submit(lambda: {IN_TEXT}).result()",
+        "NOISE",
+    ),
+    "shell": (
+        as_text,
+        "with os.popen(f'sort {HERE}/data/noise.txt') as out: NOISE = float(out.read())",
+        "NOISE",
+    ),
 }
 
 
@@ -104,6 +129,41 @@ def test_a_new_lab_has_the_new_value(tmp_path, monkeypatch, way):
         store(tmp_path, value)
         worlds.append(boxlab.make(model).world)
     assert worlds[0] != worlds[1]
+    assert gain(model) == exact(0.25)
+
+
+def test_a_database_that_another_program_keeps_open(tmp_path):
+    model = write_model(tmp_path, *WAYS["sqlite"][1:])
+    with closing(sqlite3.connect(tmp_path / "data" / "noise")) as database:
+        database.executescript("pragma journal_mode=wal; create table t as select 1.0 as noise")
+        load(model)
+        database.executescript("update t set noise = 0.25")
+        assert gain(model) == exact(0.25)
+
+
+def test_a_marker_counts_and_a_runs_own_output_does_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    top = "os.listdir('.'), list(os.walk('.')), list(HERE.glob('*'))"
+    before = load(model := write_model(tmp_path, top, "1.0"))[0]
+    Path("runs").mkdir()
+    Path("runs/record.jsonl").touch()
+    assert load(model)[0] == before
+    load(write_model(tmp_path, noise="0.25 if os.path.exists('PRECISE') else 1.0"))
+    Path("PRECISE").touch()
+    assert gain(model) == exact(0.25)
+
+
+def test_a_module_that_the_notebook_imported_from_elsewhere(tmp_path, monkeypatch, request):
+    model = write_model(tmp_path / "models", "from constants import NOISE")
+    as_module(tmp_path, 10.0)
+    monkeypatch.syspath_prepend(tmp_path)
+    request.addfinalizer(lambda: sys.modules.pop("constants"))
+    constants = importlib.import_module("constants")
+    load(model)
+    as_module(tmp_path, 0.25)
+    with pytest.raises(boxlab.InputError, match="Reload it"):
+        load(model)
+    importlib.reload(constants)
     assert gain(model) == exact(0.25)
 
 
