@@ -58,6 +58,6 @@ def _normal(unit: str) -> list[str]:
     parts = []
     for part in re.split(r"[/_]", "".join(text.split())):
         usual = (key for key, names in _SYNONYMS.items() if re.fullmatch(names, part.lower()))
-        lowered = re.sub(r"^M(?=Pa|Hz|[WVJ]$)|(?<=^[munp])M$|^M$", "*", part).lower()
+        lowered = re.sub(r"^M(?=Pa|Hz|eV|Bq|Wh|[WVJNΩgm]$)|(?<=^[munp])M$|^M$", "*", part).lower()
         parts.append(next(usual, lowered))
     return parts

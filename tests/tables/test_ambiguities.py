@@ -7,6 +7,7 @@ from boxlab.errors import InputError
 from boxlab.tables.dataset import admitting, encode_like, to_dataset
 from boxlab.tables.frames import as_table
 from boxlab.tables.reader import read_table
+from boxlab.tables.units import same_unit
 
 DOSE = [0.5, 3, 1.5, 8, 2.5, 13]
 Y = [1.7, 2.5, 2.1, 4.4, 4.5, 7.3]
@@ -86,3 +87,9 @@ def test_held_out_rows_in_another_unit_are_refused(table):
     held_out = encode_like(table("dose (g),y", DOSE, Y), training.data)
     with pytest.raises(InputError, match=r"'dose' is in 'mg' .* but in 'g'"):
         admitting(training, held_out)
+
+
+@pytest.mark.parametrize("unit", ["eV", "Ω", "N", "g/ha", "Wh", "Pa"])
+def test_mega_is_not_milli(unit):
+    assert not same_unit(f"M{unit}", f"m{unit}")
+    assert same_unit(f"k{unit}", f"K{unit}")
