@@ -17,13 +17,14 @@ import pytensor.tensor as pt
 from jax import Array
 from numpy.typing import NDArray
 from pymc import logp
-from pymc.pytensorf import compile as compile_in_pymc
+from pymc.exceptions import TruncationError
 
 from boxlab.errors import InputError, unknown_name
 from boxlab.inference.distributions import log_density
 from boxlab.inference.program import Program
 from boxlab.models.pymc_distributions import recoded
-from boxlab.models.pymc_graphs import Graphs, Values, in_floats, shape_of
+from boxlab.models.pymc_graphs import Graphs, Values, in_python, shape_of
+from boxlab.models.pymc_own import PyMCDistribution
 from boxlab.models.pymc_sites import Site, latent_site, outcome_site
 
 _ROWS_COMPARED = 8
@@ -64,6 +65,7 @@ class Translation:
     ) -> None:
         latents = _latents(model, rows, outcomes)
         self._rows, self._codings = rows, codings
+        self._first_row = {name: np.ravel(column)[0] for name, column in table.items()}
         self._graphs = graphs = Graphs(rows, givens, latents | dict(outcomes))
         self._sites, self._outcomes = {}, {}
         for name, variable in latents.items():
@@ -91,31 +93,37 @@ class Translation:
             numpyro.deterministic(name, value(values))
 
     def require_agreement(self, program: Program) -> None:
-        """Row by row, our density of each outcome must be what PyMC gives on all its rows."""
+        """Row by row, our density of each outcome must be what PyMC gives on all its rows.
+
+        And a site that keeps PyMC's sampler must draw in JAX as it does in PyMC.
+        """
         z = 0.3 * np.random.default_rng(0).normal(size=program.dim)  # a vague prior may overflow
         latents = program.latents(jnp.asarray(z), jnp.asarray(0))[0]
         for name, outcome in self._outcomes.items():
             try:
                 drawn, theirs = self._in_pymc(outcome.variable, latents)
-            except (ValueError, OverflowError):  # the placeholders give it an invalid parameter
+            except (ValueError, OverflowError, TruncationError):  # at these placeholders
                 continue
             ours, theirs = self._by_row(outcome, latents, drawn, theirs)
             # Far out, the libraries underflow at different places.
             is_compared = np.isfinite(theirs) & (np.isfinite(ours) | (theirs > -30))
             if not np.allclose(ours[is_compared], theirs[is_compared], rtol=1e-4, atol=1e-4):
                 raise NotByRow(name)
+        values = self._as_row(self._first_row) | dict(latents)
+        for name, site in self._sites.items():
+            if isinstance(jax.eval_shape(site, values), PyMCDistribution):
+                with _naming(name):
+                    if not site(values).draws_as_pymc_does():
+                        raise NotImplementedError("PyTensor's JAX backend draws it wrongly.")
 
     def _in_pymc(self, variable: Any, latents: Values) -> list[NDArray[Any]]:
         """A draw of the outcome, and its log-density."""
         variable = self._graphs.in_all_rows(variable)
         used, value = self._graphs.inputs_of([variable]), variable.type()
         parents = [np.asarray(latents[name], each.dtype) for name, each in used.items()]
-        options = {"mode": "FAST_COMPILE", "on_unused_input": "ignore", "random_seed": 0}
-        draw = compile_in_pymc(list(used.values()), in_floats(variable), **options)
-        density = in_floats(logp(variable, value, warn_rvs=False))
         with np.errstate(all="ignore"):
-            drawn = draw(*parents).astype(value.dtype)
-            score = compile_in_pymc([value, *used.values()], density, **options)
+            drawn = in_python(list(used.values()), variable)(*parents).astype(value.dtype)
+            score = in_python([value, *used.values()], logp(variable, value, warn_rvs=False))
             return [drawn, score(drawn, *parents)]
 
     def _by_row(

@@ -8,6 +8,7 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from jax import Array
+from pymc.pytensorf import compile as compile_in_pymc
 from pymc.sampling.jax import get_jaxified_graph
 from pytensor.graph.basic import Constant
 from pytensor.graph.replace import clone_replace
@@ -103,6 +104,13 @@ def in_jax(inputs: Sequence[Any], graph: Any) -> Callable[..., Array]:
         return result
 
     return call
+
+
+def in_python(inputs: Sequence[Any], graph: Any) -> Callable[..., Any]:
+    """As PyMC itself computes it, with a fixed seed. It needs no compiler."""
+    options = {"mode": "FAST_COMPILE", "on_unused_input": "ignore", "random_seed": 0}
+    function: Callable[..., Any] = compile_in_pymc(list(inputs), in_floats(graph), **options)
+    return function
 
 
 def in_floats(graph: Any) -> Any:

@@ -12,14 +12,18 @@ import pymc as pm
 import pytensor.tensor as pt
 from jax import Array
 from numpyro.distributions import constraints
+from pymc.exceptions import TruncationError
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
+from scipy import stats
 
-from boxlab.models.pymc_graphs import Graphs, Values, generators, in_jax
+from boxlab.models.pymc_graphs import Graphs, Values, generators, in_jax, in_python
 from boxlab.models.pymc_sampling import sampler
 
 Function = Callable[..., Array]  # of a value or a key, and then of the parents
+
+_DRAWS = 600  # by PyMC, which takes about a millisecond for each
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,7 @@ class _Functions:
     event_shape: tuple[int, ...]
     log_prob: Function
     sample: Function
+    in_pymc: Callable[[], Callable[..., Any]]  # compiles PyMC's sampler, a function of the parents
     support: Any  # where there is no transform
     transform: tuple[Function, Function, Function] | None  # backward, forward and log Jacobian
 
@@ -52,6 +57,22 @@ class PyMCDistribution(dist.Distribution):  # type: ignore[misc]
     def log_prob(self, value: Array) -> Array:
         value = jnp.broadcast_to(value, self.shape())
         return self.functions.log_prob(value, *self.parents)
+
+    def draws_as_pymc_does(self) -> bool:
+        """By a Kolmogorov-Smirnov test of each number, at concrete parents."""
+        draw = self.functions.in_pymc()
+        try:
+            with np.errstate(all="ignore"):
+                theirs = np.array([draw(*self.parents) for _ in range(_DRAWS)], float)
+        except (ValueError, OverflowError, TruncationError):  # nothing to compare with
+            return True
+        ours = jax.jit(lambda self: self.sample(jax.random.key(0), (4 * _DRAWS,)))(self)
+        # The libraries may round a constant entry differently.
+        both = (
+            np.nan_to_num(np.reshape(each, (len(each), -1))).round(9) for each in (ours, theirs)
+        )
+        chances = stats.ks_2samp(*both, method="asymp").pvalue
+        return bool(np.min(chances) * np.size(chances) > 1e-6)
 
 
 def own_distribution(
@@ -89,7 +110,13 @@ def own_distribution(
             for graph in (transform.backward(free, *inputs), transform.log_jac_det(free, *inputs))
         )
         maps = backward, forward, jacobian
-    functions = _Functions(batch, event, log_prob, sampler(parents, variable), support, maps)
+
+    def in_pymc() -> Callable[..., Any]:
+        draw = in_python(parents, variable)
+        return lambda *values: draw(*map(np.asarray, values, (each.dtype for each in parents)))
+
+    sample = sampler(parents, variable)
+    functions = _Functions(batch, event, log_prob, sample, in_pymc, support, maps)
     return lambda values: PyMCDistribution(functions, tuple(values[name] for name in used))
 
 

@@ -1,4 +1,4 @@
-"""Fills the gaps in PyTensor's JAX backend by calling NumPy's samplers and SciPy's functions."""
+"""Draws by PyTensor's JAX backend, with its faults mended and its gaps filled from SciPy."""
 
 from collections.abc import Callable
 from functools import partial
@@ -112,8 +112,14 @@ def _sample_in_numpy(op: Any, node: Any) -> Callable[..., Array]:
 
 
 def _sample_category(op: Any, node: Any) -> Callable[..., Array]:
-    """PyTensor's own, up to 3.4 at least, draws in proportion to the odds instead of the chances."""
+    """PyTensor's own, up to 3.4 at least, draws in proportion to the odds, not the chances."""
     return lambda key, size, dtype, p: jax.random.categorical(key, jnp.log(p), shape=size)
+
+
+def _without_side_effects(convert: Callable[..., Any], op: Any, **options: Any) -> Any:
+    """PyTensor advances a key in place, so a draw that it has copied gives two values."""
+    sample = convert(op, **options)
+    return lambda rng, *arguments: sample(dict(rng), *arguments)
 
 
 def _call_out(function: Callable[..., Floats], shape: Any, *arguments: Any) -> Array:
@@ -140,6 +146,9 @@ def _interpolation(op: Any, **_: Any) -> Callable[[Array], Array]:
     return lambda x: jnp.interp(x, points, op.spline(points), 0.0, 0.0)
 
 
+jax_funcify.register(
+    RandomVariable, partial(_without_side_effects, jax_funcify.dispatch(RandomVariable))
+)
 jax_sample_fn.register(RandomVariable, _sample_in_numpy)
 jax_sample_fn.register(CategoricalRV, _sample_category)
 jax_funcify.register(SplineWrapper, _interpolation)

@@ -211,6 +211,17 @@ class TestPyMC:
         lab.tell(0.5, -1)
         assert draws_of(lab, "p").mean() == pytest.approx(2 / 3, abs=0.02)
 
+    def test_a_sampler_that_differs_from_pymcs_is_refused(self, pymc_lab, monkeypatch):
+        from boxlab.models import pymc_own
+
+        def too_wide(inputs, variable):
+            return lambda *arguments: 3 * sampler(inputs, variable)(*arguments)
+
+        sampler = pymc_own.sampler
+        monkeypatch.setattr(pymc_own, "sampler", too_wide)
+        with pytest.raises(boxlab.InputError, match=r"'y' .* draws it wrongly"):
+            pymc_lab("pm.Moyal('y', pm.Normal('a') * x, 1.0)")
+
     def test_a_censored_outcome(self, pymc_lab):
         lab = pymc_lab("pm.Censored('y', pm.Normal.dist(pm.Normal('a') + x), lower=None, upper=0)")
         means = 1 + special.ndtri(midpoints(1000))[:, None]
