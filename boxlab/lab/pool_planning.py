@@ -25,6 +25,7 @@ _ROWS = 48  # in a precise estimate
 _LENGTH = range(33, 65)  # of the tables for which one of our programs is compiled just once
 _FOREIGN_ROWS = 768  # in a rough estimate, where every new table means a compilation
 _SWEEPS, _SWEPT_VALUES = 2, 13
+_NEAR_AN_END, _TIED = 0.1, 0.97  # as shares of a range, and of an EIG
 _RUNNERS_UP = 4
 MINOR_WEIGHT = 0.5  # of the models that use an input, below which it is worth saying so
 _FUTURES = 512  # imagined results of a batch
@@ -37,7 +38,8 @@ class PoolPlanner:
     def __init__(self, pool: Pool, data: Dataset, design: Mapping[str, Any], seed: int) -> None:
         self._pool, self._data, self._rng = pool, data, np.random.default_rng(seed)
         fits = [fit for member in pool.members for fit in getattr(member, "fits", ())]
-        self._rough_rows = _LENGTH[-1] if all(fit.templated for fit in fits) else _FOREIGN_ROWS
+        self._is_foreign = not all(fit.templated for fit in fits)
+        self._rough_rows = _FOREIGN_ROWS if self._is_foreign else _LENGTH[-1]
         self.whole_space = DeclaredSpace({each.name: design[each.name] for each in data.inputs})
         for column in data.inputs:
             field = self.whole_space.fields[column.name]
@@ -62,7 +64,7 @@ class PoolPlanner:
         return {each.name: float(share) for each, share in zip(data.inputs, shares, strict=True)}
 
     def _usage_in(self, rows: NDArray[np.intp], places: Sequence[int]) -> Floats:
-        """From these measured rows, and the same with one input at a time moved to another value."""
+        """From these measured rows, and the same with each input in turn at another value."""
         x = self._data.x
         moved = np.tile(x[rows], (1 + len(places), 1, 1))
         for block, place in zip(moved[1:], places, strict=True):
@@ -119,6 +121,8 @@ class PoolPlanner:
             for i, design in enumerate(designs)
         ]
         order = np.argsort(-value / prices, kind="stable")[: is_defined.sum()]
+        if candidates is None:
+            order = order[~self._is_short_of_an_end(designs, value)[order]]
         self._check_resolved(float(value[order].max()))
         ranked = [designs[i] for i in order]
         joint = self._batch(batch, ranked, prices[order], bool(candidates)) if batch > 1 else None
@@ -167,10 +171,13 @@ class PoolPlanner:
         if 0 < len(every) <= _FOREIGN_ROWS:
             return self._finalists(ranked(every))
         free = sum(map(bool, self.usage.values()))
-        points = space.starting_points(min(16 << free, 256), self._rng)
+        size, rounds = min(16 << free, 256), _SWEEPS if free > 1 else 0
+        if self._is_foreign:
+            size, rounds = 256, int(free > 2)
+        points = space.starting_points(size, self._rng)
         corners = self._rng.integers(2, size=(len(points) // 3, space.dim))
         best = ranked([space.from_unit(point) for point in np.vstack([points, corners])])
-        for _ in range(_SWEEPS if free > 1 else 1):
+        for _ in range(rounds):
             leaders = [best[i] for i in self._apart(best, 2)]
             sweeps = [[list(self._sweep(each, name)) for name in space.fields] for each in leaders]
             ranked([design for lines in sweeps for line in lines for design in line])
@@ -193,9 +200,19 @@ class PoolPlanner:
     def _finalists(self, ranked: Sequence[Design]) -> list[Design]:
         """The leaders and others unlike them. Noise must not keep one off the end of a range."""
         spread = [ranked[i] for i in self._apart(ranked, _ROWS // 2)]
-        leaders = [self._at_ends(design, 0.1) for design in spread[:8]]
+        leaders = [self._at_ends(design, _NEAR_AN_END) for design in spread[:8]]
         leaders += [self._at_ends(design, 0.03) for design in (*spread, *ranked[: 2 * _ROWS])]
         return list({self.space.format(design): design for design in leaders}.values())[:_ROWS]
+
+    def _is_short_of_an_end(self, designs: Sequence[Design], value: Floats) -> NDArray[np.bool_]:
+        """Whether the same design at the nearby end of a range is as good, to within the noise."""
+        twins = [self._at_ends(design, _NEAR_AN_END) for design in designs]
+        return np.array(
+            [
+                twin != design and twin in designs and value[designs.index(twin)] > _TIED * own
+                for design, twin, own in zip(designs, twins, value, strict=True)
+            ]
+        )
 
     def _at_ends(self, design: Design, reach: float) -> Design:
         """`reach` is a share of the range. Near 0 a small step may be a large factor, and stays."""

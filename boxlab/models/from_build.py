@@ -7,6 +7,7 @@ as a column's mean stays the number that it was.
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -64,11 +65,15 @@ def from_build(
     observed = set(ancestors([model.rvs_to_values[site] for site in sites.values()]))
     inputs = [each for each in model.data_vars if not each.owner and each not in observed]
     givens = known.matches({each: each.get_value() for each in inputs})
-    if not givens:  # the program uses the arrays themselves
-        constants = (c for c in graph_inputs(list(sites.values())) if isinstance(c, Constant))
-        givens = known.matches({constant: constant.data for constant in constants})
+    table = {name: columns[name] for name in design}
     try:
-        return Translation(model, rows, {n: columns[n] for n in design}, givens, sites, codings)
+        if givens:
+            with suppress(NotByRow):
+                return Translation(model, rows, table, givens, sites, codings)
+        # The program uses some of the arrays themselves.
+        constants = (c for c in graph_inputs(list(sites.values())) if isinstance(c, Constant))
+        givens |= known.matches({constant: constant.data for constant in constants})
+        return Translation(model, rows, table, givens, sites, codings)
     except (TypeError, IndexError, ValueError) as error:
         if isinstance(error, NotByRow):
             raise InputError(_UNTRACED) from error

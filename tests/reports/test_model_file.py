@@ -108,3 +108,16 @@ def build(data):
     world, _ = written(source, "y")
     exact = stats.norm.logpdf(1.0, 0.5 * (6 - DOSES.mean()) / 2)
     assert log_density(world, {"a": 0.5}, [6, 0], [1]) == pytest.approx(exact)
+
+
+def test_one_column_may_be_a_container_and_another_a_plain_array(written):
+    source = """
+def build(data):
+    with pm.Model() as model:
+        mean = pm.Normal("a", shape=3)[data["site"]] * pm.Data("x", data["Dose"])
+        pm.Normal("obs", mean, 1, observed=data["y"])
+    return model
+"""
+    world, _ = written(source, "y")
+    latents = {"a": np.array([9, 9, 0.5])}
+    assert log_density(world, latents, [6, 2], [1]) == pytest.approx(stats.norm.logpdf(1, 3))
