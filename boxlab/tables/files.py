@@ -85,7 +85,7 @@ def _collect(rows: Iterable[Row]) -> list[Row]:
 def _text(content: bytes, expected: Sequence[str]) -> tuple[str, list[str]]:
     """A header is often too short to tell a code page by, so the user's spelling of it counts."""
     encoding = detect_encoding(content)
-    if encoding.startswith("utf") or content.isascii():
+    if encoding.startswith(("utf", "ascii")) or content.isascii():
         return decode_as(content, encoding), []
 
     def names_spelled(page: str) -> tuple[int, int]:

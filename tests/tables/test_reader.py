@@ -104,6 +104,10 @@ def test_each_form_gives_the_clean_table(read, form, expected):
     assert len(table.columns) - len(table.unnamed) == 3
 
 
+def test_a_byte_order_mark_before_plain_text_needs_no_note(read):
+    assert not read("x,y\n1,2\n".encode("utf-8-sig")).notes
+
+
 @pytest.mark.parametrize(
     ("encoding", "word"),
     [("cp1251", "Температура"), ("cp932", "測定した温度"), ("cp1252", "Größe"), ("cp1252", "µg")],
