@@ -33,3 +33,17 @@ def test_advice_is_the_same_in_any_order_of_telling(tmp_path):
     assert answers[0] == answers[1]
     assert answers[0][0]["x"] == pytest.approx(8, abs=0.3)
     assert answers[0][1][0] == pytest.approx(0, abs=1e-3)
+
+
+def test_a_model_with_a_loop_of_open_length(model_file):
+    model = model_file("""
+        design, outcome = {"days": range(1, 9)}, "y"
+
+        def model(days):
+            gain = sample("gain", dist.Normal())
+            total = jax.lax.fori_loop(0, days, lambda _, now: now + gain, jnp.zeros(()))
+            sample("y", dist.Normal(total, 1.0))
+    """)
+    lab = boxlab.Lab(model)
+    lab.tell(3, 2.0)
+    assert lab.eig([5]).value[0] == pytest.approx(0.5 * np.log(1 + 25 / 10), abs=0.005)
