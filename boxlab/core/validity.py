@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from boxlab.core.spaces import Design, Space
 from boxlab.errors import InputError
 from boxlab.inference.distributions import traceable
 from boxlab.inference.priors import unwrap
-from boxlab.inference.program import Program
+from boxlab.inference.program import Latents, Program
 
 _TRIES = 128  # prior draws at least, each at a design of its own
 _FLAGS = ("censored", "left_censored", "right_censored")  # of NumPyro's censored distributions
@@ -32,11 +32,20 @@ def require_valid(program: Program, space: Space) -> None:
     points = rng.normal(size=(len(designs), program.dim)), np.array([*map(space.inputs, designs)])
     rules: dict[tuple[str, str], Any] = {}
     faults = partial(_faults, program, rules)
+
+    def run(check: Callable[..., Any]) -> Any:
+        def one(z: Array, inputs: Array) -> Any:
+            # NumPyro's own transforms write past the end on purpose, so they stay unchecked.
+            return check(program.latents(z, jnp.zeros((), int))[0], inputs)
+
+        return jax.jit(jax.vmap(one))(*points)
+
     try:
-        checked = checkify.checkify(faults, checkify.index_checks)
-        error, (invalid, censored, changed) = jax.jit(jax.vmap(checked))(*points)
-    except ValueError:  # checkify fails on loops of open length; a model's own error comes again
-        error, (invalid, censored, changed) = None, jax.jit(jax.vmap(faults))(*points)
+        error, (invalid, censored, changed) = run(checkify.checkify(faults, checkify.index_checks))
+    except ValueError as failure:
+        if "batched while" not in str(failure):  # checkify cannot enter a mapped ODE solver
+            raise
+        error, (invalid, censored, changed) = None, run(faults)
     if error and (found := re.search(r"mapped index (\d+): .*?: (.*?)\. ", f"{error.get()} ")):
         raise InputError(
             f"At {space.state(designs[int(found[1])], named=True)}, {found[2]}. "
@@ -76,11 +85,11 @@ def _designs(space: Space, rng: np.random.Generator) -> Sequence[Design]:
 
 
 def _faults(
-    program: Program, rules: dict[tuple[str, str], Any], z: Array, inputs: Array
+    program: Program, rules: dict[tuple[str, str], Any], latents: Latents, inputs: Array
 ) -> tuple[Flags, Flags, dict[str, Array]]:
-    sites = program.distributions(z, inputs)
+    sites = program.distributions_given(latents, inputs)
     before = _global_generators()
-    changed = differences(sites, program.distributions(z, inputs))
+    changed = differences(sites, program.distributions_given(latents, inputs))
     if before != _global_generators():  # two draws of a coin may well agree
         raise _stray_randomness("The model draws from np.random or random")
     invalid, censored = {}, {}

@@ -189,9 +189,10 @@ class Program:
 
     def distributions(self, z: Array, inputs: Array) -> dict[str, Any]:
         """Every sample site's, in a program with one factor."""
-        factor = jnp.zeros((), int)
-        latents = self.latents(z, factor)[0]
-        sites = self._trace(inputs, factor, lambda name, _: latents[name])
+        return self.distributions_given(self.latents(z, jnp.zeros((), int))[0], inputs)
+
+    def distributions_given(self, latents: Latents, inputs: Array) -> dict[str, Any]:
+        sites = self._trace(inputs, jnp.zeros((), int), lambda name, _: latents[name])
         return {name: site["fn"] for name, site in sites.items() if site["type"] == "sample"}
 
     def all_latents(self, z: Array, factor: Array) -> tuple[Latents, Array]:

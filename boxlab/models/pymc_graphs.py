@@ -14,6 +14,7 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.basic import Join, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, Prod, Sum
@@ -22,7 +23,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 Values = Mapping[str, Array]
 
-_ARITHMETIC = (Elemwise, DimShuffle, CAReduce, Dot, Blockwise, pt.basic.Join, pt.basic.MakeVector)
+_ARITHMETIC = (Elemwise, DimShuffle, CAReduce, Dot, Blockwise, Join, MakeVector)
 _BITWISE = (ps.BinaryBitOp, ps.UnaryBitOp)
 
 
@@ -131,13 +132,20 @@ def in_floats(graph: Any) -> Any:
         made = wide = node.op.make_node(*inputs).outputs
         scalar_op = getattr(node.op, "scalar_op", None)
         if isinstance(node.op, _ARITHMETIC) and not isinstance(scalar_op, _BITWISE):
-            op = type(node.op)(node.op.axis) if isinstance(node.op, Sum | Prod) else node.op
+            op = _for_floats(node.op) if _is_integer(node.outputs[0]) else node.op
             wide = op.make_node(*map(real.get, node.inputs, inputs)).outputs
         for old, exact, widened in zip(node.outputs, made, wide, strict=True):
             same[old] = exact if _is_integer(old) else widened
             if _is_integer(old):
                 real[old] = widened.astype("float64")
     return real.get(graph, same.get(graph, graph))
+
+
+def _for_floats(op: Any) -> Any:
+    """Some operations fix the type of their result."""
+    if isinstance(op, MakeVector):
+        return MakeVector("float64")
+    return type(op)(op.axis) if isinstance(op, Sum | Prod) else op
 
 
 def shape_of(variable: Any) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """A PyMC variable that has no counterpart in NumPyro, by PyMC's own log-density and sampler."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,15 +91,17 @@ def own_distribution(
     split = len(shape) - variable.owner.op.ndim_supp
     batch, event = shape[:split], shape[split:]
     used, ones = graphs.inputs_of([variable]), graphs.ones()
-    parents = list(used.values())
+    parents, unsized = list(used.values()), variable
     for _ in range(2):
+        variable = unsized
+        with suppress(ValueError):  # its parameters are known to be larger
+            variable = resized(batch) if resized and batch else unsized
         value = pt.tensor(dtype=variable.dtype, shape=batch + event)
         log_prob = in_jax([value, *parents], _log_density(variable, value))
         found = jax.eval_shape(log_prob, np.ones(batch + event), *map(ones.get, used)).shape
         if found == batch:
             break
         batch = found
-    variable = resized(batch) if resized and batch else variable
     support = constraints.independent(support, len(event)) if event else support
     maps = None
     if transform is not None:

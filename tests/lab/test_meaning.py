@@ -118,6 +118,11 @@ def test_an_index_that_a_constraint_keeps_in_range_is_fine(numpyro_lab):
     assert numpyro_lab(body, "range(4)", "constraint = lambda x: x < 3").eig([2]).value == gain(3)
 
 
+def test_numpyros_own_indexing_is_no_fault(numpyro_lab):
+    lab = numpyro_lab(LINE.format("jnp.linalg.norm(sample('c', dist.LKJCholesky(2))[1]) * x"))
+    assert lab.eig([1]).value == gain(1)
+
+
 def test_a_normal_that_is_cut_far_out_in_its_tail(numpyro_lab):
     prior = "dist.TruncatedNormal(3.0, 0.05, low=-1.0, high=0.0)"
     lab = numpyro_lab(f"sample('y', dist.Normal(sample('a', {prior}) * x, 1.0))", "(0, 5000)")
@@ -204,6 +209,15 @@ class TestPyMC:
     def test_a_shape_gives_replicates(self, pymc_lab):
         lab = pymc_lab("pm.Normal('y', pm.Normal('a') * x, shape=3)", rows="0.5")
         assert lab.eig([1]).value == pytest.approx(0.5 * np.log(4), abs=0.05)
+
+    def test_named_dimensions(self, pymc_lab):
+        body = "model.add_coord('site', list('abc'))\nz = pm.ZeroSumNormal('z', dims='site')\n"
+        lab = pymc_lab(body + "pm.Normal('y', z[x], observed=np.zeros(2))", "range(3)", "[0, 2]")
+        assert lab.eig([1]).value == gain((2 / 3) ** 0.5)
+
+    def test_an_observed_mixture_is_cut_to_one_row(self, pymc_lab):
+        body = "pm.ZeroInflatedPoisson('y', pm.Beta('p', 1, 1), 50 + x, observed=[0, 1, 2])"
+        assert pymc_lab(body).eig([1]).value[0] == pytest.approx(np.log(2) - 0.5, abs=0.01)
 
     def test_a_mixture_may_be_negative(self, pymc_lab):
         weights = "pt.stack([(p := pm.Beta('p', 1, 1)), 1 - p])"
