@@ -34,11 +34,11 @@ def require_valid(program: Program, space: Space) -> None:
     faults = partial(_faults, program, rules)
 
     def run(check: Callable[..., Any]) -> Any:
-        def one(z: Array, inputs: Array) -> Any:
+        def one(point: tuple[Array, Array]) -> Any:
             # NumPyro's own transforms write past the end on purpose, so they stay unchecked.
-            return check(program.latents(z, jnp.zeros((), int))[0], inputs)
+            return check(program.latents(point[0], jnp.zeros((), int))[0], point[1])
 
-        return jax.jit(jax.vmap(one))(*points)
+        return jax.lax.map(one, points)  # under vmap, checkify fails on a loop of open length
 
     try:
         error, (invalid, censored, changed) = run(checkify.checkify(faults, checkify.index_checks))

@@ -86,6 +86,7 @@ def test_a_point_mass_as_a_prior_stays_put(numpyro_lab):
 WEIGH = "numpyro.handlers.scale(sample, 2.0)"
 SPIKE = "dist.HurdleGamma(0.5, 2.0, 1.0)"
 FLAGGED = "dist.RightCensoredDistribution(dist.Normal(sample('a', dist.Normal())), x)"
+LOOP = "jax.lax.fori_loop(0, x, lambda i, total: total + jnp.ones(3)[i], 0.0)"
 HEAVIER = "class Heavier(dist.Normal):\n    def log_prob(self, value):\n        return -abs(value)"
 
 
@@ -96,6 +97,7 @@ HEAVIER = "class Heavier(dist.Normal):\n    def log_prob(self, value):\n        
         (LINE.format("jnp.ones(2)[x]"), "['u', 'v', 'w']", "index 2 is out of bounds"),
         (LINE.format("jnp.ones(9)[(9 * x).astype(int)]"), "(0, 1)", "index 9 is out"),
         (LINE.format("jnp.ones(3)[sample('k', dist.DiscreteUniform(1, 3))]"), "(0, 1)", "index 3"),
+        (LINE.format(LOOP), "range(5)", "x = 4, index 3 is out of bounds"),
         (LINE.format("jnp.ones(4)[x] * 10**-x"), "range(4)", "integer arithmetic in the site 'y'"),
         (LINE.format("np.random.binomial(1, 0.999)"), "(0, 1)", "draws from np.random"),
         (LINE.format("np.random.default_rng().normal()"), "(0, 1)", "'y' differs from one run"),
