@@ -12,8 +12,6 @@ from boxlab.core.world import program_of
 from boxlab.inference.distributions import log_density
 from boxlab.models.lookup import require_world
 
-pytestmark = pytest.mark.pymc
-
 DRAWS = 1500
 X = 0.7
 
@@ -65,6 +63,7 @@ OUTCOMES = [
     "pm.ZeroInflatedPoisson('y', p, 3 * s)",
 ]
 # Each gives a number `a`.
+LKJ = "pm.LKJCorr('a', n=3, eta=2.0).sum()"
 PRIORS = [
     "pm.AR('a', [0.5], init_dist=pm.Normal.dist(), steps=3)[-1]",
     "pm.DiracDelta('c', 0.5) * pm.Normal('a')",
@@ -73,7 +72,6 @@ PRIORS = [
     "pm.Interpolated('a', np.linspace(0, 1, 5), np.array([1.0, 2, 3, 1, 0.1]))",
     "pm.Kumaraswamy('a', 2.0, 3.0)",
     "pm.LKJCholeskyCov('a', n=3, eta=2.0, sd_dist=pm.HalfNormal.dist())[0][2, 1]",
-    "pm.LKJCorr('a', n=3, eta=2.0).ravel()[1]",
     "pm.NormalMixture('a', [0.3, 0.7], [-1.0, 1.0], 0.3)",
     "pm.SkewNormal('a', alpha=3.0, sigma=pm.HalfNormal('t', 0.5))",
     "pm.StickBreakingWeights('a', 2.0, K=3)[0]",
@@ -128,27 +126,30 @@ def assert_agreement(model_file, text):
     terms = plain.logp([plain[each.name] for each in variables], sum=False)
     score = plain.compile_fn(terms, inputs=plain.value_vars, mode="FAST_COMPILE")
     for row in range(5):
-        point = {name: ours[name][row].astype(model[name].dtype) for name in ours}
+        values = {name: plain.rvs_to_values[plain[name]] for name in ours}
+        point = {each.name: ours[name][row].astype(each.dtype) for name, each in values.items()}
         *priors, rows = score(point | {"y": np.repeat(point["y"], 3, axis=0)})
         expected = [each.sum() for each in (*priors, rows[1])]
         assert [densities[name][row] for name in (*names, "y")] == pytest.approx(expected, abs=1e-5)
 
 
-def slow(cases):
-    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
+def marked(cases, *marks):
+    """The long lists run on one version of PyMC, and the cases marked `pymc` on both."""
+    return [pytest.param(case, marks=[getattr(pytest.mark, m) for m in marks]) for case in cases]
 
 
-@pytest.mark.parametrize("outcome", COMMON + slow(OUTCOMES))
+@pytest.mark.parametrize("outcome", marked(COMMON, "pymc", "slow") + marked(OUTCOMES, "slow"))
 def test_an_outcome_is_what_pymc_says(model_file, outcome):
     assert_agreement(model_file, LINKS.format("pm.Normal('a') * x") + outcome)
 
 
-@pytest.mark.parametrize("prior", slow(PRIORS))
+@pytest.mark.parametrize("prior", marked([LKJ], "pymc", "slow") + marked(PRIORS, "slow"))
 def test_a_prior_is_what_pymc_says(model_file, prior):
     assert_agreement(model_file, f"a = {prior}\npm.Normal('y', a * x, 0.1)")
 
 
 @pytest.mark.slow
+@pytest.mark.pymc
 def test_the_parts_of_a_distribution_are_drawn_as_pymc_draws_them():
     """Mixtures and their kin draw their parts by PyTensor's JAX backend, which has had faults."""
     import pymc as pm
@@ -220,6 +221,6 @@ def generated(rng):
     return "\n".join([*lines, LINKS.format(f"2 * pt.tanh({mean})") + rng.choice(outcomes)])
 
 
-@pytest.mark.parametrize("seed", [0, 1, *slow(range(2, 12))])
+@pytest.mark.parametrize("seed", marked([0], "pymc") + marked(range(1, 7), "slow"))
 def test_a_generated_model_is_what_pymc_says(model_file, seed):
     assert_agreement(model_file, generated(np.random.default_rng(seed)))

@@ -47,9 +47,19 @@ class Unseeded(Spring):
         return Box(load=Real(0, 5 + random.random()))
 
 
-class WiderThanItSays(dist.Normal):
+class WiderThanItSays(dist.Distribution):
+    support = dist.constraints.real
+    pytree_data_fields = ("loc", "scale")
+
+    def __init__(self, loc, scale):
+        self.loc, self.scale = loc, scale
+        super().__init__()
+
     def sample(self, key, sample_shape=()):
         return dist.Normal(self.loc, 1.5 * self.scale).sample(key, sample_shape)
+
+    def log_prob(self, value):
+        return dist.Normal(self.loc, self.scale).log_prob(value)
 
 
 class Drifted(Spring):
