@@ -93,8 +93,9 @@ class TableFit:
         path, size, dim = self._path, self._size, self._density.program.dim
         assert path.reference is not None
         rng, normal = np.random.default_rng(seed), sobol_normal(size, dim + 2, seed).T
-        components = path.reference.pick(ndtr(normal[1]))
-        population = path.at(path.reference.colour(normal[2:].copy(), components))
+        # Sobol's first dimensions are its most even, so the noise gets the last.
+        components = path.reference.pick(ndtr(normal[0]))
+        population = path.at(path.reference.colour(normal[1:-1].copy(), components))
         # In few dimensions even a small share of Sobol points beats all the random ones.
         if effective_size(population.log_ratio) > min(0.08 * dim, 0.3) * size:
             weights, log_evidence = normalised(population.log_ratio)
@@ -109,7 +110,7 @@ class TableFit:
         is_sound = log_evidence > self._best.log_evidence - 1 or _agree(even, self._best.population)
         parts = population.z.T, log_weights, population.log_target - self._log_constant
         cloud = smc.Cloud(*jax.device_put((*parts, np.float64(log_evidence), *self._scouts)))
-        return Replicate(cloud, normal[0], self._is_confirmed and is_sound)
+        return Replicate(cloud, normal[-1], self._is_confirmed and is_sound)
 
     @property
     def _log_constant(self) -> float:

@@ -90,7 +90,7 @@ def test_emotion_words_hold_no_number_and_are_all_that_the_posterior_gets():
         design = env.sample_random_input()
         sentence, _ = env.run_experiment(design)
         assert not any(character.isdigit() for character in sentence)
-        listener.record(design, sentence)
+        listener.belief.observe(listener.belief.observation(env.observations[-1].design, sentence))
     assert set(env.observations[0].outcome) <= {2, 5, 8}
     assert boxlab.eig(env, [design]).value == boxlab.eig(listener, [design]).value
 
