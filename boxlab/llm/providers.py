@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-# OpenAI's models from GPT-5.5 on, under any gateway's prefix.
-_REASONING_MODEL = re.compile(r"(.*/)?gpt-(5\.[5-9]|[6-9])\b")
+# OpenAI's models that reason unless told otherwise, under any gateway's prefix.
+_REASONING_MODEL = re.compile(r"(.*/)?(o[134]|gpt-(5\.[5-9]|[6-9]|5(?!\.|-chat)))\b")
 
 
 @dataclass(frozen=True)

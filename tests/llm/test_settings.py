@@ -70,6 +70,9 @@ def test_the_openai_package_lists_the_model_with_no_shutdown_date(name):
     [
         ("llms=openai", None, 25_000),
         ("llms.model_name=gpt-6-luna llms.temperature=0 llms.max_tokens=99", 0, 99),
+        ("llms.model_name=o4-mini", None, 25_000),
+        ("llms.model_name=gpt-5-mini", None, 25_000),
+        ("llms.model_name=gpt-5-chat-latest", 0, 512),
         ("llms.model_name=llama3", 0, 512),
         ("llms=openrouter", None, 16_384),
         ("llms=openrouter llms.model_name=qwen/qwen3", 0, 16_384),
