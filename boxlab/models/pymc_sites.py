@@ -121,12 +121,10 @@ def _limited(
     is_monotone = all(step.name in ("log", "logodds", "interval", "log_exp_m1") for step in steps)
     if not (is_fixed and is_monotone and variable.owner.op.ndim_supp == 0):
         raise _changed_by_transform(name)
-    ends = (
-        pt.full(shape_of(variable), at, "float64") for at in (0 if is_positive else -np.inf, np.inf)
-    )
-    low, high = (
-        Chain(steps).backward(end, *variable.owner.inputs).eval(mode="FAST_COMPILE") for end in ends
-    )
+    ends = [pt.full(shape_of(variable), at) for at in (0.0 if is_positive else -np.inf, np.inf)]
+    for step in reversed(steps):
+        ends = [step.backward(end.astype("float64"), *variable.owner.inputs) for end in ends]
+    low, high = (end.eval(mode="FAST_COMPILE") for end in ends)
     is_rising = bool(np.all(low < high))
     if is_whole:
         return variable, is_rising

@@ -199,6 +199,12 @@ class TestPyMC:
         means = 2 / np.pi**0.5 * np.array([1, 2**0.5 - 1])  # of two half-normals, sorted
         assert draws_of(lab, "a").mean(axis=(0, 1)) == pytest.approx(means, abs=0.05)
 
+    def test_a_custom_prior_states_its_support_by_a_transform(self, pymc_lab):
+        parts = "logp=lambda v: -v, random=lambda rng, size: rng.exponential(size=size)"
+        lab = pymc_lab(f"pm.Normal('y', pm.CustomDist('a', {parts}, transform=T.log) * x)")
+        lab.tell(1, 1.0)  # which makes it half-normal
+        assert draws_of(lab, "a").mean() == pytest.approx((2 / np.pi) ** 0.5, abs=0.04)
+
     def test_a_whole_summary_keeps_its_value(self, pymc_lab):
         lab = pymc_lab("pm.Normal('y', pm.Normal('a') * x / x.max())", "range(21)", "[1, 2, 10]")
         assert lab.eig([5, 20]).value == gain([0.5, 2])
