@@ -19,6 +19,8 @@ _KEPT_SHARE = 0.5  # of the effective sample size, at each stage
 # The scouts' estimate of the evidence is a martingale over the rows. So by Ville's inequality it
 # ever exceeds the true value by this many nats with a chance under exp(-5).
 _LOST = 5.0
+# And the prior predicts a row this much better than the posterior with a chance under exp(-15).
+_SURPRISE = 15.0
 
 
 class History(NamedTuple):
@@ -105,7 +107,8 @@ def step(
 
     latents = program.all_latents(jnp.concatenate([cloud.z, cloud.scouts]), factor)[0]
     newest = log_likelihood(program, latents, history, factor, last, last + 1)
-    newest, scouted = newest[:size], cloud.scout_log_likelihood + newest[size:]
+    newest, newest_scouted = newest[:size], newest[size:]
+    scouted = cloud.scout_log_likelihood + newest_scouted
     possible = jnp.any(jnp.isfinite(cloud.log_weights + newest))
 
     def is_due(stage: _Stage) -> Array:
@@ -134,6 +137,9 @@ def step(
     log_evidence = stage.log_evidence + gain
     scouted_evidence = logsumexp(scouted) - jnp.log(len(scouted))
     lost_a_mode = scouted_evidence > jnp.where(possible, log_evidence + _LOST, -jnp.inf)
+    # Particles may reach a new mode before the scouts show it, and then miscount its evidence.
+    by_prior = logsumexp(newest_scouted) - jnp.log(len(scouted))
+    lost_a_mode |= possible & (by_prior > log_evidence - cloud.log_evidence + _SURPRISE)
     return (
         Cloud(walkers.z, log_weights - gain, log_posterior, log_evidence, cloud.scouts, scouted),
         Diagnostics(possible, reached, stage.stuck_share, lost_a_mode),

@@ -243,7 +243,9 @@ def test_the_funnel_of_a_hierarchy(groups, noise, is_centred):
     columns = np.concatenate([members, np.full((len(grid), len(x), 1), 5.0)], axis=-1)
     log_prior = stats.halfnorm.logpdf(grid, scale=2)
     evidence, weights = on_grid(grid, linear_evidence(columns, y, noise) + log_prior)
-    assert_moments(posterior.draws()["scale"], grid, weights, within=0.07)
+    # The scale's tail is heavy, so one replicate gives its sd only to about 4%.
+    scales = np.concatenate([posterior.draws(replicate)["scale"] for replicate in range(4)])
+    assert_moments(scales, grid, weights, within=0.07)
     assert log_evidence(posterior) == pytest.approx(evidence, abs=0.1)
 
 
