@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +16,15 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("operon") and not find_spec("pyoperon"):
         pytest.skip("it needs pyoperon, which has no build for some platforms")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _room_to_compile():
+    """Each compiled function holds memory maps, and Linux gives a process only 65,530."""
+    maps = Path("/proc/self/maps")
+    if "jax" in sys.modules and maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        sys.modules["jax"].clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session", autouse=True)
