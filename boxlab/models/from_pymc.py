@@ -44,7 +44,6 @@ class _Outcome:
     variable: Any
     site: Site
     axis: int | None  # along which the model's own rows lie
-    table: Mapping[str, NDArray[Any]]  # the design in those rows
 
 
 class Translation:
@@ -64,8 +63,7 @@ class Translation:
         codings: Mapping[str, tuple[float, float]],
     ) -> None:
         latents = _latents(model, rows, outcomes)
-        self._rows, self._codings = rows, codings
-        self._first_row = {name: np.ravel(column)[0] for name, column in table.items()}
+        self._rows, self._table, self._codings = rows, table, codings
         self._graphs = graphs = Graphs(rows, givens, latents | dict(outcomes))
         self._sites, self._outcomes = {}, {}
         for name, variable in latents.items():
@@ -109,7 +107,8 @@ class Translation:
             is_compared = np.isfinite(theirs) & (np.isfinite(ours) | (theirs > -30))
             if not np.allclose(ours[is_compared], theirs[is_compared], rtol=1e-4, atol=1e-4):
                 raise NotByRow(name)
-        values = self._as_row(self._first_row) | dict(latents)
+        first_row = {name: np.ravel(column)[0] for name, column in self._table.items()}
+        values = self._as_row(first_row) | dict(latents)
         for name, site in self._sites.items():
             if isinstance(jax.eval_shape(site, values), PyMCDistribution):
                 with _naming(name):
@@ -140,7 +139,7 @@ class Translation:
         def density(inputs: Values, value: Array) -> Array:
             return log_density(outcome.site(self._as_row(inputs) | dict(latents)), value)
 
-        inputs = {name: np.resize(each, size)[chosen] for name, each in outcome.table.items()}
+        inputs = {name: np.resize(each, size)[chosen] for name, each in self._table.items()}
         ours = jax.jit(jax.vmap(density))(inputs, split(drawn).astype(float))
         return np.asarray(ours).ravel(), split(theirs).ravel()
 
@@ -219,7 +218,7 @@ def _outcome(
         return built
 
     is_whole = jax.eval_shape(lambda v: jnp.zeros(checked(v).shape()), graphs.ones()).shape == shape
-    return _Outcome(variable, checked, None if is_whole else axis, table)
+    return _Outcome(variable, checked, None if is_whole else axis)
 
 
 @contextmanager

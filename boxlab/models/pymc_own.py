@@ -106,8 +106,8 @@ def own_distribution(
     maps = None
     if transform is not None:
         inputs = variable.owner.inputs
-        forward = in_jax([value, *parents], transform.forward(value, *inputs))
-        free = transform.forward(value, *inputs).type()
+        freed = transform.forward(value, *inputs)
+        forward, free = in_jax([value, *parents], freed), freed.type()
         backward, jacobian = (
             in_jax([free, *parents], _without_draws(graph))
             for graph in (transform.backward(free, *inputs), transform.log_jac_det(free, *inputs))
