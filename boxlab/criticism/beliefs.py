@@ -13,13 +13,12 @@ from boxlab.core.belief import Belief, Observation
 from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Column, Dataset, Floats
 from boxlab.criticism.censoring import completed
-from boxlab.criticism.predictive import MOST_DRAWS, draws_for
+from boxlab.criticism.predictive import MOST_DRAWS, draws_for, outcomes_to_check
 from boxlab.inference.priors import unwrap
 from boxlab.inference.program import Latents, Program
 from boxlab.inference.unrolling import SMALL_LOOPS
 
 _PRIOR_DRAWS = 4 * MOST_DRAWS
-_MOST_OUTCOMES = 12
 
 _compiled = partial(jax.jit, static_argnames="program", compiler_options=SMALL_LOOPS)
 
@@ -56,10 +55,8 @@ class Draws:
         if inputs is None:
             by_column = np.transpose([seen.inputs for seen in self.observations])
             inputs = dict(zip(self.belief.space.columns, by_column, strict=True))
-        outcomes, count, notes = self.belief.world.outcomes(), self._count, []
-        places = np.linspace(0, len(outcomes) - 1, min(len(outcomes), _MOST_OUTCOMES)).astype(int)
-        if len(places) < len(outcomes):
-            notes.append(f"Checked {len(places)} of the {len(outcomes):,} outcomes, evenly spaced.")
+        outcomes, count = self.belief.world.outcomes(), self._count
+        places, notes = outcomes_to_check(len(outcomes))
         replicates = np.empty((count, len(self.observations), len(places)))
         terms, sides = np.empty(replicates.shape[:2]), np.empty(replicates.shape[1:])
         for row, seen in enumerate(self.observations):

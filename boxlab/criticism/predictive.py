@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxlab.core.criticism import Critic, Criticism, PosteriorSample
 from boxlab.core.data import Floats
@@ -22,6 +23,7 @@ MOST_DRAWS, LEAST_DRAWS = 1000, 200
 MOST_ROWS, LEAST_ROWS = 5000, 5
 _MOST_CELLS = 20_000_000  # draws times rows
 _LEAST_FOR_SHAPE = 10
+_MOST_OUTCOMES = 12
 _LEAST_EVENTS = 4  # two outcomes that hardly ever vary look alike
 _FEW_ROWS = 20
 _MOST_LEVERAGE = 0.55  # beyond it, importance weights cannot take a row out of the fit
@@ -48,6 +50,13 @@ class Examination:
     checks: list[Check]
     notes: list[str]
     absorption: Absorption | None = None  # None if nothing could be checked
+
+
+def outcomes_to_check(count: int) -> tuple[NDArray[np.int_], list[str]]:
+    """Their places, and a note if any are left out."""
+    places = np.linspace(0, count - 1, min(count, _MOST_OUTCOMES)).astype(int)
+    note = f"Checked {len(places)} of the {count:,} outcomes, evenly spaced."
+    return places, [note] if len(places) < count else []
 
 
 def draws_for(rows: int) -> int:

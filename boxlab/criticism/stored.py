@@ -14,7 +14,7 @@ from boxlab.core.data import Column, Dataset, Floats, Kind
 from boxlab.criticism.censoring import from_ties
 from boxlab.criticism.files.columns import Columns
 from boxlab.criticism.fitted import Diagnostics, Fitted
-from boxlab.criticism.predictive import draws_for
+from boxlab.criticism.predictive import draws_for, outcomes_to_check
 from boxlab.errors import InputError
 from boxlab.tables.frames import as_table
 from boxlab.tables.table import Table
@@ -22,7 +22,6 @@ from boxlab.tables.table import Table
 Groups = Mapping[str, xr.Dataset]
 
 _DRAW = ("chain", "draw")
-_MOST_OUTCOMES = 12
 _PREDICT = "pm.sample_posterior_predictive(draws, extend_inferencedata=True)"
 # For each group that is needed: the call that adds it in PyMC, and the way in NumPyro.
 _NEEDED = {
@@ -65,9 +64,8 @@ def read_fit(stored: Any, table: Table | None, ignore: Sequence[str], seed: int)
         columns += [Column(name + f"_{place}" * (width > 1), kind) for place in range(width)]
     if not np.isfinite(y).all():
         raise InputError("The fit's observed_data have gaps. Fit the complete rows alone.")
-    places = np.linspace(0, len(columns) - 1, min(len(columns), _MOST_OUTCOMES)).astype(int)
-    if len(places) < len(columns):
-        notes.append(f"Checked {len(places)} of the {len(columns):,} outcomes, evenly spaced.")
+    places, skipped = outcomes_to_check(len(columns))
+    notes += skipped
     pointwise = [drawn(values) for values in terms]
     by_row = all(values.shape[1:2] == (rows,) for values in pointwise)
     totals = sum(_by_row(values, rows if by_row else 1).sum(axis=2) for values in pointwise)
