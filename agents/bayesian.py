@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from boxlab import Agent, Briefing
 from boxlab.core.agent import Designer, Question
-from boxlab.core.belief import Observation
+from boxlab.core.space import Observation
 
 from .designers import GreedyDesigner, RandomDesigner, belief_after, space_of
 

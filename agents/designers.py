@@ -6,8 +6,8 @@ import numpy as np
 
 from boxlab import Briefing, Unsupported
 from boxlab.core.agent import Designer
-from boxlab.core.belief import Belief, Observation
-from boxlab.core.spaces import Space
+from boxlab.core.space import Observation, Space
+from boxlab.design.belief import Belief
 
 
 class RandomDesigner(Designer):

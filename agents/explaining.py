@@ -5,7 +5,7 @@ import numpy as np
 from boxlab import Briefing
 from boxlab.core.data import Floats
 from boxlab.core.modelling import FittedModel
-from boxlab.core.spaces import Design
+from boxlab.core.space import Design
 from boxlab.core.words import count_words
 from boxlab.llm.prompts import Prompts
 

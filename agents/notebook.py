@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from boxlab import Briefing
-from boxlab.core.belief import Observation
 from boxlab.core.data import Dataset
 from boxlab.core.modelling import FittedModel, Modeller
+from boxlab.core.space import Observation
 
 
 @dataclass(frozen=True, eq=False)

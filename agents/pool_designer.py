@@ -6,11 +6,10 @@ import numpy as np
 
 from boxlab import Briefing
 from boxlab.core.agent import Designer
-from boxlab.core.belief import Observation
 from boxlab.core.data import Floats
-from boxlab.core.pool_gain import pool_gain
 from boxlab.core.seeds import subseed
-from boxlab.core.spaces import Design, Space
+from boxlab.core.space import Design, Observation, Space
+from boxlab.design.eig.draws import pool_gain
 
 from .designers import space_of
 from .notebook import Notebook

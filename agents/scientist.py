@@ -7,11 +7,11 @@ import numpy as np
 
 from boxlab import Agent, Briefing, Unsupported
 from boxlab.core.agent import Answers, Designer, Question, Workload
-from boxlab.core.belief import Observation
 from boxlab.core.chat import Chat
 from boxlab.core.data import Floats
 from boxlab.core.modelling import FittedModel, Modeller
 from boxlab.core.settings import build, taken_by
+from boxlab.core.space import Observation
 from boxlab.registry import DESIGNERS, MODELLERS
 
 from .designers import space_of

@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 
 from boxlab.agents.apprentice.modeller import Apprentice
 from boxlab.core.data import Column, Dataset
-from boxlab.fitting.fit import Fitter
+from boxlab.discovery.fit import Fitter
 
 GROUPS, ROWS = 8, 32
 SOURCE = f"""

@@ -29,8 +29,8 @@ from scipy.special import logsumexp
 
 from boxlab.agents.apprentice.modeller import Apprentice
 from boxlab.core.data import Dataset
-from boxlab.tables.dataset import to_dataset
-from boxlab.tables.reader import read_table
+from boxlab.data.dataset import to_dataset
+from boxlab.data.reader import read_table
 
 FOLDS, SEED = 5, 0
 numpyro.enable_x64()

@@ -16,10 +16,10 @@ from scipy import stats
 
 import boxlab
 from boxlab.goals import Predict
-from boxlab.runs.config import choices, expand
-from boxlab.runs.record import Record
-from boxlab.runs.scores import summarise
-from boxlab.sweeps.sweep import Sweep
+from boxlab.runner.config import choices, expand
+from boxlab.runner.record import Record
+from boxlab.runner.scores import summarise
+from boxlab.runner.sweeps.sweep import Sweep
 
 AGENTS = {  # each one's name and designer
     "oracle": ("oracle", None),

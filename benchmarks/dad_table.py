@@ -14,8 +14,8 @@ import numpy as np
 from scipy import special, stats
 
 import boxlab
-from boxlab.policies.results import Mean
-from boxlab.policies.study import POLICIES, Study
+from boxlab.design.policies.results import Mean
+from boxlab.design.policies.study import POLICIES, Study
 
 SEED = 0  # settings were tried out on seed 999
 

@@ -21,8 +21,8 @@ import mpmath
 import numpy as np
 import sympy
 
-from boxlab.expressions import equivalent, evaluate, from_sympy, parse, to_sympy
-from boxlab.expressions.tree import apply, number
+from boxlab.formulas import equivalent, evaluate, from_sympy, parse, to_sympy
+from boxlab.formulas.tree import apply, number
 
 FAULTY = {221, 284, 310, 412}
 DOMAINS = {457: {"N": range(3, 1000)}, 709: {"m": "natural"}, 443: {"epsilon_21": "negative"}}

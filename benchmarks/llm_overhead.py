@@ -20,7 +20,7 @@ import openai
 from boxlab.llm.client import LanguageModel
 from boxlab.llm.journal import Journal
 from boxlab.llm.settings import LanguageModelConfig
-from boxlab.runs.record import Record
+from boxlab.runner.record import Record
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from scripted_server import ScriptedServer

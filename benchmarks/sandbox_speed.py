@@ -11,8 +11,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from boxlab.sandbox import Sandbox, run_code
-from boxlab.workers.process import Worker
+from boxlab.process.sandbox import Sandbox, run_code
+from boxlab.process.worker import Worker
 
 ANSWER = "import numpy, sympy; x = sympy.Symbol('x'); result = str(sympy.diff(sympy.sin(x**2), x))"
 

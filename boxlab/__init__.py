@@ -12,24 +12,29 @@ __path__ = extend_path(__path__, __name__)
 move_library_caches()
 
 if TYPE_CHECKING:
+    from boxlab.api import run
+    from boxlab.api_discover import discover
     from boxlab.core.agent import FINISHED, Agent, Briefing, Designer
-    from boxlab.core.checks import check_env
     from boxlab.core.criticism import Critic, Criticism, CriticismWarning, Finding
     from boxlab.core.data import Column
-    from boxlab.core.env import Env, eig, make
     from boxlab.core.proposals import Proposal, Proposer
-    from boxlab.core.spaces import Box, Index, Integer, Real
-    from boxlab.core.world import Target, World
     from boxlab.criticism.api import criticize
-    from boxlab.errors import BoxlabError, ImpossibleObservation, InputError, Unsupported
-    from boxlab.expressions import equivalent
-    from boxlab.inference.precision import InferenceWarning
-    from boxlab.lab.lab import Lab
+    from boxlab.design.env import Env, eig, make
+    from boxlab.design.lab import Lab
+    from boxlab.design.policies.study import compare_policies
+    from boxlab.errors import (
+        BoxlabError,
+        ImpossibleObservation,
+        InferenceWarning,
+        InputError,
+        Unsupported,
+    )
+    from boxlab.formulas import equivalent
     from boxlab.llm.client import LanguageModel
-    from boxlab.policies.study import compare_policies
+    from boxlab.model.spaces import Box, Index, Integer, Real
+    from boxlab.model.world import Target, World
     from boxlab.reports.runs.report import Report, report
-    from boxlab.sweeps.api import run
-    from boxlab.tables.api import discover
+    from boxlab.runner.checks import check_env
 
 __all__ = [
     "FINISHED",
@@ -72,23 +77,28 @@ __all__ = [
 # Loading on use keeps JAX out of `boxlab --help` and of the workers.
 _HOMES = {
     "core.agent": ("FINISHED", "Agent", "Briefing", "Designer"),
-    "core.checks": ("check_env",),
+    "runner.checks": ("check_env",),
     "core.criticism": ("Critic", "Criticism", "CriticismWarning", "Finding"),
     "core.data": ("Column",),
-    "core.env": ("Env", "eig", "make"),
+    "design.env": ("Env", "eig", "make"),
     "core.proposals": ("Proposal", "Proposer"),
-    "core.spaces": ("Box", "Index", "Integer", "Real"),
-    "core.world": ("Target", "World"),
+    "model.spaces": ("Box", "Index", "Integer", "Real"),
+    "model.world": ("Target", "World"),
     "criticism.api": ("criticize",),
-    "errors": ("BoxlabError", "ImpossibleObservation", "InputError", "Unsupported"),
-    "expressions": ("equivalent",),
-    "inference.precision": ("InferenceWarning",),
-    "lab.lab": ("Lab",),
+    "errors": (
+        "BoxlabError",
+        "ImpossibleObservation",
+        "InferenceWarning",
+        "InputError",
+        "Unsupported",
+    ),
+    "formulas": ("equivalent",),
+    "design.lab": ("Lab",),
     "llm.client": ("LanguageModel",),
-    "policies.study": ("compare_policies",),
+    "design.policies.study": ("compare_policies",),
     "reports.runs.report": ("Report", "report"),
-    "sweeps.api": ("run",),
-    "tables.api": ("discover",),
+    "api": ("run",),
+    "api_discover": ("discover",),
 }
 
 

@@ -1,5 +1,6 @@
 """The errors that boxlab raises on purpose."""
 
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -35,3 +36,11 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> InputError:
     elif not nearest or len(by_lower_case) <= 8:
         message += f" Choose from: {', '.join(by_lower_case.values())}."
     return InputError(message)
+
+
+class InferenceWarning(UserWarning):
+    """An estimate that should not be taken at face value."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InferenceWarning, stacklevel=1)

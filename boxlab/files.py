@@ -6,18 +6,26 @@ An error in reading speaks of "it", so that the caller can say first what the fi
 import codecs
 import errno
 import json
+import math
 import os
 import re
 import secrets
 import shutil
+import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
+from filelock import lock_descriptor, unlock_descriptor
 
 from boxlab.errors import InputError
 
 MAX_BYTES = 50_000_000
 NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # as on some clusters' file systems
+# On Windows a lock bars even its holder's other handles from the file, and an open file stays.
+_LOCKS_BESIDE = sys.platform == "win32"
 # In none of these can a digit, sign or decimal mark be part of another character, as in GB18030.
 CODE_PAGES = tuple(f"cp{page}" for page in (1252, 1250, 1251, 1253, 1254, 932, 936, 949, 950))
 _UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
@@ -105,3 +113,67 @@ def write_json(path: Path, value: Any) -> None:
         path.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def plain(value: Any) -> Any:
+    """`value` as strict JSON. What JSON cannot hold, NaN included, becomes text."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(float(value))
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, set | frozenset):  # whose own order differs between processes
+        return sorted(map(plain, value), key=repr)
+    if hasattr(value, "__array__"):
+        return plain(np.asarray(value).tolist())
+    return repr(value)
+
+
+class Claim:
+    """A file that no other command writes until it is released, or its holder dies."""
+
+    def __init__(self, path: Path, descriptor: int, is_locked: bool) -> None:
+        self.path, self._descriptor, self.is_locked = path, descriptor, is_locked
+
+    def release(self) -> None:
+        with suppress(OSError):
+            if not _LOCKS_BESIDE and not os.fstat(self._descriptor).st_size:
+                self.path.unlink()
+        with suppress(OSError):
+            unlock_descriptor(self._descriptor)  # closing is not enough after a fork
+        os.close(self._descriptor)
+        if _LOCKS_BESIDE:
+            with suppress(OSError):  # another command has opened it since
+                _lock_file(self.path).unlink()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+def _lock_file(path: Path) -> Path:
+    """The file itself where that can be, so that even a killed command leaves no litter."""
+    return path.with_name(f"{path.name}.lock") if _LOCKS_BESIDE else path
+
+
+def claim(path: Path) -> Claim | None:
+    """None if another command has it."""
+    descriptor = None
+    try:
+        descriptor = os.open(_lock_file(path), os.O_RDWR | os.O_CREAT, 0o666)
+        # A holder that wrote nothing removes the file, and a lock on that would guard nothing.
+        if lock_descriptor(descriptor, blocking=False) and os.fstat(descriptor).st_nlink:
+            return Claim(path, descriptor, is_locked=True)
+    except OSError as error:
+        if descriptor is not None:
+            if error.errno in NO_LOCKS:
+                return Claim(path, descriptor, is_locked=False)
+            os.close(descriptor)
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    os.close(descriptor)
+    return None

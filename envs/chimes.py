@@ -3,7 +3,7 @@
 import random
 from typing import NamedTuple
 
-from boxlab.studies.scenarios import Scenario, Simulation
+from boxlab.suites.studies.scenarios import Scenario, Simulation
 
 COLOURS = ("red", "green", "white")
 

@@ -9,14 +9,14 @@ from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
-from boxlab.challenges.asking import Checkpoints, Formatting, Sitting
-from boxlab.challenges.loading import challenges_path, load_challenges
-from boxlab.challenges.problems import Problem, joint_digest
-from boxlab.challenges.tools import code_tool, own_tool, tool_file, tool_version
 from boxlab.core.agent import Workload
 from boxlab.core.suite import Suite
 from boxlab.errors import InputError, unknown_name
-from boxlab.sandbox import Limits
+from boxlab.process.sandbox import Limits
+from boxlab.suites.challenges.asking import Checkpoints, Formatting, Sitting
+from boxlab.suites.challenges.loading import challenges_path, load_challenges
+from boxlab.suites.challenges.problems import Problem, joint_digest
+from boxlab.suites.challenges.tools import code_tool, own_tool, tool_file, tool_version
 
 # Guesses, for the forecast of a run's cost.
 _TOOL_USES = 4  # for one problem

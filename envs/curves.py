@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import NonNegativeFloat, model_validator
 
 from boxlab import Box, Real, World
-from boxlab.core.spaces import Design, Space
+from boxlab.core.space import Design, Space
 
 
 class Curve(World):

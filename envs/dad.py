@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 
 from boxlab import Box, Column, Real, World
 from boxlab.core.data import Floats
-from boxlab.core.spaces import Design
+from boxlab.core.space import Design
 
 _REACH = 4.5  # of the box for locations, in prior standard deviations
 

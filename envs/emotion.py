@@ -20,10 +20,10 @@ from boxlab import Column, InputError, Integer, Real, World
 from boxlab.core.data import Floats
 from boxlab.core.metrics import AbsoluteError, Metric
 from boxlab.core.reading import as_text, read_numbers
-from boxlab.core.spaces import Design, Space
-from boxlab.core.world import Narration
-from boxlab.inference.distributions import Choice
+from boxlab.core.space import Design, Space
 from boxlab.llm.prompts import Prompts
+from boxlab.model.distributions import Choice
+from boxlab.model.world import Narration
 
 # Emotion: its adjective, then the prior means of the intercept and of the weights on the prize,
 # on the prediction error and on that error's size.

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveFloat
 
 from boxlab import Box, Column, InputError, Integer, Target, World
 from boxlab.core.data import Floats
-from boxlab.core.spaces import Design, Space
+from boxlab.core.space import Design, Space
 
 
 class Offers(Box):

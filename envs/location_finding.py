@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from boxlab import Box, Column, Real, Target, World
 from boxlab.core.data import Floats
 from boxlab.core.metrics import LogSquaredError, MatchedSquaredError, Metric
-from boxlab.core.spaces import Design, Space
+from boxlab.core.space import Design, Space
 
 
 class LocationFinding(World):

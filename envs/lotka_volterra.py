@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat
 
 from boxlab import Column
 from boxlab.core.metrics import AbsoluteError, Metric
-from boxlab.inference.distributions import NoisyCount
+from boxlab.model.distributions import NoisyCount
 
 from .curves import Curve
 

@@ -15,11 +15,11 @@ from numpyro import sample
 from boxlab import Column, InputError, World
 from boxlab.core.data import Floats
 from boxlab.core.reading import as_text
-from boxlab.core.spaces import Design, Space
-from boxlab.core.world import Narration
+from boxlab.core.space import Design, Space
 from boxlab.errors import unknown_name
-from boxlab.inference.distributions import Choice
 from boxlab.llm.prompts import Prompts
+from boxlab.model.distributions import Choice
+from boxlab.model.world import Narration
 
 WEIGHT_MEANS = {
     "humans": 0.7,

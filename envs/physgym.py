@@ -11,10 +11,10 @@ from pydantic import Field, NonNegativeInt, field_validator
 from boxlab.core.agent import Workload
 from boxlab.core.suite import Suite
 from boxlab.errors import InputError, unknown_name
-from boxlab.laws.bench import LawSetup
-from boxlab.laws.levels import LEVELS, Level, read_level
-from boxlab.laws.loading import PINNED_URL, load_problems, own_name, pinned_file
-from boxlab.laws.problems import Entry
+from boxlab.suites.laws.bench import LawSetup
+from boxlab.suites.laws.levels import LEVELS, Level, read_level
+from boxlab.suites.laws.loading import PINNED_URL, load_problems, own_name, pinned_file
+from boxlab.suites.laws.problems import Entry
 
 _TURNS, _HISTORY_TOKENS = 20, 3000  # guesses, for the forecast of a run's cost
 

@@ -2,7 +2,7 @@
 
 import random
 
-from boxlab.studies.scenarios import Scenario, Simulation
+from boxlab.suites.studies.scenarios import Scenario, Simulation
 
 TOLERANCE = 0.02
 

@@ -9,7 +9,8 @@ from numpyro import sample
 from pydantic import Field
 
 from boxlab import Box, Column, Integer, Real, World
-from boxlab.core.spaces import Design, Roster, Space
+from boxlab.core.space import Design, Space
+from boxlab.model.spaces import Roster
 
 
 class Survival(World):

@@ -1,6 +1,6 @@
 """What is asked, and how it is scored."""
 
-from boxlab.core.goal import Goal
+from boxlab.runner.goal import Goal
 
 from .estimate import Estimate
 from .predict import Predict

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from boxlab.challenges.asking import SUBMIT, ChallengeQuestion, Sitting
-from boxlab.challenges.grading import grade_answers
-from boxlab.challenges.source import check_fit, code_in, fenced
 from boxlab.core.agent import Briefing, Question
 from boxlab.core.seeds import Seeds
 from boxlab.core.task import Scores, Task
 from boxlab.core.tools import Tool
 from boxlab.errors import InputError
 from boxlab.llm.prompts import Prompts
-from boxlab.sandbox import require_confinement
+from boxlab.process.sandbox import require_confinement
+from boxlab.suites.challenges.asking import SUBMIT, ChallengeQuestion, Sitting
+from boxlab.suites.challenges.grading import grade_answers
+from boxlab.suites.challenges.source import check_fit, code_in, fenced
 
 PROMPTS = Prompts(__file__)
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from boxlab import Env, Unsupported, World
 from boxlab.core.agent import Question
-from boxlab.core.belief import Belief
-from boxlab.core.goal import Baseline, ModelGoal
+from boxlab.design.belief import Belief
+from boxlab.runner.goal import Baseline, ModelGoal
 
 _BASELINE_DRAWS = 2**16
 

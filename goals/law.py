@@ -9,19 +9,18 @@ from typing import Any
 import numpy as np
 
 from boxlab.core.agent import Briefing, Question
-from boxlab.core.belief import Observation
 from boxlab.core.chat import Chat, ChatError
 from boxlab.core.data import Column
 from boxlab.core.seeds import Seeds
-from boxlab.core.spaces import Design
+from boxlab.core.space import Design, Observation
 from boxlab.core.task import Scores, Task
 from boxlab.core.tools import Tool
-from boxlab.errors import InputError
-from boxlab.expressions import Expression, evaluate
-from boxlab.inference.precision import InferenceWarning
-from boxlab.laws.bench import NO_FORMULA, TEST, Bench, LawSetup
-from boxlab.laws.counterfactual import LawBelief
-from boxlab.laws.grading import (
+from boxlab.errors import InferenceWarning, InputError
+from boxlab.formulas import Expression, evaluate
+from boxlab.llm.prompts import Prompts
+from boxlab.suites.laws.bench import NO_FORMULA, TEST, Bench, LawSetup
+from boxlab.suites.laws.counterfactual import LawBelief
+from boxlab.suites.laws.grading import (
     Report,
     difficulty,
     fit_to,
@@ -29,9 +28,8 @@ from boxlab.laws.grading import (
     read_hypothesis,
     verdict_on,
 )
-from boxlab.laws.replies import last_object
-from boxlab.laws.simulator import count_rows, joined
-from boxlab.llm.prompts import Prompts
+from boxlab.suites.laws.replies import last_object
+from boxlab.suites.laws.simulator import count_rows, joined
 
 PROMPTS = Prompts(__file__)
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from boxlab import Env, InputError, World
 from boxlab.core.agent import Question
-from boxlab.core.belief import Belief
-from boxlab.core.goal import Baseline, ModelGoal
 from boxlab.core.seeds import subseed
-from boxlab.core.spaces import Design
-from boxlab.core.world import plain_numbers
+from boxlab.core.space import Design
+from boxlab.design.belief import Belief
+from boxlab.model.world import plain_numbers
+from boxlab.runner.goal import Baseline, ModelGoal
 
 _BASELINE_DRAWS = 2**18
 _BASELINE_QUESTIONS = 2**14

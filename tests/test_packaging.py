@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import boxlab
-from boxlab.sandbox import why_unconfined
+from boxlab.process.sandbox import why_unconfined
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = ("boxlab", "envs", "goals", "agents", "conf")
@@ -20,7 +20,7 @@ INSTALLED = """
 import json, sys
 from pathlib import Path
 import boxlab.envs
-from boxlab.sandbox import Sandbox, run_code
+from boxlab.process.sandbox import Sandbox, run_code
 
 site = Path(boxlab.envs.__file__).parents[2]
 private = [*map(Path, sys.argv[1:]), *site.glob("boxlab/envs/__pycache__/*")]

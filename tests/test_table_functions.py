@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from boxlab import InputError, criticize, discover
-from boxlab.tables.dataset import to_dataset
-from boxlab.tables.frames import as_table
+from boxlab.data.dataset import to_dataset
+from boxlab.data.frames import as_table
 
 AGENTS = ["known_models.Bayesian", "known_models.Formula"]
 FRAME = pd.DataFrame({"x": [1, 2, 3, 4, 5, 6, 7], "y": [0.5, 1.5, 0.5, 1.5, 0.5, 1.5, None]})

@@ -1,6 +1,6 @@
 import pytest
 
-from boxlab.workers.process import Worker, WorkerError
+from boxlab.process.worker import Worker, WorkerError
 
 HANDLER = """
 import os, time

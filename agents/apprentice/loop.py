@@ -6,9 +6,9 @@ from functools import cache
 from boxlab.core.criticism import Critic, Criticism
 from boxlab.core.modelling import Progress
 from boxlab.core.proposals import Proposal, Proposer, Round, Scored, Screening
+from boxlab.discovery.client import ProgramError
+from boxlab.discovery.fit import Fit, Fitter
 from boxlab.errors import BoxlabError
-from boxlab.fitting.client import ProgramError
-from boxlab.fitting.fit import Fit, Fitter
 
 SLOW_ROWS = 50_000
 

@@ -11,14 +11,14 @@ from boxlab.core.chat import Chat
 from boxlab.core.criticism import Critic
 from boxlab.core.data import Column, Dataset
 from boxlab.core.modelling import FittedModel, Modeller, Progress, no_progress
-from boxlab.core.pool import Pool
 from boxlab.core.proposals import Proposer
+from boxlab.discovery.client import worker_for
+from boxlab.discovery.fit import Fitter
+from boxlab.discovery.values import check_values
 from boxlab.errors import InputError, Unsupported
-from boxlab.fitting.client import worker_for
-from boxlab.fitting.fit import Fitter
-from boxlab.fitting.values import check_values
+from boxlab.inference.average import Pool
+from boxlab.process.sandbox import require_confinement
 from boxlab.registry import CRITICS, PROPOSERS
-from boxlab.sandbox import require_confinement
 
 from ..parts import make_part, takes_chat
 from .loop import Search

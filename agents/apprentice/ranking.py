@@ -8,7 +8,7 @@ from boxlab.core.criticism import Criticism
 from boxlab.core.data import Dataset
 from boxlab.core.modelling import FittedModel, Revision
 from boxlab.core.proposals import Proposal, Proposer
-from boxlab.fitting.fitted import FittedProgram, rank_and_weigh
+from boxlab.discovery.fitted import FittedProgram, rank_and_weigh
 
 from .loop import Candidate, Search
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from boxlab import Briefing
-from boxlab.core.belief import Observation
 from boxlab.core.chat import Chat, ContextOverflow, Message, Reply
+from boxlab.core.space import Observation
 from boxlab.llm.prompts import Prompts
 
 PROMPTS = Prompts(__file__)

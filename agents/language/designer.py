@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from boxlab.core.belief import Observation
 from boxlab.core.chat import Chat
+from boxlab.core.space import Observation
 
 from ..explaining import model_notes
 from ..notebook import Entry, Notebook

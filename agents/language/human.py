@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from boxlab import Agent, Briefing
 from boxlab.core.agent import Question
 from boxlab.core.answers import answer_fault
-from boxlab.core.belief import Observation
-from boxlab.core.terminal import Terminal
+from boxlab.core.space import Observation
 from boxlab.core.words import count_words
+from boxlab.runner.terminal import Terminal
 
 from .conversation import PROMPTS, result_lines
 from .replies import read_design

@@ -7,8 +7,8 @@ from pydantic import NonNegativeInt, validate_call
 from boxlab import Agent, Briefing
 from boxlab.core.agent import Question
 from boxlab.core.answers import answer_fault
-from boxlab.core.belief import Observation
 from boxlab.core.chat import Chat
+from boxlab.core.space import Observation
 from boxlab.core.words import count_words
 
 from .conversation import PROMPTS, Conversation

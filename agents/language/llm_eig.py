@@ -7,8 +7,8 @@ from pydantic import Field, NonNegativeInt, validate_call
 
 from boxlab import Briefing, InputError
 from boxlab.core.agent import Workload
-from boxlab.core.belief import Observation
 from boxlab.core.chat import Chat
+from boxlab.core.space import Observation
 
 from ..designers import belief_after, space_of
 from .conversation import PROMPTS

@@ -11,7 +11,7 @@ from boxlab.core.answers import ARITHMETIC
 from boxlab.core.chat import Reply
 from boxlab.core.metrics import Metric
 from boxlab.core.reading import as_text, read_answer
-from boxlab.core.spaces import Space
+from boxlab.core.space import Space
 
 from .tags import read_tags, without_reasoning
 

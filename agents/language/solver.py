@@ -7,13 +7,13 @@ from typing import Any
 from pydantic import NonNegativeInt, PositiveInt, validate_call
 
 from boxlab import Agent, Briefing
-from boxlab.challenges.asking import SUBMIT, ChallengeQuestion
-from boxlab.challenges.source import code_in, defines_answer, fenced
-from boxlab.challenges.tools import clipped
 from boxlab.core.agent import FINISHED, Question
-from boxlab.core.belief import Observation
 from boxlab.core.chat import Chat, ContextOverflow, Message, Reply, ToolCall
+from boxlab.core.space import Observation
 from boxlab.errors import Unsupported
+from boxlab.suites.challenges.asking import SUBMIT, ChallengeQuestion
+from boxlab.suites.challenges.source import code_in, defines_answer, fenced
+from boxlab.suites.challenges.tools import clipped
 
 from .conversation import PROMPTS
 from .written_calls import takes_plain_text, written_calls

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from boxlab import Agent, Briefing
 from boxlab.core.agent import FINISHED, Question, Workload
-from boxlab.core.belief import Observation
 from boxlab.core.chat import Chat, ChatError
+from boxlab.core.space import Observation
 
 ESSAY_TOKENS = 4096
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from boxlab.challenges.source import code_blocks
 from boxlab.core.chat import ToolCall
 from boxlab.core.tools import Tool
 from boxlab.llm.tools import read_json
+from boxlab.suites.challenges.source import code_blocks
 
 
 def takes_plain_text(tool: Tool) -> bool:

@@ -10,11 +10,11 @@ from pydantic import NonNegativeInt, PositiveInt, validate_call
 
 from boxlab import Agent, Briefing
 from boxlab.core.agent import FINISHED, Answers, Question
-from boxlab.core.belief import Observation
 from boxlab.core.chat import Chat, Message
-from boxlab.laws.bench import NO_FORMULA, TEST
-from boxlab.laws.replies import last_object
+from boxlab.core.space import Observation
 from boxlab.llm.prompts import Prompts
+from boxlab.suites.laws.bench import NO_FORMULA, TEST
+from boxlab.suites.laws.replies import last_object
 
 from .sampling import require_law
 

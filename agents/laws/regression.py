@@ -9,14 +9,14 @@ from pydantic import validate_call
 
 from boxlab import Briefing, InputError
 from boxlab.core.agent import Answers, Question
-from boxlab.core.belief import Observation
 from boxlab.core.data import Column, Dataset, Floats
 from boxlab.core.settings import build
+from boxlab.core.space import Observation
 from boxlab.errors import unknown_name
-from boxlab.expressions import Expression, evaluate, parse
-from boxlab.expressions.tree import apply, number, symbol
-from boxlab.laws.bench import NO_FORMULA, TEST
+from boxlab.formulas import Expression, evaluate, parse
+from boxlab.formulas.tree import apply, number, symbol
 from boxlab.registry import AGENTS
+from boxlab.suites.laws.bench import NO_FORMULA, TEST
 
 from ..symbolic.operon import Operon
 from ..symbolic.pysr import PySR

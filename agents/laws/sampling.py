@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from boxlab import Agent, Briefing, Unsupported
-from boxlab.core.belief import Observation
 from boxlab.core.data import Floats
-from boxlab.laws.simulator import USUAL_RANGE
+from boxlab.core.space import Observation
+from boxlab.suites.laws.simulator import USUAL_RANGE
 
 _NEARBY = 0.4  # the standard deviation of a step from a valid point, in its logarithm
 _PATIENCE = 12  # experiments without a value, before other signs and whole numbers are tried

@@ -9,8 +9,8 @@ from sympy.physics import units as si
 from sympy.physics.units.systems.si import SI
 
 from boxlab.errors import InputError
-from boxlab.expressions import Expression, parse, to_sympy
-from boxlab.expressions.tree import apply, number, symbol
+from boxlab.formulas import Expression, parse, to_sympy
+from boxlab.formulas.tree import apply, number, symbol
 
 _COHERENT = {"m": si.meter, "kg": si.kilogram, "s": si.second, "A": si.ampere, "K": si.kelvin}
 _COHERENT |= {"mol": si.mole, "N": si.newton, "J": si.joule, "W": si.watt, "Pa": si.pascal}

@@ -14,7 +14,7 @@ import sympy
 
 from boxlab.core.data import Floats
 from boxlab.errors import InputError
-from boxlab.expressions import Expression, parsing
+from boxlab.formulas import Expression, parsing
 
 Formula: TypeAlias = Any  # a SymPy expression, whose `Float`s are its adjustable constants
 Evaluator: TypeAlias = Callable[[Floats, Floats], Any]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from boxlab.core.data import Column, Floats
 from boxlab.errors import Unsupported
-from boxlab.workers.process import Worker
+from boxlab.process.worker import Worker
 
 from .regression import DEFAULT_FUNCTIONS, SymbolicRegression
 

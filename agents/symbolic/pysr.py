@@ -10,7 +10,7 @@ from pathlib import Path
 from boxlab.cache import cache_folder
 from boxlab.core.data import Column, Floats
 from boxlab.errors import InputError, Unsupported
-from boxlab.workers.process import Worker, WorkerError
+from boxlab.process.worker import Worker, WorkerError
 
 from .regression import DEFAULT_FUNCTIONS, SymbolicRegression
 

@@ -16,11 +16,11 @@ from boxlab.errors import InputError
 from boxlab.llm.budget import Budget
 from boxlab.llm.journal import totals
 from boxlab.registry import AGENTS
-from boxlab.runs.assembly import Plan, make_task, plan_episode
-from boxlab.runs.config import OTHER_MODELS, EpisodeConfig, expand
-from boxlab.runs.folder import make_folder, record_name
-from boxlab.runs.record import Record
-from boxlab.runs.sources import Sources, is_finished, require_unchanged
+from boxlab.runner.assembly import Plan, make_task, plan_episode
+from boxlab.runner.config import OTHER_MODELS, EpisodeConfig, expand
+from boxlab.runner.folder import make_folder, record_name
+from boxlab.runner.record import Record
+from boxlab.runner.sources import Sources, is_finished, require_unchanged
 
 Overrides: TypeAlias = str | Sequence[str]
 Folder: TypeAlias = str | os.PathLike[str] | None

@@ -14,10 +14,10 @@ from boxlab.adapters.outside import Reply
 from boxlab.adapters.session import MAX_IDLE_TURNS, Session, goal_score
 from boxlab.core.agent import Agent
 from boxlab.core.seeds import Seeds
-from boxlab.core.spaces import Roster
 from boxlab.errors import InputError, Unsupported, unknown_name
 from boxlab.extras import from_extra
-from boxlab.models.lookup import find_world
+from boxlab.model.lookup import find_world
+from boxlab.model.spaces import Roster
 from boxlab.registry import AGENTS
 
 with from_extra("gymnasium"):

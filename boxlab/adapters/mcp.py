@@ -13,7 +13,7 @@ from boxlab.adapters.outside import Reply
 from boxlab.adapters.session import Session, close_all
 from boxlab.errors import BoxlabError
 from boxlab.extras import from_extra
-from boxlab.runs.record import library_versions
+from boxlab.runner.record import library_versions
 
 with from_extra("mcp"):
     from mcp import types  # isort: skip  (first, so that the hint names it)

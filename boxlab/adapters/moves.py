@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from boxlab.challenges.asking import SUBMIT
 from boxlab.core.agent import Briefing, Question
 from boxlab.core.answers import answer_fault
 from boxlab.core.reading import count_of, read_answer
-from boxlab.core.spaces import Space
+from boxlab.core.space import Space
 from boxlab.core.tools import Tool
 from boxlab.errors import InputError
-from boxlab.expressions import parse
-from boxlab.laws.bench import NO_FORMULA
+from boxlab.formulas import parse
+from boxlab.suites.challenges.asking import SUBMIT
+from boxlab.suites.laws.bench import NO_FORMULA
 
 MAX_CHARACTERS = 1_000_000  # in the arguments of one call
 _MAX_DEPTH = 20

@@ -8,15 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from boxlab.adapters.moves import ANSWER, FINISH, RUN, check_size, read_answers, read_proposal
-from boxlab.challenges.asking import SUBMIT
 from boxlab.core.agent import FINISHED, Agent, Answers, Briefing, Question
-from boxlab.core.belief import Observation
 from boxlab.core.reading import count_of
+from boxlab.core.space import Observation
 from boxlab.core.words import count_words
 from boxlab.errors import InputError, unknown_name
 from boxlab.llm.prompts import Prompts
-from boxlab.runs.episode import ATTEMPTS
-from boxlab.runs.record import Event, RecordError
+from boxlab.runner.episode import ATTEMPTS
+from boxlab.runner.record import Event, RecordError
+from boxlab.suites.challenges.asking import SUBMIT
 
 PROMPTS = Prompts(__file__)
 GIVE_UP = object()  # in place of a tool's name: no more experiments, and no answers

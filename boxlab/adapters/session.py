@@ -16,14 +16,15 @@ import numpy as np
 from boxlab.adapters.outside import GIVE_UP, OutsideAgent, Reply
 from boxlab.core.agent import Agent
 from boxlab.errors import BoxlabError
+from boxlab.files import plain
 from boxlab.llm.budget import Budget
-from boxlab.runs.config import EpisodeConfig
-from boxlab.runs.doubts import routing_doubts
-from boxlab.runs.episode import run_episode
-from boxlab.runs.record import Event, Record, plain
-from boxlab.runs.scores import EpisodeScores, summarise
-from boxlab.runs.services import Services, Shared
-from boxlab.runs.turns import Turns
+from boxlab.runner.config import EpisodeConfig
+from boxlab.runner.episode import run_episode
+from boxlab.runner.record import Event, Record
+from boxlab.runner.scores import EpisodeScores, summarise
+from boxlab.runner.services import Services, Shared
+from boxlab.runner.turns import Turns
+from boxlab.runner.warnings import routing_doubts
 
 MAX_IDLE_TURNS = 5  # in a row with no valid call, after which a harness of ours gives up
 _PATIENCE = 10.0  # seconds that closing waits for an episode that is computing

@@ -13,9 +13,9 @@ from boxlab.errors import InputError
 from boxlab.text import tidy
 
 if TYPE_CHECKING:
-    from boxlab.challenges.batch import Batch
-    from boxlab.challenges.problems import ChallengeSet
     from boxlab.llm.keys import Key
+    from boxlab.suites.challenges.batch import Batch
+    from boxlab.suites.challenges.problems import ChallengeSet
 
 challenge = typer.Typer(
     no_args_is_help=True, help="List, grade and submit research challenges in CritPt's format."
@@ -44,11 +44,11 @@ def list_challenges(
     as_json: AsJson = False,
 ) -> None:
     """Show the problems in JSON, notebooks, Markdown or a Hugging Face table, and their hash."""
-    from boxlab.challenges.shapes import declared_shape
+    from boxlab.suites.challenges.shapes import declared_shape
 
     found = _load(path)
     if not as_json:
-        from boxlab.challenges.display import show_challenges
+        from boxlab.reports.challenges import show_challenges
 
         show_challenges(results, found)
         return
@@ -80,9 +80,9 @@ def grade(
     as_json: AsJson = False,
 ) -> None:
     """Run each answer in the sandbox, and compare it with the truth where there is one."""
-    from boxlab.challenges.answers import read_answers
-    from boxlab.challenges.display import show_grades
-    from boxlab.challenges.marking import mark
+    from boxlab.reports.challenges import show_grades
+    from boxlab.suites.challenges.answers import read_answers
+    from boxlab.suites.challenges.marking import mark
 
     epochs, known = read_answers(answers), _load(challenges)
     with showing_progress(log_steps=False) as progress:
@@ -131,9 +131,9 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Check one run's 70 answers, write the official files, and send them once."""
-    from boxlab.challenges.answers import read_answers
-    from boxlab.challenges.batch import Batch, choose_epoch
-    from boxlab.challenges.display import describe
+    from boxlab.reports.challenges import describe
+    from boxlab.suites.challenges.answers import read_answers
+    from boxlab.suites.challenges.batch import Batch, choose_epoch
 
     chosen = choose_epoch(read_answers(answers), run, epoch)
     batch = Batch.of(chosen, _load(challenges) if challenges else None, ignore_others)
@@ -158,9 +158,9 @@ def submit(
 
 
 def _server(url: str | None, variable: str) -> "tuple[str, Key]":
-    from boxlab.challenges.server import check_address
     from boxlab.llm.keys import key_in
     from boxlab.llm.settings import VARIABLE
+    from boxlab.suites.challenges.server import check_address
 
     if url is None:
         raise InputError(
@@ -177,9 +177,9 @@ def _server(url: str | None, variable: str) -> "tuple[str, Key]":
 def _send(
     batch: "Batch", folder: Path, url: str, key: "Key", again: bool, streaming: bool, faults: Any
 ) -> dict[str, Any]:
-    from boxlab.challenges.ledger import DAILY_LIMIT, Ledger
-    from boxlab.challenges.server import ServerError, send
     from boxlab.files import write_json
+    from boxlab.suites.challenges.ledger import DAILY_LIMIT, Ledger
+    from boxlab.suites.challenges.server import ServerError, send
 
     ledger = Ledger(url, key.value)
     entry = ledger.claim(batch.digest(), again)
@@ -213,7 +213,7 @@ def _outcome(report: dict[str, Any]) -> str:
 
 
 def _load(path: Path | None) -> "ChallengeSet":
-    from boxlab.challenges.loading import load_challenges
+    from boxlab.suites.challenges.loading import load_challenges
 
     found = load_challenges(path)
     _note(found.notes)

@@ -68,8 +68,8 @@ def criticize(
     calls = None
     if settings:
         from boxlab.criticism.language import LanguageModelCritic
-        from boxlab.tables.calls import Calls
-        from boxlab.tables.lineup import read_settings
+        from boxlab.discovery.lineup import read_settings
+        from boxlab.runner.calls import Calls
 
         if wrong := [text for text in settings if not text.strip().startswith(("llms=", "llms."))]:
             key = wrong[0].partition("=")[0]

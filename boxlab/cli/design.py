@@ -71,7 +71,7 @@ def design(
         "a second model": models[1:],
     }
     if stored := _stored_fits(models, [name for name, value in others.items() if value]):
-        from boxlab.reports.stored import read_folder
+        from boxlab.discovery.folder import read_folder
 
         with showing_progress(log_steps=False) as progress:
             found = read_folder(stored, progress)
@@ -90,12 +90,12 @@ def design(
         )
         return
     from boxlab.core.seeds import Seeds
+    from boxlab.design.lab import Lab
+    from boxlab.design.sheets import Sheet
+    from boxlab.errors import InferenceWarning
     from boxlab.files import write_whole
-    from boxlab.inference.precision import InferenceWarning
-    from boxlab.lab.display import show_advice
-    from boxlab.lab.lab import Lab
-    from boxlab.lab.sheets import Sheet
-    from boxlab.models.lookup import require_world
+    from boxlab.model.lookup import require_world
+    from boxlab.reports.advice import show_advice
 
     parameters = dict(map(_setting, settings or []))
     names = [name.strip() for listed in about or [] for name in listed.split(",")]
@@ -175,7 +175,7 @@ def _stored_fits(models: list[str], others: list[str]) -> Path | None:
             return path
     if others or paths[0].name != "model.py":
         return None
-    from boxlab.reports.stored import holds_the_stored_model
+    from boxlab.discovery.folder import holds_the_stored_model
 
     return paths[0] if holds_the_stored_model(paths[0]) else None
 

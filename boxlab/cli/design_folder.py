@@ -11,26 +11,25 @@ from boxlab.cli.output import messages, print_json, results, showing_progress
 from boxlab.core.criticism import Finding
 from boxlab.core.data import Dataset
 from boxlab.core.modelling import Progress
-from boxlab.core.pool import Pool
-from boxlab.core.spaces import Real
-from boxlab.errors import InputError
+from boxlab.data.cells import DecimalMark
+from boxlab.data.dataset import encode_like
+from boxlab.data.reader import read_table
+from boxlab.data.units import Unit, check_same_unit
+from boxlab.design.advice import Advice
+from boxlab.design.further_rows import with_further_rows
+from boxlab.design.lab import batch_size
+from boxlab.design.pool_planning import MINOR_WEIGHT, PoolPlanner
+from boxlab.design.sheets import Sheet
+from boxlab.discovery.client import ProgramError
+from boxlab.discovery.fitted import FittedProgram
+from boxlab.discovery.folder import Stored, refitted
+from boxlab.discovery.values import check_values
+from boxlab.errors import InferenceWarning, InputError
 from boxlab.files import write_whole
-from boxlab.fitting.client import ProgramError
-from boxlab.fitting.fitted import FittedProgram
-from boxlab.fitting.values import check_values
-from boxlab.inference.precision import InferenceWarning
-from boxlab.lab.advice import Advice
-from boxlab.lab.display import show_advice
-from boxlab.lab.further_rows import with_further_rows
-from boxlab.lab.lab import batch_size
-from boxlab.lab.pool_planning import MINOR_WEIGHT, PoolPlanner
-from boxlab.lab.sheets import Sheet
-from boxlab.models.space import DeclaredSpace
-from boxlab.reports.stored import Stored, refitted
-from boxlab.tables.cells import DecimalMark
-from boxlab.tables.dataset import encode_like
-from boxlab.tables.reader import read_table
-from boxlab.tables.units import Unit, check_same_unit
+from boxlab.inference.average import Pool
+from boxlab.model.declared import DeclaredSpace
+from boxlab.model.spaces import Real
+from boxlab.reports.advice import show_advice
 from boxlab.text import tidy
 
 
@@ -189,7 +188,7 @@ def _show(advice: Advice, rows: int, weights: Mapping[str, float], remarks: Sequ
 
 
 def _draw(planner: PoolPlanner, advice: Advice) -> Any:
-    from boxlab.lab.plot import Surface, plot_surface
+    from boxlab.design.plot import Surface, plot_surface
 
     fields = planner.whole_space.fields
     used = {name: field for name, field in fields.items() if planner.usage[name]}

@@ -75,9 +75,9 @@ def discover(
     as_json: AsJson = False,
 ) -> None:
     """Find PyMC programs and a formula that model a table."""
-    from boxlab.tables import display
-    from boxlab.tables.columns import split_kind
-    from boxlab.tables.search import Search
+    from boxlab.api_search import Search
+    from boxlab.data.columns import split_kind
+    from boxlab.discovery import display
 
     search = Search(
         file,

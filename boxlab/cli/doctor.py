@@ -24,7 +24,7 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check the sandbox, JAX, the compiler, the baselines and an endpoint. Exits 1 on a fault."""
-    from boxlab.health import examine
+    from boxlab.cli.health import examine
 
     with showing_progress(log_steps=False):
         checks = examine(overrides or [], config_dir)

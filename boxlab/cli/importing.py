@@ -25,8 +25,8 @@ def import_results(
     as_json: AsJson = False,
 ) -> None:
     """Score BoxingGym's results again, as boxlab's records."""
-    from boxlab.importing.folder import Imported, Skipped, find_runs, import_runs
-    from boxlab.runs.comparison import show_comparison
+    from boxlab.reports.comparison import show_comparison
+    from boxlab.suites.importing.folder import Imported, Skipped, find_runs, import_runs
 
     files = find_runs(path)
     imported: list[Imported] = []

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def list_names(config_dir: ConfigFolder = None, as_json: AsJson = False) -> None:
     """Show the worlds, their parameters, the agents and the configs."""
     from boxlab.registry import AGENTS, WORLDS
-    from boxlab.runs.config import GROUPS, choices
+    from boxlab.runner.config import GROUPS, choices
 
     worlds = _described(WORLDS, _world)
     groups = {group: choices(group, config_dir) for group in GROUPS}
@@ -54,8 +54,8 @@ def _described(registry: "Registry", describe: Callable[[Any], Any]) -> dict[str
 
 
 def _world(world: object) -> dict[str, Any]:
-    from boxlab.core.world import World
-    from boxlab.runs.record import plain
+    from boxlab.files import plain
+    from boxlab.model.world import World
 
     if not callable(world):
         raise InputError("It is not a class.")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from boxlab.tables.cells import DecimalMark
+from boxlab.data.cells import DecimalMark
 
 
 class Decimal(StrEnum):

@@ -52,7 +52,7 @@ def report(
 
 
 def _print(contents: "Contents", as_json: bool) -> None:
-    from boxlab.runs.record import plain
+    from boxlab.files import plain
 
     if not as_json:
         contents.show(results)

@@ -14,9 +14,9 @@ from boxlab.cli.output import messages, results
 from boxlab.errors import InputError
 
 if TYPE_CHECKING:
-    from boxlab.runs.config import EpisodeConfig
-    from boxlab.runs.scores import EpisodeScores
-    from boxlab.sweeps.sweep import Sweep
+    from boxlab.runner.config import EpisodeConfig
+    from boxlab.runner.scores import EpisodeScores
+    from boxlab.runner.sweeps.sweep import Sweep
 
 
 def run(
@@ -58,8 +58,8 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Let agents experiment, and score them by information gain."""
-    from boxlab.runs.comparison import show_comparison
-    from boxlab.sweeps.api import compose
+    from boxlab.api import compose
+    from boxlab.reports.comparison import show_comparison
 
     configs = compose(overrides or [], config_dir)
     sweep, failures = _play(configs, out, replay or (), parallel, yes, workers, scheduler)
@@ -93,7 +93,7 @@ def _play(
     workers: int | None,
     scheduler: str | None,
 ) -> "tuple[Sweep, int]":
-    from boxlab.sweeps import api
+    from boxlab import api
 
     approve = (lambda _: True) if is_approved else _ask
     try:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
     from boxlab.adapters.session import Session
-    from boxlab.runs.scores import EpisodeScores
+    from boxlab.runner.scores import EpisodeScores
 
 _PORT = 8080
 
@@ -51,7 +51,7 @@ def serve(
 ) -> None:
     """Let an outside agent play episodes, over MCP or the Open Reward Standard."""
     from boxlab.adapters.arena import Arena, checked_name
-    from boxlab.sweeps.machine import one_jax_thread
+    from boxlab.runner.sweeps.machine import one_jax_thread
 
     one_jax_thread()
     name = checked_name(protocol.value if agent is None else agent)

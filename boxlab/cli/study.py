@@ -14,7 +14,7 @@ from boxlab.errors import InputError
 from boxlab.text import tidy
 
 if TYPE_CHECKING:
-    from boxlab.studies.results import Results
+    from boxlab.suites.studies.results import Results
 
 study = typer.Typer(no_args_is_help=True, help="Pre-register a study, run it, audit it and report.")
 
@@ -32,7 +32,7 @@ def new(path: Folder) -> None:
     """Start a study from an example."""
     from importlib.resources import files
 
-    example = files("boxlab.studies") / "templates" / "study.yaml"
+    example = files("boxlab.suites.studies") / "templates" / "study.yaml"
     try:
         path.mkdir(parents=True, exist_ok=True)
         with (path / "study.yaml").open("xb") as file:
@@ -52,14 +52,14 @@ def seal(
     as_json: AsJson = False,
 ) -> None:
     """Hash the predictions, configs, prompts, criteria and data, before anything is run."""
-    from boxlab.studies.study import load_study
-    from boxlab.studies.tags import tag_prefix, tag_seal
+    from boxlab.suites.studies.study import load_study
+    from boxlab.suites.studies.tags import tag_prefix, tag_seal
 
     loaded = load_study(path)
     if tag:
         tag_prefix(loaded.folder)  # fails before anything is written
-    from boxlab.runs.spending import forecast
-    from boxlab.studies.sealing import inside, seal_study
+    from boxlab.runner.spending import forecast
+    from boxlab.suites.studies.sealing import inside, seal_study
 
     with inside(loaded), contextlib.redirect_stdout(sys.stderr):
         made, plans = seal_study(loaded, amend)
@@ -94,11 +94,11 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a sealed study, unless its inputs have changed. The same command resumes."""
-    from boxlab.studies.study import load_study
+    from boxlab.suites.studies.study import load_study
 
     loaded = load_study(path)
     from boxlab.cli.run import play
-    from boxlab.studies.sealing import inside, sealed_configs
+    from boxlab.suites.studies.sealing import inside, sealed_configs
 
     with inside(loaded), contextlib.redirect_stdout(sys.stderr):
         episodes = play(sealed_configs(loaded, overrides or ()), loaded.results, (), parallel, yes)
@@ -124,7 +124,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check seals, PhysLit's too. Exits 1 if anything was changed, added or left unsealed."""
-    from boxlab.studies import verify as seals
+    from boxlab.suites.studies import verify as seals
 
     checks = {check.path: check for path in paths for check in seals.verify(path)}.values()
     intact = sum(not check.faults for check in checks)
@@ -155,8 +155,8 @@ def audit(
     again: Annotated[bool, typer.Option("--all", help="Include the decided cases.")] = False,
 ) -> None:
     """Decide the cases on which the judges disagree, or gave no usable verdict."""
-    from boxlab.studies import audit as auditing
-    from boxlab.studies.results import keep_decision, load_results
+    from boxlab.suites.studies import audit as auditing
+    from boxlab.suites.studies.results import keep_decision, load_results
 
     if export and worksheet:
         raise InputError("Give --export or --import, not both.")
@@ -189,7 +189,7 @@ def audit(
 @study.command()
 def report(path: Records, out: Page = None, as_json: AsJson = False) -> None:
     """Resolve the predictions, and write the page. Exits 1 while the audit gate withholds it."""
-    from boxlab.studies.results import load_results
+    from boxlab.suites.studies.results import load_results
 
     found = load_results(path)
     _present(found, out or found.folder / "report.html", as_json)
@@ -204,8 +204,8 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Recompute a study's figures offline, PhysLit v0.1's too. It writes nothing unless asked."""
-    from boxlab.studies.physlit import is_physlit, load_physlit
-    from boxlab.studies.results import load_results
+    from boxlab.suites.studies.physlit import is_physlit, load_physlit
+    from boxlab.suites.studies.results import load_results
 
     _present(load_physlit(path) if is_physlit(path) else load_results(path), out, as_json)
 
@@ -213,8 +213,8 @@ def replay(
 def _present(loaded: "Results", page: Path | None, as_json: bool) -> None:
     from boxlab.files import write_whole
     from boxlab.reports.page import require_replaceable
-    from boxlab.studies.display import report_page, show_findings
-    from boxlab.studies.findings import findings
+    from boxlab.reports.studies import report_page, show_findings
+    from boxlab.suites.studies.findings import findings
 
     if page and page.suffix.lower() not in (".html", ".htm"):  # never over an audit or a record
         raise InputError(f"--out names an HTML page, such as report.html, and not {page}.")

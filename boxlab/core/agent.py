@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from boxlab.core.belief import Belief, Observation
 from boxlab.core.data import Column
 from boxlab.core.metrics import Metric
 from boxlab.core.modelling import no_progress
-from boxlab.core.spaces import Space
+from boxlab.core.space import Observation, Space
 from boxlab.core.tools import Toolbox
+from boxlab.design.belief import Belief
 
 
 @dataclass(frozen=True)

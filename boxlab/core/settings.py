@@ -1,9 +1,10 @@
 """Validated settings, with errors that name the key and suggest the nearest."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from boxlab.core.reading import quote
@@ -48,3 +49,17 @@ def build(factory: Callable[..., Built], values: Mapping[str, Any], owner: str) 
             raise InputError(f"In {owner}, {reason}.") from None
         setting = f"{fault['loc'][0]}={quote(fault['input'])}"
         raise InputError(f"In {owner}, {setting} is not valid. {reason}.") from None
+
+
+def listed(names: str | Sequence[str]) -> list[str]:
+    found = [names] if isinstance(names, str) or not np.iterable(names) else list(names)
+    for name in found:
+        if not isinstance(name, str):
+            raise InputError(f"Names are text, and {name!r} is not.")
+    return [str(name) for name in found]
+
+
+def checked_seed(seed: int) -> int:
+    if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**31):
+        raise InputError(f"`seed` is a whole number from 0 to {2**31 - 1}, not {seed!r}.")
+    return int(seed)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from boxlab.core.agent import Briefing, Question
-from boxlab.core.belief import Observation
-from boxlab.core.spaces import Design
+from boxlab.core.space import Design, Observation
 from boxlab.core.tools import Tool
 from boxlab.errors import Unsupported
 

@@ -8,14 +8,14 @@ from matplotlib.figure import Figure
 
 from boxlab.core.criticism import Critic, Criticism
 from boxlab.core.modelling import Progress, no_progress
+from boxlab.core.settings import checked_seed, listed
 from boxlab.criticism import display
 from boxlab.criticism.fitted import Fitted
 from boxlab.criticism.plots import figure_of
 from boxlab.criticism.predictive import PredictiveCritic
 from boxlab.criticism.stored import is_stored, read_fit
+from boxlab.data.frames import Rows, as_table
 from boxlab.errors import InputError
-from boxlab.tables.api import checked_seed, listed
-from boxlab.tables.frames import Rows, as_table
 from boxlab.text import printed
 
 _MOST_PANELS = 12

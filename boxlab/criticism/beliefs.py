@@ -9,14 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from boxlab.core.belief import Belief, Observation
 from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Column, Dataset, Floats
+from boxlab.core.space import Observation
 from boxlab.criticism.censoring import completed
 from boxlab.criticism.predictive import MOST_DRAWS, draws_for, outcomes_to_check
-from boxlab.inference.priors import unwrap
-from boxlab.inference.program import Latents, Program
-from boxlab.inference.unrolling import SMALL_LOOPS
+from boxlab.design.belief import Belief
+from boxlab.model.priors import unwrap
+from boxlab.model.program import Latents, Program
+from boxlab.model.unrolling import SMALL_LOOPS
 
 _PRIOR_DRAWS = 4 * MOST_DRAWS
 

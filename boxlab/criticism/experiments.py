@@ -9,7 +9,7 @@ import numpy as np
 
 from boxlab.core.criticism import Criticism, Finding, PosteriorSample
 from boxlab.core.data import Column, Floats
-from boxlab.core.spaces import Design
+from boxlab.core.space import Design
 from boxlab.criticism.beliefs import Draws
 from boxlab.criticism.residuals import Residuals
 from boxlab.criticism.verdict import PRIORS

@@ -18,7 +18,7 @@ from boxlab.criticism.statistics import MODULES, Refused, Statistic, statistics_
 from boxlab.criticism.verdict import judge
 from boxlab.errors import InputError
 from boxlab.llm.prompts import Prompts
-from boxlab.sandbox import require_confinement
+from boxlab.process.sandbox import require_confinement
 
 _PROMPTS = Prompts(__file__)
 _REPLY_TOKENS = 1500

@@ -18,8 +18,8 @@ from boxlab.criticism.directions import (
     straight_lines,
     without,
 )
-from boxlab.criticism.field import Field
 from boxlab.criticism.residuals import LeftOut, Residuals
+from boxlab.criticism.score_tests import Field
 from boxlab.criticism.significance import Check, two_sided
 
 MOST_PAIRED = 15  # inputs whose pairs are searched for interactions

@@ -11,10 +11,10 @@ from boxlab.core.data import Floats
 from boxlab.criticism import patterns
 from boxlab.criticism.absorption import Absorption
 from boxlab.criticism.directions import Axis
-from boxlab.criticism.field import Field
 from boxlab.criticism.margins import Margins, size_checks
 from boxlab.criticism.priors import conflict_checks, prior_checks
 from boxlab.criticism.residuals import LeftOut, Residuals, leave_out_weights, leverage
+from boxlab.criticism.score_tests import Field
 from boxlab.criticism.significance import Check
 from boxlab.criticism.verdict import judge
 from boxlab.errors import InputError

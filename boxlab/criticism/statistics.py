@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from boxlab.core.data import Dataset, Floats
-from boxlab.fitting.wire import pack
-from boxlab.sandbox import Limits, run_code
+from boxlab.process.sandbox import Limits, run_code
+from boxlab.process.wire import pack
 from boxlab.text import tidy
 
 MODULES = ("numpy", "scipy", "math", "statistics", "itertools", "collections")

@@ -15,9 +15,9 @@ from boxlab.criticism.censoring import from_ties
 from boxlab.criticism.files.columns import Columns
 from boxlab.criticism.fitted import Diagnostics, Fitted
 from boxlab.criticism.predictive import draws_for, outcomes_to_check
+from boxlab.data.frames import as_table
+from boxlab.data.table import Table
 from boxlab.errors import InputError
-from boxlab.tables.frames import as_table
-from boxlab.tables.table import Table
 
 Groups = Mapping[str, xr.Dataset]
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
 from boxlab.inference.density import latents_at
-from boxlab.inference.program import Program
+from boxlab.model.program import Program
 
 _KNOTS = np.linspace(-8, 8, 1024)
 _MAX_SCALES = 6

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from boxlab.core.data import Floats
-from boxlab.inference.program import Latents, Program
-from boxlab.inference.unrolling import SMALL_LOOPS
+from boxlab.model.program import Latents, Program
+from boxlab.model.unrolling import SMALL_LOOPS
 
 BLOCK = 1024  # particles in one compiled call
 _FIRST_CAPACITY = 4096  # distinct rows; only past this does JAX compile again

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from boxlab.core.data import Floats
-from boxlab.inference.unrolling import unrolled
+from boxlab.model.unrolling import unrolled
 
 _MIN_MOVES, _MAX_MOVES = 4, 20  # the most grows with the number of latents
 _FORGOTTEN = 0.15  # the correlation with their starting points at which particles count as fresh

@@ -12,15 +12,14 @@ from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
-from boxlab.errors import ImpossibleObservation, InputError
+from boxlab.design.eig.estimators import Resolution, information, structure_of
+from boxlab.errors import ImpossibleObservation, InputError, warn
 from boxlab.inference import smc
 from boxlab.inference.density import Density, latents_at
-from boxlab.inference.estimators import Resolution, information, structure_of
-from boxlab.inference.precision import warn
-from boxlab.inference.program import Program, simulate_rows
 from boxlab.inference.quadrature import Particles, best_particles, sobol_normal
 from boxlab.inference.table import TableFit, Witnesses, updated
-from boxlab.inference.unrolling import SMALL_LOOPS
+from boxlab.model.program import Program, simulate_rows
+from boxlab.model.unrolling import SMALL_LOOPS
 
 MAX_OBSERVATIONS = 1_000_000
 _FIRST_CAPACITY = 4096  # observations; only past this does a buffer grow, and JAX compile again

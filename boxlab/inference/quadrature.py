@@ -14,8 +14,8 @@ from scipy.stats import qmc
 
 from boxlab.core.data import Floats
 from boxlab.inference.moves import Gaussian, squared_norm
-from boxlab.inference.program import Latents, Program
 from boxlab.inference.smc import Cloud, History, effective_size, log_likelihood
+from boxlab.model.program import Latents, Program
 
 GROUPS = 8  # consecutive blocks of particles that are nearly independent of each other
 MAX_DIM = 10

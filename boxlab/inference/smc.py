@@ -11,7 +11,7 @@ from jax.scipy.special import logsumexp
 
 from boxlab.core.data import Floats
 from boxlab.inference.moves import Walkers, rejuvenate
-from boxlab.inference.program import Latents, Program
+from boxlab.model.program import Latents, Program
 
 MAX_STAGES = 150
 SCOUT_STRIDE = 8  # particles for each scout

@@ -22,7 +22,6 @@ from boxlab.errors import ImpossibleObservation
 from boxlab.inference import smc
 from boxlab.inference.density import BLOCK, Density
 from boxlab.inference.mixture import Mixture
-from boxlab.inference.program import Program
 from boxlab.inference.quadrature import sobol_normal
 from boxlab.inference.tempering import (
     IMPOSSIBLE,
@@ -36,6 +35,7 @@ from boxlab.inference.tempering import (
     resample,
     temper,
 )
+from boxlab.model.program import Program
 
 _GROWTH = 1, 1, 4, 4, 16, 16  # of successive runs
 _ROUGH_SIZE = 4096  # the least size of run to trust with a rough likelihood

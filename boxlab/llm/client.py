@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Self
 from boxlab.core.chat import Chat, ChatError, ContextOverflow, Message, Reply, RunStopped
 from boxlab.core.tools import Tool
 from boxlab.llm.budget import Budget
-from boxlab.llm.cuts import CutDetector
 from boxlab.llm.dialect import Dialect, Post, Request, fold_system
 from boxlab.llm.faults import Fault, Kind
 from boxlab.llm.journal import Journal
@@ -22,6 +21,7 @@ from boxlab.llm.providers import reports_cost
 from boxlab.llm.replies import Completion, is_json_object
 from boxlab.llm.settings import LanguageModelConfig
 from boxlab.llm.tools import declaration, tool_calls
+from boxlab.llm.truncation import CutDetector
 
 if TYPE_CHECKING:
     from boxlab.llm.endpoint import Endpoint

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from boxlab.core.data import Column, Dataset, Floats
-from boxlab.reports.figures import COLOURS, FAINT, Gallery, legend, picture, short
+from boxlab.plotting import COLOURS, FAINT, Gallery, legend, picture, short
 from boxlab.reports.marks import chance_text, is_graded, scaled, scatter, value_text
 
 _BINS = 10

@@ -15,19 +15,18 @@ from boxlab.core.criticism import Finding
 from boxlab.core.modelling import FittedModel
 from boxlab.criticism.plots import draw_finding
 from boxlab.criticism.significance import p_text
+from boxlab.data.dataset import Encoded
+from boxlab.discovery import ranking, script
+from boxlab.discovery.client import ProgramError
+from boxlab.discovery.fitted import FittedProgram
+from boxlab.discovery.folder import FITS, RESULTS, fits_file
+from boxlab.discovery.results import Discovery, Scored
 from boxlab.errors import BoxlabError
-from boxlab.fitting.client import ProgramError
-from boxlab.fitting.fitted import FittedProgram
-from boxlab.reports import script
-from boxlab.reports.figures import COLOURS, FAINT, WIDE, Gallery, Picture, picture
+from boxlab.plotting import COLOURS, FAINT, WIDE, Gallery, Picture, picture
 from boxlab.reports.fit import FitPlots
 from boxlab.reports.folder import Writer
 from boxlab.reports.page import difference, render
 from boxlab.reports.parameters import save_for_arviz, summarise
-from boxlab.reports.stored import FITS, RESULTS, fits_file
-from boxlab.tables import ranking
-from boxlab.tables.dataset import Encoded
-from boxlab.tables.discovery import Discovery, Scored
 
 PAGE, POSTERIOR = "report.html", "posterior.nc"
 FILES = {

@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 
 from boxlab.core.data import Column, Dataset, Floats
 from boxlab.core.modelling import FittedModel
+from boxlab.data.columns import has_labels, is_ordinal
+from boxlab.plotting import COLOURS, HALF, INK, WIDE, Gallery, legend, picture, short
 from boxlab.reports import marks, slices
 from boxlab.reports.agreement import agreement
-from boxlab.reports.figures import COLOURS, HALF, INK, WIDE, Gallery, legend, picture, short
 from boxlab.reports.marks import Axis, is_graded, scaled, swatch
-from boxlab.tables.columns import has_labels, is_ordinal
 
 MOST_POINTS = 1000
 _MOST_PANELS = 8

@@ -10,9 +10,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from boxlab.core.data import Column, Floats
-from boxlab.reports.figures import short
+from boxlab.data.columns import has_labels, is_ordinal
+from boxlab.plotting import short
 from boxlab.reports.slices import is_logarithmic, is_stepped
-from boxlab.tables.columns import has_labels, is_ordinal
 
 
 @dataclass(frozen=True, eq=False)

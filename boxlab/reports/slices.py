@@ -7,7 +7,7 @@ import numpy as np
 
 from boxlab.core.data import Column, Dataset, Floats
 from boxlab.core.modelling import FittedModel
-from boxlab.tables.columns import has_labels
+from boxlab.data.columns import has_labels
 
 BANDS = ((0.05, 0.95), (0.25, 0.75))
 

@@ -1,6 +1,6 @@
 import pytest
 
-from boxlab.runs.tasks import ModelTask
+from boxlab.runner.tasks import ModelTask
 
 
 @pytest.fixture

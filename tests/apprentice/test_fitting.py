@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, special, stats
 
 from boxlab.core.data import Column, Dataset
-from boxlab.fitting.fit import Fitter
+from boxlab.discovery.fit import Fitter
 
 pytestmark = pytest.mark.pymc
 
@@ -55,7 +55,7 @@ def test_screening_is_exact_for_a_gaussian(rows):
 
 
 def test_a_critic_gets_some_rows_of_a_large_table_under_the_posterior_of_all(monkeypatch):
-    monkeypatch.setattr("boxlab.fitting.fit.CRITICISED_ROWS", 200)
+    monkeypatch.setattr("boxlab.discovery.fit.CRITICISED_ROWS", 200)
     sample = fitter(*line_data(600)).sample(LINE).posterior_sample()
     level, slope = (sample.parameters[name][:, None] for name in ("level", "slope"))
     mean = level + slope * sample.data.x[:, 0]

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from boxlab.core.data import Column, Dataset
-from boxlab.fitting.extraction import extract_code
-from boxlab.fitting.fit import Fitter
+from boxlab.discovery.extraction import extract_code
+from boxlab.discovery.fit import Fitter
 
 pytestmark = pytest.mark.pymc
 

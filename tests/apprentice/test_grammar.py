@@ -21,8 +21,8 @@ from boxlab.agents.apprentice.grammar.writing import Draft, write_program
 from boxlab.core.criticism import Criticism, Finding
 from boxlab.core.data import Column, Dataset
 from boxlab.core.proposals import Round, Scored
+from boxlab.discovery.values import table as columns_of
 from boxlab.errors import InputError
-from boxlab.fitting.values import table as columns_of
 
 X, Y, COUNT = Column("x"), Column("y"), Column("y", "count", 0)
 ROWS = 100

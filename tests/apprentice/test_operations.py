@@ -12,7 +12,7 @@ ACROSS, DOWN = np.array([[-800, -3, -0.1, 0, 2, 40, np.nan]]), np.array([[1], [-
 def test_array_forms_give_what_pytensors_loops_give():
     import pytensor.tensor as pt
 
-    from boxlab.fitting.worker.elementwise import perform
+    from boxlab.discovery.worker.elementwise import perform
 
     x, k = pt.constant(ACROSS), pt.constant(DOWN)
     graphs = [pt.add(k, x, x), pt.mul(k, x, k), pt.add(k > 0, k > 0, k > 2), pt.mul(k, k, k)]
@@ -28,7 +28,7 @@ def test_array_forms_give_what_pytensors_loops_give():
 def test_the_scaled_bessel_function():
     import jax
 
-    from boxlab.fitting.worker.operations import scaled_bessel
+    from boxlab.discovery.worker.operations import scaled_bessel
 
     order, x = np.arange(0, 40, 3)[:, None], np.array([0.01, 1, 30, 799, 801, 1e5])
     with jax.enable_x64():

@@ -3,8 +3,8 @@ import pytest
 from scipy import integrate, special, stats
 
 from boxlab.core.modelling import FittedModel
-from boxlab.core.pool import Pool, pool_weights
 from boxlab.errors import InputError
+from boxlab.inference.average import Pool, pool_weights
 
 
 class Level(FittedModel):

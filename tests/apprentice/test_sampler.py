@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import stats
 
-from boxlab.fitting.worker.sampler import Effort, run_chains
+from boxlab.discovery.worker.sampler import Effort, run_chains
 
 CHAINS = 16
 

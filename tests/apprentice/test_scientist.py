@@ -11,12 +11,12 @@ from scripted_server import ScriptedServer
 from boxlab import Box, Briefing, Column, Index, Real
 from boxlab.agents.pool_designer import PoolDesigner
 from boxlab.agents.scientist import Scientist
-from boxlab.core.belief import Observation
 from boxlab.core.metrics import SquaredError
 from boxlab.core.modelling import FittedModel, Modeller
-from boxlab.core.pool import Pool
-from boxlab.core.pool_gain import pool_gain
+from boxlab.core.space import Observation
 from boxlab.core.words import count_words
+from boxlab.design.eig.draws import pool_gain
+from boxlab.inference.average import Pool
 
 
 class Line(FittedModel):

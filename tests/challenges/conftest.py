@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from boxlab.challenges import grading, runner
-from boxlab.sandbox import Outcome
+from boxlab.process.sandbox import Outcome
+from boxlab.suites.challenges import grading, runner
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
 import pytest
 from challenge_files import returning, template
 
-from boxlab.challenges.grading import grade_answers
-from boxlab.challenges.problems import Problem
-from boxlab.challenges.source import code_in, fill
+from boxlab.suites.challenges.grading import grade_answers
+from boxlab.suites.challenges.problems import Problem
+from boxlab.suites.challenges.source import code_in, fill
 
 SYMBOLS = "import sympy as sp\np, q = sp.symbols('p q')\nr = sp.symbols('r', real=True)\n"
 KETS = "from sympy.physics.quantum import Dagger, Ket\np, q, r = Ket('a'), Ket('b'), 2\n"

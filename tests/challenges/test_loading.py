@@ -6,8 +6,8 @@ from arro3 import core, io
 from challenge_files import row, template, write_rows
 
 from boxlab import InputError
-from boxlab.challenges.loading import load_challenges
-from boxlab.challenges.shapes import declared_shape
+from boxlab.suites.challenges.loading import load_challenges
+from boxlab.suites.challenges.shapes import declared_shape
 
 SETUP = "# Problem setup:\nA ball of 1 µg falls.\n\n```\n# Answer\nnot a heading\n```"
 MAIN, FIRST, SECOND = (

@@ -12,8 +12,8 @@ import sympy as sp
 from pytest import approx  # noqa: PT013
 from scipy.linalg import expm, solve_continuous_lyapunov
 
-from boxlab.challenges.grading import grade_answers
-from boxlab.challenges.loading import load_challenges
+from boxlab.suites.challenges.grading import grade_answers
+from boxlab.suites.challenges.loading import load_challenges
 
 PROBLEMS = load_challenges().problems
 

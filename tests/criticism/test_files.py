@@ -6,7 +6,7 @@ from scripted_server import ScriptedServer
 
 from boxlab.criticism.files import loading
 from boxlab.criticism.fitted import Diagnostics
-from boxlab.sandbox import why_unconfined
+from boxlab.process.sandbox import why_unconfined
 
 pytestmark = pytest.mark.pymc
 

@@ -5,7 +5,7 @@ from linear_samples import line_sample
 from boxlab.core.chat import Chat, ContextOverflow, Reply, RunStopped
 from boxlab.criticism.language import LanguageModelCritic
 from boxlab.criticism.predictive import PredictiveCritic
-from boxlab.sandbox import why_unconfined
+from boxlab.process.sandbox import why_unconfined
 
 pytestmark = pytest.mark.skipif(why_unconfined() is not None, reason="needs the sandbox")
 

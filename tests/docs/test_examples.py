@@ -16,10 +16,10 @@ from doc_players import play_along
 from doc_session import FILES, Session
 from scripted_server import ScriptedServer
 
-from boxlab.challenges.batch import OFFICIAL_IDS
+from boxlab.discovery.lineup import choose_baseline
 from boxlab.llm.settings import LanguageModelConfig
-from boxlab.runs.config import choices
-from boxlab.tables.lineup import choose_baseline
+from boxlab.runner.config import choices
+from boxlab.suites.challenges.batch import OFFICIAL_IDS
 
 MOST_NOT_RUN = 8
 SITE = Path(__file__).with_name("site")
@@ -137,7 +137,7 @@ def test_few_blocks_are_not_run():
         ("sh", "boxlab run exp.nothing=1", "It is long."),
         ("python", "print(1)  # prints: 2", None),
         ("python", "boxlab.nothing()", "It needs a cluster."),
-        ("python", "from boxlab.runs import config", "It needs a cluster."),
+        ("python", "from boxlab.runner import config", "It needs a cluster."),
     ],
 )
 def test_a_wrong_example_fails(session, language, text, why_not_run):

@@ -5,7 +5,7 @@ import sympy as sp
 from formula_texts import formulas, python_value
 from hypothesis import given, settings
 
-from boxlab.expressions import (
+from boxlab.formulas import (
     ExpressionError,
     equivalent,
     evaluate,
@@ -15,9 +15,9 @@ from boxlab.expressions import (
     to_data,
     to_sympy,
 )
-from boxlab.expressions.functions import FUNCTIONS
-from boxlab.expressions.precise import Run, context, link
-from boxlab.expressions.verdicts import Deadline
+from boxlab.formulas.functions import FUNCTIONS
+from boxlab.formulas.precise import Run, context, link
+from boxlab.formulas.verdicts import Deadline
 
 x, y = sp.symbols("x y", positive=True)
 t = sp.Symbol("t", real=True)

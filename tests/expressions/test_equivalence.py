@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import boxlab
 from boxlab.errors import InputError
-from boxlab.expressions import compare_forms, equivalent, parse
+from boxlab.formulas import compare_forms, equivalent, parse
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from boxlab.errors import InputError
-from boxlab.expressions import fit_measures
+from boxlab.formulas import fit_measures
 
 
 def test_a_worked_example():

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from boxlab.errors import InputError
-from boxlab.expressions import ExpressionError, evaluate, faults, parse
+from boxlab.formulas import ExpressionError, evaluate, faults, parse
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from boxlab.files import read_bytes
-from boxlab.importing import files
+from boxlab.suites.importing import files
 
 REGRET = {"eigs_regret": [0.2], "eigs_max": [0.217], "inputs_max": [1.9]}
 

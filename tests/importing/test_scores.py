@@ -8,8 +8,8 @@ import pytest
 from scipy import special, stats
 
 from boxlab.errors import InputError
-from boxlab.importing.dialects import dialect_of
-from boxlab.importing.files import ResultFile, read_file
+from boxlab.suites.importing.dialects import dialect_of
+from boxlab.suites.importing.files import ResultFile, read_file
 
 BALANCED = {"questions": ["a", "b", "c", "d"], "truths": [1, 0, 1, 0]}
 

@@ -9,7 +9,7 @@ import pytest
 from boxlab.agents.language.tags import read_tags
 from boxlab.core.reading import NUMBER
 from boxlab.errors import InputError
-from boxlab.models.lookup import require_world
+from boxlab.model.lookup import require_world
 
 REPLY = "role:assistant, messaage:"
 

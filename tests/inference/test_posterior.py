@@ -9,9 +9,9 @@ from scipy import special, stats
 from small_worlds import env_of
 
 import boxlab
-from boxlab.inference.priors import quantile_map
 from boxlab.inference.smc import log_likelihood, systematic_resample
-from boxlab.inference.unrolling import hoisted, unrolled
+from boxlab.model.priors import quantile_map
+from boxlab.model.unrolling import hoisted, unrolled
 
 compiled_log_likelihood = jax.jit(log_likelihood, static_argnums=0)
 

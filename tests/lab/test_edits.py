@@ -11,7 +11,7 @@ import h5py
 import pytest
 
 import boxlab
-from boxlab.models.file import load
+from boxlab.model.file import load
 
 MODEL = """
 import os, sqlite3, h5py, numpy as np, pandas as pd, numpyro, numpyro.distributions as dist
@@ -229,7 +229,7 @@ class Reader(boxlab.Agent):
 def play(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("boxlab.runs.modules._in_use", {})
+    monkeypatch.setattr("boxlab.runner.modules._in_use", {})
 
     def play(agent):
         options = "envs=model.py", f"agents={agent}", "exp.num_experiments=1", "exp.regret=false"

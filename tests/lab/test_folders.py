@@ -11,13 +11,12 @@ from scipy import special, stats
 import boxlab
 from boxlab.core.data import Column, Dataset
 from boxlab.core.modelling import FittedModel
-from boxlab.core.pool import Pool
-from boxlab.core.pool_gain import Gains
-from boxlab.errors import InputError
-from boxlab.inference.precision import InferenceWarning
-from boxlab.lab.further_rows import with_further_rows
-from boxlab.lab.pool_planning import PoolPlanner
-from boxlab.tables.dataset import Encoded
+from boxlab.data.dataset import Encoded
+from boxlab.design.eig.draws import Gains
+from boxlab.design.further_rows import with_further_rows
+from boxlab.design.pool_planning import PoolPlanner
+from boxlab.errors import InferenceWarning, InputError
+from boxlab.inference.average import Pool
 
 COVARIANCE = np.array([[0.5, -0.1], [-0.1, 0.1]])
 INPUTS = (Column("x", "real", -2, 5), Column("lot", "category", levels=("a", "b", "c")))

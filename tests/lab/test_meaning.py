@@ -10,8 +10,8 @@ from brute_force import finite_information, midpoints
 from scipy import special, stats
 
 import boxlab
-from boxlab.inference.distributions import log_density, traceable
-from boxlab.inference.priors import from_normal
+from boxlab.model.distributions import log_density, traceable
+from boxlab.model.priors import from_normal
 
 LINE = "sample('y', dist.Normal(sample('a', dist.Normal()) * {}, 1.0))"
 
@@ -234,13 +234,13 @@ class TestPyMC:
         assert draws_of(lab, "p").mean() == pytest.approx(2 / 3, abs=0.02)
 
     def test_a_sampler_that_differs_from_pymcs_is_refused(self, pymc_lab, monkeypatch):
-        from boxlab.models import pymc_own
+        from boxlab.model.pymc import logp
 
         def too_wide(inputs, variable):
             return lambda *arguments: 3 * sampler(inputs, variable)(*arguments)
 
-        sampler = pymc_own.sampler
-        monkeypatch.setattr(pymc_own, "sampler", too_wide)
+        sampler = logp.sampler
+        monkeypatch.setattr(logp, "sampler", too_wide)
         with pytest.raises(boxlab.InputError, match=r"'y' .* draws it wrongly"):
             pymc_lab("pm.Moyal('y', pm.Normal('a') * x, 1.0)")
 

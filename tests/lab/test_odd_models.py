@@ -8,7 +8,7 @@ from brute_force import finite_information, midpoints
 from scipy import special, stats
 
 import boxlab
-from boxlab.inference.distributions import log_density, traceable
+from boxlab.model.distributions import log_density, traceable
 
 NORMAL = special.ndtri(midpoints(1000))[:, None]
 

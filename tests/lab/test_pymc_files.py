@@ -34,7 +34,7 @@ def test_every_distribution_has_pymcs_density():
     from numpyro import handlers
     from pytensor.compile import Mode
 
-    from boxlab.models.from_pymc import as_numpyro
+    from boxlab.model.pymc.translation import as_numpyro
 
     cases = [
         (pm.Bernoulli, {"logit_p": 0.3}, 1),
@@ -113,8 +113,8 @@ def test_mixtures_and_ordered_priors_are_drawn_as_stated():
     from numpyro import handlers
     from scipy import stats
 
-    from boxlab.models.from_pymc import as_numpyro
-    from boxlab.models.pymc_distributions import BetaBinomial, Ordered
+    from boxlab.model.pymc.distributions import BetaBinomial, Ordered
+    from boxlab.model.pymc.translation import as_numpyro
 
     key = jax.random.key(0)
     with pm.Model() as model:
@@ -162,7 +162,7 @@ BUILT = """
 def test_a_program_keeps_the_summaries_of_its_own_data(model_file, centred):
     import jax
 
-    from boxlab.core.world import program_of
+    from boxlab.model.world import program_of
 
     program = program_of(boxlab.make(model_file(BUILT.format(centred))).world)
     (site,) = jax.jit(program.outcomes)({"a_": 3.0}, np.array([9.0, 1.0]), 0)

@@ -66,7 +66,7 @@ def test_a_row_that_was_typed_into_the_file_counts_once(path):
 
 
 def test_saves_at_the_same_moment_take_turns(path, monkeypatch):
-    labs, write = [boxlab.Lab.open(path) for _ in range(2)], boxlab.lab.lab.write_whole
+    labs, write = [boxlab.Lab.open(path) for _ in range(2)], boxlab.design.lab.write_whole
     labs[0].tell(0.5, 18)
     labs[1].tell(1.5, 38)
     rival = threading.Thread(target=labs[1].save, args=[path])
@@ -77,7 +77,7 @@ def test_saves_at_the_same_moment_take_turns(path, monkeypatch):
             rival.join(1)
         write(*arguments)
 
-    monkeypatch.setattr("boxlab.lab.lab.write_whole", write_late)
+    monkeypatch.setattr("boxlab.design.lab.write_whole", write_late)
     labs[0].save(path)
     rival.join()
     assert (outcomes_in(path), list(path.parent.iterdir())) == ([30, 18, 38], [path])

@@ -1,9 +1,9 @@
 import pytest
 
 from boxlab.core.data import Column
-from boxlab.core.spaces import Box, Real
+from boxlab.design.sheets import Sheet
 from boxlab.errors import InputError
-from boxlab.lab.sheets import Sheet
+from boxlab.model.spaces import Box, Real
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from players import answer, steady
 from scripted_server import ScriptedServer
 
 from boxlab import InputError
-from boxlab.runs.assembly import make_agent, plan_episode
-from boxlab.runs.config import OTHER_MODELS, expand
-from boxlab.runs.services import Services
+from boxlab.runner.assembly import make_agent, plan_episode
+from boxlab.runner.config import OTHER_MODELS, expand
+from boxlab.runner.services import Services
 
 OWN_LAB = "--config-dir", Path(__file__).parents[1] / "runs" / "own_lab" / "conf"
 

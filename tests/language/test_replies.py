@@ -14,7 +14,7 @@ from boxlab.core.metrics import SquaredError
 from boxlab.core.words import count_words, first_words
 from boxlab.envs.emotion import Wheels
 from boxlab.envs.morals import Dilemmas
-from boxlab.models.space import DeclaredSpace
+from boxlab.model.declared import DeclaredSpace
 
 TIME = Box(time=Real(0, 2))
 PLACE = Box(x=Real(-5, 5), y=Real(-5, 5))

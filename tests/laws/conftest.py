@@ -3,7 +3,7 @@ import json
 import pytest
 from scripted_server import ScriptedServer
 
-from boxlab.laws import loading
+from boxlab.suites.laws import loading
 
 
 @pytest.fixture(autouse=True)

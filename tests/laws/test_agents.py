@@ -3,7 +3,7 @@ import pytest
 from boxlab.agents.laws.units import groups_of
 from boxlab.agents.symbolic import pysr
 from boxlab.errors import InputError
-from boxlab.expressions import equivalent
+from boxlab.formulas import equivalent
 
 PENDULUM = "envs=textbook_laws", "envs.ids=pendulum"
 LAW, DESIGN = "2*pi*sqrt(l/g)", {"l": 1, "g": 4, "m": 1}

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from boxlab.expressions import equivalent, parse
+from boxlab.formulas import equivalent, parse
 
 FINDER = "envs=physgym", "agents=law_finder", "envs.level=L4"
 

@@ -9,7 +9,7 @@ from boxlab.agents.laws.finder.lattices import near_relations
 from boxlab.agents.laws.finder.relations import sparse_relation
 from boxlab.agents.laws.finder.tidying import tidied
 from boxlab.agents.laws.finder.trees import KINDS, SUM, Factor, Models, Table, Term, predicted
-from boxlab.expressions import equivalent, evaluate, parse
+from boxlab.formulas import equivalent, evaluate, parse
 
 
 @pytest.mark.parametrize("text", ["38/41", "-3*pi/2", "1/(4*pi**2)", "sqrt(5/(7*pi))"])

@@ -3,12 +3,12 @@ import pytest
 from scipy.stats import differential_entropy
 
 from boxlab.envs.physgym import TextbookLaws
-from boxlab.expressions import evaluate, parse
+from boxlab.formulas import evaluate, parse
 from boxlab.goals.law import RecoverLaw
-from boxlab.laws.bench import Bench, LawSetup
-from boxlab.laws.counterfactual import EXPONENT_SD, SCALE_SD, Family, LawBelief
-from boxlab.laws.levels import LEVELS
-from boxlab.laws.problems import read_entry
+from boxlab.suites.laws.bench import Bench, LawSetup
+from boxlab.suites.laws.counterfactual import EXPONENT_SD, SCALE_SD, Family, LawBelief
+from boxlab.suites.laws.levels import LEVELS
+from boxlab.suites.laws.problems import read_entry
 
 
 def goal_of(law="pendulum", seed=1, **settings):

@@ -9,12 +9,12 @@ import pytest
 
 from boxlab.envs.physgym import PhysGym, TextbookLaws
 from boxlab.errors import InputError
-from boxlab.laws import loading
-from boxlab.laws.bench import Bench, LawSetup
-from boxlab.laws.levels import LEVELS, read_level, view_of
-from boxlab.laws.problems import read_entry
-from boxlab.laws.simulator import Simulator, count_rows
-from boxlab.runs.config import expand
+from boxlab.runner.config import expand
+from boxlab.suites.laws import loading
+from boxlab.suites.laws.bench import Bench, LawSetup
+from boxlab.suites.laws.levels import LEVELS, read_level, view_of
+from boxlab.suites.laws.problems import read_entry
+from boxlab.suites.laws.simulator import Simulator, count_rows
 
 
 def bench_of(entry, **changes):

@@ -11,7 +11,7 @@ from boxlab.errors import InputError
 from boxlab.llm.check import check_endpoint
 from boxlab.llm.providers import PROVIDERS
 from boxlab.llm.settings import LanguageModelConfig
-from boxlab.runs.composing import Composer
+from boxlab.runner.composing import Composer
 
 preset = LanguageModelConfig.preset
 

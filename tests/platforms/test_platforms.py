@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from boxlab import files
 from boxlab.agents.symbolic import operon
-from boxlab.runs import folder
+from boxlab.runner.record import Record
 
 HERE = Path(__file__).parent
 NO_POSIX = {"PYTHONPATH": str(HERE / "no_posix"), "PYTHONWARNDEFAULTENCODING": "1"}
@@ -47,21 +48,21 @@ from boxlab.extras import MissingExtra
 
 for module in pkgutil.walk_packages(boxlab.__path__, "boxlab."):
     # The warden is for POSIX alone. Dask has code of its own for Windows, which cannot run here.
-    if not module.name.startswith(("boxlab.sandbox.warden.", "boxlab.sweeps.cluster")):
+    if ".warden." not in module.name and module.name != "boxlab.runner.sweeps.cluster":
         try:
             print(importlib.import_module(module.name).__name__)
         except MissingExtra:
             pass
 """
     loaded = python(code, **NO_POSIX).stdout.split()
-    assert {"boxlab.challenges.ledger", "boxlab.sandbox.session"} <= set(loaded)
+    assert {"boxlab.suites.challenges.ledger", "boxlab.process.sandbox.session"} <= set(loaded)
 
 
 @pytest.mark.parametrize("has_locks", [True, False])
 def test_batches_are_counted_without_posix(python, tmp_path, has_locks):
     code = "" if has_locks else "import sys; sys.modules['fcntl'] = None"
     code += """
-from boxlab.challenges.ledger import Ledger
+from boxlab.suites.challenges.submission import Ledger
 Ledger("server", "key").claim("batch", again=False)
 print(Ledger("server", "key").used())
 """
@@ -77,7 +78,7 @@ def test_a_worker_ends_with_its_children_without_posix(python, tmp_path):
     )
     code = """
 import psutil, time
-from boxlab.workers.process import Worker
+from boxlab.process.worker import Worker
 
 worker = Worker("test", "handler.py")
 child = psutil.Process(worker.call({}, 60))
@@ -107,18 +108,18 @@ def test_workers_play_without_posix_and_a_pipe_gets_utf8_whatever_the_locale(pyt
 
 
 def test_where_locks_are_mandatory_a_record_is_not_the_lock(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "_LOCKS_BESIDE", True)
+    monkeypatch.setattr(files, "_LOCKS_BESIDE", True)
     path = tmp_path / "episode.jsonl"
-    with folder.claim(path) as record:
-        record.append("start")
-        assert folder.claim(path) is None
+    with files.claim(path):
+        Record(path).append("start")
+        assert files.claim(path) is None
         with path.open("rb") as file:
-            assert folder.lock_descriptor(file.fileno(), blocking=False)
+            assert files.lock_descriptor(file.fileno(), blocking=False)
     assert list(tmp_path.iterdir()) == [path]
 
 
 def test_where_locks_are_mandatory_a_run_is_recorded_once(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "_LOCKS_BESIDE", True)
+    monkeypatch.setattr(files, "_LOCKS_BESIDE", True)
     arguments = "run", *BRIEF, "agents=random", "--out", tmp_path, "--json"
     assert command(*arguments).json["episodes"][0]["status"] == "ok"
     (record,) = tmp_path.iterdir()

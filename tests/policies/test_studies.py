@@ -6,7 +6,7 @@ from numpyro import plate, sample
 from scipy import special, stats
 
 from boxlab import Box, Column, Index, InferenceWarning, InputError, Real, Unsupported, World, make
-from boxlab.policies.study import Study, compare_policies
+from boxlab.design.policies.study import Study, compare_policies
 
 
 class Line(World):

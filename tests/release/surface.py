@@ -14,8 +14,8 @@ from typer.main import get_command
 from boxlab import registry
 from boxlab.cli.main import app
 from boxlab.llm.settings import LanguageModelConfig
-from boxlab.runs import config
-from boxlab.runs.scores import EpisodeScores
+from boxlab.runner import config
+from boxlab.runner.scores import EpisodeScores
 
 MODULES = (
     *("boxlab", "boxlab.agents", "boxlab.envs", "boxlab.goals", "boxlab.criticism.planted"),
@@ -47,7 +47,7 @@ MEMBERS = {
     "boxlab.goals:Predict": _OF_A_GOAL,
     # These are handed to users, who need not import them. So they may move, and be renamed.
     "boxlab.core.agent:Question": "text inputs",
-    "boxlab.core.belief:Observation": "design report inputs outcome",
+    "boxlab.design.belief:Observation": "design report inputs outcome",
     "boxlab.core.chat:Reply": "text reasoning truncated",
     "boxlab.core.criticism:PosteriorSample": "data replicates log_likelihood log_prior parameters "
     "source",
@@ -57,14 +57,14 @@ MEMBERS = {
     "boxlab.criticism.api:Criticized": "findings passed plot",
     "boxlab.criticism.planted.scoring:Score": "false_alarms found named",
     "boxlab.criticism.planted.tables:Case": "sample fault model",
-    "boxlab.expressions.verdicts:Equivalence": "verdict reason counterexample moved",
-    "boxlab.inference.precision:InformationGain": "value stderr",
-    "boxlab.lab.advice:Advice": "best candidates batch findings",
-    "boxlab.lab.advice:Batch": "designs eig stderr",
-    "boxlab.lab.advice:Candidate": "design eig stderr cost",
-    "boxlab.policies.results:Comparison": "score difference rollouts",
-    "boxlab.policies.results:Rollout": "history terms",
-    "boxlab.tables.api:Discovered": "models predict",
+    "boxlab.formulas.verdicts:Equivalence": "verdict reason counterexample moved",
+    "boxlab.design.eig.precision:InformationGain": "value stderr",
+    "boxlab.design.advice:Advice": "best candidates batch findings",
+    "boxlab.design.advice:Batch": "designs eig stderr",
+    "boxlab.design.advice:Candidate": "design eig stderr cost",
+    "boxlab.design.policies.results:Comparison": "score difference rollouts",
+    "boxlab.design.policies.results:Rollout": "history terms",
+    "boxlab.api_discover:Discovered": "models predict",
 }
 
 

@@ -9,7 +9,7 @@ import pytest
 from commands import events_in
 
 import boxlab
-from boxlab.runs.record import FORMAT_VERSION, Record
+from boxlab.runner.record import FORMAT_VERSION, Record
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 

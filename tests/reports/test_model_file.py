@@ -6,11 +6,11 @@ from scipy import special, stats
 
 import boxlab
 from boxlab.core.data import Column, Dataset
-from boxlab.core.world import program_of
-from boxlab.lab.sheets import Sheet
-from boxlab.reports import script
-from boxlab.tables.dataset import to_dataset
-from boxlab.tables.reader import read_table
+from boxlab.data.dataset import to_dataset
+from boxlab.data.reader import read_table
+from boxlab.design.sheets import Sheet
+from boxlab.discovery import script
+from boxlab.model.world import program_of
 
 pytestmark = pytest.mark.pymc
 

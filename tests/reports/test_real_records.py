@@ -12,9 +12,9 @@ from scripted_server import ScriptedServer
 from written_records import episode, write
 
 import boxlab
-from boxlab.core.spaces import Box, Index, Real
-from boxlab.inference.search import search
-from boxlab.runs.curve import Curve
+from boxlab.design.search import search
+from boxlab.model.spaces import Box, Index, Real
+from boxlab.runner.curve import Curve
 
 
 def test_a_run_is_reported_as_it_was_printed_and_keeps_its_eig_curve(command, tmp_path):

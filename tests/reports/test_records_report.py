@@ -9,8 +9,8 @@ import pytest
 from written_records import HOSTILE, call, episode, failed, hostile_episode, law, write
 
 import boxlab
+from boxlab.reports.comparison import written
 from boxlab.reports.runs import page
-from boxlab.runs.comparison import written
 
 
 def one(frame, **wanted):

@@ -10,13 +10,13 @@ import pytest
 from known_models import Level, Line
 
 from boxlab.core.data import Column, Dataset
+from boxlab.data.dataset import to_dataset
+from boxlab.data.reader import read_table
 from boxlab.errors import InputError
 from boxlab.reports import slices
 from boxlab.reports.fit import FitPlots
 from boxlab.reports.folder import OutputFolder
 from boxlab.reports.parameters import Parameter
-from boxlab.tables.dataset import to_dataset
-from boxlab.tables.reader import read_table
 
 X, GROUP, Y = "=cost $a^$ <script>", "-site/\\", '@y """'
 ROWS = [[0.5 * i, ["_north", "=1+1", "長さ"][i % 3], 0.25 * i] for i in range(9)]

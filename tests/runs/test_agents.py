@@ -4,8 +4,8 @@ from commands import events_in
 
 import boxlab
 from boxlab.goals import Predict
-from boxlab.runs.config import choices
-from boxlab.runs.tasks import ModelTask
+from boxlab.runner.config import choices
+from boxlab.runner.tasks import ModelTask
 
 DIRECT = [name for name in choices("envs") if name.endswith("_direct")]
 

@@ -9,8 +9,8 @@ from commands import events_in
 import boxlab
 from boxlab.goals import Predict
 from boxlab.registry import WORLDS
-from boxlab.runs.assembly import plan_episode
-from boxlab.runs.config import choices, expand
+from boxlab.runner.assembly import plan_episode
+from boxlab.runner.config import choices, expand
 
 DEATH = "envs=death_process_direct", "exp.num_experiments=[0,2,4]", "envs.num_evals=2"
 BRIEF = "exp.num_experiments=1", "exp.regret=false", "envs.num_evals=1"

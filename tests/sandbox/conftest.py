@@ -2,7 +2,7 @@ import tempfile
 
 import pytest
 
-from boxlab.sandbox import Sandbox, why_unconfined
+from boxlab.process.sandbox import Sandbox, why_unconfined
 
 HANDLER = """
 def handle(request):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from boxlab.sandbox import Limits, Sandbox, SandboxError, run_code
+from boxlab.process.sandbox import Limits, Sandbox, SandboxError, run_code
 
 pytestmark = pytest.mark.usefixtures("confinement")
 
@@ -182,7 +182,7 @@ result = float(jax.jit(lambda x: 2 * x)(3.0)), reserved / 2**20
 
 OLD_KERNEL = """
 import os, sys, py_landlock.landlock
-from boxlab.sandbox.warden.confine import confine
+from boxlab.process.sandbox.warden.confine import confine
 py_landlock.landlock.get_abi_version = lambda: 1
 path, pid = sys.argv[1], int(sys.argv[2])
 confine({"scratch": os.getcwd(), "writable": [], "listable": [], "readable": [path]})

@@ -3,7 +3,7 @@ import platform
 import pytest
 from scripted_server import ScriptedServer, error
 
-from boxlab import health
+from boxlab.cli import health
 
 KEY = "sk-0123456789abcdefghij"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from boxlab.errors import InputError
-from boxlab.sandbox import Limits, Sandbox, SandboxError, run_code
+from boxlab.process.sandbox import Limits, Sandbox, SandboxError, run_code
 
 pytestmark = pytest.mark.usefixtures("confinement")
 
@@ -176,7 +176,8 @@ def test_the_worker_outlives_an_error_and_rests_between_calls(inside):
 
 def test_the_tree_ends_when_boxlab_is_killed(handler, scratches):
     script = (
-        "import sys; from boxlab.sandbox import Sandbox; box = Sandbox('test', sys.argv[1])\n"
+        "import sys; from boxlab.process.sandbox import Sandbox\n"
+        "box = Sandbox('test', sys.argv[1])\n"
         "print(*box.call({'source': sys.argv[2]}), flush=True)\n"
         "box.call({'source': 'import time; time.sleep(600)'})"
     )

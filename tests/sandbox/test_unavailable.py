@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from boxlab.errors import Unsupported
-from boxlab.sandbox import Sandbox, SandboxError, run_code, runner
+from boxlab.process.sandbox import Sandbox, SandboxError, run_code, runner
 
 
 @pytest.fixture(autouse=True)
@@ -92,7 +92,9 @@ ctypes.util.find_library = lambda name: None if name == "seccomp" else find(name
     ids=["old kernel", "late refusal", "no libseccomp"],
 )
 def test_a_missing_part_is_named_and_nothing_runs(confinement, setup, words, tmp_path):
-    script = setup + "from boxlab.sandbox import run_code; import sys; run_code(sys.argv[1])"
+    script = (
+        setup + "from boxlab.process.sandbox import run_code; import sys; run_code(sys.argv[1])"
+    )
     source = f"open({str(tmp_path / 'ran')!r}, 'w')"
     done = subprocess.run([sys.executable, "-c", script, source], capture_output=True, text=True)
     assert words in done.stderr.splitlines()[-1]
@@ -101,7 +103,7 @@ def test_a_missing_part_is_named_and_nothing_runs(confinement, setup, words, tmp
 
 def test_where_tracing_is_forbidden_processes_are_counted_on_a_timer(confinement):
     script = DENY.format("ptrace") + (
-        "from boxlab.sandbox import Limits, run_code\n"
+        "from boxlab.process.sandbox import Limits, run_code\n"
         "source = 'import os, time; os.fork(); os.fork(); time.sleep(60)'\n"
         "print(run_code(source, Limits(processes=3)).verdict)"
     )

@@ -9,8 +9,8 @@ from boxlab.envs import chimes, surge
 from boxlab.envs.physics import OURS, Physics
 from boxlab.errors import InputError
 from boxlab.goals.stages import Stages
-from boxlab.studies.framework import load_framework
-from boxlab.studies.scenarios import numbers_in
+from boxlab.suites.studies.framework import load_framework
+from boxlab.suites.studies.scenarios import numbers_in
 
 FRAMEWORKS = [load_framework(folder) for folder in sorted(OURS.iterdir())]
 

@@ -5,7 +5,7 @@ import pytest
 from examinees import overrides, prompt_of, served_by
 from scripted_server import ScriptedServer
 
-from boxlab.studies.framework import load_framework
+from boxlab.suites.studies.framework import load_framework
 
 
 @pytest.fixture(scope="module")

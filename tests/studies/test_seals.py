@@ -9,8 +9,8 @@ import yaml
 from examinees import overrides
 
 import boxlab.envs
-from boxlab.studies import manifest
-from boxlab.studies.seal import read_seal
+from boxlab.suites.studies import manifest
+from boxlab.suites.studies.seal import read_seal
 
 ROOT = Path(__file__).parents[2]
 OWN_LAB = ROOT / "tests/runs/own_lab"

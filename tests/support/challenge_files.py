@@ -2,8 +2,8 @@
 
 import json
 
-from boxlab.challenges import grading, runner
-from boxlab.challenges.values import Returned
+from boxlab.suites.challenges import grading, runner
+from boxlab.suites.challenges.values import Returned
 
 
 def template(returns="float", arguments="", head=""):

@@ -117,7 +117,7 @@ def check_unrun(block):
 
 
 def _check_command(command):
-    from boxlab.runs.config import expand
+    from boxlab.runner.config import expand
 
     simple = re.split(r"\s[|&;<>]", command)[0] if operators(command) else command
     found, rest = subcommand(words(simple)[1:])

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 
-from boxlab.runs.record import Record
+from boxlab.runner.record import Record
 
 WORLD = "envs=walk.Line", "envs.goal_name=walk.FindEnd", "exp.num_experiments=2", "envs.num_evals=1"
 WALK = *WORLD, "agents=walk.Walker"

@@ -13,7 +13,7 @@ def lab(tmp_path, monkeypatch):
     folder = shutil.copytree(Path(__file__).parent / "lab", tmp_path / "lab")
     monkeypatch.chdir(folder)
     monkeypatch.setattr(sys, "path", [str(folder), *sys.path])
-    monkeypatch.setattr("boxlab.runs.modules._in_use", {})
+    monkeypatch.setattr("boxlab.runner.modules._in_use", {})
     yield folder
     for name in ("walk", "walk_steps"):
         sys.modules.pop(name, None)

@@ -9,16 +9,16 @@ from omegaconf import OmegaConf
 from sweeping import WALK, WORLD
 
 import boxlab
-from boxlab.runs.composing import Composer
-from boxlab.runs.config import expand
-from boxlab.runs.fingerprint import Fingerprint
-from boxlab.runs.folder import record_name
-from boxlab.runs.services import Shared
-from boxlab.sweeps import machine
-from boxlab.sweeps.agenda import Agenda
-from boxlab.sweeps.episodes import Kind, plan_sweep
-from boxlab.sweeps.progress import ShownTally, Tally
-from boxlab.sweeps.shipping import pack
+from boxlab.runner.composing import Composer
+from boxlab.runner.config import expand
+from boxlab.runner.fingerprint import Fingerprint
+from boxlab.runner.folder import record_name
+from boxlab.runner.services import Shared
+from boxlab.runner.sweeps import machine
+from boxlab.runner.sweeps.agenda import Agenda
+from boxlab.runner.sweeps.episodes import Kind, plan_sweep
+from boxlab.runner.sweeps.progress import ShownTally, Tally
+from boxlab.runner.sweeps.shipping import pack
 
 
 def test_values_set_after_the_merge_are_hydras_own():
@@ -75,7 +75,7 @@ def test_a_long_run_logs_a_few_lines_with_the_time_left(lab, capsys, monkeypatch
     episodes, _ = plan_sweep(expand([*WALK, "seed=range(10000)"]))
     now = [0.0]
     monkeypatch.setattr(
-        "boxlab.sweeps.progress.time", types.SimpleNamespace(monotonic=lambda: now[0])
+        "boxlab.runner.sweeps.progress.time", types.SimpleNamespace(monotonic=lambda: now[0])
     )
     tally, budget = ShownTally(), Shared().budget
     tally.begin(episodes, episodes[2000:], budget)
@@ -159,7 +159,7 @@ def test_a_class_that_cannot_travel_is_played_here_unless_workers_were_asked_for
     with pytest.raises(boxlab.InputError, match="Mine cannot be sent to a worker"):
         boxlab.run(*WORLD, "agents=Mine", out=out, workers=2)
     monkeypatch.delenv("BOXLAB_WORKERS")
-    monkeypatch.setattr("boxlab.sweeps.sweep.worthwhile_workers", lambda *_: 2)
+    monkeypatch.setattr("boxlab.runner.sweeps.sweep.worthwhile_workers", lambda *_: 2)
     assert list(boxlab.run(*WORLD, "agents=Mine", out=out).episodes["status"]) == ["ok"]
     assert "played in this process" in capsys.readouterr().err
 

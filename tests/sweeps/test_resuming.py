@@ -8,10 +8,10 @@ import threading
 import pytest
 from sweeping import WALK, count_in, results_in, until
 
-from boxlab.runs.config import expand
-from boxlab.runs.folder import claim
-from boxlab.runs.record import Record, RecordError
-from boxlab.sweeps.sweep import Sweep
+from boxlab.files import claim
+from boxlab.runner.config import expand
+from boxlab.runner.record import Record, RecordError
+from boxlab.runner.sweeps.sweep import Sweep
 
 
 def test_a_record_that_is_cut_anywhere_resumes_to_the_same_result(lab, out):
@@ -78,7 +78,7 @@ def test_a_disk_without_locks_works_and_says_so(walk, monkeypatch):
     def refuse(*_, **__):
         raise OSError(errno.ENOSYS, "no locks")
 
-    monkeypatch.setattr("boxlab.runs.folder.lock_descriptor", refuse)
+    monkeypatch.setattr("boxlab.files.lock_descriptor", refuse)
     result = walk("seed=1,2")
     assert (result.code, result.err.count("cannot be locked")) == (0, 1)
 

@@ -11,7 +11,7 @@ from players import steady
 from scripted_server import ScriptedServer, completion
 from sweeping import BOXLAB, PATIENCE, WALK, WORLD, count_in, results_in, until
 
-from boxlab.runs.folder import claim
+from boxlab.files import claim
 
 PRICED = "llms.prices.model=scripted", "llms.prices.input=0", "llms.prices.output=2000"
 
@@ -89,7 +89,9 @@ def test_a_capped_command_waits_for_another_and_counts_what_it_spent(
         command(*arguments, "--out", tmp_path / "other")
         out.mkdir()
         held = claim(out / ".capped")
-        monkeypatch.setattr("boxlab.sweeps.sweep.time", SimpleNamespace(sleep=other_command_ends))
+        monkeypatch.setattr(
+            "boxlab.runner.sweeps.sweep.time", SimpleNamespace(sleep=other_command_ends)
+        )
         result = command(*arguments, "--out", out)
     assert "Waiting for another command" in result.err
     assert (result.code, len(server.requests)) == (1, 5)

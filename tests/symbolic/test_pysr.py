@@ -13,7 +13,7 @@ import pytest
 from boxlab.agents.symbolic import pysr
 from boxlab.agents.symbolic.pysr import PySR
 from boxlab.errors import InputError, Unsupported
-from boxlab.workers.process import WorkerError
+from boxlab.process.worker import WorkerError
 
 INSTALLER = Path(__file__).parents[2] / "scripts" / "install-pysr"
 T = np.linspace(1, 5, 8)

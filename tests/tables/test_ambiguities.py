@@ -3,11 +3,11 @@
 import pandas as pd
 import pytest
 
+from boxlab.data.dataset import admitting, encode_like, to_dataset
+from boxlab.data.frames import as_table
+from boxlab.data.reader import read_table
+from boxlab.data.units import same_unit
 from boxlab.errors import InputError
-from boxlab.tables.dataset import admitting, encode_like, to_dataset
-from boxlab.tables.frames import as_table
-from boxlab.tables.reader import read_table
-from boxlab.tables.units import same_unit
 
 DOSE = [0.5, 3, 1.5, 8, 2.5, 13]
 Y = [1.7, 2.5, 2.1, 4.4, 4.5, 7.3]

@@ -1,10 +1,10 @@
 import pytest
 
 from boxlab.core.data import Column
+from boxlab.data.columns import split_kind
+from boxlab.data.dataset import admitting, encode_like, to_dataset
+from boxlab.data.reader import read_table
 from boxlab.errors import InputError
-from boxlab.tables.columns import split_kind
-from boxlab.tables.dataset import admitting, encode_like, to_dataset
-from boxlab.tables.reader import read_table
 
 X = "0.5 1 1.5 2 2.5 3"
 Y = "1.5 2.5 2 4 4.5 7"

@@ -10,13 +10,13 @@ from known_models import Bayesian, Formula, Level
 from scipy import stats
 from scripted_server import ScriptedServer
 
+from boxlab import api_discover
 from boxlab.cli.discover import discover
 from boxlab.cli.main import main
 from boxlab.core.modelling import Modeller, no_progress
+from boxlab.discovery.lineup import choose_baseline
 from boxlab.errors import Unsupported
 from boxlab.registry import MODELLERS, Registry
-from boxlab.tables import api
-from boxlab.tables.lineup import choose_baseline
 
 TRAINING = "x,y\n1,0.5\n2,1.5\n3,0.5\n4,1.5\n5,0.5\n6,1.5\n7,NA\n"
 
@@ -165,7 +165,7 @@ def test_without_a_baseline_it_says_so_beside_the_json(boxlab, modellers):
     assert (status, found["failures"]) == (0, [])
     assert {model["agent"] for model in found["models"]} == {"apprentice"}
     assert err.count("There is no baseline formula.") == 1
-    assert "There is no baseline formula." in repr(api.discover("train.csv", target="y"))
+    assert "There is no baseline formula." in repr(api_discover.discover("train.csv", target="y"))
 
 
 def test_one_failure_leaves_the_other_result(boxlab, modellers):

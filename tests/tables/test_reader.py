@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
+from boxlab.data import files
+from boxlab.data.reader import read_table
 from boxlab.errors import InputError
-from boxlab.tables import files
-from boxlab.tables.reader import read_table
 
 HEADER = "dose,état,mass\n"
 ROWS = "0.5,fed,1200.25\n1,à jeun,-3.5\n2.5,fed,7\n"

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from boxlab.data.frames import as_table
+from boxlab.data.reader import read_table
 from boxlab.errors import InputError
-from boxlab.tables.frames import as_table
-from boxlab.tables.reader import read_table
 
 DATA = pd.DataFrame(
     {

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxlab.core.data import Column, Dataset
-from boxlab.fitting.values import encode
+from boxlab.discovery.values import encode
 
 from .axes import MOST_LEVELS, Axis
 from .families import Family, families_for

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from boxlab.core.data import Column
-from boxlab.fitting.values import origin_and_step
+from boxlab.discovery.values import origin_and_step
 
 from .axes import ROWS_FOR_SPREAD
 from .curves import SPLINE

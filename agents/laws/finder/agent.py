@@ -11,10 +11,10 @@ from threadpoolctl import ThreadpoolController
 
 from boxlab import Agent, Briefing
 from boxlab.core.agent import FINISHED, Answers, Question
-from boxlab.core.belief import Observation
 from boxlab.core.data import Floats
-from boxlab.expressions import Expression
-from boxlab.laws.bench import TEST
+from boxlab.core.space import Observation
+from boxlab.formulas import Expression
+from boxlab.suites.laws.bench import TEST
 
 from ..sampling import require_law
 from .charts import Chart, plain_chart

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from boxlab.core.data import Floats
-from boxlab.expressions import Expression
+from boxlab.formulas import Expression
 
 from .constants import ONE, ZERO, negated, product, times, total
 from .lab import Lab, values, variable

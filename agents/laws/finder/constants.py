@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
-from boxlab.expressions import Expression
-from boxlab.expressions.tree import apply, number
+from boxlab.formulas import Expression
+from boxlab.formulas.tree import apply, number
 
 ONE, ZERO, PI = number(1), number(0), Expression("pi")
 Power = Fraction | float

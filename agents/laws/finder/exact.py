@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from boxlab.core.data import Floats
-from boxlab.expressions import Expression
+from boxlab.formulas import Expression
 
 from .effort import Effort
 from .lab import values

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from boxlab.core.data import Floats
-from boxlab.expressions import Expression
+from boxlab.formulas import Expression
 
 from .charts import Chart
 from .effort import Effort

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from boxlab import Briefing
 from boxlab.core.data import Floats
-from boxlab.expressions import Expression, evaluate
-from boxlab.expressions.tree import symbol
+from boxlab.formulas import Expression, evaluate
+from boxlab.formulas.tree import symbol
 
 T = TypeVar("T")
 Flags: TypeAlias = NDArray[np.bool_]

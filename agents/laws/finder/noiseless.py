@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from boxlab.core.data import Floats
-from boxlab.expressions import Expression
+from boxlab.formulas import Expression
 
 from .charts import Chart, plain_chart
 from .constants import snapped

@@ -3,7 +3,7 @@
 import numpy as np
 
 from boxlab.core.data import Floats
-from boxlab.expressions import Expression
+from boxlab.formulas import Expression
 
 from .charts import plain_chart
 from .growth import Growth

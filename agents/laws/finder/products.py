@@ -5,8 +5,8 @@ from fractions import Fraction
 import numpy as np
 
 from boxlab.core.data import Floats
-from boxlab.expressions import Expression
-from boxlab.expressions.tree import apply
+from boxlab.formulas import Expression
+from boxlab.formulas.tree import apply
 
 from .constants import exponent_near, monomial, snapped, times, total
 from .effort import Effort

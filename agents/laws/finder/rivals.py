@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from boxlab.core.data import Floats
-from boxlab.expressions import Expression
-from boxlab.expressions.tree import number, symbol
+from boxlab.formulas import Expression
+from boxlab.formulas.tree import number, symbol
 
 from .constants import rounded
 from .lab import Lab, values

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from boxlab.core.data import Floats
-from boxlab.expressions import Expression
+from boxlab.formulas import Expression
 
 from .charts import Chart
 from .constants import ONE, times, total

@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 
 from boxlab.core.data import Floats
-from boxlab.expressions import Expression, parse
-from boxlab.expressions.tree import apply, number
+from boxlab.formulas import Expression, parse
+from boxlab.formulas.tree import apply, number
 
 from .constants import Power, exponent_near, negated, product, rounded, snapped, total
 from .effort import Effort

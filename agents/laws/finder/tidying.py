@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from boxlab.expressions import Expression
+from boxlab.formulas import Expression
 
 from .constants import Power, gathered, negated, power, product, times, total
 

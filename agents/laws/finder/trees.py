@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from boxlab.core.data import Floats
-from boxlab.expressions import Expression
-from boxlab.expressions.tree import apply
+from boxlab.formulas import Expression
+from boxlab.formulas.tree import apply
 
 from .lab import Flags, values, variable
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxlab.expressions import parse
+from boxlab.formulas import parse
 
 from .lattices import cost_of, directions
 

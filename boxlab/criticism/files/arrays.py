@@ -12,9 +12,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from boxlab.criticism.files.columns import LARGEST_WHOLE, Columns
+from boxlab.data.labels import spelling
 from boxlab.errors import InputError
-from boxlab.models.labels import Label
-from boxlab.tables.labels import spelling
+from boxlab.model.labels import Label
 
 _MOST_TRIALS = 24
 _FROM_PANDAS = {

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxlab.core.data import Column, Floats
+from boxlab.data.columns import Values, as_input, read_labels, read_numbers
+from boxlab.data.dataset import why_no_input
+from boxlab.data.labels import positions
+from boxlab.data.names import matching
+from boxlab.data.table import Table, on_lines
 from boxlab.errors import InputError
-from boxlab.tables.columns import Values, as_input, read_labels, read_numbers
-from boxlab.tables.dataset import why_no_input
-from boxlab.tables.labels import positions
-from boxlab.tables.names import matching
-from boxlab.tables.table import Table, on_lines
 
 LARGEST_WHOLE = 2**31  # PyMC would cut a larger integer to 32 bits
 

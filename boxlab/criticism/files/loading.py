@@ -31,9 +31,9 @@ from boxlab.criticism.files.sampling import (
 from boxlab.criticism.files.script import Function, Script
 from boxlab.criticism.files.worlds import fit_world
 from boxlab.criticism.fitted import Fitted
+from boxlab.data.cells import DecimalMark
+from boxlab.data.frames import Rows, as_table
 from boxlab.errors import InputError
-from boxlab.tables.cells import DecimalMark
-from boxlab.tables.frames import Rows, as_table
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,9 +14,9 @@ import pymc as pm
 
 from boxlab.errors import InputError
 from boxlab.files import decode
-from boxlab.models.file import blaming, read_source
-from boxlab.models.imports import Imports
-from boxlab.models.space import Choices, DeclaredSpace
+from boxlab.model.declared import Choices, DeclaredSpace
+from boxlab.model.file import blaming, read_source
+from boxlab.model.imports import Imports
 
 
 class _Sampling(BaseException):

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from boxlab.core.belief import Belief
 from boxlab.core.modelling import Progress
 from boxlab.core.seeds import Seeds
 from boxlab.criticism.beliefs import Draws
@@ -15,9 +14,10 @@ from boxlab.criticism.censoring import from_ties
 from boxlab.criticism.experiments import with_experiments
 from boxlab.criticism.files.columns import Columns
 from boxlab.criticism.fitted import Diagnostics, Fitted
+from boxlab.data.table import Table
+from boxlab.design.belief import Belief
 from boxlab.errors import InputError
-from boxlab.models.lookup import require_world
-from boxlab.tables.table import Table
+from boxlab.model.lookup import require_world
 
 _RUNS, _DIAGNOSED_DRAWS = 4, 500
 

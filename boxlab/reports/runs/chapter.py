@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from boxlab.challenges.problems import natural_order
+from boxlab.reports.comparison import HEADINGS, legend, scores_sheet, written
 from boxlab.reports.runs.intervals import FEWEST_UNITS, Estimate
 from boxlab.reports.runs.measures import Measured, Pair, measure, pairs_in
 from boxlab.reports.runs.reading import Episode
@@ -18,8 +18,8 @@ from boxlab.reports.runs.suites import (
     shares_in,
 )
 from boxlab.reports.sheets import BLANK, Sheet, rounded
-from boxlab.runs.comparison import HEADINGS, legend, scores_sheet, written
-from boxlab.runs.rows import Row, Section, unit_of
+from boxlab.runner.rows import Row, Section, unit_of
+from boxlab.suites.challenges.problems import natural_order
 from boxlab.text import tidy
 
 _FACETS = {"level": "level", "topic": "topic", "variables": "number of variables"}

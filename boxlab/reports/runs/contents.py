@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from boxlab.reports.comparison import show_sections
 from boxlab.reports.runs.chapter import Chapter
 from boxlab.reports.runs.reading import read_episodes
 from boxlab.reports.runs.studies import review
 from boxlab.reports.sheets import show_sheet
-from boxlab.runs.comparison import show_sections
-from boxlab.runs.rows import sections
-from boxlab.studies.display import show_findings
+from boxlab.reports.studies import show_findings
+from boxlab.runner.rows import sections
 from boxlab.text import tidy
 
 if TYPE_CHECKING:

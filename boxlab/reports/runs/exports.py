@@ -5,7 +5,8 @@ from pathlib import Path
 
 from boxlab.errors import InputError
 from boxlab.files import write_whole
-from boxlab.reports.figures import as_file
+from boxlab.plotting import as_file
+from boxlab.reports.comparison import legend, scores_sheet
 from boxlab.reports.folder import OutputFolder, written_names
 from boxlab.reports.page import require_replaceable
 from boxlab.reports.runs.chapter import costs
@@ -13,9 +14,8 @@ from boxlab.reports.runs.contents import FRAMES, Contents
 from boxlab.reports.runs.names import distinct, slug
 from boxlab.reports.runs.page import whole_page
 from boxlab.reports.sheets import Sheet, as_latex
-from boxlab.runs.comparison import legend, scores_sheet
-from boxlab.studies.display import sheets
-from boxlab.studies.study import RESULTS, SEAL_FILE, STUDY_FILE
+from boxlab.reports.studies import sheets
+from boxlab.suites.studies.study import RESULTS, SEAL_FILE, STUDY_FILE
 
 PAGE = "report.html"
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from boxlab.data.cells import guarded
+from boxlab.reports.comparison import HEADINGS
 from boxlab.reports.runs.chapter import Chapter, spending
 from boxlab.reports.runs.intervals import Estimate
 from boxlab.reports.runs.reading import Episode
-from boxlab.runs.comparison import HEADINGS
-from boxlab.runs.rows import IMPORTED, INFORMED, Row, unit_of
-from boxlab.tables.cells import guarded
+from boxlab.runner.rows import IMPORTED, INFORMED, Row, unit_of
 from boxlab.text import tidy
 
 _KEYS = ("env", "setting", "agent")

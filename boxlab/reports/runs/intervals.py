@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtrit
 
-from boxlab.runs.comparison import mean_and_stderr
+from boxlab.reports.comparison import mean_and_stderr
 
 Array = NDArray[np.float64]
 

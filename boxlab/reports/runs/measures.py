@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boxlab.reports.comparison import HEADINGS
 from boxlab.reports.runs.intervals import Array, Estimate, of_mean, of_means, of_share, sign_flip_p
 from boxlab.reports.runs.reading import Episode
-from boxlab.runs.comparison import HEADINGS
-from boxlab.runs.rows import Row, Section, unit_of
+from boxlab.runner.rows import Row, Section, unit_of
 
 _PAIRED = ("solved", "error", "eig", "regret")  # z is the error over again
 _HIGHER_IS_BETTER = ("solved", "eig")

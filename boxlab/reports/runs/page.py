@@ -10,13 +10,13 @@ from typing import Any
 
 from markupsafe import Markup
 
-from boxlab.reports.figures import Gallery, as_picture
+from boxlab.plotting import Gallery, as_picture
+from boxlab.reports.comparison import HEADINGS, remarks
 from boxlab.reports.page import TEMPLATES, render
 from boxlab.reports.runs.chapter import Chapter, costs, spending
 from boxlab.reports.runs.contents import Contents
 from boxlab.reports.runs.reading import Episode
-from boxlab.runs.comparison import HEADINGS, remarks
-from boxlab.studies.display import page_parts
+from boxlab.reports.studies import page_parts
 
 MOST_PACKED = 40_000_000  # bytes of compressed records
 MOST_FIGURES = 36  # the chapters take turns

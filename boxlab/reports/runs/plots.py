@@ -9,8 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from boxlab.challenges.problems import natural_order
-from boxlab.reports.figures import FAINT, HALF, WIDE, drawn, short
+from boxlab.plotting import FAINT, HALF, WIDE, drawn, short
 from boxlab.reports.runs import strokes
 from boxlab.reports.runs.chapter import Chapter, pair_name
 from boxlab.reports.runs.intervals import FEWEST_UNITS, Estimate
@@ -18,6 +17,7 @@ from boxlab.reports.runs.measures import Course, Measured
 from boxlab.reports.runs.names import distinct, slug
 from boxlab.reports.runs.strokes import Look, Point
 from boxlab.reports.runs.suites import across_levels, is_of_laws
+from boxlab.suites.challenges.problems import natural_order
 
 Looks = Mapping[str, Look]
 Series = dict[str, dict[str, Point]]  # by player and place

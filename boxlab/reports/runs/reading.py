@@ -11,11 +11,11 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from boxlab.challenges.problems import natural_order
 from boxlab.errors import InputError
 from boxlab.llm.journal import totals
-from boxlab.runs.record import Event, Record
-from boxlab.runs.scores import EpisodeScores, finite, standardised, summarise
+from boxlab.runner.record import Event, Record
+from boxlab.runner.scores import EpisodeScores, finite, standardised, summarise
+from boxlab.suites.challenges.problems import natural_order
 from boxlab.text import tidy
 
 _PEEK = 65_536  # bytes in which a record's first event shows, so that a huge table is not read

@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from boxlab.reports.figures import COLOURS, FAINT, short
+from boxlab.plotting import COLOURS, FAINT, short
 from boxlab.reports.runs.intervals import Estimate
 from boxlab.reports.runs.measures import Course
-from boxlab.runs.rows import INFORMED
+from boxlab.runner.rows import INFORMED
 
 GRID = "#e4e7eb"
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from boxlab.errors import InputError
 from boxlab.reports.runs.reading import Episode, Skipped
-from boxlab.studies.findings import Findings, as_counted, findings
-from boxlab.studies.results import Results, load_results
-from boxlab.studies.study import RESULTS, SEAL_FILE
+from boxlab.suites.studies.findings import Findings, as_counted, findings
+from boxlab.suites.studies.results import Results, load_results
+from boxlab.suites.studies.study import RESULTS, SEAL_FILE
 
 
 class Study(NamedTuple):

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from boxlab.challenges.problems import natural_order
 from boxlab.reports.runs.intervals import Estimate, of_share
 from boxlab.reports.runs.reading import Episode
-from boxlab.runs.rows import Row, Section, telling_keys, unit_means, units, words_for
+from boxlab.runner.rows import Row, Section, telling_keys, unit_means, units, words_for
+from boxlab.suites.challenges.problems import natural_order
 from boxlab.text import tidy
 
 _LEVEL = "envs.env_params.level"
@@ -93,7 +93,7 @@ def level_of(share: Share) -> str:
 
 def _shown(share: Share) -> set[str]:
     """What the level tells. Of two custom mixes, neither need tell more than the other."""
-    from boxlab.laws.levels import LEVELS
+    from boxlab.suites.laws.levels import LEVELS
 
     if level := LEVELS.get(label := level_of(share)):
         return {part for part, is_shown in level._asdict().items() if is_shown}

@@ -1,0 +1,122 @@
+"""A search for models of a table, from its options to its files. It prints nothing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from boxlab.core.modelling import Progress, no_progress
+from boxlab.data.cells import DecimalMark
+from boxlab.data.dataset import Encoded, admitting, encode_like, to_dataset
+from boxlab.data.frames import Rows, as_table
+from boxlab.discovery import display
+from boxlab.discovery.lineup import APPRENTICE, Entrant, Setting, choose_baseline, read_settings
+from boxlab.discovery.results import Discovery, fit_and_score
+from boxlab.errors import InputError
+from boxlab.runner.calls import Calls
+
+
+class Search:
+    """Reads and checks everything at once, so that a mistake costs no waiting."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        targets: Sequence[str],
+        *,
+        settings: Sequence[Setting],
+        test: "Rows | None",
+        out: Path | None,
+        agents: Sequence[str],
+        inputs: Sequence[str],
+        kinds: Mapping[str, str],
+        description: str,
+        seed: int,
+        sheet: str | None = None,
+        decimal: DecimalMark | None = None,
+    ) -> None:
+        self._settings, self._seed = list(map(_shown, settings)), seed
+        chosen = read_settings(settings)
+        self.calls = Calls(chosen.pop("llms", {}), out and out.expanduser())
+        table = as_table(rows, expected=[*targets, *inputs, *kinds], sheet=sheet, decimal=decimal)
+        training = to_dataset(table, targets, inputs, kinds, description)
+        del table  # its cells take ten times the memory of the numbers
+        self.training, self.test = _with_test(training, test, decimal)
+        self.notes = [*self.training.notes]
+        self.notes += [f"Test file: {note}" for note in (self.test.notes if self.test else ())]
+        self.baseline_note: str | None = None  # if the default baseline is not PySR
+        self._entrants = self._choose(agents, chosen)
+        self.folder = None
+        if out is not None:
+            from boxlab.reports.discovery import FILES
+            from boxlab.reports.folder import OutputFolder
+
+            files = [Path(each) for each in (rows, test) if isinstance(each, str | PathLike)]
+            self.folder = OutputFolder(out, FILES, files)
+
+    @property
+    def test_rows(self) -> int | None:
+        return len(self.test.data) if self.test else None
+
+    def run(self, progress: Progress = no_progress) -> Discovery:
+        for entrant in self._entrants.values():
+            entrant.modeller.warm_up()
+        held_out = self.test.data if self.test else None
+        return fit_and_score(self._entrants, self.training.data, held_out, self._seed, progress)
+
+    def as_json(self, found: Discovery) -> dict[str, Any]:
+        content = display.as_json(found, self.training, self.test, self.notes)
+        return content | {"llm": self.calls.usage()}
+
+    def write(self, found: Discovery) -> dict[str, str]:
+        """Fill the output folder, if there is one, and say what each file is."""
+        if self.folder is None:
+            return {}
+        from boxlab.reports.discovery import Report
+
+        report = Report(found, self.training, self.test, self.notes, self._seed, self._settings)
+        self.folder.write(report.writers(self.as_json(found)))
+        return report.meanings()
+
+    def _choose(
+        self, agents: Sequence[str], settings: dict[str, dict[str, Any]]
+    ) -> dict[str, Entrant]:
+        names = [name.strip() for listed in agents for name in listed.split(",")]
+        if not names:
+            names = [APPRENTICE, *(name for name in settings if name != APPRENTICE)]
+        if len(names) == 1 and not agents:
+            data = self.training.data
+            baselines, self.baseline_note = choose_baseline(data.inputs, data.outcomes)
+            names += baselines
+        for owner, keys in settings.items():
+            if owner not in names:
+                raise InputError(f"{min(keys)!r} is a setting of {owner}, which --with leaves out.")
+        entrants = {n: Entrant(n, settings.get(n), lambda: self.calls.chat) for n in names}
+        if self.calls.is_chosen and not any(e.modeller.calls_per_fit for e in entrants.values()):
+            raise InputError(
+                "Nothing would use that language model. Add proposer=llm or critic=llm."
+            )
+        return entrants
+
+
+def _shown(setting: Setting) -> str:
+    """An object is shown by its class, so that a report does not change with its address."""
+    if not isinstance(setting, Mapping):
+        return setting
+    plain = (str, int, float, list, dict, type(None))
+    return " ".join(
+        f"{key}={value if isinstance(value, plain) else type(value).__name__}"
+        for key, value in setting.items()
+    )
+
+
+def _with_test(
+    training: Encoded, test: "Rows | None", mark: DecimalMark | None
+) -> tuple[Encoded, Encoded | None]:
+    if test is None:
+        return training, None
+    columns = [column.name for column in training.data.outcomes + training.data.inputs]
+    held_out = encode_like(as_table(test, expected=columns, decimal=mark), training.data)
+    training = admitting(training, held_out)
+    return training, replace(held_out, data=replace(held_out.data, outcomes=training.data.outcomes))

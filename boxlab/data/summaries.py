@@ -1,0 +1,326 @@
+"""Finds the rows that summarise others: totals, subtotals, means and further statistics.
+
+Arithmetic shows them in any language, but a measurement can equal a sum by chance. So each layout
+that a table may have (its last rows, the rows with one label, ...) gets a score, which is roughly a
+log Bayes factor: the surprisal of its agreements and labels, less a price for each choice made.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import chain, compress, repeat, takewhile
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxlab.core.data import Floats
+from boxlab.data.cells import Cell, as_text, is_missing, is_number
+from boxlab.data.surprisal import Block, Indices, Numbers
+from boxlab.data.table import Table, on_lines
+from boxlab.errors import InputError
+
+Mask: TypeAlias = NDArray[np.bool_]
+
+ALL_DATA = "all rows are data"  # a file that says so is not searched
+CERTAIN = 10.0  # the rows of a layout with this score are left out
+DOUBTFUL = 6.0  # and with this, the table is refused
+_UNUSUAL = 3.0  # the price of an unusual feature of a layout
+_EDGE = 14  # the longest run of statistics
+_COLUMNS = 10  # of numbers, which are enough to judge a row by
+_LABEL_COLUMNS = 3  # the first ones, which is where a summary is named
+_UNKNOWN = "summary"
+_EXTREMES = {"minimum", "maximum"}  # each is a likely accident, but not the pair
+# A total that is out of date, or that covers rows kept elsewhere, has only its name to show.
+_TOTAL = re.compile(
+    r"((grand )?total[se]?|sum|summe|gesamt|somme|mean|average|avg|mittelwert|moyenne)( \(.*\))?:?",
+    re.IGNORECASE,
+)
+_STATISTIC = re.compile(r"(median|sd|sem?|std?\.? ?dev\.?|min|max|count):?", re.IGNORECASE)
+
+
+class _Match(NamedTuple):
+    row: int
+    statistic: str
+    score: float
+    is_sure: bool = True  # that the row is a summary, if the others of its layout are
+
+
+@np.errstate(all="ignore")  # a statistic that is undefined matches nothing
+def without_summaries(table: Table, if_data: str) -> Table:
+    """The table without such rows, and with a note. One that may be either is refused."""
+    if len(table) < 2 or not (finder := _Finder(table)).columns:
+        return table
+    kept = np.ones(len(table), dtype=bool)
+    found: dict[str, list[int]] = {}
+    while kept.sum() > 1:  # one summary can hide another
+        score, matches = finder.best_layout(np.flatnonzero(kept))
+        if score < DOUBTFUL:
+            break
+        doubts = [match for match in matches if score < CERTAIN or not match.is_sure]
+        if doubts:
+            raise _doubt(table, max(doubts, key=lambda match: match.score), if_data)
+        for match in matches:
+            kept[match.row] = False
+            found.setdefault(match.statistic, []).append(table.lines[match.row])
+    if not found:
+        return table
+    notes = [
+        f"Skipped {on_lines(sorted(lines))} ({_described(statistic)})."
+        for statistic, lines in found.items()
+    ]
+    return replace(
+        table,
+        columns={name: list(compress(cells, kept)) for name, cells in table.columns.items()},
+        lines=list(compress(table.lines, kept)),
+        notes=[*table.notes, *notes],
+    )
+
+
+def _doubt(table: Table, match: _Match, if_data: str) -> InputError:
+    cells = ", ".join(as_text(cells[match.row])[:20] for cells in list(table.columns.values())[:5])
+    return InputError(
+        f"{table.source}, line {table.lines[match.row]}: The row ({cells}) may be "
+        f"{_described(match.statistic)}. If so, delete it. If it is a measurement, {if_data}."
+    )
+
+
+def _described(statistic: str) -> str:
+    return f"{'a' if statistic == _UNKNOWN else 'the'} {statistic} of other rows"
+
+
+class _Finder:
+    """`rows` are always places in the table, read downwards or upwards: a summary follows them."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.columns: list[Floats] = []
+        self.labels: list[Indices] = []  # coded, for each column of labels
+        self.forms: list[Indices] = []  # the same without digits, and also of text among numbers
+        for place, (name, cells) in enumerate(table.columns.items()):
+            if len(self.columns) == _COLUMNS:
+                break
+            values = table.legible_numbers(name)
+            gaps = np.isnan(values)
+            if (~gaps).sum() > 1 and (2 * gaps.sum() <= len(table) or table.is_numeric(name)):
+                if name not in table.unnamed and not (np.diff(values) == 1).all():
+                    self.columns.append(values)
+                # Text among numbers is a label, and so is a gap where a label would be.
+                gaps[gaps] = [not (place and is_missing(c)) for c in compress(cells, gaps)]
+                if gaps.any():
+                    texts = [cell if gap else "0" for cell, gap in zip(cells, gaps, strict=True)]
+                    self.forms.append(_forms(texts))
+            elif len(self.labels) < _LABEL_COLUMNS:
+                self.labels.append(_coded(cells))
+                self.forms.append(_forms(cells))
+        if not self.columns:
+            return
+        self.numbers = Numbers(self.columns)
+        self.counts = [np.bincount(forms) for forms in self.forms]
+        self.rarity = np.zeros(len(table))  # the surprisal of a label that no other resembles
+        for forms, counts in zip(self.forms, self.counts, strict=True):
+            # Good-Turing: the chance of a new label is the share of rows that have one.
+            is_single = counts[forms] == 1
+            self.rarity = np.maximum(self.rarity, np.where(is_single, -np.log(is_single.mean()), 0))
+        self.is_odd = self.rarity > math.log(3 / 2)
+
+    def best_layout(self, rows: Indices) -> tuple[float, list[_Match]]:
+        best: tuple[float, list[_Match]] = (-math.inf, [])
+        orders = [(rows, 0.0), (rows[::-1], 1.0)]
+        # A pivot table has its subtotals above their rows, and its grand total at the other end.
+        orders += [(order[1:], price + 1) for order, price in orders if self._may_open(order)]
+        for order, surcharge in orders:
+            for mask, price in self._layouts(order):
+                is_in_groups = len(_runs(mask)) > 1
+                if 0 < mask.sum() < len(order) and (len(order) == len(rows) or is_in_groups):
+                    score, matches = self._judge(order, mask)
+                    best = max(best, (score - price - surcharge, matches))
+        return best
+
+    def _layouts(self, rows: Indices) -> Iterator[tuple[Mask, float]]:
+        """Which of the rows may be summaries, and the price of that choice."""
+        places, values = np.arange(len(rows)), self.numbers.values[rows]
+        total = np.nansum(values, axis=0)
+        for length in range(1, min(_EDGE, len(rows) - 1) + 1):
+            if length <= 2 or self._may_end(rows, length):
+                yield places >= len(rows) - length, 0.0
+        # After sorting, the sum of all other rows may stand anywhere.
+        is_half = np.isclose(2 * values, total, rtol=0.005, atol=0) & (values != 0)
+        if len(rows) > 3 and is_half.any():
+            yield places == is_half.sum(axis=1).argmax(), math.log(len(rows)) - 1
+        if self.is_odd[rows[: -_EDGE // 2]].any() or self.is_odd[rows].sum() > 1:
+            mask = self.is_odd[rows] & (np.cumsum(~self.is_odd[rows]) > 0)
+            yield mask, _price_of_places(mask, 0.5)
+        subtotals = [(mask, 0.0) for mask in self._recurring_labels(rows)]
+        scans = (self._running_totals(rows, length) for length in (1, 2, 3))
+        for mask, rate in subtotals + [(mask, 1.5) for mask in takewhile(np.any, scans)]:
+            yield mask, _price_of_places(mask, rate)
+            if mask[-2] and not mask[-1]:  # with a grand total
+                yield mask | (places == places[-1]), _price_of_places(mask, rate)
+
+    def _may_open(self, rows: Indices) -> bool:
+        """A quick test of whether the first row is a grand total, of rows and their subtotals."""
+        values = self.numbers.values[rows]
+        is_third = np.isclose(3 * values[0], np.nansum(values, axis=0), rtol=0.005, atol=0)
+        return len(rows) > 6 and (bool(is_third.any()) or self._may_end(rows[::-1], 1))
+
+    def _may_end(self, rows: Indices, length: int) -> bool:
+        """A quick test of whether the last rows are worth judging."""
+        if self.is_odd[rows[-length]] or _TOTAL.fullmatch(self._label(rows[-length])):
+            return True
+        data, run = np.vsplit(self.numbers.values[rows], [-length])
+        total = np.nansum(data, axis=0)
+        mean = total / (~np.isnan(data)).sum(axis=0)
+        is_near = np.isclose(run, total, rtol=0.01) | np.isclose(run, mean, rtol=0.05, atol=0.05)
+        return bool((2 * is_near.sum(axis=1) >= (~np.isnan(run)).sum(axis=1)).any())
+
+    def _recurring_labels(self, rows: Indices) -> Iterator[Mask]:
+        """The rows of a label that recurs until the end, with those that always follow them."""
+        for forms, counts in zip((forms[rows] for forms in self.forms), self.counts, strict=True):
+            for form in np.unique(forms[-_EDGE:]):
+                at = np.flatnonzero(mask := forms == form)
+                if len(at) < 2 or at[0] == 0 or np.diff(at).min() < 2:
+                    continue
+                while at[-1] + 1 < len(rows) and not mask[at := at + 1].any():
+                    if len(set(forms[at])) > 1 or counts[forms[at[0]]] != len(at):
+                        break
+                    mask[at] = True
+                yield mask
+
+    def _running_totals(self, rows: Indices, length: int) -> Mask:
+        """Runs of this length that begin with the sum or mean of the rows since the last run."""
+        mask, start, window = np.zeros(len(rows), dtype=bool), 0, 64
+        while start < len(rows):
+            surprisal = self.numbers.running_surprisal(rows[start : start + window])
+            hits = np.flatnonzero(surprisal > 1 + np.log1p(np.arange(len(surprisal))))
+            blocks = (
+                (at, Block(self.numbers.values[rows[start:at]])) for at in start + hits[:_EDGE]
+            )
+            for at, block in blocks:
+                exact = self.numbers.surprisals(rows[at], block, False)[:2].max()
+                if exact > 1 + math.log(at - start):
+                    mask[at : at + length], start, window = True, at + length, 64
+                    break
+            else:
+                if start + window >= len(rows):
+                    break
+                window *= 8
+        return mask
+
+    def _judge(self, rows: Indices, mask: Mask) -> tuple[float, list[_Match]]:
+        """The score of a layout, and what each of its rows is."""
+        values, data = self.numbers.values, rows[~mask]
+        whole = cache(lambda: Block(values[data]))
+        own = [  # the forms of labels that are mostly the layout's
+            2 * np.bincount(forms[rows[mask]], minlength=len(counts)) > counts
+            for forms, counts in zip(self.forms, self.counts, strict=True)
+        ]
+        matches: list[_Match] = []
+        score, start, previous = 0.0, 0, list[str]()
+        for first, end in _runs(mask):
+            is_last, size = end == len(rows), first - start
+            blocks = [whole() if size in (0, len(data)) else Block(values[rows[start:first]])]
+            if 0 < size < len(data) and (is_last or mask.sum() == 1):
+                blocks.append(whole())
+            if is_last and end - first > 1:
+                blocks += self._groups(data, end - first)
+            run = self._explain(rows[first:end], blocks, own, previous)
+            if is_last:
+                run = [self._by_name(match, run, rows[0] < rows[-1]) for match in run]
+            matches += run
+            score += sum(match.score for match in run)
+            if score < -CERTAIN:
+                return -math.inf, []
+            start, previous = end, [match.statistic for match in run]
+        for forms, is_own in zip(self.forms, own, strict=True):  # such as a stale subtotal
+            for row in data[is_own[forms[data]] & ~np.isnan(values[data]).all(axis=1)]:
+                matches.append(_Match(row, _UNKNOWN, -_UNUSUAL, is_sure=False))
+                score -= _UNUSUAL
+        return score, matches
+
+    def _groups(self, data: Indices, most: int) -> Iterator[Block]:
+        for labels in (labels[data] for labels in self.labels):
+            if 1 < len(levels := np.unique(labels)) <= most:
+                yield from (Block(self.numbers.values[data[labels == level]]) for level in levels)
+
+    def _explain(
+        self, run: Indices, blocks: Sequence[Block], own: Sequence[Mask], previous: Sequence[str]
+    ) -> list[_Match]:
+        """Consecutive rows as different statistics, which are expected to repeat `previous`."""
+        names = blocks[0].names
+        zipf = np.log(1.5 * np.arange(1, len(names) + 1))
+        is_given = np.zeros((len(blocks), len(names)), dtype=bool)
+        matches: list[_Match] = []
+        for row, expected in zip(run.tolist(), chain(previous, repeat("")), strict=False):
+            usual = np.where(np.array(names) == expected, 0, zipf + _UNUSUAL * bool(expected))
+            prices = np.where(is_given, math.inf, usual)
+            prices[1:] += math.log(len(blocks))
+            pairs = zip(self.forms, self.counts, own, strict=True)
+            alike = [counts[forms[row]] for forms, counts, is_own in pairs if is_own[forms[row]]]
+            is_marked = bool(self.is_odd[row] or max(alike, default=0) > 1)
+            surprisals = np.array([self.numbers.surprisals(row, b, is_marked) for b in blocks])
+            best = np.unravel_index((surprisals - prices).argmax(), prices.shape)
+            name, score = names[best[1]], float(surprisals[best] - prices[best])
+            if score == -math.inf:
+                is_inside = bool(matches) and is_marked and expected in ("", _UNKNOWN)
+                name, score = _UNKNOWN, -0.5 if is_inside else -_UNUSUAL if matches else -DOUBTFUL
+            else:
+                is_given[best] = True
+                # A label backs the arithmetic up, and cannot replace it.
+                is_named = any(word.fullmatch(self._label(row)) for word in (_TOTAL, _STATISTIC))
+                backing = min(self.rarity[row], _UNUSUAL) + _UNUSUAL * is_named
+                score += float(np.clip(surprisals[best], 0, backing))
+                if not (matches or self.is_odd[row] or name in ("sum", "mean", expected)):
+                    score -= _UNUSUAL
+                if not previous and {name, *(m.statistic for m in matches[-5:])} >= _EXTREMES:
+                    score += _UNUSUAL * (name in _EXTREMES)
+            if self.labels and not alike:  # it is labelled as the data are
+                score -= DOUBTFUL
+            is_sure = is_marked if name == _UNKNOWN else is_marked or bool(matches) or score > 0
+            matches.append(_Match(row, name, score, is_sure))
+        return matches
+
+    def _by_name(self, match: _Match, run: Sequence[_Match], is_bottom: bool) -> _Match:
+        """What a row at one end of the table is, if a common word for a summary names it."""
+        label = self._label(match.row)
+        if not (_TOTAL.fullmatch(label) or _STATISTIC.fullmatch(label)):
+            return match
+        column = next(cells for cells in self.table.columns.values() if cells[match.row] == label)
+        is_under_numbers = 2 * sum(map(is_number, column[:200])) > len(column[:200])
+        so_far = (self._label(other.row) for other in run[: run.index(match) + 1])
+        is_plain = is_under_numbers or any(map(_TOTAL.fullmatch, so_far))
+        # Max and SD are names too, and "total" can be a level.
+        if column.count(label) > 1 or not (is_plain or self.is_odd[match.row]):
+            return match
+        is_sure = (is_plain and is_bottom) or match.score > 0
+        return _Match(match.row, match.statistic, max(match.score, 0) + CERTAIN + 1, is_sure)
+
+    def _label(self, row: int) -> str:
+        cells = (as_text(cells[row]) for cells in self.table.columns.values())
+        return next((cell for cell in cells if not (is_number(cell) or is_missing(cell))), "")
+
+
+def _runs(mask: Mask) -> Indices:
+    """Where each run of true values begins and ends."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+
+
+def _price_of_places(mask: Mask, rate: float) -> float:
+    """Long blocks offer many places for a coincidence, and true subtotals leave no rows over."""
+    edges = np.vstack([[0, 0], _runs(mask)])
+    sizes = np.maximum(edges[1:, 0] - edges[:-1, 1], 1)
+    is_complete = len(mask) - edges[-1, 1] <= 1
+    return float(rate * np.log(sizes).sum() + (not is_complete) * math.log(len(mask)))
+
+
+def _coded(cells: Sequence[Cell]) -> Indices:
+    codes = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+    return np.array([codes[cell] for cell in cells], dtype=np.intp)
+
+
+def _forms(cells: Sequence[Cell]) -> Indices:
+    """Coded so that labels are the same if only their digits differ: S1 is like S20."""
+    forms = {c: "" if is_missing(c) else re.sub(r"\d+", "0", as_text(c)) for c in set(cells)}
+    return _coded([forms[cell] for cell in cells])

@@ -1,0 +1,1 @@
+"""Expected information gain, and the search for the experiments that have the most."""

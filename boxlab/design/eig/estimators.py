@@ -1,0 +1,164 @@
+"""EIG from weighted particles, by the most exact method that the outcome's structure allows."""
+
+import itertools
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpyro.ops.provenance import eval_provenance
+
+from boxlab.design.eig.channels import channel_information
+from boxlab.design.eig.families import Family, family_of, split_channel
+from boxlab.design.eig.jackknife import Estimate, entropy, group_of, jackknife, leave_out
+from boxlab.design.eig.nested import MAX_LABELS, nested_information
+from boxlab.inference.quadrature import GROUPS, Particles
+from boxlab.model.distributions import BERNOULLI, Choice
+from boxlab.model.priors import unwrap
+from boxlab.model.program import Latents, Program
+
+_MAX_OUTCOMES = 256  # the most joint outcomes that are summed over
+
+
+class Resolution(NamedTuple):
+    """How much work one estimate gets."""
+
+    stride: int  # every so many particles are used
+    bins: int  # of a one-parameter channel
+    outer: int  # simulated outcomes of the nested estimate
+
+
+class Structure(NamedTuple):
+    method: Literal["finite", "channel", "nested"]
+    outcomes: tuple[tuple[float, ...], ...] = ()  # all of them, when finite
+
+
+@cache
+def structure_of(program: Program) -> Structure:
+    """Read from the program's graph, without running it."""
+    supports: list[tuple[float, ...] | None] = []
+
+    def survey(z: Array, inputs: Array, factor: Array) -> Array | None:
+        sites = program.outcomes(program.latents(z, factor)[0], inputs, factor)
+        for site, shape in zip(sites, program.outcome_shapes, strict=True):
+            supports.extend([_finite_support(unwrap(site))] * math.prod(shape))
+        channel = split_channel(sites[0]) if program.outcome_size == 1 else None
+        return None if channel is None else jnp.asarray(channel[2])
+
+    sources = eval_provenance(
+        survey, z=np.zeros(program.dim), inputs=np.zeros(len(program.inputs)), factor=0
+    )
+    finite = [support for support in supports[: program.outcome_size] if support is not None]
+    if len(finite) == program.outcome_size and math.prod(map(len, finite)) <= _MAX_OUTCOMES:
+        return Structure("finite", tuple(itertools.product(*finite)))
+    # Bins would blur the separate values of a discrete latent into a continuum.
+    if sources is not None and "z" not in sources and not program.discrete_latents:
+        return Structure("channel")
+    return Structure("nested")
+
+
+def _finite_support(site: Any) -> tuple[float, ...] | None:
+    if isinstance(site, BERNOULLI):
+        return (0.0, 1.0)
+    if isinstance(site, Choice):
+        return tuple(map(float, site.values))
+    if site.has_enumerate_support and not hasattr(site, "total_count") and hasattr(site, "probs"):
+        return tuple(map(float, range(site.probs.shape[-1])))
+    return None
+
+
+def information(
+    program: Program,
+    resolution: Resolution,
+    key: Array,
+    particles: Particles,
+    labels: Array | None,
+    inputs: Array,
+    count: Array | int,
+    factor: Array,
+) -> Array:
+    """For the first `count` rows of `inputs`: an `Estimate`, then the weight left out as undefined.
+
+    With `labels`, one for each particle, the information is about the label alone.
+    """
+    particles, labels = jax.tree.map(lambda leaf: leaf[:: resolution.stride], (particles, labels))
+    structure = structure_of(program)
+    estimator: Callable[[Array], tuple[Estimate, Array]]
+    if structure.method == "finite":
+        estimator = partial(_finite, program, particles, labels, factor)
+    elif structure.method == "channel" and labels is None:
+        estimator = partial(_channel, program, particles, resolution.bins, factor)
+    else:
+        estimator = partial(
+            nested_information, program, key, particles, labels, resolution.outer, factor
+        )
+
+    def add_row(row: Array, results: Array) -> Array:
+        estimate, kept = estimator(inputs[row])
+        undefined = 1 - jnp.sum(kept) / jnp.sum(particles.weights)
+        return results.at[row].set(jnp.stack([*estimate, undefined]))
+
+    return jnp.asarray(lax.fori_loop(0, count, add_row, jnp.zeros((len(inputs), 4))))
+
+
+@jax.jit
+def label_information(weights: Array, labels: Array, probabilities: Array) -> Estimate:
+    """I(label; y), from each particle's label and its probability of each outcome."""
+    cell = group_of(len(weights)) * MAX_LABELS + labels
+    sums = jax.ops.segment_sum(weights[:, None] * probabilities, cell, GROUPS * MAX_LABELS)
+    joint = leave_out(sums.reshape(GROUPS, MAX_LABELS, -1))
+    joint /= joint.sum(axis=(1, 2), keepdims=True)
+    return jackknife(entropy(joint.sum(1)) + entropy(joint.sum(2)) - entropy(joint).sum(1))
+
+
+def channel_of(
+    program: Program, particles: Particles, inputs: Array, factor: Array
+) -> tuple[Family, Array, Array]:
+    """The outcome's family, each particle's parameter, and the weights where that is defined."""
+    kinds = []
+
+    def parameters(latents: Latents) -> tuple[Array, Array]:
+        channel = split_channel(program.outcomes(latents, inputs, factor)[0])
+        assert channel is not None
+        kinds.append(channel[0])
+        return jnp.reshape(channel[1], ()).astype(float), jnp.reshape(channel[2], ())
+
+    by_coordinate = {name: jnp.moveaxis(v, 0, -1) for name, v in particles.latents.items()}
+    varying, fixed = lax.optimization_barrier(jax.vmap(parameters, -1)(by_coordinate))
+    family = family_of(kinds[0], fixed[0])
+    defined = jnp.abs(family.stabilise(varying)) < 1e100
+    return family, jnp.where(defined, varying, 0.0), jnp.where(defined, particles.weights, 0.0)
+
+
+def _finite(
+    program: Program, particles: Particles, labels: Array | None, factor: Array, inputs: Array
+) -> tuple[Estimate, Array]:
+    """The entropy of the mean outcome distribution, minus the mean entropy."""
+
+    def log_densities(outcome: Array) -> Array:
+        return jax.vmap(
+            lambda latents: program.log_density(program.outcomes(latents, inputs, factor), outcome)
+        )(particles.latents)
+
+    log_p = jax.vmap(log_densities)(jnp.array(structure_of(program).outcomes))
+    defined = ~jnp.isnan(log_p).any(axis=0)
+    weights = jnp.where(defined, particles.weights, 0.0)
+    p = jnp.where(defined, jnp.exp(log_p), 0.0)
+    if labels is not None:
+        return label_information(weights, labels, p.T), weights
+    noise = -jnp.sum(jnp.where(p > 0, p * log_p, 0.0), axis=0)
+    marginal = leave_out((weights * p).reshape(len(p), GROUPS, -1).sum(2).T)
+    total = marginal.sum(axis=1)
+    mean_noise = leave_out((weights * noise).reshape(GROUPS, -1).sum(1)) / total
+    return jackknife(entropy(marginal / total[:, None]) - mean_noise), weights
+
+
+def _channel(
+    program: Program, particles: Particles, bins: int, factor: Array, inputs: Array
+) -> tuple[Estimate, Array]:
+    family, parameter, weights = channel_of(program, particles, inputs, factor)
+    return channel_information(family, parameter, weights, bins), weights

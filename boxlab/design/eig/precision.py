@@ -1,0 +1,106 @@
+"""Averages independent replicates of an EIG estimate until it is precise, and reports doubts."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxlab.core.data import Floats
+from boxlab.errors import InputError, warn
+
+# A standard error counts as small below this many nats, plus this share of the value.
+_ABSOLUTE, _RELATIVE = 0.002, 0.002
+
+
+@dataclass(frozen=True)
+class InformationGain:
+    """Expected information gain in nats, with its standard error, for each design."""
+
+    value: Floats
+    stderr: Floats
+
+
+def converge(
+    estimate: Callable[[NDArray[np.intp], int], Floats],
+    size: int,
+    replicates: Iterable[int],
+    at_least: int = 1,
+    tolerance: float | None = None,
+    settled: InformationGain | None = None,
+) -> InformationGain:
+    """Each design gets further replicates until its standard error is small, or they run out.
+
+    `estimate(designs, replicate)` gives rows of value, standard error, finite-sample correction
+    and undefined weight. `tolerance` is the standard error to aim for. Where `settled` is not NaN,
+    it stands.
+    """
+    value, scatter, variance, correction, undefined, stderr = np.zeros((6, size))
+    pending = np.arange(size)
+    if settled is not None:
+        value, stderr = np.nan_to_num([settled.value, settled.stderr])
+        pending = np.flatnonzero(np.isnan(settled.value))
+    for done, replicate in enumerate(replicates, start=1):
+        if not pending.size:
+            break
+        values, errors, corrections, dropped = estimate(pending, replicate).T
+        scatter[pending] += (values - value[pending]) ** 2 * (done - 1) / done
+        for mean, new in (value, values), (variance, errors**2), (correction, corrections):
+            mean[pending] += (new - mean[pending]) / done
+        undefined[pending] = np.maximum(undefined[pending], dropped)
+        # Whichever is larger: the scatter between replicates, or what each expects of itself.
+        stderr[pending] = np.sqrt(np.maximum(scatter / max(1, done - 1), variance)[pending] / done)
+        if done >= at_least:
+            aim = tolerance or _ABSOLUTE + _RELATIVE * value[pending]
+            pending = pending[stderr[pending] > aim]
+    _report_doubts(value, correction, undefined)
+    return InformationGain(np.maximum(value, 0.0), stderr)
+
+
+def check_tolerance(tolerance: object) -> None:
+    is_good = isinstance(tolerance, Real) and 0 < float(tolerance) < np.inf
+    if tolerance is not None and not is_good:
+        raise InputError(f"A tolerance is a standard error above 0, in nats, not {tolerance!r}.")
+
+
+def is_loose(tolerance: float | None) -> bool:
+    """Whether fewer particles will do. Their bias would spoil a tighter tolerance."""
+    return tolerance is not None and tolerance >= 0.01
+
+
+def stratified_mean(rows: Floats) -> Floats:
+    """From estimates at ordered strata, on axis 1, to one row for each design.
+
+    Differences between neighbouring strata give the standard error.
+    """
+    mean: Floats = rows.mean(axis=1)
+    values = rows[..., 0]
+    mean[:, 1] = np.sqrt(np.mean(np.diff(values, axis=1) ** 2, axis=1) / (2 * values.shape[1]))
+    return mean
+
+
+def combine(first: Floats, second: Floats, sign: float = 1.0) -> Floats:
+    """The rows of `first + sign * second`, for independent estimates."""
+    rows = np.maximum(first, second)
+    rows[:, 0] = first[:, 0] + sign * second[:, 0]
+    rows[:, 1] = np.hypot(first[:, 1], second[:, 1])
+    return rows
+
+
+def _report_doubts(value: Floats, correction: Floats, undefined: Floats) -> None:
+    is_lost = ~np.isfinite(value) | (undefined > 0.999)
+    if is_lost.any():
+        raise InputError(
+            f"The model's outcome is undefined (NaN or infinite) at design {is_lost.argmax() + 1}."
+        )
+    if np.any(undefined > 1e-6):
+        warn(
+            f"The model's outcome is undefined (NaN or infinite) for up to {undefined.max():.2%} "
+            "of the posterior, which EIG leaves out. Constrain the prior or the design space."
+        )
+    if np.any(correction > 0.05):
+        warn(
+            "An experiment is too informative for the particles to resolve, so its EIG is a lower "
+            "bound. Raise num_particles."
+        )

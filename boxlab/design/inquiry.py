@@ -1,0 +1,180 @@
+"""One or several models' beliefs, and the EIG about whatever the scientist wants to know."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from scipy.special import softmax
+from scipy.stats import rankdata
+
+from boxlab.core.data import Floats
+from boxlab.core.seeds import subseed
+from boxlab.core.space import Design, Observation
+from boxlab.design.belief import Belief
+from boxlab.design.eig.discrimination import model_information
+from boxlab.design.eig.precision import combine, stratified_mean
+from boxlab.errors import ImpossibleObservation, InputError
+from boxlab.inference.posterior import in_chunks
+from boxlab.model.world import Target
+
+_FUTURES, _ROUGH_FUTURES = 24, 6  # imagined outcomes that an expectation is taken over
+
+
+@dataclass(frozen=True)
+class Aim:
+    """What EIG is about. By default: all latents, and the model if there are several."""
+
+    target: Target | None = None
+    model_only: bool = False
+    predict_at: Sequence[Design] = ()
+
+
+@dataclass
+class Inquiry:
+    """The models that are still possible, by name. They were equally likely before any data."""
+
+    beliefs: dict[str, Belief]
+    aim: Aim
+    _futures: dict[object, list["Inquiry"]] = field(default_factory=dict)
+
+    @property
+    def first(self) -> Belief:
+        return next(iter(self.beliefs.values()))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether EIG is about all the latents of one model, and a function of the inputs alone."""
+        return len(self.beliefs) == 1 and self.aim == Aim() and not self.first.known
+
+    def record(self, design: object, outcome: object) -> Observation:
+        """A model that cannot give the outcome drops out. If none can, nothing changes."""
+        observations, refusals = {}, []
+        for name, belief in self.beliefs.items():
+            try:
+                observations[name] = belief.record(design, outcome)
+            except ImpossibleObservation as refusal:
+                refusals.append(refusal)
+        if not observations:
+            raise refusals[0]
+        self.beliefs, self._futures = {name: self.beliefs[name] for name in observations}, {}
+        return next(iter(observations.values()))
+
+    def log_evidences(self, replicate: int) -> Floats:
+        runs = (belief.posterior.replicate(replicate) for belief in self.beliefs.values())
+        return np.array([sum(float(run.cloud.log_evidence) for run in each) for each in runs])
+
+    def estimate(
+        self, designs: Sequence[Design], replicate: int, rough: bool, given: Sequence[Design] = ()
+    ) -> Floats:
+        """Rows as `Posterior.estimate` gives them: what each design adds to those in `given`."""
+        if given:
+            futures = self._imagine(given, replicate, _ROUGH_FUTURES if rough else _FUTURES)
+            return _expected(futures, lambda future: future.estimate(designs, replicate, rough))
+        rows = self._direct(designs, replicate, rough)
+        if not self.aim.predict_at:
+            return rows
+        # I(y; y*) = I(latents; y) - I(latents; y | y*), since the latents are all that links them.
+        count = max(2, (_ROUGH_FUTURES if rough else _FUTURES) // len(self.aim.predict_at))
+        left = np.array(
+            [
+                _expected(
+                    self._imagine([where], replicate, count),
+                    lambda future: future._direct(designs, replicate, rough),
+                )
+                for where in self.aim.predict_at
+            ]
+        )
+        mean = left.mean(axis=0)
+        mean[:, 1] = np.linalg.norm(left[..., 1], axis=0) / len(left)
+        return combine(rows, mean, sign=-1)
+
+    def forget_futures(self) -> None:
+        self._futures.clear()
+
+    def _direct(self, designs: Sequence[Design], replicate: int, rough: bool) -> Floats:
+        if len(self.beliefs) == 1:
+            if self.aim.model_only:
+                return np.zeros((len(designs), 4))
+            return self.first.estimate(designs, replicate, rough, self.aim.target)
+        probabilities = softmax(self.log_evidences(replicate))
+        runs = [belief.posterior.replicate(replicate)[0] for belief in self.beliefs.values()]
+        compiled = partial(
+            model_information,
+            tuple(run.program for run in runs),
+            self.first.posterior.resolution(rough),
+            runs[0].key,
+            tuple(run.particles for run in runs),
+            probabilities,
+        )
+        rows = in_chunks(compiled, np.array([self.first.space.inputs(d) for d in designs]))
+        if not self.aim.model_only:
+            for probability, belief in zip(probabilities, self.beliefs.values(), strict=True):
+                rows = combine(rows, probability * belief.estimate(designs, replicate, rough))
+        return rows
+
+    def _imagine(self, designs: Sequence[Design], replicate: int, count: int) -> list["Inquiry"]:
+        """This inquiry after `count` sets of outcomes at `designs`, from low outcomes to high."""
+        space = self.first.space
+        key = tuple(map(space.format, designs)), replicate, count
+        if key not in self._futures:
+            rng = np.random.default_rng(subseed(self.first.seed, replicate, *str(key).encode()))
+            outcomes = self._simulate(designs, replicate, rng)
+            order = np.argsort(rankdata(outcomes.reshape(len(outcomes), -1), axis=0).sum(axis=1))
+            picks = ((np.arange(count) + rng.random(count)) / count * len(order)).astype(int)
+            chosen = outcomes[order[picks]]
+            distinct = {row.tobytes(): row for row in chosen}
+            futures = {name: self._after(designs, row, replicate) for name, row in distinct.items()}
+            self._futures[key] = [futures[row.tobytes()] for row in chosen]
+        return self._futures[key]
+
+    def _simulate(
+        self, designs: Sequence[Design], replicate: int, rng: np.random.Generator
+    ) -> Floats:
+        """Shaped (draws, designs, outcomes). One draw of the latents gives all of a row."""
+        shares = softmax(self.log_evidences(replicate))
+        parts = []
+        for share, belief in zip(shares, self.beliefs.values(), strict=True):
+            runs = belief.posterior.replicate(replicate)
+            columns = [
+                np.hstack(
+                    [
+                        run.simulate(np.array(belief.space.inputs(design)), stream)[run.resampled]
+                        for run in runs
+                    ]
+                )
+                for stream, design in enumerate(designs, start=int(rng.integers(2**30)))
+            ]
+            drawn = np.stack(columns, axis=1)
+            drawn = drawn[np.isfinite(drawn).all(axis=(1, 2))]
+            parts.append(rng.permutation(drawn)[: round(share * len(drawn))])
+        return np.concatenate(parts)
+
+    def _after(self, designs: Sequence[Design], outcomes: Floats, replicate: int) -> "Inquiry":
+        beliefs = {}
+        for name, belief in self.beliefs.items():
+            twin = belief.branch(replicate)
+            for design, outcome in zip(designs, outcomes, strict=True):
+                if twin.space.format(design) not in twin.known:
+                    twin.observe(
+                        Observation(design, None, twin.space.inputs(design), tuple(outcome))
+                    )
+            with suppress(ImpossibleObservation):
+                twin.posterior.replicate(replicate)
+                beliefs[name] = twin
+        if not beliefs:
+            raise InputError(
+                "An experiment is too informative to plan beyond. Raise num_particles."
+            )
+        return Inquiry(beliefs, self.aim)
+
+
+def _expected(futures: Sequence[Inquiry], estimate: Callable[[Inquiry], Floats]) -> Floats:
+    distinct = {id(future): future for future in futures}
+    estimates = {key: estimate(future) for key, future in distinct.items()}
+    rows = np.stack([estimates[id(future)] for future in futures], axis=1)
+    mean = stratified_mean(rows)
+    # The futures share their particles, so this part of the error does not average out.
+    mean[:, 1] = np.hypot(mean[:, 1], rows[..., 1].mean(axis=1))
+    return mean

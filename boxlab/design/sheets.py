@@ -1,0 +1,109 @@
+"""Designs and measurements from a user's tables."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from boxlab.core.data import Column
+from boxlab.core.space import Design, Space
+from boxlab.data.cells import DecimalMark
+from boxlab.data.labels import positions
+from boxlab.data.names import matching
+from boxlab.data.reader import read_table
+from boxlab.data.table import on_lines
+from boxlab.data.units import Unit, check_same_unit
+from boxlab.errors import InputError
+
+
+class Sheet:
+    """The complete rows of a table with a column for each design variable, and for each outcome.
+
+    Where a design is not a set of variables, the column "design" holds it as text.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        space: Space,
+        outcomes: Sequence[Column],
+        decimal: DecimalMark | None,
+        sheet: str | None = None,
+    ) -> None:
+        fields = getattr(space, "fields", {})
+        self._space, self._names = space, list(fields)
+        needed = [*(self._names or ["design"]), *(column.name for column in outcomes)]
+        self._table = table = read_table(path, expected=needed, sheet=sheet, decimal=decimal)
+        self._used = set(map(table.find, needed))
+        self._lacks_costs = False
+        self.units: dict[str, Unit] = {}
+        columns: list[list[Any]] = [
+            self._values(name, field.values if getattr(field, "are_labels", False) else ())
+            for name, field in fields.items()
+        ] or [table.labels("design", ())]
+        columns += [self._values(column.name, column.levels) for column in outcomes]
+        rows = list(zip(*columns, strict=True))
+        self._rows = {index: row for index, row in enumerate(rows) if None not in row}
+        self._notes = list(table.notes) + [
+            f"Read {name!r} as numbers in {unit.text!r}, which must be the model's unit."
+            for name, unit in self.units.items()
+            if unit.text
+        ]
+        if gaps := [table.lines[index] for index in range(len(rows)) if index not in self._rows]:
+            self._notes.append(f"left out {len(gaps)} incomplete row(s), on {on_lines(gaps)}.")
+
+    @property
+    def notes(self) -> list[str]:
+        """What was skipped or assumed, and the columns that nothing has read."""
+        notes = list(self._notes)
+        if unused := [repr(name) for name in self._table.columns if name not in self._used]:
+            notes.append(f"Did not use the column{'s' * (len(unused) > 1)} {', '.join(unused)}.")
+            if self._lacks_costs:
+                notes[-1] += " Costs are read only from a column named 'cost'."
+        return [f"{self._table.source}: {note}" for note in notes]
+
+    def check_units(self, other: "Sheet") -> None:
+        """Refuse another table that gives one of these columns in a different unit."""
+        for name, unit in self.units.items():
+            if name in other.units:
+                check_same_unit(name, unit, other.units[name])
+
+    def each(self, use: Callable[[Design, list[float]], Any]) -> list[Any]:
+        """`use(design, outcome)` for each row. An `InputError` gains the row's line."""
+        results, width = [], len(self._names) or 1
+        for index, row in self._rows.items():
+            typed = dict(zip(self._names, row, strict=False)) or row[0]
+            try:
+                results.append(use(self._space.read(typed), list(row[width:])))
+            except InputError as error:
+                where = f"{self._table.source}, line {self._table.lines[index]}"
+                raise InputError(f"{where}: {error}") from None
+        return results
+
+    def designs(self) -> list[Design]:
+        return self.each(lambda design, _: design)
+
+    def costs(self) -> list[float] | None:
+        """From the column "cost", if there is one that is not a design variable."""
+        if not matching("cost", list(self._table.columns)) or matching("cost", self._names):
+            self._lacks_costs = True
+            return None
+        costs = self._table.numbers("cost")
+        self._used.add(self._table.find("cost"))
+        for index in self._rows:
+            if not costs[index] > 0:
+                raise self._table.error_at(index, self._table.find("cost"), "must be above 0.")
+        return [float(costs[index]) for index in self._rows]
+
+    def _values(self, name: str, levels: Sequence[str]) -> list[Any]:
+        """Labels come in the model's spelling. One that it lacks stays, to be refused by name."""
+        if not levels:
+            numbers = self._table.numbers(name).tolist()
+            self.units[name] = self._table.unit(name)
+            return [None if math.isnan(number) else number for number in numbers]
+        labels = self._table.labels(name, levels)
+        places = positions(labels, levels)
+        return [
+            label if math.isnan(place) else levels[int(place)]
+            for label, place in zip(labels, places, strict=True)
+        ]

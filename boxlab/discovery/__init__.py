@@ -1,0 +1,1 @@
+"""Finds models of a table: PyMC programs are fitted in a worker, scored and ranked."""

@@ -1,0 +1,183 @@
+"""Screens and samples programs. A fit keeps its draws, so it outlives the worker that made it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxlab.core.criticism import PosteriorSample
+from boxlab.core.data import Dataset, Floats
+from boxlab.core.proposals import Screening
+from boxlab.discovery.client import ProgramError, ask
+from boxlab.discovery.extraction import extract_code
+
+GOOD_R_HAT = 1.05
+HOPELESS_R_HAT = 1.2
+GOOD_ESS = 100
+SCREENED_ROWS = 10_000
+CRITICISED_ROWS = 5000
+RUN_OF_ROWS = 100
+CELLS_PER_REPLY = 4_000_000
+COMPARED_DRAWS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A program's posterior, or its prior if there are no data."""
+
+    source: str
+    data: Dataset
+    seed: int
+    trusted: bool
+    timeout: float
+    chains: Floats  # (chains, draws, parameters), on the sampler's scale
+    elpd: Floats  # one term for each row
+    parameters: Mapping[str, Floats]  # (chains * draws, ...), as the program states them
+    diagnostics: Mapping[str, Any]
+    nodes: int  # points at which a density was integrated to give a count's mass
+    versions: Mapping[str, str]
+    templated: bool  # whether it predicts without the measured rows
+
+    @property
+    def draws(self) -> Floats:
+        return self.chains.reshape(-1, self.chains.shape[-1])
+
+    @property
+    def converged(self) -> bool:
+        """Whether the chains agree on how well it fits, without which its elpd means little."""
+        return bool(self.diagnostics.get("r_hat_of_likelihood", 1) < HOPELESS_R_HAT)
+
+    def cautions(self) -> Iterator[str]:
+        if not (found := self.diagnostics):
+            return
+        name = ", ".join(repr(outcome.name) for outcome in self.data.outcomes)
+        if found["r_hat"] > GOOD_R_HAT or found["ess"] < GOOD_ESS or not self.converged:
+            yield (
+                f"The chains for {name} mixed poorly: R-hat is {found['r_hat']:.2f} "
+                f"and the effective sample size is {found['ess']:.0f}."
+            )
+        if found["divergences"]:
+            yield f"{found['divergences']} of {len(self.draws)} draws for {name} diverged."
+        if found["refitted_rows"] > max(found["refits"], len(self.data) / 10):
+            yield (
+                f"Pareto k for {name} is too high in {found['refitted_rows']} of {len(self.data)} "
+                f"rows. They were scored by {found['refits']}-fold cross-validation instead."
+            )
+
+    def simulate(self, x: Floats, draws: NDArray[np.intp], seed: int) -> Floats:
+        """Outcomes shaped (draws, rows, outcomes)."""
+        found = np.empty((len(draws), len(x), len(self.data.outcomes)))
+        for place, rows in enumerate(_chunks(len(x), len(draws) * len(self.data.outcomes))):
+            given = {"x": x[rows], "draws": self.draws[draws]}
+            found[:, rows] = self._ask("simulate", **given, seed=seed + 100 * place)
+        return found
+
+    def log_likelihood(self, x: Floats, y: Floats, draws: NDArray[np.intp]) -> Floats:
+        """Of each table of outcomes in `y` under each draw, shaped (tables, draws, rows)."""
+        y, places = _distinct_by_row(y)
+        found = np.empty((len(y), len(draws), len(x)))
+        for rows in _chunks(len(x), len(y) * len(draws)):
+            given = {"x": x[rows], "y": y[:, rows], "draws": self.draws[draws]}
+            found[..., rows] = self._ask("log_likelihood", **given, seed=self.seed)
+        return np.take_along_axis(found, places[:, None], axis=0)
+
+    def pointwise_log_likelihood(self, draws: NDArray[np.intp]) -> Floats:
+        """Of the measured rows, shaped (draws, rows)."""
+        chunks = _chunks(len(draws), len(self.data))
+        return np.vstack([self._ask("pointwise", draws=self.draws[draws[one]]) for one in chunks])
+
+    @cached_property
+    def derived(self) -> Mapping[str, Floats]:
+        """The draws of each Deterministic, except those with a value for each row."""
+        return dict(self._ask("derived", draws=self.draws))
+
+    def standalone_source(self) -> str:
+        """As a plain module, whose `build(data)` was seen to have the same density."""
+        draws = self.draws[np.linspace(0, len(self.draws) - 1, COMPARED_DRAWS).astype(int)]
+        return str(self._ask("standalone", draws=draws))
+
+    def posterior_sample(self) -> PosteriorSample:
+        """What a critic needs. A large table gives fewer draws, and then a subset of its rows."""
+        rows = _subset(len(self.data), CRITICISED_ROWS)
+        count = min(max(2_000_000 // len(rows), 200), 1000, len(self.draws))
+        draws = np.linspace(0, len(self.draws) - 1, count).astype(int)
+        data = _some(self.data, rows)
+        # A template does not need the other rows, and a large table has twenty times as many.
+        given = {"data": data, "rows": np.arange(len(rows))} if self.templated else {"rows": rows}
+        found = self._ask("replicate", draws=self.draws[draws], seed=self.seed, **given)
+        parameters = {name: values[draws] for name, values in self.parameters.items()}
+        return PosteriorSample(data, **found, parameters=parameters, source=self.source)
+
+    def _ask(self, job: str, **arguments: Any) -> Any:
+        alone = self.templated and "x" in arguments
+        data = _some(self.data, np.arange(0)) if alone else self.data
+        given = {"source": self.source, "data": data, "templated": alone, **arguments}
+        return ask(self.trusted, job, self.timeout, nodes=self.nodes, **given)
+
+
+@dataclass(frozen=True, eq=False)
+class Fitter:
+    """Runs programs on one data set. Only boxlab's own may be `trusted`."""
+
+    data: Dataset
+    seed: int = 0
+    trusted: bool = False
+    timeout: float = 120.0
+    rough: bool = False  # short chains, with no diagnostics and no refits
+
+    def screen(self, source: str) -> Screening:
+        """The Laplace approximation to the log evidence, after every check on the program."""
+        data = _some(self.data, _subset(len(self.data), SCREENED_ROWS))
+        try:
+            return Screening(float(self._ask("screen", extract_code(source), data)))
+        except ProgramError as error:
+            return Screening(-math.inf, str(error))
+
+    def sample(self, source: str) -> Fit:
+        """Raises `ProgramError`."""
+        found = self._ask("sample", source := extract_code(source), self.data)
+        fit = Fit(source, self.data, self.seed, self.trusted, self.timeout, **found)
+        if fit.elpd.shape != (len(self.data),) or not np.isfinite(fit.elpd).all():
+            raise ProgramError("Its leave-one-out score is not finite.")
+        return fit
+
+    def _ask(self, job: str, source: str, data: Dataset) -> Any:
+        given = {"source": source, "data": data, "seed": self.seed, "rough": self.rough}
+        return ask(self.trusted, job, self.timeout, **given)
+
+
+def _subset(rows: int, most: int) -> NDArray[np.intp]:
+    """Evenly spread runs of rows, in which a pattern between neighbours still shows."""
+    if rows <= most:
+        return np.arange(rows)
+    starts = np.linspace(0, rows - RUN_OF_ROWS, most // RUN_OF_ROWS).astype(np.intp)
+    return np.ravel(starts[:, None] + np.arange(RUN_OF_ROWS))
+
+
+def _distinct_by_row(y: Floats) -> tuple[Floats, NDArray[np.intp]]:
+    """The fewest tables that hold each row's outcomes, and the table in which each one now is.
+
+    Simulated ratings and counts repeat, and each value needs scoring only once.
+    """
+    places = np.zeros(y.shape[:2], dtype=np.intp)
+    if len(y) < 2:
+        return y, places
+    distinct, most = y.copy(), 1
+    for row in range(y.shape[1]):
+        values, inverse = np.unique(y[:, row], axis=0, return_inverse=True)
+        distinct[: len(values), row], places[:, row] = values, inverse.ravel()
+        most = max(most, len(values))
+    return distinct[:most], places
+
+
+def _some(data: Dataset, rows: NDArray[np.intp]) -> Dataset:
+    return replace(data, x=data.x[rows], y=data.y[rows])
+
+
+def _chunks(count: int, cells_each: int) -> list[slice]:
+    size = max(CELLS_PER_REPLY // max(cells_each, 1), 1)
+    return [slice(start, start + size) for start in range(0, count if cells_each else 0, size)]

@@ -1,0 +1,217 @@
+"""Fits several modellers to one data set, and scores their models alike."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from boxlab.core.data import Dataset, Floats
+from boxlab.core.modelling import FittedModel, Progress, no_progress
+from boxlab.data.dataset import quoted
+from boxlab.discovery.lineup import Entrant
+from boxlab.errors import BoxlabError, InputError, Unsupported
+
+_ROWS_AT_ONCE = 2000  # a prediction holds thousands of draws for each row
+
+
+@dataclass(frozen=True)
+class Errors:
+    """None where a figure does not apply or is not finite. An RMSE is over all outcomes."""
+
+    train_rmse: float | None = None
+    test_rmse: float | None = None
+    test_nlpd: float | None = None  # the mean per row
+    test_nlpd_se: float | None = None
+    by_target: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)  # each RMSE
+
+
+@dataclass(frozen=True)
+class Scored:
+    agent: str
+    model: FittedModel
+    errors: Errors
+    cautions: Sequence[str]
+    elpd_diff: float | None = None  # from the first model's
+    elpd_diff_se: float | None = None  # paired by row
+
+    @property
+    def is_formula(self) -> bool:
+        return self.model.source.replace("\n", "; ") == self.model.summary
+
+
+@dataclass(frozen=True)
+class Discovery:
+    models: Sequence[Scored]  # by agent, each in its own order; formulas last
+    pool: Errors | None  # of the best agent's models, mixed by their weights
+    failures: Mapping[str, str]  # why an agent gave no model
+
+    def winners(self) -> list[Scored]:
+        """Each agent's best."""
+        best: dict[str, Scored] = {}
+        for scored in self.models:
+            best.setdefault(scored.agent, scored)
+        return list(best.values())
+
+
+class _Predictions(NamedTuple):
+    train_means: Floats | None
+    test_means: Floats | None
+    test_densities: Floats | None
+
+
+def fit_and_score(
+    entrants: Mapping[str, Entrant],
+    training: Dataset,
+    test: Dataset | None = None,
+    seed: int = 0,
+    progress: Progress = no_progress,
+) -> Discovery:
+    """The held-out rows only score: they neither fit nor rank. Raises if no agent gives a model.
+
+    Agents that can start from a formula go last, and get the best one.
+    """
+    models: list[Scored] = []
+    pools, failures = {}, {}
+    for agent, entrant in sorted(entrants.items(), key=lambda pair: pair[1].takes_formula):
+        formula = next((m.model.source for m in sorted(models, key=_rank) if m.is_formula), None)
+        try:
+            fitted = _fit(entrant, formula, training, seed, progress)
+            progress(f"Scoring the models of {agent}")
+            predictions = [_predict(model, training, test) for model in fitted]
+            pools[agent] = _pool(fitted, predictions, training, test)
+            models += [
+                Scored(agent, model, _errors(each, training, test), _cautions(model, each))
+                for model, each in zip(fitted, predictions, strict=True)
+            ]
+        except BoxlabError as error:
+            failures[agent] = str(error)
+        except Exception as error:  # noqa: BLE001 - one agent's crash must not cost the others' work
+            failures[agent] = f"{type(error).__name__}: {error}"
+    if not models:
+        reasons = " ".join(f"{agent}: {reason}" for agent, reason in failures.items())
+        raise Unsupported(f"No agent could model {quoted(training.outcomes)}. {reasons}")
+    # An agent's order stands: it puts last a model whose chains failed, whatever its elpd.
+    firsts = {each.agent: _rank(each) for each in reversed(models)}
+    models.sort(key=lambda each: firsts[each.agent])
+    best = models[0]
+    return Discovery([_compared(each, best) for each in models], pools[best.agent], failures)
+
+
+def finite(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def _fit(
+    entrant: Entrant, formula: str | None, data: Dataset, seed: int, progress: Progress
+) -> list[FittedModel]:
+    entrant.modeller.check(data.inputs, data.outcomes)
+    if formula is not None and entrant.takes_formula:
+        try:
+            return entrant.seeded(formula).fit(data, seed, progress)
+        except InputError as error:
+            progress(f"Searching without the formula. {error}")
+    return entrant.modeller.fit(data, seed, progress)
+
+
+def _rank(scored: Scored) -> tuple[int, float]:
+    if (elpd := finite(scored.model.elpd_loo)) is not None:
+        return 0, -elpd
+    return 1, math.inf if scored.errors.train_rmse is None else scored.errors.train_rmse
+
+
+def _compared(scored: Scored, best: Scored) -> Scored:
+    elpd, top = finite(scored.model.elpd_loo), finite(best.model.elpd_loo)
+    if elpd is None or top is None:
+        return scored
+    rows, top_rows = scored.model.elpd_by_row, best.model.elpd_by_row
+    error = None
+    if rows is not None and top_rows is not None:
+        error = math.sqrt(len(rows) * np.var(np.subtract(rows, top_rows), ddof=1))
+    return replace(scored, elpd_diff=elpd - top, elpd_diff_se=finite(error))
+
+
+def _batches(data: Dataset) -> list[slice]:
+    return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(data), _ROWS_AT_ONCE)]
+
+
+def _means(model: FittedModel, data: Dataset | None) -> Floats | None:
+    """A category has none."""
+    if data is None or any(outcome.kind == "category" for outcome in data.outcomes):
+        return None
+    try:
+        return np.concatenate([model.predict(data.x[rows]).mean(axis=0) for rows in _batches(data)])
+    except InputError:  # an input so far from the data that the prediction overflows
+        return np.full(data.y.shape, np.inf)
+
+
+def _densities(model: FittedModel, data: Dataset) -> Floats | None:
+    parts = []
+    for rows in _batches(data):
+        if (part := model.log_density(data.x[rows], data.y[rows])) is None:
+            return None
+        parts.append(part)
+    return np.concatenate(parts)
+
+
+def _predict(model: FittedModel, training: Dataset, test: Dataset | None) -> _Predictions:
+    densities = None if test is None else _densities(model, test)
+    return _Predictions(_means(model, training), _means(model, test), densities)
+
+
+def _cautions(model: FittedModel, predictions: _Predictions) -> list[str]:
+    cautions = list(model.cautions)
+    _, means, densities = predictions
+    if means is not None and not np.isfinite(means).all():
+        cautions.append("It has no finite prediction for a held-out row, and so no test RMSE.")
+    if densities is not None and not np.isfinite(densities).all():
+        cautions.append("It gives no probability to a held-out row, so its test NLPD is infinite.")
+    return cautions
+
+
+def _pool(
+    models: Sequence[FittedModel],
+    predictions: Sequence[_Predictions],
+    training: Dataset,
+    test: Dataset | None,
+) -> Errors | None:
+    members = [(m.weight, each) for m, each in zip(models, predictions, strict=True) if m.weight]
+    if not members:
+        return None
+    weights = np.array([weight for weight, _ in members], dtype=float)
+    weights /= weights.sum()
+    train, held_out, densities = (
+        None if any(part is None for part in parts) else np.array(parts)
+        for parts in zip(*(each for _, each in members), strict=True)
+    )
+    mixed = _Predictions(
+        None if train is None else np.tensordot(weights, train, 1),
+        None if held_out is None else np.tensordot(weights, held_out, 1),
+        None if densities is None else logsumexp(densities, axis=0, b=weights[:, None]),
+    )
+    return _errors(mixed, training, test)
+
+
+def _errors(predictions: _Predictions, training: Dataset, test: Dataset | None) -> Errors:
+    def rmse(means: Floats | None, data: Dataset | None, columns: int | slice) -> float | None:
+        if means is None or data is None:
+            return None
+        with np.errstate(over="ignore"):
+            return finite(np.sqrt(np.mean((means - data.y)[:, columns] ** 2)))
+
+    def both(columns: int | slice) -> dict[str, float | None]:
+        return {
+            "train_rmse": rmse(predictions.train_means, training, columns),
+            "test_rmse": rmse(predictions.test_means, test, columns),
+        }
+
+    by_target = {outcome.name: both(place) for place, outcome in enumerate(training.outcomes)}
+    nlpd = error = None
+    if (densities := predictions.test_densities) is not None and np.isfinite(densities).all():
+        nlpd = -float(densities.mean())
+        if len(densities) > 1:
+            error = float(densities.std(ddof=1)) / math.sqrt(len(densities))
+    overall = both(slice(None))
+    return Errors(overall["train_rmse"], overall["test_rmse"], nlpd, error, by_target)

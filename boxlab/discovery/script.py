@@ -1,0 +1,172 @@
+"""A program as a file that runs alone, and that `boxlab design` and `boxlab criticize` accept."""
+
+import ast
+import csv
+import hashlib
+import io
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from boxlab.core.data import Column, Dataset, Floats
+from boxlab.data.cells import guarded
+from boxlab.data.columns import has_labels
+from boxlab.llm.prompts import Prompts
+
+SCRIPT, DATA = "model.py", "cleaned.csv"
+
+_STANDARD_IMPORTS = ("import csv", "from pathlib import Path")
+_IMPORTS = ("import numpy as np", "import pymc as pm")
+
+_templates = Prompts(__file__)
+
+
+def is_program(source: str) -> bool:
+    """Whether it is a module with a function `build`, and no formula or other text."""
+    return bool(re.search(r"^def build\(", source, re.MULTILINE))
+
+
+def model_script(source: str, data: Dataset, seed: int, is_foreign: bool = False) -> str:
+    """`source` defines `build`, and `is_foreign` if a language model may have written it."""
+    names = [_quoted(column.name) for column in data.outcomes]
+    columns = zip(data.inputs + data.outcomes, [*data.x.T, *data.y.T], strict=True)
+    text = _templates(
+        "model.py",
+        script_file=SCRIPT,
+        data_file=DATA,
+        program=_with_imports(source),
+        design=[
+            (_quoted(name), _spelled(field)) for name, field in design_of([source], data).items()
+        ],
+        outcome=names[0] if len(names) == 1 else f"[{', '.join(names)}]",
+        labels=[(_quoted(c.name), _listed(c.levels)) for c in data.outcomes if has_labels(c)],
+        readings=[
+            (_quoted(column.name), _reading(column, values, place, column in data.inputs))
+            for place, (column, values) in enumerate(columns)
+        ],
+        seed=seed,
+        is_foreign=is_foreign,
+    )
+    return text + "\n"
+
+
+def cleaned_table(data: Dataset) -> bytes:
+    """With a byte-order mark, without which Excel misreads accents."""
+    columns = data.inputs + data.outcomes
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(guarded(column.name) for column in columns)
+    writer.writerows(zip(*map(_cells, columns, [*data.x.T, *data.y.T]), strict=True))
+    return text.getvalue().encode("utf-8-sig")
+
+
+def design_of(sources: Sequence[str], data: Dataset) -> dict[str, Any]:
+    """What the table's rows span, as a model file declares it. Whole numbers stay whole."""
+    design: dict[str, Any] = {}
+    for column, values in zip(data.inputs, data.x.T, strict=True):
+        low, high = column.low or 0.0, column.high or 0.0
+        if has_labels(column):
+            design[column.name] = list(column.levels)
+        elif column.kind == "binary":
+            design[column.name] = [int(end) if end == int(end) else end for end in (low, high)]
+        elif any(_names_groups(source, column.name) for source in sources):
+            design[column.name] = sorted(set(values.astype(int).tolist()))
+        elif column.kind == "count":
+            design[column.name] = range(int(low), int(high) + 1)
+        else:
+            design[column.name] = (float(low), float(high))
+    return design
+
+
+def assigned(text: str) -> dict[str, ast.stmt]:
+    """The last statement that defines each of a script's names."""
+    found: dict[str, ast.stmt] = {}
+    for statement in ast.parse(text).body:
+        match statement:
+            case ast.Assign([ast.Name(name)]) | ast.FunctionDef(name):
+                found[name] = statement
+    return found
+
+
+def declared(text: str, name: str) -> dict[str, Any]:
+    """A script's dict of literals and ranges, read without running it. Raises ValueError."""
+
+    def value_of(node: Any) -> Any:
+        match node:
+            case ast.Call(ast.Name("range"), ends, []):
+                return range(*map(ast.literal_eval, ends))
+            case ast.Constant() | ast.List() | ast.Tuple():
+                return ast.literal_eval(node)
+        raise ValueError(f"`{name}` may hold only plain numbers, labels and ranges")
+
+    match assigned(text).get(name):
+        case None:
+            return {}
+        case ast.Assign(value=ast.Dict(keys, values)):
+            return dict(zip(map(value_of, keys), map(value_of, values), strict=True))
+    raise ValueError(f"`{name}` must be written out as a dict")
+
+
+def digest_without_design(text: str) -> str:
+    lines, design = text.split("\n"), assigned(text)["design"]
+    del lines[design.lineno - 1 : design.end_lineno]
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+
+
+def _names_groups(source: str, name: str) -> bool:
+    """Whether one of the grammar's programs takes these whole numbers as labels."""
+    lookup = re.escape(f"data[{_quoted(name)}]")
+    symbol = re.search(rf'^ +(x\d*) = pm\.Data\("\1", {lookup}\)', source, re.MULTILINE)
+    return bool(symbol and f"pt.eq({symbol[1]}[:, None]" in source)
+
+
+def _is_whole(column: Column, values: Floats) -> bool:
+    return column.kind != "real" and bool((values == values.round()).all())
+
+
+def _cells(column: Column, values: Floats) -> list[str] | list[float]:
+    if has_labels(column):
+        labels = list(map(guarded, column.levels))
+        return [labels[place] for place in values.astype(int)]
+    numbers: list[float] = values.astype(int if _is_whole(column, values) else float).tolist()
+    return numbers
+
+
+def _reading(column: Column, values: Floats, place: int, is_input: bool) -> str:
+    cells = f"columns[{place}][1:]"
+    if not has_labels(column):
+        return f"np.array({cells}, dtype={'int' if _is_whole(column, values) else 'float'})"
+    labels = f"{'design' if is_input else 'labels'}[{_quoted(column.name)}]"
+    if (written := tuple(map(guarded, column.levels))) != column.levels:
+        labels = _listed(written)
+    return f"np.array([{labels}.index(cell) for cell in {cells}])"
+
+
+def _spelled(field: Any) -> str:
+    return _listed(field) if isinstance(field, list) else repr(field)
+
+
+def _quoted(text: str) -> str:
+    """A string literal on one line, whatever the text holds."""
+    return repr(text) if '"' in text else f'"{repr(text)[1:-1]}"'
+
+
+def _listed(labels: Iterable[str | float]) -> str:
+    lines = [""]
+    for label in (_quoted(each) if isinstance(each, str) else repr(each) for each in labels):
+        if lines[-1] and len(lines[-1] + label) > 70:
+            lines.append("")
+        lines[-1] += f"{label}, "
+    if len(lines) == 1:
+        return f"[{lines[0].removesuffix(', ')}]"
+    return "[\n" + textwrap.indent("\n".join(map(str.rstrip, lines)), " " * 8) + "\n    ]"
+
+
+def _with_imports(source: str) -> str:
+    """What the rest of the file needs joins the program's own imports."""
+    lines = source.strip("\n").split("\n")
+    future = [line for line in lines if line.startswith("from __future__ ")]
+    missing = [line for line in _IMPORTS if line not in lines]
+    rest = [line for line in lines if line not in (*future, *_STANDARD_IMPORTS)]
+    return "\n".join([*future, *_STANDARD_IMPORTS, "", *missing, *rest]).rstrip()

@@ -1,1 +1,0 @@
-"""Fits PyMC programs to a data set in a worker process, and scores them."""

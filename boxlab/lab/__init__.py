@@ -1,1 +1,0 @@
-"""Experiment design for a scientist's own model and data."""

@@ -1,0 +1,1 @@
+"""PyMC models, translated so that the engine sees their structure."""

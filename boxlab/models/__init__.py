@@ -1,1 +1,0 @@
-"""Users' model files, in NumPyro or PyMC, as worlds."""

@@ -1,0 +1,1 @@
+"""Child processes: workers that speak JSON, and the sandbox."""

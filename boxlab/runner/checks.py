@@ -1,0 +1,148 @@
+"""`check_env`: what every world must get right, whoever wrote it."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from boxlab.design.env import Env, make
+from boxlab.errors import InputError, Unsupported
+from boxlab.model.world import World, program_of
+from boxlab.registry import GOALS
+from boxlab.runner.agreement import disagreement
+
+_INVALID: tuple[object, ...] = (
+    "",
+    "nan",
+    "[inf, inf]",
+    "-1e200",
+    "no idea",
+    None,
+    [[]],
+    [0.5] * 50,
+)
+
+# The words of the engine's own wording, which say nothing of any world.
+_NEUTRAL = re.findall(
+    r"\w+",
+    """a above an and another answer any are as at be between by cases choose error example first
+    finite from give goal has held if in index input inputs is it its least list listed may mean
+    must negative new no not number numbers of one or out picks predict rate real repeating repeats
+    responds response scored second size squared strictly system that the these third this to
+    unknown usable where whole with you your absolute log""",
+)
+
+
+def check_env(env: Env | World | str) -> None:
+    """Raise `InputError`, listing every fault, unless the world keeps the contract.
+
+    It is checked on fresh copies, so `env` is left as it is.
+    """
+    env = make(env) if isinstance(env, str) else env
+    world = env.world if isinstance(env, Env) else env
+    if not isinstance(world, World):
+        raise Unsupported(f"check_env needs a boxlab.World, and {type(env).__name__} is not one.")
+    checks = _same_seed, _simulator, _example, _corrections, _no_prior_text, _questions
+    faults = [fault for check in checks for fault in check(world)]
+    if faults:
+        lines = "".join(f"\n- {fault}" for fault in dict.fromkeys(faults))
+        raise InputError(f"{type(world).__name__} fails its checks:{lines}")
+
+
+def _modes(world: World) -> list[bool]:
+    return [True] if world.needs_prior else [True, False]
+
+
+def _same_seed(world: World) -> Iterator[str]:
+    def replay(seed: int) -> str:
+        env = Env(world, seed)
+        goal = GOALS.load("direct")(env)
+        question = goal.get_goal_eval_question()
+        results = [env.run_experiment(env.sample_random_input()) for _ in range(3)]
+        latents = {name: value.tolist() for name, value in env.latents.items()}
+        return repr((latents, goal.get_system_message(), question, results))
+
+    if replay(1) != replay(1):
+        yield "The same seed gives different worlds. Draw only from `rng` and NumPyro's sites."
+
+
+def _simulator(world: World) -> Iterator[str]:
+    for seed in range(3):
+        env = Env(world, seed)
+        design = env.sample_random_input()
+        inputs, where = env.space.inputs(design), f"At {env.space.state(design, True)}"
+        draws = np.array([env.simulate(inputs, draw) for draw in range(2000)])
+        if draws.shape[1] != len(world.outcomes()):
+            yield f"The model gives {draws.shape[1]} outcomes, which is not how many are listed."
+            return
+        if fault := disagreement(program_of(world), env.factor_latents, inputs, draws):
+            yield f"{where}, the simulator disagrees with the likelihood: {fault}"
+        read_back = np.array([world.read_report(world.report(design, row)) for row in draws[:100]])
+        if np.any(np.abs(read_back - draws[:100]) > 0.1 * draws.std(axis=0)):
+            yield f"{where}, the report does not carry the outcome that was simulated."
+        for column, values in zip(world.outcomes(), draws.T, strict=True):
+            is_low = column.low is not None and values.min() < column.low
+            if is_low or (column.high is not None and values.max() > column.high):
+                yield f"{where}, the outcome {column.name!r} leaves its stated limits."
+
+
+def _example(world: World) -> Iterator[str]:
+    for include_prior in _modes(world):
+        env = Env(world)
+        examples = re.findall(r"Example input: (.*)", env.get_system_message(include_prior))
+        if not examples:
+            yield "The description has no line that starts with 'Example input:'."
+        for example in examples:
+            if isinstance(fault := env.validate_input(example), str):
+                yield f"The description's example {example!r} is not valid: {fault}"
+
+
+def _corrections(world: World) -> Iterator[str]:
+    env = Env(world)
+    for invalid in _INVALID:
+        try:
+            if env.run_experiment(invalid)[1]:
+                yield f"The invalid design {invalid!r} is accepted."
+        except Exception as error:  # noqa: BLE001  (any exception is the fault looked for)
+            yield f"The invalid design {invalid!r} raises {error!r}, not a correction."
+    rng = np.random.default_rng(0)
+    for design in (env.space.sample(rng) for _ in range(100)):
+        if env.validate_input(env.space.format(design)) != design:
+            yield f"The random design {design!r} is not read back from its text."
+            return
+
+
+def _no_prior_text(world: World) -> Iterator[str]:
+    if world.needs_prior:
+        return
+    env = Env(world)
+    goal = GOALS.load("direct")(env)
+    wrong: list[Any] = ["", *([value] * env.space.dim for value in (-1e9, 0, 1e9))]
+    shown = [goal.get_system_message(False), goal.get_goal_eval_question(False)[0]]
+    shown += [str(env.run_experiment(design)[0]) for design in (*wrong, env.space.example)]
+    names = [column.name for column in env.space.columns + world.outcomes()]
+    secret = [type(world).__name__, world.story(), *names, *program_of(world).latent_names]
+    if leaked := (_words(shown) & _words(secret)) - set(_NEUTRAL):
+        yield f"Without the prior, the text still gives away: {', '.join(sorted(leaked))}."
+
+
+def _words(texts: list[str]) -> set[str]:
+    return {word.lower() for text in texts for word in re.findall(r"[A-Z]?[a-z]{2,}", text)}
+
+
+def _questions(world: World) -> Iterator[str]:
+    for include_prior in _modes(world):
+        env = Env(world)
+        goal, space = GOALS.load("direct")(env), world.question_space() or env.space
+        for index in range(2):
+            question, _ = goal.question(index, include_prior)
+            stated = space.format(goal.eval_points[index][0])
+            if stated not in question.text or space.inputs(space.read(stated)) != question.inputs:
+                yield f"The question {question.text!r} does not state its input, {stated}."
+    for name, target in world.targets().items():
+        _, truth = GOALS.load("estimate")(Env(world), name).get_goal_eval_question()
+        if not np.isfinite(truth).all():
+            yield f"The target {name!r} is not finite."
+        if unknown := set(target.reveals) - set(program_of(world).latent_names):
+            yield f"The target {name!r} reveals {sorted(unknown)}, which are not latent sites."

@@ -1,0 +1,166 @@
+"""The episode loop. It alone enforces the budget, and it records each event as it happens."""
+
+import time
+import traceback
+from dataclasses import replace
+from typing import Any
+
+from boxlab.core.agent import FINISHED, Agent, Answers, Question
+from boxlab.core.modelling import Progress, no_progress
+from boxlab.core.seeds import Seeds
+from boxlab.core.space import Observation
+from boxlab.core.words import count_words, first_words
+from boxlab.errors import BoxlabError, InputError, Unsupported
+from boxlab.runner.assembly import make_agent, make_novice, make_task
+from boxlab.runner.config import EpisodeConfig
+from boxlab.runner.folder import opening
+from boxlab.runner.handwritten import GlobalStream
+from boxlab.runner.record import Record, RecordError
+from boxlab.runner.services import Services
+from boxlab.runner.sources import files_read
+from boxlab.runner.tasks import overrides
+from boxlab.runner.toolbox import EpisodeToolbox
+from boxlab.runner.warnings import doubts_to
+
+ATTEMPTS = 3  # at a valid design, before the experiment is lost
+
+
+def run_episode(
+    config: EpisodeConfig,
+    record: Record,
+    services: Services,
+    progress: Progress = no_progress,
+    agent: Agent | None = None,
+) -> None:
+    """Play one episode into `record`. Whatever goes wrong in it is recorded as its failure.
+
+    `agent` plays in place of the one that the config names.
+    """
+    started = time.monotonic()
+    record.append("start", **opening(config))
+    ending: dict[str, Any] = {"status": "ok"}
+    try:
+        # The task borrows other streams for its own calls, so this one is the agent's.
+        with doubts_to(record.warn), GlobalStream(Seeds.split(config.seed).agent):
+            _Episode(config, record, services, progress, agent).play()
+    except RecordError:
+        raise
+    except BoxlabError as error:
+        ending = {"status": "failed", "reason": str(error)}
+    except (Exception, SystemExit) as error:  # noqa: BLE001  (the other episodes must go on)
+        reason = f"{type(error).__name__}: {error}"
+        ending = {"status": "failed", "reason": reason, "traceback": traceback.format_exc()}
+    if files := files_read(config):
+        ending["files"] = files
+    record.append("end", **ending, seconds=round(time.monotonic() - started, 3))
+
+
+class _Episode:
+    def __init__(
+        self,
+        config: EpisodeConfig,
+        record: Record,
+        services: Services,
+        progress: Progress,
+        agent: Agent | None,
+    ) -> None:
+        self.config, self.record, self.services, self.progress = config, record, services, progress
+        self.task, self.agent = make_task(config, services), agent or make_agent(config, services)
+        self.observations: list[Observation] = []
+        self.has_finished = False
+
+    def play(self) -> None:
+        checkpoints = self.config.exp.num_experiments
+        asked = self.task.questions(self.config.envs.num_evals)
+        questions, truths = [question for question, _ in asked], [truth for _, truth in asked]
+        briefing = self.task.briefing(checkpoints[-1], self.agent.model_informed)
+        tools = self.task.tools()
+        toolbox = EpisodeToolbox(tools, self.record, self.services) if tools else None
+        self.agent.begin(replace(briefing, toolbox=toolbox, warn=self.record.warn))
+        if self.config.exp.has_novice and not self.agent.can_explain():
+            raise Unsupported("This agent cannot explain what it found, so give it exp=oed.")
+        if self.config.envs.goal_name == "direct_discovery" and not self.config.exp.has_novice:
+            self.record.warn(
+                "This is the experimenter's own error. For a novice's, give exp=discovery."
+            )
+        is_informed = self.agent.model_informed or (
+            self.config.exp.has_novice and make_novice(self.config, self.services).model_informed
+        )
+        has_own_error = overrides(getattr(self.task, "goal", None), "evaluate_predictions")
+        norm_mu, norm_sigma = self.task.norm_factors() or (None, None)
+        self.record.append(
+            "briefing",
+            text=briefing.text,
+            model_informed=is_informed,
+            metric=briefing.metric.name if briefing.metric and not has_own_error else None,
+            norm_mu=norm_mu,
+            norm_sigma=norm_sigma,
+            questions=[question.text for question in questions],
+            truths=truths,
+        )
+        for step in range(checkpoints[-1] + 1):
+            if step and not self.has_finished:
+                self.progress(f"experiment {step} of {checkpoints[-1]}")
+                self._experiment(step)
+            if step in checkpoints:
+                self.progress(f"answering after {step} of {checkpoints[-1]}")
+                self._checkpoint(step, questions, truths)
+
+    def _experiment(self, step: int) -> None:
+        correction = None
+        for _ in range(ATTEMPTS):
+            proposal = self.agent.propose(tuple(self.observations), correction)
+            if proposal is FINISHED:
+                self.has_finished = True
+                self.record.append("finished", step=step - 1)
+                return
+            if proposal is None:
+                break
+            result = design = self.task.validate(proposal)
+            if not isinstance(design, str):
+                scores = self.task.score_design(design, self.config.exp.regret)
+                result = self.task.run(proposal, design)
+            if isinstance(result, Observation):
+                self.observations.append(result)
+                self.record.append(
+                    "experiment", step=step, design=design, outcome=result.report, **scores
+                )
+                return
+            correction = result
+            self.record.append("refused", step=step, proposal=proposal, correction=correction)
+        self.record.append("lost", step=step, **self.task.score_nothing(self.config.exp.regret))
+
+    def _checkpoint(self, step: int, questions: list[Question], truths: list[Any]) -> None:
+        if self.config.exp.has_novice:
+            agent, observations = self._briefed_novice(step), []
+        else:
+            agent, observations = self.agent, self.observations
+        values: list[Any] = []
+        notes: dict[str, Any] = {}
+        while asked := tuple(self.task.next_questions(questions, tuple(values))):
+            answers = agent.answer(tuple(observations), asked)
+            if not isinstance(answers, Answers):
+                answers = Answers(list(answers))
+            if len(answers.values) != len(asked):
+                raise InputError(
+                    f"The agent gave {len(answers.values)} answers to {len(asked)} questions."
+                )
+            values += answers.values
+            notes |= answers.notes
+        scores = self.task.score_answers(values, truths)
+        self.record.append("checkpoint", step=step, answers=values, notes=notes, **scores)
+
+    def _briefed_novice(self, step: int) -> Agent:
+        """A new agent that has the scientist's explanation, cut to the limit, and no results."""
+        limit = self.config.envs.com_limit
+        request = self.task.explanation_request(limit)
+        whole = self.agent.explain(tuple(self.observations), request, limit)
+        text, words = first_words(whole, limit), count_words(whole)
+        self.record.append("explanation", step=step, text=text, words=words, limit=limit)
+        if not 0 < words <= limit:
+            fault = f"was cut to the limit of {limit} words" if words else "was empty"
+            self.record.warn(f"The explanation {fault}.")
+        novice = make_novice(self.config, self.services)
+        briefing = self.task.novice_briefing(novice.model_informed)
+        novice.begin(replace(briefing, explanation=text, warn=self.record.warn))
+        return novice

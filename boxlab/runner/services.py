@@ -1,0 +1,85 @@
+"""What a run lends to its episodes: language models under one budget, and the terminal."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from boxlab.core.chat import Chat, Message, Reply
+from boxlab.core.tools import Tool
+from boxlab.llm.budget import Budget
+from boxlab.llm.journal import Journal
+from boxlab.llm.settings import LanguageModelConfig
+from boxlab.runner.record import Event, Record
+from boxlab.runner.terminal import Terminal
+from boxlab.runner.turns import Turns
+
+
+@dataclass
+class Shared:
+    """By all the episodes of a run."""
+
+    budget: Budget = field(default_factory=Budget)
+    turns: Turns = field(default_factory=Turns)
+    # Why a model was given up on, so that later episodes do not wait for it all over again.
+    given_up: dict[tuple[object, ...], str] = field(default_factory=dict)
+
+
+class Services:
+    """For one episode. Without a record, what it hands out is only fit to be looked at."""
+
+    def __init__(
+        self,
+        record: Record | None = None,
+        shared: Shared | None = None,
+        other_calls: Sequence[Event] = (),
+    ) -> None:
+        self.shared = shared or Shared()
+        self.earlier = earlier = record.events() if record else []  # attempts
+        append = record.append if record else _discard
+        self.terminal = Terminal([e for e in earlier if e["event"] == "typed"], append)
+        self.journal = Journal([*other_calls, *earlier], append)
+
+    def chat(self, config: LanguageModelConfig) -> Chat:
+        return _EpisodeChat(config, self)
+
+    def connect(self, config: LanguageModelConfig) -> Chat:
+        """The model behind a chat, which knows nothing of turns."""
+        from boxlab.llm.client import LanguageModel  # loading openai takes most of a second
+
+        return LanguageModel(config, self.journal, self.shared.budget, self.shared.given_up)
+
+
+class _EpisodeChat(Chat):
+    """Lets the other episodes play while it waits."""
+
+    def __init__(self, config: LanguageModelConfig, services: Services) -> None:
+        self.model_name, self.structured = config.model_name, config.structured
+        self.temperature = config.temperature
+        self._config, self._services = config, services
+        self._model: Chat | None = None
+
+    def ask(
+        self,
+        messages: Sequence[Message],
+        *,
+        purpose: str = "",
+        schema: Mapping[str, Any] | None = None,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        tools: Sequence[Tool] = (),
+    ) -> Reply:
+        if self._model is None:
+            self._model = self._services.connect(self._config)
+        with self._services.shared.turns.waiting():
+            return self._model.ask(
+                messages,
+                purpose=purpose,
+                schema=schema,
+                max_tokens=max_tokens,
+                temperature=temperature,
+                tools=tools,
+            )
+
+
+def _discard(event: str, **fields: Any) -> None:
+    pass

@@ -1,0 +1,208 @@
+"""The user's code and files behind an episode: hashed into its name, and sent to its worker."""
+
+import itertools
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from boxlab import registry
+from boxlab.cache import cache_folder
+from boxlab.errors import InputError
+from boxlab.model.file import Version, load
+from boxlab.reads import by_module, digest, is_like_a_path
+from boxlab.runner.config import EpisodeConfig
+from boxlab.runner.fingerprint import Fingerprint
+from boxlab.runner.modules import Module, mentions, modules_along, remember
+from boxlab.runner.record import Event
+
+MAX_FILES = 2000  # in one folder that a config names
+
+_REGISTRIES = [found for found in vars(registry).values() if isinstance(found, registry.Registry)]
+_OUTPUT_KEY = re.compile(r"(^|_)(logs?|logfile|out|output|cache)(_|$)")
+
+
+@dataclass
+class Sources:
+    digests: dict[str, str] = field(default_factory=dict)  # for `config.code`
+    modules: dict[Module, str] = field(default_factory=dict)  # the user's own, with their hashes
+    in_main: set[str] = field(default_factory=set)  # the classes of a notebook or a script
+    files: set[Path] = field(default_factory=set)  # and folders, that its code may read
+    paths: dict[str, Path] = field(default_factory=dict)  # config values that a worker must change
+    model_file: Version | None = None
+    downloads: Path | None = None  # a suite's folder in the cache
+
+
+def sources_of(config: EpisodeConfig) -> Sources:
+    """After its world, goal and agents have been loaded."""
+    sources, suite, envs = Sources(), config.suite(), config.envs
+    plugged_in = {key: path for known in _REGISTRIES for key, path in known.paths().items()}
+    names = [envs.goal_name, config.agents["agent_name"]]
+    names += [config.exp.novice] * config.exp.has_novice
+    if envs.env_name.lower().endswith(".py"):
+        _add_model_file(sources, envs.env_name)
+    else:
+        names.append(envs.env_name)
+        # A suite has a hash for each problem, so an edit of one does not run all again.
+        _add_options(sources, envs.env_params, plugged_in, are_files_hashed=suite is None)
+    for name in names:
+        module, _, attribute = plugged_in.get(name, name).replace(":", ".").rpartition(".")
+        _add_code(sources, f"{module}.{attribute}")
+        if home := getattr(getattr(sys.modules.get(module), attribute, None), "__module__", None):
+            _add_code(sources, f"{home}.{attribute}")
+    options = {key: value for key, value in config.agents.items() if key != "agent_name"}
+    _add_options(sources, [envs.goal_params, options], plugged_in, are_files_hashed=True)
+    if suite:
+        sources.downloads = cache_folder(envs.env_name) if envs.env_name.isidentifier() else None
+        sources.files.update(path.absolute() for path in suite.inputs())
+    return sources
+
+
+def require_unchanged(config: EpisodeConfig, sources: Sources) -> None:
+    """These are read anew for each episode, whose record would then carry the wrong hash."""
+    if (planned := sources.model_file) and (now := load(planned.path)[0]) != planned:
+        is_edited = now.sha256 != planned.sha256
+        raise changed(planned.path if is_edited else f"What {planned.path} reads")
+    suite = config.suite()
+    if suite and suite.problems().get(str(config.problem)) != config.code["problem"]:
+        raise changed(f"The problem {config.title}")
+
+
+def files_read(config: EpisodeConfig) -> dict[str, str]:
+    """What the user's modules have opened, which is known only once they have played.
+
+    A file that has been edited since has no hash, so that the episode is played again.
+    """
+    owners = {key.removesuffix(".py").removesuffix("/__init__") for key in config.code}
+    owners = {"__main__" if key.startswith("__main__.") else key for key in owners}
+    found = {}
+    for module, reads in list(by_module().items()):
+        if module.replace(".", "/") in owners:
+            edited = reads.changed()
+            for file in reads.files():
+                name = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
+                found[name.as_posix()] = "edited" if file in edited else digest(file)
+    return dict(sorted(found.items()))
+
+
+def is_finished(last: Event) -> bool:
+    """Whether a record that ends with this event holds the result that playing again would give."""
+    files = last.get("files", {}).items()
+    return last.get("status") == "ok" and all(digest(Path(name)) == was for name, was in files)
+
+
+def changed(what: object) -> InputError:
+    return InputError(f"{what} changed during the run. The same command goes on with the new one.")
+
+
+def _add_options(
+    sources: Sources, options: object, plugged_in: Mapping[str, str], are_files_hashed: bool
+) -> None:
+    for key, text in _texts(options):
+        _add_code(sources, plugged_in.get(text, text))
+        _add_path(sources, key, text, are_files_hashed)
+
+
+def _texts(value: object, key: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _texts(item, str(name))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item, key)
+    elif isinstance(value, str):
+        yield key, value
+
+
+def _add_code(sources: Sources, path: str) -> None:
+    module, _, attribute = path.replace(":", ".").rpartition(".")
+    if module == "__main__" and (found := getattr(sys.modules[module], attribute, None)):
+        fingerprint = Fingerprint(found)
+        sources.in_main.add(attribute)
+        sources.digests[f"__main__.{attribute}"] = fingerprint.digest
+        for name in sorted(fingerprint.modules):
+            _add_imported(sources, name)
+    elif module:
+        _add_imported(sources, module)
+        for named in list(modules_along(module))[-1:]:  # a plug-in counts, but not its imports
+            sources.digests[named.place.as_posix()] = digest(named.file)
+
+
+def _add_imported(sources: Sources, name: str) -> None:
+    for module in modules_along(name):
+        if module.is_installed:
+            return
+        if module not in sources.modules:
+            remember(module)
+            sources.modules[module] = sources.digests[module.place.as_posix()] = digest(module.file)
+            for imported in mentions(module).imports:
+                _add_imported(sources, imported)
+            named = _files_named_in(module)  # not hashed, since some may be its logs
+            sources.files.update(file for text, file in named.items() if _may_travel(text))
+
+
+def _add_model_file(sources: Sources, name: str) -> None:
+    """Its own hash, and that of what it reads, are among its parameters."""
+    sources.model_file, reads = load(name)
+    module = Module("model", Path(sources.model_file.path))
+    for imported in mentions(module).imports:  # it may share one that is already imported
+        _add_imported(sources, imported)
+    sources.paths[name] = module.file  # which is elsewhere if the name leads through a link
+    sources.files.add(module.file)
+    for file in reads.files():
+        for folder in (module.file.parent, Path.cwd()):
+            is_near = file in reads.relative or file.is_relative_to(folder)
+            if is_near and _may_travel(os.path.relpath(file, folder)):
+                sources.files.add(file)
+
+
+def _files_named_in(module: Module) -> dict[str, Path]:
+    found = {}
+    for text in filter(is_like_a_path, mentions(module).strings):
+        for folder in (Path.cwd(), module.file.parent):
+            with suppress(OSError, ValueError, RuntimeError):
+                if (file := folder / Path(text).expanduser()).is_file():
+                    found[text] = file
+    return found
+
+
+def _add_path(sources: Sources, key: str, text: str, is_hashed: bool) -> None:
+    if _OUTPUT_KEY.search(key) or not text.strip("./\\~"):
+        return
+    if is_hashed and not is_like_a_path(text):  # a word may chance to be a folder's name
+        return
+    with suppress(OSError, RuntimeError):
+        if "\0" in text or not (path := Path(text).expanduser().absolute()).exists():
+            return
+        sources.files.add(path)
+        if Path(text).expanduser().is_absolute():  # a worker stands in the mirror of this folder
+            sources.paths[text] = path
+        if is_hashed:
+            files = files_in(path)
+            names = (Path(text, file.relative_to(path)).as_posix() for file in files)
+            sources.digests |= dict(zip(names, map(digest, files), strict=True))
+
+
+def _may_travel(text: str) -> bool:
+    """Of a path in code: only a relative one moves with it, and keys live in hidden files."""
+    is_hidden = any(re.match(r"\.\w|~", part) for part in Path(text).parts)
+    return not (is_hidden or Path(text).is_absolute())
+
+
+def files_in(path: Path) -> list[Path]:
+    """Without hidden files, or files of keys."""
+    if not path.is_dir():
+        return [path] if path.is_file() and ".env" not in (path.name, path.suffix) else []
+
+    def walk() -> Iterator[Path]:
+        for place, folders, names in os.walk(path):
+            folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
+            yield from (Path(place, name) for name in names if name[0] != ".")
+
+    files = list(itertools.islice(walk(), MAX_FILES + 1))
+    if len(files) > MAX_FILES:
+        raise InputError(f"The config names {path}, which holds more than {MAX_FILES:,} files.")
+    return sorted(file for file in files if file.is_file() and file.suffix != ".env")

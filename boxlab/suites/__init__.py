@@ -1,0 +1,1 @@
+"""Collections of problems: laws, challenges and studies, and BoxingGym's published runs."""

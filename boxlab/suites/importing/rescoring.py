@@ -1,0 +1,208 @@
+"""One published run, replayed into a record with our scores."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from boxlab.core.metrics import ErrorRate
+from boxlab.core.modelling import Progress
+from boxlab.core.reading import quote, read_numbers
+from boxlab.core.settings import build
+from boxlab.design.env import Env
+from boxlab.errors import InputError
+from boxlab.model.lookup import require_world
+from boxlab.registry import GOALS
+from boxlab.runner.config import EnvConfig, EpisodeConfig, ExpConfig
+from boxlab.runner.goal import Baseline
+from boxlab.runner.record import Event, Record, library_versions
+from boxlab.runner.tasks import ModelTask
+from boxlab.suites.importing.dialects import Dialect, dialect_of
+from boxlab.suites.importing.files import Attempt, Checkpoint, ResultFile
+
+_CONFIG_STEMS = {"hyperbolic_temporal_discount": "hyperbolic"}
+_FORCED_LABELS = (
+    "Half of its truths were forced to each label, and z is measured on such questions."
+)
+_LAST_OUTCOME = "The novice was told the last outcome, which the scientist never saw."
+
+
+def episode_config(run: ResultFile, file_name: str, regret: bool) -> EpisodeConfig:
+    """The run in the terms of `boxlab run`."""
+    dialect_of(run)
+    config, envs = run.config, run.config.envs
+    world = require_world(envs.env_name, envs.env_params or {})
+    num_evals = len(run.questions)
+    env_values = {"env_params": world.model_dump(mode="json"), "num_evals": num_evals}
+    values = {
+        "env": f"{_CONFIG_STEMS.get(envs.env_name, envs.env_name)}_{envs.goal_name}",
+        "agent": config.llms.model_name + ("-boxloop" if config.use_ppl else ""),
+        "seed": _seed(config.seed, file_name),
+        "include_prior": config.include_prior,
+        "envs": build(EnvConfig, envs.model_dump() | env_values, "envs"),
+        "agents": {"agent_name": "boxinggym", "use_ppl": config.use_ppl} | config.llms.model_dump(),
+        "exp": build(ExpConfig, config.exp.model_dump() | {"regret": regret}, "exp"),
+        "code": {"boxlab": library_versions()["boxlab"]},
+    }
+    return build(EpisodeConfig, values, "its config")
+
+
+def _seed(stored: int | str, file_name: str) -> int | str:
+    named = re.search(r"_(?:True|False)_([0-9]+)(?:_critic=True)?\.json$", file_name)
+    return int(named[1]) if named and not isinstance(stored, int) else stored
+
+
+class Replay:
+    """Building it raises `InputError` for a malformed run, before anything is written."""
+
+    def __init__(self, run: ResultFile, config: EpisodeConfig) -> None:
+        self.run, self.config, self.dialect = run, config, dialect_of(run)
+        self.task = _task(config, {})
+        self.no_eig, self.no_error = self.dialect.why_no_eig(), self.dialect.why_no_error()
+        try:
+            self.dialect.prepare(self.task.env)
+        except InputError as error:
+            self.no_eig = f"The designs on offer are not known. {error}"
+        self.truths = run.data.results[-1].truths
+        self.baseline = None
+        if not self.no_error:
+            self.judge = _task(config, self.dialect.question_params)
+            self.truths = [self._truth(stored) for stored in self.truths or ()]
+            self.baseline = self._baseline()
+
+    def write(self, record: Record, progress: Progress) -> None:
+        run, counts = self.run, self.config.exp.num_experiments
+        has_norms = self.baseline is not None and self.baseline.sd > 0
+        record.append(
+            "briefing",
+            text=run.briefing,
+            model_informed=False,
+            metric=self.task.goal.metric.name,
+            norm_mu=self.baseline.mean if self.baseline and has_norms else None,
+            norm_sigma=self.baseline.sd if self.baseline and has_norms else None,
+            questions=run.questions,
+            truths=self.truths,
+        )
+        for step, attempts in enumerate([[], *run.steps()]):
+            if step:
+                progress(f"experiment {step} of {counts[-1]}")
+                self._experiment(record, step, attempts)
+            if step in counts:
+                self._checkpoint(record, step, counts.index(step))
+        for message in self._caveats():
+            record.append("warning", message=message)
+        reasons = {
+            "error": self.no_error,
+            "z": self.no_error or (None if has_norms else "The prior guess's error has no spread."),
+            "eig": self.no_eig,
+            "regret": self.no_eig if self.config.exp.regret else None,
+        }
+        for score, reason in reasons.items():
+            if reason:
+                record.append("unscored", score=score, reason=reason)
+
+    def _experiment(self, record: Record, step: int, attempts: list[Attempt]) -> None:
+        for query, response, is_accepted in attempts:
+            if is_accepted:
+                fields = self._observe(step, query, response)
+                record.append("experiment", step=step, proposal=query, outcome=response, **fields)
+                return
+            record.append("refused", step=step, proposal=query, correction=response)
+        scores = {} if self.no_eig else self.task.score_nothing(self.config.exp.regret)
+        record.append("lost", step=step, **scores)
+
+    def _observe(self, step: int, query: str | None, response: Any) -> Event:
+        """The design and its scores. Once an experiment cannot be replayed, none after it can."""
+        fields: Event = {"design": None}
+        try:
+            fields["design"] = design = self.dialect.design(self.task.env, query)
+            if not self.no_eig:
+                fields |= self.task.score_design(design, self.config.exp.regret)
+                self.task.env.record(design, self.dialect.outcome(response))
+        except InputError as error:
+            self.no_eig = self.no_eig or f"Experiment {step} cannot be replayed. {error}"
+        return fields
+
+    def _checkpoint(self, record: Record, step: int, index: int) -> None:
+        stored = self.run.data.results[index]
+        if self.run.is_discovery:
+            text = self.run.data.explanations[index]
+            limit = self.config.envs.com_limit
+            record.append("explanation", step=step, text=text, words=len(text.split()), limit=limit)
+        scores: Event = {"error": None}
+        if not self.no_error:
+            answers = list(map(self._answer, stored.answers or ()))
+            scores = self.judge.score_answers(answers, self.truths or ())
+        record.append(
+            "checkpoint",
+            step=step,
+            answers=stored.answers,
+            notes={},
+            original=_original_figures(stored, self.dialect, self.task),
+            **scores,
+        )
+
+    def _answer(self, stored: Any) -> Any:
+        """A program's mean may lie beyond the labels, and still says which is the nearer."""
+        metric = self.judge.goal.metric
+        if self.run.program_answers and isinstance(metric, ErrorRate):
+            with suppress(InputError):
+                return np.clip(read_numbers(stored), metric.low, metric.high)
+        return stored
+
+    def _truth(self, stored: Any) -> Any:
+        """Checked against a truth of our own: as many numbers, and a label where one is due."""
+        try:
+            truth = read_numbers(self.dialect.truth(stored))
+        except InputError:
+            truth = []
+        goal, first = self.judge.goal, self.judge.env.world.outcomes()[0]
+        size = len(self.judge.env.world.outcomes()) if goal.target is None else self._target_size()
+        is_label = goal.target is None and first.kind == "binary"
+        if len(truth) != size or (is_label and truth[0] not in (first.low, first.high)):
+            raise InputError(f"The stored truth {quote(stored)} does not suit this goal.")
+        return truth[0] if size == 1 else truth
+
+    def _target_size(self) -> int:
+        return int(self.judge.goal.baseline().guess.size)
+
+    def _baseline(self) -> Baseline:
+        goal = self.judge.goal
+        if self._has_forced_labels():  # every seed has these same truths
+            return Baseline.of(goal.metric, np.reshape(self.truths or (), (-1, 1)))
+        return goal.baseline()
+
+    def _has_forced_labels(self) -> bool:
+        return self.dialect.forced_labels and self.dialect.predicts
+
+    def _caveats(self) -> list[str]:
+        caveats = self.dialect.caveats()
+        if self.run.config.seed != self.config.seed:
+            caveats.append(f"Its seed is {quote(self.run.config.seed)}, so the name's is used.")
+        if self.no_error:
+            return caveats
+        if self._has_forced_labels():
+            caveats.append(_FORCED_LABELS)
+        if self.run.is_discovery:
+            caveats.append(_LAST_OUTCOME)
+            limit = self.config.envs.com_limit
+            if any(len(text.split()) > limit for text in self.run.data.explanations):
+                caveats.append(f"The novice read an explanation of more than {limit} words.")
+        return caveats
+
+
+def _task(config: EpisodeConfig, changed_params: Mapping[str, Any]) -> ModelTask:
+    """Its drawn latents play no part: all scores follow from the prior and the stored data."""
+    name, goal = config.envs.env_name, config.envs.goal_name
+    world = require_world(name, {**config.envs.env_params, **changed_params})
+    env = Env(world, config.seed)
+    if goal in world.targets():
+        return ModelTask(GOALS.load("estimate")(env, goal), config.include_prior)
+    return ModelTask(GOALS.load(goal)(env), config.include_prior)
+
+
+def _original_figures(stored: Checkpoint, dialect: Dialect, task: ModelTask) -> Event:
+    measure = dialect.measure if dialect.predicts else task.goal.metric.name
+    return {"measure": measure, "mean": stored.figures[0], "sd": stored.figures[1]}

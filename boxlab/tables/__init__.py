@@ -1,1 +1,0 @@
-"""Users' tables, and the search for models of them."""

@@ -1,1 +1,0 @@
-"""Long-lived subprocesses that speak JSON."""
