@@ -12,7 +12,7 @@ AGENTS = {
     "law_prompter": ".laws.language:DirectPrompter",
     "law_pysr": ".laws.regression:pysr",
     "llm": ".language.llm:LanguageModelAgent",
-    "llm_eig": ".language.llm_eig:AdvisedAgent",
+    "llm_eig": ".language.llm:AdvisedAgent",
     "operon": ".scientist:operon",
     "oracle": ".bayesian:Oracle",
     "pysr": ".scientist:pysr",
@@ -23,8 +23,8 @@ AGENTS = {
 }
 DESIGNERS = {
     "eig": ".designers:GreedyDesigner",
-    "llm": ".language.designer:LanguageModelDesigner",
-    "pool": ".pool_designer:PoolDesigner",
+    "llm": ".language.llm:LanguageModelDesigner",
+    "pool": ".designers:PoolDesigner",
     "random": ".designers:RandomDesigner",
 }
 MODELLERS = {

@@ -5,8 +5,8 @@ import numpy as np
 from boxlab import Briefing
 from boxlab.core.data import Floats
 from boxlab.core.modelling import FittedModel
+from boxlab.core.reading import count_words
 from boxlab.core.space import Design
-from boxlab.core.words import count_words
 from boxlab.llm.prompts import Prompts
 
 from .designers import space_of

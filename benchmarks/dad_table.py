@@ -14,8 +14,7 @@ import numpy as np
 from scipy import special, stats
 
 import boxlab
-from boxlab.design.policies.results import Mean
-from boxlab.design.policies.study import POLICIES, Study
+from boxlab.design.policies.study import POLICIES, Mean, Study
 
 SEED = 0  # settings were tried out on seed 999
 

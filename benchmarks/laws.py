@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from boxlab.cli.main import app
-from boxlab.suites.laws.loading import load_problems
+from boxlab.suites.laws.problems import load_problems
 
 CONDITIONS = {
     "exact": [],

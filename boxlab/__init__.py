@@ -12,12 +12,12 @@ __path__ = extend_path(__path__, __name__)
 move_library_caches()
 
 if TYPE_CHECKING:
-    from boxlab.api import run
-    from boxlab.api_discover import discover
+    from boxlab.adapters.discover import discover
+    from boxlab.adapters.run import run
     from boxlab.core.agent import FINISHED, Agent, Briefing, Designer
     from boxlab.core.criticism import Critic, Criticism, CriticismWarning, Finding
     from boxlab.core.data import Column
-    from boxlab.core.proposals import Proposal, Proposer
+    from boxlab.core.modelling import Proposal, Proposer
     from boxlab.criticism.api import criticize
     from boxlab.design.env import Env, eig, make
     from boxlab.design.lab import Lab
@@ -81,7 +81,7 @@ _HOMES = {
     "core.criticism": ("Critic", "Criticism", "CriticismWarning", "Finding"),
     "core.data": ("Column",),
     "design.env": ("Env", "eig", "make"),
-    "core.proposals": ("Proposal", "Proposer"),
+    "core.modelling": ("Proposal", "Proposer"),
     "model.spaces": ("Box", "Index", "Integer", "Real"),
     "model.world": ("Target", "World"),
     "criticism.api": ("criticize",),
@@ -97,8 +97,8 @@ _HOMES = {
     "llm.client": ("LanguageModel",),
     "design.policies.study": ("compare_policies",),
     "reports.runs.report": ("Report", "report"),
-    "api": ("run",),
-    "api_discover": ("discover",),
+    "adapters.run": ("run",),
+    "adapters.discover": ("discover",),
 }
 
 

@@ -1,7 +1,8 @@
-"""The errors that boxlab raises on purpose."""
+"""The errors and warnings that boxlab raises on purpose."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -44,3 +45,20 @@ class InferenceWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, InferenceWarning, stacklevel=1)
+
+
+class MissingExtra(Unsupported, ImportError):
+    """Also an `ImportError`, which is what callers expect of an import that fails."""
+
+
+@contextmanager
+def from_extra(extra: str) -> Iterator[None]:
+    """Round the imports that need `extra`. The hint has no bare name: on PyPI it is another's."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"This needs the package {error.name}, which comes with boxlab's extra {extra!r}. "
+            f'In the checkout, run pip install ".[{extra}]". From a git repository, run '
+            f'pip install "boxlab-discovery[{extra}] @ git+URL".'
+        ) from error

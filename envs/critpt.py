@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from pydantic import Field, field_validator
 
 from boxlab.core.agent import Workload
-from boxlab.core.suite import Suite
+from boxlab.core.task import Suite
 from boxlab.errors import InputError, unknown_name
 from boxlab.process.sandbox import Limits
 from boxlab.suites.challenges.asking import Checkpoints, Formatting, Sitting

@@ -9,12 +9,10 @@ from typing import Any, ClassVar
 from pydantic import Field, NonNegativeInt, field_validator
 
 from boxlab.core.agent import Workload
-from boxlab.core.suite import Suite
+from boxlab.core.task import Suite
 from boxlab.errors import InputError, unknown_name
-from boxlab.suites.laws.bench import LawSetup
-from boxlab.suites.laws.levels import LEVELS, Level, read_level
-from boxlab.suites.laws.loading import PINNED_URL, load_problems, own_name, pinned_file
-from boxlab.suites.laws.problems import Entry
+from boxlab.suites.laws.bench import LEVELS, LawSetup, Level, read_level
+from boxlab.suites.laws.problems import PINNED_URL, Entry, load_problems, own_name, pinned_file
 
 _TURNS, _HISTORY_TOKENS = 20, 3000  # guesses, for the forecast of a run's cost
 

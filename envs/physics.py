@@ -8,10 +8,9 @@ from typing import Any, ClassVar
 from pydantic import NonNegativeInt
 
 from boxlab.core.agent import Workload
-from boxlab.core.suite import Suite
+from boxlab.core.task import Suite
 from boxlab.errors import InputError, unknown_name
-from boxlab.suites.studies.framework import Framework, load_framework
-from boxlab.suites.studies.trial import TrialSetup
+from boxlab.suites.studies.framework import Framework, TrialSetup, load_framework
 
 OURS = Path(__file__).with_name("frameworks")
 _REPLY_TOKENS = 1500

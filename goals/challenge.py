@@ -5,9 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from boxlab.core.agent import Briefing, Question
+from boxlab.core.chat import Tool
 from boxlab.core.seeds import Seeds
 from boxlab.core.task import Scores, Task
-from boxlab.core.tools import Tool
 from boxlab.errors import InputError
 from boxlab.llm.prompts import Prompts
 from boxlab.process.sandbox import require_confinement

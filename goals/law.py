@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from boxlab.core.agent import Briefing, Question
-from boxlab.core.chat import Chat, ChatError
+from boxlab.core.chat import Chat, ChatError, Tool
 from boxlab.core.data import Column
 from boxlab.core.seeds import Seeds
 from boxlab.core.space import Design, Observation
 from boxlab.core.task import Scores, Task
-from boxlab.core.tools import Tool
 from boxlab.errors import InferenceWarning, InputError
 from boxlab.formulas import Expression, evaluate
 from boxlab.llm.prompts import Prompts

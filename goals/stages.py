@@ -10,11 +10,16 @@ from boxlab.core.chat import Chat, ChatError, RunStopped
 from boxlab.core.task import Scores, Task
 from boxlab.errors import InputError
 from boxlab.llm.prompts import Prompts
-from boxlab.suites.studies.cells import Cell, passes
-from boxlab.suites.studies.framework import SLOT
+from boxlab.suites.studies.framework import SLOT, TrialSetup
 from boxlab.suites.studies.scenarios import check_predictions
-from boxlab.suites.studies.trial import TrialSetup
-from boxlab.suites.studies.verdicts import CONTENT, Verdict, checked_verdict, verdict_schema
+from boxlab.suites.studies.verdicts import (
+    CONTENT,
+    Cell,
+    Verdict,
+    checked_verdict,
+    passes,
+    verdict_schema,
+)
 
 PROMPTS = Prompts(__file__)
 VERDICT_TOKENS = 2048

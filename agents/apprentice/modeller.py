@@ -2,30 +2,164 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from boxlab.core.chat import Chat
-from boxlab.core.criticism import Critic
+from boxlab.core.criticism import Critic, Criticism
 from boxlab.core.data import Column, Dataset
-from boxlab.core.modelling import FittedModel, Modeller, Progress, no_progress
-from boxlab.core.proposals import Proposer
-from boxlab.discovery.client import worker_for
-from boxlab.discovery.fit import Fitter
+from boxlab.core.modelling import (
+    FittedModel,
+    Modeller,
+    Progress,
+    Proposal,
+    Proposer,
+    Revision,
+    Round,
+    Scored,
+    Screening,
+    no_progress,
+)
+from boxlab.discovery.fit import Fit, Fitter, ProgramError, worker_for
+from boxlab.discovery.fitted import FittedProgram, rank_and_weigh
 from boxlab.discovery.values import check_values
-from boxlab.errors import InputError, Unsupported
+from boxlab.errors import BoxlabError, InputError, Unsupported
 from boxlab.inference.average import Pool
 from boxlab.process.sandbox import require_confinement
 from boxlab.registry import CRITICS, PROPOSERS
 
 from ..parts import make_part, takes_chat
-from .loop import Search
-from .ranking import ranked_models
+
+SLOW_ROWS = 50_000
 
 ROWS_PER_TIMEOUT = 20_000
 LONGEST_TIMEOUT = 1e6
+
+
+@dataclass(eq=False)
+class Candidate:
+    proposal: Proposal
+    fit: Fit
+    criticism: Criticism | None = None
+
+    @property
+    def elpd_loo(self) -> float | None:
+        return float(self.fit.elpd.sum()) if len(self.fit.elpd) else None
+
+
+@dataclass
+class Search:
+    """One run of the loop, on all the outcomes of `fitter.data` together."""
+
+    proposer: Proposer
+    critic: Critic | None
+    fitter: Fitter
+    progress: Progress
+    ranked: list[Candidate] = field(default_factory=list)
+    leaders: list[Candidate] = field(default_factory=list)  # after each round that fitted one
+    dropped: list[str] = field(default_factory=list)
+
+    def run(self, rounds: int, wanted: int) -> None:
+        data, seed, screen = self.fitter.data, self.fitter.seed, cache(self.fitter.screen)
+        names = ", ".join(repr(outcome.name) for outcome in data.outcomes)
+        tried: set[str] = set()
+
+        def screening(proposal: Proposal) -> Screening:
+            self.progress(f"Screening {proposal.summary}")
+            return screen(proposal.source)
+
+        for number in range(rounds):
+            self.progress(f"Proposing models of {names}, round {number + 1}")
+            best = [Scored(each.proposal, each.elpd_loo) for each in self.ranked]
+            criticism = self.ranked[0].criticism if self.ranked else None
+            told = Round(number, data, seed, best, criticism, screening, wanted)
+            if not (proposals := self.proposer.propose(told)):
+                break
+            for proposal in proposals:
+                if proposal.source not in tried and len(self.ranked) < len(best) + wanted:
+                    tried.add(proposal.source)
+                    self._sample(proposal)
+            if len(self.ranked) > len(best):
+                self._compare()
+            if self.ranked and not len(data):  # there is nothing to revise it by
+                break
+        if not self.ranked:
+            cause = self.dropped[0] if self.dropped else "None was proposed."
+            raise BoxlabError(f"No program could be fitted to {names}. {cause}")
+
+    def _sample(self, proposal: Proposal) -> None:
+        rows = len(self.fitter.data)
+        wait = f"(minutes a program, on {rows:,} rows) " if rows > SLOW_ROWS else ""
+        self.progress(f"Sampling {wait}{proposal.summary}")
+        try:
+            self.ranked.append(Candidate(proposal, self.fitter.sample(proposal.source)))
+        except ProgramError as error:
+            self.dropped.append(f"{proposal.summary}: {error}")
+
+    def _compare(self) -> None:
+        self.ranked.sort(key=lambda each: (not each.fit.converged, -each.fit.elpd.sum()))
+        self.leaders.append(best := self.ranked[0])
+        if self.critic is None or best.criticism is not None or not len(best.fit.data):
+            return
+        self.progress(f"Criticising {best.proposal.summary}")
+        try:
+            sample = best.fit.posterior_sample()
+        except ProgramError as error:
+            best.criticism = Criticism(notes=[f"No check could be made. {error}"])
+        else:
+            best.criticism = self.critic.criticise(sample, self.fitter.seed)
+
+
+def ranked_models(
+    searches: Sequence[Search], data: Dataset, proposer: Proposer
+) -> list[FittedModel]:
+    """The best of each search make the first model, their runners-up the second, and so on."""
+    dropped = [note for search in searches for note in search.dropped]
+    models = []
+    for rank in range(max(len(search.ranked) for search in searches)):
+        parts = [search.ranked[rank if rank < len(search.ranked) else 0] for search in searches]
+        model = FittedProgram([part.fit for part in parts], _joined(parts, proposer), data, dropped)
+        model.criticism = _criticism(parts)
+        models.append(model)
+    rank_and_weigh(models)
+    models[0].revisions = _revisions(searches, proposer)
+    return list(models)
+
+
+def _revisions(searches: Sequence[Search], proposer: Proposer) -> list[Revision]:
+    revisions: list[Revision] = []
+    before: list[Candidate] = []
+    for number in range(max(len(search.leaders) for search in searches)):
+        parts = [search.leaders[min(number, len(search.leaders) - 1)] for search in searches]
+        changes = [part.proposal.change for part in parts if part not in before]
+        change = " ".join(filter(None, changes)) if changes else "No new program did better."
+        joined, scores = _joined(parts, proposer), [part.elpd_loo for part in parts]
+        elpd = None if None in scores else float(np.sum(np.array(scores)))
+        revisions.append(Revision(joined.summary, joined.source, change, elpd, _criticism(parts)))
+        before = parts
+    return revisions
+
+
+def _joined(parts: Sequence[Candidate], proposer: Proposer) -> Proposal:
+    if len(parts) > 1:
+        return proposer.join([part.proposal for part in parts])
+    return Proposal(parts[0].fit.source, parts[0].proposal.summary)
+
+
+def _criticism(parts: Sequence[Candidate]) -> Criticism | None:
+    made = [part.criticism for part in parts if part.criticism is not None]
+    if len(made) < len(parts):
+        return None
+    if len(made) == 1:
+        return made[0]
+    return Criticism(
+        [finding for each in made for finding in each.findings],
+        [check for each in made for check in each.passed],
+        list(dict.fromkeys(note for each in made for note in each.notes)),
+    )
 
 
 class Apprentice(Modeller):

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from boxlab import Agent, Briefing
-from boxlab.core.agent import Question
-from boxlab.core.answers import answer_fault
+from boxlab.core.agent import Question, answer_fault
+from boxlab.core.reading import count_words
 from boxlab.core.space import Observation
-from boxlab.core.words import count_words
 from boxlab.runner.terminal import Terminal
 
 from .conversation import PROMPTS, result_lines

@@ -1,16 +1,19 @@
-"""A language model as the scientist, or as the novice."""
+"""A language model as the scientist, the novice, or the designer of a scientist's experiments."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
-from pydantic import NonNegativeInt, validate_call
+from pydantic import Field, NonNegativeInt, validate_call
 
-from boxlab import Agent, Briefing
-from boxlab.core.agent import Question
-from boxlab.core.answers import answer_fault
+from boxlab import Agent, Briefing, InputError
+from boxlab.core.agent import Question, Workload, answer_fault
 from boxlab.core.chat import Chat
+from boxlab.core.reading import count_words
 from boxlab.core.space import Observation
-from boxlab.core.words import count_words
 
+from ..designers import belief_after, space_of
+from ..explaining import model_notes
+from ..notebook import Entry, Notebook
 from .conversation import PROMPTS, Conversation
 from .replies import (
     EXPLANATION_SCHEMA,
@@ -102,3 +105,58 @@ class LanguageModelAgent(Agent):
             fault = faults[0] if faults else None
             prompt = PROMPTS("reminder", truncated=reply.truncated, fault=fault, request=request)
         return None
+
+
+class AdvisedAgent(LanguageModelAgent):
+    """A language model that proposes several designs, hears each one's true EIG, and chooses."""
+
+    model_informed = True
+    workload = Workload(per_experiment=2, per_question=1)
+
+    @validate_call(config={"arbitrary_types_allowed": True})
+    def __init__(
+        self,
+        chat: Chat,
+        *,
+        candidates: Annotated[int, Field(ge=2, le=100)] = 4,
+        reminders: NonNegativeInt = 3,
+    ) -> None:
+        super().__init__(chat, reminders=reminders)
+        self._candidates = candidates
+
+    def begin(self, briefing: Briefing) -> None:
+        super().begin(briefing)
+        self._space = space_of(briefing)
+
+    def _advice(self, observations: Sequence[Observation]) -> str | None:
+        request = PROMPTS("candidates", count=self._candidates, structured=self._chat.structured)
+        designs, faults = {}, []
+        for proposal in self._ask_for_designs(
+            request, observations, "candidates", self._candidates
+        ):
+            try:
+                design = self._space.parse(proposal)
+                designs[self._space.format(design)] = design
+            except InputError as error:
+                faults.append((proposal, error))
+        gains = []
+        if designs:
+            belief = belief_after(self.briefing, observations)
+            values = belief.gain(list(designs.values()), self.briefing.target).value
+            gains = list(zip(designs, values, strict=True))
+        return PROMPTS("gains", gains=gains, faults=faults)
+
+
+class LanguageModelDesigner(LanguageModelAgent):
+    """It is shown the best program and its criticism each time there is a new fit."""
+
+    def __init__(self, chat: Chat, notebook: Notebook, reminders: int = 3) -> None:
+        super().__init__(chat, reminders=reminders)
+        self._notebook = notebook
+        self._shown: Entry | None = None
+
+    def _advice(self, observations: Sequence[Observation]) -> str | None:
+        if (entry := self._notebook.latest) is None or entry is self._shown:
+            return None
+        self._shown = entry
+        return model_notes(entry)

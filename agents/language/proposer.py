@@ -10,10 +10,10 @@ from pydantic import NonNegativeInt, PositiveInt, validate_call
 
 from boxlab.core.chat import Chat, ContextOverflow, Message
 from boxlab.core.data import Column, Dataset, Floats
-from boxlab.core.proposals import Proposal, Proposer, Round
+from boxlab.core.modelling import Proposal, Proposer, Round
 
 from .conversation import PROMPTS
-from .tags import without_reasoning
+from .replies import without_reasoning
 
 PROGRAM_TOKENS = 2048
 SHOWN_ROWS = 40

@@ -3,8 +3,8 @@
 import contextlib
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,18 +14,164 @@ from boxlab.core.data import Column, Dataset, Floats
 from boxlab.core.modelling import FittedModel, Modeller, Progress, no_progress
 from boxlab.errors import BoxlabError, InputError, Unsupported, unknown_name
 
-from .display import show
-from .features import choose_features, feature_matrix, origin_of, probe_rows, unit_of
-from .formula import FUNCTIONS, Formula, FormulaError, constants, parse, rescaled, size
-from .model import Equation, FormulaModel, limits_of
+from .formula import (
+    FUNCTIONS,
+    Formula,
+    FormulaError,
+    constants,
+    digits_needed,
+    evaluate,
+    label,
+    parse,
+    rescaled,
+    show,
+    size,
+)
 from .powers import power_laws, spans_decades
 from .selection import Candidate, Judge
+
+MOST_INDICATORS = 20
 
 DEFAULT_FUNCTIONS = ("sqrt", "exp", "log")
 FEWEST_ROWS = 3  # almost any formula passes through two points
 SEARCH_ROWS = 256
 FIT_ROWS = 5000
 _ENDLESS = 10**6
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A variable of the formulas: an input minus `origin`, or the indicator of one level."""
+
+    label: str
+    column: int
+    origin: float = 0.0
+    level: int | None = None
+
+    def values(self, x: Floats) -> Floats:
+        if self.level is None:
+            return x[:, self.column] - self.origin
+        return np.asarray(x[:, self.column] == self.level, dtype=np.float64)
+
+
+def choose_features(inputs: Sequence[Column], x: Floats) -> list[Feature]:
+    """The features of the columns that vary: a constant one could only stand in for a number."""
+    features = []
+    for index, column in enumerate(inputs):
+        seen, counts = np.unique(x[:, index], return_counts=True)
+        if len(seen) < 2:
+            continue
+        name = label(column.name)
+        if column.kind == "category":
+            commonest = np.sort(seen[np.argsort(-counts, kind="stable")[:MOST_INDICATORS]])
+            for level in map(int, commonest[1:] if len(seen) == 2 else commonest):
+                level_name = label(column.levels[level])
+                features.append(Feature(f"[{name} = {level_name}]", index, level=level))
+        elif origin := origin_of(x[:, index]):
+            sign = "-" if origin > 0 else "+"
+            features.append(Feature(f"({name} {sign} {abs(origin):.15g})", index, origin))
+        else:
+            features.append(Feature(name, index))
+    return features
+
+
+def feature_matrix(features: Sequence[Feature], x: Floats) -> Floats:
+    columns = [feature.values(x) for feature in features]
+    return np.column_stack(columns) if columns else np.empty((len(x), 0))
+
+
+def origin_of(values: Floats) -> float:
+    """0, or a round number near values that differ only in their late digits, such as years."""
+    low, spread = float(values.min()), float(np.ptp(values))
+    if spread == 0 or abs(low) < 50 * spread:
+        return 0.0
+    step = 10.0 ** math.floor(math.log10(spread))
+    return float(f"{(math.ceil(low / step) - 1) * step:.15g}")
+
+
+def unit_of(values: Floats) -> float:
+    """1, or the power of ten that brings very large or small values between 1 and 10.
+
+    Both libraries draw their first constants near 1, and search in single precision.
+    """
+    typical = float(np.abs(values).mean())
+    if typical < 1e-300 or 0.1 <= typical < 10 or np.isin(values, (0, 1)).all():
+        return 1.0
+    return 10.0 ** math.floor(math.log10(typical))
+
+
+def probe_rows(inputs: Sequence[Column], x: Floats, rng: np.random.Generator) -> Floats:
+    """Inputs spread evenly over where predictions will be asked for."""
+    rows = 512
+    probes = x[rng.integers(len(x), size=rows)]
+    for index, column in enumerate(inputs):
+        if column.kind in ("real", "count"):
+            low = x[:, index].min() if column.low is None else column.low
+            high = x[:, index].max() if column.high is None else column.high
+            grid = low + (high - low) * (rng.permutation(rows) + 0.5) / rows
+            probes[:, index] = grid.round() if column.kind == "count" else grid
+    return probes
+
+
+def limits_of(outcome: Column) -> tuple[float, float]:
+    """The outcome's hard limits, stated or implied by its kind."""
+    implied = {"count": (0.0, math.inf), "binary": (0.0, 1.0)}
+    low, high = implied.get(outcome.kind, (-math.inf, math.inf))
+    return (
+        low if outcome.low is None else outcome.low,
+        high if outcome.high is None else outcome.high,
+    )
+
+
+@dataclass(frozen=True)
+class Equation:
+    """An outcome's formula, and the value that stands in wherever the formula is undefined."""
+
+    outcome: Column
+    formula: Formula
+    fallback: float
+    front: Sequence[Mapping[str, Any]] = field(default_factory=list)
+
+    def predict(self, features: Floats) -> Floats:
+        values = evaluate(self.formula, features)
+        low, high = limits_of(self.outcome)
+        values = np.clip(values, low, high)  # first, so that an overflow lands on its limit
+        return np.where(np.isfinite(values), values, np.clip(self.fallback, low, high))
+
+
+class FormulaModel(FittedModel):
+    """Point predictions from formulas. It has no likelihood."""
+
+    def __init__(
+        self,
+        equations: Sequence[Equation],
+        features: Sequence[Feature],
+        x: Floats,
+        details: Mapping[str, Any],
+        cautions: Sequence[str],
+    ) -> None:
+        self._equations, self._features = equations, features
+        labels, rows = [feature.label for feature in features], feature_matrix(features, x)
+        lines = [
+            f"{label(each.outcome.name)} = "
+            + show(each.formula, labels, digits_needed(each.formula, rows))
+            for each in equations
+        ]
+        self.summary = "; ".join(lines)
+        self.source = "\n".join(lines)
+        self.cautions = tuple(cautions)
+        self.details = {
+            **details,
+            "variables": {f"x{index}": text for index, text in enumerate(labels)},
+            "outcomes": [
+                {"name": each.outcome.name, "formula": show(each.formula), "front": each.front}
+                for each in equations
+            ],
+        }
+
+    def predict(self, x: Floats) -> Floats:
+        rows = feature_matrix(self._features, np.asarray(x, dtype=np.float64))
+        return np.column_stack([equation.predict(rows) for equation in self._equations])[None]
 
 
 def whole_number(key: str, value: object, least: int, most: int = 10**6) -> int:

@@ -10,13 +10,11 @@ import numpy as np
 
 from boxlab.adapters.arena import Arena, Folder, Overrides, checked_name, key_of, moves_of, split
 from boxlab.adapters.moves import RUN
-from boxlab.adapters.outside import Reply
-from boxlab.adapters.session import MAX_IDLE_TURNS, Session, goal_score
+from boxlab.adapters.session import MAX_IDLE_TURNS, Reply, Session, goal_score
 from boxlab.core.agent import Agent
 from boxlab.core.seeds import Seeds
-from boxlab.errors import InputError, Unsupported, unknown_name
-from boxlab.extras import from_extra
-from boxlab.model.lookup import find_world
+from boxlab.errors import InputError, Unsupported, from_extra, unknown_name
+from boxlab.model.loader import find_world
 from boxlab.model.spaces import Roster
 from boxlab.registry import AGENTS
 

@@ -6,9 +6,8 @@ from typing import Any
 
 from boxlab.adapters.arena import Arena, Folder, Overrides, checked_name, moves_of
 from boxlab.adapters.moves import Move
-from boxlab.adapters.outside import Reply
-from boxlab.adapters.session import MAX_IDLE_TURNS, Session, goal_score
-from boxlab.extras import from_extra
+from boxlab.adapters.session import MAX_IDLE_TURNS, Reply, Session, goal_score
+from boxlab.errors import from_extra
 
 with from_extra("inspect"):
     from inspect_ai import Task, task  # isort: skip  (first, so that the hint names it)

@@ -9,10 +9,8 @@ from typing import Any, TextIO
 
 from boxlab.adapters.arena import Arena
 from boxlab.adapters.moves import START
-from boxlab.adapters.outside import Reply
-from boxlab.adapters.session import Session, close_all
-from boxlab.errors import BoxlabError
-from boxlab.extras import from_extra
+from boxlab.adapters.session import Reply, Session, close_all
+from boxlab.errors import BoxlabError, from_extra
 from boxlab.runner.record import library_versions
 
 with from_extra("mcp"):

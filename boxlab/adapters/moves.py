@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from boxlab.core.agent import Briefing, Question
-from boxlab.core.answers import answer_fault
+from boxlab.core.agent import Briefing, Question, answer_fault
+from boxlab.core.chat import Tool
 from boxlab.core.reading import count_of, read_answer
 from boxlab.core.space import Space
-from boxlab.core.tools import Tool
 from boxlab.errors import InputError
 from boxlab.formulas import parse
 from boxlab.suites.challenges.asking import SUBMIT

@@ -13,8 +13,7 @@ from typing import Any
 from boxlab.adapters.arena import Arena
 from boxlab.adapters.moves import Move
 from boxlab.adapters.session import Session, close_all, goal_score
-from boxlab.errors import BoxlabError, InputError
-from boxlab.extras import from_extra
+from boxlab.errors import BoxlabError, InputError, from_extra
 
 os.environ.setdefault("OPENREWARD_LOG_LEVEL", "ERROR")  # or it logs every request
 

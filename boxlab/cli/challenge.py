@@ -14,8 +14,8 @@ from boxlab.text import tidy
 
 if TYPE_CHECKING:
     from boxlab.llm.keys import Key
-    from boxlab.suites.challenges.batch import Batch
     from boxlab.suites.challenges.problems import ChallengeSet
+    from boxlab.suites.challenges.submission import Batch
 
 challenge = typer.Typer(
     no_args_is_help=True, help="List, grade and submit research challenges in CritPt's format."
@@ -44,7 +44,7 @@ def list_challenges(
     as_json: AsJson = False,
 ) -> None:
     """Show the problems in JSON, notebooks, Markdown or a Hugging Face table, and their hash."""
-    from boxlab.suites.challenges.shapes import declared_shape
+    from boxlab.suites.challenges.source import declared_shape
 
     found = _load(path)
     if not as_json:
@@ -133,7 +133,7 @@ def submit(
     """Check one run's 70 answers, write the official files, and send them once."""
     from boxlab.reports.challenges import describe
     from boxlab.suites.challenges.answers import read_answers
-    from boxlab.suites.challenges.batch import Batch, choose_epoch
+    from boxlab.suites.challenges.submission import Batch, choose_epoch
 
     chosen = choose_epoch(read_answers(answers), run, epoch)
     batch = Batch.of(chosen, _load(challenges) if challenges else None, ignore_others)
@@ -160,7 +160,7 @@ def submit(
 def _server(url: str | None, variable: str) -> "tuple[str, Key]":
     from boxlab.llm.keys import key_in
     from boxlab.llm.settings import VARIABLE
-    from boxlab.suites.challenges.server import check_address
+    from boxlab.suites.challenges.submission import check_address
 
     if url is None:
         raise InputError(
@@ -178,8 +178,7 @@ def _send(
     batch: "Batch", folder: Path, url: str, key: "Key", again: bool, streaming: bool, faults: Any
 ) -> dict[str, Any]:
     from boxlab.files import write_json
-    from boxlab.suites.challenges.ledger import DAILY_LIMIT, Ledger
-    from boxlab.suites.challenges.server import ServerError, send
+    from boxlab.suites.challenges.submission import DAILY_LIMIT, Ledger, ServerError, send
 
     ledger = Ledger(url, key.value)
     entry = ledger.claim(batch.digest(), again)

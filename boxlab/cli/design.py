@@ -94,7 +94,7 @@ def design(
     from boxlab.design.sheets import Sheet
     from boxlab.errors import InferenceWarning
     from boxlab.files import write_whole
-    from boxlab.model.lookup import require_world
+    from boxlab.model.loader import require_world
     from boxlab.reports.advice import show_advice
 
     parameters = dict(map(_setting, settings or []))

@@ -14,21 +14,19 @@ from boxlab.core.modelling import Progress
 from boxlab.data.cells import DecimalMark
 from boxlab.data.dataset import encode_like
 from boxlab.data.reader import read_table
-from boxlab.data.units import Unit, check_same_unit
-from boxlab.design.advice import Advice
-from boxlab.design.further_rows import with_further_rows
+from boxlab.data.table import Unit, check_same_unit
 from boxlab.design.lab import batch_size
+from boxlab.design.planning import Advice
 from boxlab.design.pool_planning import MINOR_WEIGHT, PoolPlanner
-from boxlab.design.sheets import Sheet
-from boxlab.discovery.client import ProgramError
+from boxlab.design.sheets import Sheet, with_further_rows
+from boxlab.discovery.fit import ProgramError
 from boxlab.discovery.fitted import FittedProgram
 from boxlab.discovery.folder import Stored, refitted
 from boxlab.discovery.values import check_values
 from boxlab.errors import InferenceWarning, InputError
 from boxlab.files import write_whole
 from boxlab.inference.average import Pool
-from boxlab.model.declared import DeclaredSpace
-from boxlab.model.spaces import Real
+from boxlab.model.spaces import DeclaredSpace, Real
 from boxlab.reports.advice import show_advice
 from boxlab.text import tidy
 

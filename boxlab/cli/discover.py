@@ -75,7 +75,7 @@ def discover(
     as_json: AsJson = False,
 ) -> None:
     """Find PyMC programs and a formula that model a table."""
-    from boxlab.api_search import Search
+    from boxlab.adapters.discover import Search
     from boxlab.data.columns import split_kind
     from boxlab.discovery import display
 

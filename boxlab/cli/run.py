@@ -58,7 +58,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Let agents experiment, and score them by information gain."""
-    from boxlab.api import compose
+    from boxlab.adapters.run import compose
     from boxlab.reports.comparison import show_comparison
 
     configs = compose(overrides or [], config_dir)
@@ -93,11 +93,11 @@ def _play(
     workers: int | None,
     scheduler: str | None,
 ) -> "tuple[Sweep, int]":
-    from boxlab import api
+    from boxlab.adapters import run
 
     approve = (lambda _: True) if is_approved else _ask
     try:
-        return api.play(configs, out, replay, parallel, workers, scheduler, approve)
+        return run.play(configs, out, replay, parallel, workers, scheduler, approve)
     except KeyboardInterrupt:
         messages.print(
             f"\nInterrupted. Every finished turn is in {out}, and the same command resumes.",

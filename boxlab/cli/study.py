@@ -52,8 +52,8 @@ def seal(
     as_json: AsJson = False,
 ) -> None:
     """Hash the predictions, configs, prompts, criteria and data, before anything is run."""
+    from boxlab.suites.studies.seal import tag_prefix, tag_seal
     from boxlab.suites.studies.study import load_study
-    from boxlab.suites.studies.tags import tag_prefix, tag_seal
 
     loaded = load_study(path)
     if tag:

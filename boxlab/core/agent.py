@@ -1,16 +1,24 @@
 """What an agent is told, and what it must do. It sees a briefing, never the world itself."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from boxlab.core.chat import Toolbox
 from boxlab.core.data import Column
 from boxlab.core.metrics import Metric
 from boxlab.core.modelling import no_progress
 from boxlab.core.space import Observation, Space
-from boxlab.core.tools import Toolbox
 from boxlab.design.belief import Belief
+from boxlab.errors import InputError
+
+# Picking the one number out of "sqrt(2)" or "5k" would give a value that nobody meant.
+ARITHMETIC = re.compile(
+    r"\b(?:sqrt|exp|log|ln|sin|cos|pi|hundred|thousand|million|billion)\b|[√π^×*\\¼-¾⅐-⅞]"
+    r"|\d(?:[kKM]\b|[⁰¹²³⁴-⁹⁻])|\b(?i:minus|negative) \.?\d"
+)
 
 
 @dataclass(frozen=True)
@@ -106,3 +114,16 @@ class Agent(Designer):
 
     def can_explain(self) -> bool:
         return type(self).explain is not Agent.explain
+
+
+def answer_fault(answer: object, question: Question, metric: Metric | None) -> str | None:
+    """Why the answer cannot be scored, if it cannot. A hand-written goal takes any text."""
+    if metric is None:
+        return None
+    if isinstance(answer, str) and ARITHMETIC.search(answer):
+        return "Give plain numbers, with no arithmetic left to do."
+    try:
+        metric.read(answer, question.size, question.names)
+    except InputError as error:
+        return str(error)
+    return None

@@ -1,15 +1,46 @@
-"""What an agent needs of a language model. `boxlab.llm` speaks to the real ones."""
+"""What an agent needs of a language model, and the tools that either may be lent."""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from boxlab.core.tools import Tool
 from boxlab.errors import BoxlabError
 
 Message: TypeAlias = Mapping[str, Any]  # {"role": ..., "content": ...}
+
+
+@dataclass(frozen=True)
+class Tool:
+    """`run` takes the arguments by name and gives plain data. An `InputError` costs no quota.
+
+    A `slow` tool runs while other episodes play, so it must be thread-safe and keep no state: a
+    resumed episode gets its recorded results.
+    """
+
+    name: str
+    description: str
+    parameters: Mapping[str, Mapping[str, Any]]  # the JSON schema of each; all are required
+    run: Callable[..., Any]
+    quota: int | None = None
+    slow: bool = False
+
+
+class ToolResult(NamedTuple):
+    value: Any  # what the tool gave, or else text that says what to correct
+    ok: bool
+
+
+class Toolbox(Protocol):
+    """The episode loop's, which records each use and enforces the quotas."""
+
+    @property
+    def tools(self) -> Sequence[Tool]: ...
+
+    def left(self, name: str) -> int | None: ...
+
+    def use(self, name: str, arguments: object) -> ToolResult: ...
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
-"""Numbers in what agents and people write. Nothing here is ever evaluated as code."""
+"""Numbers and words in what agents and people write. Nothing here is ever evaluated as code."""
 
+import itertools
 import math
 import re
 import reprlib
@@ -13,6 +14,9 @@ from boxlab.errors import InputError
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 MAX_TEXT = 20_000  # characters
 _LARGEST = 1e100  # so that a squared error stays finite
+
+# A long run with no space counts as several words, or a table could pass as one.
+_WORD = re.compile(r"\S{1,24}")
 
 
 def quote(value: object) -> str:
@@ -85,3 +89,12 @@ def _finite(number: Real | float) -> float:
     if not abs(converted) < _LARGEST:
         raise InputError(f"{quote(number)} is not a finite number of usable size.")
     return converted
+
+
+def count_words(text: str) -> int:
+    return len(_WORD.findall(text))
+
+
+def first_words(text: str, limit: int) -> str:
+    ends = [word.end() for word in itertools.islice(_WORD.finditer(text), limit)]
+    return text[: ends[-1]].strip() if ends else ""

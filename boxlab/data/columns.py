@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from boxlab.core.data import Column, Floats, Kind
 from boxlab.data.cells import LABELS_LIKE_GAPS, as_text, is_number
-from boxlab.data.labels import levels_of, positions, spelling
+from boxlab.data.names import levels_of, positions, spelling
 from boxlab.data.table import Table
 from boxlab.errors import InputError, unknown_name
 from boxlab.text import tidy

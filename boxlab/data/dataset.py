@@ -21,8 +21,7 @@ from boxlab.data.columns import (
     read_target,
     read_values,
 )
-from boxlab.data.table import Table, on_lines
-from boxlab.data.units import Unit, check_same_unit
+from boxlab.data.table import Table, Unit, check_same_unit, on_lines
 from boxlab.errors import InputError
 
 MIN_ROWS = 5

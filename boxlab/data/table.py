@@ -1,11 +1,13 @@
 """A table as read, whose columns are fetched by name as numbers or as labels."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import filterfalse, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +25,23 @@ from boxlab.data.cells import (
     unguarded,
 )
 from boxlab.data.names import is_unit, matching, unit_in
-from boxlab.data.units import Unit, same_unit
 from boxlab.errors import InputError, unknown_name
+
+_SYNONYMS = {
+    "s": "sec|seconds?",
+    "min": "mins|minutes?",
+    "h": "hrs?|hours?",
+    "d": "days?",
+    "yr": "yrs|years?",
+    "lb": "lbs",
+    "%": "pct|percent",
+    "c": "°c|degc",
+    "f": "°f|degf",
+    "°": "deg",
+    "$": "usd",
+    "€": "eur",
+    "£": "gbp",
+}
 
 _ENOUGH_CELLS = 2000  # to judge a column by: a later cell that differs is refused, not misread
 _AMBIGUOUS = re.compile(r"[-+−–]?[1-9]\d{0,2}[.,]\d{3}")
@@ -34,6 +51,46 @@ _ONLY_A_LIMIT = (
 )
 _NOT_PLAIN = re.compile(r"[^-+.eE0-9]")
 _WITH_UNIT = re.compile(r"([-−]?)([$€£¥]?) ?([-+−.,]?\d(?:[\d.,' ]*\d)?) ?(\D.*)?")
+
+
+class Unit(NamedTuple):
+    """`text` is empty where the table states none."""
+
+    text: str
+    source: str  # the table's name
+    in_cells: bool = False
+
+
+def same_unit(one: str, other: str) -> bool:
+    return _normal(one) == _normal(other)
+
+
+def check_same_unit(name: str, first: Unit, second: Unit) -> None:
+    """Bare numbers in the second table are taken to be in the first one's unit.
+
+    Nothing is converted: a model does not say which unit it is written in.
+    """
+    if first.text and second.text and not same_unit(first.text, second.text):
+        raise InputError(
+            f"{name!r} is in {first.text!r} in {first.source}, but in {second.text!r} in "
+            f"{second.source}. Convert one of them, so that both use one unit."
+        )
+    if second.in_cells and not first.text:
+        raise InputError(
+            f"{name!r} is in {second.text!r} in {second.source}, but has no unit in "
+            f"{first.source}. Convert it if need be, and give the unit in both tables or neither."
+        )
+
+
+def _normal(unit: str) -> list[str]:
+    """Case counts only for M, which is mega or molar, and not milli or metre."""
+    text = unicodedata.normalize("NFKC", unit).replace("μ", "u").replace("^", "")
+    parts = []
+    for part in re.split(r"[/_]", "".join(text.split())):
+        usual = (key for key, names in _SYNONYMS.items() if re.fullmatch(names, part.lower()))
+        lowered = re.sub(r"^M(?=Pa|Hz|eV|Bq|Wh|[WVJNΩgm]$)|(?<=^[munp])M$|^M$", "*", part).lower()
+        parts.append(next(usual, lowered))
+    return parts
 
 
 def on_lines(lines: Sequence[int]) -> str:

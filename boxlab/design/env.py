@@ -1,6 +1,7 @@
 """One drawn instance of a world, with the experiments made in it so far."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -15,11 +16,37 @@ from boxlab.core.seeds import Seeds, subseed
 from boxlab.core.space import Design, Observation
 from boxlab.design.belief import Belief, precise_gain
 from boxlab.design.eig.precision import InformationGain
-from boxlab.design.narration import narrate
-from boxlab.errors import InputError
-from boxlab.model.lookup import require_world
+from boxlab.errors import InputError, warn
+from boxlab.model.loader import require_world
 from boxlab.model.program import Latents, Program, derived_rows
-from boxlab.model.world import World, program_of
+from boxlab.model.world import Narration, World, program_of
+
+TEMPERATURE = 0.7  # as in BoxingGym
+
+
+def narrate(
+    observation: Observation, narration: Narration | None, chat: Chat | None
+) -> Observation:
+    """The observation with its report reworded. Its numbers, and so its EIG, stay as they are."""
+    if narration is None:
+        return observation
+    chat = chat or _default_narrator(narration.model_name)
+    reply = chat.ask(
+        [{"role": "user", "content": narration.prompt}],
+        purpose="narration",
+        temperature=None if chat.temperature is None else TEMPERATURE,
+    )
+    if reply.truncated or not reply.text.strip():
+        warn("The narrator gave no whole sentence, so the world's own wording was used.")
+        return observation
+    return replace(observation, report=" ".join(f"{narration.opening} {reply.text}".split()))
+
+
+def _default_narrator(model_name: str) -> Chat:
+    from boxlab.llm.client import LanguageModel  # loading openai takes most of a second
+    from boxlab.llm.settings import LanguageModelConfig
+
+    return LanguageModel(LanguageModelConfig.preset("openai", model_name=model_name))
 
 
 class Env:

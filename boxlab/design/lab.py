@@ -16,12 +16,10 @@ from boxlab.core.criticism import Criticism, CriticismWarning, Finding
 from boxlab.core.seeds import Seeds
 from boxlab.core.space import Design, Observation
 from boxlab.criticism.display import described
-from boxlab.design.advice import Advice, Batch, Candidate
-from boxlab.design.aims import aim_of
 from boxlab.design.belief import Belief
 from boxlab.design.eig.precision import InformationGain, check_tolerance
-from boxlab.design.inquiry import Aim, Inquiry
-from boxlab.design.planning import Planner
+from boxlab.design.inquiry import Aim, Inquiry, aim_of
+from boxlab.design.planning import Advice, Batch, Candidate, Planner
 from boxlab.design.review import Review
 from boxlab.design.storage import (
     FORMAT_VERSION,
@@ -33,8 +31,7 @@ from boxlab.design.storage import (
 )
 from boxlab.errors import InputError, unknown_name, warn
 from boxlab.files import plain, write_whole
-from boxlab.model.file import FileWorld
-from boxlab.model.lookup import require_world
+from boxlab.model.loader import FileWorld, require_world
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

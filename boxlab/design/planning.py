@@ -3,17 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from boxlab.core.criticism import Finding
 from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
 from boxlab.core.space import Design, Space
 from boxlab.design.belief import precise_gain
 from boxlab.design.eig.precision import InformationGain
 from boxlab.design.inquiry import Inquiry
-from boxlab.design.search import search
-from boxlab.design.thinning import promising
+from boxlab.design.search import promising, search
 
 _APART = 0.1  # of a variable's range: how far a runner-up must be from every better design
 
@@ -94,3 +95,32 @@ def apart(space: Space, designs: Sequence[Design], runners_up: int) -> list[int]
         if len(chosen) <= runners_up and np.abs(points[chosen] - point).max(axis=1).min() >= _APART:
             chosen.append(index)
     return chosen
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A design by name, with its EIG and standard error in nats."""
+
+    design: dict[str, Any]
+    eig: float
+    stderr: float
+    cost: float | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Designs to run together, with their joint EIG."""
+
+    designs: Sequence[dict[str, Any]]
+    eig: float
+    stderr: float
+
+
+@dataclass(frozen=True)
+class Advice:
+    """`candidates` are the given ones in their order, or else the best and its runners-up."""
+
+    best: Candidate
+    candidates: Sequence[Candidate]
+    batch: Batch | None = None
+    findings: Sequence[Finding] = ()  # where the data contradict the model that all this assumes

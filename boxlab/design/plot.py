@@ -14,9 +14,9 @@ from matplotlib.ticker import MaxNLocator
 
 from boxlab.core.data import Floats
 from boxlab.core.space import Design, Space
-from boxlab.design.advice import Advice
 from boxlab.design.eig.estimators import structure_of
 from boxlab.design.inquiry import Inquiry
+from boxlab.design.planning import Advice
 from boxlab.errors import InputError
 from boxlab.model.spaces import Real
 

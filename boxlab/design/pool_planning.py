@@ -10,13 +10,11 @@ from scipy.special import softmax
 
 from boxlab.core.data import Dataset, Floats
 from boxlab.core.space import Design
-from boxlab.design.advice import Advice, Batch, Candidate
 from boxlab.design.eig.draws import Gains
-from boxlab.design.planning import apart
+from boxlab.design.planning import Advice, Batch, Candidate, apart
 from boxlab.errors import InputError, warn
 from boxlab.inference.average import Pool
-from boxlab.model.declared import Choices, DeclaredSpace
-from boxlab.model.spaces import Integer, Real
+from boxlab.model.spaces import Choices, DeclaredSpace, Integer, Real
 from boxlab.text import spelled
 
 # Draws, outcomes from each, and strata of one outcome. Several outcomes need more strata.

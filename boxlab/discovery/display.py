@@ -15,8 +15,16 @@ from rich.text import Text
 from boxlab.core.criticism import Criticism, Finding
 from boxlab.core.data import Dataset
 from boxlab.data.dataset import Encoded
-from boxlab.discovery.ranking import Row, kind_text, legend, ranking, with_error
-from boxlab.discovery.results import Discovery, Scored, finite
+from boxlab.discovery.results import (
+    Discovery,
+    Row,
+    Scored,
+    finite,
+    kind_text,
+    legend,
+    ranking,
+    with_error,
+)
 from boxlab.text import tidy
 
 _PROGRAMS_LISTED = 6

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from boxlab.core.data import Dataset, Floats
-from boxlab.core.modelling import FittedModel
-from boxlab.core.proposals import Proposal
+from boxlab.core.modelling import FittedModel, Proposal
 from boxlab.discovery.fit import Fit
 from boxlab.discovery.values import checked_inputs, possible
 from boxlab.errors import InputError

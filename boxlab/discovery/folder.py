@@ -13,14 +13,12 @@ import numpy as np
 
 from boxlab.core.criticism import Criticism, Finding
 from boxlab.core.data import Column, Dataset, Floats
-from boxlab.core.modelling import Progress
-from boxlab.core.proposals import Proposal
+from boxlab.core.modelling import Progress, Proposal
 from boxlab.data.cells import guarded
 from boxlab.data.columns import labelled_outcome
-from boxlab.data.units import Unit
+from boxlab.data.table import Unit
 from boxlab.discovery import script
-from boxlab.discovery.client import ProgramError, worker_for
-from boxlab.discovery.fit import Fit, Fitter
+from boxlab.discovery.fit import Fit, Fitter, ProgramError, worker_for
 from boxlab.discovery.fitted import FittedProgram, rank_and_weigh
 from boxlab.errors import BoxlabError, InputError
 from boxlab.process.wire import pack, unpack

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from boxlab.errors import InputError
-from boxlab.formulas.comparison import Inconclusive, compare
+from boxlab.formulas.comparison import Inconclusive, Points, Region, compare
 from boxlab.formulas.conversion import as_expression
 from boxlab.formulas.domains import Domain, Span, read_domain
 from boxlab.formulas.export import domain_of
 from boxlab.formulas.functions import FUNCTIONS
-from boxlab.formulas.probes import Points, Region
 from boxlab.formulas.tree import BINDERS, Expression
 from boxlab.formulas.verdicts import Deadline, Equivalence, OutOfTime, Point
 from boxlab.formulas.worker import compare_apart, sympy_proves

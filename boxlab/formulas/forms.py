@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxlab.formulas.arrays import compute, is_computable
+from boxlab.formulas.comparison import Points, Region
 from boxlab.formulas.domains import Domain
 from boxlab.formulas.equivalence import TOLERANCE, decide, read_region
-from boxlab.formulas.probes import Points, Region
 from boxlab.formulas.rounding import MOST_DECIMALS, exact, fix_exponents
 from boxlab.formulas.tree import Expression, ExpressionError, apply, number, symbol
 from boxlab.formulas.verdicts import Equivalence, OutOfTime, Verdict

@@ -13,8 +13,14 @@ from scipy.special import ndtri
 from scipy.stats import qmc
 
 from boxlab.core.data import Floats
-from boxlab.inference.moves import Gaussian, squared_norm
-from boxlab.inference.smc import Cloud, History, effective_size, log_likelihood
+from boxlab.inference.smc import (
+    Cloud,
+    Gaussian,
+    History,
+    effective_size,
+    log_likelihood,
+    squared_norm,
+)
 from boxlab.model.program import Latents, Program
 
 GROUPS = 8  # consecutive blocks of particles that are nearly independent of each other

@@ -9,22 +9,20 @@ from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
-from boxlab.core.chat import Chat, ChatError, ContextOverflow, Message, Reply, RunStopped
-from boxlab.core.tools import Tool
-from boxlab.llm.budget import Budget
+from boxlab.core.chat import Chat, ChatError, ContextOverflow, Message, Reply, RunStopped, Tool
+from boxlab.llm.budget import Budget, call_cost, most_cost
 from boxlab.llm.dialect import Dialect, Post, Request, fold_system
 from boxlab.llm.faults import Fault, Kind
 from boxlab.llm.journal import Journal
 from boxlab.llm.keys import key_variables
-from boxlab.llm.prices import call_cost, most_cost
 from boxlab.llm.providers import reports_cost
-from boxlab.llm.replies import Completion, is_json_object
+from boxlab.llm.replies import Completion, declaration, is_json_object, tool_calls
 from boxlab.llm.settings import LanguageModelConfig
-from boxlab.llm.tools import declaration, tool_calls
-from boxlab.llm.truncation import CutDetector
 
 if TYPE_CHECKING:
     from boxlab.llm.endpoint import Endpoint
+
+_FEWEST_WORDS = 500
 
 FIRST_DELAY = 0.5  # seconds; it doubles with each retry
 LONGEST_DELAY = 30.0
@@ -37,6 +35,24 @@ _TOOL_REMEDY = (
 
 _logger = logging.getLogger("boxlab.llm")
 _jitter = random.Random()
+
+
+class CutDetector:
+    def __init__(self) -> None:
+        self._counted: dict[int, int] = {}  # the tokens of each earlier prompt, by its hash
+
+    def is_cut(self, messages: Sequence[Message], prompt_tokens: int) -> bool:
+        """Whether the server counted no more than for an opening of it, or far too few tokens."""
+        opening, opening_tokens, words = 0, 0, 0
+        for message in messages:
+            opening_tokens = self._counted.get(opening, opening_tokens)
+            text = str(message.get("content"))
+            opening = hash((opening, message.get("role"), text))
+            words += len(text.split())
+        self._counted[opening] = prompt_tokens
+        # A word takes about a token at the least.
+        is_too_few = words >= _FEWEST_WORDS and prompt_tokens < 0.75 * words
+        return prompt_tokens <= opening_tokens or is_too_few
 
 
 class LanguageModel(Chat):

@@ -10,8 +10,7 @@ from jax import Array
 from jax.scipy.special import gammaln, logsumexp, xlogy
 from numpyro.distributions import constraints
 
-from boxlab.model.priors import unwrap
-from boxlab.model.truncation import stabilised
+from boxlab.model.priors import stabilised, unwrap
 
 BERNOULLI = (dist.BernoulliProbs, dist.BernoulliLogits)
 BINOMIAL = (dist.BinomialProbs, dist.BinomialLogits)

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 
 from boxlab.errors import InputError
-from boxlab.model.declared import Choices, DeclaredSpace, is_whole
 from boxlab.model.program import Program
+from boxlab.model.spaces import Choices, DeclaredSpace, is_whole
 from boxlab.model.validity import differences
 
 _MOST_TRIES = 16

@@ -5,19 +5,43 @@ import contextlib
 import json
 import os
 import queue
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from boxlab.errors import BoxlabError
 from boxlab.process import serve
-from boxlab.process.groups import OWN_GROUP, kill_group
+
+OWN_GROUP: dict[str, Any]  # arguments of Popen
 
 Failure: TypeAlias = Literal["error", "timeout", "crash"]
+
+
+if sys.platform == "win32":
+    OWN_GROUP = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+else:
+    OWN_GROUP = {"start_new_session": True}
+
+
+def kill_group(leader: int) -> None:
+    """`leader` was started with `OWN_GROUP`, and may be this process."""
+    if hasattr(os, "killpg") and hasattr(signal, "SIGKILL"):
+        with suppress(OSError):
+            os.killpg(leader, signal.SIGKILL)
+        return
+    import psutil
+
+    with suppress(psutil.Error):
+        root = psutil.Process(leader)
+        for process in (*root.children(recursive=True), root):
+            with suppress(psutil.Error):
+                process.terminate()  # on Windows it cannot be caught
 
 
 class WorkerError(BoxlabError):

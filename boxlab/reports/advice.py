@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from boxlab.criticism.display import show_findings
-from boxlab.design.advice import Advice, Candidate
+from boxlab.design.planning import Advice, Candidate
 from boxlab.text import spelled, spelled_value, tidy
 
 _MOST_ROWS = 10

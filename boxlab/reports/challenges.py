@@ -9,7 +9,7 @@ from boxlab.reports.sheets import Sheet, show_sheet
 from boxlab.suites.challenges.grading import Grade
 from boxlab.suites.challenges.marking import Graded, Summary
 from boxlab.suites.challenges.problems import ChallengeSet
-from boxlab.suites.challenges.shapes import declared_shape
+from boxlab.suites.challenges.source import declared_shape
 from boxlab.text import tidy
 
 

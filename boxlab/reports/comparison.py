@@ -9,8 +9,15 @@ from typing import Any
 from rich.console import Console
 
 from boxlab.reports.sheets import BLANK, Sheet, rounded, show_sheet
-from boxlab.runner.reliability import count_reliable
-from boxlab.runner.rows import IMPORTED, INFORMED, Row, Section, sections, shared_config
+from boxlab.runner.rows import (
+    IMPORTED,
+    INFORMED,
+    Row,
+    Section,
+    count_reliable,
+    sections,
+    shared_config,
+)
 from boxlab.runner.scores import EpisodeScores
 from boxlab.text import tidy
 

@@ -16,8 +16,8 @@ from boxlab.core.modelling import FittedModel
 from boxlab.criticism.plots import draw_finding
 from boxlab.criticism.significance import p_text
 from boxlab.data.dataset import Encoded
-from boxlab.discovery import ranking, script
-from boxlab.discovery.client import ProgramError
+from boxlab.discovery import results, script
+from boxlab.discovery.fit import ProgramError
 from boxlab.discovery.fitted import FittedProgram
 from boxlab.discovery.folder import FITS, RESULTS, fits_file
 from boxlab.discovery.results import Discovery, Scored
@@ -107,7 +107,7 @@ class Report:
         return {name: writers[name] for name in self.names()}
 
     def page(self) -> bytes:
-        model, rows = self.best.model, ranking.ranking(self.found, self.test is not None)
+        model, rows = self.best.model, results.ranking(self.found, self.test is not None)
         formula = next((each for each in self.found.models if each.is_formula), None)
         parameters, long_parameters = summarise(model)
         return render(
@@ -119,7 +119,7 @@ class Report:
             formula=None if formula is self.best else formula,
             fits=self._fits(None if formula is None or formula is self.best else formula.model),
             ranking=rows,
-            legend=" ".join(ranking.legend(rows, len(self.test.data) if self.test else None)),
+            legend=" ".join(results.legend(rows, len(self.test.data) if self.test else None)),
             differences=_differences(self.found.models),
             parameters=parameters,
             long_parameters=long_parameters,
@@ -127,9 +127,9 @@ class Report:
             finding_picture=_finding_picture,
             difference=difference,
             spans=_spans,
-            figure=ranking.figure,
-            kind_text=ranking.kind_text,
-            with_error=ranking.with_error,
+            figure=results.figure,
+            kind_text=results.kind_text,
+            with_error=results.with_error,
             p_text=p_text,
         )
 

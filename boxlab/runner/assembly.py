@@ -12,7 +12,7 @@ from boxlab.core.task import Task
 from boxlab.design.env import Env
 from boxlab.errors import InputError, unknown_name
 from boxlab.llm.settings import LanguageModelConfig
-from boxlab.model.lookup import find_world
+from boxlab.model.loader import find_world
 from boxlab.model.world import World
 from boxlab.registry import AGENTS, GOALS, WORLDS
 from boxlab.runner.config import EpisodeConfig

@@ -10,10 +10,10 @@ from typing import Any, Literal, overload
 from pydantic import Field, NonNegativeInt, field_validator
 
 from boxlab.core.settings import Settings, build
-from boxlab.core.suite import Suite
+from boxlab.core.task import Suite
 from boxlab.errors import InputError, unknown_name
 from boxlab.llm.settings import LanguageModelConfig
-from boxlab.model.lookup import forget_stale_worlds
+from boxlab.model.loader import forget_stale_worlds
 from boxlab.registry import WORLDS
 from boxlab.runner.composing import GROUPS, MAX_EPISODES, OTHER_MODELS, Composed, Composer, choices
 from boxlab.runner.modules import forget_edited

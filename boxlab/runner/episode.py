@@ -2,15 +2,23 @@
 
 import time
 import traceback
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from boxlab.core.agent import FINISHED, Agent, Answers, Question
+from boxlab.core.chat import Tool, ToolResult
 from boxlab.core.modelling import Progress, no_progress
+from boxlab.core.reading import count_words, first_words
 from boxlab.core.seeds import Seeds
 from boxlab.core.space import Observation
-from boxlab.core.words import count_words, first_words
-from boxlab.errors import BoxlabError, InputError, Unsupported
+from boxlab.errors import BoxlabError, InferenceWarning, InputError, Unsupported, unknown_name
+from boxlab.files import plain
 from boxlab.runner.assembly import make_agent, make_novice, make_task
 from boxlab.runner.config import EpisodeConfig
 from boxlab.runner.folder import opening
@@ -19,10 +27,105 @@ from boxlab.runner.record import Record, RecordError
 from boxlab.runner.services import Services
 from boxlab.runner.sources import files_read
 from boxlab.runner.tasks import overrides
-from boxlab.runner.toolbox import EpisodeToolbox
-from boxlab.runner.warnings import doubts_to
+
+_TYPES: dict[str, Any] = {
+    "array": list,
+    "boolean": bool,
+    "integer": int,
+    "number": int | float,
+    "object": dict,
+    "string": str,
+}
+
+_listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 
 ATTEMPTS = 3  # at a valid design, before the experiment is lost
+
+
+class EpisodeToolbox:
+    def __init__(self, tools: Sequence[Tool], record: Record, services: Services) -> None:
+        self._tools = {tool.name: tool for tool in tools}
+        self._record, self._turns = record, services.shared.turns
+        self._earlier = [e for e in services.earlier if e["event"] == "tool" and not e["replayed"]]
+        self._used: Counter[str] = Counter()
+
+    @property
+    def tools(self) -> Sequence[Tool]:
+        """Their `run` leads back here, so that no use goes past the quota or the record."""
+        return [replace(tool, run=partial(self._run, name)) for name, tool in self._tools.items()]
+
+    def left(self, name: str) -> int | None:
+        quota = self._tools[name].quota
+        return None if quota is None else quota - self._used[name]
+
+    def use(self, name: str, arguments: object) -> ToolResult:
+        replayed = False
+        try:
+            tool, given = self._checked(name, arguments)
+            if replayed := bool(earlier := self._recall(tool, given)):
+                result = ToolResult(earlier["value"], earlier["ok"])
+            else:
+                with self._turns.waiting() if tool.slow else nullcontext():
+                    result = ToolResult(plain(tool.run(**given)), True)
+        except InputError as error:
+            result = ToolResult(str(error), False)
+        self._used[name] += result.ok
+        self._record.append(
+            "tool", name=name, arguments=arguments, **result._asdict(), replayed=replayed
+        )
+        return result
+
+    def _run(self, name: str, /, **arguments: Any) -> Any:
+        return self.use(name, arguments).value
+
+    def _checked(self, name: str, arguments: object) -> tuple[Tool, Mapping[str, Any]]:
+        if name not in self._tools:
+            raise unknown_name("tool", name, self._tools)
+        tool = self._tools[name]
+        if self.left(name) == 0:
+            raise InputError(f"All {tool.quota} uses of {name} are spent.")
+        if not isinstance(arguments, Mapping) or set(arguments) != set(tool.parameters):
+            raise InputError(
+                f"{name} takes these arguments: {', '.join(tool.parameters) or 'none'}."
+            )
+        for key, schema in tool.parameters.items():
+            if not isinstance(arguments[key], _TYPES.get(str(schema.get("type")), object)):
+                raise InputError(f"The argument {key} of {name} must be of type {schema['type']}.")
+        return tool, arguments
+
+    def _recall(self, tool: Tool, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """An earlier attempt's result for the same call, once. Empty if there is none."""
+        for place, event in enumerate(self._earlier if tool.slow else ()):
+            if (event["name"], event["arguments"]) == (tool.name, plain(arguments)):
+                return self._earlier.pop(place)
+        return {}
+
+
+@contextmanager
+def routing_doubts() -> Iterator[None]:
+    """Round a whole run, because the warning filters are shared by all its threads."""
+    with warnings.catch_warnings():
+        show = warnings.showwarning
+
+        def route(message: Warning | str, category: type[Warning], *where: Any) -> None:
+            if issubclass(category, InferenceWarning) and (listen := _listener.get()):
+                listen(str(message))
+            else:
+                show(message, category, *where)
+
+        warnings.simplefilter("always", InferenceWarning)
+        warnings.showwarning = route  # type: ignore[assignment]
+        yield
+
+
+@contextmanager
+def doubts_to(listen: Callable[[str], None]) -> Iterator[None]:
+    """Round one episode, in its own thread."""
+    token = _listener.set(listen)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 def run_episode(

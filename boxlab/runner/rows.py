@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -18,6 +18,8 @@ INFORMED, IMPORTED = "*", "†"
 _OF_THE_SETTING = ("envs.", "include_prior", "exp.experiment_type", "budget")
 _UNSAID = ("envs.env_params.", "envs.", "exp.", "agents.", "llms.")
 _MODEL = "llms.model_name"
+
+FEWEST_EPOCHS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,3 +187,17 @@ def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 def labelled_rows(episodes: Sequence[EpisodeScores]) -> dict[str, list[EpisodeScores]]:
     """A swept setting joins the agent's name, so that unlike episodes are never averaged."""
     return {row.label: row.episodes for row in rows_of(episodes)}
+
+
+def count_reliable(outcomes: Iterable[tuple[object, bool | None]]) -> tuple[int, int] | None:
+    """From each problem and whether an epoch solved it: those that pass, and all that are graded.
+
+    None unless every graded problem has 5 epochs or more. With more, four fifths must be right.
+    """
+    epochs = defaultdict(list)
+    for problem, solved in outcomes:
+        if solved is not None:
+            epochs[problem].append(solved)
+    if min(map(len, epochs.values()), default=0) < FEWEST_EPOCHS:
+        return None
+    return sum(5 * sum(solved) >= 4 * len(solved) for solved in epochs.values()), len(epochs)

@@ -1,17 +1,60 @@
 """What a run lends to its episodes: language models under one budget, and the terminal."""
 
-from collections.abc import Mapping, Sequence
+import random
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from boxlab.core.chat import Chat, Message, Reply
-from boxlab.core.tools import Tool
+import numpy as np
+
+from boxlab.core.chat import Chat, Message, Reply, Tool
 from boxlab.llm.budget import Budget
 from boxlab.llm.journal import Journal
 from boxlab.llm.settings import LanguageModelConfig
 from boxlab.runner.record import Event, Record
 from boxlab.runner.terminal import Terminal
-from boxlab.runner.turns import Turns
+
+
+class Turns:
+    """Episodes in threads take turns, and give way only while they wait for a language model.
+
+    NumPyro's handlers, the global generators and users' own code are not made for threads. Under
+    one lock they need not be, and a run's results do not depend on how its episodes overlap.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self.is_over = False  # once set, every episode stops at its next step
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Let the others play, and then go on with the global generators as they were."""
+        python, numpy = random.getstate(), np.random.get_state()
+        self._lock.release()
+        try:
+            yield
+        finally:
+            self._lock.acquire()
+            random.setstate(python)
+            np.random.set_state(numpy)
+            self.check()
+
+    def check(self) -> None:
+        if self.is_over:
+            raise KeyboardInterrupt
+
+    def wait_until_idle(self, patience: float) -> None:
+        """A thread that is still inside JAX when Python exits can crash it."""
+        if self._lock.acquire(timeout=patience):
+            self._lock.release()
 
 
 @dataclass

@@ -20,7 +20,7 @@ from boxlab.agents.apprentice.grammar.setting import Setting
 from boxlab.agents.apprentice.grammar.writing import Draft, write_program
 from boxlab.core.criticism import Criticism, Finding
 from boxlab.core.data import Column, Dataset
-from boxlab.core.proposals import Round, Scored
+from boxlab.core.modelling import Round, Scored
 from boxlab.discovery.values import table as columns_of
 from boxlab.errors import InputError
 

@@ -6,7 +6,7 @@ import pytest
 from boxlab.agents.apprentice.modeller import Apprentice
 from boxlab.core.criticism import Critic, Criticism, Finding
 from boxlab.core.data import Column, Dataset
-from boxlab.core.proposals import Proposal, Proposer
+from boxlab.core.modelling import Proposal, Proposer
 from boxlab.errors import BoxlabError, InputError
 
 X = np.linspace(-2, 2, 14)[:, None]

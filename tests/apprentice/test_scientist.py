@@ -9,12 +9,12 @@ from scipy.integrate import quad
 from scripted_server import ScriptedServer
 
 from boxlab import Box, Briefing, Column, Index, Real
-from boxlab.agents.pool_designer import PoolDesigner
+from boxlab.agents.designers import PoolDesigner
 from boxlab.agents.scientist import Scientist
 from boxlab.core.metrics import SquaredError
 from boxlab.core.modelling import FittedModel, Modeller
+from boxlab.core.reading import count_words
 from boxlab.core.space import Observation
-from boxlab.core.words import count_words
 from boxlab.design.eig.draws import pool_gain
 from boxlab.inference.average import Pool
 

@@ -7,7 +7,7 @@ from challenge_files import row, template, write_rows
 
 from boxlab import InputError
 from boxlab.suites.challenges.loading import load_challenges
-from boxlab.suites.challenges.shapes import declared_shape
+from boxlab.suites.challenges.source import declared_shape
 
 SETUP = "# Problem setup:\nA ball of 1 µg falls.\n\n```\n# Answer\nnot a heading\n```"
 MAIN, FIRST, SECOND = (

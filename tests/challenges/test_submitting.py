@@ -7,8 +7,7 @@ import pytest
 from challenge_files import returning, row, write_rows
 from scripted_server import Raw, ScriptedServer, completion
 
-from boxlab.suites.challenges.batch import OFFICIAL_IDS
-from boxlab.suites.challenges.ledger import Ledger
+from boxlab.suites.challenges.submission import OFFICIAL_IDS, Ledger
 
 KEY = "secret-key-0123456789abcdef"
 RESULT = {"accuracy": 0.1, "timeout_rate": 0.0, "server_timeout_count": 0}

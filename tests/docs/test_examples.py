@@ -19,7 +19,7 @@ from scripted_server import ScriptedServer
 from boxlab.discovery.lineup import choose_baseline
 from boxlab.llm.settings import LanguageModelConfig
 from boxlab.runner.config import choices
-from boxlab.suites.challenges.batch import OFFICIAL_IDS
+from boxlab.suites.challenges.submission import OFFICIAL_IDS
 
 MOST_NOT_RUN = 8
 SITE = Path(__file__).with_name("site")

@@ -6,10 +6,10 @@ import re
 import numpy as np
 import pytest
 
-from boxlab.agents.language.tags import read_tags
+from boxlab.agents.language.replies import read_tags
 from boxlab.core.reading import NUMBER
 from boxlab.errors import InputError
-from boxlab.model.lookup import require_world
+from boxlab.model.loader import require_world
 
 REPLY = "role:assistant, messaage:"
 

@@ -10,11 +10,10 @@ from small_worlds import env_of
 
 import boxlab
 from boxlab.inference import table
-from boxlab.inference.centring import Centring
 from boxlab.inference.density import BLOCK, Density
 from boxlab.inference.mixture import Mixture
 from boxlab.inference.posterior import Posterior
-from boxlab.inference.tempering import Path
+from boxlab.inference.tempering import Centring, Path
 
 
 def program_of(model):

@@ -11,7 +11,7 @@ import h5py
 import pytest
 
 import boxlab
-from boxlab.model.file import load
+from boxlab.model.loader import load
 
 MODEL = """
 import os, sqlite3, h5py, numpy as np, pandas as pd, numpyro, numpyro.distributions as dist

@@ -13,8 +13,8 @@ from boxlab.core.data import Column, Dataset
 from boxlab.core.modelling import FittedModel
 from boxlab.data.dataset import Encoded
 from boxlab.design.eig.draws import Gains
-from boxlab.design.further_rows import with_further_rows
 from boxlab.design.pool_planning import PoolPlanner
+from boxlab.design.sheets import with_further_rows
 from boxlab.errors import InferenceWarning, InputError
 from boxlab.inference.average import Pool
 

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from boxlab.model.distributions import log_density
-from boxlab.model.lookup import require_world
+from boxlab.model.loader import require_world
 from boxlab.model.world import program_of
 
 DRAWS = 1500
@@ -154,7 +154,7 @@ def test_the_parts_of_a_distribution_are_drawn_as_pymc_draws_them():
     """Mixtures and their kin draw their parts by PyTensor's JAX backend, which has had faults."""
     import pymc as pm
 
-    from boxlab.model.pymc.sampling import sampler
+    from boxlab.model.pymc.logp import sampler
 
     parts = [
         pm.Bernoulli.dist(0.2),

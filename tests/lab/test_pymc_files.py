@@ -113,7 +113,7 @@ def test_mixtures_and_ordered_priors_are_drawn_as_stated():
     from numpyro import handlers
     from scipy import stats
 
-    from boxlab.model.pymc.distributions import BetaBinomial, Ordered
+    from boxlab.model.pymc.sites import BetaBinomial, Ordered
     from boxlab.model.pymc.translation import as_numpyro
 
     key = jax.random.key(0)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from boxlab.design.thinning import promising
-from boxlab.model.declared import DeclaredSpace
+from boxlab.design.search import promising
+from boxlab.model.spaces import DeclaredSpace
 
 SPACE = DeclaredSpace({"n": range(47, 811), "arm": ["a", "b"]})
 

@@ -5,16 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from boxlab import Box, Integer, Real
-from boxlab.agents.language.replies import answers_in, designs_in, explanation_in
-from boxlab.agents.language.tags import read_tags
-from boxlab.core.agent import Question
-from boxlab.core.answers import answer_fault
+from boxlab.agents.language.replies import answers_in, designs_in, explanation_in, read_tags
+from boxlab.core.agent import Question, answer_fault
 from boxlab.core.chat import Reply
 from boxlab.core.metrics import SquaredError
-from boxlab.core.words import count_words, first_words
+from boxlab.core.reading import count_words, first_words
 from boxlab.envs.emotion import Wheels
 from boxlab.envs.morals import Dilemmas
-from boxlab.model.declared import DeclaredSpace
+from boxlab.model.spaces import DeclaredSpace
 
 TIME = Box(time=Real(0, 2))
 PLACE = Box(x=Real(-5, 5), y=Real(-5, 5))

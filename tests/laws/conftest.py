@@ -3,18 +3,18 @@ import json
 import pytest
 from scripted_server import ScriptedServer
 
-from boxlab.suites.laws import loading
+from boxlab.suites.laws import problems
 
 
 @pytest.fixture(autouse=True)
 def _no_outside_download(monkeypatch):
-    download = loading._download
+    download = problems._download
 
     def on_loopback(url):
         assert url.startswith("http://127.0.0.1:")
         return download(url)
 
-    monkeypatch.setattr(loading, "_download", on_loopback)
+    monkeypatch.setattr(problems, "_download", on_loopback)
 
 
 @pytest.fixture

@@ -3,11 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from boxlab.agents.laws.finder.constants import exact_form
+from boxlab.agents.laws.finder.constants import exact_form, tidied
 from boxlab.agents.laws.finder.effort import Effort
-from boxlab.agents.laws.finder.lattices import near_relations
-from boxlab.agents.laws.finder.relations import sparse_relation
-from boxlab.agents.laws.finder.tidying import tidied
+from boxlab.agents.laws.finder.relations import near_relations, sparse_relation
 from boxlab.agents.laws.finder.trees import KINDS, SUM, Factor, Models, Table, Term, predicted
 from boxlab.formulas import equivalent, evaluate, parse
 

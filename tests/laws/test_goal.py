@@ -5,9 +5,8 @@ from scipy.stats import differential_entropy
 from boxlab.envs.physgym import TextbookLaws
 from boxlab.formulas import evaluate, parse
 from boxlab.goals.law import RecoverLaw
-from boxlab.suites.laws.bench import Bench, LawSetup
+from boxlab.suites.laws.bench import LEVELS, Bench, LawSetup
 from boxlab.suites.laws.counterfactual import EXPONENT_SD, SCALE_SD, Family, LawBelief
-from boxlab.suites.laws.levels import LEVELS
 from boxlab.suites.laws.problems import read_entry
 
 

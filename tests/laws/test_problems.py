@@ -10,9 +10,8 @@ import pytest
 from boxlab.envs.physgym import PhysGym, TextbookLaws
 from boxlab.errors import InputError
 from boxlab.runner.config import expand
-from boxlab.suites.laws import loading
-from boxlab.suites.laws.bench import Bench, LawSetup
-from boxlab.suites.laws.levels import LEVELS, read_level, view_of
+from boxlab.suites.laws import problems
+from boxlab.suites.laws.bench import LEVELS, Bench, LawSetup, read_level, view_of
 from boxlab.suites.laws.problems import read_entry
 from boxlab.suites.laws.simulator import Simulator, count_rows
 
@@ -62,7 +61,7 @@ def test_a_dummy_may_stand_anywhere(entry):
 def test_the_download_is_checked_and_made_once(entry, tmp_path, monkeypatch):
     (tmp_path / "right.json").write_text(text := json.dumps([entry]))
     (tmp_path / "wrong.json").write_text(text + " ")
-    monkeypatch.setattr(loading, "PINNED_SHA256", hashlib.sha256(text.encode()).hexdigest())
+    monkeypatch.setattr(problems, "PINNED_SHA256", hashlib.sha256(text.encode()).hexdigest())
     monkeypatch.setenv("BOXLAB_CACHE", str(tmp_path / "cache"))
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as web:
         threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
@@ -91,7 +90,7 @@ def test_the_download_is_checked_and_made_once(entry, tmp_path, monkeypatch):
 def test_a_malformed_file_is_named(tmp_path, text, message):
     (path := tmp_path / "bad.json").write_text(text)
     with pytest.raises(InputError, match=f"bad.json.*{message}"):
-        loading.load_problems(path)
+        problems.load_problems(path)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +151,7 @@ def test_every_textbook_law_runs_and_has_ranges_and_units():
 
 
 def test_physgyms_equations_give_its_simulators_outcomes(outside_data):
-    entries = loading.load_problems(outside_data / "physgym" / "problems.json")
+    entries = problems.load_problems(outside_data / "physgym" / "problems.json")
     rows = json.loads((outside_data / "physgym" / "rows.json").read_text())
     flagged = {name for name, entry in entries.items() if entry.problem.flag}
     assert (len(entries), flagged) == (97, {"221", "284", "310", "412"})

@@ -6,9 +6,8 @@ import pytest
 from scripted_server import Raw, completion, error
 
 from boxlab.core.chat import RunStopped
-from boxlab.llm.budget import Budget, estimate_cost
+from boxlab.llm.budget import Budget, call_cost, estimate_cost, most_cost
 from boxlab.llm.journal import totals
-from boxlab.llm.prices import call_cost, most_cost
 from boxlab.llm.providers import PROVIDERS
 from boxlab.llm.settings import LanguageModelConfig
 

@@ -5,8 +5,7 @@ from openai.types.responses import ResponseOutputItem, response_create_params
 from pydantic import TypeAdapter
 from scripted_server import Raw, output_message, response
 
-from boxlab.core.chat import ChatError, Reply
-from boxlab.core.tools import Tool
+from boxlab.core.chat import ChatError, Reply, Tool
 
 TOOLS = [Tool("add", "Adds.", {"a": {"type": "number"}}, print)]
 OPENING = [{"role": "system", "content": "Rules."}, {"role": "user", "content": "Add."}]

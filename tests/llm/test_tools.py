@@ -1,8 +1,7 @@
 import pytest
 from scripted_server import completion, error
 
-from boxlab.core.chat import ChatError
-from boxlab.core.tools import Tool
+from boxlab.core.chat import ChatError, Tool
 
 TOOLS = [Tool("add", "Adds.", {"a": {"type": "number"}}, print)]
 

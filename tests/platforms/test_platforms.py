@@ -55,7 +55,7 @@ for module in pkgutil.walk_packages(boxlab.__path__, "boxlab."):
             pass
 """
     loaded = python(code, **NO_POSIX).stdout.split()
-    assert {"boxlab.suites.challenges.ledger", "boxlab.process.sandbox.session"} <= set(loaded)
+    assert {"boxlab.suites.challenges.submission", "boxlab.process.sandbox.session"} <= set(loaded)
 
 
 @pytest.mark.parametrize("has_locks", [True, False])

@@ -52,19 +52,19 @@ MEMBERS = {
     "boxlab.core.criticism:PosteriorSample": "data replicates log_likelihood log_prior parameters "
     "source",
     "boxlab.core.data:Dataset": "inputs outcomes x y description",
-    "boxlab.core.proposals:Round": "number data seed best criticism screen wanted",
-    "boxlab.core.tools:Toolbox": "use left",
+    "boxlab.core.modelling:Round": "number data seed best criticism screen wanted",
+    "boxlab.core.chat:Toolbox": "use left",
     "boxlab.criticism.api:Criticized": "findings passed plot",
     "boxlab.criticism.planted.scoring:Score": "false_alarms found named",
     "boxlab.criticism.planted.tables:Case": "sample fault model",
     "boxlab.formulas.verdicts:Equivalence": "verdict reason counterexample moved",
     "boxlab.design.eig.precision:InformationGain": "value stderr",
-    "boxlab.design.advice:Advice": "best candidates batch findings",
-    "boxlab.design.advice:Batch": "designs eig stderr",
-    "boxlab.design.advice:Candidate": "design eig stderr cost",
-    "boxlab.design.policies.results:Comparison": "score difference rollouts",
-    "boxlab.design.policies.results:Rollout": "history terms",
-    "boxlab.api_discover:Discovered": "models predict",
+    "boxlab.design.planning:Advice": "best candidates batch findings",
+    "boxlab.design.planning:Batch": "designs eig stderr",
+    "boxlab.design.planning:Candidate": "design eig stderr cost",
+    "boxlab.design.policies.study:Comparison": "score difference rollouts",
+    "boxlab.design.policies.study:Rollout": "history terms",
+    "boxlab.adapters.discover:Discovered": "models predict",
 }
 
 

@@ -13,8 +13,7 @@ from boxlab.core.data import Column, Dataset
 from boxlab.data.dataset import to_dataset
 from boxlab.data.reader import read_table
 from boxlab.errors import InputError
-from boxlab.reports import slices
-from boxlab.reports.fit import FitPlots
+from boxlab.reports.fit import FitPlots, moved
 from boxlab.reports.folder import OutputFolder
 from boxlab.reports.parameters import Parameter
 
@@ -137,8 +136,8 @@ def test_a_large_table_is_drawn_lightly():
 def test_a_row_moved_under_constant_noise_is_its_partial_residual():
     noise = np.random.default_rng(0).normal(size=(20_000, 1))
     y = np.array([0.3, -1.2, 40.0])
-    moved = slices.moved(y, noise + np.zeros(3), noise + np.arange(3), np.random.default_rng(0))
-    assert moved == pytest.approx(y + np.arange(3), abs=0.01)
+    shifted = moved(y, noise + np.zeros(3), noise + np.arange(3), np.random.default_rng(0))
+    assert shifted == pytest.approx(y + np.arange(3), abs=0.01)
 
 
 @pytest.mark.parametrize(

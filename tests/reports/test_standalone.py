@@ -8,10 +8,9 @@ from scipy import stats
 from scripted_server import ScriptedServer
 
 from boxlab.core.data import Column, Dataset
-from boxlab.core.proposals import Proposal
+from boxlab.core.modelling import Proposal
 from boxlab.discovery import script
-from boxlab.discovery.client import ProgramError, worker_for
-from boxlab.discovery.fit import Fitter
+from boxlab.discovery.fit import Fitter, ProgramError, worker_for
 from boxlab.discovery.fitted import FittedProgram
 
 pytestmark = pytest.mark.pymc
@@ -132,7 +131,7 @@ def test_a_winner_that_reads_a_file_runs_and_designs_in_the_sandbox(command, tmp
         assert not trusted
         return worker_for(trusted)
 
-    monkeypatch.setattr("boxlab.discovery.client.worker_for", no_trusted_worker)
+    monkeypatch.setattr("boxlab.discovery.fit.worker_for", no_trusted_worker)
     path.write_text(path.read_text() + "\nraise SystemExit('The script was run.')\n")
     best = command("design", "found", "--json").json["best"]
     rows = np.c_[np.ones(12), DOSE]

@@ -6,11 +6,18 @@ from sklearn.metrics import cohen_kappa_score
 
 from boxlab.errors import InputError
 from boxlab.goals.stages import count_rules
-from boxlab.suites.studies.cells import Cell, Decision, Trial, agreement
 from boxlab.suites.studies.results import AUDIT_FILE, keep_decision, read_decisions
 from boxlab.suites.studies.rules import parse_rule
 from boxlab.suites.studies.scenarios import Scenario, check_predictions
-from boxlab.suites.studies.verdicts import Verdict, checked_verdict, occurs
+from boxlab.suites.studies.verdicts import (
+    Cell,
+    Decision,
+    Trial,
+    Verdict,
+    agreement,
+    checked_verdict,
+    occurs,
+)
 
 REPLY = "We amassed notes.\n1. **Heavy** things   fall\nfirst, and it\u2019s 7.4 m away."
 

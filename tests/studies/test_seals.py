@@ -9,7 +9,7 @@ import yaml
 from examinees import overrides
 
 import boxlab.envs
-from boxlab.suites.studies import manifest
+from boxlab.suites.studies import seal as seals
 from boxlab.suites.studies.seal import read_seal
 
 ROOT = Path(__file__).parents[2]
@@ -55,10 +55,8 @@ def test_a_seal_covers_our_prompts_and_the_composed_config(command, sealed, monk
     refused = command("study", "run", sealed, "llms.temperature=1")
     assert "llms.temperature was changed from 0.0 to 1.0" in refused.err
     assert command("study", "run", sealed, "llms.timeout=30").code == 0
-    real = manifest.file_digest
-    monkeypatch.setattr(
-        manifest, "file_digest", lambda p: "" if p.stem == "judge_meta" else real(p)
-    )
+    real = seals.file_digest
+    monkeypatch.setattr(seals, "file_digest", lambda p: "" if p.stem == "judge_meta" else real(p))
     assert "goals:templates/judge_meta.jinja was changed" in command("study", "verify", sealed).out
     assert command("study", "run", sealed).code == 2
 
@@ -75,7 +73,7 @@ def test_a_windows_checkout_elsewhere_keeps_its_seal(command, sealed, tmp_path_f
 def test_line_ends_count_in_binary_files_alone(tmp_path):
     def digest(content):
         (tmp_path / "file").write_bytes(content)
-        return manifest.file_digest(tmp_path / "file")
+        return seals.file_digest(tmp_path / "file")
 
     long = b"x" * (2**20 - 1)
     assert digest(long + b"\r\ny") == digest(long + b"\ny")
@@ -194,8 +192,8 @@ def test_a_study_of_challenges_seals_ours_and_a_tool_whatever_its_line_ends(
 
 def test_boxlab_in_the_studys_own_environment_is_sealed(tmp_path, monkeypatch):
     root = tmp_path / ".venv/boxlab"
-    monkeypatch.setattr(manifest, "_installed", lambda: {"boxlab": root})
-    assert manifest.name_of(root / "prompt.jinja", tmp_path) == "boxlab:prompt.jinja"
+    monkeypatch.setattr(seals, "_installed", lambda: {"boxlab": root})
+    assert seals.name_of(root / "prompt.jinja", tmp_path) == "boxlab:prompt.jinja"
 
 
 @pytest.mark.parametrize("is_upgraded", [False, True])

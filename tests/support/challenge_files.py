@@ -3,7 +3,7 @@
 import json
 
 from boxlab.suites.challenges import grading, runner
-from boxlab.suites.challenges.values import Returned
+from boxlab.suites.challenges.comparing import Returned
 
 
 def template(returns="float", arguments="", head=""):

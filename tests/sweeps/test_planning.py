@@ -11,9 +11,9 @@ from sweeping import WALK, WORLD
 import boxlab
 from boxlab.runner.composing import Composer
 from boxlab.runner.config import expand
-from boxlab.runner.fingerprint import Fingerprint
 from boxlab.runner.folder import record_name
 from boxlab.runner.services import Shared
+from boxlab.runner.sources import Fingerprint
 from boxlab.runner.sweeps import machine
 from boxlab.runner.sweeps.agenda import Agenda
 from boxlab.runner.sweeps.episodes import Kind, plan_sweep

@@ -5,13 +5,15 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from boxlab.agents.symbolic.display import digits_needed, label, show
 from boxlab.agents.symbolic.formula import (
     FUNCTIONS,
     FormulaError,
+    digits_needed,
     evaluate,
+    label,
     parse,
     rescaled,
+    show,
     size,
     tidy,
 )

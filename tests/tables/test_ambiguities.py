@@ -6,7 +6,7 @@ import pytest
 from boxlab.data.dataset import admitting, encode_like, to_dataset
 from boxlab.data.frames import as_table
 from boxlab.data.reader import read_table
-from boxlab.data.units import same_unit
+from boxlab.data.table import same_unit
 from boxlab.errors import InputError
 
 DOSE = [0.5, 3, 1.5, 8, 2.5, 13]

@@ -1,23 +1,92 @@
-"""The grammar's likelihoods: how an outcome scatters round its curve."""
+"""The grammar's likelihoods: how an outcome scatters round its curve.
+
+Each gives a row's log-likelihood in NumPy, as PyMC does, from unbounded parameters.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import betaln, expit, gammaln, log_expit, logit
 
 from boxlab.core.data import Column, Floats
 
-from . import densities
-from .axes import Axis
-from .curves import parameter, positive
+from .curves import Axis, parameter, positive
 from .expressions import SUFFIX, Expression, call, combination, constant, rounded, unknown
 
 ROWS_FOR_TAILS = 5  # fewer rows say nothing about skew, outliers or overdispersion
 ROWS_FOR_SUPPORT = 20  # fewer say too little about which values can occur
 MOST_GRADES = 12
+
+
+def normal(y: Floats, curve: Floats, log_sigma: Floats) -> Any:
+    return -(((y - curve) * np.exp(-log_sigma)) ** 2 + np.log(2 * np.pi)) / 2 - log_sigma
+
+
+def student(y: Floats, curve: Floats, log_sigma: Floats, log_tails: Floats) -> Any:
+    nu, z = 2 + np.exp(log_tails), (y - curve) * np.exp(-log_sigma)
+    return -(nu + 1) / 2 * np.log1p(z**2 / nu) - betaln(nu / 2, 0.5) - np.log(nu) / 2 - log_sigma
+
+
+def log_normal(logs: Floats, curve: Floats, log_sigma: Floats) -> Any:
+    return normal(logs, curve, log_sigma) - logs
+
+
+def gamma(logs: Floats, curve: Floats, log_sigma: Floats) -> Any:
+    shape, excess = np.exp(-2 * log_sigma), logs - curve
+    # Stirling's series, where the exact terms would cancel and leave only rounding error.
+    stirling = -log_sigma - np.log(2 * np.pi) / 2 - 1 / (12 * shape)
+    height = np.where(shape > 100, stirling, shape * (np.log(shape) - 1) - gammaln(shape))
+    return height + shape * (excess - np.expm1(excess)) - logs
+
+
+def beta(y: Floats, curve: Floats, log_size: Floats) -> Any:
+    a, b = np.exp(log_size) * expit(curve), np.exp(log_size) * expit(-curve)
+    return (a - 1) * np.log(y) + (b - 1) * np.log1p(-y) - betaln(a, b)
+
+
+def poisson(y: Floats, curve: Floats) -> Any:
+    return y * curve - np.exp(curve) - gammaln(y + 1)
+
+
+def negative_binomial(y: Floats, curve: Floats, log_shape: Floats) -> Any:
+    shape, log_odds = np.exp(log_shape), curve - log_shape
+    ways = -betaln(y + 1, shape) - np.log(y + shape)
+    return ways + y * log_expit(log_odds) + shape * log_expit(-log_odds)
+
+
+def zero_inflated(
+    y: Floats, counts: Callable[..., Floats], curve: Floats, zeros: Floats, *extras: Floats
+) -> Any:
+    counted = counts(curve, *extras) + log_expit(-zeros)
+    return np.where(y == 0, np.logaddexp(counted, log_expit(zeros)), counted)
+
+
+def binomial(y: Floats, trials: Any, curve: Floats) -> Any:
+    return _ways(y, trials) + y * curve + trials * log_expit(-curve)
+
+
+def cloglog_binomial(y: Floats, trials: Floats, curve: Floats) -> Any:
+    hazard = np.exp(curve)
+    return _ways(y, trials) + y * np.log(-np.expm1(-hazard)) - (trials - y) * hazard
+
+
+def beta_binomial(y: Floats, trials: Floats, curve: Floats, log_size: Floats) -> Any:
+    a, b = np.exp(log_size) * expit(curve), np.exp(log_size) * expit(-curve)
+    return _ways(y, trials) + betaln(y + a, trials - y + b) - betaln(a, b)
+
+
+def ordinal(lowest: Any, highest: Any, over: Floats, under: Floats, gap: Floats) -> Any:
+    """The curve is `over` the grade's lower cutpoint and `under` its upper, `gap` apart."""
+    between = np.log(-np.expm1(-np.where(lowest | highest, np.inf, gap)))
+    return np.where(lowest, 0, log_expit(over)) + np.where(highest, 0, log_expit(under)) + between
+
+
+def _ways(y: Floats, trials: Any) -> Any:
+    return gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +120,7 @@ def families_for(outcome: Column, y: Floats, all_y: Floats, trials: Sequence[Axi
     Both are as programs observe them. `trials` are the inputs that the outcome never exceeds.
     """
     if outcome.kind == "binary":
-        density = partial(densities.binomial, y, 1.0)
+        density = partial(binomial, y, 1.0)
         link = Link("logit", 0.0, 1.0)
         if len(y) >= ROWS_FOR_SUPPORT:
             link = Link("logit", float(logit((y.sum() + 1) / (len(y) + 2))), 1.5)
@@ -74,12 +143,12 @@ def _measurements(outcome: Column, y: Floats, all_y: Floats) -> list[Family]:
     noise = (link.spread / 3, 0.4 if whole else link.spread / 1e4)
     tails = call("log", unknown(positive("tails", 3.0)))
     found = [
-        Family("Normal", link, "Normal(curve$, sigma$)", partial(densities.normal, y), noise),
+        Family("Normal", link, "Normal(curve$, sigma$)", partial(normal, y), noise),
         Family(
             "Student-t",
             link,
             "StudentT(nu=2 + tails$, mu=curve$, sigma=sigma$)",
-            partial(densities.student, y),
+            partial(student, y),
             noise,
             (tails,),
             doubt=0.5,
@@ -93,10 +162,10 @@ def _measurements(outcome: Column, y: Floats, all_y: Floats) -> list[Family]:
     noise = (min(link.spread, 1.5) / 3, 0.3 / float(np.median(y)) if whole else link.spread / 1e4)
     # A value of 0 or less may simply not have turned up yet.
     doubt = 0.5 if outcome.low is not None and outcome.low >= 0 else 1.5
-    gamma = "Gamma(alpha=sigma$**-2, beta=sigma$**-2 * pm.math.exp(-curve$))"
+    by_mean = "Gamma(alpha=sigma$**-2, beta=sigma$**-2 * pm.math.exp(-curve$))"
     for name, arguments, density in (
-        ("log-normal", "LogNormal(curve$, sigma$)", densities.log_normal),
-        ("Gamma", gamma, densities.gamma),
+        ("log-normal", "LogNormal(curve$, sigma$)", log_normal),
+        ("Gamma", by_mean, gamma),
     ):
         found.append(Family(name, link, arguments, partial(density, logs), noise, doubt=doubt))
     if len(y) >= ROWS_FOR_SUPPORT and all_y.max() < 1:
@@ -119,7 +188,7 @@ def _proportions(y: Floats, doubt: float) -> Family:
         "Beta",
         Link("logit", *_centre_and_spread(logit(y), least=0.0)),
         f"Beta({_SHARES})",
-        partial(densities.beta, y),
+        partial(beta, y),
         extras=(call("log", unknown(positive("size", 20.0, 2.0))),),
         doubt=doubt,
     )
@@ -174,12 +243,12 @@ def _unbounded(y: Floats, all_y: Floats) -> list[Family]:
     link = Link("log", min(centre, rare) if len(y) else centre, spread, _ceiling(np.log1p(all_y)))
     mean = "mu=pm.math.exp(curve$)"
     found = [
-        Family("Poisson", link, f"Poisson({mean})", partial(densities.poisson, y)),
+        Family("Poisson", link, f"Poisson({mean})", partial(poisson, y)),
         Family(
             "negative binomial",
             link,
             f"NegativeBinomial({mean}, alpha=shape$)",
-            partial(densities.negative_binomial, y),
+            partial(negative_binomial, y),
             extras=(call("log", unknown(positive("shape", 7.0, 1.5))),),
             doubt=0.5,
         ),
@@ -192,7 +261,7 @@ def _unbounded(y: Floats, all_y: Floats) -> list[Family]:
             f"zero-inflated {each.name}",
             link,
             f"ZeroInflated{each.arguments.replace('(', '(psi=pm.math.sigmoid(-zeros$), ', 1)}",
-            partial(densities.zero_inflated, y, each.log_density),
+            partial(zero_inflated, y, each.log_density),
             extras=(zeros, *each.extras),
             doubt=each.doubt + 0.5,
             plain=False,
@@ -214,20 +283,20 @@ def _out_of(symbol: str, label: str, trials: Floats, y: Floats) -> list[Family]:
             f"binomial out of {label}",
             odds,
             f"Binomial(n={symbol}, logit_p=curve$)",
-            partial(densities.binomial, y, trials),
+            partial(binomial, y, trials),
         ),
         Family(
             f"binomial (cloglog) out of {label}",
             hazard,
             f"Binomial(n={symbol}, p=1 - pm.math.exp(-pm.math.exp(curve$)))",
-            partial(densities.cloglog_binomial, y, trials),
+            partial(cloglog_binomial, y, trials),
             doubt=0.5,
         ),
         Family(
             f"beta-binomial out of {label}",
             odds,
             f"BetaBinomial(n={symbol}, {_SHARES})",
-            partial(densities.beta_binomial, y, trials),
+            partial(beta_binomial, y, trials),
             extras=(call("log", unknown(positive("size", 10 / _variance(shares), 1.5))),),
             doubt=0.5,
         ),
@@ -254,7 +323,7 @@ def _ordinal(y: Floats, grades: int) -> Family:
         "ordinal",
         Link("cumulative logit", typical * (grade - 0.5), 1.8),
         f"OrderedLogistic(eta=curve$, cutpoints={cuts}, compute_p=False)",
-        partial(densities.ordinal, y == 0, y == grades - 1),
+        partial(ordinal, y == 0, y == grades - 1),
         cutpoints=(below, above),
     )
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from .axes import Axis
-from .curves import GROUPS, LINEAR, Curve, Unknowns, cycle, interaction, parameter
+from .curves import GROUPS, LINEAR, Axis, Curve, Unknowns, cycle, interaction, parameter
 from .expressions import SUFFIX, Expression, Parameter, call, rounded, total, unknown
 from .families import Family, sigma_of
 from .formulas import Formula

@@ -15,8 +15,7 @@ import numpy as np
 
 from boxlab.errors import InputError
 
-from .axes import Axis
-from .curves import parameter
+from .curves import Axis, parameter
 from .expressions import Expression, Parameter, at_least, call, constant, known, total, unknown
 from .families import Link
 from .setting import Setting

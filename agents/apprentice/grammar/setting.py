@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from boxlab.core.data import Column, Dataset
 from boxlab.discovery.values import encode
 
-from .axes import MOST_LEVELS, Axis
+from .curves import MOST_LEVELS, Axis
 from .families import Family, families_for
 
 MOST_ROWS = 3000

@@ -11,8 +11,7 @@ import numpy as np
 from boxlab.core.data import Column
 from boxlab.discovery.values import origin_and_step
 
-from .axes import ROWS_FOR_SPREAD
-from .curves import SPLINE
+from .curves import ROWS_FOR_SPREAD, SPLINE
 from .evidence import SCALE_OF_LOG_SPREAD, Estimate, Guess
 from .expressions import SUFFIX, Parameter, rounded
 from .forms import Form

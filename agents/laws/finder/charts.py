@@ -7,10 +7,9 @@ import numpy as np
 from boxlab.core.data import Floats
 from boxlab.formulas import Expression
 
-from .constants import ONE, ZERO, negated, product, times, total
+from .constants import ONE, ZERO, negated, product, tidied, times, total
 from .lab import Lab, values, variable
 from .screening import Screen
-from .tidying import tidied
 
 
 @dataclass(frozen=True)

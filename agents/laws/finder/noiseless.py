@@ -13,13 +13,11 @@ from .constants import snapped
 from .effort import Effort
 from .exact import ExactSearch
 from .growth import Growth
-from .inquiry import Inquiry
+from .inquiry import Inquiry, contested, misses, refitted
 from .lab import Flags, Steps
 from .region import sample
-from .rivals import contested, misses, refitted
 from .screening import add_slopes, screen
-from .separation import separate, without
-from .symmetry import scaling_is_settled, symmetric_charts
+from .symmetry import scaling_is_settled, separate, symmetric_charts, without
 
 _AGREEMENT = 1e-7
 _MOST_SEPARATED = 5  # groups

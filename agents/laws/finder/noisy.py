@@ -7,10 +7,9 @@ from boxlab.formulas import Expression
 
 from .charts import plain_chart
 from .growth import Growth
-from .inquiry import Inquiry
+from .inquiry import Inquiry, contested
 from .lab import Flags, Steps
 from .region import moved, sample
-from .rivals import contested
 from .screening import Screen
 
 _RIVALS = 5

@@ -9,7 +9,7 @@ import numpy as np
 
 from boxlab.formulas import parse
 
-from .lattices import cost_of, directions
+from .relations import cost_of, directions
 
 Bases = tuple[str, ...]  # as text, since few of the thousands of views are ever tried
 

@@ -25,7 +25,7 @@ from .constants import (
     written,
 )
 from .lab import values
-from .lattices import Wholes
+from .relations import Wholes
 
 Factors = list[tuple[Expression, Power]]
 Polynomial = dict[tuple[int, ...], float]  # each term's exponents, and its weight

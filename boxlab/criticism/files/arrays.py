@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from boxlab.criticism.files.columns import LARGEST_WHOLE, Columns
-from boxlab.data.labels import spelling
+from boxlab.data.names import spelling
 from boxlab.errors import InputError
 from boxlab.model.labels import Label
 

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from boxlab.core.data import Column, Floats
 from boxlab.data.columns import Values, as_input, read_labels, read_numbers
 from boxlab.data.dataset import why_no_input
-from boxlab.data.labels import positions
-from boxlab.data.names import matching
+from boxlab.data.names import matching, positions
 from boxlab.data.table import Table, on_lines
 from boxlab.errors import InputError
 

@@ -14,9 +14,9 @@ import pymc as pm
 
 from boxlab.errors import InputError
 from boxlab.files import decode
-from boxlab.model.declared import Choices, DeclaredSpace
-from boxlab.model.file import blaming, read_source
 from boxlab.model.imports import Imports
+from boxlab.model.loader import blaming, read_source
+from boxlab.model.spaces import Choices, DeclaredSpace
 
 
 class _Sampling(BaseException):

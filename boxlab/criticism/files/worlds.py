@@ -17,7 +17,7 @@ from boxlab.criticism.fitted import Diagnostics, Fitted
 from boxlab.data.table import Table
 from boxlab.design.belief import Belief
 from boxlab.errors import InputError
-from boxlab.model.lookup import require_world
+from boxlab.model.loader import require_world
 
 _RUNS, _DIAGNOSED_DRAWS = 4, 500
 

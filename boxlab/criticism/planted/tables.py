@@ -1,17 +1,263 @@
 """Tables with a fitted model, which is either the one that made them or has one planted fault."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.optimize import minimize
+from scipy.special import expit, gammaln
+from scipy.stats import norm
 
 from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Column, Dataset, Floats
-from boxlab.criticism.planted.families import FAMILIES, TRIALS
-from boxlab.criticism.planted.fitting import Model
 from boxlab.errors import InputError, unknown_name
+
+TRIALS = 20
+_HALF_LOG_TAU = 0.5 * np.log(2 * np.pi)
+
+DRAWS = 1000
+_PROPOSALS = 3000
+_FREEDOM = 8  # of the proposal's t distribution
+_TAU = 0.5  # the prior median of the groups' standard deviation
+
+
+@dataclass(frozen=True)
+class Family:
+    """It takes a linear predictor `eta` and `extra`, its other parameters on the log scale."""
+
+    column: Column
+    log_density: Callable[[Floats, Floats, Any], Any]  # of y, eta and extra
+    draw: Callable[[np.random.Generator, Floats, Any], Any]
+    source: str  # the observed variable, without its name and data
+    level: float  # a typical eta
+    noise: float  # the change in eta that moves an outcome by about one standard deviation
+    extra: tuple[tuple[str, float], ...] = ()  # each one's name, and its typical value
+
+
+def _normal(y: Floats, eta: Floats, extra: Any) -> Any:
+    return -0.5 * ((y - eta) * np.exp(-extra[0])) ** 2 - extra[0] - _HALF_LOG_TAU
+
+
+def _student(y: Floats, eta: Floats, extra: Any) -> Any:
+    return np.log(3 / 8) - 2.5 * np.log1p(((y - eta) * np.exp(-extra[0])) ** 2 / 4) - extra[0]
+
+
+def _gamma(y: Floats, eta: Floats, extra: Any) -> Any:
+    shape = np.exp(extra[0])
+    return shape * (extra[0] - eta + np.log(y) - y * np.exp(-eta)) - np.log(y) - gammaln(shape)
+
+
+def _negative_binomial(y: Floats, eta: Floats, extra: Any) -> Any:
+    shape = np.exp(extra[0])
+    values, places = np.unique(y, return_inverse=True)
+    ways = (gammaln(values + shape) - gammaln(shape) - gammaln(values + 1))[..., places]
+    return ways + shape * extra[0] + y * eta - (y + shape) * np.log(shape + np.exp(eta))
+
+
+def _binomial(trials: int) -> Callable[[Floats, Floats, Any], Any]:
+    def log_mass(y: Floats, eta: Floats, extra: Any) -> Any:
+        ways = gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
+        return ways + y * eta - trials * np.logaddexp(0, eta)
+
+    return log_mass
+
+
+def _ordinal(y: Floats, eta: Floats, extra: Any) -> Any:
+    def cut(level: Floats) -> Any:
+        return (level >= 3) * np.exp(extra[1]) - (level <= 1) * np.exp(extra[0])
+
+    at_least = np.where(y == 0, 1.0, expit(eta - cut(y)))
+    return np.log(at_least - np.where(y == 3, 0.0, expit(eta - cut(y + 1))))
+
+
+def _draw_ordinal(rng: np.random.Generator, eta: Floats, extra: Any) -> Any:
+    latent = rng.logistic(eta)
+    return 1.0 * (latent > -np.exp(extra[0])) + (latent > 0) + (latent > np.exp(extra[1]))
+
+
+_COUNT = Column("y", "count", low=0)
+
+FAMILIES: Mapping[str, Family] = {
+    "normal": Family(
+        Column("y"),
+        _normal,
+        lambda rng, eta, extra: rng.normal(eta, np.exp(extra[0])),
+        "Normal(eta, sigma)",
+        level=1.0,
+        noise=0.5,
+        extra=(("sigma", 0.5),),
+    ),
+    "student_t": Family(
+        Column("y"),
+        _student,
+        lambda rng, eta, extra: eta + np.exp(extra[0]) * rng.standard_t(4, eta.shape),
+        "StudentT(nu=4, mu=eta, sigma=sigma)",
+        level=1.0,
+        noise=0.6,
+        extra=(("sigma", 0.5),),
+    ),
+    "gamma": Family(
+        Column("y"),
+        _gamma,
+        lambda rng, eta, extra: rng.gamma(np.exp(extra[0]), np.exp(eta - extra[0])),
+        "Gamma(alpha=alpha, beta=alpha / pm.math.exp(eta))",
+        level=1.0,
+        noise=0.45,
+        extra=(("alpha", 5.0),),
+    ),
+    "poisson": Family(
+        _COUNT,
+        lambda y, eta, extra: y * eta - np.exp(eta) - gammaln(y + 1),
+        lambda rng, eta, extra: rng.poisson(np.exp(eta)),
+        "Poisson(pm.math.exp(eta))",
+        level=1.8,
+        noise=0.4,
+    ),
+    "negative_binomial": Family(
+        _COUNT,
+        _negative_binomial,
+        lambda rng, eta, extra: rng.poisson(rng.gamma(np.exp(extra[0]), np.exp(eta - extra[0]))),
+        "NegativeBinomial(mu=pm.math.exp(eta), alpha=alpha)",
+        level=2.5,
+        noise=0.5,
+        extra=(("alpha", 6.0),),
+    ),
+    "binomial": Family(
+        Column("y", "count", 0, TRIALS),
+        _binomial(TRIALS),
+        lambda rng, eta, extra: rng.binomial(TRIALS, expit(eta)),
+        f"Binomial(n={TRIALS}, logit_p=eta)",
+        level=-0.3,
+        noise=0.48,
+    ),
+    "bernoulli": Family(
+        Column("y", "binary"),
+        _binomial(1),
+        lambda rng, eta, extra: rng.random(eta.shape) < expit(eta),
+        "Bernoulli(logit_p=eta)",
+        level=0.0,
+        noise=2.4,
+    ),
+    "ordinal": Family(
+        Column("y", "count", 0, 3, ("none", "mild", "moderate", "severe")),
+        _ordinal,
+        _draw_ordinal,
+        "OrderedLogistic(eta, pm.math.stack([-lower, 0, upper]), compute_p=False)",
+        level=0.0,
+        noise=1.9,
+        extra=(("lower", 1.3), ("upper", 1.3)),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Model:
+    """`eta = a + b x + c w`, with a saturating curve in x or with normal effects of `site`."""
+
+    family: Family
+    saturating: bool = False
+    grouped: bool = False  # for the Normal family only
+    slope_prior: tuple[float, float] = (0.0, 3.0)
+
+    def priors(self) -> dict[str, tuple[float, float]]:
+        """Normal priors: of the coefficients, then of the logarithms of the positive parameters."""
+        positive = [*self.family.extra, *[("rate", 3.0)] * self.saturating]
+        positive += [("tau", _TAU)] * self.grouped
+        coefficients = {"a": (0.0, 3.0), "b": self.slope_prior, "c": (0.0, 3.0)}
+        return coefficients | {name: (round(np.log(usual), 2), 1.0) for name, usual in positive}
+
+    def eta(self, point: Any, data: Dataset) -> Any:
+        x, w = data.x[:, 0], data.x[:, 1]
+        if self.saturating:
+            x = 1 - np.exp(-np.exp(point[3 + len(self.family.extra)]) * x)
+        return point[0] + point[1] * x + point[2] * w
+
+    def source(self, data: Dataset) -> str:
+        lines = [f'{name} = pm.Data("{name}", data["{name}"])' for name in ("x", "w")]
+        for place, (name, (centre, width)) in enumerate(self.priors().items()):
+            kind = "Normal" if place < 3 else "LogNormal"
+            lines.append(f'{name} = pm.{kind}("{name}", {centre:.4g}, {width:.4g})')
+        eta = f"eta = a + b * {'(1 - pm.math.exp(-rate * x))' if self.saturating else 'x'} + c * w"
+        if self.grouped:
+            lines.append(f'u = pm.Normal("u", 0, 1, shape={len(data.inputs[3].levels)})')
+            eta += ' + tau * u[pm.Data("site", data["site"])]'
+        observed = self.family.source.replace("(", '("y", ', 1).removesuffix(")")
+        lines += [eta, f'pm.{observed}, observed=data["y"])']
+        body = "".join(f"        {line}\n" for line in lines)
+        head = "import pymc as pm\n\n\ndef build(data):\n    with pm.Model() as model:\n"
+        return f"{head}{body}    return model\n"
+
+    def fit(self, data: Dataset, rng: np.random.Generator) -> PosteriorSample:
+        priors, y = self.priors(), data.y[:, 0]
+        centres, widths = np.transpose(list(priors.values()))
+        members = np.eye(len(data.inputs[3].levels))[data.x[:, 3].astype(int)]
+
+        def log_posterior(points: Floats) -> Floats:
+            point = points.T[:, :, None]
+            eta = self.eta(point, data)
+            total = self.family.log_density(y, eta, point[3:]).sum(axis=1)
+            if self.grouped:  # the effects are integrated out
+                mean, variance = _effects(point, y - eta, members)
+                total += 0.5 * (mean**2 / variance + np.log(variance) - 2 * point[-1]).sum(axis=1)
+            return np.asarray(total - 0.5 * (((points - centres) / widths) ** 2).sum(axis=1))
+
+        points = _resampled(log_posterior, np.r_[self.family.level, centres[1:]], rng)
+        point = points.T[:, :, None]
+        eta = self.eta(point, data)
+        log_prior = norm.logpdf(points, centres, widths).sum(axis=1) - points[:, 3:].sum(axis=1)
+        stated = np.hstack([points[:, :3], np.exp(points[:, 3:])])
+        parameters = dict(zip(priors, stated.T, strict=True))
+        if self.grouped:
+            mean, variance = _effects(point, y - eta, members)
+            effects = rng.normal(mean, np.sqrt(variance))
+            eta = eta + effects @ members.T
+            parameters["u"] = effects / np.exp(point[-1])
+            log_prior += norm.logpdf(parameters["u"]).sum(axis=1)
+        replicates = np.asarray(self.family.draw(rng, eta, point[3:]), dtype=float)
+        terms = self.family.log_density(y, eta, point[3:])
+        source = self.source(data)
+        return PosteriorSample(data, replicates[..., None], terms, log_prior, parameters, source)
+
+
+def _effects(point: Floats, residuals: Floats, members: Floats) -> tuple[Floats, Floats]:
+    """The mean and variance of each group's effect, given the other parameters."""
+    precision = np.exp(-2 * point[3])
+    variance = 1 / (members.sum(axis=0) * precision + np.exp(-2 * point[-1]))
+    return residuals @ members * precision * variance, variance
+
+
+def _resampled(
+    log_density: Callable[[Floats], Floats], start: Floats, rng: np.random.Generator
+) -> Floats:
+    size = len(start)
+    steps = 1e-4 * np.eye(size)
+
+    def objective(point: Floats) -> tuple[float, Floats]:
+        heights = -log_density(np.vstack([point, point + steps, point - steps]))
+        return heights[0], (heights[1 : size + 1] - heights[size + 1 :]) / 2e-4
+
+    with np.errstate(all="ignore"):
+        centre = minimize(objective, start, jac=True, method="BFGS", tol=1e-3).x
+        hessian = [(objective(centre + h)[1] - objective(centre - h)[1]) / 2e-4 for h in steps]
+        curvature, axes = np.linalg.eigh(hessian)
+        root = axes / np.sqrt(np.maximum(curvature, 0.1))
+        for attempt in range(5):
+            spread = np.sqrt(rng.chisquare(_FREEDOM, (_PROPOSALS * 2**attempt, 1)) / _FREEDOM)
+            standard = rng.standard_normal((len(spread), size)) / spread
+            points = centre + standard @ root.T
+            log_weights = np.nan_to_num(log_density(points), nan=-np.inf)
+            log_weights += (_FREEDOM + size) / 2 * np.log1p((standard**2).sum(axis=1) / _FREEDOM)
+            weights = np.exp(log_weights - log_weights.max())
+            weights /= weights.sum()
+            if 1 / (weights**2).sum() > 0.8 * DRAWS:
+                break
+            centre = weights @ points
+            covariance = np.cov(points.T, aweights=weights, ddof=0)
+            root = np.linalg.cholesky(0.8 * covariance + 0.2 * root @ root.T)
+    picks = np.searchsorted(np.cumsum(weights), (np.arange(DRAWS) + rng.random()) / DRAWS)
+    return np.asarray(points[rng.permutation(np.minimum(picks, len(points) - 1))])
+
 
 MODELS: Mapping[str, Model] = {name: Model(family) for name, family in FAMILIES.items()} | {
     "saturating": Model(FAMILIES["normal"], saturating=True),

@@ -12,8 +12,7 @@ import numpy as np
 from jax import Array, lax
 from numpyro.ops.provenance import eval_provenance
 
-from boxlab.design.eig.channels import channel_information
-from boxlab.design.eig.families import Family, family_of, split_channel
+from boxlab.design.eig.channels import Family, channel_information, family_of, split_channel
 from boxlab.design.eig.jackknife import Estimate, entropy, group_of, jackknife, leave_out
 from boxlab.design.eig.nested import MAX_LABELS, nested_information
 from boxlab.inference.quadrature import GROUPS, Particles

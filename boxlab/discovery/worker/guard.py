@@ -2,13 +2,15 @@
 
 import ast
 import builtins
+import traceback
 from typing import Any
 
 import numpy as np
 
 from boxlab.core.data import Dataset
-from boxlab.discovery.worker.faults import at_line
-from boxlab.errors import InputError
+from boxlab.errors import BoxlabError, InputError
+
+FILE_NAME = "<program>"
 
 LIBRARIES = {
     *("pymc", "pytensor", "numpy", "pandas", "scipy", "sklearn"),
@@ -27,6 +29,26 @@ _INTERNALS = {
 _ASSIGNABLE = ("columns", "index", "name")
 FEWEST_RECALLED = 5
 USUAL_NUMBERS = 12  # whole numbers up to this are in any program
+
+
+def explain(error: BaseException, source: str) -> str:
+    cause, number = str(error), None
+    for frame in traceback.extract_tb(error.__traceback__):
+        if frame.filename == FILE_NAME:
+            number = frame.lineno
+    if isinstance(error, SyntaxError) and error.filename == FILE_NAME:
+        cause, number = error.msg, error.lineno
+    if not isinstance(error, BoxlabError):
+        first = " ".join(cause.split("\nApply node")[0].strip().split("\n")[:2])
+        cause = f"{type(error).__name__}: {first[:300]}"
+    return at_line(number, source, cause)
+
+
+def at_line(number: int | None, source: str, cause: str) -> str:
+    lines = source.split("\n")
+    if not number or number > len(lines):
+        return cause
+    return f"Line {number}, `{lines[number - 1].strip()[:120]}`: {cause}"
 
 
 class Inert:

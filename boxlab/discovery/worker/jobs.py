@@ -11,7 +11,7 @@ import numpy as np
 
 from boxlab.core.data import Dataset, Floats
 from boxlab.discovery.worker.elementwise import use_array_forms
-from boxlab.discovery.worker.faults import explain
+from boxlab.discovery.worker.guard import explain
 from boxlab.discovery.worker.inference import infer, prepare, sketch
 from boxlab.discovery.worker.kernels import VERSIONS
 from boxlab.discovery.worker.posterior import NODES, Posterior, crossed_log_likelihood

@@ -19,8 +19,7 @@ from boxlab.core.data import Dataset, Floats
 from boxlab.discovery.extraction import LONGEST_REPLY
 from boxlab.discovery.values import made_up_table, possible, table
 from boxlab.discovery.worker.densities import plain_densities
-from boxlab.discovery.worker.faults import FILE_NAME, explain
-from boxlab.discovery.worker.guard import check_recall, check_source
+from boxlab.discovery.worker.guard import FILE_NAME, check_recall, check_source, explain
 from boxlab.discovery.worker.memory import COLUMN, SEEN, Memory, Notes, Reporter, with_columns
 from boxlab.discovery.worker.program import Bound, Program
 from boxlab.discovery.worker.running import Runner

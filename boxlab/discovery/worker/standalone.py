@@ -14,13 +14,15 @@ import pymc as pm
 from boxlab.core.data import Dataset, Floats
 from boxlab.discovery.values import table
 from boxlab.discovery.worker.densities import plain_densities
-from boxlab.discovery.worker.faults import FILE_NAME, explain
-from boxlab.discovery.worker.guard import FORMER_NAMES, LIBRARIES
+from boxlab.discovery.worker.guard import FILE_NAME, FORMER_NAMES, LIBRARIES, explain
 from boxlab.discovery.worker.memory import COLUMN, with_columns
 from boxlab.discovery.worker.program import Program
 from boxlab.discovery.worker.running import (
     IMPORTS,
+    MATH,
     PLOTTING_NAMES,
+    RENAMED,
+    STOPS,
     TABLE_NAMES,
     argument_columns,
     builder_of,
@@ -30,7 +32,6 @@ from boxlab.discovery.worker.running import (
 )
 from boxlab.discovery.worker.script import Script
 from boxlab.discovery.worker.sites import find_sites
-from boxlab.discovery.worker.spellings import MATH, RENAMED, STOPS
 from boxlab.errors import InputError
 
 # Names to which a model file gives a meaning of its own.

@@ -22,10 +22,9 @@ from pymc.exceptions import TruncationError
 from boxlab.errors import InputError, unknown_name
 from boxlab.model.distributions import log_density
 from boxlab.model.program import Program
-from boxlab.model.pymc.distributions import recoded
 from boxlab.model.pymc.graphs import Graphs, Values, in_python, shape_of
 from boxlab.model.pymc.logp import PyMCDistribution
-from boxlab.model.pymc.sites import Site, latent_site, outcome_site
+from boxlab.model.pymc.sites import Site, latent_site, outcome_site, recoded
 
 _ROWS_COMPARED = 8
 

@@ -1,8 +1,7 @@
 """Confinement for code that a model or a data set supplies."""
 
 from boxlab.process.sandbox.availability import require_confinement, why_unconfined
-from boxlab.process.sandbox.limits import Limits
-from boxlab.process.sandbox.outcome import Outcome, SandboxError, Verdict
+from boxlab.process.sandbox.outcome import Limits, Outcome, SandboxError, Verdict
 from boxlab.process.sandbox.runner import Sandbox, run_code
 
 __all__ = [

@@ -11,8 +11,7 @@ from typing import Any, Self
 
 from boxlab.errors import InputError, Unsupported
 from boxlab.process.sandbox import availability, paths
-from boxlab.process.sandbox.limits import Limits
-from boxlab.process.sandbox.outcome import Outcome, SandboxError
+from boxlab.process.sandbox.outcome import Limits, Outcome, SandboxError
 from boxlab.process.sandbox.session import REPEATABLE, Session
 from boxlab.process.worker import Worker, WorkerError
 

@@ -17,8 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from boxlab.process.sandbox import warden
-from boxlab.process.sandbox.limits import Limits
-from boxlab.process.sandbox.outcome import Outcome
+from boxlab.process.sandbox.outcome import Limits, Outcome
 from boxlab.process.sandbox.warden.scratch import remove_tree
 
 # With these, code gives the same result whatever the user's settings and number of cores.

@@ -9,8 +9,7 @@ from rich.console import Console
 
 from boxlab.reports.comparison import show_sections
 from boxlab.reports.runs.chapter import Chapter
-from boxlab.reports.runs.reading import read_episodes
-from boxlab.reports.runs.studies import review
+from boxlab.reports.runs.reading import read_episodes, review
 from boxlab.reports.sheets import show_sheet
 from boxlab.reports.studies import show_findings
 from boxlab.runner.rows import sections

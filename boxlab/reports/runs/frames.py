@@ -9,7 +9,7 @@ import pandas as pd
 from boxlab.data.cells import guarded
 from boxlab.reports.comparison import HEADINGS
 from boxlab.reports.runs.chapter import Chapter, spending
-from boxlab.reports.runs.intervals import Estimate
+from boxlab.reports.runs.measures import Estimate
 from boxlab.reports.runs.reading import Episode
 from boxlab.runner.rows import IMPORTED, INFORMED, Row, unit_of
 from boxlab.text import tidy

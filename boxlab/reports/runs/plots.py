@@ -1,23 +1,178 @@
 """A report's figures. Each is as wide as a paper's text, or half that, and drawn only on demand."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from boxlab.plotting import FAINT, HALF, WIDE, drawn, short
-from boxlab.reports.runs import strokes
-from boxlab.reports.runs.chapter import Chapter, pair_name
-from boxlab.reports.runs.intervals import FEWEST_UNITS, Estimate
-from boxlab.reports.runs.measures import Course, Measured
+from boxlab.plotting import COLOURS, FAINT, HALF, WIDE, drawn, short
+from boxlab.reports.runs.chapter import Chapter, across_levels, is_of_laws, pair_name
+from boxlab.reports.runs.measures import FEWEST_UNITS, Course, Estimate, Measured
 from boxlab.reports.runs.names import distinct, slug
-from boxlab.reports.runs.strokes import Look, Point
-from boxlab.reports.runs.suites import across_levels, is_of_laws
+from boxlab.runner.rows import INFORMED
 from boxlab.suites.challenges.problems import natural_order
+
+GRID = "#e4e7eb"
+
+_MARKERS = "osD^vPX"
+_MOST_MARKED_STEPS = 21
+_MOST_DOTS = 40  # single seeds beside a mean
+_LEGEND_LETTERS = 11.5  # an inch
+
+
+class Look(NamedTuple):
+    """Markers differ too, for print without colour."""
+
+    colour: str
+    marker: str
+    dashes: Any
+
+    @property
+    def point(self) -> dict[str, Any]:
+        edge = {"markeredgecolor": "white", "markeredgewidth": 0.5}
+        return {"color": self.colour, "marker": self.marker, "markersize": 5.5, **edge}
+
+
+class Point(NamedTuple):
+    estimate: Estimate
+    values: Sequence[float] = ()
+
+
+_BASELINES = {
+    f"oracle{INFORMED}": Look("#5b2a86", "o", (0, (4, 2))),
+    f"random{INFORMED}": Look(FAINT, "X", (0, (1.2, 1.4))),
+}
+
+
+def looks_of(players: Iterable[str]) -> dict[str, Look]:
+    others = [player for player in dict.fromkeys(players) if player not in _BASELINES]
+    pairs = zip(itertools.cycle(COLOURS), itertools.cycle(_MARKERS), strict=False)
+    return {player: Look(*next(pairs), "-") for player in others} | _BASELINES
+
+
+def legend_shape(players: Sequence[str], width: float) -> tuple[int, int]:
+    """Its rows and columns."""
+    widest = max(len(short(player, 48)) for player in players) + 8
+    rows = -(-len(players) // max(1, int(width * _LEGEND_LETTERS * 1.25 // widest)))
+    return rows, -(-len(players) // rows)
+
+
+def add_legend(figure: Figure, looks: Mapping[str, Look], has_lines: bool) -> None:
+    handles = [
+        Line2D([], [], linestyle=look.dashes if has_lines else "", **look.point)
+        for look in looks.values()
+    ]
+    columns = legend_shape(list(looks), figure.get_figwidth())[1]
+    # The labels are set afterwards, since a legend drops those that start with "_".
+    shown = figure.legend(
+        handles,
+        ["-"] * len(handles),
+        loc="outside upper center",
+        ncols=columns,
+        fontsize=10,
+        borderpad=0.35,
+        borderaxespad=0,
+        handlelength=2.4 if has_lines else 1,
+        handletextpad=0.5,
+    )
+    for text, player in zip(shown.get_texts(), looks, strict=True):
+        text.set_text(short(player, 48))
+
+
+def draw_course(axes: Axes, course: Course, look: Look) -> None:
+    """A band for the interval. With too few seeds for one, a thin line for each."""
+    means = np.array([found.mean for found in course.estimates])
+    low, high = np.transpose([_ends(found) for found in course.estimates])
+    if len(course.steps) == 1:
+        axes.vlines(course.steps, low, high, color=look.colour, linewidth=1.4)
+    elif any(found.low is not None for found in course.estimates):
+        axes.fill_between(course.steps, low, high, color=look.colour, alpha=0.14, linewidth=0)
+    elif 1 < len(course.values) <= _MOST_DOTS:
+        axes.plot(course.steps, course.values.T, color=look.colour, alpha=0.3, linewidth=0.6)
+    every = max(1, len(means) // 10) if len(means) > _MOST_MARKED_STEPS else 1
+    line = {"linestyle": look.dashes, "linewidth": 1.6, "markevery": every, "zorder": 3}
+    axes.plot(course.steps, means, clip_on=False, **line, **look.point)
+
+
+def draw_points(
+    axes: Axes,
+    places: Sequence[str],
+    series: Mapping[str, Mapping[str, Point]],
+    looks: Mapping[str, Look],
+    upright: bool = False,
+) -> None:
+    """Each series' mean and interval at each named place, which run across if `upright`."""
+    order = 1 if upright else -1
+    for rank, (name, points) in enumerate(series.items()):
+        look, spots = looks[name], []
+        for place, point in points.items():
+            beside = [other for other in series if place in series[other]]
+            gap = min(0.24, 0.7 / len(beside))
+            spots.append(places.index(place) + gap * (beside.index(name) - (len(beside) - 1) / 2))
+            if 1 < len(point.values) <= _MOST_DOTS:
+                dots = ([spots[-1]] * len(point.values), point.values)[::order]
+                axes.plot(
+                    *dots, ".", color=look.colour, alpha=0.35, markersize=5, markeredgewidth=0
+                )
+        if points:
+            low, high = np.transpose([_ends(point.estimate) for point in points.values()])
+            bars = axes.vlines if upright else axes.hlines
+            bars(spots, low, high, color=look.colour, linewidth=1.4)
+            means = (spots, [point.estimate.mean for point in points.values()])[::order]
+            axes.plot(*means, linestyle="", clip_on=False, zorder=3 + rank / 100, **look.point)
+    named, measured = (axes.xaxis, axes.yaxis)[::order]
+    named.set_ticks(range(len(places)), [short(place, 52) for place in places])
+    named.set_tick_params(length=0, pad=7)
+    (axes.set_xlim if upright else axes.set_ylim)(*(-0.6, len(places) - 0.4)[::order])
+    tidy_scale(measured)
+
+
+def tidy_scale(axis: Axis) -> None:
+    axis.grid(color=GRID, linewidth=0.6)
+    axis.axes.set_axisbelow(True)
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
+    axis.set_major_formatter(FuncFormatter(_tick))
+
+
+def as_percent(axis: Axis) -> None:
+    axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(100 * value) + "%"))
+
+
+def log_if_wide(axes: Axes, values: Sequence[float]) -> None:
+    """Errors often fall by orders of magnitude."""
+    if min(values) > 0 and (ratio := max(values) / min(values)) > 12:
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3) if ratio < 300 else (1,), numticks=8))
+        axes.yaxis.set_major_formatter(FuncFormatter(_tick))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def squeeze_if_wide(axes: Axes) -> None:
+    """For z, of which all that matters most lies near 0."""
+    if 4 < axes.get_xlim()[1] < 1e100:
+        axes.set_xscale("symlog", linthresh=1)
+        axes.xaxis.get_major_locator().set_params(numticks=7)  # type: ignore[call-arg]
+        axes.xaxis.set_major_formatter(FuncFormatter(_tick))
+        axes.set_xlabel(f"{axes.get_xlabel()} (log scale beyond ±1)")
+
+
+def _tick(value: float, _: object = None) -> str:
+    return f"{value:z.6g}".replace("e+0", "e").replace("e-0", "e-").replace("-", "−")
+
+
+def _ends(found: Estimate) -> tuple[float, float]:
+    is_open = found.low is None or found.high is None
+    return (found.mean, found.mean) if is_open else (found.low or 0, found.high or 0)
+
 
 Looks = Mapping[str, Look]
 Series = dict[str, dict[str, Point]]  # by player and place
@@ -47,7 +202,7 @@ class Plot:
 
 def all_plots(chapters: Sequence[Chapter]) -> list[Plot]:
     """A player looks the same in all."""
-    looks = strokes.looks_of(row.player for chapter in chapters for row in chapter.section.rows)
+    looks = looks_of(row.player for chapter in chapters for row in chapter.section.rows)
     plots = list(_overview(chapters, looks))
     plots += [
         replace(p, chapter=chapter) for chapter in chapters for p in _plots_of(chapter, looks)
@@ -108,10 +263,10 @@ def _courses(
             axes.set_ylabel(
                 short((score == "error" and chapter.section.metric) or _AXES[score], 34)
             )
-        strokes.add_legend(figure, players, has_lines=True)
+        add_legend(figure, players, has_lines=True)
 
     width = WIDE[0] if len(panels) > 1 else HALF[0]
-    height = 2.75 + 0.22 * strokes.legend_shape(list(players), width)[0]
+    height = 2.75 + 0.22 * legend_shape(list(players), width)[0]
     estimates = [e for panel in panels.values() for c in panel.values() for e in c.estimates]
     caption = f"{title}: scores against the number of experiments. "
     caption += _key(estimates, "Bands are", "thin lines are") + _cut(len(rows), _MOST_PLAYERS)
@@ -123,20 +278,20 @@ def _course_panel(axes: Axes, score: str, courses: Mapping[str, Course], looks: 
         series = {
             p: {p: Point(c.estimates[0], c.values[:, 0].tolist())} for p, c in courses.items()
         }
-        strokes.draw_points(axes, list(series), series, looks, upright=True)
+        draw_points(axes, list(series), series, looks, upright=True)
         axes.set(xticks=[], xlabel=f"after {next(iter(courses.values())).steps[0]} experiments")
     else:
         for player, course in courses.items():
-            strokes.draw_course(axes, course, looks[player])
-        strokes.tidy_scale(axes.yaxis)
+            draw_course(axes, course, looks[player])
+        tidy_scale(axes.yaxis)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
         axes.set_xlabel("experiments")
     if score == "error":
         means = [found.mean for course in courses.values() for found in course.estimates]
-        strokes.log_if_wide(axes, means)
+        log_if_wide(axes, means)
     elif score == "solved":
         axes.set_ylim(0, 1)
-        strokes.as_percent(axes.yaxis)
+        as_percent(axes.yaxis)
 
 
 def _success(chapter: Chapter, looks: Looks) -> Iterator[Plot]:
@@ -147,7 +302,7 @@ def _success(chapter: Chapter, looks: Looks) -> Iterator[Plot]:
             series[names[share.row]][share.value] = Point(share.estimate)
             shades[names[share.row]] = looks[share.row.player]
     if len(_places(series)) > 1:
-        shades = shades if len(set(shades.values())) == len(shades) else strokes.looks_of(shades)
+        shades = shades if len(set(shades.values())) == len(shades) else looks_of(shades)
         caption = f"{chapter.title}: laws recovered at each level of prior knowledge."
         panels = {"level of prior knowledge": series}
         yield _shares(slug(chapter.title, "level"), caption, panels, shades)
@@ -179,17 +334,17 @@ def _shares(name: str, caption: str, panels: Mapping[str, Series], looks: Looks)
         for axes, (by, series) in zip(_panels(figure, len(panels)), panels.items(), strict=True):
             series = {player: series[player] for player in players if player in series}
             places, upright = sorted(_places(series), key=natural_order), by != "topic"
-            strokes.draw_points(axes, places, series, looks, upright)
-            strokes.as_percent(axes.yaxis if upright else axes.xaxis)
+            draw_points(axes, places, series, looks, upright)
+            as_percent(axes.yaxis if upright else axes.xaxis)
             if upright:
                 axes.set(ylim=(0, 1), xlabel=by, ylabel="solved")
             else:
                 axes.set(xlim=(0, 1), xlabel="solved")
-        strokes.add_legend(figure, players, has_lines=False)
+        add_legend(figure, players, has_lines=False)
 
     width = WIDE[0] if len(panels) > 1 else HALF[0]
     tall = len(_places(panels.get("topic", {}))) * (0.12 + 0.08 * len(players))
-    height = min(max(2.85, tall + 0.6), 10) + 0.22 * strokes.legend_shape(list(players), width)[0]
+    height = min(max(2.85, tall + 0.6), 10) + 0.22 * legend_shape(list(players), width)[0]
     caption += " Bars are 95% intervals." + _cut(len(everyone), _MOST_PLAYERS)
     return Plot(name, caption, draw, (width, height))
 
@@ -216,7 +371,7 @@ def _forest(
         every_axes = _panels(figure, len(panels), sharey=True)
         for axes, (heading, series) in zip(every_axes, panels.items(), strict=True):
             kept = {who: {at: p for at, p in series[who].items() if at in places} for who in series}
-            strokes.draw_points(axes, places, {w: k for w, k in kept.items() if k}, looks)
+            draw_points(axes, places, {w: k for w, k in kept.items() if k}, looks)
             axes.set_xlabel(heading)
             axes.spines.left.set_visible(False)
             if heading == "solved":
@@ -224,14 +379,14 @@ def _forest(
             else:
                 axes.axvline(0, color=FAINT, linewidth=0.9, zorder=1)
             if heading.endswith("solved"):
-                strokes.as_percent(axes.xaxis)
+                as_percent(axes.xaxis)
             elif heading == _AXES["z"]:
-                strokes.squeeze_if_wide(axes)
+                squeeze_if_wide(axes)
         if has_legend:
-            strokes.add_legend(figure, players, has_lines=False)
+            add_legend(figure, players, has_lines=False)
 
     height = 0.75 + len(places) * (0.14 + 0.085 * min(len(players), 8) if has_legend else 0.27)
-    height += 0.22 * has_legend * strokes.legend_shape(list(players), WIDE[0])[0]
+    height += 0.22 * has_legend * legend_shape(list(players), WIDE[0])[0]
     caption += " " + _key([point.estimate for *_, point in points], "Bars are", "dots are")
     yield Plot(name, caption + _cut(len(everywhere), _MOST_PLACES), draw, (WIDE[0], height))
 

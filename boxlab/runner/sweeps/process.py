@@ -11,7 +11,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any
 
-from boxlab.process.groups import OWN_GROUP, kill_group
+from boxlab.process.worker import OWN_GROUP, kill_group
 
 # Not multiprocessing's own start, which runs a script that has no __main__ guard again.
 _BOOTSTRAP = (

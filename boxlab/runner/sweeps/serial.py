@@ -4,12 +4,11 @@ import threading
 import time
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 
-from boxlab.runner.episode import run_episode
+from boxlab.runner.episode import routing_doubts, run_episode
 from boxlab.runner.handwritten import GlobalStream
 from boxlab.runner.sweeps.agenda import POLL, Agenda, Taken
 from boxlab.runner.sweeps.episodes import Kind
 from boxlab.runner.sweeps.machine import collect_garbage, one_blas_thread
-from boxlab.runner.warnings import routing_doubts
 
 _PATIENCE = 10.0  # seconds that an interrupted run waits for an episode that is computing
 

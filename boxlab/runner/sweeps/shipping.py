@@ -11,7 +11,7 @@ from typing import Any
 
 from boxlab.cache import cache_folder
 from boxlab.errors import InputError
-from boxlab.model.file import Version, load
+from boxlab.model.loader import Version, load
 from boxlab.reads import listen
 from boxlab.runner.config import EpisodeConfig
 from boxlab.runner.modules import Module

@@ -14,18 +14,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from boxlab.core.chat import Chat, Message, Reply
-from boxlab.core.tools import Tool
+from boxlab.core.chat import Chat, Message, Reply, Tool
 from boxlab.files import plain
 from boxlab.llm.settings import LanguageModelConfig
-from boxlab.process.groups import kill_group
+from boxlab.process.worker import kill_group
 from boxlab.runner.config import EpisodeConfig
-from boxlab.runner.episode import run_episode
+from boxlab.runner.episode import routing_doubts, run_episode
 from boxlab.runner.record import Event, Record, library_versions
 from boxlab.runner.services import Services, Shared
 from boxlab.runner.sweeps.bootstrap import Connection
 from boxlab.runner.sweeps.machine import collect_garbage
-from boxlab.runner.warnings import routing_doubts
 
 Send = Callable[..., None]
 

@@ -12,7 +12,7 @@ from boxlab.files import decode, json_values, read_bytes
 from boxlab.runner.record import Event, Record
 from boxlab.runner.rows import labelled_rows
 from boxlab.runner.scores import EpisodeScores, summarise
-from boxlab.suites.challenges.files import files_in
+from boxlab.suites.challenges.loading import files_in
 from boxlab.suites.challenges.problems import Problem, natural_order
 from boxlab.suites.challenges.source import defines_answer
 

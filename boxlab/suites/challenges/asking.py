@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from boxlab.core.agent import Question
-from boxlab.core.tools import Tool
+from boxlab.core.chat import Tool
 from boxlab.suites.challenges.problems import Problem
 
 EXECUTE = "execute_code"

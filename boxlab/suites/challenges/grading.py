@@ -24,11 +24,15 @@ from boxlab.process.sandbox import (
     require_confinement,
     run_code,
 )
-from boxlab.suites.challenges.comparing import Comparison, Difference
+from boxlab.suites.challenges.comparing import Comparison, Difference, Returned, misfit
 from boxlab.suites.challenges.problems import Problem
-from boxlab.suites.challenges.shapes import declared_shape
-from boxlab.suites.challenges.source import answer_function, check_fit, code_in, parameters
-from boxlab.suites.challenges.values import Returned, misfit
+from boxlab.suites.challenges.source import (
+    answer_function,
+    check_fit,
+    code_in,
+    declared_shape,
+    parameters,
+)
 
 SECONDS = 30.0
 MEMORY_MB = 2048

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from boxlab.errors import InputError
-from boxlab.runner.reliability import count_reliable
+from boxlab.runner.rows import count_reliable
 from boxlab.suites.challenges.answers import Epoch
 from boxlab.suites.challenges.grading import Grade, grade_answers
 from boxlab.suites.challenges.problems import ChallengeSet, Problem, natural_order

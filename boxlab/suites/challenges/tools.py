@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from boxlab.core.tools import Tool
+from boxlab.core.chat import Tool
 from boxlab.errors import InputError
 from boxlab.process.sandbox import Limits, run_code
 from boxlab.registry import TOOLS

@@ -15,10 +15,10 @@ from boxlab.core.seeds import Seeds
 from boxlab.errors import BoxlabError, InputError
 from boxlab.files import plain
 from boxlab.runner.config import EpisodeConfig
+from boxlab.runner.episode import doubts_to, routing_doubts
 from boxlab.runner.folder import make_folder
 from boxlab.runner.record import FORMAT_VERSION, Event, Record, RecordError, library_versions
 from boxlab.runner.scores import EpisodeScores, summarise
-from boxlab.runner.warnings import doubts_to, routing_doubts
 from boxlab.suites.importing.files import REGRET_PREFIX, RegretFile, ResultFile, read_file
 from boxlab.suites.importing.rescoring import Replay, episode_config
 

@@ -13,7 +13,7 @@ from boxlab.core.reading import quote, read_numbers
 from boxlab.core.settings import build
 from boxlab.design.env import Env
 from boxlab.errors import InputError
-from boxlab.model.lookup import require_world
+from boxlab.model.loader import require_world
 from boxlab.registry import GOALS
 from boxlab.runner.config import EnvConfig, EpisodeConfig, ExpConfig
 from boxlab.runner.goal import Baseline

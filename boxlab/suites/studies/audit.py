@@ -11,9 +11,8 @@ from rich.console import Console
 from boxlab.data.cells import guarded
 from boxlab.errors import InputError
 from boxlab.files import write_whole
-from boxlab.suites.studies.cells import Cell, Decision, Trial
 from boxlab.suites.studies.results import Results, keep_decision
-from boxlab.suites.studies.verdicts import Verdict, choices
+from boxlab.suites.studies.verdicts import Cell, Decision, Trial, Verdict, choices
 from boxlab.text import harmless, tidy
 
 Case = tuple[Trial, Cell]

@@ -5,11 +5,18 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from boxlab.suites.studies.cells import STAGE_FIELDS, Cell, Trial, agreement
 from boxlab.suites.studies.results import Results
 from boxlab.suites.studies.rules import Row
 from boxlab.suites.studies.study import SCORES, Prediction
-from boxlab.suites.studies.verdicts import CONTENT, MOST_RULES, STAGES
+from boxlab.suites.studies.verdicts import (
+    CONTENT,
+    MOST_RULES,
+    STAGE_FIELDS,
+    STAGES,
+    Cell,
+    Trial,
+    agreement,
+)
 
 Findings = dict[str, Any]
 _MOMENTS = {"before_audit": False, "after_audit": True}

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -13,9 +14,39 @@ from pydantic import Field, model_validator
 
 from boxlab.core.settings import Settings, build
 from boxlab.errors import InputError, unknown_name
-from boxlab.suites.studies.bans import Bans
 from boxlab.suites.studies.scenarios import Scenario, Simulation
 from boxlab.suites.studies.text import parse_mapping, read_text, section
+from boxlab.suites.studies.verdicts import STAGES
+
+# Forms that no regular ending gives.
+_FAMILIES = [
+    line.split()
+    for line in (
+        "acceleration accelerate accelerating decelerate decelerating deceleration",
+        "attenuation attenuate attenuating",
+        "conservation conserve conserving",
+        "damping damp dampen",
+        "density densities dense denser densest densely",
+        "dissipation dissipate dissipating dissipative",
+        "drag dragged dragging",
+        "energy energies energetic energetically",
+        "entropy entropic",
+        "force forcing forceful forcefully",
+        "friction frictional frictionless",
+        "Galileo Galilean",
+        "gravity gravitation gravitational gravitationally gravitate gravitating",
+        "inertia inertial",
+        "mass massive massless",
+        "momentum momenta",
+        "Newton Newtonian",
+        "resistance resistive",
+        "vacuum vacua",
+        "velocity velocities",
+        "viscous viscosity",
+    )
+]
+_ENDINGS = "(?:s|es|d|ed|ing|al|ally|ly)?"
+_LONGEST_TERM = 3  # words; a longer one describes a kind of term, which only a judge can spot
 
 _TIER_KEYS = {
     "tier1_simulator": {"simulator_module"},
@@ -44,6 +75,56 @@ SLOTS = {
     "stage4_meta": {"stage1_response", "stage2_response", "stage3_response"},
 } | dict.fromkeys(_JUDGES_NEED, _FOR_JUDGES)
 SLOT = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+
+
+@dataclass(frozen=True)
+class Ban:
+    text: str  # as the framework words it
+    terms: tuple[str, ...]
+
+    def __str__(self) -> str:
+        unsaid = [term for term in self.terms if not re.search(_pattern(term, ""), self.text, re.I)]
+        return f"{self.text}; also {', '.join(unsaid)}" if unsaid else self.text
+
+
+@dataclass(frozen=True)
+class Bans:
+    entries: tuple[Ban, ...]
+
+    @classmethod
+    def read(cls, markdown: str) -> "Bans":
+        """One ban for each bullet. Its terms stand in backticks, or else between commas."""
+        bullets = re.findall(r"^[-*+][ \t]+(.*(?:\n[ \t]+\S.*)*)", markdown, re.M)
+        return cls(tuple(_ban(" ".join(bullet.split())) for bullet in bullets))
+
+    def __str__(self) -> str:
+        return "\n".join(f"- {ban}" for ban in self.entries)
+
+    def scan(self, text: str) -> list[str]:
+        """The banned words that occur in `text`, in lower case."""
+        return sorted({" ".join(found.lower().split()) for found in self._any.findall(text)})
+
+    @cached_property
+    def _any(self) -> re.Pattern[str]:
+        terms = sorted({term for ban in self.entries for term in ban.terms}, key=len, reverse=True)
+        return re.compile("|".join(_pattern(term, _ENDINGS) for term in terms) or "(?!)", re.I)
+
+
+def _ban(text: str) -> Ban:
+    terms = [term for term in re.findall(r"`([^`]+)`", text) if not term.startswith("-")]
+    if not terms:
+        parts = (part.strip(" *.") for part in re.sub(r"\([^)]*\)", "", text).split(","))
+        terms = [part for part in parts if 0 < len(part.split()) <= _LONGEST_TERM]
+    named = {term.lower() for term in terms}
+    kin = [word for family in _FAMILIES if named & set(map(str.lower, family)) for word in family]
+    return Ban(text, tuple(dict.fromkeys(terms + kin)))
+
+
+def _pattern(term: str, endings: str) -> str:
+    """Underscores are Markdown's emphasis, so they do not join words."""
+    gap, endings = (r"[\s*·×]*", "") if "=" in term else (r"[\s-]+", endings)
+    pieces = "".join(term.split()) if "=" in term else term.split()
+    return rf"(?<![^\W_]){gap.join(map(re.escape, pieces))}{endings}(?![^\W_])"
 
 
 class Spec(Settings):
@@ -190,3 +271,19 @@ def _template(path: Path) -> str:
     if unused := sorted(_JUDGES_NEED.get(path.stem, known) - used):
         raise InputError(f"{path} needs the slot {{{{{unused[0]}}}}}.")
     return parts[2].strip()
+
+
+@dataclass(frozen=True)
+class TrialSetup:
+    framework: Framework
+    material: Material
+    asks_for_minimal_rules: bool
+    judges_structure: bool
+
+    @property
+    def is_checked_in_code(self) -> bool:
+        return self.material.law is not None
+
+    def judged_stages(self) -> list[str]:
+        skipped = {"prediction": self.is_checked_in_code, "structure": not self.judges_structure}
+        return [stage for stage in STAGES if not skipped.get(stage)]

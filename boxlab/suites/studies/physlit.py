@@ -8,12 +8,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from boxlab.errors import InputError
-from boxlab.suites.studies.cells import Cell, Decision, Trial
 from boxlab.suites.studies.results import Results
 from boxlab.suites.studies.seal import BrokenSeal
 from boxlab.suites.studies.study import read_prediction
 from boxlab.suites.studies.text import read_text, section
-from boxlab.suites.studies.verdicts import CONTENT, Verdict, choices, last_object, read_verdict
+from boxlab.suites.studies.verdicts import (
+    CONTENT,
+    Cell,
+    Decision,
+    Trial,
+    Verdict,
+    choices,
+    last_object,
+    read_verdict,
+)
 from boxlab.suites.studies.verify import check_physlit
 
 _JUDGMENTS = "results/*/judgments/*.json"

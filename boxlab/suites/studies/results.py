@@ -12,9 +12,14 @@ from boxlab.errors import InputError
 from boxlab.llm.journal import prompts
 from boxlab.runner.record import Event, Record
 from boxlab.runner.scores import summarise
-from boxlab.suites.studies.cells import Cell, Decision, Trial
-from boxlab.suites.studies.manifest import is_installed
-from boxlab.suites.studies.seal import Seal, digest_of, read_seal, refuse_changes
+from boxlab.suites.studies.seal import (
+    Seal,
+    digest_of,
+    is_installed,
+    read_seal,
+    refuse_changes,
+    refuse_replaced,
+)
 from boxlab.suites.studies.study import (
     RESULTS,
     SCORES,
@@ -27,8 +32,7 @@ from boxlab.suites.studies.study import (
     load_study,
     study_folder,
 )
-from boxlab.suites.studies.tags import refuse_replaced
-from boxlab.suites.studies.verdicts import STAGES, Verdict, choices
+from boxlab.suites.studies.verdicts import STAGES, Cell, Decision, Trial, Verdict, choices
 
 INDEX_FILE, AUDIT_FILE = "trials.json", "audit.ndjson"
 

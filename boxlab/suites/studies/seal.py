@@ -1,7 +1,14 @@
-"""seal.json: what a study had fixed before it was run."""
+"""seal.json: the files that a study had fixed before it was run, and its tag in git."""
 
 import hashlib
 import json
+import os
+import re
+import subprocess
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,8 +17,86 @@ from pydantic import ValidationError
 from boxlab.core.settings import Settings
 from boxlab.errors import InputError
 from boxlab.files import write_whole
-from boxlab.suites.studies.manifest import differences, hash_inputs
-from boxlab.suites.studies.study import SEAL_FILE, STUDY_FILE
+from boxlab.reads import file_digest
+from boxlab.suites.studies.study import RESULTS, SEAL_FILE, STUDY_FILE
+
+MAX_FILES = 20_000
+
+# What tools leave behind, and keys, which must never be committed with a study.
+_LITTER = re.compile(
+    r"\.git|\.env|\.venv|\.DS_Store|\.ipynb_checkpoints|__pycache__|Thumbs\.db|desktop\.ini"
+    r"|~\$.*|\.~lock\..*|\._.*|\..*\.sw[op]"
+)
+_PACKAGES = ("boxlab.envs", "boxlab.goals", "boxlab.agents", "boxlab")
+
+_DIGITS = 12
+
+
+@cache
+def _installed() -> dict[str, Path]:
+    specs = {name: find_spec(name) for name in _PACKAGES}
+    return {name: Path(str(spec.origin)).parent for name, spec in specs.items() if spec}
+
+
+def installed_prompts() -> list[Path]:
+    found = {path for root in _installed().values() for path in root.rglob("templates/*.jinja")}
+    return sorted(path for path in found if not {".html", ".py"} & set(path.suffixes))
+
+
+def is_installed(name: str) -> bool:
+    return name.partition(":")[0] in _PACKAGES and ":" in name
+
+
+def name_of(path: Path, folder: Path) -> str:
+    """From the study's `folder`, or like `boxlab.envs:physics.py`, or else as it was given."""
+    whole = Path(os.path.normpath(folder / path))
+    for package, root in _installed().items():  # first, since a study may hold its own .venv
+        if whole.is_relative_to(root) and not folder.is_relative_to(root):
+            return f"{package}:{whole.relative_to(root).as_posix()}"
+    if whole.is_relative_to(folder):
+        return whole.relative_to(folder).as_posix()
+    return Path(os.path.normpath(path)).as_posix()
+
+
+def locate(name: str, folder: Path) -> Path:
+    package, _, rest = name.partition(":")
+    return _installed()[package] / rest if is_installed(name) else folder / name
+
+
+def hash_inputs(roots: Iterable[str], folder: Path) -> dict[str, str]:
+    """Of the files that `roots` name or hold. A root that is gone gives none."""
+    files: dict[str, Path] = {}
+    for root in roots:
+        for name, path in _files(root, folder):
+            files[unicodedata.normalize("NFC", name)] = path  # macOS takes accents apart
+            if len(files) > MAX_FILES:
+                raise InputError(
+                    f"A seal covers at most {MAX_FILES:,} files, and {root} adds more."
+                )
+    return {name: file_digest(path) for name, path in sorted(files.items())}
+
+
+def _files(root: str, folder: Path) -> Iterator[tuple[str, Path]]:
+    top = locate(root, folder)
+    if top.is_file():
+        yield root, top
+    for place, folders, names in os.walk(top, followlinks=True):
+        outputs = (RESULTS, SEAL_FILE) if Path(place).resolve() == folder else ()
+        folders[:] = [n for n in folders if not _LITTER.fullmatch(n) and n not in outputs]
+        for path in (
+            Path(place, n) for n in names if not _LITTER.fullmatch(n) and n not in outputs
+        ):
+            if path.is_file():
+                yield f"{root}/{path.relative_to(top).as_posix()}".removeprefix("./"), path
+
+
+def differences(sealed: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
+    """What has happened to each file that differs."""
+    return {
+        name: "added" if name not in sealed else "removed" if name not in now else "changed"
+        for name in sorted({*sealed, *now})
+        if sealed.get(name) != now.get(name)
+    }
 
 
 class BrokenSeal(InputError):
@@ -82,4 +167,73 @@ def refuse_changes(changes: dict[str, str]) -> None:
         raise BrokenSeal(
             f"Since the study was sealed, {listed}. Undo that, or declare it with "
             "`boxlab study seal --amend REASON`."
+        )
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    command = ["git", "--literal-pathspecs", *arguments]
+    # Set for a hook, these would make git take the study's folder for the repository's top.
+    kept = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")}
+    try:
+        done = subprocess.run(command, cwd=folder, env=kept, capture_output=True)
+    except OSError as error:
+        raise InputError(f"Cannot run git: {error.strerror}.") from None
+    if done.returncode:
+        said = (done.stderr or done.stdout).decode(errors="replace")
+        raise InputError(f"git {arguments[0]} failed: {' '.join(said.split())}")
+    return done.stdout.decode(errors="replace").strip()
+
+
+def tag_prefix(folder: Path) -> str:
+    """Raises `InputError` outside a repository."""
+    place = _git(folder, "rev-parse", "--show-prefix")
+    return "-".join(["prereg", *re.findall(r"\w+", place), ""])
+
+
+def _tagged_digests(folder: Path, prefix: str) -> list[str]:
+    tags = _git(folder, "tag", "--list", prefix + "[0-9a-f]" * _DIGITS)
+    return [tag[-_DIGITS:] for tag in tags.split()]
+
+
+def tag_seal(folder: Path, seal: Seal) -> str:
+    """Commits the seal and the sealed files of the repository, and nothing else, and tags that."""
+    prefix = tag_prefix(folder)
+    tag = prefix + seal.digest[:_DIGITS]
+    if seal.digest[:_DIGITS] in _tagged_digests(folder, prefix):
+        return tag
+    top = Path(_git(folder, "rev-parse", "--show-toplevel")).resolve()
+    own = [name for name in seal.files if not is_installed(name)]
+    names = [SEAL_FILE, *(name for name in own if (folder / name).resolve().is_relative_to(top))]
+    # An input that git ignores stays out: its hash is in the seal.
+    known = _git(
+        folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *names
+    )
+    if SEAL_FILE not in (paths := list(filter(None, known.split("\0")))):
+        raise InputError(f"git ignores {folder / SEAL_FILE}, so the seal cannot be tagged.")
+    gone = _git(folder, "ls-files", "-z", "--deleted", "--", ".").split("\0")  # by an amendment
+    paths += [name for name in gone if name and not name.startswith(f"{RESULTS}/")]
+    _git(folder, "add", "--", *paths)
+    if _git(folder, "diff", "--cached", "--name-only", "--", *paths):
+        _git(folder, "commit", "--message", f"Seal the study {folder.name}", "--", *paths)
+    _git(folder, "tag", "--annotate", tag, "--message", f"SHA-256 of the seal: {seal.digest}")
+    return tag
+
+
+def foreign_tags(folder: Path, seal: Seal) -> list[str]:
+    """This study's tags that are for neither its seal nor one that the seal amends."""
+    if not any((place / ".git").exists() for place in (folder, *folder.parents)):
+        return []
+    try:
+        prefix = tag_prefix(folder)
+    except InputError:  # git is not installed here
+        return []
+    known = {digest[:_DIGITS] for digest in (seal.digest, *(a.digest for a in seal.amendments))}
+    return [prefix + digest for digest in _tagged_digests(folder, prefix) if digest not in known]
+
+
+def refuse_replaced(folder: Path, seal: Seal) -> None:
+    if tags := foreign_tags(folder, seal):
+        raise BrokenSeal(
+            f"{folder / SEAL_FILE} was replaced: {tags[0]} tags another seal. Restore that one "
+            "from the tag, and declare any change with `boxlab study seal --amend REASON`."
         )

@@ -17,15 +17,20 @@ from boxlab.runner.assembly import Plan, plan_episode
 from boxlab.runner.config import EpisodeConfig, expand
 from boxlab.runner.folder import record_name
 from boxlab.runner.record import library_versions
-from boxlab.suites.studies import manifest
 from boxlab.suites.studies.results import INDEX_FILE, read_index
 from boxlab.suites.studies.seal import (
     Amendment,
     BrokenSeal,
     Seal,
+    differences,
     digest_of,
+    hash_inputs,
+    installed_prompts,
+    is_installed,
+    name_of,
     read_seal,
     refuse_changes,
+    refuse_replaced,
 )
 from boxlab.suites.studies.study import (
     RESULTS,
@@ -35,7 +40,6 @@ from boxlab.suites.studies.study import (
     facts_of,
     flattened,
 )
-from boxlab.suites.studies.tags import refuse_replaced
 
 _OF_A_TRIAL = ("seed", "problem", "code")
 
@@ -72,7 +76,7 @@ def seal_study(study: Study, amendment: str | None = None) -> tuple[Seal, list[P
         time=datetime.now(UTC).isoformat(timespec="seconds"),
         boxlab=library_versions()["boxlab"],
         roots=roots,
-        files=manifest.hash_inputs(roots, study.folder),
+        files=hash_inputs(roots, study.folder),
         settings=list(settings.values()),
         trials=trials,
         amendments=[],
@@ -81,7 +85,7 @@ def seal_study(study: Study, amendment: str | None = None) -> tuple[Seal, list[P
     records = len(list(study.results.glob("*.jsonl")))
     if (study.folder / SEAL_FILE).exists():
         old = read_seal(study.folder)
-        changes = manifest.differences(old.files, seal.files) | _changed(old, seal.configs())
+        changes = differences(old.files, seal.files) | _changed(old, seal.configs())
         if not changes:
             return old, plans
         if not (amendment or "").strip():
@@ -157,11 +161,11 @@ def _roots(study: Study, configs: Sequence[EpisodeConfig], plans: Sequence[Plan]
         paths |= {*_named_paths([config.envs.model_dump(), config.agents])}
         paths |= {*(suite.inputs() if suite else ()), *_sources(config, study.folder)}
     if any(plan.config.models() or plan.needs_terminal for plan in plans):
-        paths |= set(manifest.installed_prompts())
-    names = {manifest.name_of(path, study.folder) for path in paths}
+        paths |= set(installed_prompts())
+    names = {name_of(path, study.folder) for path in paths}
     if among_results := sorted(name for name in names if Path(name).parts[:1] == (RESULTS,)):
         raise InputError(f"{among_results[0]} is an input, but {RESULTS}/ is not sealed. Move it.")
-    outside = {n for n in names if manifest.is_installed(n) or n.startswith("..") or Path(n).anchor}
+    outside = {n for n in names if is_installed(n) or n.startswith("..") or Path(n).anchor}
     return [".", *sorted(outside)]
 
 

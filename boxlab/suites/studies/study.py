@@ -10,10 +10,9 @@ from pydantic import Field, field_validator
 
 from boxlab.core.settings import Settings, build
 from boxlab.errors import InputError, unknown_name
-from boxlab.suites.studies.cells import STAGE_FIELDS
 from boxlab.suites.studies.rules import Row, Rule, comparable, parse_rule
 from boxlab.suites.studies.text import parse_mapping, read_text
-from boxlab.suites.studies.verdicts import choices
+from boxlab.suites.studies.verdicts import STAGE_FIELDS, choices
 
 STUDY_FILE, SEAL_FILE, RESULTS = "study.yaml", "seal.json", "results"
 SCORES = ("error", "z", "eig", "regret", "solved")

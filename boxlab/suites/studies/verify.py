@@ -9,10 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from boxlab.errors import InputError
-from boxlab.suites.studies.manifest import is_installed
-from boxlab.suites.studies.seal import read_seal
+from boxlab.suites.studies.seal import foreign_tags, is_installed, read_seal
 from boxlab.suites.studies.study import SEAL_FILE, STUDY_FILE
-from boxlab.suites.studies.tags import foreign_tags
 from boxlab.suites.studies.text import read_exactly
 
 _PHYSLIT = re.compile(r".*prereg.*\.md", re.I)

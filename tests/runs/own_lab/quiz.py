@@ -2,9 +2,8 @@
 
 from boxlab import Agent, Briefing
 from boxlab.core.agent import FINISHED, Question
-from boxlab.core.suite import Suite
-from boxlab.core.task import Task
-from boxlab.core.tools import Tool
+from boxlab.core.chat import Tool
+from boxlab.core.task import Suite, Task
 
 RUNS = []
 

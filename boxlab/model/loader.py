@@ -1,4 +1,7 @@
-"""A user's model file as a world. The file is the user's own code, and runs in this process."""
+"""From a world's name, an import path or a model file to the world.
+
+A file is the user's own code, and runs in this process.
+"""
 
 import hashlib
 import inspect
@@ -9,6 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from operator import itemgetter
+from os import PathLike, fspath
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -17,18 +21,21 @@ import numpy as np
 from jax import Array
 
 from boxlab.core.data import Column, Floats
+from boxlab.core.settings import build
 from boxlab.core.space import Design, Space
-from boxlab.data.labels import positions
-from boxlab.errors import BoxlabError, InputError, unknown_name
+from boxlab.core.task import Suite
+from boxlab.data.names import positions
+from boxlab.errors import BoxlabError, InputError, Unsupported, unknown_name
 from boxlab.files import decode
-from boxlab.model.declared import Choices, DeclaredSpace, is_whole
 from boxlab.model.imports import Imports
 from boxlab.model.labels import with_labels
 from boxlab.model.program import DESIGN, Program
+from boxlab.model.spaces import Choices, DeclaredSpace, is_whole
 from boxlab.model.validity import require_valid
 from boxlab.model.whole_numbers import needed_integers, require_exact_integers, with_integers
 from boxlab.model.world import Target, World, program_of
-from boxlab.reads import Reads, recording
+from boxlab.reads import Reads, forget_stale, recording
+from boxlab.registry import WORLDS
 
 Running = Callable[[], AbstractContextManager[None]]  # for the file's own code
 
@@ -302,3 +309,32 @@ def blaming(path: str) -> Iterator[None]:
             cause += " Use jax.numpy on designs and latents, and jnp.where in place of `if`."
         where = f"{Path(path).name}, line {lines[-1]}" if lines and lines[-1] else Path(path).name
         raise _Blamed(f"{where}: {cause}") from error
+
+
+def find_world(name: str | PathLike[str], parameters: Mapping[str, Any]) -> World | None:
+    """None for a class that is written by hand, with no NumPyro program."""
+    if isinstance(name, PathLike) or str(name).lower().endswith(".py"):
+        return build(FileWorld, {**parameters, **load(fspath(name))[0]._asdict()}, fspath(name))
+    factory = WORLDS.load(name)
+    is_world = isinstance(factory, type) and issubclass(factory, World)
+    return build(factory, parameters, name) if is_world else None
+
+
+def forget_stale_worlds() -> None:
+    """A compiled world holds what its code read. This is not for the middle of a run."""
+    if forget_stale():
+        program_of.cache_clear()
+
+
+def require_world(name: str | PathLike[str], parameters: Mapping[str, Any]) -> World:
+    forget_stale_worlds()
+    world = find_world(name, parameters)
+    if world is None:
+        if isinstance(kind := WORLDS.load(str(name)), type) and issubclass(kind, Suite):
+            raise Unsupported(
+                f"{name!r} is a suite of problems, not one world. Play it with `boxlab run "
+                f'envs={name}`, or step by step with gymnasium.make("boxlab.adapters.gymnasium:'
+                f'boxlab/Text-v0", overrides="envs={name}").'
+            )
+        raise Unsupported(f"{name!r} is not a boxlab.World. Run it with `boxlab run` instead.")
+    return world

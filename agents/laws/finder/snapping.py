@@ -11,9 +11,8 @@ from boxlab.formulas.tree import apply, number
 
 from .constants import Power, exponent_near, negated, product, rounded, snapped, total
 from .effort import Effort
-from .fitting import fitted, linearised
 from .lab import values
-from .trees import Models, Table, Term
+from .trees import Models, Table, Term, fitted, linearised
 from .writing import Factors
 
 _SIMPLE = sorted({Fraction(n, d) for d in (1, 2, 3, 4) for n in range(-8 * d, 8 * d + 1)})
