@@ -10,7 +10,7 @@ from known_models import Bayesian, Formula, Level
 from scipy import stats
 from scripted_server import ScriptedServer
 
-import boxlab
+from boxlab import discover as discover_in_python
 from boxlab.cli.discover import discover
 from boxlab.cli.main import main
 from boxlab.core.modelling import Modeller, no_progress
@@ -165,7 +165,7 @@ def test_without_a_baseline_it_says_so_beside_the_json(boxlab, modellers):
     assert (status, found["failures"]) == (0, [])
     assert {model["agent"] for model in found["models"]} == {"apprentice"}
     assert err.count("There is no baseline formula.") == 1
-    assert "There is no baseline formula." in repr(boxlab.discover("train.csv", target="y"))
+    assert "There is no baseline formula." in repr(discover_in_python("train.csv", target="y"))
 
 
 def test_one_failure_leaves_the_other_result(boxlab, modellers):
