@@ -40,8 +40,8 @@ def random_cases():
 
 def nested_monte_carlo(env, design, outer=1000, inner=10):
     """BoxingGym's estimator at its default sizes, on our posterior draws."""
-    program, inputs = env.belief.posterior.program, np.array(env.space.inputs(design))
-    draws = env.belief.posterior.draws()
+    program, inputs = env.belief.sampler.program, np.array(env.space.inputs(design))
+    draws = env.belief.sampler.draws()
     picks = np.random.default_rng(0).integers(env.world.num_particles, size=(outer, 1 + inner))
 
     def log_densities(key, latents):

@@ -51,6 +51,6 @@ class Estimate(ModelGoal):
 @lru_cache(maxsize=64)
 def _baseline(world: World, target: str) -> Baseline:
     prior = Belief(world, world.design_space(np.random.default_rng(0)), seed=0)
-    replicates = range(max(1, _BASELINE_DRAWS // prior.posterior.size))
+    replicates = range(max(1, _BASELINE_DRAWS // prior.sampler.size))
     truths = np.concatenate([prior.target_draws(target, replicate) for replicate in replicates])
     return Baseline.of(world.target(target).metric, truths)

@@ -86,7 +86,7 @@ def _baseline(world: World) -> Baseline:
     inputs = np.array(
         [space.inputs(world.draw_question(space, rng)) for _ in range(_BASELINE_QUESTIONS)]
     )
-    prior = Belief(world, design_space, seed=0).posterior
+    prior = Belief(world, design_space, seed=0).sampler
     draws = [
         prior.predict(inputs[rng.integers(len(inputs), size=prior.size)], replicate)
         for replicate in range(max(1, _BASELINE_DRAWS // prior.size // prior.program.num_factors))

@@ -4,15 +4,17 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from boxlab.core.chat import Toolbox
 from boxlab.core.data import Column
 from boxlab.core.metrics import Metric
 from boxlab.core.modelling import no_progress
 from boxlab.core.space import Observation, Space
-from boxlab.design.belief import Belief
 from boxlab.errors import InputError
+
+if TYPE_CHECKING:
+    from boxlab.design.belief import Belief
 
 # Picking the one number out of "sqrt(2)" or "5k" would give a value that nobody meant.
 ARITHMETIC = re.compile(
@@ -36,7 +38,7 @@ class Briefing:
     outcomes: tuple[Column, ...] = ()
     metric: Metric | None = None
     target: str | None = None  # what is to be estimated; None when outcomes are to be predicted
-    belief: Belief | None = None  # the true prior and likelihood, for model-informed agents only
+    belief: "Belief | None" = None  # the true prior and likelihood, for model-informed agents
     fixed_outcomes: bool = False  # whether repeating a design repeats its outcome
     explanation: str | None = None  # the scientist's, for a novice
     toolbox: Toolbox | None = None  # for use at any time, if the task has tools

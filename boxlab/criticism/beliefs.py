@@ -14,7 +14,7 @@ from boxlab.core.data import Column, Dataset, Floats
 from boxlab.core.space import Observation
 from boxlab.criticism.censoring import completed
 from boxlab.criticism.predictive import MOST_DRAWS, draws_for, outcomes_to_check
-from boxlab.design.belief import Belief
+from boxlab.inference.posterior import WorldPosterior
 from boxlab.model.priors import unwrap
 from boxlab.model.program import Latents, Program
 from boxlab.model.unrolling import SMALL_LOOPS
@@ -27,9 +27,9 @@ _compiled = partial(jax.jit, static_argnames="program", compiler_options=SMALL_L
 class Draws:
     """Evenly weighted draws of a belief's latents, and others from its prior."""
 
-    def __init__(self, belief: Belief, observations: Sequence[Observation]) -> None:
-        self.belief, self._program = belief, belief.posterior.program
-        self._runs = belief.posterior.replicate(0)
+    def __init__(self, belief: WorldPosterior, observations: Sequence[Observation]) -> None:
+        self.belief, self._program = belief, belief.sampler.program
+        self._runs = belief.sampler.replicate(0)
         if belief.world.fixed_outcomes:  # a repeated design repeats its outcome
             observations = list({seen.inputs: seen for seen in observations}.values())
         self.observations = observations

@@ -13,10 +13,10 @@ _CHAINS, _DRAWS = 4, 2000
 
 
 def to_arviz(belief: Belief, observations: Sequence[Observation]) -> Any:
-    size = belief.posterior.size
+    size = belief.sampler.size
     # Shuffled, since relatives lie side by side and would pass for autocorrelation.
     picks = np.random.default_rng(belief.seed).permutation(size)[:_DRAWS]
-    chains = [belief.posterior.draws(replicate) for replicate in range(_CHAINS)]
+    chains = [belief.sampler.draws(replicate) for replicate in range(_CHAINS)]
     groups = {"posterior": {name: np.stack([c[name][picks] for c in chains]) for name in chains[0]}}
     if observations:
         for group, columns, rows in (

@@ -14,9 +14,9 @@ from boxlab.core.seeds import subseed
 from boxlab.core.space import Design, Observation
 from boxlab.design.belief import Belief
 from boxlab.design.eig.discrimination import model_information
+from boxlab.design.eig.estimators import in_chunks, resolution_of
 from boxlab.design.eig.precision import combine, stratified_mean
 from boxlab.errors import ImpossibleObservation, InputError, Unsupported, unknown_name
-from boxlab.inference.posterior import in_chunks
 from boxlab.model.world import Target, World, program_of
 
 _FUTURES, _ROUGH_FUTURES = 24, 6  # imagined outcomes that an expectation is taken over
@@ -64,13 +64,13 @@ class Inquiry:
         return next(iter(observations.values()))
 
     def log_evidences(self, replicate: int) -> Floats:
-        runs = (belief.posterior.replicate(replicate) for belief in self.beliefs.values())
+        runs = (belief.sampler.replicate(replicate) for belief in self.beliefs.values())
         return np.array([sum(float(run.cloud.log_evidence) for run in each) for each in runs])
 
     def estimate(
         self, designs: Sequence[Design], replicate: int, rough: bool, given: Sequence[Design] = ()
     ) -> Floats:
-        """Rows as `Posterior.estimate` gives them: what each design adds to those in `given`."""
+        """Rows as `particle_eig` gives them: what each design adds to those in `given`."""
         if given:
             futures = self._imagine(given, replicate, _ROUGH_FUTURES if rough else _FUTURES)
             return _expected(futures, lambda future: future.estimate(designs, replicate, rough))
@@ -101,11 +101,11 @@ class Inquiry:
                 return np.zeros((len(designs), 4))
             return self.first.estimate(designs, replicate, rough, self.aim.target)
         probabilities = softmax(self.log_evidences(replicate))
-        runs = [belief.posterior.replicate(replicate)[0] for belief in self.beliefs.values()]
+        runs = [belief.sampler.replicate(replicate)[0] for belief in self.beliefs.values()]
         compiled = partial(
             model_information,
             tuple(run.program for run in runs),
-            self.first.posterior.resolution(rough),
+            resolution_of(self.first.sampler, rough),
             runs[0].key,
             tuple(run.particles for run in runs),
             probabilities,
@@ -138,7 +138,7 @@ class Inquiry:
         shares = softmax(self.log_evidences(replicate))
         parts = []
         for share, belief in zip(shares, self.beliefs.values(), strict=True):
-            runs = belief.posterior.replicate(replicate)
+            runs = belief.sampler.replicate(replicate)
             columns = [
                 np.hstack(
                     [
@@ -163,7 +163,7 @@ class Inquiry:
                         Observation(design, None, twin.space.inputs(design), tuple(outcome))
                     )
             with suppress(ImpossibleObservation):
-                twin.posterior.replicate(replicate)
+                twin.sampler.replicate(replicate)
                 beliefs[name] = twin
         if not beliefs:
             raise InputError(

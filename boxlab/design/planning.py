@@ -76,7 +76,7 @@ class Planner:
     def _search(self, given: Sequence[Design]) -> list[Design]:
         belief = self.inquiry.first
         seed = subseed(belief.seed, belief.num_observations)
-        draws = belief.posterior.draws().values()
+        draws = belief.sampler.draws().values()
         score = partial(self._score, given=given)
         designs = self.candidates or promising(belief.space, lambda some: score(some, True))
         return search(belief.space, score, draws, 1, seed, designs)

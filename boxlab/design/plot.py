@@ -48,7 +48,7 @@ def plot_gain(inquiry: Inquiry, advice: Advice, past: Sequence[Named]) -> Figure
         space,
         getattr(space, "fields", {}),
         lambda designs, rough: inquiry.estimate(designs, 0, rough),
-        structure_of(inquiry.first.posterior.program).method == "nested",
+        structure_of(inquiry.first.sampler.program).method == "nested",
     )
     return plot_surface(surface, advice, past)
 

@@ -1,239 +1,87 @@
-"""A program's posterior given a growing list of observations, and the EIG of the next one."""
+"""What the prior and the observations say about a world. It never holds the drawn latents."""
 
 import copy
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Self
 
-import jax
 import numpy as np
-from jax import Array
-from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
-from boxlab.core.seeds import subseed
-from boxlab.design.eig.estimators import Resolution, information, structure_of
-from boxlab.errors import ImpossibleObservation, InputError, warn
-from boxlab.inference import smc
-from boxlab.inference.density import Density, latents_at
-from boxlab.inference.quadrature import Particles, best_particles, sobol_normal
-from boxlab.inference.table import TableFit, Witnesses, updated
-from boxlab.model.program import Program, simulate_rows
-from boxlab.model.unrolling import SMALL_LOOPS
-
-MAX_OBSERVATIONS = 1_000_000
-_FIRST_CAPACITY = 4096  # observations; only past this does a buffer grow, and JAX compile again
-_CHUNK = 256  # designs in one call
-
-_STATIC = ["program", "resolution"]
-_full_information = jax.jit(information, static_argnames=_STATIC)
-_rough_information = jax.jit(information, static_argnames=_STATIC, compiler_options=SMALL_LOOPS)
+from boxlab.core.metrics import ErrorRate, Metric
+from boxlab.core.reading import quote
+from boxlab.core.space import Design, Observation, Space
+from boxlab.errors import ImpossibleObservation, InputError
+from boxlab.inference.sampler import Sampler
+from boxlab.model.program import density_rows
+from boxlab.model.world import World, plain_numbers, program_of
 
 
-class Run:
-    """One replicate for one factor. Its state depends on its seed and the observations alone."""
+class WorldPosterior:
+    """Its state depends on the world, the seed and the observations alone."""
 
-    def __init__(self, posterior: "Posterior", seed: int, factor: int) -> None:
-        self.program, self.factor = posterior.program, np.int64(factor)
-        self._posterior, self._seed = posterior, seed
-        start_key, self._step_key, self.key = jax.random.split(jax.random.key(seed), 3)
-        self.length, self.stuck_share, self.is_confirmed = posterior.table_length, 0.0, True
-        self._particles: Particles | None = None
-        self.memo: dict[object, Any] = {}  # whatever was derived from the current particles
-        if self.length:
-            self.cloud, noise, self.is_confirmed = posterior.table(factor).replicate(seed)
-            latents = latents_at(self.program, self.cloud.z, self.factor)
-            weighing = jax.device_put((np.exp(self.cloud.log_weights), noise))
-            self._particles = Particles(self.cloud.z, latents, *weighing)
-        else:
-            self.cloud = smc.init(self.program, start_key, self._normal[:, 1:], self.factor)
+    def __init__(self, world: World, space: Space, seed: int) -> None:
+        self.world, self.space, self.seed = world, space, seed
+        self.sampler = Sampler(program_of(world), seed, world.num_particles)
+        self.known: dict[str, tuple[float, ...]] = {}  # fixed outcomes, by design
+        self.num_observations = 0
 
-    @cached_property
-    def _normal(self) -> Array:
-        normal = sobol_normal(self._posterior.size, self.program.dim + 1, self._seed)
-        return cast(Array, jax.device_put(normal))
+    def observe(self, observation: Observation, check: bool = False) -> None:
+        """With `check` it is a measurement, not a draw from the model: see `Sampler.observe`."""
+        name = self.space.format(observation.design)
+        if name not in self.known:
+            self.sampler.observe(observation.inputs, observation.outcome, check)
+        elif self.known[name] != observation.outcome:
+            raise ImpossibleObservation(
+                "that design has one fixed outcome, and gave another before"
+            )
+        if self.world.fixed_outcomes:
+            self.known[name] = observation.outcome
+        self.num_observations += 1
 
-    def within(self, posterior: "Posterior") -> "Run":
+    def observation(self, design: Design, report: object) -> Observation:
+        """It holds what was reported, and nothing that was kept back."""
+        outcome = self.world.read_report(report)
+        if not isinstance(report, str):
+            report = plain_numbers(outcome, self.world.outcomes())
+        return Observation(design, report, self.space.inputs(design), tuple(outcome.tolist()))
+
+    def record(self, design: object, outcome: object) -> Observation:
+        """Observe what a user typed. An impossible outcome raises, and changes nothing."""
+        parsed = self.space.read(design)
+        try:
+            observation = self.observation(parsed, outcome)
+            self.observe(observation, check=True)
+        except InputError as error:
+            cause = str(error).rstrip(".")
+            raise ImpossibleObservation(
+                f"Impossible observation {quote(outcome)} at {self.space.state(parsed, True)}: "
+                f"{cause[0].lower()}{cause[1:]}."
+            ) from None
+        return observation
+
+    def catch_up(self, observations: Sequence[Observation]) -> None:
+        """Take in the observations beyond those already held."""
+        for observation in observations[self.num_observations :]:
+            self.observe(observation)
+
+    def branch(self, replicate: int) -> Self:
+        """A copy that can be told outcomes which have not happened."""
         twin = copy.copy(self)
-        twin._posterior, twin.memo = posterior, dict(self.memo)
+        twin.sampler, twin.known = self.sampler.branch(replicate), dict(self.known)
         return twin
 
-    def catch_up(self) -> None:
-        while self.length < len(self._posterior):
-            history = self._posterior.history(self.length + 1, self.factor)
-            self.cloud, stuck = updated(
-                self.program, self._step_key, self.cloud, history, self.factor
-            )
-            self.stuck_share, self._particles, self.memo = stuck or self.stuck_share, None, {}
-            self.length += 1
+    def predict(self, inputs: Sequence[float]) -> Floats:
+        """Draws of what predictions are about."""
+        return self.sampler.predict(np.array(inputs))
 
-    @property
-    def particles(self) -> Particles:
-        if self._particles is None:
-            history = self._posterior.history(self.length, self.factor)
-            self._particles = best_particles(
-                self.program, self.cloud, self._normal, history, self.factor
-            )
-        return self._particles
-
-    @property
-    def resampled(self) -> NDArray[np.intp]:
-        """Indices that pick each particle in proportion to its weight."""
-        below = np.cumsum(np.asarray(self.particles.weights))
-        marks = (np.arange(len(below)) + 0.5) / len(below) * below[-1]
-        return np.asarray(np.searchsorted(below, marks))
-
-    def simulate(self, inputs: Floats, stream: int, predicted: bool = False) -> Floats:
-        """One draw from each particle. Different streams have independent noise."""
-        rows = np.broadcast_to(inputs, (self._posterior.size, len(self.program.inputs)))
-        key, latents = jax.random.fold_in(self.key, stream), self.particles.latents
-        return np.asarray(simulate_rows(self.program, key, latents, rows, self.factor, predicted))
-
-
-class Posterior:
-    """Independent replicates of the posterior, each made and updated only when it is asked for.
-
-    The first `table_length` observations are fitted as a whole, in no order. Any later ones were
-    drawn from the model itself, as in an episode, and are taken in one at a time.
-    """
-
-    def __init__(self, program: Program, seed: int, size: int) -> None:
-        self.program, self.seed, self.size = program, seed, size
-        self._inputs = np.zeros((_FIRST_CAPACITY, len(program.inputs)))
-        self._outcomes = np.zeros((program.num_factors, _FIRST_CAPACITY, program.outcome_size))
-        self._length = self.table_length = 0
-        self._is_sorted = True
-        self._replicates: dict[int, list[Run]] = {}
-        self._tables: dict[int, TableFit] = {}  # by factor, as the witnesses are
-        self._witnesses: dict[int, Witnesses] = {}
-
-    def __len__(self) -> int:
-        return self._length
-
-    def history(self, length: int, factor: np.int64) -> smc.History:
-        if not self._is_sorted:  # so that sums over the table round alike in any order of rows
-            rows = slice(self.table_length)
-            order = np.lexsort(np.hstack([self._inputs[rows], *self._outcomes[:, rows]]).T)
-            self._inputs[rows], self._outcomes[:, rows] = (
-                self._inputs[order],
-                self._outcomes[:, order],
-            )
-            self._is_sorted = True
-        buffers = self._inputs, self._outcomes[factor], np.int64(length)
-        return smc.History(*buffers)  # type: ignore[arg-type]  # JAX takes NumPy arrays
-
-    def observe(self, inputs: Sequence[float], outcome: Sequence[float], check: bool) -> None:
-        """Add an observation.
-
-        With `check` it is a measurement, which may be anything. If it is impossible it raises, and
-        changes nothing; else it makes one table with all the observations before it.
-        """
-        if self._length == MAX_OBSERVATIONS:
-            raise InputError(f"A posterior holds at most {MAX_OBSERVATIONS:,} observations.")
-        if self._length == len(self._inputs):
-            self._inputs = np.concatenate([self._inputs, self._inputs])
-            self._outcomes = np.concatenate([self._outcomes, self._outcomes], axis=1)
-        self._inputs[self._length] = inputs
-        self._outcomes[:, self._length] = np.reshape(outcome, (self.program.num_factors, -1))
-        if check:
-            self._extend_table(self._length + 1)
-        self._length += 1
-
-    def table(self, factor: int) -> TableFit:
-        if factor not in self._tables:
-            try:
-                self._tables[factor] = self._fit(self.table_length, factor)
-            except ImpossibleObservation as error:
-                raise ImpossibleObservation(f"The table cannot be fitted: {error}.") from None
-        return self._tables[factor]
-
-    def _extend_table(self, length: int) -> None:
-        """Fit nothing yet, unless only a fit can tell whether the new rows are possible."""
-        witnesses, tables = {}, {}
-        for factor in range(self.program.num_factors):
-            added = self._density(slice(self.table_length, length), factor)
-            before = self._witnesses.get(factor) or Witnesses.of_prior(added, self.size, self.seed)
-            witnesses[factor] = before.after(added)
-            if not witnesses[factor].vouch:
-                tables[factor] = self._fit(length, factor)
-                witnesses[factor] = before.renewed(tables[factor], added)
-        self._witnesses, self._tables, self._replicates = witnesses, tables, {}
-        self.table_length, self._is_sorted = length, False
-
-    def _fit(self, length: int, factor: int) -> TableFit:
-        return TableFit(self._density(slice(length), factor), self.size, subseed(self.seed, factor))
-
-    def _density(self, rows: slice, factor: int) -> Density:
-        return Density(self.program, self._inputs[rows], self._outcomes[factor, rows], factor)
-
-    def branch(self, index: int) -> "Posterior":
-        """A copy that can take further observations, and starts with one replicate up to date."""
-        runs, twin = self.replicate(index), copy.copy(self)
-        twin._inputs, twin._outcomes = self._inputs.copy(), self._outcomes.copy()
-        twin._replicates = {index: [run.within(twin) for run in runs]}
-        return twin
-
-    def replicate(self, index: int) -> list[Run]:
-        """One run for each factor, up to date."""
-        if index not in self._replicates:
-            seeds = np.random.SeedSequence([self.seed, index]).generate_state(
-                self.program.num_factors
-            )
-            self._replicates[index] = [Run(self, int(s), f) for f, s in enumerate(seeds)]
-        for run in self._replicates[index]:
-            run.catch_up()
-            if not run.is_confirmed:
-                warn(
-                    "Independent runs of the sampler disagree about the posterior, so it and all "
-                    "that follows from it may be off. Raise num_particles, or narrow the priors."
-                )
-        return self._replicates[index]
-
-    def resolution(self, rough: bool) -> Resolution:
-        if not rough:
-            return Resolution(stride=1, bins=64 if self.size <= 8192 else 128, outer=2048)
-        is_slow = structure_of(self.program).method == "nested"
-        kept = 1024 if is_slow else max(512, self.size // 8 // self.program.num_factors)
-        return Resolution(stride=max(1, self.size // kept), bins=24, outer=128)
-
-    def estimate(
-        self,
-        inputs: Floats,
-        replicate: int,
-        rough: bool = False,
-        labels: NDArray[np.intp] | None = None,
-    ) -> Floats:
-        """One replicate's rows of value, standard error, correction and undefined weight."""
-        by_factor, compiled = [], _rough_information if rough else _full_information
-        for run in self.replicate(replicate):
-            arguments = self.program, self.resolution(rough), run.key, run.particles, labels
-            by_factor.append(in_chunks(partial(compiled, *arguments, factor=run.factor), inputs))
-        total: Floats = np.sum(by_factor, axis=0)
-        total[:, 1] = np.linalg.norm(np.array(by_factor)[..., 1], axis=0)
-        return total
-
-    def draws(self, replicate: int = 0) -> dict[str, Floats]:
-        """Evenly weighted draws of each latent. Factors are joined along their plate."""
-        runs = self.replicate(replicate)
-        return {
-            name: np.concatenate(
-                [np.asarray(run.particles.latents[name])[run.resampled] for run in runs], axis=-1
-            )
-            for name in self.program.latent_names
-        }
-
-    def predict(self, inputs: Floats, replicate: int = 0) -> Floats:
-        """Evenly weighted draws of what predictions are about: at one input, or at one each."""
-        runs = self.replicate(replicate)
-        return np.hstack([run.simulate(inputs, 0, predicted=True)[run.resampled] for run in runs])
-
-
-def in_chunks(compiled: Callable[[Floats, int], Any], inputs: Floats) -> Floats:
-    """`compiled(rows, count)` on blocks of one size, so that no count needs a new compilation."""
-    results = []
-    for start in range(0, len(inputs), _CHUNK):
-        rows = inputs[start : start + _CHUNK]
-        padded = np.zeros((_CHUNK, inputs.shape[1]))
-        padded[: len(rows)] = rows
-        results.append(compiled(padded, len(rows)))
-    return np.concatenate([np.asarray(result) for result in results])[: len(inputs)]
+    def best_prediction(self, inputs: Sequence[float], metric: Metric) -> Floats:
+        """The answer with the least expected loss."""
+        is_plain = len(self.world.outcomes()) == 1 and not self.world.predicted
+        if not (is_plain and isinstance(metric, ErrorRate)):
+            return metric.decide(self.predict(inputs))
+        # Near even odds, the noise of simulated outcomes would decide the answer.
+        particles = self.sampler.replicate(0)[0].particles
+        high = np.array([metric.high], float)
+        chances = density_rows(self.sampler.program, particles.latents, np.array(inputs), high)
+        margin = particles.weights @ (chances - 0.5)
+        return high if margin >= 0 else np.array([metric.low], float)

@@ -155,7 +155,7 @@ class ModelGoal(Goal, ABC):
             return float(belief.gain([design], self.target).value[0])
         outer = _count("num_outer_samples", num_outer_samples, 1000)
         inner = _count("num_inner_samples", num_inner_samples, 10)
-        floor = math.ceil(min(outer * (inner + 1), MAX_DRAWS) / belief.posterior.size)
+        floor = math.ceil(min(outer * (inner + 1), MAX_DRAWS) / belief.sampler.size)
         return float(belief.gain([design], self.target, at_least=floor).value[0])
 
     def _forget_old_world(self) -> None:

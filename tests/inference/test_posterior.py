@@ -58,7 +58,7 @@ def test_the_posterior_matches_nuts(name, parameters, steps, model):
     kernel = NUTS(model, target_accept_prob=0.9, init_strategy=init_to_median)
     nuts = MCMC(kernel, num_warmup=500, num_samples=6000, progress_bar=False)
     nuts.run(jax.random.key(0), rows[:, :-1], rows[:, -1])
-    ours = env.belief.posterior.draws()
+    ours = env.belief.sampler.draws()
     assert set(ours) == set(nuts.get_samples())
     for site, theirs in nuts.get_samples().items():
         levels, sd = [0.1, 0.5, 0.9], np.std(theirs, axis=0)
@@ -80,7 +80,7 @@ def test_simulation_based_calibration(name, rounds, steps):
     ranks = []
     for seed in range(rounds):
         env = played(name, seed, steps)
-        posterior, truth = env.belief.posterior, env.latents
+        posterior, truth = env.belief.sampler, env.latents
         draws = {k: np.r_[truth[k][None], v[::16]] for k, v in posterior.draws().items()}
         history = posterior.history(steps, np.int64(0))
         fit = np.asarray(compiled_log_likelihood(posterior.program, draws, history, 0, 0, steps))
@@ -99,7 +99,7 @@ def test_a_hierarchical_prior_without_a_quantile_function():
     env.record(0.5, 19)
     size = np.linspace(2, 10, 2001)
     weights = stats.betabinom.pmf(19, 20, size, 3)
-    draws = env.belief.posterior.draws()
+    draws = env.belief.sampler.draws()
     assert draws["size"].mean() == pytest.approx(np.average(size, weights=weights), abs=0.06)
     exact = np.average((size + 19) / (size + 23), weights=weights)
     assert draws["chance"].mean() == pytest.approx(exact, abs=0.003)
@@ -108,10 +108,10 @@ def test_a_hierarchical_prior_without_a_quantile_function():
 def test_a_surprising_observation_is_reached_and_its_evidence_is_right():
     env = env_of(lambda x: sample("y", dist.Normal(sample("a", dist.Normal()), 0.01)))
     env.record(0.5, 12.0)
-    draws = env.belief.posterior.draws()["a"]
+    draws = env.belief.sampler.draws()["a"]
     assert draws.mean() == pytest.approx(12 / 1.0001, abs=1e-3)
     assert draws.std() == pytest.approx(0.01, rel=0.03)
-    evidence = env.belief.posterior.replicate(0)[0].cloud.log_evidence
+    evidence = env.belief.sampler.replicate(0)[0].cloud.log_evidence
     assert evidence == pytest.approx(stats.norm(0, np.sqrt(1.0001)).logpdf(12), abs=0.4)
 
 
@@ -120,7 +120,7 @@ def test_more_observations_than_the_first_buffer_holds():
     values = np.random.default_rng(0).normal(0.7, 1, 4200)
     for value in values:
         env.record(0.5, value)
-    assert env.belief.posterior.draws()["a"].mean() == pytest.approx(values.sum() / 4201, abs=5e-4)
+    assert env.belief.sampler.draws()["a"].mean() == pytest.approx(values.sum() / 4201, abs=5e-4)
 
 
 def test_the_posterior_does_not_depend_on_when_it_was_asked_for():

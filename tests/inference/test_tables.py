@@ -12,16 +12,16 @@ import boxlab
 from boxlab.inference import table
 from boxlab.inference.density import BLOCK, Density
 from boxlab.inference.mixture import Mixture
-from boxlab.inference.posterior import Posterior
+from boxlab.inference.sampler import Sampler
 from boxlab.inference.tempering import Centring, Path
 
 
 def program_of(model):
-    return env_of(model).belief.posterior.program
+    return env_of(model).belief.sampler.program
 
 
 def told(program, x, y, as_table=True, size=8192):
-    posterior = Posterior(program, 0, size)
+    posterior = Sampler(program, 0, size)
     for design, outcome in zip(x, y, strict=True):
         posterior.observe([design], [outcome], check=as_table)
     return posterior

@@ -13,7 +13,7 @@ def test_a_lab_loop_finds_the_truth(line):
         design = lab.ask()
         assert design["x"] in (-1, 2)
         lab.tell(design, truth.step(design))
-    draws = lab._inquiry.first.posterior.draws()
+    draws = lab._inquiry.first.sampler.draws()
     assert draws["b"].mean() == pytest.approx(truth.latents["b"], abs=3 * 0.075)
 
 

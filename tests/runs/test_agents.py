@@ -67,7 +67,7 @@ def test_a_briefing_holds_neither_the_truth_nor_unearned_knowledge():
     assert [column.name for column in blind.inputs + blind.outcomes] == ["x", "y"]
     assert list(blind.space.fields) == ["x"]
     for seed in (1, 2):
-        draws = briefing(seed, True, True).belief.posterior.draws()["alpha"]
+        draws = briefing(seed, True, True).belief.sampler.draws()["alpha"]
         assert (draws.mean(), draws.std()) == pytest.approx((2, 0.2), abs=0.002)
 
 

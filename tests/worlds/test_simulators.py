@@ -9,7 +9,7 @@ from boxlab.goals import Predict
 
 
 def prior_draws(name, **parameters):
-    return boxlab.make(name, **parameters).belief.posterior.draws()
+    return boxlab.make(name, **parameters).belief.sampler.draws()
 
 
 def test_a_seed_fixes_the_world_and_reset_draws_the_next():
@@ -32,7 +32,7 @@ def test_drawn_worlds_follow_the_prior():
 
 def test_the_ode_solver_matches_scipy_and_rates_are_positive():
     env = boxlab.make("lotka_volterra")
-    draws = env.belief.posterior.draws()
+    draws = env.belief.sampler.draws()
     assert min(values.min() for values in draws.values()) > 0
     chosen = np.argsort(draws["beta"])[[8, 80, 4000, -1]]
     rates = np.array([draws[name][chosen] for name in ("alpha", "beta", "gamma", "delta")])
@@ -71,7 +71,7 @@ def test_survival_lists_and_asks_in_the_same_order():
 def test_a_fixed_outcome_repeats_and_counts_once(name, design):
     env = boxlab.make(name, seed=1)
     assert len({env.run_experiment(design) for _ in range(20)}) == 1
-    assert len(env.belief.posterior) == 1
+    assert len(env.belief.sampler) == 1
 
 
 def test_emotion_uses_the_prize_not_its_index():

@@ -15,8 +15,8 @@ from boxlab.criticism.experiments import with_experiments
 from boxlab.criticism.files.columns import Columns
 from boxlab.criticism.fitted import Diagnostics, Fitted
 from boxlab.data.table import Table
-from boxlab.design.belief import Belief
 from boxlab.errors import InputError
+from boxlab.inference.posterior import WorldPosterior
 from boxlab.model.loader import require_world
 
 _RUNS, _DIAGNOSED_DRAWS = 4, 500
@@ -27,7 +27,7 @@ def fit_world(
 ) -> Fitted:
     world, streams = require_world(path, {}), Seeds.split(seed)
     space = world.space_for(streams)
-    belief, outcomes = Belief(world, space, streams.inference), world.outcomes()
+    belief, outcomes = WorldPosterior(world, space, streams.inference), world.outcomes()
     is_label = {name: getattr(f, "are_labels", False) for name, f in vars(space)["fields"].items()}
     levels = {column.name: column.levels * is_label[column.name] for column in space.columns}
     columns = Columns(table, levels | {column.name: column.levels for column in outcomes})
@@ -47,7 +47,7 @@ def fit_world(
         except InputError as error:
             raise InputError(f"{table.source}, line {line}: {error}") from None
     picks = np.random.default_rng(seed).permutation(world.num_particles)[:_DIAGNOSED_DRAWS]
-    runs = [belief.posterior.draws(run) for run in range(_RUNS)]
+    runs = [belief.sampler.draws(run) for run in range(_RUNS)]
     chains = [np.stack([run[name][picks] for run in runs]) for name in runs[0]]
 
     progress("Simulating tables")

@@ -10,17 +10,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
 from numpyro.ops.provenance import eval_provenance
 
+from boxlab.core.data import Floats
 from boxlab.design.eig.channels import Family, channel_information, family_of, split_channel
 from boxlab.design.eig.jackknife import Estimate, entropy, group_of, jackknife, leave_out
 from boxlab.design.eig.nested import MAX_LABELS, nested_information
 from boxlab.inference.quadrature import GROUPS, Particles
+from boxlab.inference.sampler import Sampler
 from boxlab.model.distributions import BERNOULLI, Choice
 from boxlab.model.priors import unwrap
 from boxlab.model.program import Latents, Program
+from boxlab.model.unrolling import SMALL_LOOPS
 
 _MAX_OUTCOMES = 256  # the most joint outcomes that are summed over
+_CHUNK = 256  # designs in one call
 
 
 class Resolution(NamedTuple):
@@ -102,6 +107,47 @@ def information(
         return results.at[row].set(jnp.stack([*estimate, undefined]))
 
     return jnp.asarray(lax.fori_loop(0, count, add_row, jnp.zeros((len(inputs), 4))))
+
+
+_STATIC = ["program", "resolution"]
+_full_information = jax.jit(information, static_argnames=_STATIC)
+_rough_information = jax.jit(information, static_argnames=_STATIC, compiler_options=SMALL_LOOPS)
+
+
+def resolution_of(sampler: Sampler, rough: bool) -> Resolution:
+    if not rough:
+        return Resolution(stride=1, bins=64 if sampler.size <= 8192 else 128, outer=2048)
+    is_slow = structure_of(sampler.program).method == "nested"
+    kept = 1024 if is_slow else max(512, sampler.size // 8 // sampler.program.num_factors)
+    return Resolution(stride=max(1, sampler.size // kept), bins=24, outer=128)
+
+
+def particle_eig(
+    sampler: Sampler,
+    inputs: Floats,
+    replicate: int,
+    rough: bool = False,
+    labels: NDArray[np.intp] | None = None,
+) -> Floats:
+    """One replicate's rows of value, standard error, correction and undefined weight."""
+    by_factor, compiled = [], _rough_information if rough else _full_information
+    for run in sampler.replicate(replicate):
+        arguments = sampler.program, resolution_of(sampler, rough), run.key, run.particles, labels
+        by_factor.append(in_chunks(partial(compiled, *arguments, factor=run.factor), inputs))
+    total: Floats = np.sum(by_factor, axis=0)
+    total[:, 1] = np.linalg.norm(np.array(by_factor)[..., 1], axis=0)
+    return total
+
+
+def in_chunks(compiled: Callable[[Floats, int], Any], inputs: Floats) -> Floats:
+    """`compiled(rows, count)` on blocks of one size, so that no count needs a new compilation."""
+    results = []
+    for start in range(0, len(inputs), _CHUNK):
+        rows = inputs[start : start + _CHUNK]
+        padded = np.zeros((_CHUNK, inputs.shape[1]))
+        padded[: len(rows)] = rows
+        results.append(compiled(padded, len(rows)))
+    return np.concatenate([np.asarray(result) for result in results])[: len(inputs)]
 
 
 @jax.jit

@@ -14,11 +14,11 @@ from jax.scipy.special import xlogy
 
 from boxlab.core.data import Floats
 from boxlab.design.eig.channels import quick_channel_information
-from boxlab.design.eig.estimators import channel_of, structure_of
+from boxlab.design.eig.estimators import channel_of, in_chunks, structure_of
 from boxlab.design.eig.jackknife import KEPT, Estimate, entropy, jackknife
 from boxlab.design.eig.precision import InformationGain, is_loose
-from boxlab.inference.posterior import Posterior, in_chunks
 from boxlab.inference.quadrature import GROUPS, Particles, prior_particles
+from boxlab.inference.sampler import Sampler
 from boxlab.model.distributions import BERNOULLI
 from boxlab.model.priors import unwrap
 from boxlab.model.program import Latents, Program, in_single_precision
@@ -33,9 +33,9 @@ def suits_a_glance(program: Program) -> bool:
     return structure_of(program).method != "nested" and program.num_factors == 1
 
 
-def glance(posterior: Posterior, inputs: Floats, tolerance: float | None) -> InformationGain:
+def glance(sampler: Sampler, inputs: Floats, tolerance: float | None) -> InformationGain:
     """Each design's EIG about all latents and its standard error, or NaN if it needs more work."""
-    program, method = posterior.program, structure_of(posterior.program).method
+    program, method = sampler.program, structure_of(sampler.program).method
     value, stderr = np.full((2, len(inputs)), np.nan)
     if tolerance is None or not is_loose(tolerance) or not suits_a_glance(program):
         return InformationGain(value, stderr)
@@ -43,9 +43,9 @@ def glance(posterior: Posterior, inputs: Floats, tolerance: float | None) -> Inf
     first = (256 if method == "finite" else 512) * (1 if tolerance >= 0.02 else 2)
     pending = np.arange(len(inputs))
     for size in (first, _SECOND_LOOK):
-        if not pending.size or size > posterior.size:
+        if not pending.size or size > sampler.size:
             break
-        source = posterior.replicate(0)[0].particles if len(posterior) else posterior.seed
+        source = sampler.replicate(0)[0].particles if len(sampler) else sampler.seed
         values, errors = in_chunks(partial(_look, program, size, source), inputs[pending]).T
         is_good = errors <= tolerance
         # Where many designs fail the first look, the rest are likely to have passed by luck.

@@ -16,12 +16,19 @@ from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
 from boxlab.core.space import Design, Space
-from boxlab.design.eig.estimators import Resolution, information, label_information, structure_of
+from boxlab.design.eig.estimators import (
+    Resolution,
+    in_chunks,
+    information,
+    label_information,
+    particle_eig,
+    structure_of,
+)
 from boxlab.design.eig.nested import MAX_LABELS
 from boxlab.design.eig.precision import combine, stratified_mean
 from boxlab.errors import Unsupported, warn
-from boxlab.inference.posterior import Posterior, in_chunks
 from boxlab.inference.quadrature import Particles
+from boxlab.inference.sampler import Sampler
 from boxlab.inference.smc import (
     Gaussian,
     History,
@@ -136,15 +143,15 @@ class TargetView:
     def __init__(
         self,
         target: Target,
-        posterior: Posterior,
+        sampler: Sampler,
         replicate: int,
         space: Space,
         known: Mapping[str, tuple[float, ...]],
     ) -> None:
-        self.run, *other_factors = posterior.replicate(replicate)
+        self.run, *other_factors = sampler.replicate(replicate)
         if other_factors:
             raise Unsupported("This world splits along a plate, so EIG is about all its latents.")
-        self._target, self._posterior, self._replicate = target, posterior, replicate
+        self._target, self._sampler, self._replicate = target, sampler, replicate
         self._space, self._known = space, known
 
     def values(self) -> Floats:
@@ -165,14 +172,14 @@ class TargetView:
         # Bins of one number suit a finite outcome. A continuous one can see inside a bin.
         is_binned = len(program.coordinates_of(chosen)) == 1 and structure_of(program).outcomes
         if not chosen or is_binned or chosen <= program.discrete_latents:
-            rows = self._posterior.estimate(inputs, self._replicate, rough, self._labels())
+            rows = particle_eig(self._sampler, inputs, self._replicate, rough, self._labels())
             if not rough and self._labels().max() > MAX_LABELS / 2 and rows[:, 0].max() > 2.7:
                 warn(
                     "An experiment pins the target down more finely than its bins, so its EIG is a "
                     "lower bound. Make the target a latent site, and name that."
                 )
             return rows
-        history = self._posterior.history(self.run.length, self.run.factor)
+        history = self._sampler.history(self.run.length, self.run.factor)
         clouds = self._once(
             ("clouds", chosen),
             lambda: conditional_clouds(program, chosen, self.run.key, self.run.particles, history),
@@ -180,7 +187,7 @@ class TargetView:
         if clouds.growth > 0.01:
             warn("The other latents mix slowly with the chosen ones held, so EIG may be too high.")
         within = partial(conditional_information, program, rough, self.run.key, clouds.particles)
-        about_all = self._posterior.estimate(inputs, self._replicate, rough)
+        about_all = particle_eig(self._sampler, inputs, self._replicate, rough)
         return combine(about_all, stratified_mean(in_chunks(within, inputs)), sign=-1)
 
     def _about_outcomes(self, designs: Sequence[Design]) -> Floats:
