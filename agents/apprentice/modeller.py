@@ -25,6 +25,7 @@ from boxlab.core.modelling import (
 )
 from boxlab.discovery.fit import Fit, Fitter, ProgramError, worker_for
 from boxlab.discovery.fitted import FittedProgram, rank_and_weigh
+from boxlab.discovery.results import Interrupted, is_repeated
 from boxlab.discovery.values import check_values
 from boxlab.errors import BoxlabError, InputError, Unsupported
 from boxlab.inference.average import Pool
@@ -51,7 +52,7 @@ class Candidate:
 
 
 @dataclass
-class Search:
+class Loop:
     """One run of the loop, on all the outcomes of `fitter.data` together."""
 
     proposer: Proposer
@@ -61,6 +62,7 @@ class Search:
     ranked: list[Candidate] = field(default_factory=list)
     leaders: list[Candidate] = field(default_factory=list)  # after each round that fitted one
     dropped: list[str] = field(default_factory=list)
+    _compared: int = 0
 
     def run(self, rounds: int, wanted: int) -> None:
         data, seed, screen = self.fitter.data, self.fitter.seed, cache(self.fitter.screen)
@@ -83,7 +85,8 @@ class Search:
                     tried.add(proposal.source)
                     self._sample(proposal)
             if len(self.ranked) > len(best):
-                self._compare()
+                self.rank()
+                self._criticise(self.ranked[0])
             if self.ranked and not len(data):  # there is nothing to revise it by
                 break
         if not self.ranked:
@@ -99,9 +102,14 @@ class Search:
         except ProgramError as error:
             self.dropped.append(f"{proposal.summary}: {error}")
 
-    def _compare(self) -> None:
-        self.ranked.sort(key=lambda each: (not each.fit.converged, -each.fit.elpd.sum()))
-        self.leaders.append(best := self.ranked[0])
+    def rank(self) -> None:
+        """End a round, if it has fitted a program."""
+        if len(self.ranked) > self._compared:
+            self.ranked.sort(key=lambda each: (not each.fit.converged, -each.fit.elpd.sum()))
+            self.leaders.append(self.ranked[0])
+            self._compared = len(self.ranked)
+
+    def _criticise(self, best: Candidate) -> None:
         if self.critic is None or best.criticism is not None or not len(best.fit.data):
             return
         self.progress(f"Criticising {best.proposal.summary}")
@@ -113,27 +121,25 @@ class Search:
             best.criticism = self.critic.criticise(sample, self.fitter.seed)
 
 
-def ranked_models(
-    searches: Sequence[Search], data: Dataset, proposer: Proposer
-) -> list[FittedModel]:
-    """The best of each search make the first model, their runners-up the second, and so on."""
-    dropped = [note for search in searches for note in search.dropped]
+def ranked_models(loops: Sequence[Loop], data: Dataset, proposer: Proposer) -> list[FittedModel]:
+    """The best of each loop make the first model, their runners-up the second, and so on."""
+    dropped = [note for loop in loops for note in loop.dropped]
     models = []
-    for rank in range(max(len(search.ranked) for search in searches)):
-        parts = [search.ranked[rank if rank < len(search.ranked) else 0] for search in searches]
+    for rank in range(max(len(loop.ranked) for loop in loops)):
+        parts = [loop.ranked[rank if rank < len(loop.ranked) else 0] for loop in loops]
         model = FittedProgram([part.fit for part in parts], _joined(parts, proposer), data, dropped)
         model.criticism = _criticism(parts)
         models.append(model)
     rank_and_weigh(models)
-    models[0].revisions = _revisions(searches, proposer)
+    models[0].revisions = _revisions(loops, proposer)
     return list(models)
 
 
-def _revisions(searches: Sequence[Search], proposer: Proposer) -> list[Revision]:
+def _revisions(loops: Sequence[Loop], proposer: Proposer) -> list[Revision]:
     revisions: list[Revision] = []
     before: list[Candidate] = []
-    for number in range(max(len(search.leaders) for search in searches)):
-        parts = [search.leaders[min(number, len(search.leaders) - 1)] for search in searches]
+    for number in range(max(len(loop.leaders) for loop in loops)):
+        parts = [loop.leaders[min(number, len(loop.leaders) - 1)] for loop in loops]
         changes = [part.proposal.change for part in parts if part not in before]
         change = " ".join(filter(None, changes)) if changes else "No new program did better."
         joined, scores = _joined(parts, proposer), [part.elpd_loo for part in parts]
@@ -220,6 +226,9 @@ class Apprentice(Modeller):
     def warm_up(self) -> None:
         worker_for(self.proposer.trusted).start()
 
+    def close(self) -> None:
+        worker_for(self.proposer.trusted).close()
+
     def fit(self, data: Dataset, seed: int, progress: Progress = no_progress) -> list[FittedModel]:
         return self._fit(data, seed, progress, rough=False)
 
@@ -243,10 +252,19 @@ class Apprentice(Modeller):
             ]
         seeds = np.random.SeedSequence(seed % 2**64).generate_state(len(parts)).tolist()
         critic, rounds = (None, 1) if rough else (self.critic, self.rounds)
+        trusted = self.proposer.trusted
         timeout = min(self.timeout * max(1, len(data) / ROWS_PER_TIMEOUT), LONGEST_TIMEOUT)
-        searches = []
-        for part, part_seed in zip(parts, seeds, strict=True):
-            fitter = Fitter(part, part_seed, self.proposer.trusted, timeout, rough)
-            searches.append(Search(self.proposer, critic, fitter, progress))
-            searches[-1].run(rounds, math.ceil(self.finalists / len(parts)))
-        return ranked_models(searches, data, self.proposer)
+        loops = [
+            Loop(self.proposer, critic, Fitter(part, own, trusted, timeout, rough), progress)
+            for part, own in zip(parts, seeds, strict=True)
+        ]
+        try:
+            for loop in loops:
+                loop.run(rounds, math.ceil(self.finalists / len(parts)))
+            return ranked_models(loops, data, self.proposer)
+        except KeyboardInterrupt as interrupt:
+            if is_repeated(interrupt) or not all(loop.ranked for loop in loops):
+                raise
+            for loop in loops:
+                loop.rank()
+            raise Interrupted(ranked_models(loops, data, self.proposer)) from None

@@ -47,6 +47,9 @@ class Operon(SymbolicRegression):
                 "and Windows on x86-64, and for macOS 14 or later on ARM."
             ) from None
 
+    def close(self) -> None:
+        _worker().close()
+
     def search(self, x: Floats, y: Floats, seed: int) -> list[str]:
         options = {
             "allowed_symbols": ",".join(_ARITHMETIC + self.functions),

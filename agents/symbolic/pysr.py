@@ -49,6 +49,9 @@ class PySR(SymbolicRegression):
     def version(self) -> str:
         return _ready_version(_command())
 
+    def close(self) -> None:
+        _worker(_command()).close()
+
     def search(self, x: Floats, y: Floats, seed: int) -> list[str]:
         options = {
             "unary_operators": ["square", *self.functions],

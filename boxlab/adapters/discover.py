@@ -20,13 +20,13 @@ from boxlab.data.frames import Rows, as_table
 from boxlab.data.table import check_same_unit
 from boxlab.discovery import display
 from boxlab.discovery.lineup import APPRENTICE, Entrant, Setting, choose_baseline, read_settings
-from boxlab.discovery.results import Discovery, fit_and_score
-from boxlab.errors import InputError
+from boxlab.discovery.results import INTERRUPTED, Discovery, fit_and_score, is_repeated
+from boxlab.errors import InputError, warn
 from boxlab.runner.calls import Calls
 from boxlab.text import printed
 
 
-class Search:
+class Job:
     """Reads and checks everything at once, so that a mistake costs no waiting."""
 
     def __init__(
@@ -56,13 +56,14 @@ class Search:
         self.notes += [f"Test file: {note}" for note in (self.test.notes if self.test else ())]
         self.baseline_note: str | None = None  # if the default baseline is not PySR
         self._entrants = self._choose(agents, chosen)
+        self.interrupted = False  # in the search, or afterwards
         self.folder = None
         if out is not None:
             from boxlab.reports.discovery import FILES
             from boxlab.reports.folder import OutputFolder
 
-            files = [Path(each) for each in (rows, test) if isinstance(each, str | PathLike)]
-            self.folder = OutputFolder(out, FILES, files)
+            self._files = [Path(each) for each in (rows, test) if isinstance(each, str | PathLike)]
+            self.folder = OutputFolder(out, FILES, self._files)
 
     @property
     def test_rows(self) -> int | None:
@@ -72,20 +73,39 @@ class Search:
         for entrant in self._entrants.values():
             entrant.modeller.warm_up()
         held_out = self.test.data if self.test else None
-        return fit_and_score(self._entrants, self.training.data, held_out, self._seed, progress)
+        found = fit_and_score(self._entrants, self.training.data, held_out, self._seed, progress)
+        self.interrupted = found.interrupted
+        return found
+
+    def close(self) -> None:
+        """End the modellers' workers, which would start again on use."""
+        for entrant in self._entrants.values():
+            if close := getattr(entrant.modeller, "close", None):
+                close()
 
     def as_json(self, found: Discovery) -> dict[str, Any]:
         content = display.as_json(found, self.training, self.test, self.notes)
         return content | {"llm": self.calls.usage()}
 
-    def write(self, found: Discovery) -> dict[str, str]:
+    def write(self, found: Discovery, progress: Progress = no_progress) -> dict[str, str]:
         """Fill the output folder, if there is one, and say what each file is."""
         if self.folder is None:
             return {}
-        from boxlab.reports.discovery import Report
+        from boxlab.reports.discovery import FILES, Report
+        from boxlab.reports.folder import OutputFolder, written_names
 
+        if found.interrupted and written_names(self.folder.path):  # which may be a whole search's
+            self.folder = OutputFolder(self.folder.path / "interrupted", FILES, self._files)
         report = Report(found, self.training, self.test, self.notes, self._seed, self._settings)
-        self.folder.write(report.writers(self.as_json(found)))
+        try:
+            progress("Writing the report")
+            self.folder.write(report.writers(self.as_json(found)))
+        except KeyboardInterrupt as interrupt:
+            if self.interrupted or is_repeated(interrupt):
+                raise
+            self.interrupted = True
+            progress("Interrupted. Writing the report first; a second Ctrl-C stops at once")
+            self.folder.write(report.writers(self.as_json(found)))
         return report.meanings()
 
     def _choose(
@@ -146,11 +166,12 @@ def discover(
     """Find PyMC programs and formulas that model `target` in a file or a DataFrame.
 
     The arguments are those of `boxlab discover`, with `agents` for `--with`, and settings after the
-    table: text such as "rounds=2", or mappings such as {"proposer": MyTheory()}.
+    table: text such as "rounds=2", or mappings such as {"proposer": MyTheory()}. An interrupt
+    gives the best models so far, with a warning, and is raised only if there is none.
     """
     if not (targets := listed(target)):
         raise InputError("`target` must name at least one column.")
-    search = Search(
+    job = Job(
         table,
         targets,
         settings=settings,
@@ -162,20 +183,30 @@ def discover(
         description=description,
         seed=checked_seed(seed),
     )
-    found = search.run()
-    search.write(found)
-    return Discovered(search, found)
+    try:
+        found = job.run()
+        job.write(found)
+    except KeyboardInterrupt:
+        job.close()
+        raise
+    if found.interrupted:
+        job.close()
+        where = f" They are in {job.folder.path}." if job.folder else ""
+        warn(INTERRUPTED + where)
+    return Discovered(job, found)
 
 
 class Discovered:
     """What `discover` found. It prints as the command does.
 
     `models` has a row for each model, best first, and the keys of `--json` as its columns.
+    `interrupted` is true if the search was cut short.
     """
 
-    def __init__(self, search: Search, found: Discovery) -> None:
-        self._search, self._found = search, found
-        self.models = pd.DataFrame(search.as_json(found)["models"])
+    def __init__(self, job: Job, found: Discovery) -> None:
+        self._job, self._found = job, found
+        self.interrupted = found.interrupted
+        self.models = pd.DataFrame(job.as_json(found)["models"])
 
     def predict(self, table: Rows, model: int = 0) -> Floats:
         """Predictive draws, shaped (draws, rows, targets), from that row of `models`.
@@ -185,12 +216,12 @@ class Discovered:
         if not (isinstance(model, int | np.integer) and 0 <= model < len(self._found.models)):
             last = len(self._found.models) - 1
             raise InputError(f"`model` is a row of `models`, from 0 to {last}, not {model!r}.")
-        inputs = self._search.training.data.inputs
+        inputs = self._job.training.data.inputs
         rows = as_table(table, expected=[column.name for column in inputs], summaries=True)
         if not len(rows):
             raise InputError(f"{rows.source}: It has no rows.")
         x = np.column_stack([encode(read_like(rows, column), column) for column in inputs])
-        for name, unit in self._search.training.units.items():
+        for name, unit in self._job.training.units.items():
             if any(column.name == name for column in inputs):
                 check_same_unit(name, unit, rows.unit(name))
         for row, place in np.argwhere(np.isnan(x))[:1]:
@@ -200,11 +231,11 @@ class Discovered:
 
     def __repr__(self) -> str:
         def show(console: Console) -> None:
-            search = self._search
-            for line in [display.describe(search.training.data), *search.notes]:
+            job = self._job
+            for line in [display.describe(job.training.data), *job.notes]:
                 console.print(line)
-            display.show(console, self._found, search.test_rows)
-            for line in filter(None, [search.baseline_note, *search.calls.remarks()]):
+            display.show(console, self._found, job.test_rows)
+            for line in filter(None, [job.baseline_note, *job.calls.remarks()]):
                 console.print(line)
 
         return printed(show)

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import typer
 
+from boxlab.cli.discover import stopping_quietly
 from boxlab.cli.output import results
 from boxlab.cli.run import play
 from boxlab.errors import InputError, Unsupported
@@ -18,6 +19,7 @@ Result = TypeVar("Result")
 _RUN = ["envs=death_process_direct", "exp.num_experiments=10", "envs.num_evals=50", "seed=1,2,3"]
 
 
+@stopping_quietly()
 def demo() -> None:
     """Compare agents in one world, then model a real table. Needs no key and no server."""
     try:

@@ -1,5 +1,9 @@
 """`boxlab discover`: models of a user's table."""
 
+import atexit
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +13,29 @@ from boxlab.cli.options import AsJson, DecimalOption, Seed, SheetOption, decimal
 from boxlab.cli.output import messages, print_json, results, showing_progress
 from boxlab.text import tidy
 
+_INTERRUPTED = 130
 
+
+@contextmanager
+def stopping_quietly() -> Iterator[None]:
+    """Ctrl-C ends a command with one line."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        messages.print("boxlab: Interrupted.")
+        raise typer.Exit(_INTERRUPTED) from None
+    finally:  # one more would show a traceback while the workers are being ended
+        atexit.register(signal.signal, signal.SIGINT, signal.SIG_IGN)
+
+
+@contextmanager
+def _if_anyone_reads() -> Iterator[None]:
+    """Ctrl-C also ends a `tee` or `jq` that reads the output, which must not cost the files."""
+    with suppress(BrokenPipeError, SystemExit):  # the latter is Rich's answer to the former
+        yield
+
+
+@stopping_quietly()
 def discover(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, TSV or xlsx table.")],
     target: Annotated[
@@ -75,11 +101,11 @@ def discover(
     as_json: AsJson = False,
 ) -> None:
     """Find PyMC programs and a formula that model a table."""
-    from boxlab.adapters.discover import Search
+    from boxlab.adapters.discover import Job
     from boxlab.data.columns import split_kind
     from boxlab.discovery import display
 
-    search = Search(
+    job = Job(
         file,
         target,
         settings=settings or [],
@@ -93,24 +119,26 @@ def discover(
         sheet=sheet,
         decimal=decimal_mark(decimal),
     )
-    if search.baseline_note:
-        messages.print(search.baseline_note, soft_wrap=True)
+    if job.baseline_note:
+        messages.print(job.baseline_note, soft_wrap=True)
     # Before the fit, so that a column taken the wrong way costs no waiting.
-    for line in [display.describe(search.training.data), *search.notes]:
+    for line in [display.describe(job.training.data), *job.notes]:
         (messages if as_json else results).print(line)
     try:
         with showing_progress() as progress:
-            found = search.run(progress)
+            found = job.run(_if_anyone_reads()(progress))
     finally:
-        for line in search.calls.remarks():
+        for line in job.calls.remarks():
             messages.print(tidy(line), soft_wrap=True)
 
-    if as_json:
-        print_json(search.as_json(found))
-    else:
-        display.show(results, found, search.test_rows)
-    if search.folder is not None:
+    with _if_anyone_reads():
+        if as_json:
+            print_json(job.as_json(found))
+        else:
+            display.show(results, found, job.test_rows)
+    if job.folder is not None:
         with showing_progress() as progress:
-            progress("Writing the report")
-            written = search.write(found)
-        display.show_files(messages if as_json else results, search.folder.path, written)
+            written = job.write(found, _if_anyone_reads()(progress))
+        display.show_files(messages if as_json else results, job.folder.path, written)
+    if job.interrupted:
+        raise typer.Exit(_INTERRUPTED)

@@ -16,6 +16,7 @@ from boxlab.core.criticism import Criticism, Finding
 from boxlab.core.data import Dataset
 from boxlab.data.dataset import Encoded
 from boxlab.discovery.results import (
+    INTERRUPTED,
     Discovery,
     Row,
     Scored,
@@ -36,6 +37,7 @@ def as_json(
 ) -> dict[str, Any]:
     data = training.data
     return {
+        "interrupted": found.interrupted,
         "target": data.outcomes[0].name,
         "targets": [column.name for column in data.outcomes],
         "inputs": [column.name for column in data.inputs],
@@ -91,7 +93,7 @@ def show(console: Console, found: Discovery, test_rows: int | None) -> None:
     """Each agent's best model in full, then the scores of those and of the runners-up."""
     for best in found.winners():
         console.print()
-        _show_model(console, best)
+        _show_model(console, best, " so far" if found.interrupted else "")
     for agent, reason in found.failures.items():
         console.print(f"\nNo model from {tidy(agent)}: {tidy(reason)}", style="yellow")
     rows = ranking(found, test_rows is not None)
@@ -108,12 +110,14 @@ def show(console: Console, found: Discovery, test_rows: int | None) -> None:
                     console.print(tidy(f"Caution on {row.place}: {caution}"))
     console.print()
     console.print(" ".join(legend(listed, test_rows)), style="dim")
+    if found.interrupted:
+        console.print(f"\n{INTERRUPTED}", style="bold yellow", soft_wrap=True)
 
 
-def _show_model(console: Console, scored: Scored) -> None:
+def _show_model(console: Console, scored: Scored, when: str) -> None:
     model = scored.model
     title = "Formula" if scored.is_formula else "Best model"
-    console.print(f"{title} from {tidy(scored.agent)}", style="bold")
+    console.print(f"{title}{when} from {tidy(scored.agent)}", style="bold")
     _indented(console, model.source.split("\n") if scored.is_formula else [model.summary])
     if model.elpd_loo is not None:
         _indented(console, [f"elpd {with_error(model.elpd_loo, model.elpd_se)}"])

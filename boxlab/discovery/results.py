@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.special import logsumexp
@@ -17,6 +18,24 @@ from boxlab.errors import BoxlabError, InputError, Unsupported
 _ROWS_AT_ONCE = 2000  # a prediction holds thousands of draws for each row
 
 NOTHING = "–"
+INTERRUPTED = "Interrupted: these are the best models so far, not the result of a whole search."
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C in a modeller that had models by then. To any other caller it is a plain Ctrl-C."""
+
+    def __init__(self, models: list[FittedModel]) -> None:
+        super().__init__()
+        self.models = models
+
+
+def is_repeated(interrupt: BaseException) -> bool:
+    """Whether Ctrl-C was pressed again while the first was still being handled."""
+    presses, error = 0, cast(BaseException | None, interrupt)
+    while error is not None:
+        presses += type(error) is KeyboardInterrupt
+        error = error.__context__
+    return presses > 1
 
 
 @dataclass(frozen=True)
@@ -49,6 +68,7 @@ class Discovery:
     models: Sequence[Scored]  # by agent, each in its own order; formulas last
     pool: Errors | None  # of the best agent's models, mixed by their weights
     failures: Mapping[str, str]  # why an agent gave no model
+    interrupted: bool = False
 
     def winners(self) -> list[Scored]:
         """Each agent's best."""
@@ -73,33 +93,62 @@ def fit_and_score(
 ) -> Discovery:
     """The held-out rows only score: they neither fit nor rank. Raises if no agent gives a model.
 
-    Agents that can start from a formula go last, and get the best one.
+    Agents that can start from a formula go last, and get the best one. After Ctrl-C the models so
+    far are scored; if there is none, or at a second Ctrl-C, it is raised.
     """
-    models: list[Scored] = []
+    fitted: dict[str, list[FittedModel]] = {}
+    scored: dict[str, list[Scored]] = {}
     pools, failures = {}, {}
-    for agent, entrant in sorted(entrants.items(), key=lambda pair: pair[1].takes_formula):
-        formula = next((m.model.source for m in sorted(models, key=_rank) if m.is_formula), None)
+
+    def score(agent: str) -> None:
+        predictions = [_predict(model, training, test) for model in fitted[agent]]
+        pools[agent] = _pool(fitted[agent], predictions, training, test)
+        scored[agent] = [
+            Scored(agent, model, _errors(each, training, test), _cautions(model, each))
+            for model, each in zip(fitted[agent], predictions, strict=True)
+        ]
+
+    @contextmanager
+    def noting_failure(agent: str) -> Iterator[None]:
         try:
-            fitted = _fit(entrant, formula, training, seed, progress)
-            progress(f"Scoring the models of {agent}")
-            predictions = [_predict(model, training, test) for model in fitted]
-            pools[agent] = _pool(fitted, predictions, training, test)
-            models += [
-                Scored(agent, model, _errors(each, training, test), _cautions(model, each))
-                for model, each in zip(fitted, predictions, strict=True)
-            ]
+            yield
         except BoxlabError as error:
             failures[agent] = str(error)
         except Exception as error:  # noqa: BLE001 - one agent's crash must not cost the others' work
             failures[agent] = f"{type(error).__name__}: {error}"
-    if not models:
+
+    agents, interrupted = sorted(entrants, key=lambda name: entrants[name].takes_formula), False
+    try:
+        for agent in agents:
+            formulas = [each for own in scored.values() for each in own if each.is_formula]
+            formula = min(formulas, key=_rank).model.source if formulas else None
+            with noting_failure(agent):
+                fitted[agent] = _fit(entrants[agent], formula, training, seed, progress)
+                progress(f"Scoring the models of {agent}")
+                score(agent)
+    except KeyboardInterrupt as interrupt:
+        if isinstance(interrupt, Interrupted):
+            fitted[agent] = interrupt.models
+        if not fitted or is_repeated(interrupt):
+            raise
+        interrupted = True
+        progress("Interrupted. Scoring the models so far; a second Ctrl-C stops at once")
+        for agent in [name for name in agents if name not in scored and name not in failures]:
+            if agent in fitted:
+                with noting_failure(agent):
+                    score(agent)
+            else:
+                failures[agent] = "It had none when the search was interrupted."
+        if not scored:
+            raise
+    # An agent's order stands: it puts last a model whose chains failed, whatever its elpd.
+    ranked = sorted(filter(None, scored.values()), key=lambda own: _rank(own[0]))
+    if not ranked:
         reasons = " ".join(f"{agent}: {reason}" for agent, reason in failures.items())
         raise Unsupported(f"No agent could model {quoted(training.outcomes)}. {reasons}")
-    # An agent's order stands: it puts last a model whose chains failed, whatever its elpd.
-    firsts = {each.agent: _rank(each) for each in reversed(models)}
-    models.sort(key=lambda each: firsts[each.agent])
-    best = models[0]
-    return Discovery([_compared(each, best) for each in models], pools[best.agent], failures)
+    best = ranked[0][0]
+    models = [_compared(each, best) for own in ranked for each in own]
+    return Discovery(models, pools[best.agent], failures, interrupted)
 
 
 def finite(value: float | None) -> float | None:

@@ -27,7 +27,9 @@ def is_program(source: str) -> bool:
     return bool(re.search(r"^def build\(", source, re.MULTILINE))
 
 
-def model_script(source: str, data: Dataset, seed: int, is_foreign: bool = False) -> str:
+def model_script(
+    source: str, data: Dataset, seed: int, is_foreign: bool = False, interrupted: bool = False
+) -> str:
     """`source` defines `build`, and `is_foreign` if a language model may have written it."""
     names = [_quoted(column.name) for column in data.outcomes]
     columns = zip(data.inputs + data.outcomes, [*data.x.T, *data.y.T], strict=True)
@@ -47,6 +49,7 @@ def model_script(source: str, data: Dataset, seed: int, is_foreign: bool = False
         ],
         seed=seed,
         is_foreign=is_foreign,
+        interrupted=interrupted,
     )
     return text + "\n"
 

@@ -91,14 +91,17 @@ class Report:
 
     def writers(self, results: Mapping[str, Any]) -> dict[str, Writer]:
         model, data, text = self.best.model, self.training.data, ""
+        partly = self.found.interrupted
         if isinstance(source := self._standalone, str):
-            text = script.model_script(source, data, self.seed, bool(results.get("llm")))
+            text = script.model_script(source, data, self.seed, bool(results.get("llm")), partly)
         is_stored = text and model in self.programs[:1]
         writers: dict[str, Writer] = {
             PAGE: lambda path: path.write_bytes(self.page()),
             script.SCRIPT: lambda path: path.write_bytes(text.encode()),
             script.DATA: lambda path: path.write_bytes(script.cleaned_table(data)),
-            POSTERIOR: partial(save_for_arviz, model, data, self.training.lines),
+            POSTERIOR: partial(
+                save_for_arviz, model, data, self.training.lines, interrupted=partly
+            ),
             FITS: lambda path: path.write_bytes(
                 fits_file(self.programs, self.training.units, text if is_stored else None)
             ),
@@ -116,6 +119,7 @@ class Report:
             file_name=Path(self.training.source).name,
             data=self.training.data,
             best=self.best,
+            interrupted=[results.INTERRUPTED] * self.found.interrupted,
             formula=None if formula is self.best else formula,
             fits=self._fits(None if formula is None or formula is self.best else formula.model),
             ranking=rows,

@@ -56,7 +56,9 @@ def summarise(model: FittedModel) -> tuple[list[Parameter], list[str]]:
     return rows, long
 
 
-def save_for_arviz(model: FittedModel, data: Dataset, lines: Iterable[int], path: Path) -> None:
+def save_for_arviz(
+    model: FittedModel, data: Dataset, lines: Iterable[int], path: Path, interrupted: bool = False
+) -> None:
     """In netCDF, as both ArviZ 0.x and 1 lay it out. Rows are known by their line in the table."""
     rows = {"line": np.fromiter(lines, int)}
     names = _Names(["chain", "draw", "line"])
@@ -80,7 +82,7 @@ def save_for_arviz(model: FittedModel, data: Dataset, lines: Iterable[int], path
         name = names.new(stated)
         axes = [f"{name}_dim_{axis}" for axis in range(draws.ndim - 2)]
         variables[name] = (["chain", "draw", *axes], draws)
-    groups = {"posterior": xr.Dataset(variables)}
+    groups = {"posterior": xr.Dataset(variables, attrs={"interrupted": 1} if interrupted else None)}
     if (log_likelihood := model.pointwise_log_likelihood()) is not None:
         name = str(next(iter(observed))) if len(observed) == 1 else "outcomes"
         groups["log_likelihood"] = xr.Dataset(

@@ -1,12 +1,16 @@
 """The loop, with a scripted proposer and critic."""
 
+import sys
+
 import numpy as np
 import pytest
+from commands import events_in
 
 from boxlab.agents.apprentice.modeller import Apprentice
 from boxlab.core.criticism import Critic, Criticism, Finding
 from boxlab.core.data import Column, Dataset
 from boxlab.core.modelling import Proposal, Proposer
+from boxlab.discovery.results import Interrupted
 from boxlab.errors import BoxlabError, InputError
 
 X = np.linspace(-2, 2, 14)[:, None]
@@ -77,6 +81,58 @@ def test_each_round_hears_of_the_best_so_far_and_of_its_faults():
     mean = draws["level"][..., None] + draws["slope"][..., None] * X[:, 0]
     terms = -np.square(DATA.y[:, 0] - mean) / 2 - np.log(2 * np.pi) / 2
     np.testing.assert_allclose(best.pointwise_log_likelihood(), terms, rtol=1e-6)
+
+
+@pytest.mark.pymc
+@pytest.mark.parametrize(
+    ("step", "kept"),
+    [
+        ("Sampling flat", []),
+        ("Sampling line", ["flat"]),
+        ("Criticising line", ["line", "flat"]),
+        ("Sampling wide", ["line", "flat"]),
+    ],
+)
+def test_ctrl_c_hands_on_the_programs_fitted_so_far(step, kept):
+    def progress(message):
+        if message == step:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        Apprentice(Scripted([FLAT, LINE], [WIDE]), Misfit(None)).fit(DATA, 0, progress)
+    assert isinstance(caught.value, Interrupted) == bool(kept)
+    if kept:
+        models = caught.value.models
+        assert [model.summary for model in models] == kept
+        assert [revision.summary for revision in models[0].revisions] == kept[:1]
+        assert sum(model.weight for model in models) == pytest.approx(1)
+
+
+class Impatient(Proposer):
+    trusted = True
+
+    def propose(self, round):
+        if round.number:
+            raise KeyboardInterrupt
+        (x,), (y,) = round.data.inputs, round.data.outcomes
+        source = SOURCE.replace('["x"]', f'["{x.name}"]').replace('["y"]', f'["{y.name}"]')
+        return [Proposal(source, "line")]
+
+
+@pytest.mark.pymc
+def test_ctrl_c_in_an_episode_stops_the_run_and_scores_nothing(
+    command, tmp_path, monkeypatch, request
+):
+    monkeypatch.setitem(sys.modules, "impatient", request.module)
+    result = command(
+        *("run", "envs=dugongs_direct", "agents=apprentice", "agents.designer=random"),
+        *("agents.proposer=impatient:Impatient", "agents.critic=null", "exp.num_experiments=[9]"),
+        *("exp.regret=false", "seed=1,2", "--out", tmp_path),
+    )
+    (events,) = map(events_in, tmp_path.glob("*.jsonl"))
+    assert result.code == 130
+    assert events[-1]["event"] == "experiment"
+    assert not any("answers" in event for event in events)
 
 
 def test_a_search_with_no_program_says_why():

@@ -1,11 +1,15 @@
 import json
 import math
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+import xarray
 from known_models import Bayesian, Formula, Level
 from scipy import stats
 from scripted_server import ScriptedServer
@@ -15,7 +19,8 @@ from boxlab.cli.discover import discover
 from boxlab.cli.main import main
 from boxlab.core.modelling import Modeller, no_progress
 from boxlab.discovery.lineup import choose_baseline
-from boxlab.errors import Unsupported
+from boxlab.discovery.results import INTERRUPTED, Interrupted
+from boxlab.errors import InferenceWarning, Unsupported
 from boxlab.registry import MODELLERS, Registry
 
 TRAINING = "x,y\n1,0.5\n2,1.5\n3,0.5\n4,1.5\n5,0.5\n6,1.5\n7,NA\n"
@@ -73,6 +78,7 @@ def test_json_holds_exact_scores_best_first(boxlab, modellers, tmp_path):
         pytest.approx(["operon", None, math.sqrt(0.5), 1.5, None]),
     ]
     assert "Sampling" in err
+    assert result["interrupted"] is False
     best, second, formula = result["models"]
     # Row by row, the second model loses 3 or 1.
     assert (second["elpd_diff"], second["elpd_diff_se"]) == pytest.approx((-12, math.sqrt(7.2)))
@@ -129,7 +135,7 @@ def test_the_formula_and_the_settings_reach_the_apprentice(boxlab, modellers):
     assert seen == [({"name": "grammar", "max_forms": 9, "formula": "y = 1.5"}, 5, "Ours")]
 
 
-def test_a_rerun_pays_for_no_call_twice(boxlab, modellers, monkeypatch):
+def test_a_rerun_pays_for_no_call_twice(boxlab, modellers, no_page):
     class Asking(Bayesian):
         calls_per_fit = 1
 
@@ -140,7 +146,6 @@ def test_a_rerun_pays_for_no_call_twice(boxlab, modellers, monkeypatch):
             return [Level(data, float(self.chat.ask([{"role": "user", "content": "?"}]).text), 1)]
 
     modellers["apprentice"] = Asking
-    monkeypatch.setattr("boxlab.reports.discovery.Report.page", lambda self: b"")
     with ScriptedServer(["1.25", "7"]) as server:
         options = f"--target y --out out --json llms.model_name=scripted llms.base_url={server.url}"
         first, second = (json.loads(boxlab("train.csv", *options.split())[1]) for _ in range(2))
@@ -158,7 +163,7 @@ def test_the_baseline_is_pysr_where_it_is_ready(modellers):
     assert choose_baseline() == (["pysr"], None)
 
 
-def test_without_a_baseline_it_says_so_beside_the_json(boxlab, modellers):
+def test_without_a_baseline_it_says_so_beside_the_json(boxlab, modellers, no_page):
     modellers["operon"] = Absent
     status, out, err = boxlab("train.csv", "--target", "y", "--json", "--out", "found")
     found = json.loads(out)
@@ -174,6 +179,175 @@ def test_one_failure_leaves_the_other_result(boxlab, modellers):
     assert status == 0
     assert "y = 1.5" in out
     assert "No model from apprentice: FloatingPointError: overflow" in out
+
+
+class CutShort(Bayesian):
+    closed = 0
+
+    def __init__(self, proposer="grammar"):
+        """It takes a formula, so the baseline goes first."""
+
+    def fit(self, data, seed, progress=no_progress):
+        raise Interrupted(super().fit(data, seed))
+
+    def close(self):
+        CutShort.closed += 1
+
+
+class TooEarly(CutShort):
+    def fit(self, data, seed, progress=no_progress):
+        signal.raise_signal(signal.SIGINT)
+
+
+def pressing(function, times):
+    """`function`, in whose first calls Ctrl-C is pressed."""
+    calls = iter(range(times))
+
+    def pressed(*arguments):
+        if next(calls, None) is not None:
+            signal.raise_signal(signal.SIGINT)
+        return function(*arguments)
+
+    return pressed
+
+
+@pytest.fixture
+def no_page(monkeypatch):
+    monkeypatch.setattr("boxlab.reports.discovery.Report.page", lambda self: b"")
+
+
+def test_ctrl_c_gives_the_models_so_far_and_marks_them(boxlab, modellers):
+    modellers["apprentice"] = CutShort
+    status, out, _ = boxlab("train.csv", "--target", "y", "--out", "found")
+    assert status == 130
+    for part in ["Best model so far", "-6.3 ± 0.5", "y = 1.5", INTERRUPTED]:
+        assert part in out
+    assert json.loads(Path("found/results.json").read_text())["interrupted"] is True
+    assert INTERRUPTED in Path("found/report.html").read_text()
+    assert "Interrupted" in Path("found/model.py").read_text()
+    with xarray.open_dataset("found/posterior.nc", group="posterior", engine="h5netcdf") as draws:
+        assert draws.attrs["interrupted"]
+
+
+def test_an_interrupted_search_leaves_an_earlier_one_as_it_was(boxlab, modellers, no_page):
+    arguments = "train.csv", "--target", "y", "--out", "found", "--json"
+    assert boxlab(*arguments)[0] == 0
+    whole = {path: path.read_bytes() for path in Path("found").iterdir()}
+    assert b"Interrupted" not in b"".join(whole.values())
+    modellers["apprentice"] = TooEarly
+    status, out, err = boxlab(*arguments)
+    result = json.loads(out)
+    assert (status, result["interrupted"]) == (130, True)
+    assert [each["agent"] for each in result["models"] + result["failures"]] == [
+        "operon",
+        "apprentice",
+    ]
+    assert {path: path.read_bytes() for path in whole} == whole
+    assert json.loads(Path("found/interrupted/results.json").read_text()) == result
+    assert str(Path("found/interrupted")) in err
+
+
+def test_ctrl_c_in_the_baseline_or_in_scoring_keeps_the_programs(boxlab, modellers, monkeypatch):
+    for owner, name in ((Formula, "fit"), (Level, "predict")):
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, name, pressing(getattr(owner, name), 1))
+            status, out, _ = boxlab("train.csv", "--target", "y", "--json")
+        result = json.loads(out)
+        assert (status, result["interrupted"], result["failures"][0]["agent"]) == (130, 1, "operon")
+        assert [model["train_rmse"] for model in result["models"]] == pytest.approx(
+            [0.5, math.sqrt(4.25)]
+        )
+
+
+@pytest.mark.parametrize(("times", "is_written"), [(1, True), (2, False)])
+def test_ctrl_c_while_writing(boxlab, modellers, monkeypatch, times, is_written):
+    monkeypatch.setattr("boxlab.reports.discovery.Report.page", pressing(lambda _: b"", times))
+    status, out, _ = boxlab("train.csv", "--target", "y", "--out", "found", "--json")
+    assert (status, json.loads(out)["interrupted"]) == (130, False)
+    assert Path("found/results.json").exists() == any(Path("found").iterdir()) == is_written
+
+
+class PressedTwice(CutShort):
+    def fit(self, data, seed, progress=no_progress):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        finally:  # as its worker is being ended
+            signal.raise_signal(signal.SIGINT)
+
+
+@pytest.mark.parametrize(
+    ("apprentice", "agents"),
+    [
+        (TooEarly, "apprentice"),
+        (CutShort, "apprentice,operon"),
+        (PressedTwice, "apprentice,operon"),
+    ],
+)
+def test_ctrl_c_too_early_or_twice_stops_with_one_line(
+    boxlab, modellers, monkeypatch, apprentice, agents
+):
+    modellers["apprentice"] = apprentice
+    monkeypatch.setattr(Level, "predict", pressing(Level.predict, 1))
+    status, out, err = boxlab("train.csv", "--target", "y", "--json", "--with", agents)
+    assert (status, out, err.splitlines()[-1]) == (130, "", "boxlab: Interrupted.")
+
+
+def test_an_interrupt_in_python_warns_and_ends_the_workers(boxlab, modellers):
+    modellers["apprentice"], CutShort.closed = CutShort, 0
+    with pytest.warns(InferenceWarning, match="best models so far"):
+        found = discover_in_python("train.csv", target="y")
+    assert (found.interrupted, len(found.models), CutShort.closed) == (True, 3, 1)
+    assert INTERRUPTED in repr(found)
+    modellers["apprentice"] = TooEarly
+    with pytest.raises(KeyboardInterrupt):
+        discover_in_python("train.csv", target="y", agents="apprentice")
+    assert CutShort.closed == 2
+
+
+ENDLESS = '''
+import boxlab
+
+class Endless(boxlab.Proposer):
+    trusted = True
+
+    def propose(self, round):
+        line = """
+import pymc as pm
+def build(data):
+    with pm.Model() as model:
+        y = pm.Data("y", data["y"])
+        pm.Normal("seen", pm.Normal("level", 0.0, 2.0), 1.0, observed=y, shape=y.shape)
+    return model
+"""
+        return [boxlab.Proposal(line, "level"), boxlab.Proposal("while True: pass", "endless")]
+'''
+
+
+@pytest.mark.pymc
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "killpg"), reason="it signals a process group")
+def test_a_terminals_ctrl_c_ends_a_busy_worker_and_a_pipes_reader(tmp_path):
+    (tmp_path / "train.csv").write_text(TRAINING)
+    (tmp_path / "endless.py").write_text(ENDLESS)
+    code = "import signal; signal.signal(2, signal.default_int_handler)\n"  # as on a terminal
+    code += "from boxlab.cli.main import main; main()"
+    arguments = "discover train.csv --target y --kind y=real --with apprentice --out found"
+    with subprocess.Popen(
+        [sys.executable, "-c", code, *arguments.split(), "proposer=endless:Endless"],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as process:
+        assert b"Sampling endless\n" in process.stdout
+        workers = psutil.Process(process.pid).children(recursive=True)
+        process.stdout.close()
+        os.killpg(process.pid, signal.SIGINT)
+    assert process.returncode == 130
+    assert workers
+    assert not any(worker.is_running() for worker in workers)
+    result = json.loads((tmp_path / "found" / "results.json").read_text())
+    assert (result["interrupted"], [m["summary"] for m in result["models"]]) == (True, ["level"])
 
 
 @pytest.mark.parametrize(
