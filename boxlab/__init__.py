@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     )
     from boxlab.formulas import equivalent
     from boxlab.llm.client import LanguageModel
+    from boxlab.model.source import Model
     from boxlab.model.spaces import Box, Index, Integer, Real
     from boxlab.model.world import Target, World
     from boxlab.reports.runs.report import Report, report
@@ -56,6 +57,7 @@ __all__ = [
     "Integer",
     "Lab",
     "LanguageModel",
+    "Model",
     "Proposal",
     "Proposer",
     "Real",
@@ -82,6 +84,7 @@ _HOMES = {
     "core.data": ("Column",),
     "design.env": ("Env", "eig", "make"),
     "core.modelling": ("Proposal", "Proposer"),
+    "model.source": ("Model",),
     "model.spaces": ("Box", "Index", "Integer", "Real"),
     "model.world": ("Target", "World"),
     "criticism.api": ("criticize",),

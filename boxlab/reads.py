@@ -199,10 +199,10 @@ def forget_stale() -> bool:
 
 
 @contextmanager
-def recording() -> Iterator[Reads]:
+def recording(reads: Reads | None = None) -> Iterator[Reads]:
     """All that the user's code reads, in this thread or those that it starts, within the block."""
     listen()
-    reads, outer = Reads(), getattr(_here, "reads", None)
+    reads, outer = reads or Reads(), getattr(_here, "reads", None)
     _here.reads = reads
     try:
         with _using(_tracer(reads), partial(_import, builtins.__import__)):
@@ -231,8 +231,10 @@ def _using(tracer: Tracer | None, importer: Callable[..., Any]) -> Iterator[None
 
 def _import(importer: Callable[..., Any], name: str, *arguments: Any, **options: Any) -> Any:
     """A library is imported unwatched, since watching doubles the seconds that PyMC takes."""
-    reads = getattr(_here, "reads", None)
-    if reads and _is_users(sys._getframe(1)):
+    reads, caller = getattr(_here, "reads", None), sys._getframe(1)
+    while caller.f_code.co_name == "_import" and caller.f_back:  # a model file has a hook too
+        caller = caller.f_back
+    if reads and _is_users(caller):
         members = arguments[2] if len(arguments) > 2 else None
         reads.imported |= {name, *(f"{name}.{member}" for member in members or ())}
     if name not in sys.modules and reads:

@@ -16,9 +16,9 @@ _PICTURES = (".png", ".pdf", ".svg")
 
 def criticize(
     model: Annotated[
-        Path,
+        str,
         typer.Argument(
-            metavar="MODEL", help="A PyMC or NumPyro file, or a fit that ArviZ saved as .nc."
+            metavar="MODEL", help="A model file, a world's name, or a fit that ArviZ saved as .nc."
         ),
     ],
     data: Annotated[

@@ -1,7 +1,6 @@
 """`boxlab.criticize`: the command of that name, for a script or a notebook."""
 
 from collections.abc import Sequence
-from os import PathLike
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -33,9 +32,9 @@ def criticize(
 ) -> "Criticized":
     """Say where a model fails to describe a file or a DataFrame.
 
-    `model` is a model file, or a function from the table's columns to a `pm.Model`. It may also be
-    a finished fit, as ArviZ data or a `.nc` file, which needs no `data`. A `critic` of your own
-    replaces the built-in one. The other arguments are those of `boxlab criticize`.
+    `model` is a model in any form, or a finished fit, as ArviZ data or a `.nc` file. A fit needs no
+    `data`, nor does a `pm.Model` that observes its own. A `critic` of your own replaces the
+    built-in one. The other arguments are those of `boxlab criticize`.
     """
     if not (isinstance(draws, int) and 100 <= draws <= 100_000):
         raise InputError(f"`draws` is a whole number from 100 to 100,000, not {draws!r}.")
@@ -60,12 +59,6 @@ def fit(
     """`reading` is for the table's file."""
     if is_stored(model):
         return read_fit(model, None if data is None else as_table(data, **reading), ignore, seed)
-    if not (isinstance(model, str | PathLike) or callable(model)) or hasattr(model, "basic_RVs"):
-        raise InputError(
-            "`model` is a file, or a function of the table that returns a pm.Model, or ArviZ data."
-        )
-    if data is None:
-        raise InputError("Give a table as the data. Only a fit in a .nc file holds its own.")
     from boxlab.criticism.files.loading import fit_file  # PyMC takes seconds to import
 
     return fit_file(

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from os import PathLike
 from typing import Any
 
 import jax
@@ -161,22 +160,25 @@ class Env:
         return self.simulate(self.space.inputs(design), subseed(self.seeds.noise, self._steps))
 
 
-def make(name: str | PathLike[str], /, seed: int = 0, **parameters: Any) -> Env:
-    """The world called `name`, or in that model file, with its latents drawn from `seed`."""
-    return Env(require_world(name, parameters), seed)
+def make(model: Any, /, seed: int = 0, **parameters: Any) -> Env:
+    """A world, by its name or from a model in any form, with its latents drawn from `seed`."""
+    return Env(require_world(model, parameters), seed)
 
 
 def eig(
-    env: Env, designs: Iterable[object], target: str | None = None, tolerance: float | None = None
+    env: Any, designs: Iterable[object], target: str | None = None, tolerance: float | None = None
 ) -> InformationGain:
     """Each design's expected information gain given the data so far, with its standard error.
 
     It is about all latents, or about the named target alone. `tolerance` is the standard error to
-    aim for; from 0.01 up, fewer particles are used.
+    aim for; from 0.01 up, fewer particles are used. In place of an `Env`, a model in any form has
+    no data yet.
     """
-    if target is None and not env.belief.known:
-        return env.belief.gain_at(env.space.read_inputs(designs), tolerance)
-    estimate = partial(env.belief.estimate, target=target)
+    env = env if isinstance(env, Env) else make(env)
+    belief: Belief = env.belief
+    if target is None and not belief.known:
+        return belief.gain_at(env.space.read_inputs(designs), tolerance)
+    estimate = partial(belief.estimate, target=target)
     return precise_gain(estimate, env.space.read_all(designs), tolerance=tolerance)
 
 

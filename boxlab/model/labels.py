@@ -15,7 +15,7 @@ from numpyro import handlers
 from boxlab.errors import InputError
 from boxlab.model.distributions import traceable
 from boxlab.model.priors import quantile_map
-from boxlab.model.sites import weight_of
+from boxlab.model.sites import Site, sites_of, weight_of
 
 _MAX_COMBINATIONS = 64
 
@@ -43,6 +43,16 @@ class Label(int):
         return self.text
 
 
+def combinations_of(levels: Mapping[str, Sequence[str]]) -> list[dict[str, Label]]:
+    if math.prod(map(len, levels.values())) > _MAX_COMBINATIONS:
+        raise InputError(
+            f"The design has more than {_MAX_COMBINATIONS} combinations of labels. "
+            "Use boxlab.Index(n), which the model gets as a position."
+        )
+    options = [[Label(*pair) for pair in enumerate(labels)] for labels in levels.values()]
+    return [dict(zip(levels, labels, strict=True)) for labels in itertools.product(*options)]
+
+
 def with_labels(
     model: Callable[..., object],
     levels: Mapping[str, Sequence[str]],
@@ -51,34 +61,24 @@ def with_labels(
 ) -> Callable[..., None]:
     """A model that takes traced positions: it runs `model` on every label, and picks the result."""
     sizes = [len(labels) for labels in levels.values()]
-    if math.prod(sizes) > _MAX_COMBINATIONS:
-        raise InputError(
-            f"The design has more than {_MAX_COMBINATIONS} combinations of labels. "
-            "Use boxlab.Index(n), which the model gets as a position."
-        )
-    options = [[Label(*pair) for pair in enumerate(labels)] for labels in levels.values()]
-    choices = [dict(zip(levels, labels, strict=True)) for labels in itertools.product(*options)]
+    choices = combinations_of(levels)
     varying = _varying_sites(model, choices, outcomes, example)
 
     def picking(**inputs: Array) -> None:
         latents: dict[str, Array] = {}
 
-        def known(site: dict[str, Any]) -> Array | None:
+        def known(site: Site) -> Array | None:
             is_outcome = site["type"] == "sample" and site["name"] in outcomes
-            if not is_outcome:
-                return latents.get(site["name"])
-            site["fn"] = site["fn"].expand_by(site["kwargs"]["sample_shape"])
-            return jnp.zeros(site["fn"].shape())
+            return jnp.zeros(site["fn"].shape()) if is_outcome else latents.get(site["name"])
 
-        def is_hidden(site: dict[str, Any]) -> bool:
+        def is_hidden(site: Site) -> bool:
             return site["name"] in (*outcomes, *latents, *seen)
 
         seen = set(varying)
         branches = []
         for choice in choices:
-            traced = handlers.trace(handlers.substitute(model, substitute_fn=known))
             with handlers.block(hide_fn=is_hidden):
-                sites = traced.get_trace(**inputs | choice)
+                sites = sites_of(model, known, inputs | choice)
             latents |= {n: s["value"] for n, s in sites.items() if s["type"] == "sample"}
             seen |= set(sites)
             found = [sites[name] for name in outcomes if name in sites]
@@ -110,10 +110,10 @@ def _varying_sites(
     """The deterministic sites that change with the labels. A prior that does is refused."""
     rng, latents, priors = np.random.default_rng(0), dict[str, Array](), set[str]()
 
-    def somewhere(site: dict[str, Any]) -> Array | None:
+    def somewhere(site: Site) -> Array | None:
         if site["type"] != "sample":
             return None
-        prior = site["fn"].expand_by(site["kwargs"]["sample_shape"])
+        prior = site["fn"]
         if site["name"] in outcomes:
             return jnp.zeros(prior.shape())
         priors.add(site["name"])
@@ -123,8 +123,7 @@ def _varying_sites(
     def parts(numbers: dict[str, Array]) -> dict[str, list[Any]]:
         found: dict[str, list[Any]] = {}
         for choice in choices:
-            traced = handlers.trace(handlers.substitute(model, substitute_fn=somewhere))
-            for name, site in traced.get_trace(**numbers, **choice).items():
+            for name, site in sites_of(model, somewhere, {**numbers, **choice}).items():
                 if site["type"] in ("sample", "deterministic") and name not in outcomes:
                     found.setdefault(name, []).append(site["fn" if name in priors else "value"])
         return found
@@ -134,8 +133,7 @@ def _varying_sites(
         is_alike = len({jax.tree.structure(one), jax.tree.structure(other)}) == 1
         return not (is_alike and all(np.allclose(*pair, atol=0, equal_nan=True) for pair in pairs))
 
-    with numpyro.validation_enabled(False):
-        found = jax.jit(parts)({n: value for n, value in example.items() if n not in choices[0]})
+    found = jax.jit(parts)({n: value for n, value in example.items() if n not in choices[0]})
     varying = {name for name, each in found.items() if any(differ(each[0], e) for e in each[1:])}
     if varying & priors:
         raise InputError(

@@ -1,55 +1,30 @@
-"""From a world's name, an import path or a model file to the world.
-
-A file is the user's own code, and runs in this process.
-"""
+"""From a model in any form to its world."""
 
 import hashlib
-import inspect
 import math
-import sys
-import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
 from operator import itemgetter
 from os import PathLike, fspath
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
+from pydantic import InstanceOf
 
 from boxlab.core.data import Column, Floats
 from boxlab.core.settings import build
 from boxlab.core.space import Design, Space
 from boxlab.core.task import Suite
 from boxlab.data.names import positions
-from boxlab.errors import BoxlabError, InputError, Unsupported, unknown_name
-from boxlab.files import decode
-from boxlab.model.imports import Imports
-from boxlab.model.labels import with_labels
+from boxlab.errors import InputError, Unsupported, unknown_name
+from boxlab.model.experiment import Experiment, needs_table
 from boxlab.model.program import DESIGN, Program
-from boxlab.model.spaces import Choices, DeclaredSpace, is_whole
-from boxlab.model.validity import require_valid
-from boxlab.model.whole_numbers import needed_integers, require_exact_integers, with_integers
+from boxlab.model.source import Source, sha256_of, title_of
+from boxlab.model.validity import fingerprint, trial_designs
 from boxlab.model.world import Target, World, program_of
 from boxlab.reads import Reads, forget_stale, recording
 from boxlab.registry import WORLDS
-
-Running = Callable[[], AbstractContextManager[None]]  # for the file's own code
-
-_MAX_BYTES = 10**6
-
-
-@dataclass(frozen=True)
-class _Contents:
-    space: DeclaredSpace
-    outcomes: tuple[str, ...]
-    model: Callable[..., object]
-    cost: Callable[..., float] | None
-    story: str | None
-    labels: Mapping[str, tuple[str, ...]]  # of the outcomes that are text
 
 
 class Version(NamedTuple):
@@ -60,39 +35,33 @@ class Version(NamedTuple):
     reads: str  # a hash of all else that it read; empty if there was nothing
 
 
-_loaded: dict[Version, tuple[_Contents, Program]] = {}
+_loaded: dict[Version, Experiment] = {}
 _latest: dict[str, tuple[Version, Reads]] = {}  # by path
+_programs: dict[tuple[object, ...], Program] = {}  # of live models, so that each compiles once
 
 
-class FileWorld(World):
-    """The model in a user's file. Its fields are those of a `Version`."""
+class _ModelWorld(World):
+    """The world of a user's `Model`."""
 
-    path: str
-    sha256: str
-    reads: str
+    def _found(self) -> Experiment:
+        raise NotImplementedError
 
     def model(self, **inputs: Array) -> None:
-        self._found()[0].model(**inputs)
+        self._found()(**inputs)
 
     def make_program(self) -> Program:
-        return self._found()[1]
+        return self._found().program
 
     def design_space(self, rng: np.random.Generator) -> Space:
-        return self._found()[0].space
+        return self._found().space
 
     def observed_sites(self) -> tuple[str, ...]:
-        return self._found()[0].outcomes
-
-    def _found(self) -> tuple[_Contents, Program]:
-        version = Version(self.path, self.sha256, self.reads)
-        if version not in _loaded and load(self.path)[0] != version:  # it came by pickle
-            raise InputError(f"{self.path} has changed since this world was made from it.")
-        return _loaded[version]
+        return self._found().outcomes
 
     def outcomes(self) -> tuple[Column, ...]:
         """A site that holds several numbers gives the columns NAME_0, NAME_1 and so on."""
         program, columns = program_of(self), []
-        labels = self._found()[0].labels
+        labels = self._found().labels
         sites = program.observed, program.outcome_shapes, program.outcome_kinds
         for site, shape, kind in zip(*sites, strict=True):
             for place in range(math.prod(shape)):
@@ -109,11 +78,9 @@ class FileWorld(World):
         return super().read_report(report)
 
     def story(self) -> str:
-        contents = self._found()[0]
-        inputs, outcomes = (
-            ", ".join(names) for names in (contents.space.fields, contents.outcomes)
-        )
-        return contents.story or f"You choose {inputs}, and the response is {outcomes}."
+        found = self._found()
+        inputs, outcomes = ", ".join(found.space.fields), ", ".join(found.outcomes)
+        return found.source.description or f"You choose {inputs}, and the response is {outcomes}."
 
     def targets(self) -> Mapping[str, Target]:
         program = program_of(self)
@@ -126,8 +93,31 @@ class FileWorld(World):
         }
 
     def cost(self, design: Design) -> float | None:
-        function = self._found()[0].cost
+        function = self._found().cost
         return None if function is None else function(**design)
+
+
+class FileWorld(_ModelWorld):
+    """Its fields are those of a `Version`, so another process can load it too."""
+
+    path: str
+    sha256: str
+    reads: str
+
+    def _found(self) -> Experiment:
+        version = Version(self.path, self.sha256, self.reads)
+        if version not in _loaded and load(self.path)[0] != version:  # it came by pickle
+            raise InputError(f"{self.path} has changed since this world was made from it.")
+        return _loaded[version]
+
+
+class LiveWorld(_ModelWorld):
+    """Of an object, or of a file with a table. It exists only in this process."""
+
+    experiment: InstanceOf[Experiment]
+
+    def _found(self) -> Experiment:
+        return self.experiment
 
 
 def _position_of(value: object, column: Column) -> object:
@@ -139,183 +129,86 @@ def _position_of(value: object, column: Column) -> object:
     return position
 
 
-def load(path: str) -> tuple[Version, Reads]:
-    """Runs the file and checks its model, unless nothing that it read last time has changed."""
+def load(path: str, source: Source | None = None) -> tuple[Version, Reads]:
+    """Runs the file and checks its model, unless nothing that it read last time has changed.
+
+    `source` is the file, if it has just been run.
+    """
     file = str(Path(path).expanduser().resolve())
     for _ in range(2):  # its first run may write a cache, which all later ones read
-        source, latest = read_source(path), _latest.get(file)
-        if latest and latest[0].sha256 == _digest(source) and not latest[1].is_stale():
+        if _is_current(path):
             break
-        _latest[file] = _run(file, source)
+        _latest[file], source = _load_file(source or Source(path)), None
     return _latest[file]
 
 
-def _run(path: str, source: bytes) -> tuple[Version, Reads]:
-    imports, traced = Imports(Path(path).parent), Reads()
-    as_traced: list[tuple[str, str]] | None = None
+def _is_current(path: str) -> bool:
+    latest = _latest.get(str(Path(path).expanduser().resolve()))
+    return bool(latest and latest[0].sha256 == sha256_of(path) and not latest[1].is_stale())
 
-    @contextmanager
-    def running() -> Iterator[None]:
-        with blaming(path), imports.active():
-            yield
 
-    def model(**inputs: Array) -> None:
-        with running():
-            # Each compilation runs the function anew, and must not mix old data with new.
-            if as_traced is not None and traced.is_stale() and traced.digests() != as_traced:
-                raise InputError("What it reads has changed since it was loaded. Load it again.")
-            contents.model(**inputs)
-
-    def make_program(integers: Collection[str]) -> Program:
-        example = space.inputs(space.example)
-        with blaming(path):
-            return Program(
-                with_integers(model, integers), space.columns, example, contents.outcomes
-            )
-
-    with recording() as reads:
-        contents = _execute(path, source, running)
-        space = contents.space
+def _load_file(source: Source) -> tuple[Version, Reads]:
+    assert source.imports is not None
+    with recording(source.reads) as reads:
+        experiment = Experiment(source)
         with recording() as traced:
-            integers, program = needed_integers(make_program, space)
-        for file in imports.files(reads.imported | traced.imported):
+            experiment.trace()
+        for file in source.imports.files(reads.imported | traced.imported):
             reads.note(str(file), is_opened=True)
     reads.include(traced)
-    reads.stamps.pop(Path(path), None)
+    reads.stamps.pop(Path(source.file), None)
     as_traced, digests = traced.digests(), reads.digests()
-    version = Version(path, _digest(source), _digest(ascii(digests).encode())[:16] * bool(digests))
+    others = hashlib.sha256(ascii(digests).encode()).hexdigest()[:16] * bool(digests)
+    version = Version(source.file, source.sha256, others)
+    experiment.has_changed = lambda: traced.is_stale() and traced.digests() != as_traced
     if version not in _loaded:
-        with blaming(path):
-            require_valid(program, space)
-            require_exact_integers(program, space, integers)
-            if hasattr(contents.model, "require_agreement"):
-                contents.model.require_agreement(program)
-        _loaded[version] = replace(contents, model=with_integers(model, integers)), program
+        experiment.check()
+        _loaded[version] = experiment
     return version, reads
 
 
-def read_source(path: str) -> bytes:
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            source = file.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read the model file {path}: {error.strerror}.") from None
-    if len(source) > _MAX_BYTES:
-        raise InputError(f"The model file {path} is larger than {_MAX_BYTES:,} bytes.")
-    return source
+def _load_live(source: Source, data: Any, reading: Mapping[str, Any]) -> Experiment:
+    """An object has no text to compare, so it is known by what it computes."""
+    experiment = Experiment(source, data, **reading)
+    experiment.trace()
+    space = experiment.space
+
+    def computed() -> str:
+        with source.running():
+            return fingerprint(experiment.function, space.columns)
+
+    # A cached program holds its model, whose id is therefore not reused.
+    given = source.model.model
+    owner = source.file if source.imports else id(getattr(given, "__self__", given))
+    key = owner, (was := computed()), experiment.outcomes, repr(trial_designs(space)), space.columns
+    if key not in _programs:
+        experiment.check()
+        _programs[key] = experiment.program
+    experiment.program = _programs[key]
+    if source.is_numpyro:  # a translation from PyMC has copied all that it needs
+        experiment.has_changed = lambda: computed() != was
+    return experiment
 
 
-def _digest(source: bytes) -> str:
-    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()
+def is_worlds_name(model: object) -> bool:
+    return isinstance(model, str) and not model.lower().endswith(".py")
 
 
-def _execute(path: str, source: bytes, running: Running) -> _Contents:
-    module = ModuleType(f"boxlab_model_{_digest(source)[:12]}")
-    sys.modules[module.__name__] = module
-    module.__file__ = path
-    model: Callable[..., object]
-    with running(), redirect_stdout(sys.stderr):
-        exec(compile(decode(source), path, "exec"), vars(module))
-        is_built = hasattr(module, "build") and hasattr(module, "read_data")
-        for required in ("design", "outcome", "build" if is_built else "model"):
-            if not hasattr(module, required):
-                raise InputError(f"It does not define `{required}`.")
-        rules = {
-            name: _guarded(running, name, getattr(module, name, None))
-            for name in ("constraint", "cost")
-        }
-        space = DeclaredSpace(module.design, rules["constraint"])
-        outcomes = (module.outcome,) if isinstance(module.outcome, str) else module.outcome
-        if not (
-            isinstance(outcomes, list | tuple)
-            and outcomes
-            and all(isinstance(o, str) for o in outcomes)
-        ):
-            raise InputError("`outcome` must be a site's name, or a list of names.")
-        if is_built:
-            from boxlab.model.pymc.build import from_build
-
-            whole = {name: is_whole(field) for name, field in space.fields.items()}
-            model = from_build(module.build, module.read_data(), whole, outcomes)
-        else:
-            model = _as_function(module.model, space, tuple(outcomes))
-        given = getattr(module, "labels", None)
-        labels = {
-            o: tuple(map(str, given[o])) for o in outcomes if isinstance(given, dict) and o in given
-        }
-    story = inspect.getdoc(module)
-    return _Contents(space, tuple(outcomes), model, rules["cost"], story, labels)
-
-
-def _as_function(
-    model: Any, space: DeclaredSpace, outcomes: tuple[str, ...]
-) -> Callable[..., object]:
-    if hasattr(model, "basic_RVs"):
-        from boxlab.model.pymc.translation import as_numpyro
-
-        return as_numpyro(model, {name: is_whole(f) for name, f in space.fields.items()}, outcomes)
-    if not callable(model):
-        raise InputError("`model` must be a NumPyro function or a pm.Model.")
-    try:
-        inspect.signature(model).bind(**space.fields)
-    except TypeError as error:
-        names = ", ".join(space.fields)
-        raise InputError(f"`model` must take the design by name ({names}): {error}.") from None
-    levels = {
-        name: f.values
-        for name, f in space.fields.items()
-        if isinstance(f, Choices) and f.are_labels
-    }
-    function: Callable[..., object] = model
-    return with_labels(function, levels, outcomes, space.example) if levels else function
-
-
-def _guarded(running: Running, name: str, function: Any) -> Callable[..., Any] | None:
-    """A rule gets those of the design's values that it names."""
-    if function is None:
-        return None
-    if not callable(function):
-        raise InputError(f"`{name}` must be a function of the design's variables.")
-    wanted = inspect.signature(function).parameters
-    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values())
-
-    def call(**design: Any) -> Any:
-        with running():
-            return function(**{key: v for key, v in design.items() if takes_all or key in wanted})
-
-    return call
-
-
-class _Blamed(InputError):
-    """An error that already names the file."""
-
-
-@contextmanager
-def blaming(path: str) -> Iterator[None]:
-    """Turn whatever goes wrong into one message that names the file, and its line if possible."""
-    try:
-        yield
-    except _Blamed:
-        raise
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == path]
-        cause = str(error).strip().split("\n")[0]
-        if isinstance(error, SyntaxError) and error.filename == path:
-            lines, cause = [error.lineno], error.msg
-        if not isinstance(error, BoxlabError):
-            cause = f"{type(error).__name__}: {cause}"
-        if "Tracer" in type(error).__name__ or "Concretization" in type(error).__name__:
-            cause += " Use jax.numpy on designs and latents, and jnp.where in place of `if`."
-        where = f"{Path(path).name}, line {lines[-1]}" if lines and lines[-1] else Path(path).name
-        raise _Blamed(f"{where}: {cause}") from error
+def name_of(model: Any) -> str:
+    """A name's or a path's own text, and a readable name for a live model. Two may share one."""
+    if isinstance(model, _ModelWorld):
+        return model._found().source.name if isinstance(model, LiveWorld) else vars(model)["path"]
+    if isinstance(model, World):
+        changed = model.model_dump(exclude_defaults=True).items()
+        return f"{type(model).__name__}({', '.join(f'{k}={v!r}' for k, v in changed)})"
+    return title_of(model)
 
 
 def find_world(name: str | PathLike[str], parameters: Mapping[str, Any]) -> World | None:
     """None for a class that is written by hand, with no NumPyro program."""
-    if isinstance(name, PathLike) or str(name).lower().endswith(".py"):
+    if not is_worlds_name(name):
         return build(FileWorld, {**parameters, **load(fspath(name))[0]._asdict()}, fspath(name))
-    factory = WORLDS.load(name)
+    factory = WORLDS.load(name := str(name))
     is_world = isinstance(factory, type) and issubclass(factory, World)
     return build(factory, parameters, name) if is_world else None
 
@@ -326,8 +219,34 @@ def forget_stale_worlds() -> None:
         program_of.cache_clear()
 
 
-def require_world(name: str | PathLike[str], parameters: Mapping[str, Any]) -> World:
+def require_world(
+    model: Any, parameters: Mapping[str, Any], data: Any = None, **reading: Any
+) -> World:
+    """The world of a name, a file, a `World`, a `Model` or a live object, as it is now.
+
+    `data` is a table for a model that needs one: a function of a table, or one with no `design`.
+    `reading` is for its file. Its rows are not observations.
+    """
     forget_stale_worlds()
+    if isinstance(model, type) and issubclass(model, World):
+        model, parameters = build(model, parameters, model.__name__), {}
+    if isinstance(model, World):
+        if parameters:
+            model = build(type(model), {**dict(model), **parameters}, name_of(model))
+        world: World = model
+        return world if type(world).__module__.startswith("boxlab.") else world.as_it_is_now()
+    is_text = isinstance(model, str | PathLike)
+    if is_text and (data is None or is_worlds_name(model) or _is_current(fspath(model))):
+        return _named_world(model, parameters)
+    source = model if isinstance(model, Source) else Source(model)
+    if isinstance(source.given, str | PathLike) and (data is None or not needs_table(source)):
+        version = load(fspath(source.given), source)[0]
+        return build(FileWorld, {**parameters, **version._asdict()}, source.name)
+    experiment = _load_live(source, data, reading)
+    return build(LiveWorld, {**parameters, "experiment": experiment}, source.name)
+
+
+def _named_world(name: str | PathLike[str], parameters: Mapping[str, Any]) -> World:
     world = find_world(name, parameters)
     if world is None:
         if isinstance(kind := WORLDS.load(str(name)), type) and issubclass(kind, Suite):

@@ -8,10 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 from jax import Array
-from numpyro import handlers
 from numpyro.distributions import biject_to, constraints
 from numpyro.ops.provenance import eval_provenance
 
@@ -24,6 +22,7 @@ from boxlab.model.sites import (
     cannot_weigh,
     require_density,
     require_own_density,
+    sites_of,
     weight_of,
     weighted,
 )
@@ -282,7 +281,6 @@ class Program:
                     f"The site {name!r} is a factor or has obs=, but is not an outcome. "
                     "A model must draw every latent from a prior that can be sampled."
                 )
-            site["fn"] = site["fn"].expand_by(site["kwargs"]["sample_shape"])
             # One factor of a plate is a subsample, which NumPyro scales up to the whole.
             if not self._plate and (weight := weight_of(site)) is not None:
                 site["fn"] = weighted(name, site["fn"], weight)
@@ -291,14 +289,7 @@ class Program:
                 return (outcomes or {}).get(name, jnp.zeros(site["fn"].shape()))
             return latent(name, site["fn"])
 
-        arguments = {
-            column.name: value.astype(int) if column.kind == "category" else value
-            for column, value in zip(self.inputs, inputs, strict=True)
-        }
-        with numpyro.validation_enabled(False):
-            traced = handlers.trace(handlers.substitute(self._model, substitute_fn=supply))
-            sites: Mapping[str, Site] = traced.get_trace(**arguments)
-        return sites
+        return sites_of(self._model, supply, arguments_of(self.inputs, inputs))
 
     def _survey(self, inputs: Array, factor: Array) -> None:
         """Lay the latents out among the coordinates, and note the outcome's shape."""
@@ -334,6 +325,13 @@ class Program:
         )
         if self._plate:
             self.num_factors = sites[self._plate]["args"][0]
+
+
+def arguments_of(columns: Sequence[Column], inputs: Array) -> dict[str, Array]:
+    return {
+        column.name: value.astype(int) if column.kind == "category" else value
+        for column, value in zip(columns, inputs, strict=True)
+    }
 
 
 def in_single_precision(tree: Tree) -> Tree:

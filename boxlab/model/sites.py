@@ -1,11 +1,15 @@
 """What a NumPyro site means once its handlers have acted, or why it cannot be simulated."""
 
+import itertools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
+from numpyro import handlers
 
 from boxlab.errors import InputError
 from boxlab.model.priors import unwrap
@@ -14,6 +18,36 @@ Site = dict[str, Any]
 
 # NumPyro 0.19 lacks some of these classes.
 _WITH_ATOMS = ("Delta", "Hurdle", "Censored")
+
+
+def sites_of(
+    model: Callable[..., object], supply: Callable[[Site], Any], inputs: Mapping[str, Any]
+) -> dict[str, Site]:
+    """Runs the model on the values that `supply` gives. A `sample_shape` joins its `fn`."""
+
+    def shaped(site: Site) -> Any:
+        if site["type"] == "sample":
+            site["fn"] = site["fn"].expand_by(site["kwargs"]["sample_shape"])
+            site["kwargs"]["sample_shape"] = ()
+        return supply(site)
+
+    with numpyro.validation_enabled(False):
+        traced = handlers.trace(handlers.substitute(model, substitute_fn=shaped))
+        return dict(traced.get_trace(**inputs))
+
+
+def outline(model: Callable[..., object], inputs: Mapping[str, Any], at: Any = 0) -> list[Site]:
+    """The sites of a run for tracing alone, unseen by outer handlers, with values from `at` on."""
+    places = itertools.count()
+
+    def anywhere(site: Site) -> Any:
+        if site["type"] != "sample" or site["is_observed"]:
+            return None
+        kind = int if site["fn"].support.is_discrete else float
+        return jnp.full(site["fn"].shape(), at + next(places), kind)
+
+    with handlers.block():
+        return list(sites_of(model, anywhere, inputs).values())
 
 
 def weight_of(site: Site) -> Any:

@@ -411,7 +411,7 @@ def _outside(place: int, field: Field, given: object) -> InputError:
 
 
 def _field(name: object, value: Any) -> Field:
-    if isinstance(value, Real | Integer):
+    if isinstance(value, Field):
         return value
     if isinstance(value, range) and value.step == 1 and value:
         return Integer(value.start, value.stop - 1)

@@ -1,5 +1,6 @@
 """Faults of a model that compiled code would take without a word."""
 
+import hashlib
 import random
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -9,15 +10,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+import numpyro
+from jax import Array, lax
 from jax.experimental import checkify
+from jax.extend import core
 from numpyro.distributions import constraints
 
+from boxlab.core.data import Column
 from boxlab.core.space import Design, Space
 from boxlab.errors import InputError
-from boxlab.model.distributions import traceable
+from boxlab.model.distributions import log_density, traceable
 from boxlab.model.priors import unwrap
-from boxlab.model.program import Latents, Program
+from boxlab.model.program import Latents, Program, arguments_of
+from boxlab.model.sites import outline
 
 _TRIES = 128  # prior draws at least, each at a design of its own
 _FLAGS = ("censored", "left_censored", "right_censored")  # of NumPyro's censored distributions
@@ -25,28 +30,25 @@ _FLAGS = ("censored", "left_censored", "right_censored")  # of NumPyro's censore
 Flags = dict[tuple[str, str], Array]  # by site and parameter
 
 
-def require_valid(program: Program, space: Space) -> None:
-    """Tries prior draws at every design if they are few, and else at designs all over the box."""
-    rng = np.random.default_rng(0)
-    designs = _designs(space, rng)
-    points = rng.normal(size=(len(designs), program.dim)), np.array([*map(space.inputs, designs)])
+def require_valid(program: Program, space: Space) -> Latents:
+    """Tries prior draws at every design if they are few, and else at designs all over the box.
+
+    It returns one draw near the prior's centre, where even a vague prior does not overflow.
+    """
+    designs = trial_designs(space)
+    z = np.random.default_rng(0).normal(size=(len(designs), program.dim))
+    z[0] *= 0.3
     rules: dict[tuple[str, str], Any] = {}
-    faults = partial(_faults, program, rules)
 
-    def run(check: Callable[..., Any]) -> Any:
-        def one(point: tuple[Array, Array]) -> Any:
-            # NumPyro's own transforms write past the end on purpose, so they stay unchecked.
-            return check(program.latents(point[0], jnp.zeros((), int))[0], point[1])
+    def one(point: tuple[Array, Array]) -> Any:
+        # NumPyro's own transforms write past the end on purpose, so they stay unchecked.
+        latents = program.latents(point[0], jnp.zeros((), int))[0]
+        return latents, _with_index_checks(partial(_faults, program, rules), latents, point[1])
 
-        return jax.lax.map(one, points)  # under vmap, checkify fails on a loop of open length
-
-    try:
-        error, (invalid, censored, changed) = run(checkify.checkify(faults, checkify.index_checks))
-    except ValueError as failure:
-        if "batched while" not in str(failure):  # checkify cannot enter a mapped ODE solver
-            raise
-        error, (invalid, censored, changed) = None, run(faults)
-    if error and (found := re.search(r"mapped index (\d+): .*?: (.*?)\. ", f"{error.get()} ")):
+    # Under vmap, checkify fails on a loop of open length.
+    points = z, np.array([*map(space.inputs, designs)])
+    latents, (error, (invalid, censored, changed)) = lax.map(one, points)
+    if found := re.search(r"mapped index (\d+): .*?: (.*?)\. ", f"{error.get()} "):
         raise InputError(
             f"At {space.state(designs[int(found[1])], named=True)}, {found[2]}. "
             "Positions count from 0."
@@ -63,6 +65,7 @@ def require_valid(program: Program, space: Space) -> None:
             "scores a past row, but does not say what a new experiment gives. Keep the flag for "
             "the data by a constraint, as in `constraint = lambda censored: not censored`."
         )
+    return {name: np.asarray(values)[0] for name, values in latents.items()}
 
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Array]:
@@ -76,12 +79,86 @@ def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str
     return found
 
 
-def _designs(space: Space, rng: np.random.Generator) -> Sequence[Design]:
+def fingerprint(model: Callable[..., object], columns: Sequence[Column]) -> str:
+    """A hash of all that the model computes now, whichever variables and files it takes it from."""
+
+    def densities(inputs: Array, at: Array) -> dict[str, Any]:
+        found = {}
+        for site in outline(model, arguments_of(columns, inputs), at):
+            if site["type"] == "sample":
+                density = log_density(traceable(site["fn"]), site["value"].astype(float))
+                found[site["name"]] = density, site["scale"]
+            elif site["type"] == "deterministic":
+                found[site["name"]] = site["value"]
+        return found
+
+    with numpyro.validation_enabled(False):
+        code = jax.jit(densities).lower(np.zeros(len(columns)), 0.0).as_text()
+    return hashlib.sha256(code.encode()).hexdigest()
+
+
+def changed_since_loading() -> InputError:
+    """Each compilation runs a model anew, and must not mix old values with new."""
+    return InputError(
+        "The model, or something that it reads, has changed since it was loaded. Load it again, "
+        "as a new Lab does."
+    )
+
+
+def trial_designs(space: Space) -> Sequence[Design]:
+    rng = np.random.default_rng(0)
     designs = space.choices() or [
         space.example,
         *filter(space.allows, map(space.from_unit, space.starting_points(_TRIES, rng))),
     ]
     return designs * -(-_TRIES // len(designs))
+
+
+def _with_index_checks(function: Callable[..., Any], *arguments: Any) -> Any:
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    checked = checkify.checkify(core.jaxpr_as_fun(_in_lockstep(traced)), checkify.index_checks)
+    error, results = checked(*jax.tree.leaves(arguments))
+    return error, jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _in_lockstep(part: Any) -> Any:
+    """A jaxpr in which each mapped `while`, as in an adaptive solver, suits checkify."""
+    if type(part) is tuple:
+        return tuple(map(_in_lockstep, part))
+    if isinstance(part, core.ClosedJaxpr):
+        return part.replace(jaxpr=_in_lockstep(part.jaxpr))
+    if not isinstance(part, core.Jaxpr):
+        return part
+    equations = []
+    for each in part.eqns:
+        each = each.replace(params={key: _in_lockstep(p) for key, p in each.params.items()})
+        is_mapped = each.primitive is lax.while_p and each.params["cond_jaxpr"].out_avals[0].ndim
+        equations.append(_as_one_loop(each) if is_mapped else each)
+    return part.replace(eqns=equations)
+
+
+def _as_one_loop(loop: Any) -> Any:
+    """It runs while any of the mapped loops would, and those that have ended keep their state."""
+    test, step = (core.jaxpr_as_fun(loop.params[f"{part}_jaxpr"]) for part in ("cond", "body"))
+    tested = loop.params["cond_nconsts"]
+    fixed = tested + loop.params["body_nconsts"]
+
+    def body(*values: Array) -> list[Array]:
+        (goes_on,) = test(*values[:tested], *values[fixed:])
+        return [
+            lax.select(lax.broadcast_in_dim(goes_on, old.shape, range(goes_on.ndim)), new, old)
+            for new, old in zip(step(*values[tested:]), values[fixed:], strict=True)
+        ]
+
+    shapes = [each.aval for each in loop.invars]
+    params = {
+        "cond_jaxpr": jax.make_jaxpr(lambda *x: test(*x)[0].any())(
+            *shapes[:tested], *shapes[fixed:]
+        ),
+        "body_jaxpr": jax.make_jaxpr(body)(*shapes),
+        "body_nconsts": fixed,
+    }
+    return loop.replace(invars=[*loop.invars[:tested], *loop.invars], params=loop.params | params)
 
 
 def _faults(

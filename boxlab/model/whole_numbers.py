@@ -3,9 +3,9 @@
 JAX's integers overflow in silence, and make `10 ** -x` zero. Python's do neither.
 """
 
-import itertools
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import jax
@@ -17,7 +17,7 @@ from boxlab.model.program import Program
 from boxlab.model.spaces import Choices, DeclaredSpace, is_whole
 from boxlab.model.validity import differences
 
-_MOST_TRIES = 16
+_MOST_TRIES = 24
 
 
 def with_integers(model: Callable[..., object], names: Collection[str]) -> Callable[..., None]:
@@ -31,21 +31,52 @@ def with_integers(model: Callable[..., object], names: Collection[str]) -> Calla
 
 
 def needed_integers(
+    names: Collection[str], attempt: Callable[[frozenset[str], list[str]], object]
+) -> frozenset[str]:
+    """Those of `names` without whose integers `attempt` raises, or else those that got furthest.
+
+    It takes the names to give as integers, and a list to which it adds each that it is asked for.
+    """
+    failed: dict[frozenset[str], int] = {}
+
+    def works(integers: frozenset[str], asked: list[str]) -> bool:
+        try:
+            attempt(integers, asked)
+        except InputError:
+            failed[integers] = len(asked)
+        return integers not in failed
+
+    queue = list(dict.fromkeys([frozenset[str](), frozenset(names)]))
+    for integers in queue:  # it grows as the model asks for more
+        if works(integers, asked := list[str]()):
+            needed = integers.intersection(asked)
+            for name in dict.fromkeys(asked):
+                if name in needed and needed - {name} not in failed and works(needed - {name}, []):
+                    needed -= {name}
+            return needed
+        for name in reversed(asked):
+            if integers | {name} not in queue and len(queue) < _MOST_TRIES:
+                queue.append(integers | {name})
+    return max(failed, key=lambda integers: (failed[integers], len(integers)))
+
+
+def running_program(
     make: Callable[[Collection[str]], Program], space: DeclaredSpace
 ) -> tuple[Collection[str], Program]:
-    """The fewest variables that must be integers for `make` to give a program that runs."""
+    """The variables that must be integers for `make` to give a program that runs, and that one."""
     whole = [
         name
         for name, field in space.fields.items()
         if is_whole(field) and not (isinstance(field, Choices) and field.are_labels)
     ]
-    subsets = (itertools.combinations(whole, size) for size in range(len(whole)))
-    for names in itertools.islice(itertools.chain(*subsets), _MOST_TRIES):
-        with suppress(InputError):  # if it is not for want of an integer, it comes again below
-            program = make(names)
-            if _runs(program):
-                return names, program
-    return whole, make(whole)
+    made = cache(make)
+
+    def attempt(integers: frozenset[str], asked: list[str]) -> None:
+        asked += whole
+        _rehearse(made(integers))
+
+    integers = needed_integers(whole, attempt) if whole else frozenset()
+    return integers, made(integers)  # an error that is not for want of an integer comes again
 
 
 def require_exact_integers(program: Program, space: DeclaredSpace, names: Collection[str]) -> None:
@@ -69,7 +100,7 @@ def require_exact_integers(program: Program, space: DeclaredSpace, names: Collec
             )
 
 
-def _runs(program: Program) -> bool:
+def _rehearse(program: Program) -> None:
     """A distribution may take a float for a count, and fail only when it is drawn from."""
 
     def run(z: Array, inputs: Array, factor: Array) -> Array:
@@ -79,6 +110,5 @@ def _runs(program: Program) -> bool:
 
     try:
         jax.eval_shape(run, np.zeros(program.dim), np.zeros(len(program.inputs)), 0)
-    except (TypeError, ValueError):
-        return False
-    return True
+    except (TypeError, ValueError) as error:
+        raise InputError(str(error)) from error

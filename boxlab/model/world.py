@@ -17,7 +17,7 @@ from boxlab.core.settings import Settings
 from boxlab.core.space import Design, Space, renamed
 from boxlab.errors import Unsupported, unknown_name
 from boxlab.model.program import Program
-from boxlab.model.validity import require_valid
+from boxlab.model.validity import changed_since_loading, fingerprint, require_valid
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,8 @@ class World(Settings):
 
     num_particles: int = 8192  # in each replicate of the posterior
 
+    _fingerprint: str = ""  # see `as_it_is_now`
+
     @field_validator("num_particles")
     @classmethod
     def _suits_sobol_points(cls, number: int) -> int:
@@ -105,6 +107,13 @@ class World(Settings):
         """So that constants of the world do not move with the precision that was asked for."""
         default = type(self).model_fields["num_particles"].default
         return self.model_copy(update={"num_particles": default})
+
+    def as_it_is_now(self) -> Self:
+        """A copy that is another world after any change to a variable that `model` uses."""
+        twin = self.model_copy()
+        columns = self.design_space(np.random.default_rng(0)).columns
+        twin._fingerprint = fingerprint(self.model, columns)
+        return twin
 
     def space_for(self, seeds: Seeds) -> Space:
         return self.design_space(np.random.default_rng(subseed(seeds.world, 0)))
@@ -183,9 +192,14 @@ class World(Settings):
         space = self.design_space(np.random.default_rng(0))
         predicted = [self.predicted] if self.predicted else []
         example = space.inputs(space.example)
-        program = Program(
-            self.model, space.columns, example, self.observed_sites(), predicted, self.plate
-        )
+
+        def model(**inputs: Any) -> None:
+            if self._fingerprint and self._fingerprint != fingerprint(self.model, space.columns):
+                raise changed_since_loading()
+            self.model(**inputs)
+
+        sites = self.observed_sites()
+        program = Program(model, space.columns, example, sites, predicted, self.plate)
         if not type(self).__module__.startswith("boxlab."):  # the tests check those
             require_valid(program, space)
         return program

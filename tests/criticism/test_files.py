@@ -75,7 +75,7 @@ def test_gaps_and_columns_that_cannot_serve_are_reported(source, files, unsample
     [
         ("x = (", None, "model.py, line 1: SyntaxError"),
         ("import pymc\n1 / 0", None, "model.py, line 2: ZeroDivisionError"),
-        ("a = 1", None, "must define `model`"),
+        ("a = 1", None, "does not define `model`"),
         ("def build(data): pass", None, "must return a pm.Model"),
         (LINE, lambda f: f.drop(columns="x"), "Unknown column 'x'"),
         (LINE, lambda f: f.drop(columns="y"), "Unknown column 'y'"),

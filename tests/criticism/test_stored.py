@@ -88,6 +88,7 @@ def test_a_missing_group_is_named_with_its_call(group, call):
 )
 def test_a_mistake_gets_one_message(name, said, command, tmp_path):
     (tmp_path / "text.nc").write_text("x,y\n1,2\n")
+    (tmp_path / "model.py").write_text("def build(data): pass")
     result = command("criticize", tmp_path / name)
     assert (result.code, len(result.err.splitlines())) == (2, 1)
     assert said in result.err

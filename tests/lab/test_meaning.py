@@ -87,6 +87,13 @@ WEIGH = "numpyro.handlers.scale(sample, 2.0)"
 SPIKE = "dist.HurdleGamma(0.5, 2.0, 1.0)"
 FLAGGED = "dist.RightCensoredDistribution(dist.Normal(sample('a', dist.Normal())), x)"
 LOOP = "jax.lax.fori_loop(0, x, lambda i, total: total + jnp.ones(3)[i], 0.0)"
+# It is solved for two rates at once, and reads its inflow by the time.
+SOLVED = """from jax.experimental.ode import odeint
+inflow = jnp.ones({})
+def level(rate):
+    flow = lambda y, t: inflow[jnp.minimum(t, x).astype(int)] - rate * y
+    return odeint(flow, 0.0, jnp.array([0.0, x]))[-1]
+""" + LINE.format("jax.vmap(level)(jnp.array([1.0, 2.0])).sum()")
 HEAVIER = "class Heavier(dist.Normal):\n    def log_prob(self, value):\n        return -abs(value)"
 
 
@@ -97,6 +104,7 @@ HEAVIER = "class Heavier(dist.Normal):\n    def log_prob(self, value):\n        
         (LINE.format("jnp.ones(2)[x]"), "['u', 'v', 'w']", "index 2 is out of bounds"),
         (LINE.format("jnp.ones(9)[(9 * x).astype(int)]"), "(0, 1)", "index 9 is out"),
         (LINE.format("jnp.ones(3)[sample('k', dist.DiscreteUniform(1, 3))]"), "(0, 1)", "index 3"),
+        (SOLVED.format(3), "range(1, 4)", "x = 3, index 3 is out of bounds"),
         (LINE.format(LOOP), "range(5)", "x = 4, index 3 is out of bounds"),
         (LINE.format("jnp.ones(4)[x] * 10**-x"), "range(4)", "integer arithmetic in the site 'y'"),
         (LINE.format("np.random.binomial(1, 0.999)"), "(0, 1)", "draws from np.random"),
@@ -118,6 +126,11 @@ def test_what_numpyro_would_get_wrong_is_refused(numpyro_lab, body, design, mess
 def test_an_index_that_a_constraint_keeps_in_range_is_fine(numpyro_lab):
     body = LINE.format("jnp.array([1.0, 2.0, 3.0])[x]")
     assert numpyro_lab(body, "range(4)", "constraint = lambda x: x < 3").eig([2]).value == gain(3)
+
+
+def test_a_mapped_solver_whose_index_stays_in_range_is_fine(numpyro_lab):
+    levels = -np.expm1(-3) - np.expm1(-6) / 2
+    assert numpyro_lab(SOLVED.format(4), "range(1, 4)").eig([3]).value == gain(levels)
 
 
 def test_numpyros_own_indexing_is_no_fault(numpyro_lab):

@@ -1,10 +1,10 @@
-"""From the two files to a `PosteriorSample`."""
+"""From a model and a table to a `PosteriorSample`."""
 
 import io
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import redirect_stderr, suppress
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass, replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,15 @@ from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Column, Dataset, Floats, Kind
 from boxlab.core.modelling import Progress, no_progress
 from boxlab.criticism.censoring import completed
-from boxlab.criticism.files.arrays import Arrays, needed_as_integers
-from boxlab.criticism.files.binding import bind, evaluated
+from boxlab.criticism.files.binding import (
+    bind,
+    copy_of,
+    evaluated,
+    own_table,
+    takes_rows_one_by_one,
+)
 from boxlab.criticism.files.censored import Twin, find_twin, uncensored
-from boxlab.criticism.files.columns import Columns, RowsChanged
+from boxlab.criticism.files.columns import Columns
 from boxlab.criticism.files.overflow import widen_integers
 from boxlab.criticism.files.sampling import (
     at_draws,
@@ -28,12 +33,21 @@ from boxlab.criticism.files.sampling import (
     sample_prior,
     thinned,
 )
-from boxlab.criticism.files.script import Function, Script
 from boxlab.criticism.files.worlds import fit_world
 from boxlab.criticism.fitted import Fitted
 from boxlab.data.cells import DecimalMark
 from boxlab.data.frames import Rows, as_table
 from boxlab.errors import InputError
+from boxlab.model.arrays import Arrays, arrays_for
+from boxlab.model.columns import RowsChanged
+from boxlab.model.loader import is_worlds_name, require_world
+from boxlab.model.pymc.translation import input_data
+from boxlab.model.source import Source, is_pymc
+from boxlab.model.world import World
+
+_NO_TABLE = (
+    "Give a table as the data. Only a finished fit, or a pm.Model with no `design`, holds its own."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +58,8 @@ class _Outcome:
 
 
 def fit_file(
-    path: str | PathLike[str] | Callable[[Any], Any],
-    data: Rows,
+    given: Any,
+    data: "Rows | None" = None,
     *,
     seed: int = 0,
     draws: int = 500,
@@ -54,24 +68,32 @@ def fit_file(
     decimal: DecimalMark | None = None,
     progress: Progress = no_progress,
 ) -> Fitted:
-    """Fit the model in `path`, or that a function builds, given the table in `data`."""
+    """Fit a model in any form to the table in `data`, or else to the data that it holds."""
+    if isinstance(given, World) or (is_worlds_name(given) and not Path(given).is_file()):
+        if data is None:
+            raise InputError(_NO_TABLE)
+        table = as_table(data, sheet=sheet, decimal=decimal)
+        return fit_world(given, table, ignore, seed, progress)
     with quietly():
-        script = Function(path) if callable(path) else Script(Path(path).expanduser())
-        declared = [*script.design, *script.outcomes]
-        table = as_table(data, expected=declared, sheet=sheet, decimal=decimal)
-    if script.is_numpyro:
-        return fit_world(script.path, table, ignore, seed, progress)
-    with quietly():
-        labels = {name: script.labels(name) for name in declared}
-        columns = Columns(table, {n: v for n, v in labels.items() if v or n in script.design})
-        model, names, twin = _with_data(script, columns)
-        outcomes = {} if twin else _checked_outcomes(script, model, names, columns)
+        source = Source(given)
+        data = source.model.data if data is None else data
+        if data is None and (source.fields or not is_pymc(source.model.model)):
+            raise InputError(_NO_TABLE)
+        is_own = data is None
+        table = own_table(source) if is_own else source.table(data, sheet=sheet, decimal=decimal)
+        columns = Columns(table, source.declared)
+    if source.is_numpyro or (not is_own and takes_rows_one_by_one(source)):
+        world: Any = require_world(source, {}, data, sheet=sheet, decimal=decimal)
+        return fit_world(world, table, ignore, seed, progress)
+    with quietly(), redirect_stdout(sys.stderr):
+        model, names, twin = _with_data(source, columns, is_own)
+        outcomes = {} if twin else _checked_outcomes(source, model, names, columns)
         for name in ignore:
             table.find(name)
-        with script.blamed():
+        with source.blamed():
             starts = log_densities(model, list(outcomes), initial_point(model))[1:-1]
         _refuse_impossible([terms[0] for terms in starts], list(outcomes.values()), columns)
-        with script.blamed():
+        with source.blamed():
             chains, diagnostics = sample_posterior(model, draws, seed, progress)
             progress("Simulating tables")
             parameters = thinned(chains, columns.rows)
@@ -83,55 +105,61 @@ def fit_file(
                 sample = _priors_alone(model, parameters, columns)
                 low = high = sample.data.y
             prior = sample_prior(model, parameters, seed)
-    dataset = replace(sample.data, description=script.description)
-    sample = replace(sample, data=dataset, source=script.source, prior=prior)
+    dataset = replace(sample.data, description=source.description)
+    sample = replace(sample, data=dataset, source=source.text, prior=prior)
     sample, notes = completed(sample, low, high, seed)
     return Fitted(sample, diagnostics, list(dict.fromkeys([*columns.notes, *notes])))
 
 
-def _with_data(script: Script, columns: Columns) -> tuple[Any, dict[str, str], Twin | None]:
+def _with_data(
+    source: Source, columns: Columns, is_own: bool
+) -> tuple[Any, dict[str, str], Twin | None]:
+    if source.builds:
+        return _built(source, columns)
     while True:  # each turn has fewer rows
         with suppress(RowsChanged):
-            if script.builds:
-                return _built(script, columns)
-            model, names = bind(script, script.model(columns), columns)
-            with script.blamed():
+            model = source.model.model if source.imports else copy_of(source.model.model)
+            model, names = (model, {}) if is_own else bind(source, model, columns)
+            with source.blamed():
                 widen_integers(model)
+            if is_own and not input_data(model):
+                columns.notes.append(
+                    "The model has no pm.Data. Give its table, to seek patterns along its inputs."
+                )
             return model, names, None
 
 
-def _built(script: Script, columns: Columns) -> tuple[Any, dict[str, str], Twin | None]:
+def _built(source: Source, columns: Columns) -> tuple[Any, dict[str, str], Twin | None]:
     def build(data: Arrays) -> Any:
-        model = script.model(data)
-        with script.blamed():
+        model = source.build(data)
+        with source.blamed():
             widen_integers(model)
         return model
 
     def rehearse(data: Arrays) -> None:
         """A float in the place of a count may fail only when the model is run."""
         model = build(data)
-        if data.doubtful:
-            with script.blamed():
+        if data.asked:
+            with source.blamed():
                 log_densities(model, [], point := initial_point(model))
                 at_draws(model, model.observed_RVs, point)
 
-    with redirect_stderr(io.StringIO()):  # what the file prints is shown once
-        integers = needed_as_integers(columns, rehearse)
-    model = build(Arrays(columns, integers))
-    with redirect_stderr(io.StringIO()), script.blamed():
-        twin = find_twin(model, columns, lambda changed: build(Arrays(columns, integers, changed)))
+    data = arrays_for(columns, rehearse)
+    model = build(data)
+    with redirect_stderr(io.StringIO()), source.blamed():
+        twin = find_twin(model, columns, lambda changed: build(replace(data, changed=changed)))
     return model, {}, twin
 
 
 def _checked_outcomes(
-    script: Script, model: Any, names: dict[str, str], columns: Columns
+    source: Source, model: Any, names: dict[str, str], columns: Columns
 ) -> dict[Any, list[_Outcome]]:
     """By site. There are none where potentials hold the likelihood of some rows."""
     is_whole = any(
         evaluated(model.rvs_to_values[rv]).shape[:1] == (columns.rows,) for rv in model.observed_RVs
     )
     with suppress(*[InputError] * bool(model.potentials and columns.used and not is_whole)):
-        with script.blamed():
+        with source.blamed():
             sites = _checked_sites(model, names, columns)
         return {site: _outcomes(model, site, names.get(site.name), columns) for site in sites}
     return {}

@@ -1,6 +1,7 @@
 """Parts of a PyMC model's graph, as JAX functions of one row of the design and of the latents."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import jax.numpy as jnp
@@ -73,6 +74,7 @@ class Graphs:
         """A random variable in one row, given its parents."""
         return self.in_one_row([variable.owner.clone().outputs[variable.index]])[0]
 
+    @cached_property
     def ones(self) -> dict[str, Any]:
         """Values for the inputs, to find shapes with."""
         shapes = {self._random[variable]: shape_of(variable) for variable in self._random}

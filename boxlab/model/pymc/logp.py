@@ -242,7 +242,7 @@ def own_distribution(
     """
     split = len(shape) - variable.owner.op.ndim_supp
     batch, event = shape[:split], shape[split:]
-    used, ones = graphs.inputs_of([variable]), graphs.ones()
+    used, ones = graphs.inputs_of([variable]), graphs.ones
     parents, unsized = list(used.values()), variable
     for _ in range(2):
         variable = unsized

@@ -4,7 +4,7 @@ A variable gets NumPyro's counterpart of its distribution if there is one, and e
 own density and sampler. Its parameters' graphs are turned into JAX.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -18,10 +18,10 @@ from jax import Array
 from numpy.typing import NDArray
 from pymc import logp
 from pymc.exceptions import TruncationError
+from pytensor.graph.traversal import ancestors
 
 from boxlab.errors import InputError, unknown_name
 from boxlab.model.distributions import log_density
-from boxlab.model.program import Program
 from boxlab.model.pymc.graphs import Graphs, Values, in_python, shape_of
 from boxlab.model.pymc.logp import PyMCDistribution
 from boxlab.model.pymc.sites import Site, latent_site, outcome_site, recoded
@@ -89,13 +89,11 @@ class Translation:
         for name, value in self._derived.items():
             numpyro.deterministic(name, value(values))
 
-    def require_agreement(self, program: Program) -> None:
+    def require_agreement(self, latents: Values) -> None:
         """Row by row, our density of each outcome must be what PyMC gives on all its rows.
 
         And a site that keeps PyMC's sampler must draw in JAX as it does in PyMC.
         """
-        z = 0.3 * np.random.default_rng(0).normal(size=program.dim)  # a vague prior may overflow
-        latents = program.latents(jnp.asarray(z), jnp.asarray(0))[0]
         for name, outcome in self._outcomes.items():
             try:
                 drawn, theirs = self._in_pymc(outcome.variable, latents)
@@ -176,6 +174,27 @@ def as_numpyro(model: Any, design: Mapping[str, bool], outcomes: Sequence[str]) 
     return Translation(model, rows, table, givens, {name: random[name] for name in outcomes}, {})
 
 
+def input_data(model: Any) -> list[Any]:
+    """The `pm.Data` that hold no observed values."""
+    observed = set(ancestors([model.rvs_to_values[site] for site in model.observed_RVs]))
+    return [each for each in model.data_vars if not each.owner and each not in observed]
+
+
+def last_sites(model: Any, design: Collection[str]) -> dict[str, bool]:
+    """The observed variables, or else those that no other depends on.
+
+    With each comes whether it can only be an outcome.
+    """
+    if model.observed_RVs:
+        return {site.name: True for site in model.observed_RVs}
+    above = {site: set(ancestors(site.owner.inputs)) for site in model.free_RVs}
+    return {
+        site.name: any(each.name in design for each in above[site].intersection(model.data_vars))
+        for site in above
+        if not any(site in parents for parents in above.values())
+    }
+
+
 def _latents(model: Any, rows: Mapping[str, Any], outcomes: Mapping[str, Any]) -> dict[str, Any]:
     for extra in (*model.potentials, *model.observed_RVs):
         if extra not in outcomes.values():
@@ -216,7 +235,7 @@ def _outcome(
             raise NotByRow(name)
         return built
 
-    is_whole = jax.eval_shape(lambda v: jnp.zeros(checked(v).shape()), graphs.ones()).shape == shape
+    is_whole = jax.eval_shape(lambda v: jnp.zeros(checked(v).shape()), graphs.ones).shape == shape
     return _Outcome(variable, checked, None if is_whole else axis)
 
 

@@ -4,19 +4,21 @@ An index must be an integer, but integers overflow and truncate, and a label's p
 text. So numbers come as floats and labels as text, save in the columns where the model then fails.
 """
 
+import io
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import redirect_stderr, suppress
+from dataclasses import dataclass, field
 from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxlab.criticism.files.columns import LARGEST_WHOLE, Columns
 from boxlab.data.names import spelling
-from boxlab.errors import InputError
+from boxlab.model.columns import LARGEST_WHOLE, ModelColumns, RowsChanged
 from boxlab.model.labels import Label
+from boxlab.model.whole_numbers import needed_integers
 
-_MOST_TRIALS = 24
 _FROM_PANDAS = {
     *("apply", "between", "cat", "eq", "factorize", "iloc", "map", "median", "ne", "nunique"),
     *("replace", "str", "unique", "value_counts"),
@@ -24,75 +26,48 @@ _FROM_PANDAS = {
 _ARITHMETIC = (np.add, np.subtract, np.multiply, np.power, np.square, np.reciprocal, np.matmul)
 
 
+@dataclass(frozen=True, eq=False)
 class Arrays(Mapping[str, NDArray[Any]]):
     """`integers` and `changed`, which stand in for the table's columns, go by the headers."""
 
-    def __init__(
-        self,
-        columns: Columns,
-        integers: Collection[str],
-        changed: Mapping[str, NDArray[Any]] | None = None,
-    ) -> None:
-        self._columns, self._integers, self._changed = columns, integers, changed or {}
-        self.doubtful: dict[str, None] = {}  # the headers that were asked for and have two forms
-        self.reads = 0
+    columns: ModelColumns
+    integers: Collection[str]
+    changed: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    asked: list[str] = field(default_factory=list)  # the headers of columns that have two forms
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        numbers, header = self._columns[name], self._columns.table.find(name)
-        self.reads += 1
-        numbers = self._changed.get(header, numbers).copy()
+        numbers, header = self.columns[name], self.columns.table.find(name)
+        numbers = self.changed.get(header, numbers).copy()
         if numbers.dtype.kind == "f":
-            return numbers.view(_Array)
-        self.doubtful[header] = None
-        if levels := self._columns.used[header].levels:
-            codes = _Codes(numbers, levels)
-            return codes if header in self._integers else cast(_Array, codes.as_text())
-        return (
-            numbers.view(_Whole) if header in self._integers else numbers.astype(float).view(_Array)
-        )
+            return numbers.view(Array)
+        self.asked.append(header)
+        if levels := self.columns.used[header].levels:
+            codes = Codes(numbers, levels)
+            return codes if header in self.integers else cast(Array, codes.as_text())
+        return numbers.view(Whole) if header in self.integers else numbers.astype(float).view(Array)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._columns
+        return name in self.columns
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._columns)
+        return iter(self.columns)
 
     def __len__(self) -> int:
-        return len(self._columns)
+        return len(self.columns)
 
 
-def needed_as_integers(columns: Columns, build: Callable[[Arrays], object]) -> frozenset[str]:
-    """The columns without whose integers `build` raises. If none help, those that got furthest."""
-    failed: dict[frozenset[str], int] = {}
-    queue = [frozenset[str](), frozenset(columns)]
-    for integers in queue:  # it grows as the model asks for more columns
-        if _works(build, data := Arrays(columns, integers)):
-            needed = integers.intersection(data.doubtful)
-            for header in data.doubtful:
-                fewer = needed - {header}
-                if (
-                    fewer != needed
-                    and fewer not in failed
-                    and _works(build, Arrays(columns, fewer))
-                ):
-                    needed = fewer
-            return needed
-        failed[integers] = data.reads
-        for header in reversed(data.doubtful):
-            if integers | {header} not in queue and len(queue) < _MOST_TRIALS:
-                queue.append(integers | {header})
-    return max(failed, key=lambda integers: (failed[integers], len(integers)))
+def arrays_for(columns: ModelColumns, build: Callable[[Arrays], object]) -> Arrays:
+    """In the form in which `build` can use each column, and in the rows where none has a gap."""
+
+    def attempt(integers: frozenset[str], asked: list[str]) -> None:
+        build(Arrays(columns, integers, asked=asked))
+
+    while True:  # each turn has fewer rows
+        with suppress(RowsChanged), redirect_stderr(io.StringIO()):  # its prints are shown once
+            return Arrays(columns, needed_integers(list(columns), attempt))
 
 
-def _works(build: Callable[[Arrays], object], data: Arrays) -> bool:
-    try:
-        build(data)
-    except InputError:
-        return False
-    return True
-
-
-class _Array(np.ndarray):
+class Array(np.ndarray):
     """With the commonest methods of a Series, but no index that would align two slices."""
 
     @property
@@ -103,7 +78,7 @@ class _Array(np.ndarray):
         return self if dtype is None else self.astype(dtype)
 
     def isin(self, values: Iterable[Any]) -> Any:
-        return np.isin(self, list(values)).view(_Array)
+        return np.isin(self, list(values)).view(Array)
 
     def astype(self, dtype: Any, *args: Any, **keys: Any) -> Any:
         if isinstance(dtype, pd.CategoricalDtype) or (
@@ -118,7 +93,7 @@ class _Array(np.ndarray):
         return getattr(self._series(), name)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return _wrapped(array, _Array)
+        return _wrapped(array, Array)
 
     def _series(self) -> Any:
         values = self.tolist()
@@ -158,10 +133,12 @@ class _Text(str):
         return float(self.position)
 
 
-class _Whole(_Array):
+class Whole(Array):
     """Integers whose arithmetic gives floats where integers cannot hold the result."""
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **keys: Any) -> Any:
+        if any(hasattr(part, "known") for part in inputs):
+            return NotImplemented  # an array that records its arithmetic takes over
         inputs = tuple(map(_bare, inputs))
         call = getattr(ufunc, method)
         if "out" in keys:
@@ -177,7 +154,7 @@ class _Whole(_Array):
         return _wrapped(exact.astype(np.int64) if fits else exact)
 
 
-class _Codes(_Whole):
+class Codes(Whole):
     """Labels' positions, which also compare equal to the labels."""
 
     levels: tuple[str, ...]
@@ -192,11 +169,11 @@ class _Codes(_Whole):
 
     def as_text(self) -> Any:
         labels = np.array([_Text(text, place) for place, text in enumerate(self.levels)], object)
-        return labels[np.asarray(self, int)].view(_Array)
+        return labels[np.asarray(self, int)].view(Array)
 
     def astype(self, dtype: Any, *args: Any, **keys: Any) -> Any:
         is_number = pd.api.types.is_numeric_dtype(dtype)
-        return (self.view(_Whole) if is_number else self.as_text()).astype(dtype, *args, **keys)
+        return (self.view(Whole) if is_number else self.as_text()).astype(dtype, *args, **keys)
 
     def tolist(self) -> Any:
         return list(self) if self.ndim == 1 else super().tolist()
@@ -228,16 +205,16 @@ def _is_text(value: object) -> bool:
 
 
 def _as_text(value: Any) -> Any:
-    return value.as_text() if isinstance(value, _Codes) else value
+    return value.as_text() if isinstance(value, Codes) else value
 
 
 def _bare(value: Any) -> Any:
-    return np.asarray(value) if isinstance(value, _Array) else value
+    return np.asarray(value) if isinstance(value, Array) else value
 
 
-def _wrapped(result: Any, kind: type[_Array] | None = None) -> Any:
+def _wrapped(result: Any, kind: type[Array] | None = None) -> Any:
     if not isinstance(result, np.ndarray):
         return result
     if not result.ndim:
         return result[()]
-    return result.view(kind or (_Whole if result.dtype.kind in "iu" else _Array))
+    return result.view(kind or (Whole if result.dtype.kind in "iu" else Array))

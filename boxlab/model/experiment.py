@@ -1,0 +1,204 @@
+"""A user's model as one experiment: a NumPyro function of a design, and its `Program`."""
+
+import inspect
+import sys
+from collections.abc import Callable, Collection, Mapping
+from contextlib import redirect_stdout
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from numpyro.ops.provenance import eval_provenance
+
+from boxlab.errors import InputError
+from boxlab.model.distributions import traceable
+from boxlab.model.labels import combinations_of, with_labels
+from boxlab.model.program import DESIGN, Program
+from boxlab.model.sites import outline, sites_of
+from boxlab.model.source import Source, required_arguments
+from boxlab.model.spaces import Choices, DeclaredSpace, is_whole
+from boxlab.model.validity import changed_since_loading, require_valid
+from boxlab.model.whole_numbers import require_exact_integers, running_program, with_integers
+
+
+def needs_table(source: Source) -> bool:
+    return not source.fields or (source.builds and not source.read_data)
+
+
+class Experiment:
+    """`data` is a table for a source that needs one and has none of its own."""
+
+    program: Program  # once it is traced
+
+    def __init__(self, source: Source, data: Any = None, **reading: Any) -> None:
+        self.source, self.outcomes = source, source.outcomes
+        self.has_changed: Callable[[], bool] = lambda: False
+        self._integers: Collection[str] = ()
+        self._levels: dict[str, tuple[str, ...]] = {}  # of the table's columns
+        if source.model.data is not None:
+            data, reading = source.model.data, {}
+        table = None if data is None or not needs_table(source) else source.table(data, **reading)
+        with source.running(), redirect_stdout(sys.stderr):
+            for name in source.unreached:
+                raise InputError(f"It stops at its own pm.sample. Define `{name}` before that.")
+            design, rows = (source.fields, None) if table is None else self._read(table)
+            if not design or (source.builds and rows is None and not source.read_data):
+                raise InputError(_lacking(source))
+            self.cost = self._rule("cost", source.model.cost)
+            self.space = DeclaredSpace(design, self._rule("constraint", source.model.constraint))
+            self._stated = self._in_numpyro(rows)
+        labels = {name: source.labels(name) or self._levels.get(name) for name in self.outcomes}
+        self.labels = {name: each for name, each in labels.items() if each}
+
+    def function(self, **inputs: Array) -> None:
+        with_integers(self._stated, self._integers)(**inputs)
+
+    def __call__(self, **inputs: Array) -> None:
+        self._run(self._integers, inputs)
+
+    def trace(self) -> None:
+        example = self.space.inputs(self.space.example)
+
+        def make(integers: Collection[str]) -> Program:
+            def model(**inputs: Array) -> None:
+                self._run(integers, inputs)
+
+            with self.source.blamed():
+                return Program(model, self.space.columns, example, self.outcomes)
+
+        self._integers, self.program = running_program(make, self.space)
+
+    def check(self) -> None:
+        """Refuses a model whose program would not mean what its library says."""
+        with self.source.blamed():
+            latents = require_valid(self.program, self.space)
+            require_exact_integers(self.program, self.space, self._integers)
+            if hasattr(self._stated, "require_agreement"):
+                self._stated.require_agreement(latents)
+
+    def _run(self, integers: Collection[str], inputs: Mapping[str, Array]) -> None:
+        with self.source.running():
+            if self.has_changed():
+                raise changed_since_loading()
+            with_integers(self._stated, integers)(**inputs)
+
+    def _read(self, table: Any) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+        """The design, by default over the table's ranges, and the columns as `build` takes them."""
+        from boxlab.model.arrays import arrays_for
+        from boxlab.model.columns import ModelColumns
+
+        source = self.source
+        if not source.builds:
+            labels = {name: source.labels(name) for name in _inputs_of(source)}
+            columns = ModelColumns(table, {name: each for name, each in labels.items() if each})
+            return columns.fields([n for n in labels if source.is_numpyro or n in columns]), {}
+        from boxlab.model.pymc.build import observed_columns
+
+        rows = arrays_for(columns := ModelColumns(table, source.declared), source.build)
+        model = source.build(rows)
+        used = {columns.name_of(header): columns[header] for header in list(columns.used)}
+        self._levels = {columns.name_of(h): values.levels for h, values in columns.used.items()}
+        self.outcomes = self.outcomes or tuple(observed_columns(model, used))
+        skipped = set(map(table.find, self.outcomes))
+        inputs = [name for name in used if table.find(name) not in skipped]
+        return source.fields or columns.fields(inputs), rows
+
+    def _in_numpyro(self, rows: Mapping[str, Any] | None) -> Callable[..., object]:
+        source, space, model = self.source, self.space, self.source.model.model
+        if source.builds:
+            from boxlab.model.pymc.build import from_build
+
+            if rows is None and source.read_data:
+                rows = {name: np.asarray(x) for name, x in dict(source.read_data()).items()}
+            if not self.outcomes:
+                raise InputError("It does not define `outcome`.")
+            return from_build(source.build, rows or {}, space, self.outcomes)
+        if not source.is_numpyro:
+            from boxlab.model.pymc.translation import as_numpyro, last_sites
+
+            self.outcomes = self.outcomes or _only(last_sites(model, space.fields))
+            whole = {name: is_whole(field) for name, field in space.fields.items()}
+            return as_numpyro(model, whole, self.outcomes)
+        try:
+            inspect.signature(model).bind(**space.fields)
+        except TypeError as error:
+            names = ", ".join(space.fields)
+            raise InputError(f"`model` must take the design by name ({names}): {error}.") from None
+        levels = {
+            name: field.values
+            for name, field in space.fields.items()
+            if isinstance(field, Choices) and field.are_labels
+        }
+        self.outcomes = self.outcomes or _only(_last_sites(model, space.example, levels))
+        function: Callable[..., object] = model
+        return with_labels(function, levels, self.outcomes, space.example) if levels else function
+
+    def _rule(self, name: str, function: Any) -> Callable[..., Any] | None:
+        """A rule gets those of the design's values that it names."""
+        if function is None:
+            return None
+        if not callable(function):
+            raise InputError(f"`{name}` must be a function of the design's variables.")
+        wanted = inspect.signature(function).parameters
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values())
+
+        def call(**design: Any) -> Any:
+            with self.source.running():
+                return function(**{k: v for k, v in design.items() if takes_all or k in wanted})
+
+        return call
+
+
+def _inputs_of(source: Source) -> list[str]:
+    """What a model that is no function of a table could take as its design."""
+    if source.is_numpyro:
+        return required_arguments(source.model.model)
+    from boxlab.model.pymc.translation import input_data
+
+    return [variable.name for variable in input_data(source.model.model)]
+
+
+def _lacking(source: Source) -> str:
+    if source.builds:
+        return (
+            "A function of a table needs one, with a column that can be chosen. Give it as "
+            "boxlab.Model(build, data=table) or with --data, or define `read_data` and `design`."
+        )
+    names = _inputs_of(source)
+    example = "{" + ", ".join(f'"{name}": (0, 10)' for name in names or ["x"]) + "}"
+    where = f"design = {example}" if source.imports else f"boxlab.Model(model, design={example})"
+    holder = "" if names or source.is_numpyro else " Each variable must be in a pm.Data."
+    return f"It does not define `design`. Say what can be chosen, as in {where}.{holder}"
+
+
+def _only(last: Mapping[str, bool]) -> tuple[str, ...]:
+    """Of the sites that no other depends on, `last` says whether each can only be an outcome."""
+    if len(last) != 1 and not (last and all(last.values())):
+        names = ", ".join(map(repr, last))
+        raise InputError(f"It does not define `outcome`. Say which of {names} are measured.")
+    return tuple(last)
+
+
+def _last_sites(
+    model: Callable[..., object], example: Mapping[str, Any], levels: Mapping[str, tuple[str, ...]]
+) -> dict[str, bool]:
+    """The sample sites that no other depends on, and whether each depends on the design."""
+    choices = combinations_of(levels)
+
+    def values(numbers: Mapping[str, Array]) -> dict[str, Array]:
+        sites = outline(model, {**numbers, **choices[0]})
+        return {site["name"]: site["value"] for site in sites if site["type"] == "sample"}
+
+    def parts(**given: Any) -> list[dict[str, list[Any]]]:
+        numbers = given.pop(DESIGN)
+        runs = (sites_of(model, lambda s: given.get(s["name"]), numbers | c) for c in choices)
+        return [
+            {name: jax.tree.leaves(traceable(run[name]["fn"])) for name in given} for run in runs
+        ]
+
+    numbers = {name: value for name, value in example.items() if name not in levels}
+    shapes = jax.eval_shape(values, numbers)
+    runs = eval_provenance(parts, **shapes, **{DESIGN: numbers})
+    parents = {name: set().union(*(p for run in runs for p in run[name])) for name in shapes}
+    return {n: DESIGN in parents[n] for n in shapes if not any(n in p for p in parents.values())}
