@@ -1,4 +1,11 @@
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+from sweeping import is_gone, until
 
 from boxlab.process.worker import Worker, WorkerError
 
@@ -12,7 +19,8 @@ def handle(request):
     if request["do"] == "crash":
         os._exit(3)
     if request["do"] == "hang":
-        time.sleep(60)
+        open(request.get("sign", os.devnull), "w").close()
+        time.sleep(600)
     return os.getpid()
 """
 
@@ -34,3 +42,49 @@ def test_a_failure_costs_one_call(worker, action, message, survives):
     with pytest.raises(WorkerError, match=message):
         worker.call({"do": action}, 0.5 if action == "hang" else 60)
     assert (worker.call({"do": "answer"}, 60) == process) == survives
+
+
+def test_noise_on_the_pipe_is_passed_over(tmp_path):
+    (tmp_path / "handler.py").write_text("def handle(request): return request")
+    noisy = "import runpy, sys; print('x' * 99_999, flush=True); del sys.argv[0]; "
+    python = sys.executable, "-c", noisy + "runpy.run_path(sys.argv[0], run_name='__main__')"
+    with Worker("test", tmp_path / "handler.py", python) as worker:
+        assert worker.call({"text": "a\nb"}, 60) == {"text": "a\nb"}
+
+
+def test_a_worker_outlives_the_thread_that_started_it(worker):
+    with ThreadPoolExecutor(1) as pool:
+        process = pool.submit(worker.call, {"do": "answer"}, 60).result()
+    assert worker.call({"do": "answer"}, 60) == process
+
+
+PARENT = """
+import signal, sys
+from boxlab.process.sandbox import Sandbox
+from boxlab.process.worker import Worker
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # as on a terminal
+if sys.argv[1] == "sandbox":
+    worker = Sandbox("test", "handler.py", writable=["."], trusted=True)
+else:
+    worker = Worker("test", "handler.py")
+print(worker.call({"do": "answer"}, 60), flush=True)
+try:
+    worker.call({"do": "hang", "sign": sys.argv[2]}, 600)
+except KeyboardInterrupt:
+    print(worker.call({"do": "answer"}, 60), flush=True)
+"""
+
+
+@pytest.mark.parametrize("kind", ["plain", "sandbox"])
+@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
+def test_a_blow_to_the_parents_group_leaves_no_child_and_no_traceback(worker, tmp_path, kind, blow):
+    command = [sys.executable, "-c", PARENT, kind, str(tmp_path / "hanging")]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **pipes) as parent:
+        until(lambda: (tmp_path / "hanging").exists() or parent.poll() is not None)
+        os.killpg(parent.pid, blow)
+        printed, complaints = parent.communicate()
+    children = set(map(int, printed.split()))
+    assert (complaints, len(children)) == ("", 2 if blow == signal.SIGINT else 1)
+    until(lambda: all(map(is_gone, children)))

@@ -23,7 +23,7 @@ from boxlab.files import plain
 from boxlab.llm.budget import Budget
 from boxlab.llm.prompts import Prompts
 from boxlab.runner.config import EpisodeConfig
-from boxlab.runner.episode import ATTEMPTS, routing_doubts, run_episode
+from boxlab.runner.episode import ATTEMPTS, routing_warnings, run_episode
 from boxlab.runner.record import Event, Record, RecordError
 from boxlab.runner.scores import EpisodeScores, summarise
 from boxlab.runner.services import Services, Shared, Turns
@@ -185,7 +185,7 @@ class _GuestTurns(Turns):
     def __enter__(self) -> None:
         super().__enter__()
         self._borrowed = ExitStack()
-        self._borrowed.enter_context(routing_doubts())
+        self._borrowed.enter_context(routing_warnings())
         self._borrowed.callback(_set_generators, *_generators())
 
     def __exit__(self, *_: object) -> None:

@@ -19,7 +19,7 @@ from boxlab.llm.check import check_endpoint
 from boxlab.llm.keys import find_key
 from boxlab.llm.providers import PROVIDERS
 from boxlab.llm.settings import LanguageModelConfig
-from boxlab.process.sandbox import availability, run_code
+from boxlab.process import sandbox
 from boxlab.registry import MODELLERS
 
 _SECONDS = 120
@@ -42,7 +42,7 @@ attempts = {
 result = [name for name, attempt in attempts.items() if works(attempt)]
 """
 _JAX = """
-import boxlab.inference, jax
+import boxlab.model, jax
 assert jax.jit(lambda x: x + 1e-12)(1.0) > 1, "64-bit arithmetic does not work"
 print(f"JAX {jax.__version__} compiles and runs on the {jax.default_backend().upper()}.")
 """
@@ -68,16 +68,18 @@ def examine(overrides: Sequence[str], config_folder: Path | None = None) -> list
 
 def _sandbox() -> Check:
     check = partial(Check, "sandbox")
-    if fault := availability.why_unconfined():
+    if fault := sandbox.why_unconfined():
         cause, remedy = fault
-        if availability.unconfined_allowed():
-            detail = f"{cause} {availability.SETTING}=1 lets foreign code run unconfined."
+        if sandbox.unconfined_allowed():
+            detail = f"{cause} {sandbox.SETTING}=1 lets foreign code run unconfined."
             return check("warning", detail, remedy)
         detail = f"{cause} Code from a model or a data set is refused; built-in agents work."
-        return check("fault", detail, f"{remedy} Or set {availability.SETTING}=1 to take the risk.")
+        return check("fault", detail, f"{remedy} Or set {sandbox.SETTING}=1 to take the risk.")
     try:
         with tempfile.NamedTemporaryFile() as file, socket.create_server(("127.0.0.1", 0)) as own:
-            outcome = run_code(_PROBE, inputs={"private": file.name, "port": own.getsockname()[1]})
+            outcome = sandbox.run_code(
+                _PROBE, inputs={"private": file.name, "port": own.getsockname()[1]}
+            )
     except BoxlabError as error:
         return check("fault", *_cause_and_remedy(error, "Use Linux"))
     except OSError as error:
@@ -88,7 +90,7 @@ def _sandbox() -> Check:
         return check("fault", f"NumPy does not run in the sandbox. {outcome.detail}", remedy)
     if outcome.result:
         detail = f"Sandboxed code could {' and '.join(outcome.result)}."
-        return check("fault", detail, availability.KERNEL_REMEDY)
+        return check("fault", detail, sandbox.KERNEL_REMEDY)
     return check("ok", "Landlock and seccomp kept a trial from files and the network.")
 
 

@@ -1,1 +1,1 @@
-"""Child processes: workers that speak JSON, and the sandbox."""
+"""Child processes: the one transport, workers that speak JSON over it, and the sandbox."""

@@ -102,7 +102,7 @@ class EpisodeToolbox:
 
 
 @contextmanager
-def routing_doubts() -> Iterator[None]:
+def routing_warnings() -> Iterator[None]:
     """Round a whole run, because the warning filters are shared by all its threads."""
     with warnings.catch_warnings():
         show = warnings.showwarning
@@ -119,7 +119,7 @@ def routing_doubts() -> Iterator[None]:
 
 
 @contextmanager
-def doubts_to(listen: Callable[[str], None]) -> Iterator[None]:
+def warnings_to(listen: Callable[[str], None]) -> Iterator[None]:
     """Round one episode, in its own thread."""
     token = _listener.set(listen)
     try:
@@ -144,7 +144,7 @@ def run_episode(
     ending: dict[str, Any] = {"status": "ok"}
     try:
         # The task borrows other streams for its own calls, so this one is the agent's.
-        with doubts_to(record.warn), GlobalStream(Seeds.split(config.seed).agent):
+        with warnings_to(record.warn), GlobalStream(Seeds.split(config.seed).agent):
             _Episode(config, record, services, progress, agent).play()
     except RecordError:
         raise

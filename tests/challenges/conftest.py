@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from boxlab.process.sandbox import Outcome
+from boxlab.process.worker import Outcome
 from boxlab.suites.challenges import grading, runner
 
 

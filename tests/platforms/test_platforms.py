@@ -44,18 +44,18 @@ def python(tmp_path):
 def test_every_module_loads_without_posix(python):
     code = """
 import importlib, pkgutil, boxlab
-from boxlab.extras import MissingExtra
+from boxlab.errors import MissingExtra
 
 for module in pkgutil.walk_packages(boxlab.__path__, "boxlab."):
-    # The warden is for POSIX alone. Dask has code of its own for Windows, which cannot run here.
-    if ".warden." not in module.name and module.name != "boxlab.runner.sweeps.cluster":
+    # Confinement is for Linux alone. Dask has code of its own for Windows, which cannot run here.
+    if module.name not in ("boxlab.process.confine", "boxlab.runner.sweeps.cluster"):
         try:
             print(importlib.import_module(module.name).__name__)
         except MissingExtra:
             pass
 """
     loaded = python(code, **NO_POSIX).stdout.split()
-    assert {"boxlab.suites.challenges.submission", "boxlab.process.sandbox.session"} <= set(loaded)
+    assert {"boxlab.suites.challenges.submission", "boxlab.process.sandbox"} <= set(loaded)
 
 
 @pytest.mark.parametrize("has_locks", [True, False])
@@ -134,7 +134,7 @@ def test_the_libraries_load_in_a_read_only_home(python, tmp_path, cache):
     (home := tmp_path / "home").touch()  # not even root can make a folder in a file
     (scratch := tmp_path / "scratch").mkdir()
     code = """
-import boxlab, boxlab.compat, boxlab.inference, boxlab.cache
+import boxlab, boxlab.compat, boxlab.model, boxlab.cache
 import arviz, jax, matplotlib, pymc, pytensor
 
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from boxlab.process.sandbox import Limits, Sandbox, SandboxError, run_code
+from boxlab.process.sandbox import Limits, Sandbox, run_code
+from boxlab.process.worker import CallError
 
 pytestmark = pytest.mark.usefixtures("confinement")
 
@@ -46,7 +47,7 @@ def bystander():
     ],
 )
 def test_outside_files_are_refused(inside, secret, source):
-    with pytest.raises(SandboxError, match=REFUSED):
+    with pytest.raises(CallError, match=REFUSED):
         inside(f"import os; {source}", path=str(secret))
     assert [path.read_text() for path in secret.parent.iterdir()] == ["KEY=hush"]
 
@@ -55,7 +56,7 @@ def test_outside_files_keep_their_place_mode_and_time(inside, secret):
     before = secret.stat()
     inside("import os; os.chmod(path, 0o777); os.utime(path, (0, 0))", path=str(secret))
     for move in ("link", "rename"):
-        with pytest.raises(SandboxError):
+        with pytest.raises(CallError):
             inside(f"import os; os.{move}(path, 'mine')", path=str(secret))
     assert secret.stat() == before
 
@@ -102,7 +103,7 @@ def test_no_listener_is_reached(inside, tmp_path_factory, place, kind):
         address = listener.getsockname()
         for made in ("socket(family, kind)", "socketpair(1, kind)[0]"):
             for use in (f"connect({address!r})", f"sendto(b'x', {address!r})"):
-                with pytest.raises(SandboxError):
+                with pytest.raises(CallError):
                     inside(f"import socket; socket.{made}.{use}", family=family, kind=kind)
         with pytest.raises(BlockingIOError):
             listener.accept() if kind == socket.SOCK_STREAM else listener.recv(1)
@@ -133,20 +134,20 @@ def test_no_variable_is_inherited(monkeypatch):
     ],
 )
 def test_outside_processes_are_out_of_reach(inside, bystander, source):
-    with pytest.raises(SandboxError, match=REFUSED):
+    with pytest.raises(CallError, match=REFUSED):
         inside(f"import os; {source}", pid=bystander.pid)
     assert bystander.poll() is None
 
 
 def test_root_cannot_raise_its_limits(inside):
-    with pytest.raises(SandboxError, match="not allowed"):
+    with pytest.raises(CallError, match="not allowed"):
         inside("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))")
 
 
 @pytest.mark.parametrize("name", ["envs/__init__.py", "goals/predict.py", "conf/boxlab.yaml"])
 def test_worlds_goals_and_configs_are_hidden(inside, name):
     package, _, file = name.partition("/")
-    with pytest.raises(SandboxError, match="PermissionError"):
+    with pytest.raises(CallError, match="PermissionError"):
         inside("open(path)", path=str(Path(find_spec(f"boxlab.{package}").origin).with_name(file)))
 
 
@@ -182,7 +183,7 @@ result = float(jax.jit(lambda x: 2 * x)(3.0)), reserved / 2**20
 
 OLD_KERNEL = """
 import os, sys, py_landlock.landlock
-from boxlab.process.sandbox.warden.confine import confine
+from boxlab.process.confine import confine
 py_landlock.landlock.get_abi_version = lambda: 1
 path, pid = sys.argv[1], int(sys.argv[2])
 confine({"scratch": os.getcwd(), "writable": [], "listable": [], "readable": [path]})

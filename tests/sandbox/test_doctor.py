@@ -65,7 +65,7 @@ def test_each_fault_has_its_remedy(command, only, monkeypatch, tmp_path):
 def test_a_sandbox_that_leaks_is_a_fault(confinement, command, only, monkeypatch):
     only("sandbox")
     answers = iter([None])  # the doctor is told that all is well, and the runner is not
-    monkeypatch.setattr(health.availability, "why_unconfined", lambda: next(answers, ("", "")))
+    monkeypatch.setattr(health.sandbox, "why_unconfined", lambda: next(answers, ("", "")))
     monkeypatch.setenv("BOXLAB_UNCONFINED", "1")
     with pytest.warns(UserWarning, match="unconfined"):
         check = by_name(command("doctor", "--json"))["sandbox"]

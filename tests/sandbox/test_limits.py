@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from boxlab.errors import InputError
-from boxlab.process.sandbox import Limits, Sandbox, SandboxError, run_code
+from boxlab.process.sandbox import Limits, Sandbox, run_code
+from boxlab.process.worker import CallError
 
 pytestmark = pytest.mark.usefixtures("confinement")
 
@@ -18,12 +19,10 @@ SMALL = Limits(memory_mb=100, scratch_mb=4, processes=5, output_bytes=10_000, re
 FORGER = """
 import sys
 frame = sys._getframe()
-while "replies" not in frame.f_locals:
+while "channel" not in frame.f_locals:
     frame = frame.f_back
-call = frame.f_locals["line"].split(b'"')[3]
-def send(data):
-    frame.f_locals["replies"].write(data)
-    frame.f_locals["replies"].flush()
+call = frame.f_locals["message"].split(b'"')[3]
+send, pipe = frame.f_locals["channel"].send, frame.f_locals["channel"].outgoing
 """
 DAEMON = """
 import os, time
@@ -68,7 +67,7 @@ def test_an_error_shows_the_line_of_the_script_alone():
     assert (outcome.verdict, outcome.detail) == ("error", "ZeroDivisionError: division by zero")
     assert 'File "<code>", line 2' in outcome.stderr
     assert "x / 0" in outcome.stderr
-    assert "jobs.py" not in outcome.stderr
+    assert "serve.py" not in outcome.stderr
 
 
 CASES = {
@@ -91,7 +90,9 @@ CASES = {
     "stderr": ("output", "import os\nwhile True: os.write(2, b'x' * 1000)"),
     "large result": ("output", "result = 'x' * 200_000"),
     "swelling result": ("output", "result = [[]] * 10_000"),
-    "endless reply": ("output", FORGER + "while True: send(b'x' * 1000)"),
+    "endless reply": ("output", FORGER + "while True: pipe.write(b'x' * 1000)"),
+    "endless lines": ("output", FORGER + "while True: pipe.write(b'\\n')"),
+    "a closed channel": ("crash", FORGER + "import time; pipe.close(); time.sleep(60)"),
     "large file": ("disk", "open('a', 'wb').write(b'x' * 5_000_000)"),
     "several files": ("disk", "for n in 'abc': open(n, 'wb').write(b'x' * 2_000_000)"),
     "deleted files": (
@@ -146,7 +147,7 @@ def test_the_deadline_ends_the_whole_tree_and_costs_one_call(handler):
     with Sandbox("test", handler) as sandbox:
         tree = sandbox.call({"source": DAEMON})
         stubborn = "import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(600)"
-        with pytest.raises(SandboxError, match=r"test worker ran past 0\.3 s") as caught:
+        with pytest.raises(CallError, match=r"test worker ran past 0\.3 s") as caught:
             sandbox.call({"source": stubborn}, 0.3)
         assert caught.value.verdict == "timeout"
         assert [state(pid) for pid in tree] == ["gone", "gone"]
@@ -155,19 +156,19 @@ def test_the_deadline_ends_the_whole_tree_and_costs_one_call(handler):
 
 def test_the_deadline_covers_a_request_that_is_never_read(tmp_path):
     (tmp_path / "stuck.py").write_text("import time; time.sleep(600)")
-    with pytest.raises(SandboxError, match="ran past"):
+    with pytest.raises(CallError, match="ran past"):
         Sandbox("test", tmp_path / "stuck.py").call({"text": "x" * 5_000_000}, 0.3)
 
 
 def test_a_handler_that_does_not_load_says_why(tmp_path):
     (tmp_path / "broken.py").write_text("import not_installed")
-    with pytest.raises(SandboxError, match=r"crashed.*No module named 'not_installed'"):
+    with pytest.raises(CallError, match=r"crashed.*No module named 'not_installed'"):
         Sandbox("test", tmp_path / "broken.py").call({})
 
 
 def test_the_worker_outlives_an_error_and_rests_between_calls(inside):
     pid = inside("import os; result = os.getpid()")
-    with pytest.raises(SandboxError, match=r"failed\. ValueError: bad luck"):
+    with pytest.raises(CallError, match=r"failed\. ValueError: bad luck"):
         inside("raise ValueError('bad luck')")
     assert eventually(lambda: state(pid) in ("T", "t"))
     text = "é" * 1_000_000

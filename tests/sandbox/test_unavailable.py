@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from boxlab.errors import Unsupported
-from boxlab.process.sandbox import Sandbox, SandboxError, run_code, runner
+from boxlab.process.sandbox import Sandbox, run_code
+from boxlab.process.worker import CallError
 
 
 @pytest.fixture(autouse=True)
@@ -35,12 +36,16 @@ def test_trusted_code_runs_anyway(macos, handler):
 
 def test_without_fork_a_plain_worker_serves_trusted_code(handler, monkeypatch):
     monkeypatch.setattr(platform, "system", lambda: "Windows")
-    monkeypatch.setattr(runner, "_HAS_WARDEN", False)
+    monkeypatch.setattr("boxlab.process.sandbox._HAS_WARDEN", False)
     with Sandbox("test", handler, trusted=True) as sandbox:
         assert sandbox.call({"source": "result = 1"}) == 1
-        failures = {"error": "1 / 0", "crash": "raise SystemExit", "timeout": "while True: pass"}
+        failures = {
+            "error": "1 / 0",
+            "crash": "import os; os._exit(0)",
+            "timeout": "while True: pass",
+        }
         for verdict, source in failures.items():
-            with pytest.raises(SandboxError) as raised:
+            with pytest.raises(CallError) as raised:
                 sandbox.call({"source": source}, 0.5 if verdict == "timeout" else 60)
             assert raised.value.verdict == verdict
     with pytest.raises(Unsupported, match="WSL"):

@@ -5,6 +5,8 @@ import subprocess
 import sys
 import time
 
+import psutil
+
 from boxlab.runner.record import Record
 
 WORLD = "envs=walk.Line", "envs.goal_name=walk.FindEnd", "exp.num_experiments=2", "envs.num_evals=1"
@@ -38,6 +40,13 @@ def until(condition):
         assert time.monotonic() < deadline
         time.sleep(0.05)
     return found
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 class Started(subprocess.Popen):

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from players import steady
 from scripted_server import ScriptedServer, completion
-from sweeping import BOXLAB, PATIENCE, WALK, WORLD, count_in, results_in, until
+from sweeping import BOXLAB, PATIENCE, WALK, WORLD, count_in, is_gone, results_in, until
 
 from boxlab.files import claim
 
@@ -23,13 +23,6 @@ def talking(server, *more):
 
 def for_a_dollar(body):
     return completion(steady(body), usage={"prompt_tokens": 5, "completion_tokens": 500})
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_workers_overlap_their_calls_and_keep_one_cap(command, lab, out, tmp_path):
@@ -67,7 +60,9 @@ def test_a_reply_is_kept_although_its_worker_died_waiting_for_it(command, lab, o
     def script(body):
         if len(server.requests) == 2:
             children = psutil.Process().children()
-            (worker,) = (child for child in children if "lifeline" in " ".join(child.cmdline()))
+            (worker,) = (
+                child for child in children if "sweeps.machine" in " ".join(child.cmdline())
+            )
             worker.kill()
             until(lambda: not psutil.pid_exists(worker.pid))
         return for_a_dollar(body)

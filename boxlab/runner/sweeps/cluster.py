@@ -18,8 +18,8 @@ from importlib import metadata
 from typing import Any
 
 from boxlab.errors import BoxlabError, InputError, Unsupported
+from boxlab.runner.sweeps.dispatch import Pool
 from boxlab.runner.sweeps.machine import worker_environment
-from boxlab.runner.sweeps.pool import Pool
 from boxlab.runner.sweeps.relay import drain, relay
 from boxlab.runner.sweeps.shipping import Parcel
 

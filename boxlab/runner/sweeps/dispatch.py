@@ -4,11 +4,13 @@ So keys, the spending cap and replays stay in one process, and a reply that has 
 recorded even if the worker that wanted it has died.
 """
 
+import itertools
 import pickle
 import queue
 import sys
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
@@ -18,16 +20,79 @@ from typing import Any
 from boxlab.core.chat import Chat
 from boxlab.errors import BoxlabError, InputError
 from boxlab.llm.settings import LanguageModelConfig
+from boxlab.reads import digest
 from boxlab.runner.folder import opening
 from boxlab.runner.record import RecordError, library_versions
 from boxlab.runner.services import Services
+from boxlab.runner.sources import changed
 from boxlab.runner.sweeps.agenda import POLL, Agenda, Taken
 from boxlab.runner.sweeps.episodes import Episode, Kind
-from boxlab.runner.sweeps.pool import Pool
-from boxlab.runner.sweeps.shipping import Unfit
+from boxlab.runner.sweeps.machine import WorkerProcess, worker_environment
+from boxlab.runner.sweeps.shipping import Parcel, Unfit
+
+# From a worker: its message, or else a text that says how it ended. An error ends the run.
+Mail = tuple[Hashable, bytes | str | Exception]
 
 _LIVES = 2  # of an episode. It has its second worker to itself, so that death is surely its own
 _FALSE_STARTS = 3  # for each place in the pool, with none that got ready
+
+
+class Pool(ABC):
+    def __init__(self, size: int, parcel: Parcel) -> None:
+        self.size, self.parcel = size, parcel
+        self.inbox: queue.SimpleQueue[Mail] = queue.SimpleQueue()
+
+    @abstractmethod
+    def fill(self) -> None:
+        """Starts workers, in place of dead ones too. It is called while there is work for them."""
+
+    @abstractmethod
+    def send(self, worker: Hashable, message: bytes) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def describe(self, worker: Hashable) -> str:
+        return "A worker"
+
+
+class LocalPool(Pool):
+    def __init__(self, size: int, parcel: Parcel) -> None:
+        super().__init__(size, parcel)
+        self._numbers = itertools.count()
+        self._workers: dict[Hashable, tuple[WorkerProcess, threading.Thread]] = {}
+
+    def fill(self) -> None:
+        while len(self._workers) < self.size:
+            for module, planned in self.parcel.modules.items():
+                if digest(module.file) != planned:
+                    raise changed(module.file)
+            try:
+                number, process = next(self._numbers), WorkerProcess(worker_environment())
+            except OSError as error:
+                raise Unfit(f"Cannot start a worker ({error}).") from None
+            reader = threading.Thread(target=self._read, args=(number, process), daemon=True)
+            self._workers[number] = process, reader
+            reader.start()
+
+    def send(self, worker: Hashable, message: bytes) -> None:
+        if found := self._workers.get(worker):
+            found[0].send(message)
+
+    def close(self) -> None:
+        workers = list(self._workers.values())
+        for process, _ in workers:
+            process.dismiss()
+        for process, reader in workers:
+            process.reap()
+            reader.join()
+
+    def _read(self, number: int, process: WorkerProcess) -> None:
+        while message := process.receive():
+            self.inbox.put((number, message))
+        ending = process.reap()
+        del self._workers[number]
+        self.inbox.put((number, ending))
 
 
 @dataclass(eq=False)

@@ -1,13 +1,17 @@
-"""How many workers this machine has room for, and how each keeps to its share."""
+"""Workers on this machine: how many there is room for, how each starts and keeps to its share."""
 
 import gc
+import json
 import os
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from boxlab.errors import InputError
+from boxlab.process.serve import Channel, die_with_parent
+from boxlab.process.worker import Child
 
 MAX_WORKERS = 4096
 
@@ -18,6 +22,14 @@ _JAX_THREADS = "PJRT_NPROC"
 _BLAS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 _collected = time.monotonic()
+
+# Not multiprocessing's own start, which runs a script that has no __main__ guard again.
+_BOOTSTRAP = (
+    "__import__('sys').path[:] = __import__('json').loads(__import__('sys').argv[1]);"
+    f"__import__('importlib').import_module('{__name__}').work()"
+)
+_GRACE = 3.0  # seconds for a worker to end by itself
+_SIGKILL = 9
 
 
 def asked_workers(given: int | None) -> int | None:
@@ -95,3 +107,38 @@ def _free_bytes() -> float:
                     limit = Path(f"/sys/fs/cgroup/{controllers}{folder}/{name}").read_bytes()
                     limits.append(float(limit) - psutil.Process().memory_info().rss)
     return min(limits)
+
+
+class WorkerProcess(Child):
+    """As seen by whoever starts it: the command, or a task on a cluster."""
+
+    def __init__(self, environment: Mapping[str, str], folder: str | None = None) -> None:
+        self._has_spoken = False
+        search_path = json.dumps([os.path.abspath(place) for place in sys.path])  # noqa: PTH100
+        command = [sys.executable, "-Pc", _BOOTSTRAP, search_path]
+        super().__init__(command, cwd=folder, env=os.environ | dict(environment))
+
+    def receive(self, timeout: float | None = None) -> bytes | None:
+        message = super().receive(timeout)
+        self._has_spoken |= message is not None
+        return message
+
+    def reap(self) -> str:
+        """Ends it, and says how it ended. One that is still loading has nothing to tidy up."""
+        if (status := self.stop(_GRACE * self._has_spoken)) >= 0:
+            return f"exit status {status}"
+        hint = ", perhaps for want of memory" if status == -_SIGKILL else ""
+        return f"signal {-status}{hint}"
+
+
+def work() -> None:
+    """In the worker, which ties its life to its parent's before it loads anything."""
+    die_with_parent()
+    channel = Channel.to_parent()
+    channel.keep_from_forks()
+    gc.set_threshold(100_000, 50, 50)  # as in the command
+
+    from boxlab.runner.sweeps.worker import Player
+
+    Player(channel).serve()
+    gc.freeze()

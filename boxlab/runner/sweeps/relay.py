@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, cast
 
-from boxlab.runner.sweeps.process import WorkerProcess
+from boxlab.runner.sweeps.machine import WorkerProcess
 
 _LOOK_SECONDS = 0.5
 _BATCH = 256  # messages
@@ -29,7 +29,6 @@ def relay(name: str, up_name: str, down_name: str, environment: Mapping[str, str
                 if batch:
                     up.put([name, *batch])
         finally:
-            process.dismiss()
             ending = process.reap()
             down.put(None)
     up.put([name, ending])
@@ -47,9 +46,9 @@ def drain(queue: Any) -> Iterator[Any]:
 def _next_batch(process: WorkerProcess) -> list[bytes] | None:
     """None once it has ended."""
     batch: list[bytes] = []
-    while len(batch) < _BATCH and process.pipe.poll(0 if batch else _LOOK_SECONDS):
-        if (message := process.receive()) is None:
-            return batch or None
+    while len(batch) < _BATCH:
+        if not (message := process.receive(0 if batch else _LOOK_SECONDS)):
+            return batch if batch or message is None else None
         batch.append(message)
     return batch
 

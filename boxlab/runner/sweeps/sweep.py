@@ -1,7 +1,9 @@
 """Many episodes into one folder. The same call again runs only what is missing or failed."""
 
+import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,22 +12,30 @@ from boxlab.files import claim
 from boxlab.llm.budget import Budget
 from boxlab.llm.journal import totals
 from boxlab.runner.config import OTHER_MODELS, EpisodeConfig
+from boxlab.runner.episode import routing_warnings, run_episode
 from boxlab.runner.folder import make_folder
+from boxlab.runner.handwritten import GlobalStream
 from boxlab.runner.record import Record
 from boxlab.runner.scores import EpisodeScores, summarise
 from boxlab.runner.services import Shared
 from boxlab.runner.sources import is_finished
-from boxlab.runner.sweeps.agenda import POLL, Agenda
-from boxlab.runner.sweeps.dispatch import Dispatcher
+from boxlab.runner.sweeps.agenda import POLL, Agenda, Taken
+from boxlab.runner.sweeps.dispatch import Dispatcher, LocalPool, Pool
 from boxlab.runner.sweeps.episodes import Episode, Kind, plan_sweep
-from boxlab.runner.sweeps.machine import asked_workers, one_jax_thread, worthwhile_workers
-from boxlab.runner.sweeps.pool import LocalPool, Pool
+from boxlab.runner.sweeps.machine import (
+    asked_workers,
+    collect_garbage,
+    one_blas_thread,
+    one_jax_thread,
+    worthwhile_workers,
+)
 from boxlab.runner.sweeps.progress import Tally
-from boxlab.runner.sweeps.serial import play_here
 from boxlab.runner.sweeps.shipping import Unfit, pack
 
 _SHARED_OUT = (Kind.ASKING, Kind.COMPUTING)
 _CAP_LOCK = ".capped"
+
+_PATIENCE = 10.0  # seconds that an interrupted run waits for an episode that is computing
 
 
 class Sweep:
@@ -83,7 +93,7 @@ class Sweep:
             budget = Budget(self.max_cost, self.paid() if self.pending and self.max_cost else 0.0)
             tally.begin(self.episodes, self.pending, budget)
             agenda = Agenda(self.pending, self._out, self._replay, Shared(budget), tally)
-            play_here(agenda, (Kind.TYPED,), parallel)
+            play_serially(agenda, (Kind.TYPED,), parallel)
             try:
                 if agenda.has(*_SHARED_OUT) and (pool := self._pool(workers, scheduler, tally)):
                     Dispatcher(agenda, pool, parallel).run()
@@ -91,7 +101,7 @@ class Sweep:
                 if workers or scheduler or self._has_killed:
                     raise
                 tally.say(f"{error} So the episodes are played in this process.")
-            play_here(agenda, _SHARED_OUT, parallel)
+            play_serially(agenda, _SHARED_OUT, parallel)
         return tally.failed
 
     def _pool(self, workers: int | None, scheduler: str | None, tally: Tally) -> Pool | None:
@@ -104,10 +114,10 @@ class Sweep:
             return DaskPool(scheduler, size, pack(sources, with_files=True), tally.once)
         if workers is None:
             size = worthwhile_workers(len(episodes), sum(e.setting.seconds for e in episodes))
-            is_here = size == 1 and not self._has_killed
+            is_serial = size == 1 and not self._has_killed
         else:
-            size, is_here = min(workers, len(episodes)), workers == 1
-        return None if is_here else LocalPool(size, pack(sources, with_files=False))
+            size, is_serial = min(workers, len(episodes)), workers == 1
+        return None if is_serial else LocalPool(size, pack(sources, with_files=False))
 
     @contextmanager
     def _spending_alone(self, tally: Tally) -> Iterator[None]:
@@ -120,3 +130,65 @@ class Sweep:
             time.sleep(POLL)
         with lock:
             yield
+
+
+def play_serially(agenda: Agenda, kinds: tuple[Kind, ...], parallel: int) -> None:
+    """In this process. Up to `parallel` episodes wait for a language model at once."""
+    if not agenda.has(*kinds):
+        return
+    shared = agenda.shared
+    overlapping = min(parallel, agenda.count(Kind.ASKING)) if Kind.ASKING in kinds else 0
+    with routing_warnings(), GlobalStream(0), one_blas_thread():
+        try:
+            threads = [_start(agenda) for _ in range(overlapping if overlapping > 1 else 0)]
+            for kind in kinds:
+                if not (threads and kind is Kind.ASKING):
+                    _play_all(agenda, kind)
+            for thread in wait(threads, return_when=FIRST_EXCEPTION).done:
+                thread.result()
+        except BaseException:
+            shared.turns.is_over = True
+            shared.budget.stop("The run was interrupted.")
+            shared.turns.wait_until_idle(_PATIENCE)
+            raise
+
+
+def _start(agenda: Agenda) -> Future[None]:
+    """In a daemon thread, since an executor's would hold up the exit after an interruption."""
+    future: Future[None] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(_play_all(agenda, Kind.ASKING))  # type: ignore[func-returns-value]
+        except BaseException as error:  # noqa: BLE001  (the main thread raises it)
+            future.set_exception(error)
+
+    threading.Thread(target=work, name="boxlab-episode", daemon=True).start()
+    return future
+
+
+def _play_all(agenda: Agenda, kind: Kind) -> None:
+    turns = agenda.shared.turns
+    while True:
+        with turns:
+            turns.check()
+            if taken := agenda.take(kind):
+                _play(agenda, taken)
+                continue
+            if not agenda.has(kind):
+                return
+        time.sleep(POLL)
+
+
+def _play(agenda: Agenda, taken: Taken) -> None:
+    episode, record, claim = taken
+    started = time.monotonic()
+
+    def step(message: str) -> None:
+        agenda.shared.turns.check()
+        agenda.tally.step(episode, message)
+
+    with claim:
+        run_episode(episode.config, record, agenda.services(taken), step)
+        agenda.tally.played(episode, record.last_event(), time.monotonic() - started)
+    collect_garbage()

@@ -8,7 +8,6 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,22 +16,22 @@ from typing import Any
 from boxlab.core.chat import Chat, Message, Reply, Tool
 from boxlab.files import plain
 from boxlab.llm.settings import LanguageModelConfig
+from boxlab.process.serve import Channel
 from boxlab.process.worker import kill_group
 from boxlab.runner.config import EpisodeConfig
-from boxlab.runner.episode import routing_doubts, run_episode
+from boxlab.runner.episode import routing_warnings, run_episode
 from boxlab.runner.record import Event, Record, library_versions
 from boxlab.runner.services import Services, Shared
-from boxlab.runner.sweeps.bootstrap import Connection
 from boxlab.runner.sweeps.machine import collect_garbage
 
 Send = Callable[..., None]
 
 
-class Worker:
+class Player:
     """A message is a pickled tuple: its kind, the number of its episode, and the details."""
 
-    def __init__(self, pipe: Connection) -> None:
-        self._pipe, self._sending = pipe, threading.RLock()
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
         self._shared = Shared()
         self._jobs: queue.SimpleQueue[tuple[Any, ...] | None] = queue.SimpleQueue()
         self._replies: dict[int, queue.SimpleQueue[Reply | Exception]] = {}  # by episode in play
@@ -51,7 +50,7 @@ class Worker:
             self._send("unfit", None, f"{type(error).__name__}: {error}")
             return
         self._send("ready", None)
-        with routing_doubts():
+        with routing_warnings():
             while job := self._jobs.get():
                 number, config, earlier = job
                 play = partial(self._play, number, parcel.relocated(config), earlier)
@@ -62,15 +61,13 @@ class Worker:
 
     def _listen(self) -> None:
         try:
-            with suppress(EOFError, OSError):
-                while message := self._pipe.recv_bytes():
-                    kind, number, *details = pickle.loads(message)
-                    if kind == "reply":
-                        self._replies[number].put(*details)
-                        continue
-                    if kind == "play":
-                        self._replies[number] = queue.SimpleQueue()
-                    self._jobs.put((number, *details))
+            for kind, number, *details in map(pickle.loads, self._channel):
+                if kind == "reply":
+                    self._replies[number].put(*details)
+                    continue
+                if kind == "play":
+                    self._replies[number] = queue.SimpleQueue()
+                self._jobs.put((number, *details))
         except Exception:  # noqa: BLE001
             traceback.print_exc()
             _die()
@@ -79,9 +76,7 @@ class Worker:
         self._jobs.put(None)
 
     def _send(self, *message: Any) -> None:
-        pickled = pickle.dumps(message)
-        with self._sending, suppress(OSError):  # the listener sees that the command has gone
-            self._pipe.send_bytes(pickled)
+        self._channel.send(pickle.dumps(message))
 
     def _play(self, number: int, config: EpisodeConfig, earlier: list[Event]) -> None:
         def send(kind: str, *details: Any) -> None:

@@ -16,14 +16,8 @@ from pydantic import ValidationError
 
 from boxlab.core.modelling import Progress, no_progress
 from boxlab.errors import InputError
-from boxlab.process.sandbox import (
-    Limits,
-    Outcome,
-    Sandbox,
-    SandboxError,
-    require_confinement,
-    run_code,
-)
+from boxlab.process.sandbox import Limits, Sandbox, require_confinement, run_code
+from boxlab.process.worker import CallError, Outcome
 from boxlab.suites.challenges.comparing import Comparison, Difference, Returned, misfit
 from boxlab.suites.challenges.problems import Problem
 from boxlab.suites.challenges.source import (
@@ -117,7 +111,7 @@ class _Truths(Sandbox):
         request = _request(problem, reference) | {"test_cases": problem.test_cases}
         try:
             truth = Returned.model_validate(self.call(request))
-        except SandboxError as error:
+        except CallError as error:
             return f"Its own answer code fails ({error.verdict}). {error.outcome.detail}"
         except ValidationError:
             return "Its own answer code returns something that cannot be read."

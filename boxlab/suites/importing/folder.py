@@ -15,7 +15,7 @@ from boxlab.core.seeds import Seeds
 from boxlab.errors import BoxlabError, InputError
 from boxlab.files import plain
 from boxlab.runner.config import EpisodeConfig
-from boxlab.runner.episode import doubts_to, routing_doubts
+from boxlab.runner.episode import routing_warnings, warnings_to
 from boxlab.runner.folder import make_folder
 from boxlab.runner.record import FORMAT_VERSION, Event, Record, RecordError, library_versions
 from boxlab.runner.scores import EpisodeScores, summarise
@@ -90,7 +90,7 @@ def _import_run(
         started, replay = time.monotonic(), Replay(run, config)
         _start(record, config, source)
         record.append("original", **original)
-        with routing_doubts(), doubts_to(lambda doubt: record.append("warning", message=doubt)):
+        with routing_warnings(), warnings_to(lambda doubt: record.append("warning", message=doubt)):
             replay.write(record, lambda message: progress(f"{file.name}: {message}"))
         record.append("end", status="ok", seconds=round(time.monotonic() - started, 3))
     seen[record.path.name] = file

@@ -16,7 +16,7 @@ from boxlab.core.reading import count_of, quote, read_numbers
 from boxlab.core.seeds import Seeds, subseed
 from boxlab.errors import InputError, unknown_name
 from boxlab.formulas import evaluate, faults
-from boxlab.process.sandbox import SandboxError
+from boxlab.process.worker import CallError
 from boxlab.suites.laws.counterfactual import Family
 from boxlab.suites.laws.problems import Entry, Problem
 from boxlab.suites.laws.simulator import FAULTS, Simulator, Table, count_rows, rows_of, valid_points
@@ -158,7 +158,7 @@ class Bench:
         self.simulator = Simulator(self.problem)
         try:
             points = valid_points(self.simulator, subseed(seeds.questions, *path))
-        except SandboxError as error:
+        except CallError as error:
             raise InputError(f"The code of problem {self.problem.id} cannot run. {error}") from None
         self.truth, self.family = self.problem.law, None
         if setup.counterfactual:
@@ -184,7 +184,7 @@ class Bench:
         row = self.table(design)
         try:
             (value,), (fault,) = self.simulator(row)
-        except SandboxError:
+        except CallError:
             return "The simulator gave no result."
         if self.family and not fault:
             (value,), (fault,) = evaluate(self.truth, row), faults(self.truth, row)

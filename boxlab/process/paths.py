@@ -19,7 +19,7 @@ from pathlib import Path
 
 from boxlab.cache import cache_folder
 
-_PACKAGE = Path(__file__).resolve().parents[2]
+_PACKAGE = Path(__file__).resolve().parents[1]
 _ANSWERS = ("boxlab.envs", "boxlab.goals", "boxlab.conf")
 
 # Not all of /usr, /etc or sys.prefix: projects live in /usr/src/app, and around their venv.

@@ -1,5 +1,9 @@
-"""The system calls that confined code may make. Any other fails as if the kernel lacked it."""
+"""What the worker does to itself, with one thread, before any foreign code runs.
 
+Landlock guards the files. A system call that is not listed here fails as if the kernel lacked it.
+"""
+
+import ctypes
 import errno
 import fcntl
 import mmap
@@ -7,8 +11,11 @@ import os
 import socket
 import termios
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import py_landlock
 import pyseccomp as seccomp
 
 # These act on the caller alone, on what it has open, or on paths that Landlock checks.
@@ -46,9 +53,44 @@ _FCNTLS = "DUPFD DUPFD_CLOEXEC GETFD SETFD GETFL SETFL GETLK SETLK SETLKW GETPIP
 _PR_SET_NAME, _PR_GET_NAME = 15, 16
 _CLONE_UNTRACED, _CLONE_NEW_NAMESPACES = 0x800000, 0x7E020000
 _TRUNCATE_ABI, _SIGNAL_ABI = 3, 6
+_OWN_PROC_FILES = ("auxv", "cgroup", "maps", "stat", "statm", "status")
+_CAPABILITY_VERSION = 0x20080522
+_FILE_ACCESS_CAPABILITIES = 0b110  # root may need them to reach its libraries; Landlock still rules
 
 
-def restrict(landlock_abi: int) -> None:
+def confine(plan: dict[str, Any]) -> None:
+    """Confine this process for good."""
+    access = py_landlock.AccessFs
+    read = access.READ_FILE | access.EXECUTE
+    never = access.MAKE_CHAR | access.MAKE_BLOCK | access.MAKE_SOCK | access.IOCTL_DEV
+    grants = [
+        *((folder, ~never) for folder in (plan["scratch"], *plan["writable"])),
+        ("/dev/null", access.READ_FILE | access.WRITE_FILE),
+        *((f"/proc/self/{name}", access.READ_FILE) for name in _OWN_PROC_FILES),
+        *((path, access.READ_DIR) for path in ("/proc/self/fd", *plan["listable"])),
+        *((p, read | access.READ_DIR if Path(p).is_dir() else read) for p in plan["readable"]),
+    ]
+    # Not strict: what an older kernel's Landlock lacks, the system-call filter covers.
+    rules = py_landlock.Landlock(strict=False)
+    for path, allowed in grants:
+        with suppress(py_landlock.PathError, PermissionError):
+            rules.add_path_rule(path, access=allowed)
+    rules.apply()
+    _drop_capabilities()
+    _restrict_calls(rules.abi_version)
+
+
+def _drop_capabilities() -> None:
+    libc = ctypes.CDLL(None, use_errno=True)
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
+    held = (ctypes.c_uint32 * 6)()  # effective, permitted, inheritable: low words, then high
+    libc.capget(header, held)
+    kept = held[0] & _FILE_ACCESS_CAPABILITIES
+    if libc.capset(header, (ctypes.c_uint32 * 6)(kept, kept)) != 0:
+        raise OSError(ctypes.get_errno(), "cannot drop capabilities")
+
+
+def _restrict_calls(landlock_abi: int) -> None:
     rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.ENOSYS))
     for names, action in (
         (_ALLOWED, seccomp.ALLOW),
