@@ -1,15 +1,55 @@
-"""Text from users and models, made fit to show."""
+"""Text from users and models: made fit to show, and searched for fenced code."""
 
 import io
 import re
+import textwrap
 import unicodedata
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # East Asian forms of ASCII
+_OPENING_FENCE = re.compile(
+    r"""
+    (?P<margin>^[ \t]*+)? (?P<mark>(?<!`)`{3,}+ | (?(margin)~{3,}+|(?!)))
+    [ \t]*+ (?P<language>[\w+-]*+) [ \t]*+
+    (?: (?=\{\s*")                      # JSON, which may start on the same line
+      | (?P<inline>[^`\n]*+`{3,}+)      # not a block
+      | (?(margin)[^`\n]*+) \r?\n )
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
+
+
+class CodeBlock(NamedTuple):
+    language: str  # in lower case
+    code: str
+    span: range  # in the text, fences included
+    is_closed: bool
+
+
+def code_blocks(text: str) -> list[CodeBlock]:
+    """Markdown's fenced blocks, and those that models open after a sentence or close after code."""
+    blocks, place = [], 0
+    while opening := _OPENING_FENCE.search(text, place):
+        place = opening.end()
+        if opening["inline"]:
+            continue
+        run = rf"(?<!{opening['mark'][0]}){opening['mark']}++"
+        ending = rf"^[ \t]*+{run}(?![\w+-])|{run}(?=[ \t]*+\r?$)|(?<=\}}) ?{run}"
+        closing = re.compile(ending, re.MULTILINE).search(text, place)
+        code = text[place : closing.start() if closing else None].replace("\r\n", "\n")
+        place = closing.end() if closing else len(text)
+        language, span = opening["language"].lower(), range(opening.start(), place)
+        blocks.append(CodeBlock(language, textwrap.dedent(code).strip("\n"), span, bool(closing)))
+    return blocks
+
+
+def fenced(code: str) -> str:
+    mark = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`{3,}", code))])
+    return f"{mark}python\n{code}\n{mark}"
 
 
 def tidy(text: str) -> str:

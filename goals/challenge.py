@@ -13,7 +13,8 @@ from boxlab.llm.prompts import Prompts
 from boxlab.process.sandbox import require_confinement
 from boxlab.suites.challenges.asking import SUBMIT, ChallengeQuestion, Sitting
 from boxlab.suites.challenges.grading import grade_answers
-from boxlab.suites.challenges.source import check_fit, code_in, fenced
+from boxlab.suites.challenges.source import check_fit, code_in
+from boxlab.text import fenced
 
 PROMPTS = Prompts(__file__)
 

@@ -11,6 +11,7 @@ from pydantic import NonNegativeInt, PositiveInt, validate_call
 from boxlab.core.chat import Chat, ContextOverflow, Message
 from boxlab.core.data import Column, Dataset, Floats
 from boxlab.core.modelling import Proposal, Proposer, Round
+from boxlab.text import code_blocks
 
 from .conversation import PROMPTS
 from .replies import without_reasoning
@@ -79,8 +80,12 @@ class LanguageModelProposer(Proposer):
     ) -> tuple[Proposal, str | None]:
         reply = self._chat.ask(messages, purpose=purpose, max_tokens=PROGRAM_TOKENS)
         source = without_reasoning(reply.text, reply.truncated)
-        if reply.truncated and source.count("```") < 2:  # half a program may still run
-            return Proposal("", "a reply that was cut off"), "Your reply was cut off. Be briefer."
+        if reply.truncated:  # half a program may still run, so only whole blocks count
+            ends = [block.span.stop for block in code_blocks(source) if block.is_closed]
+            if not ends:
+                fault = "Your reply was cut off. Be briefer."
+                return Proposal("", "a reply that was cut off"), fault
+            source = source[: ends[-1]]
         summary = _comment("model", source) or f"a program by {self._chat.model_name}"
         proposal = Proposal(source, summary, _comment("change", source))
         return proposal, round.screen(proposal).error

@@ -11,6 +11,7 @@ from boxlab.core.chat import Reply
 from boxlab.core.metrics import Metric
 from boxlab.core.reading import as_text, read_answer
 from boxlab.core.space import Space
+from boxlab.text import code_blocks
 
 _THINKING = "think|thinking|reasoning|reflection|scratchpad"
 _REASONING = f"{_THINKING}|thoughts?"
@@ -161,8 +162,8 @@ def _is_readable(design: object, space: Space | None) -> bool:
 
 def _json_object(reply: Reply) -> dict[str, Any]:
     text = without_reasoning(reply.text, reply.truncated)
-    if not reply.truncated and (fenced := re.search(r"```(?:json)?\s*(\{[^`]*)```", text, re.I)):
-        text = fenced[1]  # from a server that does not enforce the schema
+    blocks = [] if reply.truncated else code_blocks(text)  # if no schema was enforced
+    text = next((b.code for b in blocks if b.language in ("", "json") and b.code[:1] == "{"), text)
     text = text.strip("`\n ").removeprefix("json")
     with suppress(ValueError, RecursionError):
         if isinstance(value := json.loads(text), dict):

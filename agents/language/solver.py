@@ -14,8 +14,9 @@ from boxlab.core.space import Observation
 from boxlab.errors import Unsupported
 from boxlab.llm.replies import read_json
 from boxlab.suites.challenges.asking import SUBMIT, ChallengeQuestion
-from boxlab.suites.challenges.source import code_blocks, code_in, defines_answer, fenced
+from boxlab.suites.challenges.source import code_in, defines_answer
 from boxlab.suites.challenges.tools import clipped
+from boxlab.text import code_blocks, fenced
 
 from .conversation import PROMPTS
 
@@ -41,13 +42,13 @@ def written_calls(text: str, tools: Sequence[Tool]) -> list[ToolCall]:
         calls.append(_tagged(by_name.get(opened[2]), text[opened.end() :]))
     if calls:
         return calls
-    bare = (_from_json(piece) for piece in (text, *code_blocks(text)))
+    bare = (_from_json(piece) for piece in (text, *(block.code for block in code_blocks(text))))
     return [call for call in bare if call.name in by_name]
 
 
 def _tagged(tool: Tool | None, body: str) -> ToolCall:
-    if body.strip().startswith("```"):
-        body = "\n".join(code_blocks(body))
+    if (blocks := code_blocks(body)) and not body[: blocks[0].span.start].strip():
+        body = "\n".join(block.code for block in blocks)
     if tool is None:
         return _from_json(body)
     arguments = read_json(body)

@@ -3,7 +3,6 @@
 import ast
 import json
 import re
-import textwrap
 import warnings
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,14 +23,13 @@ from boxlab.errors import InputError
 from boxlab.llm.prompts import Prompts
 from boxlab.process.sandbox import Limits, require_confinement, run_code
 from boxlab.process.wire import pack
-from boxlab.text import tidy
+from boxlab.text import code_blocks, tidy
 
 MODULES = ("numpy", "scipy", "math", "statistics", "itertools", "collections")
 
 _LONGEST_REPLY = 30_000  # characters
 _MOST_FIGURES = 10  # numbers of two or more significant digits
 _LONGEST_TEXT = 40  # characters in a string that is no column's name
-_FENCE = re.compile(r"```[^\n]*\n(.*?)(?:```|\Z)", re.DOTALL)
 _OUTSIDE = {"open", "eval", "exec", "globals", "vars", "getattr", "compile"}
 _DRIVER = Path(__file__).with_name("driver.py")
 
@@ -75,7 +73,7 @@ class Statistic:
 
 def statistics_in(reply: str) -> list[Statistic]:
     """Nothing is run here."""
-    blocks = [textwrap.dedent(block) for block in _FENCE.findall(reply[:_LONGEST_REPLY])]
+    blocks = [block.code for block in code_blocks(reply[:_LONGEST_REPLY])]
     code = "\n".join(block for block in blocks if re.search(r"^(def|import|from) ", block, re.M))
     try:
         with warnings.catch_warnings(action="ignore"):

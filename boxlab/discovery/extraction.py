@@ -2,15 +2,16 @@
 
 import ast
 import re
-import textwrap
 import warnings
 
-_FENCE = re.compile(r"(?:```+|~~~+)[ \t]*([\w+-]*)[^\n]*\n(.*?)(?:```+|~~~+|\Z)", re.DOTALL)
+from boxlab.text import code_blocks
+
 _TAG = re.compile(r"</?(?:code|answer|program|python)>", re.IGNORECASE)
 _FIRST_LINE = re.compile(
     r"^[ \t]*(?:import \w|from [\w.]+ import|def \w+\(|with [\w.]+\(|[\w.]+ *= *\S)", re.MULTILINE
 )
 _CODE_AHEAD = re.compile(r"^\s+(?:return\b|(?:\w+ = )?pm\.\w+\()", re.MULTILINE)
+_LANGUAGES = ("", "py", "python", "python3", "pymc")
 LONGEST_REPLY = 100_000  # characters
 
 
@@ -19,11 +20,7 @@ def extract_code(reply: str) -> str:
     if len(reply) > LONGEST_REPLY or _bad_line(reply) is None:
         return reply
     reply = _TAG.sub("\n", reply.replace("\r\n", "\n").replace("\xa0", " "))
-    blocks = [
-        textwrap.dedent(body).strip("\n")
-        for language, body in _FENCE.findall(reply)
-        if language.lower() in ("", "py", "python", "python3", "pymc")
-    ]
+    blocks = [block.code for block in code_blocks(reply) if block.language in _LANGUAGES]
     models = [place for place, block in enumerate(blocks) if "Model(" in block]
     if not models:
         return _without_prose(reply)

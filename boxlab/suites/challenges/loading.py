@@ -22,14 +22,12 @@ from boxlab.files import MAX_BYTES, decode, json_values, read_bytes
 from boxlab.suites.challenges.problems import ChallengeSet, Problem, natural_order
 from boxlab.suites.challenges.source import (
     answer_function,
-    code_blocks,
     defines_answer,
-    fenced,
     fill,
     gaps,
-    marked_lines,
     parse,
 )
+from boxlab.text import code_blocks, fenced
 
 _ID = re.compile(r"[^\x00-\x1f/\\.][^\x00-\x1f/\\]{0,119}")  # it names a file
 _SETTINGS = ("error", "absolute_error", "domain")
@@ -190,12 +188,15 @@ def notebook_cells(notebook: dict[str, Any]) -> Iterator[Cell]:
 
 def markdown_cells(markdown: str) -> Iterator[Cell]:
     """Each known heading opens a cell, so that an answer never hides in a question's."""
+    markdown = markdown.replace("\r\n", "\n")
+    blocks, place = code_blocks(markdown), 0
     lines: list[str] = []
-    for line, role in marked_lines(markdown):
-        if role == "prose" and HEADING.match(line):
+    for line in markdown.split("\n"):
+        if HEADING.match(line) and not any(place in block.span for block in blocks):
             yield Cell(False, "\n".join(lines))
             lines = []
         lines.append(line)
+        place += len(line) + 1
     yield Cell(False, "\n".join(lines))
 
 
@@ -237,7 +238,7 @@ def read_cells(cells: Iterable[Cell], name: str) -> list[Draft]:
             settings[owner.problem_id] = f"{settings.get(owner.problem_id, '')}\n{text}"
         elif part:
             if part in _CODE_FIELDS.values():
-                text = text if is_code else "\n".join(code_blocks(text))
+                text = text if is_code else "\n".join(block.code for block in code_blocks(text))
             elif is_code:
                 text = fenced(text)
             setattr(owner, part, f"{getattr(owner, part)}\n\n{text}".strip("\n"))

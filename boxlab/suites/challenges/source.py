@@ -4,16 +4,15 @@ import ast
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
 from boxlab.errors import InputError
+from boxlab.text import code_blocks
 
 MAX_CODE_CHARACTERS = 200_000
 LIBRARIES = ("math", "numpy", "sympy", "scipy")
 
-_FENCE = re.compile(r"[ \t]*+(`{3,}+|~{3,}+)[ \t]*+([\w+-]*+)[ \t]*+")
 _DEFINES_ANSWER = re.compile(r"^[ \t]*def\s+answer\s*\(", re.M)
 
 _KINDS = {
@@ -112,45 +111,14 @@ def other_imports(code: str) -> list[str]:
     return sorted({name.partition(".")[0] for name in names} - set(LIBRARIES))
 
 
-def marked_lines(markdown: str) -> Iterator[tuple[str, str]]:
-    """Each line with its role: prose, opening, code or closing."""
-    mark = ""
-    for line in markdown.replace("\r\n", "\n").split("\n"):
-        fence = _FENCE.fullmatch(line)
-        if fence and not mark:
-            mark, role = fence[1], "opening"
-        elif fence and fence[1].startswith(mark) and not fence[2]:
-            mark, role = "", "closing"
-        else:
-            role = "code" if mark else "prose"
-        yield line, role
-
-
-def code_blocks(markdown: str) -> list[str]:
-    blocks: list[list[str]] = []
-    for line, role in marked_lines(markdown):
-        if role == "opening":
-            blocks.append([])
-        elif role == "code":
-            blocks[-1].append(line)
-    return [textwrap.dedent("\n".join(lines)).strip("\n") for lines in blocks]
-
-
 def code_in(reply: str) -> str | None:
     """The last fenced block that defines `answer`; failing that, the last block or bare code."""
-    # Models also open a fence at the end of a sentence, and close it at the end of the code.
-    text = re.sub(r"(?<=[^`\n])```(python3?|py|)[ \t]*$", r"\n```\1", reply, flags=re.M)
-    blocks = code_blocks(text)
+    blocks = [block.code for block in code_blocks(reply)]
     if answers := [block for block in blocks if defines_answer(block)]:
         return answers[-1]
     if defines_answer(reply):
         return textwrap.dedent(reply.replace("\r\n", "\n").removeprefix("\ufeff")).strip("\n")
     return blocks[-1] if blocks else None
-
-
-def fenced(code: str) -> str:
-    mark = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`{3,}", code))])
-    return f"{mark}python\n{code}\n{mark}"
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,8 @@ from boxlab.suites.challenges.answers import Epoch
 from boxlab.suites.challenges.grading import Grade, grade_answers
 from boxlab.suites.challenges.marking import is_asked_alike, listed
 from boxlab.suites.challenges.problems import ChallengeSet, Problem, digest_of, joint_digest
-from boxlab.suites.challenges.source import LIBRARIES, code_blocks, code_in, other_imports
-from boxlab.text import tidy
+from boxlab.suites.challenges.source import LIBRARIES, code_in, other_imports
+from boxlab.text import code_blocks, tidy
 
 OFFICIAL_IDS = tuple(f"Challenge_{number}_main" for number in range(1, 71))
 
