@@ -4,9 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from textwrap import fill
-from typing import Any, Literal
+from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -19,16 +18,12 @@ from boxlab.design.inquiry import Inquiry
 from boxlab.design.planning import Advice
 from boxlab.errors import InputError
 from boxlab.model.spaces import Real
+from boxlab.plotting import COLOURS, INK, drawn, log_scale, name_ticks, short
 
 Named = Mapping[str, Any]
 
-_LINE, _BEST, _PAST = "#2b6cb0", "#dd4b1a", "#444444"
-_STYLE: Any = {
-    "text.parse_math": False,  # a variable's name stays text
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-}
+_LINE, _BEST = COLOURS[:2]
+_GAIN = "expected information gain (nats)"
 _MOST_PANELS = 12
 
 
@@ -55,31 +50,32 @@ def plot_gain(inquiry: Inquiry, advice: Advice, past: Sequence[Named]) -> Figure
 
 def plot_surface(surface: Surface, advice: Advice, past: Sequence[Named]) -> Figure:
     """A map for two real variables; else one curve for each, with the rest at the best design."""
-    fields = surface.fields
-    with mpl.rc_context(_STYLE):
-        if len(fields) == 2 and all(isinstance(field, Real) for field in fields.values()):
-            figure = Figure((6.4, 5.2), layout="constrained")
-            _map(figure.subplots(), surface, fields, advice.best.design, past)
-        elif 0 < len(fields) <= _MOST_PANELS:
-            columns = min(len(fields), 3)
-            rows = -(-len(fields) // columns)
-            figure = Figure((3 + 3 * columns, 0.8 + 3 * rows), layout="constrained")
-            panels = figure.subplots(rows, columns, sharey=True, squeeze=False)
-            for axes, (name, field) in zip(panels.flat, fields.items(), strict=False):
-                _curve(axes, surface, name, field, advice.best.design, past)
-            for axes in panels.flat[len(fields) :]:
-                axes.remove()
-            for axes in panels[:, 0]:
-                axes.set_ylabel("expected information gain (nats)")
-            panels[0, 0].set_ylim(0, 1.06 * panels[0, 0].get_ylim()[1])
-            if len(fields) > 1:
-                figure.suptitle("Each variable, with the others at the best design", fontsize=11)
-        else:
-            figure = Figure((10, 3.5), layout="constrained")
-            _bars(figure.subplots(), surface, advice)
-        if (legend := figure.axes[0].get_legend_handles_labels())[0]:
-            figure.legend(*legend, loc="outside lower center", ncols=3)
-    return figure
+    fields, best = surface.fields, advice.best.design
+    if len(fields) == 2 and all(isinstance(field, Real) for field in fields.values()):
+        return drawn(lambda figure: _map(figure, surface, best, past), (6.4, 5.2))
+    if not 0 < len(fields) <= _MOST_PANELS:
+        return drawn(lambda figure: _bars(figure.subplots(), surface, advice), (10, 3.5))
+    columns = min(len(fields), 3)
+    rows = -(-len(fields) // columns)
+
+    def draw(figure: Figure) -> None:
+        panels = figure.subplots(rows, columns, sharey=True, squeeze=False)
+        for axes, (name, field) in zip(panels.flat, fields.items(), strict=False):
+            _curve(axes, surface, name, field, best, past)
+        for axes in panels.flat[len(fields) :]:
+            axes.remove()
+        for axes in panels[:, 0]:
+            axes.set_ylabel(_GAIN)
+        panels[0, 0].set_ylim(0, 1.06 * panels[0, 0].get_ylim()[1])
+        if len(fields) > 1:
+            figure.suptitle("Each variable, with the others at the best design", fontsize=11)
+        _add_legend(figure)
+
+    return drawn(draw, (3 + 3 * columns, 0.8 + 3 * rows))
+
+
+def _add_legend(figure: Figure) -> None:
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
 
 def _gain(surface: Surface, designs: Sequence[Named], rough: bool) -> tuple[Floats, Floats]:
@@ -95,13 +91,13 @@ def _gain(surface: Surface, designs: Sequence[Named], rough: bool) -> tuple[Floa
     return np.maximum(rows[:, 0], 0), rows[:, 1]
 
 
-def _scale(field: Any, best: Any) -> Literal["linear", "log"]:
-    is_lost = isinstance(field, Real) and field.low >= 0 and 0 < best < field.high / 100
-    return "log" if is_lost else "linear"
+def _is_log(field: Any, best: Any) -> bool:
+    """Whether the best value would be lost at the start of a linear axis."""
+    return isinstance(field, Real) and field.low >= 0 and 0 < best < field.high / 100
 
 
 def _values(field: Any, best: Any, number: int) -> list[Any]:
-    if _scale(field, best) == "log":
+    if _is_log(field, best):
         return list(np.geomspace(max(field.low, best / 1000), field.high, number))
     return list(dict.fromkeys(field.from_unit(share) for share in np.linspace(0, 1, number)))
 
@@ -131,36 +127,37 @@ def _curve(
     )
     if past:
         seen, floor = [design[name] for design in past], axes.get_xaxis_transform()
-        axes.plot(
-            seen, [0.02] * len(seen), "|", color=_PAST, ms=9, transform=floor, label="measured"
-        )
-    if isinstance(best[name], str):  # ticks are made later, outside our style
-        axes.set_xticks(values, values, parse_math=False)
-    elif _scale(field, best[name]) == "log":
-        axes.set_xscale("log")
-    axes.set_xlabel(name)
+        axes.plot(seen, [0.02] * len(seen), "|", color=INK, ms=9, transform=floor, label="measured")
+    if isinstance(best[name], str):
+        name_ticks(axes, values, values)
+    elif _is_log(field, best[name]):
+        log_scale(axes.xaxis, values[-1] / values[0])
+    axes.set_xlabel(short(name, 50))
 
 
-def _map(
-    axes: Axes, surface: Surface, fields: Mapping[str, Any], best: Named, past: Sequence[Named]
-) -> None:
+def _map(figure: Figure, surface: Surface, best: Named, past: Sequence[Named]) -> None:
+    axes, fields = figure.subplots(), surface.fields
     (across, xs), (up, ys) = ((n, _values(field, best[n], 48)) for n, field in fields.items())
     gain, _ = _gain(surface, [{**best, across: x, up: y} for y in ys for x in xs], rough=True)
     mesh = axes.pcolormesh(xs, ys, gain.reshape(len(ys), -1), cmap="viridis", rasterized=True)
-    axes.figure.colorbar(mesh, label="expected information gain (nats)")
+    figure.colorbar(mesh, label=_GAIN)
     axes.plot(
         best[across], best[up], "*", color=_BEST, mec="white", ms=16, label="best", clip_on=False
     )
     if past:
         points = ([design[name] for design in past] for name in (across, up))
-        axes.plot(*points, "o", color="white", mec=_PAST, ms=5, label="measured")
-    xscale, yscale = (_scale(field, best[name]) for name, field in fields.items())
-    axes.set(xlabel=across, ylabel=up, xscale=xscale, yscale=yscale)
+        axes.plot(*points, "o", color="white", mec=INK, ms=5, label="measured")
+    for axis, name, values in ((axes.xaxis, across, xs), (axes.yaxis, up, ys)):
+        axis.set_label_text(short(name, 50))
+        if _is_log(fields[name], best[name]):
+            log_scale(axis, values[-1] / values[0])
+    _add_legend(figure)
 
 
 def _bars(axes: Axes, surface: Surface, advice: Advice) -> None:
     space = surface.space
     top = sorted(advice.candidates, key=lambda candidate: candidate.eig)[-10:]
     labels = [fill(space.format(space.read(candidate.design)), 70) for candidate in top]
-    axes.barh(labels, [c.eig for c in top], xerr=[2 * c.stderr for c in top], color=_LINE)
-    axes.set_xlabel("expected information gain (nats)")
+    errors = [2 * candidate.stderr for candidate in top]
+    axes.barh(range(len(top)), [c.eig for c in top], xerr=errors, color=_LINE, tick_label=labels)
+    axes.set_xlabel(_GAIN)

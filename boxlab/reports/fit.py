@@ -10,12 +10,24 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator
 
 from boxlab.core.data import Column, Dataset, Floats
 from boxlab.core.modelling import FittedModel
 from boxlab.data.columns import has_labels, is_ordinal
-from boxlab.plotting import COLOURS, FAINT, HALF, INK, WIDE, Gallery, legend, picture, short
+from boxlab.plotting import (
+    COLOURS,
+    FAINT,
+    HALF,
+    INK,
+    WIDE,
+    Gallery,
+    legend_above,
+    log_scale,
+    name_ticks,
+    picture,
+    short,
+)
 
 BANDS = ((0.05, 0.95), (0.25, 0.75))
 
@@ -184,18 +196,11 @@ def stack(axes: Axes, axis: Axis, draws: Floats, outcome: Column) -> dict[str, o
 def label_input(axes: Axes, column: Column, values: Floats, grid: Floats) -> None:
     name = short(column.name, 50)
     if is_stepped(column):
-        ticks = [short(value_text(column, value), 14) for value in grid]
-        room = 11 * axes.get_figure(root=True).get_figwidth()  # type: ignore[union-attr]
-        is_crowded = len(ticks) * (1 + max(map(len, ticks))) > room
-        size = 7 if len(ticks) > room / 2.5 else None
-        axes.set_xticks(range(len(ticks)), ticks, rotation=90 * is_crowded, fontsize=size)
+        name_ticks(axes, range(len(grid)), [value_text(column, value) for value in grid])
         if len(grid) < (levels := len(np.unique(values))):
             name += f" (the {len(grid)} commonest of {levels:,})"
     elif is_logarithmic(column, values) and grid[0] > 0:
-        axes.set_xscale("log")
-        # Its own ticks are mathtext, which is turned off.
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        axes.xaxis.set_minor_formatter(NullFormatter())
+        log_scale(axes.xaxis, grid[-1] / grid[0])
     elif column.kind == "count":
         axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     axes.set_xlabel(name)
@@ -279,7 +284,7 @@ def _separation(y: Floats, draws: Floats, outcome: Column, axes: Axes) -> None:
         shape: object = axes.stairs(counts, edges, fill=True, color=colour, alpha=0.45)
         entries[f"observed {value_text(outcome, value)}"] = shape
     axes.set(xlabel=f"predicted P({chance_text(outcome)})", ylabel="rows")
-    legend(axes, entries, 2)
+    legend_above(axes, entries, 2)
 
 
 def _shares(y: Floats, draws: Floats, outcome: Column, axes: Axes) -> None:
@@ -287,11 +292,10 @@ def _shares(y: Floats, draws: Floats, outcome: Column, axes: Axes) -> None:
     ranges = [np.quantile((draws == value).mean(axis=1), [0.05, 0.95]) for value in values]
     bars = axes.vlines(values, *np.transpose(ranges), color=COLOURS[0], alpha=0.3, linewidth=10)
     seen = scatter(axes, values, (y[:, None] == values).mean(axis=0), COLOURS[0], False, 0)
-    ticks = [short(label, 14) for label in outcome.levels]
-    axes.set_xticks(values, ticks, rotation=90 * (sum(map(len, ticks)) > 36))
+    name_ticks(axes, values, outcome.levels)
     axes.set(xlabel=short(outcome.name), ylabel="share of rows", ylim=(0, None))
     axes.margins(x=0.1)
-    legend(axes, {"observed": seen, "model": bars}, 2)
+    legend_above(axes, {"observed": seen, "model": bars}, 2)
 
 
 def _finish(axes: Axes, predicted: Floats, title: str, x_label: str, y_label: str) -> None:
@@ -428,7 +432,7 @@ class FitPlots:
             if len(self._rows) > 1 and (is_whole or not is_graded(outcome)):
                 entries["held-out rows"] = swatch(INK, linestyle="", marker="o", fillstyle="none")
         if entries:
-            legend(axes, entries, 8 if is_whole else 3 + 2 * is_stacked)
+            legend_above(axes, entries, 8 if is_whole else 3 + 2 * is_stacked)
         label_input(axes, column, data.x[:, place], axis.grid)
         label_outcome(axes, outcome, is_stacked)
 

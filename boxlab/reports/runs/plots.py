@@ -12,16 +12,25 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from boxlab.plotting import COLOURS, FAINT, HALF, WIDE, drawn, short
+from boxlab.plotting import (
+    COLOURS,
+    FAINT,
+    GRID,
+    HALF,
+    WIDE,
+    drawn,
+    legend,
+    log_scale,
+    short,
+    tick_text,
+)
 from boxlab.reports.runs.chapter import Chapter, across_levels, is_of_laws, pair_name
 from boxlab.reports.runs.measures import FEWEST_UNITS, Course, Estimate, Measured
 from boxlab.reports.runs.names import distinct, slug
 from boxlab.runner.rows import INFORMED
 from boxlab.suites.challenges.problems import natural_order
-
-GRID = "#e4e7eb"
 
 _MARKERS = "osD^vPX"
 _MOST_MARKED_STEPS = 21
@@ -67,25 +76,14 @@ def legend_shape(players: Sequence[str], width: float) -> tuple[int, int]:
 
 
 def add_legend(figure: Figure, looks: Mapping[str, Look], has_lines: bool) -> None:
-    handles = [
-        Line2D([], [], linestyle=look.dashes if has_lines else "", **look.point)
-        for look in looks.values()
-    ]
+    handles = {
+        player: Line2D([], [], linestyle=look.dashes if has_lines else "", **look.point)
+        for player, look in looks.items()
+    }
     columns = legend_shape(list(looks), figure.get_figwidth())[1]
-    # The labels are set afterwards, since a legend drops those that start with "_".
-    shown = figure.legend(
-        handles,
-        ["-"] * len(handles),
-        loc="outside upper center",
-        ncols=columns,
-        fontsize=10,
-        borderpad=0.35,
-        borderaxespad=0,
-        handlelength=2.4 if has_lines else 1,
-        handletextpad=0.5,
-    )
-    for text, player in zip(shown.get_texts(), looks, strict=True):
-        text.set_text(short(player, 48))
+    spacing = {"borderpad": 0.35, "borderaxespad": 0, "handletextpad": 0.5, "fontsize": 10}
+    spacing["handlelength"] = 2.4 if has_lines else 1
+    legend(figure, handles, 48, loc="outside upper center", ncols=columns, **spacing)
 
 
 def draw_course(axes: Axes, course: Course, look: Look) -> None:
@@ -140,20 +138,17 @@ def tidy_scale(axis: Axis) -> None:
     axis.grid(color=GRID, linewidth=0.6)
     axis.axes.set_axisbelow(True)
     axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
-    axis.set_major_formatter(FuncFormatter(_tick))
+    axis.set_major_formatter(FuncFormatter(tick_text))
 
 
 def as_percent(axis: Axis) -> None:
-    axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(100 * value) + "%"))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(100 * value) + "%"))
 
 
 def log_if_wide(axes: Axes, values: Sequence[float]) -> None:
     """Errors often fall by orders of magnitude."""
     if min(values) > 0 and (ratio := max(values) / min(values)) > 12:
-        axes.set_yscale("log")
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3) if ratio < 300 else (1,), numticks=8))
-        axes.yaxis.set_major_formatter(FuncFormatter(_tick))
-        axes.yaxis.set_minor_formatter(NullFormatter())
+        log_scale(axes.yaxis, ratio)
 
 
 def squeeze_if_wide(axes: Axes) -> None:
@@ -161,12 +156,8 @@ def squeeze_if_wide(axes: Axes) -> None:
     if 4 < axes.get_xlim()[1] < 1e100:
         axes.set_xscale("symlog", linthresh=1)
         axes.xaxis.get_major_locator().set_params(numticks=7)  # type: ignore[call-arg]
-        axes.xaxis.set_major_formatter(FuncFormatter(_tick))
+        axes.xaxis.set_major_formatter(FuncFormatter(tick_text))
         axes.set_xlabel(f"{axes.get_xlabel()} (log scale beyond ±1)")
-
-
-def _tick(value: float, _: object = None) -> str:
-    return f"{value:z.6g}".replace("e+0", "e").replace("e-0", "e-").replace("-", "−")
 
 
 def _ends(found: Estimate) -> tuple[float, float]:
