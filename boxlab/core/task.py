@@ -40,6 +40,10 @@ class Task(ABC):
     def norm_factors(self) -> tuple[float, float] | None:
         return None
 
+    def has_own_error(self) -> bool:
+        """Whether answers are scored otherwise than by the briefing's metric."""
+        return False
+
     def validate(self, proposal: object) -> Design | str:
         """The design, or text that says what to correct."""
         raise Unsupported("This task has no experiments, so give it exp.num_experiments=0.")

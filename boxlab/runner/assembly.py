@@ -16,12 +16,10 @@ from boxlab.model.loader import find_world
 from boxlab.model.world import World
 from boxlab.registry import AGENTS, GOALS, WORLDS
 from boxlab.runner.config import EpisodeConfig
-from boxlab.runner.goal import ModelGoal
-from boxlab.runner.handwritten import HandwrittenAgent, HandwrittenTask
+from boxlab.runner.handwritten import as_agent, as_task
 from boxlab.runner.record import library_versions
-from boxlab.runner.services import Services
+from boxlab.runner.services import GlobalStream, Services
 from boxlab.runner.sources import Sources, sources_of
-from boxlab.runner.tasks import ModelTask, overrides
 
 # For an agent in BoxingGym's style, which brings its own client.
 _OWN_CLIENT_KEYS = ("model_name", "base_url", "temperature", "max_tokens")
@@ -134,11 +132,9 @@ def make_task(config: EpisodeConfig, services: Services | None = None) -> Task:
         goal.env = env
         return goal
 
-    task = HandwrittenTask(make_goal, config.seed, config.include_prior, config.exp.num_random)
-    is_reworked = overrides(task.goal, "get_goal_eval_question", "expected_information_gain")
-    if isinstance(task.goal, ModelGoal) and not is_reworked:
-        return ModelTask(task.goal, config.include_prior)
-    return task
+    with GlobalStream(Seeds.split(config.seed).world):
+        goal = make_goal()
+    return as_task(goal, make_goal, config.seed, config.include_prior, config.exp.num_random)
 
 
 def make_agent(config: EpisodeConfig, services: Services) -> Agent:
@@ -158,13 +154,7 @@ def _agent(
         lent["base_url"] = model.url  # to a client of one's own, None means OpenAI
     lent |= {"chat": model and services.chat(model), "terminal": services.terminal}
     factory = _constructor(AGENTS.load(name))
-    agent = build(factory, taken_by(factory, **lent) | options, name)
-    if isinstance(agent, Agent):
-        return agent
-    for method in ("generate_actions", "generate_predictions"):
-        if not hasattr(agent, method):
-            raise InputError(f"The agent {name!r} is no boxlab.Agent, and has no {method}.")
-    return HandwrittenAgent(agent)
+    return as_agent(build(factory, taken_by(factory, **lent) | options, name), name)
 
 
 def _agent_name(config: EpisodeConfig) -> str:

@@ -22,11 +22,9 @@ from boxlab.files import plain
 from boxlab.runner.assembly import make_agent, make_novice, make_task
 from boxlab.runner.config import EpisodeConfig
 from boxlab.runner.folder import opening
-from boxlab.runner.handwritten import GlobalStream
 from boxlab.runner.record import Record, RecordError
-from boxlab.runner.services import Services
+from boxlab.runner.services import GlobalStream, Services
 from boxlab.runner.sources import files_read
-from boxlab.runner.tasks import overrides
 
 _TYPES: dict[str, Any] = {
     "array": list,
@@ -189,13 +187,13 @@ class _Episode:
         is_informed = self.agent.model_informed or (
             self.config.exp.has_novice and make_novice(self.config, self.services).model_informed
         )
-        has_own_error = overrides(getattr(self.task, "goal", None), "evaluate_predictions")
+        metric = None if self.task.has_own_error() else briefing.metric
         norm_mu, norm_sigma = self.task.norm_factors() or (None, None)
         self.record.append(
             "briefing",
             text=briefing.text,
             model_informed=is_informed,
-            metric=briefing.metric.name if briefing.metric and not has_own_error else None,
+            metric=metric.name if metric else None,
             norm_mu=norm_mu,
             norm_sigma=norm_sigma,
             questions=[question.text for question in questions],

@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import math
-import random
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -13,47 +12,46 @@ import numpy as np
 from boxlab.core.agent import Agent, Briefing, Question
 from boxlab.core.seeds import Seeds
 from boxlab.core.space import Design, Observation
-from boxlab.core.task import Task
+from boxlab.core.task import Scores, Task
 from boxlab.errors import InputError
 from boxlab.files import plain
-from boxlab.runner.record import Event
-from boxlab.runner.tasks import PROMPTS, as_lost, norm_factors_of
+from boxlab.runner.goal import PROMPTS, as_lost, norm_factors_of, overrides
+from boxlab.runner.services import GlobalStream
 
 
-class GlobalStream:
-    """Such code draws from the global generators, so each stream gets them on loan in turn."""
+def as_task(
+    goal: Any, make_goal: Callable[[], Any], seed: int, include_prior: bool, num_random: int
+) -> Task:
+    """A task as it is, and any other goal wrapped. So is a built-in goal that has been reworked."""
+    is_reworked = overrides(goal, "get_goal_eval_question", "expected_information_gain")
+    if isinstance(goal, Task) and not is_reworked:
+        return goal
+    return HandwrittenTask(goal, make_goal, Seeds.split(seed), include_prior, num_random)
 
-    def __init__(self, seed: int) -> None:
-        self._states: tuple[Any, Any] = (
-            random.Random(seed).getstate(),
-            np.random.RandomState(seed).get_state(),
-        )
 
-    def _swap(self) -> None:
-        (python, numpy), self._states = self._states, (random.getstate(), np.random.get_state())
-        random.setstate(python)
-        np.random.set_state(numpy)
-
-    def __enter__(self) -> None:
-        self._swap()
-
-    def __exit__(self, *_: object) -> None:
-        self._swap()
+def as_agent(agent: Any, name: str) -> Agent:
+    if isinstance(agent, Agent):
+        return agent
+    for method in ("generate_actions", "generate_predictions"):
+        if not hasattr(agent, method):
+            raise InputError(f"The agent {name!r} is no boxlab.Agent, and has no {method}.")
+    return HandwrittenAgent(agent)
 
 
 class HandwrittenTask(Task):
     """A goal that is known only through BoxingGym's methods. Scores that it lacks stay empty."""
 
     def __init__(
-        self, make_goal: Callable[[], Any], seed: int, include_prior: bool, num_random: int
+        self,
+        goal: Any,
+        make_goal: Callable[[], Any],
+        seeds: Seeds,
+        include_prior: bool,
+        num_random: int,
     ) -> None:
-        self._make_goal, self._seeds = make_goal, Seeds.split(seed)
+        self.goal, self.env, self._make_goal, self._seeds = goal, goal.env, make_goal, seeds
         self._include_prior, self._num_random = include_prior, num_random
-        self._noise = GlobalStream(self._seeds.noise)
-        self._scoring = GlobalStream(self._seeds.inference)
-        with GlobalStream(self._seeds.world):
-            self.goal = make_goal()
-        self.env = self.goal.env
+        self._noise, self._scoring = GlobalStream(seeds.noise), GlobalStream(seeds.inference)
 
     def questions(self, number: int) -> list[tuple[Question, Any]]:
         ask = self._with_prior(self.goal.get_goal_eval_question)
@@ -81,7 +79,7 @@ class HandwrittenTask(Task):
         except Exception as error:  # noqa: BLE001  (a design never ends an episode)
             return f"The input could not be read: {error}"
 
-    def score_design(self, design: Design, regret: bool) -> Event:
+    def score_design(self, design: Design, regret: bool) -> Scores:
         with self._scoring, contextlib.suppress(NotImplementedError):
             eig = self._gain(design)
             if not regret or not hasattr(self.env, "sample_random_input"):
@@ -93,7 +91,7 @@ class HandwrittenTask(Task):
             return {"eig": eig, "best_design": best, "best_eig": best_eig, "regret": best_eig - eig}
         return {}
 
-    def score_nothing(self, regret: bool) -> Event:
+    def score_nothing(self, regret: bool) -> Scores:
         if not hasattr(self.env, "sample_random_input"):
             return {}
         with self._scoring:
@@ -105,7 +103,7 @@ class HandwrittenTask(Task):
             report, is_done = self.env.run_experiment(_as_text(proposal))
         return Observation(design, report) if is_done else str(report)
 
-    def score_answers(self, answers: Sequence[Any], truths: Sequence[Any]) -> Event:
+    def score_answers(self, answers: Sequence[Any], truths: Sequence[Any]) -> Scores:
         """An answer on which the goal's own scoring fails counts as its `norm_mu`."""
         if (error := self._error(answers, truths)) is not None:
             return {"error": error}

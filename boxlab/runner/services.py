@@ -17,6 +17,27 @@ from boxlab.runner.record import Event, Record
 from boxlab.runner.terminal import Terminal
 
 
+class GlobalStream:
+    """Users' code may draw from the global generators, so each stream gets them on loan in turn."""
+
+    def __init__(self, seed: int) -> None:
+        self._states: tuple[Any, Any] = (
+            random.Random(seed).getstate(),
+            np.random.RandomState(seed).get_state(),
+        )
+
+    def _swap(self) -> None:
+        (python, numpy), self._states = self._states, (random.getstate(), np.random.get_state())
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+    def __enter__(self) -> None:
+        self._swap()
+
+    def __exit__(self, *_: object) -> None:
+        self._swap()
+
+
 class Turns:
     """Episodes in threads take turns, and give way only while they wait for a language model.
 

@@ -14,7 +14,7 @@ from written_records import episode, write
 import boxlab
 from boxlab.design.search import search
 from boxlab.model.spaces import Box, Index, Real
-from boxlab.runner.tasks import Curve
+from boxlab.runner.curve import EigCurve
 
 
 def test_a_run_is_reported_as_it_was_printed_and_keeps_its_eig_curve(command, tmp_path):
@@ -35,7 +35,7 @@ def test_a_run_is_reported_as_it_was_printed_and_keeps_its_eig_curve(command, tm
 
 
 def watched(space, gain):
-    curve = Curve(space)
+    curve = EigCurve(space)
 
     def score(designs, rough):
         gains = np.array(list(map(gain, designs)), float)

@@ -3,6 +3,7 @@ import shutil
 import signal
 import sys
 import threading
+import time
 from types import SimpleNamespace
 
 import psutil
@@ -85,7 +86,8 @@ def test_a_capped_command_waits_for_another_and_counts_what_it_spent(
         out.mkdir()
         held = claim(out / ".capped")
         monkeypatch.setattr(
-            "boxlab.runner.sweeps.sweep.time", SimpleNamespace(sleep=other_command_ends)
+            "boxlab.runner.sweeps.sweep.time",
+            SimpleNamespace(sleep=other_command_ends, monotonic=time.monotonic),
         )
         result = command(*arguments, "--out", out)
     assert "Waiting for another command" in result.err

@@ -14,10 +14,9 @@ from boxlab.llm.journal import totals
 from boxlab.runner.config import OTHER_MODELS, EpisodeConfig
 from boxlab.runner.episode import routing_warnings, run_episode
 from boxlab.runner.folder import make_folder
-from boxlab.runner.handwritten import GlobalStream
 from boxlab.runner.record import Record
 from boxlab.runner.scores import EpisodeScores, summarise
-from boxlab.runner.services import Shared
+from boxlab.runner.services import GlobalStream, Shared
 from boxlab.runner.sources import is_finished
 from boxlab.runner.sweeps.agenda import POLL, Agenda, Taken
 from boxlab.runner.sweeps.dispatch import Dispatcher, LocalPool, Pool

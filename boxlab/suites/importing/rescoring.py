@@ -16,9 +16,8 @@ from boxlab.errors import InputError
 from boxlab.model.loader import require_world
 from boxlab.registry import GOALS
 from boxlab.runner.config import EnvConfig, EpisodeConfig, ExpConfig
-from boxlab.runner.goal import Baseline
+from boxlab.runner.goal import Baseline, ModelGoal
 from boxlab.runner.record import Event, Record, library_versions
-from boxlab.runner.tasks import ModelTask
 from boxlab.suites.importing.dialects import Dialect, dialect_of
 from boxlab.suites.importing.files import Attempt, Checkpoint, ResultFile
 
@@ -79,7 +78,7 @@ class Replay:
             "briefing",
             text=run.briefing,
             model_informed=False,
-            metric=self.task.goal.metric.name,
+            metric=self.task.metric.name,
             norm_mu=self.baseline.mean if self.baseline and has_norms else None,
             norm_sigma=self.baseline.sd if self.baseline and has_norms else None,
             questions=run.questions,
@@ -146,7 +145,7 @@ class Replay:
 
     def _answer(self, stored: Any) -> Any:
         """A program's mean may lie beyond the labels, and still says which is the nearer."""
-        metric = self.judge.goal.metric
+        metric = self.judge.metric
         if self.run.program_answers and isinstance(metric, ErrorRate):
             with suppress(InputError):
                 return np.clip(read_numbers(stored), metric.low, metric.high)
@@ -158,7 +157,7 @@ class Replay:
             truth = read_numbers(self.dialect.truth(stored))
         except InputError:
             truth = []
-        goal, first = self.judge.goal, self.judge.env.world.outcomes()[0]
+        goal, first = self.judge, self.judge.env.world.outcomes()[0]
         size = len(self.judge.env.world.outcomes()) if goal.target is None else self._target_size()
         is_label = goal.target is None and first.kind == "binary"
         if len(truth) != size or (is_label and truth[0] not in (first.low, first.high)):
@@ -166,10 +165,10 @@ class Replay:
         return truth[0] if size == 1 else truth
 
     def _target_size(self) -> int:
-        return int(self.judge.goal.baseline().guess.size)
+        return int(self.judge.baseline().guess.size)
 
     def _baseline(self) -> Baseline:
-        goal = self.judge.goal
+        goal = self.judge
         if self._has_forced_labels():  # every seed has these same truths
             return Baseline.of(goal.metric, np.reshape(self.truths or (), (-1, 1)))
         return goal.baseline()
@@ -193,16 +192,16 @@ class Replay:
         return caveats
 
 
-def _task(config: EpisodeConfig, changed_params: Mapping[str, Any]) -> ModelTask:
+def _task(config: EpisodeConfig, changed_params: Mapping[str, Any]) -> ModelGoal:
     """Its drawn latents play no part: all scores follow from the prior and the stored data."""
     name, goal = config.envs.env_name, config.envs.goal_name
     world = require_world(name, {**config.envs.env_params, **changed_params})
     env = Env(world, config.seed)
-    if goal in world.targets():
-        return ModelTask(GOALS.load("estimate")(env, goal), config.include_prior)
-    return ModelTask(GOALS.load(goal)(env), config.include_prior)
+    is_target = goal in world.targets()
+    task: ModelGoal = GOALS.load("estimate")(env, goal) if is_target else GOALS.load(goal)(env)
+    return task
 
 
-def _original_figures(stored: Checkpoint, dialect: Dialect, task: ModelTask) -> Event:
-    measure = dialect.measure if dialect.predicts else task.goal.metric.name
+def _original_figures(stored: Checkpoint, dialect: Dialect, task: ModelGoal) -> Event:
+    measure = dialect.measure if dialect.predicts else task.metric.name
     return {"measure": measure, "mean": stored.figures[0], "sd": stored.figures[1]}
