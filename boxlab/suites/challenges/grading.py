@@ -32,7 +32,7 @@ SECONDS = 30.0
 MEMORY_MB = 2048
 
 _RUNNER = Path(__file__).with_name("runner.py")
-_EXPORT = _RUNNER.parent.parent / "expressions" / "export.py"
+_EXPORT = _RUNNER.parents[2] / "formulas" / "export.py"
 _MOST_AT_ONCE = 8
 _MOST_FAILURES = 10  # that a grade lists
 _TRIALS = 8
