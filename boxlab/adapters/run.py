@@ -21,6 +21,15 @@ if TYPE_CHECKING:
 MAX_PARALLEL = 512
 
 
+class SweepInterrupted(KeyboardInterrupt):
+    def __init__(self, sweep: Sweep, tally: ShownTally, out: Path) -> None:
+        super().__init__(
+            f"Interrupted after {tally.done:,} of {len(sweep.episodes):,} episodes. "
+            f"Every finished turn is in {out}, and the same command resumes."
+        )
+        self.sweep = sweep
+
+
 def run(
     *overrides: str,
     out: str | PathLike[str] = "runs",
@@ -85,7 +94,10 @@ def play(
             if min(ahead.dollars, allowed) > ASK_ABOVE and not approve(estimate):
                 raise InputError("Nothing was run.")
             tally.say(estimate)
-        return sweep, sweep.run(tally, parallel, workers, scheduler)
+        try:
+            return sweep, sweep.run(tally, parallel, workers, scheduler)
+        except KeyboardInterrupt:
+            raise SweepInterrupted(sweep, tally, out) from None
 
 
 def _refuse(estimate: str) -> bool:

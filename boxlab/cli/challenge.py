@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from boxlab.cli.options import AsJson
+from boxlab.cli.options import AsJson, interrupted
 from boxlab.cli.output import messages, print_json, results, showing_progress
 from boxlab.errors import InputError
 from boxlab.text import tidy
@@ -90,9 +90,12 @@ def grade(
         graded, summaries = mark(epochs, known, challenges is not None, **options)
     if as_json:
         grades = [{"run": e.run, "epoch": e.number, **asdict(grade)} for e, grade in graded]
-        print_json({"grades": grades, "summary": list(map(asdict, summaries))})
+        cut_short = {"interrupted": True} if summaries is None else {}
+        print_json({"grades": grades, "summary": list(map(asdict, summaries or ()))} | cut_short)
     else:
-        show_grades(results, graded, summaries)
+        show_grades(results, graded, summaries or ())
+    if summaries is None:
+        raise interrupted(f"Interrupted after {len(graded):,} answers, so there is no accuracy.")
 
 
 @challenge.command()
@@ -146,7 +149,7 @@ def submit(
             f"Nothing was sent, since {len(faults)} of the 70 answers fail the checks. "
             f"With --with-faults they go as they are.{lines}"
         )
-    _note([*map(describe, faults), *batch.doubts(faults)])
+    _note([*map(describe, faults), *batch.warnings(faults)])
     folder = batch.write(out)
     report = {"sent": False, "folder": str(folder), "faults": list(map(asdict, faults))}
     if server:
@@ -189,6 +192,10 @@ def _send(
         ledger.settle(entry, error.state)
         used = f"{ledger.used()} of {DAILY_LIMIT} batches are used in the last 24 hours"
         raise InputError(f"{error}\nIt was not sent again. {used}.") from None
+    except KeyboardInterrupt:
+        raise interrupted(
+            f"Interrupted. The server may have the batch, so it counts as sent. It is in {folder}"
+        ) from None
     ledger.settle(entry, "scored")
     count = len(batch.problems)
     saved = {"total_submissions": count, "failed_to_load": [], "faults": faults, "metrics": metrics}

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""The options that several commands share, and their exit after Ctrl-C."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from boxlab.cli.output import messages
 from boxlab.data.cells import DecimalMark
 
 
@@ -16,6 +17,12 @@ class Decimal(StrEnum):
 
 def decimal_mark(choice: Decimal | None) -> DecimalMark | None:
     return None if choice is None else "." if choice is Decimal.POINT else ","
+
+
+def interrupted(message: str) -> typer.Exit:
+    """Says what is kept, and gives the exit to raise."""
+    messages.print(f"\n{message}", soft_wrap=True)
+    return typer.Exit(130)
 
 
 DecimalOption = Annotated[

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from boxlab.cli.options import AsJson
+from boxlab.cli.options import AsJson, interrupted
 from boxlab.cli.output import messages, print_json, results, showing_progress
 from boxlab.errors import InputError
 from boxlab.text import tidy
@@ -33,8 +33,7 @@ def report(
     from boxlab.reports.runs.exports import default_page, save_all, save_page
 
     with showing_progress(log_steps=False) as progress:
-        progress("Reading the records")
-        contents = Contents([path.expanduser() for path in paths])
+        contents = Contents([path.expanduser() for path in paths], progress)
     out = out.expanduser() if out else None
     # A closed pipe must not cost the files, nor a folder that cannot be written the tables.
     try:
@@ -43,10 +42,18 @@ def report(
             if out is None or out.suffix.lower() in (".html", ".htm"):
                 page, more = save_page(contents, out or default_page(contents.paths[0])), ""
             else:
-                page, more = save_all(contents, out), ", with its tables and figures beside it"
+                page, more = (
+                    save_all(contents, out, progress),
+                    ", with its tables and figures beside it",
+                )
     except InputError:
         _print(contents, as_json)
         raise
+    except KeyboardInterrupt:
+        _print(contents, as_json)
+        raise interrupted(
+            "Interrupted. The tables are whole, but the page is not written."
+        ) from None
     _print(contents, as_json)
     (messages if as_json else results).print(f"\nThe report is {page}{more}", soft_wrap=True)
 

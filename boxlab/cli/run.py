@@ -2,21 +2,20 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from boxlab.cli.options import AsJson, ConfigFolder
-from boxlab.cli.output import messages, results
+from boxlab.cli.options import AsJson, ConfigFolder, interrupted
+from boxlab.cli.output import results
 from boxlab.errors import InputError
 
 if TYPE_CHECKING:
     from boxlab.runner.config import EpisodeConfig
     from boxlab.runner.scores import EpisodeScores
-    from boxlab.runner.sweeps.sweep import Sweep
 
 
 def run(
@@ -58,11 +57,20 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Let agents experiment, and score them by information gain."""
-    from boxlab.adapters.run import compose
+    from boxlab.adapters import run as running
     from boxlab.reports.comparison import show_comparison
 
-    configs = compose(overrides or [], config_dir)
-    sweep, failures = _play(configs, out, replay or (), parallel, yes, workers, scheduler)
+    configs, approve = running.compose(overrides or [], config_dir), _approver(yes)
+    try:
+        sweep, failures = running.play(
+            configs, out, replay or (), parallel, workers, scheduler, approve
+        )
+    except running.SweepInterrupted as interruption:
+        if as_json:
+            _print_episodes(interruption.sweep.ended(), is_interrupted=True)
+        else:
+            show_comparison(results, interruption.sweep.ended())
+        raise interrupted(str(interruption)) from None
     if as_json:
         _print_episodes(sweep.scores())
     else:
@@ -81,29 +89,19 @@ def play(
     workers: int | None = None,
 ) -> "list[EpisodeScores]":
     """Run the episodes, showing progress."""
-    return list(_play(configs, out, replay, parallel, is_approved, workers, None)[0].scores())
+    from boxlab.adapters import run as running
 
-
-def _play(
-    configs: "Sequence[EpisodeConfig]",
-    out: Path,
-    replay: Sequence[Path],
-    parallel: int,
-    is_approved: bool,
-    workers: int | None,
-    scheduler: str | None,
-) -> "tuple[Sweep, int]":
-    from boxlab.adapters import run
-
-    approve = (lambda _: True) if is_approved else _ask
     try:
-        return run.play(configs, out, replay, parallel, workers, scheduler, approve)
-    except KeyboardInterrupt:
-        messages.print(
-            f"\nInterrupted. Every finished turn is in {out}, and the same command resumes.",
-            soft_wrap=True,
+        sweep, _ = running.play(
+            configs, out, replay, parallel, workers, None, _approver(is_approved)
         )
-        raise typer.Exit(130) from None
+    except running.SweepInterrupted as interruption:
+        raise interrupted(str(interruption)) from None
+    return list(sweep.scores())
+
+
+def _approver(is_approved: bool) -> Callable[[str], bool]:
+    return lambda estimate: is_approved or _ask(estimate)
 
 
 def _ask(estimate: str) -> bool:
@@ -112,11 +110,11 @@ def _ask(estimate: str) -> bool:
     return typer.confirm(f"{estimate} Go on?", err=True)
 
 
-def _print_episodes(episodes: "Iterable[EpisodeScores]") -> None:
+def _print_episodes(episodes: "Iterable[EpisodeScores]", is_interrupted: bool = False) -> None:
     """One at a time, since there may be 100,000."""
     sys.stdout.write('{\n  "episodes": [')
     for place, episode in enumerate(episodes):
         values = {field.name: getattr(episode, field.name) for field in fields(episode)}
         text = json.dumps(values, indent=2, allow_nan=False)
         sys.stdout.write(("," if place else "") + f"\n{text}".replace("\n", "\n    "))
-    sys.stdout.write("\n  ]\n}\n")
+    sys.stdout.write("\n  ]" + ',\n  "interrupted": true' * is_interrupted + "\n}\n")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from boxlab.cli.options import AsJson
-from boxlab.cli.output import messages, print_json, results
+from boxlab.cli.output import messages, print_json, results, showing_progress
 from boxlab.errors import InputError
 from boxlab.text import tidy
 
@@ -61,7 +61,7 @@ def seal(
     from boxlab.runner.spending import forecast
     from boxlab.suites.studies.sealing import inside, seal_study
 
-    with inside(loaded), contextlib.redirect_stdout(sys.stderr):
+    with showing_progress(log_steps=False), inside(loaded), contextlib.redirect_stdout(sys.stderr):
         made, plans = seal_study(loaded, amend)
         ahead = forecast(plans)
     name = tag_seal(loaded.folder, made) if tag else None
@@ -157,6 +157,7 @@ def audit(
     """Decide the cases on which the judges disagree, or gave no usable verdict."""
     from boxlab.suites.studies import audit as auditing
     from boxlab.suites.studies.results import keep_decision, load_results
+    from boxlab.suites.studies.study import require_outside_seals
 
     if export and worksheet:
         raise InputError("Give --export or --import, not both.")
@@ -169,7 +170,8 @@ def audit(
             _say(f"{case}: {decision.verdict}, by {decision.author}")
         _say(f"Kept {len(decisions)} new decision(s).")
     elif export and cases:
-        auditing.write_worksheet(cases, _outside_the_seal(export, found))
+        require_outside_seals(export)
+        auditing.write_worksheet(cases, export)
         _say(f"Fill in verdict, why and decided_by in {export}, and read it back with --import.")
     elif cases:
         try:
@@ -223,7 +225,7 @@ def _present(loaded: "Results", page: Path | None, as_json: bool) -> None:
     if page and (page.exists() or not found["withheld"]):
         require_replaceable(page)
         with contextlib.suppress(OSError):  # writing will say why
-            _outside_the_seal(page, loaded).parent.mkdir(exist_ok=True)
+            page.parent.mkdir(exist_ok=True)
         write_whole(page, report_page(loaded, found))
     if as_json:
         print_json(found)
@@ -233,11 +235,3 @@ def _present(loaded: "Results", page: Path | None, as_json: bool) -> None:
         raise typer.Exit(1)
     if page:
         messages.print(f"\nThe report is {page}", soft_wrap=True)
-
-
-def _outside_the_seal(path: Path, loaded: "Results") -> Path:
-    sealed, whole = loaded.folder.parent, path.resolve()
-    is_covered = whole.is_relative_to(sealed) and not whole.is_relative_to(loaded.folder)
-    if is_covered and loaded.digest and (sealed / "seal.json").exists():
-        raise InputError(f"{path} would break the seal. Put it in {loaded.folder}, or elsewhere.")
-    return path

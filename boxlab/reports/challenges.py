@@ -52,7 +52,7 @@ def show_grades(console: Console, graded: Sequence[Graded], summaries: Sequence[
         reliable = "–" if row.reliable is None else f"{row.reliable} of {row.graded}"
         count = f"{row.problems} {row.kind}"
         rows.append([tidy(row.run), count, str(row.epochs), accuracy, reliable])
-    console.print()
-    show_sheet(
-        console, Sheet("", ["run", "problems", "epochs", "accuracy", "right in 4 of 5"], rows)
-    )
+    if rows:
+        console.print()
+        headings = ["run", "problems", "epochs", "accuracy", "right in 4 of 5"]
+        show_sheet(console, Sheet("", headings, rows))

@@ -13,6 +13,7 @@ from pygments.lexers import PythonLexer
 
 from boxlab.errors import InputError
 from boxlab.reports.sheets import with_minus
+from boxlab.suites.studies.study import require_outside_seals
 
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -40,7 +41,8 @@ def render(name: str, /, **values: Any) -> bytes:
 
 
 def require_replaceable(page: Path) -> None:
-    """Only a report of boxlab's may be replaced."""
+    """Only a report of boxlab's may be replaced, and none may break a study's seal."""
+    require_outside_seals(page)
     try:
         with page.open("rb") as file:
             head = file.read(1024)

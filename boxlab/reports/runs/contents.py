@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from boxlab.core.modelling import Progress, no_progress
 from boxlab.reports.comparison import show_sections
 from boxlab.reports.runs.chapter import Chapter
 from boxlab.reports.runs.reading import read_episodes, review
@@ -26,9 +27,9 @@ _MOST_SKIPPED = 10  # that the terminal names
 
 
 class Contents:
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], progress: Progress = no_progress) -> None:
         self.paths = paths
-        episodes, skipped = read_episodes(paths)
+        episodes, skipped = read_episodes(paths, progress)
         self.episodes, strays, self.studies, self.faults = review(episodes)
         self.skipped = skipped + strays
         self.chapters = list(map(Chapter, sections(self.episodes)))

@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from boxlab.core.modelling import Progress, no_progress
 from boxlab.errors import InputError
 from boxlab.files import write_whole
 from boxlab.plotting import as_file
@@ -15,7 +16,7 @@ from boxlab.reports.runs.names import distinct, slug
 from boxlab.reports.runs.page import whole_page
 from boxlab.reports.sheets import Sheet, as_latex
 from boxlab.reports.studies import sheets
-from boxlab.suites.studies.study import RESULTS, SEAL_FILE, STUDY_FILE
+from boxlab.suites.studies.study import RESULTS, SEAL_FILE
 
 PAGE = "report.html"
 
@@ -29,7 +30,7 @@ def default_page(first: Path) -> Path:
 
 
 def save_page(contents: Contents, page: Path) -> Path:
-    _check(page)
+    require_replaceable(page)
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -38,10 +39,10 @@ def save_page(contents: Contents, page: Path) -> Path:
     return page
 
 
-def save_all(contents: Contents, folder: Path) -> Path:
+def save_all(contents: Contents, folder: Path, progress: Progress = no_progress) -> Path:
     from boxlab.reports.runs.frames import as_csv
 
-    _check(folder / PAGE)
+    require_replaceable(folder / PAGE)
     frames = {name: contents.frame(name) for name in FRAMES}
     makers = {f"{name}.csv": partial(as_csv, frame) for name, frame in frames.items() if len(frame)}
     makers |= {f"{name}.tex": partial(_latex, sheet) for name, sheet in _tables(contents).items()}
@@ -50,7 +51,9 @@ def save_all(contents: Contents, folder: Path) -> Path:
     earlier = [name for name in written_names(folder) if _is_an_export(name)]
     out = OutputFolder(folder, {*makers, *figures, *earlier})
     files = {name: make() for name, make in makers.items()}
-    files |= {name: as_file(plot.figure, form) for name, (plot, form) in figures.items()}
+    for count, (name, (plot, form)) in enumerate(figures.items(), start=1):
+        progress(f"Drawing {count} of {len(figures)}: {name}")
+        files[name] = as_file(plot.figure, form)
     out.write({name: partial(Path.write_bytes, data=data) for name, data in files.items()})
     return save_page(contents, folder / PAGE)
 
@@ -84,17 +87,3 @@ def _is_an_export(name: str) -> bool:
     return stem == slug(stem) and (
         ending in (*_FORMS, "tex") or (ending == "csv" and stem in FRAMES)
     )
-
-
-def _check(page: Path) -> None:
-    try:
-        whole = page.resolve()
-        for folder in whole.parents:
-            is_study = (folder / SEAL_FILE).exists() and (folder / STUDY_FILE).exists()
-            if is_study and not whole.is_relative_to(folder / RESULTS):
-                raise InputError(
-                    f"{page} would break the seal. Put it in {folder / RESULTS}, or elsewhere."
-                )
-    except OSError as error:
-        raise InputError(f"Cannot write {page}: {error.strerror}.") from None
-    require_replaceable(page)

@@ -12,6 +12,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from boxlab.core.modelling import Progress
 from boxlab.errors import InputError
 from boxlab.llm.journal import totals
 from boxlab.runner.record import Event, Record
@@ -55,7 +56,7 @@ class Skipped(NamedTuple):
     reason: str
 
 
-def read_episodes(paths: Sequence[Path]) -> tuple[list[Episode], list[Skipped]]:
+def read_episodes(paths: Sequence[Path], progress: Progress) -> tuple[list[Episode], list[Skipped]]:
     """In the order of `paths`, and within a folder by name. Raises if there is no episode."""
     latest: dict[Hashable, Episode] = {}
     skipped: list[Skipped] = []
@@ -64,6 +65,8 @@ def read_episodes(paths: Sequence[Path]) -> tuple[list[Episode], list[Skipped]]:
         found, real = [], Path(os.path.realpath(path)).parts
         for file in _files(path):
             if (whole := (*real, *file.parts[len(path.parts) :])) not in seen:
+                if len(seen) % 100 == 0:
+                    progress(f"Reading the records: {len(seen):,} so far")
                 seen.add(whole)
                 try:
                     found.append(_read(file))

@@ -67,6 +67,11 @@ class Sweep:
         """In the order of the configs, each read from its record when it is asked for."""
         return (summarise(Record(path).last_attempt()) for path in self.paths())
 
+    def ended(self) -> Iterator[EpisodeScores]:
+        """Like `scores`, but without those that were cut short or have not started."""
+        attempts = (Record(path).last_attempt() for path in self.paths())
+        return (summarise(events) for events in attempts if events and events[-1]["event"] == "end")
+
     def paid(self) -> float:
         """Dollars, for all attempts at these episodes so far, as far as they are known."""
         records = (Record(self._out / e.name) for e in self.episodes if e.setting.config.models())

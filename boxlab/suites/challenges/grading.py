@@ -4,8 +4,11 @@ import ast
 import os
 import random
 import re
+import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -54,14 +57,18 @@ class Grade:
         return self.verdict not in ("correct", "wrong", "undecided", "ungraded")
 
 
-def grade_answers(
+def grade_answers(answers: Sequence[tuple[Problem, str | None]], **options: Any) -> list[Grade]:
+    return list(each_grade(answers, **options))
+
+
+def each_grade(
     answers: Sequence[tuple[Problem, str | None]],
     *,
     seconds: float = SECONDS,
     memory_mb: int = MEMORY_MB,
     strict: bool = False,
     progress: Progress = no_progress,
-) -> list[Grade]:
+) -> Iterator[Grade]:
     """A grade for each problem with its reply or code, which is None if there is none.
 
     `strict` only checks answers, as for a grader elsewhere: it uses no truth, and the code gets
@@ -69,21 +76,32 @@ def grade_answers(
     """
     require_confinement()
     limits = Limits(seconds=seconds, memory_mb=memory_mb, reply_bytes=8_000_000)
-    pool = ThreadPoolExecutor(min(usable_cores(), _MOST_AT_ONCE))
+    jobs: list[tuple[_Job, Future[Outcome | None]]] = []
+    with _Truths(seconds, memory_mb) as truths:
+        for problem, reply in answers:
+            progress(f"Preparing {len(jobs) + 1} of {len(answers)}")
+            job = _Job(problem, reply, None if strict else truths.of(problem), strict)
+            jobs.append((job, Future()))
+    waiting = deque(jobs)
+
+    def work() -> None:
+        with suppress(IndexError):  # none is left
+            while True:
+                job, outcome = waiting.popleft()
+                try:
+                    outcome.set_result(job.run(limits))
+                except BaseException as error:  # noqa: BLE001  (the caller raises it)
+                    outcome.set_exception(error)
+
     try:
-        with _Truths(seconds, memory_mb) as truths:
-            jobs = [
-                _Job(problem, reply, None if strict else truths.of(problem), strict)
-                for problem, reply in answers
-            ]
-        grades = []
-        outcomes = pool.map(lambda job: job.run(limits), jobs)
-        for job, outcome in zip(jobs, outcomes, strict=True):
-            grades.append(job.grade(outcome, seconds))
-            progress(f"Checked {len(grades)} of {len(jobs)}")
-        return grades
+        # Daemons, since an executor's threads would hold up the exit after Ctrl-C.
+        for _ in range(min(usable_cores(), _MOST_AT_ONCE)):
+            threading.Thread(target=work, daemon=True).start()
+        for count, (job, outcome) in enumerate(jobs, start=1):
+            progress(f"Checking {count} of {len(jobs)}")
+            yield job.grade(outcome.result(), seconds)
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        waiting.clear()
 
 
 def usable_cores() -> int:

@@ -8,7 +8,7 @@ from typing import Any
 from boxlab.errors import InputError
 from boxlab.runner.rows import count_reliable
 from boxlab.suites.challenges.answers import Epoch
-from boxlab.suites.challenges.grading import Grade, grade_answers
+from boxlab.suites.challenges.grading import Grade, each_grade
 from boxlab.suites.challenges.problems import ChallengeSet, Problem, natural_order
 
 Graded = tuple[Epoch, Grade]
@@ -30,18 +30,23 @@ class Summary:
 
 def mark(
     epochs: Sequence[Epoch], challenges: ChallengeSet, is_named: bool, **options: Any
-) -> tuple[list[Graded], list[Summary]]:
-    """A set that the user `is_named` decides what is expected. Otherwise records speak first."""
+) -> tuple[list[Graded], list[Summary] | None]:
+    """A set that the user `is_named` decides what is expected. Otherwise records speak first.
+
+    After Ctrl-C it gives the grades so far, and no summary, which would pass for the whole run's.
+    """
     plan: list[tuple[Epoch, Problem]] = []
     for run in dict.fromkeys(epoch.run for epoch in epochs):
         own = [epoch for epoch in epochs if epoch.run == run]
         expected = _expected(own, challenges, is_named)
         plan += [(epoch, problem) for epoch in own for problem in expected]
     answers = [(p, getattr(e.answers.get(p.problem_id), "text", None)) for e, p in plan]
-    graded = [
-        (epoch, _explained(grade, epoch))
-        for (epoch, _), grade in zip(plan, grade_answers(answers, **options), strict=True)
-    ]
+    graded: list[Graded] = []
+    try:
+        for (epoch, _), grade in zip(plan, each_grade(answers, **options), strict=True):
+            graded.append((epoch, _explained(grade, epoch)))
+    except KeyboardInterrupt:
+        return graded, None
     groups: dict[tuple[str, str], list[Graded]] = {}
     for (epoch, problem), pair in zip(plan, graded, strict=True):
         kind = "main" if problem.index is None else "checkpoints"

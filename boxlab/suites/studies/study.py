@@ -79,6 +79,20 @@ def study_folder(path: Path) -> Path:
     return (path.parent if path.name in (STUDY_FILE, SEAL_FILE) else path).expanduser().resolve()
 
 
+def require_outside_seals(path: Path) -> None:
+    """For a file that is about to be written. Within a sealed study, only its results may grow."""
+    try:
+        whole = path.resolve()
+        for folder in whole.parents:
+            is_sealed = (folder / SEAL_FILE).exists() and (folder / STUDY_FILE).exists()
+            if is_sealed and not whole.is_relative_to(folder / RESULTS):
+                raise InputError(
+                    f"{path} would break the seal. Put it in {folder / RESULTS}, or elsewhere."
+                )
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+
+
 def load_study(path: Path) -> Study:
     folder = study_folder(path)
     file = folder / STUDY_FILE
