@@ -128,9 +128,9 @@ def log_scale(axis: Axis, ratio: float) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def name_ticks(axes: Axes, places: Iterable[Any], names: Sequence[str]) -> None:
+def name_ticks(axes: Axes, places: Iterable[Any], names: Sequence[str], most: int = 14) -> None:
     """Along the foot of a panel, upright where they would collide."""
-    ticks = [short(name, 14) for name in names]
+    ticks = [short(name, most) for name in names]
     figure = axes.get_figure(root=True)
     spec = axes.get_subplotspec()
     assert figure is not None

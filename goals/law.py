@@ -17,16 +17,19 @@ from boxlab.core.task import Scores, Task
 from boxlab.errors import InferenceWarning, InputError
 from boxlab.formulas import Expression, evaluate
 from boxlab.llm.prompts import Prompts
-from boxlab.suites.laws.bench import NO_FORMULA, TEST, Bench, LawSetup
-from boxlab.suites.laws.counterfactual import LawBelief
-from boxlab.suites.laws.grading import (
-    Report,
+from boxlab.suites.laws.bench import (
+    NO_FORMULA,
+    TEST,
+    Assessment,
+    Bench,
+    LawSetup,
     difficulty,
     fit_to,
     held_out_error,
     read_hypothesis,
     verdict_on,
 )
+from boxlab.suites.laws.counterfactual import LawBelief
 from boxlab.suites.laws.replies import last_object
 from boxlab.suites.laws.simulator import count_rows, joined
 
@@ -47,7 +50,7 @@ class RecoverLaw(Task):
             raise InputError("The goal 'recover_law' is for envs=physgym and envs=textbook_laws.")
         self._setup, self._judges = setup, judges
         self._observations: list[Observation] = []
-        self._history: list[Report] = []
+        self._history: list[Assessment] = []
 
     @cached_property
     def _bench(self) -> Bench:
@@ -98,7 +101,7 @@ class RecoverLaw(Task):
         parameters = {"formula": {"type": "string", "description": "In the variables' names."}}
         return [Tool(TEST, description, parameters, self._test, self._setup.test_quota)]
 
-    def _test(self, formula: str) -> Report:
+    def _test(self, formula: str) -> Assessment:
         report = self._assess(formula, read_hypothesis(self._bench, formula))
         self._history.append(report | {"experiments": len(self._observations)})
         shown = {key: report[key] for key in _SHOWN if key in report}
@@ -106,7 +109,7 @@ class RecoverLaw(Task):
             shown["message"] = "It could not be decided: a number is too large, or time ran out."
         return shown
 
-    def _assess(self, text: str, hypothesis: Expression) -> Report:
+    def _assess(self, text: str, hypothesis: Expression) -> Assessment:
         fit = fit_to(self._bench, hypothesis, self._observations)
         return (
             {"formula": text, "size": hypothesis.size} | verdict_on(self._bench, hypothesis) | fit
@@ -130,8 +133,8 @@ class RecoverLaw(Task):
         if self._belief is None:
             return {}
         if not self._belief.fits:
-            doubt = "The posterior lost track of the data, so EIG and regret are doubtful."
-            warnings.warn(doubt, InferenceWarning, stacklevel=1)
+            warning = "The posterior lost track of the data, so EIG and regret are doubtful."
+            warnings.warn(warning, InferenceWarning, stacklevel=1)
         if not (regret and self._bench.problem.ranges):  # without them, no design is the best
             return {"eig": gain}
         best = float(self._belief.gain(self._bench.usual).max())
@@ -163,7 +166,7 @@ class RecoverLaw(Task):
         }
         return {"solved": _SOLVED.get(final["verdict"], False), "details": details}
 
-    def _final(self, answer: object) -> Report:
+    def _final(self, answer: object) -> Assessment:
         if answer is None and self._history:
             best = max(reversed(self._history), key=lambda test: test["verdict"] == "equivalent")
             answer = best["formula"]
@@ -177,12 +180,12 @@ class RecoverLaw(Task):
         opinions = [self._opinion(judge, hypothesis) for judge in self._judges]
         return self._assess(text, hypothesis) | errors | ({"judges": opinions} if opinions else {})
 
-    def _predictions(self, answers: Sequence[Any]) -> Report:
+    def _predictions(self, answers: Sequence[Any]) -> Assessment:
         values = np.array([a if isinstance(a, int | float) else np.nan for a in answers], float)
         reason = "The agent predicts, but names no formula."
         return {"verdict": "unanswered", "reason": reason} | self._errors(values)
 
-    def _errors(self, predicted: Any) -> Report:
+    def _errors(self, predicted: Any) -> Assessment:
         bench = self._bench
         inside, outside = np.split(predicted, [count_rows(bench.usual)])
         return {
@@ -190,7 +193,7 @@ class RecoverLaw(Task):
             "extrapolation": held_out_error(bench, bench.beyond, outside),
         }
 
-    def _opinion(self, judge: Chat, hypothesis: Expression) -> Report:
+    def _opinion(self, judge: Chat, hypothesis: Expression) -> Assessment:
         """It never changes `solved`. An outage or an unreadable reply is no opinion."""
         prompt = PROMPTS("law_judge", truth=self._bench.truth, hypothesis=hypothesis)
         try:

@@ -6,7 +6,7 @@ from boxlab import Agent, Briefing
 from boxlab.core.agent import Question, answer_fault
 from boxlab.core.reading import count_words
 from boxlab.core.space import Observation
-from boxlab.runner.terminal import Terminal
+from boxlab.runner.services import Terminal
 
 from .conversation import PROMPTS, result_lines
 from .replies import read_design

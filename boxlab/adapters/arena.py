@@ -81,8 +81,10 @@ class Arena:
         while not _create(path := self.out / record_name(_play(config, name, repeat))):
             repeat = self._last_repeats[first] = repeat + 1
         if repeat:
-            doubt = f"This is play {repeat + 1} of this episode, so the agent may know its answers."
-            warnings = [*warnings, doubt]
+            warning = (
+                f"This is play {repeat + 1} of this episode, so the agent may know its answers."
+            )
+            warnings = [*warnings, warning]
         return Session(_play(config, name, repeat), path, self._budget, answerer, warnings)
 
     def is_complete(self, config: EpisodeConfig, name: str) -> bool:

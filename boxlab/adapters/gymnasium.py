@@ -10,7 +10,7 @@ import numpy as np
 
 from boxlab.adapters.arena import Arena, Folder, Overrides, checked_name, key_of, moves_of, split
 from boxlab.adapters.moves import RUN
-from boxlab.adapters.session import MAX_IDLE_TURNS, Reply, Session, goal_score
+from boxlab.adapters.session import MAX_IDLE_TURNS, Response, Session, goal_score
 from boxlab.core.agent import Agent
 from boxlab.core.seeds import Seeds
 from boxlab.errors import InputError, Unsupported, from_extra, unknown_name
@@ -76,7 +76,7 @@ class _Episodes(gymnasium.Env[Any, Any]):
             raise gymnasium.error.ResetNeeded("No episode is under way. Call reset().")
         return self._session
 
-    def _outcome(self, session: Session, reply: Reply) -> tuple[float, dict[str, Any]]:
+    def _outcome(self, session: Session, reply: Response) -> tuple[float, dict[str, Any]]:
         """The reward and the info."""
         session.raise_if_failed()
         info = {key: value for key, value in (reply.step or {}).items() if key in ("eig", "regret")}
@@ -215,7 +215,7 @@ class TextEnv(_Episodes):
             call = json.loads(action) if isinstance(action, str) else action
             name, arguments = str(call["name"]), call.get("arguments", {})
         except (ValueError, RecursionError, TypeError, LookupError):
-            reply = Reply(self._FORM, ok=False)
+            reply = Response(self._FORM, ok=False)
         else:
             reply = session.call(name, arguments).result()
         self._idle = 0 if reply.ok or reply.step else self._idle + 1

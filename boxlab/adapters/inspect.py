@@ -6,7 +6,7 @@ from typing import Any
 
 from boxlab.adapters.arena import Arena, Folder, Overrides, checked_name, moves_of
 from boxlab.adapters.moves import Move
-from boxlab.adapters.session import MAX_IDLE_TURNS, Reply, Session, goal_score
+from boxlab.adapters.session import MAX_IDLE_TURNS, Response, Session, goal_score
 from boxlab.errors import from_extra
 
 with from_extra("inspect"):
@@ -66,7 +66,7 @@ def _keys(arena: Arena) -> list[str]:
     return keys
 
 
-async def _reply(session: Session, pending: Future[Reply]) -> Reply:
+async def _reply(session: Session, pending: Future[Response]) -> Response:
     reply = await anyio.to_thread.run_sync(pending.result, abandon_on_cancel=True)
     session.raise_if_failed()  # an error of the sample, which the model never sees
     return reply

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from boxlab.adapters.arena import Arena
 from boxlab.adapters.moves import START
-from boxlab.adapters.session import Reply, Session, close_all
+from boxlab.adapters.session import Response, Session, close_all
 from boxlab.errors import BoxlabError, from_extra
 from boxlab.runner.record import library_versions
 
@@ -32,21 +32,21 @@ class _Sitting:
         self._session: Session | None = None
         self._met: set[tuple[str, object]] = set()
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> Reply:
+    async def call(self, tool: str, arguments: dict[str, Any]) -> Response:
         if tool == START.name:
             return await self._start()
         if self._session is None:
-            return Reply(f"Call {START.name} first.", ok=False)
+            return Response(f"Call {START.name} first.", ok=False)
         return _with_advice(await asyncio.wrap_future(self._session.call(tool, arguments)))
 
-    async def _start(self) -> Reply:
+    async def _start(self) -> Response:
         session = self._session
         if session and not session.scores:
             await asyncio.wrap_future(session.opening)
             if not session.scores:
-                return Reply(f"{session.agent.opening}\n\n{session.agent.request}")
+                return Response(f"{session.agent.opening}\n\n{session.agent.request}")
         if (config := next(self._due, None)) is None:
-            return Reply("No episode is left. You are done.")
+            return Response("No episode is left. You are done.")
         truth = (config.envs.env_name, config.problem or config.seed)
         warnings = [_MET_BEFORE] if truth in self._met else []
         self._met.add(truth)
@@ -54,12 +54,12 @@ class _Sitting:
             session = self._session = self._arena.open(config, self._name, warnings=warnings)
         except BoxlabError as error:  # it holds the record's name, and so the seed
             sys.stderr.write(f"boxlab: {error}\n")
-            return Reply("The episode could not be started.", ok=False)
+            return Response("The episode could not be started.", ok=False)
         self._watch(session)
         return _with_advice(await asyncio.wrap_future(session.opening))
 
 
-def _with_advice(reply: Reply) -> Reply:
+def _with_advice(reply: Response) -> Response:
     return reply._replace(text=f"{reply.text} Call {START.name}.") if reply.is_over else reply
 
 

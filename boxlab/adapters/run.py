@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from boxlab.errors import InputError
+from boxlab.runner.assembly import ASK_ABOVE, forecast
 from boxlab.runner.config import EpisodeConfig, expand
-from boxlab.runner.spending import ASK_ABOVE, forecast
 from boxlab.runner.sweeps.machine import one_jax_thread
 from boxlab.runner.sweeps.progress import ShownTally
 from boxlab.runner.sweeps.sweep import Sweep

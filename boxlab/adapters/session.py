@@ -27,7 +27,7 @@ from boxlab.runner.episode import ATTEMPTS, routing_warnings, run_episode
 from boxlab.runner.record import Event, Record, RecordError
 from boxlab.runner.scores import EpisodeScores, summarise
 from boxlab.runner.services import Services, Shared, Turns
-from boxlab.suites.challenges.asking import SUBMIT
+from boxlab.suites.challenges.problems import SUBMIT
 
 PROMPTS = Prompts(__file__)
 GIVE_UP = object()  # in place of a tool's name: no more experiments, and no answers
@@ -39,7 +39,7 @@ _PATIENCE = 10.0  # seconds that closing waits for an episode that is computing
 _LEAVE = object()
 
 
-class Reply(NamedTuple):
+class Response(NamedTuple):
     """Only `text` is for the agent's eyes."""
 
     text: str
@@ -49,8 +49,8 @@ class Reply(NamedTuple):
 
 
 class Line(Protocol):
-    def __call__(self, reply: Reply) -> tuple[Any, Any]:
-        """Reply to the last call, and wait for the next one's name and arguments."""
+    def __call__(self, reply: Response) -> tuple[Any, Any]:
+        """Response to the last call, and wait for the next one's name and arguments."""
 
 
 class OutsideAgent(Agent):
@@ -122,7 +122,7 @@ class OutsideAgent(Agent):
         asked = f"{request}\n\nCall answer, with a list that holds your explanation."
         return self._await(self.news(), asked, {ANSWER.name: explain}, "")
 
-    def news(self) -> Reply:
+    def news(self) -> Response:
         """What has happened since the last reply. Of the record, it tells only these fields."""
         lines, self._unsaid, ok, step = self._unsaid, [], True, None
         written = self.briefing.space.format if self.briefing.space else json.dumps
@@ -137,10 +137,14 @@ class OutsideAgent(Agent):
             if event["event"] in ("experiment", "lost"):
                 step, self._steps = event, event["step"]
         self._told = len(self._events)
-        return Reply("\n".join(lines), ok, step=step)
+        return Response("\n".join(lines), ok, step=step)
 
     def _await(
-        self, news: Reply, request: str, moves: dict[str, Callable[[Any], Taken]], otherwise: Taken
+        self,
+        news: Response,
+        request: str,
+        moves: dict[str, Callable[[Any], Taken]],
+        otherwise: Taken,
     ) -> Taken:
         """Serve calls until one is among `moves`, and can be read."""
         self.request = request
@@ -157,11 +161,11 @@ class OutsideAgent(Agent):
                     return moves[name](arguments)
                 if name not in self._tools:
                     raise self._misplaced(name, list(moves))
-                reply = Reply(self._use(name, arguments))
+                reply = Response(self._use(name, arguments))
             except RecordError:  # no correction: it names the record, and so the problem and seed
                 raise
             except InputError as error:
-                reply = Reply(str(error), ok=False)
+                reply = Response(str(error), ok=False)
         return otherwise
 
     def _use(self, name: str, arguments: object) -> str:
@@ -247,7 +251,7 @@ class Session:
         self.scores: EpisodeScores | None = None  # once it is over
         self._record, self._warnings = _Transcript(path), list(warnings)
         self.agent = OutsideAgent(self._exchange, self._record.kept, answerer)
-        self._calls: queue.SimpleQueue[tuple[Any, Any, Future[Reply]]] = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[tuple[Any, Any, Future[Response]]] = queue.SimpleQueue()
         self._ending = threading.RLock()  # the collector may call `leave` while it is held
         self.opening = self._owed = _promise()
         self.ended: Future[EpisodeScores] = Future()
@@ -257,20 +261,20 @@ class Session:
         _OPEN.add(self)
         self.thread.start()
 
-    def call(self, name: object, arguments: object) -> Future[Reply]:
+    def call(self, name: object, arguments: object) -> Future[Response]:
         reply = _promise()
         with self._ending:
             if self.scores is None:
                 self._calls.put((name, arguments, reply))
             else:
-                reply.set_result(Reply("This episode is over.", ok=False, is_over=True))
+                reply.set_result(Response("This episode is over.", ok=False, is_over=True))
         return reply
 
-    def give_up(self) -> Future[Reply]:
+    def give_up(self) -> Future[Response]:
         """End it as an agent would that has no answers, so that it is scored."""
         return self.call(GIVE_UP, {})
 
-    def leave(self) -> Future[Reply]:
+    def leave(self) -> Future[Response]:
         """End it as failed, unless the calls that are still to be served complete it."""
         return self.call(_LEAVE, {})
 
@@ -282,7 +286,7 @@ class Session:
         if self.scores and self.scores.status != "ok":
             raise BoxlabError(f"The episode failed. {self.scores.reason}")
 
-    def _exchange(self, reply: Reply) -> tuple[Any, Any]:
+    def _exchange(self, reply: Response) -> tuple[Any, Any]:
         while self._warnings:  # only now has the record begun
             self._record.warn(self._warnings.pop(0))
         with TURNS.waiting():
@@ -293,7 +297,10 @@ class Session:
         return name, arguments
 
     def _play(self, budget: Budget) -> None:
-        config, reply = self.config, Reply("The episode failed. Its record says why.", False, True)
+        config, reply = (
+            self.config,
+            Response("The episode failed. Its record says why.", False, True),
+        )
         try:
             with TURNS:
                 services = Services(self._record, Shared(budget=budget, turns=TURNS))
@@ -332,8 +339,8 @@ def _close(sessions: Sequence[Session]) -> None:
         session.thread.join(max(0.0, deadline - time.monotonic()))
 
 
-def _promise() -> Future[Reply]:
-    future: Future[Reply] = Future()
+def _promise() -> Future[Response]:
+    future: Future[Response] = Future()
     future.set_running_or_notify_cancel()  # so that a caller who stops waiting cannot cancel it
     return future
 

@@ -81,8 +81,7 @@ def grade(
 ) -> None:
     """Run each answer in the sandbox, and compare it with the truth where there is one."""
     from boxlab.reports.challenges import show_grades
-    from boxlab.suites.challenges.answers import read_answers
-    from boxlab.suites.challenges.marking import mark
+    from boxlab.suites.challenges.answers import mark, read_answers
 
     epochs, known = read_answers(answers), _load(challenges)
     with showing_progress(log_steps=False) as progress:

@@ -15,7 +15,6 @@ from typing import Literal
 
 from boxlab.cache import cache_folder
 from boxlab.errors import BoxlabError
-from boxlab.llm.check import check_endpoint
 from boxlab.llm.keys import find_key
 from boxlab.llm.providers import PROVIDERS
 from boxlab.llm.settings import LanguageModelConfig
@@ -154,6 +153,8 @@ def _pysr() -> Check:
 
 
 def _endpoint(config: LanguageModelConfig) -> Check:
+    from boxlab.llm.endpoint import check_endpoint  # loading openai takes most of a second
+
     found = check_endpoint(config)
     return Check("endpoint", "ok" if found.ok else "fault", found.detail, found.remedy)
 

@@ -26,7 +26,7 @@ def import_results(
 ) -> None:
     """Score BoxingGym's results again, as boxlab's records."""
     from boxlab.reports.comparison import show_comparison
-    from boxlab.suites.importing.folder import Imported, Skipped, find_runs, import_runs
+    from boxlab.suites.importing.rescoring import Imported, Skipped, find_runs, import_runs
 
     files = find_runs(path)
     imported: list[Imported] = []

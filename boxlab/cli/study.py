@@ -58,7 +58,7 @@ def seal(
     loaded = load_study(path)
     if tag:
         tag_prefix(loaded.folder)  # fails before anything is written
-    from boxlab.runner.spending import forecast
+    from boxlab.runner.assembly import forecast
     from boxlab.suites.studies.sealing import inside, seal_study
 
     with showing_progress(log_steps=False), inside(loaded), contextlib.redirect_stdout(sys.stderr):
@@ -124,7 +124,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check seals, PhysLit's too. Exits 1 if anything was changed, added or left unsealed."""
-    from boxlab.suites.studies import verify as seals
+    from boxlab.suites.studies import seal as seals
 
     checks = {check.path: check for path in paths for check in seals.verify(path)}.values()
     intact = sum(not check.faults for check in checks)

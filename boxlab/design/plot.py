@@ -129,7 +129,7 @@ def _curve(
         seen, floor = [design[name] for design in past], axes.get_xaxis_transform()
         axes.plot(seen, [0.02] * len(seen), "|", color=INK, ms=9, transform=floor, label="measured")
     if isinstance(best[name], str):
-        name_ticks(axes, values, values)
+        name_ticks(axes, values, values, 28)
     elif _is_log(field, best[name]):
         log_scale(axes.xaxis, values[-1] / values[0])
     axes.set_xlabel(short(name, 50))

@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any, Self
 from boxlab.core.chat import Chat, ChatError, ContextOverflow, Message, Reply, RunStopped, Tool
 from boxlab.llm.budget import Budget, call_cost, most_cost
 from boxlab.llm.dialect import Dialect, Post, Request, fold_system
-from boxlab.llm.faults import Fault, Kind
 from boxlab.llm.journal import Journal
 from boxlab.llm.keys import key_variables
 from boxlab.llm.providers import reports_cost
-from boxlab.llm.replies import Completion, declaration, is_json_object, tool_calls
+from boxlab.llm.replies import Completion, Fault, Kind, declaration, is_json_object, tool_calls
 from boxlab.llm.settings import LanguageModelConfig
 
 if TYPE_CHECKING:
@@ -269,29 +268,29 @@ class LanguageModel(Chat):
         return call_cost(self.config, *tokens, *cached, completion.service_tier)
 
     def _warn(self, request: Request, outcome: Mapping[str, Any]) -> None:
-        """Each doubt once. They follow from the outcome alone, so a replay has the same."""
-        doubts = list(outcome["adaptations"])
+        """Each warning once. They follow from the outcome alone, so a replay has the same."""
+        warnings = list(outcome["adaptations"])
         if outcome["truncated"]:
             during = "" if outcome["reply"] else " before it said anything"
-            doubts.append(f"was cut off at the token limit{during}. Raise llms.max_tokens")
+            warnings.append(f"was cut off at the token limit{during}. Raise llms.max_tokens")
         if self.config.pinned_id and not outcome["error"] and not outcome.get("served_model"):
-            doubts.append("is pinned, but its server does not say which model replied")
+            warnings.append("is pinned, but its server does not say which model replied")
         if outcome["refusal"] or outcome["finish_reason"] in ("content_filter", "refusal"):
-            doubts.append("declined to reply, or its reply was filtered")
+            warnings.append("declined to reply, or its reply was filtered")
         expects_object = (request.schema or {}).get("type") == "object" and not outcome["truncated"]
         if expects_object and outcome["reply"] and not is_json_object(outcome["reply"]):
-            doubts.append("is not held to the JSON schema by this server")
+            warnings.append("is not held to the JSON schema by this server")
         # The Responses API refuses a long prompt, and its count may fall as old reasoning lapses.
         tokens = None if outcome.get("api") == "responses" else outcome["prompt_tokens"]
         if tokens and self._cuts.is_cut(request.messages, tokens):
-            doubts.append(
+            warnings.append(
                 "counts fewer prompt tokens than were sent, so the server may be cutting the "
                 "conversation short. Give it a larger context (for Ollama, OLLAMA_CONTEXT_LENGTH)"
             )
-        for doubt in doubts:
-            if doubt not in self._warned:
-                self._warned.add(doubt)
-                self._journal.warn(f"{self.model_name} {doubt}.")
+        for warning in warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self._journal.warn(f"{self.model_name} {warning}.")
 
 
 @contextmanager

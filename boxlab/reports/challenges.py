@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from boxlab.reports.sheets import Sheet, show_sheet
+from boxlab.suites.challenges.answers import Graded, Summary
 from boxlab.suites.challenges.grading import Grade
-from boxlab.suites.challenges.marking import Graded, Summary
 from boxlab.suites.challenges.problems import ChallengeSet
 from boxlab.suites.challenges.source import declared_shape
 from boxlab.text import tidy

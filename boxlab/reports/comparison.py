@@ -9,16 +9,16 @@ from typing import Any
 from rich.console import Console
 
 from boxlab.reports.sheets import BLANK, Sheet, rounded, show_sheet
-from boxlab.runner.rows import (
+from boxlab.runner.scores import (
     IMPORTED,
     INFORMED,
+    EpisodeScores,
     Row,
     Section,
     count_reliable,
     sections,
     shared_config,
 )
-from boxlab.runner.scores import EpisodeScores
 from boxlab.text import tidy
 
 HEADINGS = {"solved": "solved", "error": "error", "z": "z", "eig": "EIG", "regret": "regret"}

@@ -5,9 +5,8 @@ from challenge_files import returning, row, template, write_rows
 from commands import events_in
 from scripted_server import ScriptedServer, completion, error, response
 
-from boxlab.runner.assembly import plan_episode
+from boxlab.runner.assembly import forecast, plan_episode
 from boxlab.runner.config import expand
-from boxlab.runner.spending import forecast
 
 pytestmark = pytest.mark.usefixtures("no_sandbox")  # for grading; execute_code has the real one
 

@@ -9,9 +9,8 @@ from commands import events_in
 from players import last, observe, steady
 from scripted_server import Raw, ScriptedServer, error
 
-from boxlab.runner.assembly import plan_episode
+from boxlab.runner.assembly import forecast, plan_episode
 from boxlab.runner.config import expand
-from boxlab.runner.spending import forecast
 
 OWN_LAB = Path(__file__).parents[1] / "runs" / "own_lab" / "conf"
 STORED = Path(__file__).parents[1] / "release" / "format-1" / "records"

@@ -6,7 +6,7 @@ from boxlab.envs.physgym import TextbookLaws
 from boxlab.formulas import evaluate, parse
 from boxlab.goals.law import RecoverLaw
 from boxlab.suites.laws.bench import LEVELS, Bench, LawSetup
-from boxlab.suites.laws.counterfactual import EXPONENT_SD, SCALE_SD, Family, LawBelief
+from boxlab.suites.laws.counterfactual import EXPONENT_SD, SCALE_SD, LawBelief, LawFamily
 from boxlab.suites.laws.problems import read_entry
 
 
@@ -104,7 +104,7 @@ def test_the_gains_on_a_power_law_add_up_to_the_closed_form():
 
 
 def test_the_gain_on_a_curved_law_is_near_a_simulated_one():
-    family, rng = Family(parse("x/(x + y)"), "xy"), np.random.default_rng(0)
+    family, rng = LawFamily(parse("x/(x + y)"), "xy"), np.random.default_rng(0)
     row = {"x": np.array([0.3]), "y": np.array([6.0])}
     logs = family.log_sizes(rng.standard_normal((20_000, family.size)), row)[:, 0]
     noise = 0.05 * rng.standard_normal(len(logs))

@@ -10,8 +10,8 @@ from commands import events_in
 
 from boxlab.cache import cache_folder
 from boxlab.core.chat import ContextOverflow, RunStopped
-from boxlab.llm.check import check_endpoint
 from boxlab.llm.client import LanguageModel
+from boxlab.llm.endpoint import check_endpoint
 from boxlab.llm.journal import prompts, totals
 from boxlab.llm.settings import LanguageModelConfig
 

@@ -8,10 +8,10 @@ import pytest
 from scripted_server import Raw, error
 
 from boxlab.errors import InputError
-from boxlab.llm.check import check_endpoint
+from boxlab.llm.endpoint import check_endpoint
 from boxlab.llm.providers import PROVIDERS
 from boxlab.llm.settings import LanguageModelConfig
-from boxlab.runner.composing import Composer
+from boxlab.runner.config import Composer
 
 preset = LanguageModelConfig.preset
 
@@ -92,7 +92,7 @@ def test_the_temperature_and_the_limit_suit_the_model(overrides, temperature, ma
 
 def test_building_a_model_imports_no_http_client():
     code = (
-        "import sys, boxlab.llm.check; from boxlab.llm.client import LanguageModel;"
+        "import sys, boxlab.llm.endpoint; from boxlab.llm.client import LanguageModel;"
         "LanguageModel.preset('openai'); print({'openai', 'httpx2', 'jax'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from boxlab.reports.runs.measures import of_mean, of_means, of_share, sign_flip_p
+from boxlab.reports.runs.chapter import of_mean, of_means, of_share, sign_flip_p
 from boxlab.reports.sheets import rounded
 
 

@@ -10,7 +10,7 @@ from written_records import HOSTILE, call, episode, failed, hostile_episode, law
 
 import boxlab
 from boxlab.reports.comparison import written
-from boxlab.reports.runs import page
+from boxlab.reports.runs import exports
 
 
 def one(frame, **wanted):
@@ -214,8 +214,8 @@ def test_a_page_that_cannot_hold_every_record_holds_some_of_each_kind(
 ):
     write(tmp_path, *(law(str(p), True, agent) for p in range(20) for agent in "ab"))
     size = write(tmp_path, failed(law("x", True, "b"))).stat().st_size
-    monkeypatch.setattr(page, "MOST_PACKED", 1)
-    monkeypatch.setattr(page, "_PARCEL", 4 * size)
+    monkeypatch.setattr(exports, "MOST_PACKED", 1)
+    monkeypatch.setattr(exports, "_PARCEL", 4 * size)
     command("report", tmp_path)
     html = (tmp_path / "report.html").read_text()
     listed = json.loads(re.search('id="index">(.*?)</script>', html)[1])["episodes"]

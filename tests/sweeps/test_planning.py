@@ -9,8 +9,7 @@ from omegaconf import OmegaConf
 from sweeping import WALK, WORLD
 
 import boxlab
-from boxlab.runner.composing import Composer
-from boxlab.runner.config import expand
+from boxlab.runner.config import Composer, expand
 from boxlab.runner.folder import record_name
 from boxlab.runner.services import Shared
 from boxlab.runner.sources import Fingerprint

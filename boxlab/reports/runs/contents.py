@@ -13,7 +13,7 @@ from boxlab.reports.runs.chapter import Chapter
 from boxlab.reports.runs.reading import read_episodes, review
 from boxlab.reports.sheets import show_sheet
 from boxlab.reports.studies import show_findings
-from boxlab.runner.rows import sections
+from boxlab.runner.scores import sections
 from boxlab.text import tidy
 
 if TYPE_CHECKING:

@@ -8,10 +8,9 @@ import pandas as pd
 
 from boxlab.data.cells import guarded
 from boxlab.reports.comparison import HEADINGS
-from boxlab.reports.runs.chapter import Chapter, spending
-from boxlab.reports.runs.measures import Estimate
+from boxlab.reports.runs.chapter import Chapter, Mean, spending
 from boxlab.reports.runs.reading import Episode
-from boxlab.runner.rows import IMPORTED, INFORMED, Row, unit_of
+from boxlab.runner.scores import IMPORTED, INFORMED, Row, unit_of
 from boxlab.text import tidy
 
 _KEYS = ("env", "setting", "agent")
@@ -47,7 +46,7 @@ def summary(chapters: Sequence[Chapter]) -> pd.DataFrame:
         for scored in [[s, _unit(row, s), *found] for s, found in measured.finals.items()]
         or [[None, None, 0, None, None, None, None]]
     )
-    return _frame(rows, "finished", "failed", "score", "unit", *Estimate._fields)
+    return _frame(rows, "finished", "failed", "score", "unit", *Mean._fields)
 
 
 def curves(chapters: Sequence[Chapter]) -> pd.DataFrame:
@@ -58,7 +57,7 @@ def curves(chapters: Sequence[Chapter]) -> pd.DataFrame:
         for score, course in measured.courses.items()
         for step, found in zip(course.steps, course.estimates, strict=True)
     )
-    return _frame(rows, "score", "experiments", *Estimate._fields)
+    return _frame(rows, "score", "experiments", *Mean._fields)
 
 
 def pairs(chapters: Sequence[Chapter]) -> pd.DataFrame:
@@ -68,7 +67,7 @@ def pairs(chapters: Sequence[Chapter]) -> pd.DataFrame:
         for p in c.pairs
     )
     tally = "wins", "ties", "losses", "p_value"
-    return _frame(rows, "versus", "score", "unit", *Estimate._fields, *tally)
+    return _frame(rows, "versus", "score", "unit", *Mean._fields, *tally)
 
 
 def breakdown(chapters: Sequence[Chapter]) -> pd.DataFrame:
@@ -81,7 +80,7 @@ def breakdown(chapters: Sequence[Chapter]) -> pd.DataFrame:
         for chapter in chapters
         for share in chapter.shares
     )
-    return _frame(rows, "by", "value", "solved", "graded", *Estimate._fields)
+    return _frame(rows, "by", "value", "solved", "graded", *Mean._fields)
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:

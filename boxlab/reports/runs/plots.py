@@ -1,6 +1,7 @@
 """A report's figures. Each is as wide as a paper's text, or half that, and drawn only on demand."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,10 +27,17 @@ from boxlab.plotting import (
     short,
     tick_text,
 )
-from boxlab.reports.runs.chapter import Chapter, across_levels, is_of_laws, pair_name
-from boxlab.reports.runs.measures import FEWEST_UNITS, Course, Estimate, Measured
-from boxlab.reports.runs.names import distinct, slug
-from boxlab.runner.rows import INFORMED
+from boxlab.reports.runs.chapter import (
+    FEWEST_UNITS,
+    Chapter,
+    Course,
+    Mean,
+    Measured,
+    across_levels,
+    is_of_laws,
+    pair_name,
+)
+from boxlab.runner.scores import INFORMED
 from boxlab.suites.challenges.problems import natural_order
 
 _MARKERS = "osD^vPX"
@@ -52,7 +60,7 @@ class Look(NamedTuple):
 
 
 class Point(NamedTuple):
-    estimate: Estimate
+    estimate: Mean
     values: Sequence[float] = ()
 
 
@@ -160,7 +168,7 @@ def squeeze_if_wide(axes: Axes) -> None:
         axes.set_xlabel(f"{axes.get_xlabel()} (log scale beyond ±1)")
 
 
-def _ends(found: Estimate) -> tuple[float, float]:
+def _ends(found: Mean) -> tuple[float, float]:
     is_open = found.low is None or found.high is None
     return (found.mean, found.mean) if is_open else (found.low or 0, found.high or 0)
 
@@ -395,7 +403,7 @@ def _is_final_only(courses: Mapping[str, Course]) -> bool:
     return len({step for course in courses.values() for step in course.steps}) == 1
 
 
-def _key(estimates: Sequence[Estimate], intervals: str, seeds: str) -> str:
+def _key(estimates: Sequence[Mean], intervals: str, seeds: str) -> str:
     sentences = []
     if any(found.low is not None for found in estimates):
         sentences.append(f"{intervals} 95% intervals of the mean.")
@@ -407,3 +415,18 @@ def _key(estimates: Sequence[Estimate], intervals: str, seeds: str) -> str:
 
 def _cut(count: int, most: int) -> str:
     return f" Only the first {most} of {count} are drawn." if count > most else ""
+
+
+def slug(*words: str) -> str:
+    """A file's name that any system and LaTeX take. The last word always stays."""
+    name = re.sub(r"[^A-Za-z0-9_]+", "-", " ".join([" ".join(words[:-1])[:120], words[-1]]))
+    return name.strip("-")
+
+
+def distinct(names: Iterable[str]) -> Iterator[str]:
+    """Even on a disk that ignores case."""
+    seen = set()
+    for name in names:
+        numbered = (f"{number}-{name}" if number > 1 else name for number in itertools.count(1))
+        yield (free := next(each for each in numbered if each.lower() not in seen))
+        seen.add(free.lower())

@@ -71,6 +71,6 @@ class Report:
         return printed(self._contents.show).strip()
 
     def _repr_html_(self) -> str:
-        from boxlab.reports.runs.page import notebook_html
+        from boxlab.reports.runs.exports import notebook_html
 
         return notebook_html(self._contents)

@@ -18,12 +18,11 @@ from boxlab.cache import cache_folder
 from boxlab.core.modelling import Progress
 from boxlab.errors import BoxlabError, InputError
 from boxlab.files import NO_LOCKS, json_values, write_json
-from boxlab.llm.faults import read_fault
 from boxlab.llm.keys import Key
 from boxlab.llm.providers import is_loopback
-from boxlab.suites.challenges.answers import Epoch
+from boxlab.llm.replies import read_fault
+from boxlab.suites.challenges.answers import Epoch, is_asked_alike, listed
 from boxlab.suites.challenges.grading import Grade, grade_answers
-from boxlab.suites.challenges.marking import is_asked_alike, listed
 from boxlab.suites.challenges.problems import ChallengeSet, Problem, digest_of, joint_digest
 from boxlab.suites.challenges.source import LIBRARIES, code_in, other_imports
 from boxlab.text import code_blocks, tidy
@@ -87,16 +86,16 @@ class Batch:
         answers = [(p, self.epoch.answers[name].text) for name, p in self.problems.items()]
         return [g for g in grade_answers(answers, strict=True, **options) if g.is_faulty]
 
-    def doubts(self, faults: Sequence[Grade]) -> list[str]:
+    def warnings(self, faults: Sequence[Grade]) -> list[str]:
         """What runs here, and may not at the server."""
         sound = self.problems.keys() - {grade.problem_id for grade in faults}
         texts = {name: self.epoch.answers[name].text for name in sound}
-        doubts = []
+        warnings = []
         if names := [name for name, text in texts.items() if other_imports(code_in(text) or "")]:
-            doubts.append(f"These import more than {', '.join(LIBRARIES)}: {listed(names)}.")
+            warnings.append(f"These import more than {', '.join(LIBRARIES)}: {listed(names)}.")
         if names := [name for name, text in texts.items() if len(code_blocks(text)) > 1]:
-            doubts.append(f"The server may run another of the code blocks of {listed(names)}.")
-        return doubts
+            warnings.append(f"The server may run another of the code blocks of {listed(names)}.")
+        return warnings
 
     def body(self) -> dict[str, Any]:
         submissions = [

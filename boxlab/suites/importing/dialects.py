@@ -70,7 +70,7 @@ class DeathProcess(Dialect):
         return ["The question's text was lost, so only the instructions asked for the rate."]
 
 
-class Curve(Dialect):
+class GrowthCurve(Dialect):
     question_params: ClassVar[Mapping[str, Any]] = {"lower_limit": 0, "upper_limit": 5}
 
 
@@ -210,14 +210,14 @@ class RatTumor(Dialect):
 
 DIALECTS: dict[str, type[Dialect]] = {
     "death_process": DeathProcess,
-    "dugongs": Curve,
+    "dugongs": GrowthCurve,
     "emotion": Emotion,
     "hyperbolic_temporal_discount": TemporalDiscount,
     "irt": ItemResponse,
     "location_finding": LocationFinding,
     "lotka_volterra": LotkaVolterra,
     "morals": Morals,
-    "peregrines": Curve,
+    "peregrines": GrowthCurve,
     "rat_tumor": RatTumor,
     "survival": Survival,
 }

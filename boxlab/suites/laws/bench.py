@@ -1,29 +1,44 @@
-"""One episode's hidden law, and the experiments on it. Agents never get these objects.
+"""One episode's hidden law, the experiments on it, and a hypothesis against both.
 
-They see only a `View`, at some level of prior knowledge.
+Agents never get these objects.
 """
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from boxlab.core.data import Floats
 from boxlab.core.reading import count_of, quote, read_numbers
 from boxlab.core.seeds import Seeds, subseed
+from boxlab.core.space import Observation
 from boxlab.errors import InputError, unknown_name
-from boxlab.formulas import evaluate, faults
+from boxlab.formulas import (
+    Expression,
+    ExpressionError,
+    compare_forms,
+    equivalent,
+    evaluate,
+    faults,
+    fit_measures,
+    parse,
+)
+from boxlab.formulas.arrays import is_computable
 from boxlab.process.worker import CallError
-from boxlab.suites.laws.counterfactual import Family
+from boxlab.suites.laws.counterfactual import LawFamily
 from boxlab.suites.laws.problems import Entry, Problem
 from boxlab.suites.laws.simulator import FAULTS, Simulator, Table, count_rows, rows_of, valid_points
 
 NO_FORMULA = "no formula"  # the answer of an agent that would rather be asked for predictions
 TEST = "test_hypothesis"
 _HELD_OUT = 200  # points at most, in each of the two sets
+
+Assessment = dict[str, Any]
 
 
 class Level(NamedTuple):
@@ -164,7 +179,7 @@ class Bench:
         if setup.counterfactual:
             usual = points.usual
             powered = [n for n, x in usual.items() if (x > 0).all() and (x != x.round()).any()]
-            self.family = Family(self.truth, powered)
+            self.family = LawFamily(self.truth, powered)
             rng = np.random.default_rng(subseed(seeds.world, 1, *path))
             self.truth = self.family.member(rng.standard_normal(self.family.size))
         self.grading = self._defined(points.grading)
@@ -198,3 +213,64 @@ class Bench:
 
     def _defined(self, table: Table) -> Table:
         return rows_of(table, np.isfinite(evaluate(self.truth, table)))
+
+
+def read_hypothesis(bench: Bench, text: str) -> Expression:
+    """In the real names. An error speaks of the shown ones only."""
+    hypothesis = parse(text, bench.view.names)
+    if not is_computable(hypothesis):
+        raise ExpressionError("Write the formula in closed form, without sums or integrals.")
+    return hypothesis.rename(bench.real_names)
+
+
+def verdict_on(bench: Bench, hypothesis: Expression) -> Assessment:
+    """`reason`, `counterexample` and `constants` tell of the truth, so they are not for agents."""
+    if not bench.setup.noise:
+        result = equivalent(bench.truth, hypothesis, points=bench.grading)
+        return {key: getattr(result, key) for key in ("verdict", "reason", "counterexample")}
+    form = compare_forms(bench.truth, hypothesis, points=bench.grading)
+    worst = form.worst_error
+    is_off = worst is not None and worst > bench.setup.constant_tolerance
+    return {
+        "verdict": "different" if is_off else form.verdict,
+        "reason": f"The form is right, but a constant is {worst:.1%} off."
+        if is_off
+        else form.reason,
+        "structure": form.verdict,
+        "constant_error": worst,
+        "constants": [asdict(constant) for constant in form.constants],
+    }
+
+
+def fit_to(bench: Bench, hypothesis: Expression, observations: Sequence[Observation]) -> Assessment:
+    """On the agent's own valid experiments, so it may be shown to it."""
+    valid = [observation for observation in observations if observation.outcome]
+    table = bench.table(*(observation.design for observation in valid))
+    fit = fit_measures([each.outcome[0] for each in valid], evaluate(hypothesis, table))
+    counts = Counter(filter(None, faults(hypothesis, table).tolist()))
+    said = [f"The formula is {kind} at {n} of {len(valid)} points." for kind, n in counts.items()]
+    return {"fit": asdict(fit)} | ({"message": " ".join(said)} if said else {})
+
+
+def held_out_error(bench: Bench, table: Table, predicted: Floats) -> Assessment | None:
+    """Against the noise-free law. A prediction that fails has an infinite relative error."""
+    if not count_rows(table):
+        return None
+    truth = evaluate(bench.truth, table)
+    with np.errstate(all="ignore"):
+        errors = np.where(predicted == truth, 0, np.abs(predicted / truth - 1))
+    median = float(np.median(np.where(np.isnan(errors), np.inf, errors)))
+    typical = {"median_relative_error": median if np.isfinite(median) else None}
+    return asdict(fit_measures(truth, predicted)) | typical
+
+
+def difficulty(bench: Bench) -> Assessment:
+    problem, used = bench.problem, len(bench.truth.symbols)
+    return {
+        "variables": used,
+        "dummies": len(problem.variables) - used,
+        "size": bench.truth.size,
+        "depth": bench.truth.depth,
+        "answer_length": len(problem.answer),
+        "solution_length": len(problem.solution),
+    }

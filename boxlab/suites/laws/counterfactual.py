@@ -14,7 +14,7 @@ _RESTARTS = 3
 _STEP = 1e-5  # of a derivative, in prior standard deviations
 
 
-class Family:
+class LawFamily:
     """The law times a scale, with a power on each of `powered` and a weight on each sum's end.
 
     The logarithms of the scale and of the weights are normal about 0, and the exponents about 1.
@@ -77,7 +77,7 @@ class LawBelief:
     It is exact for a power law, whose logarithm is linear in the parameters.
     """
 
-    def __init__(self, family: Family, noise: float) -> None:
+    def __init__(self, family: LawFamily, noise: float) -> None:
         self._family, self._noise = family, noise
         # The posterior's precision is the triangle's transpose times the triangle.
         self._mode, self._triangle = np.zeros(family.size), np.eye(family.size)

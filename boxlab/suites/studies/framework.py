@@ -15,7 +15,7 @@ from pydantic import Field, model_validator
 from boxlab.core.settings import Settings, build
 from boxlab.errors import InputError, unknown_name
 from boxlab.suites.studies.scenarios import Scenario, Simulation
-from boxlab.suites.studies.text import parse_mapping, read_text, section
+from boxlab.suites.studies.study import parse_mapping, read_text, section
 from boxlab.suites.studies.verdicts import STAGES
 
 # Forms that no regular ending gives.

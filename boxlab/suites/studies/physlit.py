@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from boxlab.errors import InputError
 from boxlab.suites.studies.results import Results
-from boxlab.suites.studies.seal import BrokenSeal
-from boxlab.suites.studies.study import read_prediction
-from boxlab.suites.studies.text import read_text, section
+from boxlab.suites.studies.seal import BrokenSeal, check_physlit
+from boxlab.suites.studies.study import read_prediction, read_text, section
 from boxlab.suites.studies.verdicts import (
     CONTENT,
     Cell,
@@ -22,7 +21,6 @@ from boxlab.suites.studies.verdicts import (
     last_object,
     read_verdict,
 )
-from boxlab.suites.studies.verify import check_physlit
 
 _JUDGMENTS = "results/*/judgments/*.json"
 _AUDIT = "analysis/aristotelian/v0_1_audit_human_review.md"

@@ -1,23 +1,29 @@
 """A study: a folder whose study.yaml says what will be run and what is predicted."""
 
+import re
 import shlex
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
 from pydantic import Field, field_validator
 
 from boxlab.core.settings import Settings, build
 from boxlab.errors import InputError, unknown_name
+from boxlab.files import decode, read_bytes
 from boxlab.suites.studies.rules import Row, Rule, comparable, parse_rule
-from boxlab.suites.studies.text import parse_mapping, read_text
 from boxlab.suites.studies.verdicts import STAGE_FIELDS, choices
 
 STUDY_FILE, SEAL_FILE, RESULTS = "study.yaml", "seal.json", "results"
 SCORES = ("error", "z", "eig", "regret", "solved")
 
 _YES_OR_NO = ("failed", "passed", "agreed_ban")
+
+MAX_BYTES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -156,3 +162,49 @@ def check_predictions_fit(predictions: Sequence[Prediction], planned: Sequence[R
             known = values.get(measure.field or "") or set()
             if any(isinstance(comparable(value), str) for value in known):
                 raise InputError(f"In {prediction.name}, {measure.field} is not a number.")
+
+
+def read_text(path: Path) -> str:
+    """Without the differences that nobody sees in an editor."""
+    text = unicodedata.normalize("NFC", read_exactly(path)).replace("\u00a0", " ")
+    return "\n".join(line.rstrip(" \t") for line in text.split("\n"))
+
+
+def read_exactly(path: Path) -> str:
+    """But with LF line ends and no byte-order mark."""
+    try:
+        text = decode(read_bytes(path, MAX_BYTES))
+    except InputError as error:
+        raise InputError(f"Cannot read {path}. {error}") from None
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+class _Loader(yaml.SafeLoader):  # type: ignore[misc]
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        for key, count in Counter(str(key.value) for key, _ in node.value).items():
+            if count > 1:
+                raise yaml.YAMLError(f"the key {key!r} is given {count} times")
+        return super().construct_mapping(node, deep)
+
+
+def parse_mapping(text: str, source: Path) -> dict[str, Any]:
+    try:
+        values = yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        reason = getattr(error, "problem", None) or error
+        raise InputError(f"{source}{line} is not valid YAML: {reason}.") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{source} must hold keys with values.")
+    return {str(key): value for key, value in values.items()}
+
+
+def section(markdown: str, title: str) -> str | None:
+    """What stands under the first `##` heading that matches the pattern `title`."""
+    found = re.search(
+        rf"^##[ \t]+{title}[ \t]*$(.*?)(?=^##?[ \t]|\Z)", markdown, re.M | re.S | re.I
+    )
+    return found[1].strip().removesuffix("---").strip() if found else None
