@@ -7,6 +7,7 @@ import pytest
 from challenge_files import returning, row, write_rows
 from scripted_server import Raw, ScriptedServer, completion
 
+from boxlab.suites.challenges import grading
 from boxlab.suites.challenges.submission import OFFICIAL_IDS, Ledger
 
 KEY = "secret-key-0123456789abcdef"
@@ -148,3 +149,28 @@ def test_a_run_is_ungraded_and_is_submitted_from_its_records(command, server):
     entry = server.requests[0]["submissions"][0]
     assert (entry["model"], entry["generation_config"]["parsing"]) == ("gpt-6.2-sol", True)
     assert entry["generated_code"] == f"```python\n{returning(2.5)}\n```"
+
+
+def test_ctrl_c_gives_the_grades_so_far_and_no_accuracy(command, tmp_path, monkeypatch):
+    def interrupt_the_third(job, *arguments):
+        if job._problem.problem_id == "Challenge_3_main":
+            raise KeyboardInterrupt
+        return grade(job, *arguments)
+
+    grade = grading._Job.grade
+    monkeypatch.setattr(grading._Job, "grade", interrupt_the_third)
+    write_answers(tmp_path / "answers" / "a.json")
+    stopped = command("challenge", "grade", "answers", "--challenges", "set.json", "--json")
+    assert (stopped.code, stopped.json["summary"], stopped.json["interrupted"]) == (130, [], True)
+    assert [each["verdict"] for each in stopped.json["grades"]] == ["ungraded"] * 2
+
+
+def test_a_batch_that_is_interrupted_on_its_way_counts_as_sent(submit, server, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("boxlab.suites.challenges.submission.send", interrupt)
+        stopped = submit()
+    assert (stopped.code, "counts as sent" in stopped.err) == (130, True)
+    assert (submit().code, server.requests) == (2, [])

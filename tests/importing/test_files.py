@@ -7,6 +7,7 @@ import pytest
 
 from boxlab.files import read_bytes
 from boxlab.suites.importing import files
+from boxlab.suites.importing.rescoring import Replay
 
 REGRET = {"eigs_regret": [0.2], "eigs_max": [0.217], "inputs_max": [1.9]}
 
@@ -126,3 +127,25 @@ def test_paths_that_cannot_be_used(publish, run_import, command, tmp_path, monke
     monkeypatch.setattr(files, "read_bytes", lambda path: read_bytes(path, 100))
     assert "the limit" in run_import(path).err
     assert run_import(path.parent).code == 2
+
+
+def test_ctrl_c_reports_the_files_that_are_done_and_the_rest_resume(
+    publish, run_import, monkeypatch
+):
+    def interrupt_the_second(replay, *arguments):
+        if replay.config.seed == 2:
+            raise KeyboardInterrupt
+        write(replay, *arguments)
+
+    publish(name="a.json", seed=1)
+    arguments, write = (
+        (publish(name="b.json", seed=2).parent, "--json", "--no-regret"),
+        Replay.write,
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(Replay, "write", interrupt_the_second)
+        stopped = run_import(*arguments)
+    first, second = run_import(*arguments).json["episodes"]
+    assert (stopped.code, second["status"]) == (130, "ok")
+    assert stopped.json == {"episodes": [first], "skipped": [], "interrupted": True}
+    assert "after 1 of 2 files" in stopped.err

@@ -58,6 +58,7 @@ def test_the_cap_holds_across_reruns_until_it_is_raised(run):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_lost_replies_count_across_workers_and_reruns(run, workers):
     dollar_each = *PRICED, "llms.prices.input=0", "llms.max_tokens=1000", "llms.max_cost=3"
+    dollar_each += "envs=coin", "--config-dir", OWN_LAB  # a worker compiles nothing for it
     with ScriptedServer(Raw(0)) as server:
         capped, again = (
             run(server, *dollar_each, "seed=range(4)", f"--workers={workers}") for _ in "12"

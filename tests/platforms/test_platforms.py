@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
+from sweeping import WALK
 
 from boxlab import files
 from boxlab.agents.symbolic import operon
@@ -18,6 +19,7 @@ HERE = Path(__file__).parent
 NO_POSIX = {"PYTHONPATH": str(HERE / "no_posix"), "PYTHONWARNDEFAULTENCODING": "1"}
 COMMAND = "from boxlab.cli.main import main; main()"
 BRIEF = "envs=death_process_direct", "exp.num_experiments=1", "exp.regret=false"
+WALKING = *WALK, "--config-dir", str(HERE.parent / "sweeps" / "lab")  # it compiles nothing
 
 
 @pytest.fixture
@@ -98,7 +100,7 @@ except psutil.NoSuchProcess:
 
 def test_workers_play_without_posix_and_a_pipe_gets_utf8_whatever_the_locale(python, tmp_path):
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    arguments = "run", *BRIEF, "agents=random,oracle", "seed=1,2", "--workers", "2", "--out", "runs"
+    arguments = "run", *WALKING, "seed=range(4)", "--workers", "2", "--out", "runs"
     printed = python(COMMAND, *arguments, **NO_POSIX, **ascii_only).stdout
     assert "±" in printed
     ends = [
@@ -118,18 +120,8 @@ def test_where_locks_are_mandatory_a_record_is_not_the_lock(tmp_path, monkeypatc
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_where_locks_are_mandatory_a_run_is_recorded_once(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_LOCKS_BESIDE", True)
-    arguments = "run", *BRIEF, "agents=random", "--out", tmp_path, "--json"
-    assert command(*arguments).json["episodes"][0]["status"] == "ok"
-    (record,) = tmp_path.iterdir()
-    content = record.read_bytes()
-    assert command(*arguments).code == 0
-    assert (list(tmp_path.iterdir()), record.read_bytes()) == ([record], content)
-
-
 @pytest.mark.pymc
-@pytest.mark.parametrize("cache", ["my cache, here", None])
+@pytest.mark.parametrize("cache", ["my cache, here", pytest.param(None, marks=pytest.mark.slow)])
 def test_the_libraries_load_in_a_read_only_home(python, tmp_path, cache):
     (home := tmp_path / "home").touch()  # not even root can make a folder in a file
     (scratch := tmp_path / "scratch").mkdir()

@@ -231,3 +231,17 @@ def test_extreme_errors_are_still_drawn(tmp_path):
     found = boxlab.report(tmp_path)
     assert one(found.summary, env="pond", agent="a", score="error").stderr < 1e200
     assert found._repr_html_().count("<img") == 3
+
+
+def test_ctrl_c_while_drawing_gives_the_tables_and_keeps_the_earlier_page(
+    command, tmp_path, monkeypatch
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    write(tmp_path, episode())
+    whole, page = command("report", tmp_path), (tmp_path / "report.html").read_bytes()
+    monkeypatch.setattr(exports, "as_picture", interrupt)
+    stopped = command("report", tmp_path)
+    assert (stopped.code, stopped.out) == (130, whole.out.partition("\nThe report is")[0])
+    assert (tmp_path / "report.html").read_bytes() == page

@@ -128,3 +128,29 @@ def test_a_problem_file_that_changes_during_the_run_stops_it(lab, out):
     with pytest.raises(ValueError, match=r"physgym 1 changed during the run"):
         sweep.run()
     assert list(out.iterdir()) == []
+
+
+@pytest.mark.parametrize("form", [(), ("--json",)])
+def test_ctrl_c_reports_the_episodes_that_ended_and_no_other(walk, out, monkeypatch, form):
+    def halfway(_):
+        if len(list(out.iterdir())) == 3:
+            raise KeyboardInterrupt
+
+    expected = walk("seed=1,2", *form, out=out.with_name("clean"))
+    monkeypatch.setattr("walk.Walker.halfway", halfway)
+    stopped = walk("seed=1,2,3,4", *form)
+    assert (stopped.code, count_in(out, "end")) == (130, [1, 1, 0])
+    assert "Interrupted after 2 of 4 episodes" in stopped.err
+    if form:
+        assert stopped.json == expected.json | {"interrupted": True}
+    else:
+        assert stopped.out == expected.out.partition("The records are in")[0]
+
+
+def test_where_locks_are_mandatory_a_run_is_recorded_once(walk, out, monkeypatch):
+    monkeypatch.setattr("boxlab.files._LOCKS_BESIDE", True)
+    assert walk("--json").json["episodes"][0]["status"] == "ok"
+    (record,) = out.iterdir()
+    content = record.read_bytes()
+    assert walk().code == 0
+    assert (list(out.iterdir()), record.read_bytes()) == ([record], content)
