@@ -16,8 +16,7 @@ from typing import Literal
 from boxlab.cache import cache_folder
 from boxlab.errors import BoxlabError
 from boxlab.llm.keys import find_key
-from boxlab.llm.providers import PROVIDERS
-from boxlab.llm.settings import LanguageModelConfig
+from boxlab.llm.settings import PROVIDERS, LanguageModelConfig
 from boxlab.process import sandbox
 from boxlab.registry import MODELLERS
 

@@ -10,9 +10,8 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from boxlab.core.chat import RunStopped
-from boxlab.llm.providers import price_list, reports_cost
 from boxlab.llm.replies import at
-from boxlab.llm.settings import LanguageModelConfig
+from boxlab.llm.settings import LanguageModelConfig, price_list, reports_cost
 
 _CACHE_WRITE_FACTOR = 1.25  # at OpenAI and at Anthropic
 _LISTED_LIFETIMES = (None, "30m")  # a cache that is kept for longer costs more than the list says

@@ -14,9 +14,8 @@ from boxlab.llm.budget import Budget, call_cost, most_cost
 from boxlab.llm.dialect import Dialect, Post, Request, fold_system
 from boxlab.llm.journal import Journal
 from boxlab.llm.keys import key_variables
-from boxlab.llm.providers import reports_cost
 from boxlab.llm.replies import Completion, Fault, Kind, declaration, is_json_object, tool_calls
-from boxlab.llm.settings import LanguageModelConfig
+from boxlab.llm.settings import LanguageModelConfig, reports_cost
 
 if TYPE_CHECKING:
     from boxlab.llm.endpoint import Endpoint

@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from boxlab.core.chat import Message, Reply
-from boxlab.llm.providers import hosted_at
 from boxlab.llm.replies import Completion, Fault, Kind, at, read_completion, text_of
-from boxlab.llm.settings import LanguageModelConfig
+from boxlab.llm.settings import LanguageModelConfig, hosted_at
 
 _FORMATS = ("strict", "json_schema", "json_object", None)  # from the firmest hold to none
 _LIMIT = re.compile(r"max_(completion_|output_)?tokens")

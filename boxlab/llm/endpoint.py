@@ -14,9 +14,8 @@ import openai
 from boxlab.core.chat import RunStopped
 from boxlab.errors import unknown_name
 from boxlab.llm.keys import find_key, key_remedy
-from boxlab.llm.providers import PROVIDERS, hosted_at, is_loopback
 from boxlab.llm.replies import Fault, Kind, read_fault
-from boxlab.llm.settings import LanguageModelConfig
+from boxlab.llm.settings import PROVIDERS, LanguageModelConfig, hosted_at, is_loopback
 
 CONNECT_SECONDS = 10.0
 

@@ -13,8 +13,14 @@ from dotenv.parser import parse_stream
 from boxlab.core.chat import RunStopped
 from boxlab.errors import InputError
 from boxlab.files import decode, read_bytes
-from boxlab.llm.providers import PROVIDERS, hosted_at, is_loopback, is_same_endpoint, without_route
-from boxlab.llm.settings import LanguageModelConfig
+from boxlab.llm.settings import (
+    PROVIDERS,
+    LanguageModelConfig,
+    hosted_at,
+    is_loopback,
+    is_same_endpoint,
+    without_route,
+)
 
 MAX_DOTENV_BYTES = 1_000_000
 

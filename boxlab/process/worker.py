@@ -182,6 +182,7 @@ class Child:
             try:
                 for message in self._channel:
                     self._inbox.put(message)
+                    del message  # it may be large, and the next one long in coming
             except TooLarge as error:
                 self._inbox.put(error)
         self._inbox.put(b"")

@@ -27,8 +27,7 @@ from pydantic import Field, NonNegativeInt, field_validator
 from boxlab.core.settings import Settings, build
 from boxlab.core.task import Suite
 from boxlab.errors import InputError, unknown_name
-from boxlab.llm.providers import model_defaults
-from boxlab.llm.settings import LanguageModelConfig
+from boxlab.llm.settings import LanguageModelConfig, model_defaults
 from boxlab.model.loader import forget_stale_worlds
 from boxlab.registry import AGENTS, WORLDS
 from boxlab.runner.modules import forget_edited

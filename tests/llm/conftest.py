@@ -7,8 +7,7 @@ from scripted_server import ScriptedServer
 from boxlab.llm.budget import Budget
 from boxlab.llm.client import LanguageModel
 from boxlab.llm.journal import Journal
-from boxlab.llm.providers import PROVIDERS
-from boxlab.llm.settings import LanguageModelConfig
+from boxlab.llm.settings import PROVIDERS, LanguageModelConfig
 
 
 class Attempt:

@@ -8,8 +8,7 @@ from scripted_server import Raw, completion, error
 from boxlab.core.chat import RunStopped
 from boxlab.llm.budget import Budget, call_cost, estimate_cost, most_cost
 from boxlab.llm.journal import totals
-from boxlab.llm.providers import PROVIDERS
-from boxlab.llm.settings import LanguageModelConfig
+from boxlab.llm.settings import PROVIDERS, LanguageModelConfig
 
 PRICES = {"model": "scripted", "input": 0, "output": 2000}
 DOLLAR = completion("fine", usage={"prompt_tokens": 5, "completion_tokens": 500})

@@ -9,8 +9,7 @@ from scripted_server import Raw, error
 
 from boxlab.core.chat import ChatError, RunStopped
 from boxlab.llm.keys import find_key
-from boxlab.llm.providers import PROVIDERS
-from boxlab.llm.settings import LanguageModelConfig
+from boxlab.llm.settings import PROVIDERS, LanguageModelConfig
 
 KEY = "sk-test-0123456789abcdefghijABCDEFGHIJ"
 OWN = {

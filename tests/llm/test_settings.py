@@ -9,8 +9,7 @@ from scripted_server import Raw, error
 
 from boxlab.errors import InputError
 from boxlab.llm.endpoint import check_endpoint
-from boxlab.llm.providers import PROVIDERS
-from boxlab.llm.settings import LanguageModelConfig
+from boxlab.llm.settings import PROVIDERS, LanguageModelConfig
 from boxlab.runner.config import Composer
 
 preset = LanguageModelConfig.preset

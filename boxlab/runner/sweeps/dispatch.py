@@ -27,7 +27,7 @@ from boxlab.runner.services import Services
 from boxlab.runner.sources import changed
 from boxlab.runner.sweeps.agenda import POLL, Agenda, Taken
 from boxlab.runner.sweeps.episodes import Episode, Kind
-from boxlab.runner.sweeps.machine import WorkerProcess, worker_environment
+from boxlab.runner.sweeps.machine import GRACE, WorkerProcess, worker_environment
 from boxlab.runner.sweeps.shipping import Parcel, Unfit
 
 # From a worker: its message, or else a text that says how it ended. An error ends the run.
@@ -83,8 +83,9 @@ class LocalPool(Pool):
         workers = list(self._workers.values())
         for process, _ in workers:
             process.dismiss()
+        deadline = time.monotonic() + GRACE
         for process, reader in workers:
-            process.reap()
+            process.reap(deadline - time.monotonic())
             reader.join()
 
     def _read(self, number: int, process: WorkerProcess) -> None:

@@ -28,7 +28,7 @@ _BOOTSTRAP = (
     "__import__('sys').path[:] = __import__('json').loads(__import__('sys').argv[1]);"
     f"__import__('importlib').import_module('{__name__}').work()"
 )
-_GRACE = 3.0  # seconds for a worker to end by itself
+GRACE = 3.0  # seconds for a worker to end by itself
 _SIGKILL = 9
 
 
@@ -123,9 +123,9 @@ class WorkerProcess(Child):
         self._has_spoken |= message is not None
         return message
 
-    def reap(self) -> str:
+    def reap(self, grace: float = GRACE) -> str:
         """Ends it, and says how it ended. One that is still loading has nothing to tidy up."""
-        if (status := self.stop(_GRACE * self._has_spoken)) >= 0:
+        if (status := self.stop(grace * self._has_spoken)) >= 0:
             return f"exit status {status}"
         hint = ", perhaps for want of memory" if status == -_SIGKILL else ""
         return f"signal {-status}{hint}"

@@ -19,8 +19,8 @@ from boxlab.core.modelling import Progress
 from boxlab.errors import BoxlabError, InputError
 from boxlab.files import NO_LOCKS, json_values, write_json
 from boxlab.llm.keys import Key
-from boxlab.llm.providers import is_loopback
 from boxlab.llm.replies import read_fault
+from boxlab.llm.settings import is_loopback
 from boxlab.suites.challenges.answers import Epoch, is_asked_alike, listed
 from boxlab.suites.challenges.grading import Grade, grade_answers
 from boxlab.suites.challenges.problems import ChallengeSet, Problem, digest_of, joint_digest

@@ -221,7 +221,7 @@ def _is_pinned(content: bytes) -> bool:
 def _download(url: str) -> bytes:
     import httpx2  # slow to import
 
-    from boxlab.llm.providers import is_loopback
+    from boxlab.llm.settings import is_loopback
 
     content = b""
     try:
