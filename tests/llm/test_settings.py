@@ -91,7 +91,7 @@ def test_the_temperature_and_the_limit_suit_the_model(overrides, temperature, ma
 
 def test_building_a_model_imports_no_http_client():
     code = (
-        "import sys, boxlab.llm.endpoint; from boxlab.llm.client import LanguageModel;"
+        "import sys, boxlab.cli.health; from boxlab.llm.client import LanguageModel;"
         "LanguageModel.preset('openai'); print({'openai', 'httpx2', 'jax'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

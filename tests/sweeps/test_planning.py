@@ -22,9 +22,10 @@ from boxlab.runner.sweeps.shipping import pack
 
 def test_values_set_after_the_merge_are_hydras_own():
     overrides = ["envs=physgym", "++include_prior=false", "++llms.extra_body={a:1}", "~envs.noise"]
+    composer = Composer(None)  # it registers the configs' resolver
     with initialize_config_module("boxlab.conf", version_base=None):
         expected = OmegaConf.to_container(compose("boxlab", overrides), resolve=True)
-    assert Composer(None).compose(overrides).values == expected
+    assert composer.compose(overrides).values == expected
     assert expected["envs"]["include_prior"] is False
 
 
@@ -63,8 +64,8 @@ def test_each_worker_keeps_to_a_world_of_its_own(tmp_path):
     episodes, _ = plan_sweep(expand(["seed=1,2,3", "envs.env_params.N=10,20"]))
     agenda, met = Agenda(episodes, tmp_path, (), Shared(), Tally()), {"a": set(), "b": set()}
     for worker in "ababab":
-        episode, record = agenda.take(Kind.COMPUTING, worker)
-        record.release()
+        episode, _, claim = agenda.take(Kind.COMPUTING, worker)
+        claim.release()
         met[worker].add(episode.config.envs.env_params["N"])
     assert met == {"a": {10}, "b": {20}}
     assert not agenda.has(Kind.COMPUTING)

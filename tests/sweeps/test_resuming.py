@@ -65,7 +65,7 @@ def test_an_episode_that_another_command_holds_is_left_to_it(walk, out, tmp_path
         until(lambda: count_in(out, "end") == [0, 1])
         with held:
             if is_finished:
-                held.write(first.read_bytes())
+                held.path.write_bytes(first.read_bytes())
 
     threading.Thread(target=other_command, daemon=True).start()
     result = walk("seed=1,2")

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -108,7 +109,8 @@ def _of_study(folder: Path) -> Results:
     strays = sorted({path.name for path in study.results.glob("*.jsonl")} - set(names))
     deviations = [*_deviations(seal, [start for e in attempts for start in _starts(e)])]
     deviations += [f"The record {name} is of no sealed trial, and is left out." for name in strays]
-    cautions += [f"{name} has been {what} since the seal." for name, what in changes.items()]
+    if seal.boxlab == metadata.version("boxlab-discovery"):  # any other's files differ anyway
+        cautions += [f"{name} has been {what} since the seal." for name, what in changes.items()]
     first = seal.amendments[0].sealed if seal.amendments else seal.time
     return Results(
         study.title,
