@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from boxlab.core.data import Floats
@@ -64,3 +65,17 @@ def compiler_options(optimise: bool) -> dict[str, Any]:
             jax.jit(lambda: 0, compiler_options={name: value})()
             known[name] = value
     return known
+
+
+def scaled_erfc(x: jax.Array) -> jax.Array:
+    """exp(x²) erfc(x), which the JAX of Intel Macs lacks. Far out, its asymptotic series."""
+    near, far = jnp.minimum(x, 25.0), jnp.maximum(x, 25.0)
+    step = -0.5 / far**2
+    series = 1 + step * (1 + 3 * step * (1 + 5 * step * (1 + 7 * step * (1 + 9 * step))))
+    direct = jnp.exp(near**2) * jax.scipy.special.erfc(near)
+    return jnp.where(x < 25, direct, series / (far * jnp.sqrt(jnp.pi)))
+
+
+def erfcx(x: jax.Array) -> jax.Array:
+    """PyMC's normal distribution function calls it on both sides of a switch, so it is capped."""
+    return getattr(jax.scipy.special, "erfcx", scaled_erfc)(jnp.maximum(x, -25.0))

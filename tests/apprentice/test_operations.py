@@ -12,7 +12,7 @@ ACROSS, DOWN = np.array([[-800, -3, -0.1, 0, 2, 40, np.nan]]), np.array([[1], [-
 def test_array_forms_give_what_pytensors_loops_give():
     import pytensor.tensor as pt
 
-    from boxlab.discovery.worker.elementwise import perform
+    from boxlab.discovery.worker.operations import perform
 
     x, k = pt.constant(ACROSS), pt.constant(DOWN)
     graphs = [pt.add(k, x, x), pt.mul(k, x, k), pt.add(k > 0, k > 0, k > 2), pt.mul(k, k, k)]

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import stats
 
-from boxlab.discovery.worker.sampler import Effort, run_chains
+from boxlab.inference.mcmc import Schedule, run_chains
 
 CHAINS = 16
 
@@ -15,7 +15,7 @@ def test_it_learns_a_narrow_correlated_gaussian_from_a_poor_guess():
         return ((points - mean) * gradient).sum(axis=1) / 2, gradient
 
     chains = run_chains(
-        potential, np.zeros((CHAINS, 2)), np.eye(2), np.random.default_rng(0), Effort()
+        potential, np.zeros((CHAINS, 2)), np.eye(2), np.random.default_rng(0), Schedule()
     )
     draws = np.concatenate(chains.draws)
     assert np.all(np.abs(draws.mean(axis=0) - mean) < 0.1 * np.sqrt(np.diag(covariance)))
@@ -28,7 +28,7 @@ def test_it_samples_a_skewed_density():
         return (np.exp(z) - 1.5 * z)[:, 0], np.exp(z) - 1.5
 
     chains = run_chains(
-        log_of_gamma, np.zeros((CHAINS, 1)), np.eye(1), np.random.default_rng(0), Effort()
+        log_of_gamma, np.zeros((CHAINS, 1)), np.eye(1), np.random.default_rng(0), Schedule()
     )
     assert stats.kstest(np.exp(chains.draws).ravel(), stats.gamma(1.5).cdf).statistic < 0.04
 
@@ -38,6 +38,6 @@ def test_paths_that_leave_the_support_are_rejected_and_counted():
         return np.where(z > 0, z**2 / 2, np.nan)[:, 0], z
 
     first, rng = np.ones((10 * CHAINS, 1)), np.random.default_rng(0)  # rejections cost precision
-    chains = run_chains(half_normal, first, np.eye(1), rng, Effort())
+    chains = run_chains(half_normal, first, np.eye(1), rng, Schedule())
     assert chains.divergences > 0
     assert stats.kstest(chains.draws.ravel(), stats.halfnorm.cdf).statistic < 0.03

@@ -10,7 +10,7 @@ from boxlab.model.distributions import Tally
 
 
 def test_the_scaled_error_function_and_its_slope():
-    from boxlab.discovery.worker.operations import scaled_erfc
+    from boxlab.compat import scaled_erfc
 
     x = np.array([-20, -1, 0, 0.5, 6, 24.9, 25.1, 300])
     assert np.asarray(scaled_erfc(x)) == pytest.approx(special.erfcx(x), rel=1e-12)

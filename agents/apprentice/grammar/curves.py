@@ -226,7 +226,7 @@ class Unknowns:
 
 
 @dataclass(frozen=True)
-class Curve:
+class Shape:
     name: str
     parameters: int
     build: Callable[[Axis, Unknowns], Expression]
@@ -354,27 +354,27 @@ def _never_negative(axis: Axis) -> bool:
     return 0 <= 2 * axis.low <= axis.high
 
 
-def _smooth_curve(size: int, distinct: int) -> Curve:
+def _smooth_curve(size: int, distinct: int) -> Shape:
     def suits(axis: Axis) -> bool:
         return axis.distinct >= distinct and len(axis.values) >= 2 * size
 
-    return Curve(f"smooth ({size} splines)", 4, partial(_smooth, size), suits, ("log",))
+    return Shape(f"smooth ({size} splines)", 4, partial(_smooth, size), suits, ("log",))
 
 
-LINEAR = Curve("linear", 1, partial(_polynomial, 1), transforms=("log", "sqrt", "inverse"))
-GROUPS = Curve("group effects", 1, _groups)
+LINEAR = Shape("linear", 1, partial(_polynomial, 1), transforms=("log", "sqrt", "inverse"))
+GROUPS = Shape("group effects", 1, _groups)
 SMOOTHS = (_smooth_curve(8, 6), _smooth_curve(14, 10), _smooth_curve(26, 24))
 CURVES = (
     LINEAR,
-    Curve("quadratic", 2, partial(_polynomial, 2), transforms=("log",)),
-    Curve("cubic", 3, partial(_polynomial, 3)),
-    Curve("saturating exponential", 2, _saturating),
-    Curve("exponential decay", 2, _saturating, with_level=False, without_level=True),
-    Curve("exponential rise", 2, _rise, _never_negative, with_level=False, without_level=True),
-    Curve("Michaelis-Menten", 2, _michaelis_menten, _never_negative, without_level=True),
-    Curve("power", 2, _power, _never_negative, without_level=True),
-    Curve("exponential", 2, _exponential, without_level=True),
-    Curve("logistic", 3, _logistic, transforms=("log",), without_level=True),
-    Curve("peaked", 3, _peaked, transforms=("log",), without_level=True),
+    Shape("quadratic", 2, partial(_polynomial, 2), transforms=("log",)),
+    Shape("cubic", 3, partial(_polynomial, 3)),
+    Shape("saturating exponential", 2, _saturating),
+    Shape("exponential decay", 2, _saturating, with_level=False, without_level=True),
+    Shape("exponential rise", 2, _rise, _never_negative, with_level=False, without_level=True),
+    Shape("Michaelis-Menten", 2, _michaelis_menten, _never_negative, without_level=True),
+    Shape("power", 2, _power, _never_negative, without_level=True),
+    Shape("exponential", 2, _exponential, without_level=True),
+    Shape("logistic", 3, _logistic, transforms=("log",), without_level=True),
+    Shape("peaked", 3, _peaked, transforms=("log",), without_level=True),
     *SMOOTHS,
 )

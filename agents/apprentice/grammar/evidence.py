@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dposv, dpotrf, dtrtri
+from scipy.linalg.lapack import dposv
 
 from boxlab.core.data import Floats
+from boxlab.inference.laplace import Laplace
 
 from .expressions import Parameter, Slope
 from .forms import Form
@@ -36,18 +37,18 @@ class Guess(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class FormFit:
     log_evidence: float
     elpd: float = -math.inf  # as the corrected AIC estimates it
     guesses: Mapping[Parameter, Guess] = field(default_factory=dict)
-    pull: Floats = field(default_factory=lambda: np.empty(0))  # of each row on the curve
-    weights: Floats = field(default_factory=lambda: np.empty(0))  # the variance of that pull
+    scores: Floats = field(default_factory=lambda: np.empty(0))  # each row's, along the curve
+    weights: Floats = field(default_factory=lambda: np.empty(0))  # their variances
 
 
 @np.errstate(all="ignore")  # a step that overflows is rejected
 def estimate(
     form: Form, known: Mapping[Parameter, Guess] | None = None, best: float = -math.inf
-) -> Estimate:
+) -> FormFit:
     """Start from what is `known` of its parameters. The evidence is -inf on failure.
 
     The further it lies behind the `best` evidence of any form, the less exactly it is found.
@@ -56,7 +57,7 @@ def estimate(
     try:
         problem = _Problem(form)
     except (ArithmeticError, ValueError):  # the table's units are beyond double precision
-        return Estimate(-math.inf)
+        return FormFit(-math.inf)
     lost = [each for each in form.parameters if each.elusive and not each.positive]
     lost = [each for each in lost if each not in known and not form.formula]
     found = []
@@ -65,7 +66,7 @@ def estimate(
             found.append(problem.solve(known, dict.fromkeys(lost, offset), best))
         except (ArithmeticError, ValueError):
             continue
-    return max(found, key=lambda each: each.log_evidence, default=Estimate(-math.inf))
+    return max(found, key=lambda each: each.log_evidence, default=FormFit(-math.inf))
 
 
 def natural(parameter: Parameter, z: Any) -> Any:
@@ -88,9 +89,9 @@ class _Local(NamedTuple):
     gradient: Floats
     hessian: Floats
     covariance: Floats
-    log_volume: float
+    log_evidence: float  # given the pooled scales
     leverage: Any
-    pulls: Sequence[Floats]
+    scores: Sequence[Floats]
     weights: Sequence[Floats]
 
 
@@ -100,12 +101,6 @@ class _Pool(NamedTuple):
     step: float
     gain: float
     evidence: float
-
-
-def _log_evidence(point: _Point, local: _Local) -> float:
-    """Given the pooled scales."""
-    log_prior = (np.log(local.precision) - local.precision * point.z**2).sum() / 2
-    return float(point.log_likelihood.sum() + log_prior + local.log_volume)
 
 
 class _Problem:
@@ -123,7 +118,7 @@ class _Problem:
 
     def solve(
         self, known: Mapping[Parameter, Guess], offsets: Mapping[Parameter, float], best: float
-    ) -> Estimate:
+    ) -> FormFit:
         z = np.zeros(self._size)
         for each in self._form.parameters:
             z[self._places[each.name]] = known[each].z if each in known else offsets.get(each, 0.0)
@@ -138,7 +133,7 @@ class _Problem:
             gain = local.gradient @ local.covariance @ local.gradient / 2
             pools = [self._pool(each, now, point, local) for each, now in log_spreads.items()]
             pool_gain = sum(pool.gain for pool in pools)
-            log_evidence = _log_evidence(point, local) + sum(pool.evidence for pool in pools)
+            log_evidence = local.log_evidence + sum(pool.evidence for pool in pools)
             tolerance = TOLERANCE * (1 + min(max(best - log_evidence - OUT_OF_THE_RACE, 0), 50))
             if gain + pool_gain < tolerance or number == MOST_STEPS:
                 break
@@ -159,7 +154,7 @@ class _Problem:
         local: _Local,
         log_spreads: Mapping[Parameter, float],
         log_evidence: float,
-    ) -> Estimate:
+    ) -> FormFit:
         fit, variances = float(point.log_likelihood.sum()), np.diag(local.covariance)
         if not math.isfinite(log_evidence):
             raise ValueError("It gives the data no probability.")
@@ -170,10 +165,10 @@ class _Problem:
             each: Guess(point.z[place], sd[place], log_spreads.get(each, 0.0), information[place])
             for each, place in zip(self._form.parameters, self._places.values(), strict=True)
         }
-        pull, weights = local.pulls[0], local.weights[0]
+        score, weights = local.scores[0], local.weights[0]
         if self._form.family.cutpoints:
-            pull, weights = pull - local.pulls[1], weights + local.weights[1]
-        return Estimate(log_evidence, fit - optimism, guesses, pull, weights)
+            score, weights = score - local.scores[1], weights + local.weights[1]
+        return FormFit(log_evidence, fit - optimism, guesses, score, weights)
 
     def _expand(self, point: _Point, log_spreads: Mapping[Parameter, float]) -> _Local:
         precision = np.ones(self._size)
@@ -181,24 +176,24 @@ class _Problem:
             precision[self._places[each.name]] = math.exp(-2 * log_spread)
         gradient, hessian = -precision * point.z, np.diag(precision)
         jacobians = [self._jacobian(point, slopes) for slopes in point.slopes]
-        pulls, weights = zip(*(self._along(point, n) for n in range(len(jacobians))), strict=True)
-        for (places, jacobian), pull, weight in zip(jacobians, pulls, weights, strict=True):
-            gradient[places] += jacobian @ pull
+        scores, weights = zip(*(self._along(point, n) for n in range(len(jacobians))), strict=True)
+        for (places, jacobian), score, weight in zip(jacobians, scores, weights, strict=True):
+            gradient[places] += jacobian @ score
             hessian[places[:, None], places] += (jacobian * weight) @ jacobian.T
-        root, failed = dpotrf(hessian, lower=True)
-        inverse_root = dtrtri(root, lower=True)[0]
-        covariance = inverse_root.T @ inverse_root
+        log_prior = (np.log(precision / (2 * np.pi)) - precision * point.z**2).sum() / 2
+        energy = -point.log_likelihood.sum() - log_prior
+        _, root, log_evidence = Laplace.at(point.z, energy, hessian)
+        covariance = root @ root.T
         leverage: Any = 0.0
         if self._has_noise:
             (places, jacobian), (noise_places, noise_jacobian) = jacobians[:2]
             variance = ((covariance[places[:, None], places] @ jacobian) * jacobian).sum(axis=0)
             leverage = np.minimum(variance * weights[0], 1)
             gradient[noise_places] += noise_jacobian @ leverage
-        log_volume = -float(np.log(root.diagonal()).sum())
-        if failed or not (math.isfinite(log_volume) and np.isfinite(gradient).all()):
+        if not (np.isfinite(hessian).all() and np.isfinite(gradient).all()):
             raise ValueError("It has no gradient.")
         return _Local(
-            precision, gradient, hessian, covariance, log_volume, leverage, pulls, weights
+            precision, gradient, hessian, covariance, log_evidence, leverage, scores, weights
         )
 
     def _at(self, z: Floats) -> _Point:
@@ -240,18 +235,18 @@ class _Problem:
     ) -> tuple[_Point, float, float]:
         """A Levenberg-Marquardt step, the next damping (infinite if none helps), and the gain."""
 
-        def height(at: _Point) -> float:
+        def log_posterior(at: _Point) -> float:
             tilt = (local.leverage * at.predictors[1]).sum() if self._has_noise else 0.0
             return float(at.log_likelihood.sum() + tilt - local.precision @ at.z**2 / 2)
 
-        start = height(point)
+        start = log_posterior(point)
         for attempt in range(10):
             damped = local.hessian + np.diag(damping * local.precision)
             step = dposv(damped, local.gradient)[1]
             step /= max(1.0, np.abs(step * np.sqrt(local.precision)).max() / _LONGEST_STEP)
             for share in (1.0, 0.3):
                 moved = self._at(point.z + share * step)
-                if (risen := height(moved) - start) > 0:
+                if (risen := log_posterior(moved) - start) > 0:
                     return moved, damping / (8 if share == 1 else 1), risen
             damping = max(damping * 10 ** (1 + attempt // 2), 1.0)
         return point, math.inf, 0.0

@@ -39,8 +39,8 @@ def gamma(logs: Floats, curve: Floats, log_sigma: Floats) -> Any:
     shape, excess = np.exp(-2 * log_sigma), logs - curve
     # Stirling's series, where the exact terms would cancel and leave only rounding error.
     stirling = -log_sigma - np.log(2 * np.pi) / 2 - 1 / (12 * shape)
-    height = np.where(shape > 100, stirling, shape * (np.log(shape) - 1) - gammaln(shape))
-    return height + shape * (excess - np.expm1(excess)) - logs
+    normaliser = np.where(shape > 100, stirling, shape * (np.log(shape) - 1) - gammaln(shape))
+    return normaliser + shape * (excess - np.expm1(excess)) - logs
 
 
 def beta(y: Floats, curve: Floats, log_size: Floats) -> Any:
@@ -110,7 +110,7 @@ class Family:
     extras: tuple[Expression, ...] = ()
     cutpoints: tuple[Expression, Expression] | None = None  # below and above each row's grade
     trials: Axis | None = None
-    doubt: float = 0.0  # minus its log prior probability, up to a constant
+    penalty: float = 0.0  # minus its log prior probability, up to a constant
     plain: bool = True  # tried before any criticism
 
 
@@ -151,7 +151,7 @@ def _measurements(outcome: Column, y: Floats, all_y: Floats) -> list[Family]:
             partial(student, y),
             noise,
             (tails,),
-            doubt=0.5,
+            penalty=0.5,
             plain=False,
         ),
     ]
@@ -161,15 +161,15 @@ def _measurements(outcome: Column, y: Floats, all_y: Floats) -> list[Family]:
     link = Link("log", *_centre_and_spread(logs, 0.0), ceiling=_ceiling(np.log(all_y)))
     noise = (min(link.spread, 1.5) / 3, 0.3 / float(np.median(y)) if whole else link.spread / 1e4)
     # A value of 0 or less may simply not have turned up yet.
-    doubt = 0.5 if outcome.low is not None and outcome.low >= 0 else 1.5
+    penalty = 0.5 if outcome.low is not None and outcome.low >= 0 else 1.5
     by_mean = "Gamma(alpha=sigma$**-2, beta=sigma$**-2 * pm.math.exp(-curve$))"
     for name, arguments, density in (
         ("log-normal", "LogNormal(curve$, sigma$)", log_normal),
         ("Gamma", by_mean, gamma),
     ):
-        found.append(Family(name, link, arguments, partial(density, logs), noise, doubt=doubt))
+        found.append(Family(name, link, arguments, partial(density, logs), noise, penalty=penalty))
     if len(y) >= ROWS_FOR_SUPPORT and all_y.max() < 1:
-        found.append(_proportions(y, doubt=0.0 if outcome.high == 1 else 3.0))
+        found.append(_proportions(y, penalty=0.0 if outcome.high == 1 else 3.0))
     return found
 
 
@@ -183,24 +183,24 @@ def _identity(outcome: Column, y: Floats) -> Link:
     return Link("identity", (ends[0] + ends[-1]) / 2, (ends[-1] - ends[0]) / 6 or 1.0)
 
 
-def _proportions(y: Floats, doubt: float) -> Family:
+def _proportions(y: Floats, penalty: float) -> Family:
     return Family(
         "Beta",
         Link("logit", *_centre_and_spread(logit(y), least=0.0)),
         f"Beta({_SHARES})",
         partial(beta, y),
         extras=(call("log", unknown(positive("size", 20.0, 2.0))),),
-        doubt=doubt,
+        penalty=penalty,
     )
 
 
 def _counts(outcome: Column, y: Floats, all_y: Floats, trials: Sequence[Axis]) -> list[Family]:
     found = []
     for axis in trials:
-        if (doubt := _doubt_of_trials(axis.values, y)) == math.inf:
+        if (penalty := _penalty_for_trials(axis.values, y)) == math.inf:
             continue
         families = _out_of(axis.expression.text, axis.column.name, axis.values, y)
-        found += [replace(each, trials=axis, doubt=each.doubt + doubt) for each in families]
+        found += [replace(each, trials=axis, penalty=each.penalty + penalty) for each in families]
     if outcome.high is None:
         found += _unbounded(y, all_y)
         # One grade more than was seen, for whatever lies above.
@@ -210,14 +210,16 @@ def _counts(outcome: Column, y: Floats, all_y: Floats, trials: Sequence[Axis]) -
         found += _out_of(str(most), str(most), np.full(len(y), float(most)), y)
         grades = most + 1
     if 3 <= grades <= MOST_GRADES:
-        found.append(replace(_ordinal(y, grades), doubt=3.0 if outcome.high is None else 0.0))
+        found.append(replace(_ordinal(y, grades), penalty=3.0 if outcome.high is None else 0.0))
     at_limit = len(y) and (all_y.min() == 0 or outcome.high is not None)
     if len(y) >= (ROWS_FOR_SUPPORT if at_limit else ROWS_FOR_TAILS) and len(np.unique(y)) > 3:
-        found += [replace(each, doubt=each.doubt + 1) for each in _measurements(outcome, y, all_y)]
+        found += [
+            replace(each, penalty=each.penalty + 1) for each in _measurements(outcome, y, all_y)
+        ]
     return found
 
 
-def _doubt_of_trials(trials: Floats, y: Floats) -> float:
+def _penalty_for_trials(trials: Floats, y: Floats) -> float:
     """A year or a pressure may also exceed every count.
 
     Trials are sometimes used up, or else the count rises in proportion to them. A share that itself
@@ -250,7 +252,7 @@ def _unbounded(y: Floats, all_y: Floats) -> list[Family]:
             f"NegativeBinomial({mean}, alpha=shape$)",
             partial(negative_binomial, y),
             extras=(call("log", unknown(positive("shape", 7.0, 1.5))),),
-            doubt=0.5,
+            penalty=0.5,
         ),
     ]
     if len(y) < ROWS_FOR_SUPPORT or (y == 0).sum() < 3:
@@ -263,7 +265,7 @@ def _unbounded(y: Floats, all_y: Floats) -> list[Family]:
             f"ZeroInflated{each.arguments.replace('(', '(psi=pm.math.sigmoid(-zeros$), ', 1)}",
             partial(zero_inflated, y, each.log_density),
             extras=(zeros, *each.extras),
-            doubt=each.doubt + 0.5,
+            penalty=each.penalty + 0.5,
             plain=False,
         )
         for each in found
@@ -290,7 +292,7 @@ def _out_of(symbol: str, label: str, trials: Floats, y: Floats) -> list[Family]:
             hazard,
             f"Binomial(n={symbol}, p=1 - pm.math.exp(-pm.math.exp(curve$)))",
             partial(cloglog_binomial, y, trials),
-            doubt=0.5,
+            penalty=0.5,
         ),
         Family(
             f"beta-binomial out of {label}",
@@ -298,7 +300,7 @@ def _out_of(symbol: str, label: str, trials: Floats, y: Floats) -> list[Family]:
             f"BetaBinomial(n={symbol}, {_SHARES})",
             partial(beta_binomial, y, trials),
             extras=(call("log", unknown(positive("size", 10 / _variance(shares), 1.5))),),
-            doubt=0.5,
+            penalty=0.5,
         ),
     ]
 
@@ -318,11 +320,11 @@ def _ordinal(y: Floats, grades: int) -> Family:
         for step in (1, 0)
     )
     grade = float(y.mean()) if len(y) else (grades - 1) / 2
-    cuts = "pt.concatenate([pt.zeros(1), pt.cumsum(gaps$)])" if grades > 2 else "pt.zeros(1)"
+    cutpoints = "pt.concatenate([pt.zeros(1), pt.cumsum(gaps$)])" if grades > 2 else "pt.zeros(1)"
     return Family(
         "ordinal",
         Link("cumulative logit", typical * (grade - 0.5), 1.8),
-        f"OrderedLogistic(eta=curve$, cutpoints={cuts}, compute_p=False)",
+        f"OrderedLogistic(eta=curve$, cutpoints={cutpoints}, compute_p=False)",
         partial(ordinal, y == 0, y == grades - 1),
         cutpoints=(below, above),
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from .curves import GROUPS, LINEAR, Axis, Curve, Unknowns, cycle, interaction, parameter
+from .curves import GROUPS, LINEAR, Axis, Shape, Unknowns, cycle, interaction, parameter
 from .expressions import SUFFIX, Expression, Parameter, call, rounded, total, unknown
 from .families import Family, sigma_of
 from .formulas import Formula
@@ -17,7 +17,7 @@ LOG_NOISE_CHANGE = 2.0  # a plausible change in the log of sigma across an input
 
 class Term(NamedTuple):
     axis: Axis  # as it is in the table
-    curve: Curve
+    curve: Shape
     transform: str = ""
 
     @classmethod
@@ -141,31 +141,31 @@ class Form:
         return self.level + curves + waves + constants + len(self.variations) + len(self.pairs)
 
     @property
-    def doubt(self) -> float:
+    def penalty(self) -> float:
         """Minus the log of its prior probability: a choice among many has to earn its place."""
         inputs = max(len(self.setting.usable), 1)
         which_input, which_pair = math.log(inputs), math.log(max(inputs * (inputs - 1) / 2, 1))
-        doubt = self.family.doubt + math.log(self.looseness)
-        doubt += self.formula.doubt if self.formula else 0.0
+        penalty = self.family.penalty + math.log(self.looseness)
+        penalty += self.formula.penalty if self.formula else 0.0
         for term in _in_order(self.terms):
             # Among a few inputs most matter, and among dozens most do not.
             is_usual = term.is_plain or (term[1:] == (LINEAR, "log") and term.axis.is_skewed)
-            doubt += max(which_input - 3, -1.0) if is_usual else 0.5 + which_input
-            doubt += 0.7 * (bool(term.transform) and term[1:] != (LINEAR, "log"))
-            doubt += (2.0 + which_input) * (term.axis in self.setting.labelled)
-            doubt += 4.0 * (term.axis is self.family.trials)  # then they are hardly trials
+            penalty += max(which_input - 3, -1.0) if is_usual else 0.5 + which_input
+            penalty += 0.7 * (bool(term.transform) and term[1:] != (LINEAR, "log"))
+            penalty += (2.0 + which_input) * (term.axis in self.setting.labelled)
+            penalty += 4.0 * (term.axis is self.family.trials)  # then they are hardly trials
         for wave in self._cycles_in_order():
-            doubt += 4.0 + math.log(wave.axis.distinct)  # for the choice of period
+            penalty += 4.0 + math.log(wave.axis.distinct)  # for the choice of period
             # A trend and a turn or two of a wave can mimic any bend.
-            doubt += 8.0 * bool(self.term_in(wave.axis) and wave.axis.width < 3 * wave.period)
+            penalty += 8.0 * bool(self.term_in(wave.axis) and wave.axis.width < 3 * wave.period)
         varied = {(each.axis, each.group) for each in self.variations}
-        doubt += (len(varied) + len(self.pairs)) * which_pair
-        doubt += 2.0 * (len(self.variations) - len(varied))
+        penalty += (len(varied) + len(self.pairs)) * which_pair
+        penalty += 2.0 * (len(self.variations) - len(varied))
         # Two factors that were crossed on purpose are expected to act together.
-        doubt -= sum(pair.first.is_group and pair.second.is_group for pair in self.pairs)
+        penalty -= sum(pair.first.is_group and pair.second.is_group for pair in self.pairs)
         for term in _in_order(self.noise_terms):
-            doubt += 1.0 + which_input + 1.5 * (term.curve is not LINEAR)
-        return doubt + 1.5 * self.noise_follows_mean
+            penalty += 1.0 + which_input + 1.5 * (term.curve is not LINEAR)
+        return penalty + 1.5 * self.noise_follows_mean
 
     @cached_property
     def summands(self) -> list[Expression]:

@@ -39,7 +39,7 @@ class Formula:
 
     text: str
     expression: Expression
-    doubt: float  # its priors sit on values that were fitted to these rows
+    penalty: float  # its priors sit on values that were fitted to these rows
 
     @property
     def constants(self) -> tuple[Parameter, ...]:
@@ -82,8 +82,8 @@ def read_formula(text: str, setting: Setting) -> Formula | None:
     inputs = list(variables.values())
     first = _Builder(inputs, {}).build(tree)
     expression = _Builder(inputs, _scales(first, setting)).build(tree)
-    doubt = len(expression.parameters) + math.log(len(setting.axes) + 1) * len(variables)
-    return Formula(" ".join(right.split()), expression, doubt)
+    penalty = len(expression.parameters) + math.log(len(setting.axes) + 1) * len(variables)
+    return Formula(" ".join(right.split()), expression, penalty)
 
 
 def _right_side(text: str, outcome: str) -> str | None:

@@ -12,7 +12,7 @@ import numpy as np
 from boxlab.core.data import Floats
 
 from .curves import CURVES, GROUPS, LINEAR, MOST_LEVELS, SMOOTHS, Axis, cells
-from .evidence import Estimate, natural
+from .evidence import FormFit, natural
 from .forms import Cycle, Form, Pair, Term, Variation
 
 WORTH_A_LOOK = 0.5  # in standard deviations of a statistic above its mean under no effect
@@ -27,34 +27,34 @@ ROWS_PER_NOISE_PARAMETER = 15
 MOST_HARMONICS = 4
 
 
-def trends(form: Form, estimate: Estimate) -> dict[Axis, float]:
+def trends(form: Form, estimate: FormFit) -> dict[Axis, float]:
     """High for inputs to add, and then for inputs that the model could do without."""
     strengths = {}
     for axis in form.axes:
         if form.term_in(axis) is None:
-            strengths[axis] = _strength(_features(axis), estimate.pull, estimate.weights)
+            strengths[axis] = _strength(_features(axis), estimate.scores, estimate.weights)
         elif clarity := _clarity(estimate, axis):
             strengths[axis] = -clarity
     return strengths
 
 
-def group_differences(form: Form, estimate: Estimate) -> dict[Axis, float]:
+def group_differences(form: Form, estimate: FormFit) -> dict[Axis, float]:
     return {
-        axis: _strength(_features(axis), estimate.pull, estimate.weights)
+        axis: _strength(_features(axis), estimate.scores, estimate.weights)
         for axis in form.setting.labelled
     }
 
 
-def bends(form: Form, estimate: Estimate) -> dict[Axis, float]:
+def bends(form: Form, estimate: FormFit) -> dict[Axis, float]:
     return {
-        axis: _strength(_bendy_features(axis), estimate.pull, estimate.weights)
+        axis: _strength(_bendy_features(axis), estimate.scores, estimate.weights)
         for axis in form.axes
         if not axis.is_group and axis.distinct > 2
     }
 
 
-def spreads(form: Form, estimate: Estimate) -> dict[Axis, float]:
-    sizes = np.abs(estimate.pull) / np.sqrt(estimate.weights + 1e-300)
+def spreads(form: Form, estimate: FormFit) -> dict[Axis, float]:
+    sizes = np.abs(estimate.scores) / np.sqrt(estimate.weights + 1e-300)
     ranks = np.argsort(np.argsort(sizes)) / len(sizes) - 0.5
     return {
         axis: _strength(
@@ -66,11 +66,11 @@ def spreads(form: Form, estimate: Estimate) -> dict[Axis, float]:
     }
 
 
-def joint_effects(form: Form, estimate: Estimate) -> dict[Pair, float]:
+def joint_effects(form: Form, estimate: FormFit) -> dict[Pair, float]:
     axes = form.axes
     blocks = [_features(axis)[:, :_LEVELS_IN_A_PAIR] for axis in axes]
     features, starts = np.hstack(blocks), np.cumsum([0, *(block.shape[1] for block in blocks)])
-    scores = (features.T * estimate.pull) @ features
+    scores = (features.T * estimate.scores) @ features
     variances = (features.T**2 * estimate.weights) @ features**2
     excess = np.where(variances > 0, scores**2 / np.where(variances > 0, variances, 1) - 1, 0)
     strengths = {}
@@ -80,24 +80,24 @@ def joint_effects(form: Form, estimate: Estimate) -> dict[Pair, float]:
     return strengths
 
 
-def period(axis: Axis, estimate: Estimate) -> float | None:
+def period(axis: Axis, estimate: FormFit) -> float | None:
     """The highest peak of the residuals' periodogram, unless chance would give one as high."""
     width = float(np.ptp(axis.values))
     most = min((axis.distinct - 1) / 2, MOST_TURNS)
-    if not estimate.pull.any():
+    if not estimate.scores.any():
         return None
     bins = 2 ** int(np.log2(16 * most))
     places = np.rint((axis.values - axis.values.min()) / width * bins).astype(int)
-    power = abs(np.fft.rfft(np.bincount(places, estimate.pull), bins * OVERSAMPLING)) ** 2
+    power = abs(np.fft.rfft(np.bincount(places, estimate.scores), bins * OVERSAMPLING)) ** 2
     turns = np.arange(len(power)) / OVERSAMPLING
     power[(turns < FEWEST_TURNS) | (turns >= most)] = 0
     # Under noise the power is exponential, and there are about `most` independent frequencies.
-    if power.max() / np.square(estimate.pull).sum() < np.log(most) + 1:
+    if power.max() / np.square(estimate.scores).sum() < np.log(most) + 1:
         return None
     return width / float(turns[power.argmax()])
 
 
-def _clarity(estimate: Estimate, axis: Axis) -> float | None:
+def _clarity(estimate: FormFit, axis: Axis) -> float | None:
     """The z-score of an input's plain slope, or None if that is beyond doubt."""
     for parameter, guess in estimate.guesses.items():
         if parameter.name == f"slope{axis.tag}" and parameter.owner.startswith("linear"):
@@ -118,9 +118,9 @@ def _bendy_features(axis: Axis) -> Floats:
     return np.asarray(raw - raw.mean(axis=0))
 
 
-def _strength(features: Floats, pull: Floats, weights: Floats) -> float:
+def _strength(features: Floats, row_scores: Floats, weights: Floats) -> float:
     """A score test of the features, standardised by its degrees of freedom."""
-    score, information = pull @ features, (features.T * weights) @ features
+    score, information = row_scores @ features, (features.T * weights) @ features
     solution, _, rank, _ = np.linalg.lstsq(information, score, rcond=1e-9)
     return float((score @ solution - rank) / np.sqrt(2 * max(int(rank), 1)))
 
@@ -130,11 +130,11 @@ class Position:
     """Where a search stands. `suspects` are the inputs that a finding has named."""
 
     form: Form
-    fit: Callable[[Form], Estimate]
+    fit: Callable[[Form], FormFit]
     suspects: Sequence[Axis] = ()
 
     @property
-    def estimate(self) -> Estimate:
+    def estimate(self) -> FormFit:
         return self.fit(self.form)
 
     @property
@@ -347,7 +347,7 @@ def _with_inputs(form: Form, pair: Pair) -> Form:
 
 def _shortlist(
     position: Position,
-    hint: Callable[[Form, Estimate], Mapping[Axis, float]],
+    hint: Callable[[Form, FormFit], Mapping[Axis, float]],
     present: Sequence[Axis],
 ) -> list[Axis]:
     """The inputs under suspicion, the most promising others, and those already `present`."""

@@ -14,7 +14,7 @@ from . import moves
 from .forms import Form
 from .formulas import read_formula
 from .moves import EVERY_MOVE, REMEDIES
-from .search import Search, distinct, finalists, is_close
+from .search import HillClimb, distinct, finalists, is_close
 from .setting import Setting
 from .writing import Draft, write_program
 
@@ -102,7 +102,7 @@ class GrammarProposer(Proposer):
 
     def propose(self, round: Round) -> Sequence[Proposal]:
         if round.number == 0:
-            self._search = Search(Setting.of(round.data, round.seed))
+            self._search = HillClimb(Setting.of(round.data, round.seed))
             self._proposed: list[Form] = []
         self._search.allowance = self.max_forms
         with threadpool_limits(1, "blas"):  # on matrices this small, threads only wait

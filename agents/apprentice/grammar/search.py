@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from .curves import ROWS_FOR_SPREAD, Axis
-from .evidence import Estimate, Guess, estimate
+from .evidence import FormFit, Guess, estimate
 from .expressions import Parameter
 from .families import Family
 from .forms import Form, Term
@@ -23,25 +23,25 @@ BENDIER_WINDOW = 2.0  # LOO flatters a bend that was picked from dozens
 LEAD_OVER_OVERDISPERSION = 2.5  # in nats, which a Poisson or a binomial needs
 
 
-class Search:
+class HillClimb:
     """It remembers every form that it has scored. `allowance` is how many more it may fit."""
 
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
         self.allowance = 0
         self._plain_only = False
-        self._estimates: dict[Form, Estimate] = {}
+        self._estimates: dict[Form, FormFit] = {}
         self._scores: dict[Form, float] = {}
         self.best: Form | None = None
         self._best_evidence = -math.inf
         self._by_curves: dict[object, list[Form]] = {}
 
-    def fit(self, form: Form, near: Form | None = None) -> Estimate:
+    def fit(self, form: Form, near: Form | None = None) -> FormFit:
         if form not in self._estimates:
             self.allowance -= 1
             found = estimate(form, self._starts(form, near), self._best_evidence)
             self._best_evidence = max(self._best_evidence, found.log_evidence)
-            self._scores[form] = _merit(found, self.setting.rows) - form.doubt
+            self._scores[form] = _merit(found, self.setting.rows) - form.penalty
             if self.best is None or self._scores[form] > self._scores[self.best]:
                 self.best = form
             self._estimates[form] = found
@@ -140,7 +140,7 @@ class Search:
         return list(firsts.values())
 
 
-def _merit(found: Estimate, rows: int) -> float:
+def _merit(found: FormFit, rows: int) -> float:
     """Under wide priors the evidence drops small effects that would have helped to predict."""
     if rows < ROWS_FOR_AIC:
         return found.log_evidence
@@ -152,7 +152,7 @@ def _is_linear(form: Form) -> bool:
     return form.size == 1 + len(form.terms) and all(term.is_plain for term in form.terms)
 
 
-def finalists(search: Search, count: int) -> list[Form]:
+def finalists(search: HillClimb, count: int) -> list[Form]:
     """At most `count`, best first.
 
     LOO chooses among the finalists, and among near-equal ones it chooses by chance. A form that
@@ -177,7 +177,7 @@ def distinct(forms: Iterable[Form]) -> list[Form]:
     return list(firsts.values())
 
 
-def is_close(search: Search, form: Form) -> bool:
+def is_close(search: HillClimb, form: Form) -> bool:
     best = search.best or form
     window = BENDIER_WINDOW if _bends(form) > _bends(best) else WINDOW
     if search.setting.rows < ROWS_FOR_SPREAD:
@@ -193,7 +193,7 @@ def _kind(form: Form) -> object:
     return form.mean_choices, bool(form.family.extras)
 
 
-def _overdispersed_if_in_doubt(search: Search, form: Form) -> Form:
+def _overdispersed_if_in_doubt(search: HillClimb, form: Form) -> Form:
     """Real counts mostly vary more than a Poisson's, and a few rows can hide it."""
     family = form.family
     if family.noise is None and not family.extras:

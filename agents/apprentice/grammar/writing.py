@@ -12,7 +12,7 @@ from boxlab.core.data import Column
 from boxlab.discovery.values import origin_and_step
 
 from .curves import ROWS_FOR_SPREAD, SPLINE
-from .evidence import SCALE_OF_LOG_SPREAD, Estimate, Guess
+from .evidence import SCALE_OF_LOG_SPREAD, FormFit, Guess
 from .expressions import SUFFIX, Parameter, rounded
 from .forms import Form
 
@@ -31,7 +31,7 @@ class Draft:
     """A form, and what the search found of its parameters, if there were data."""
 
     form: Form
-    estimate: Estimate | None = None
+    estimate: FormFit | None = None
 
 
 def write_program(drafts: Sequence[Draft]) -> str:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit, gammaln
 from scipy.stats import norm
 
 from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Column, Dataset, Floats
 from boxlab.errors import InputError, unknown_name
+from boxlab.inference.laplace import approximate, by_differences
 
 TRIALS = 20
 _HALF_LOG_TAU = 0.5 * np.log(2 * np.pi)
@@ -23,7 +23,7 @@ _TAU = 0.5  # the prior median of the groups' standard deviation
 
 
 @dataclass(frozen=True)
-class Family:
+class Likelihood:
     """It takes a linear predictor `eta` and `extra`, its other parameters on the log scale."""
 
     column: Column
@@ -78,8 +78,8 @@ def _draw_ordinal(rng: np.random.Generator, eta: Floats, extra: Any) -> Any:
 
 _COUNT = Column("y", "count", low=0)
 
-FAMILIES: Mapping[str, Family] = {
-    "normal": Family(
+FAMILIES: Mapping[str, Likelihood] = {
+    "normal": Likelihood(
         Column("y"),
         _normal,
         lambda rng, eta, extra: rng.normal(eta, np.exp(extra[0])),
@@ -88,7 +88,7 @@ FAMILIES: Mapping[str, Family] = {
         noise=0.5,
         extra=(("sigma", 0.5),),
     ),
-    "student_t": Family(
+    "student_t": Likelihood(
         Column("y"),
         _student,
         lambda rng, eta, extra: eta + np.exp(extra[0]) * rng.standard_t(4, eta.shape),
@@ -97,7 +97,7 @@ FAMILIES: Mapping[str, Family] = {
         noise=0.6,
         extra=(("sigma", 0.5),),
     ),
-    "gamma": Family(
+    "gamma": Likelihood(
         Column("y"),
         _gamma,
         lambda rng, eta, extra: rng.gamma(np.exp(extra[0]), np.exp(eta - extra[0])),
@@ -106,7 +106,7 @@ FAMILIES: Mapping[str, Family] = {
         noise=0.45,
         extra=(("alpha", 5.0),),
     ),
-    "poisson": Family(
+    "poisson": Likelihood(
         _COUNT,
         lambda y, eta, extra: y * eta - np.exp(eta) - gammaln(y + 1),
         lambda rng, eta, extra: rng.poisson(np.exp(eta)),
@@ -114,7 +114,7 @@ FAMILIES: Mapping[str, Family] = {
         level=1.8,
         noise=0.4,
     ),
-    "negative_binomial": Family(
+    "negative_binomial": Likelihood(
         _COUNT,
         _negative_binomial,
         lambda rng, eta, extra: rng.poisson(rng.gamma(np.exp(extra[0]), np.exp(eta - extra[0]))),
@@ -123,7 +123,7 @@ FAMILIES: Mapping[str, Family] = {
         noise=0.5,
         extra=(("alpha", 6.0),),
     ),
-    "binomial": Family(
+    "binomial": Likelihood(
         Column("y", "count", 0, TRIALS),
         _binomial(TRIALS),
         lambda rng, eta, extra: rng.binomial(TRIALS, expit(eta)),
@@ -131,7 +131,7 @@ FAMILIES: Mapping[str, Family] = {
         level=-0.3,
         noise=0.48,
     ),
-    "bernoulli": Family(
+    "bernoulli": Likelihood(
         Column("y", "binary"),
         _binomial(1),
         lambda rng, eta, extra: rng.random(eta.shape) < expit(eta),
@@ -139,7 +139,7 @@ FAMILIES: Mapping[str, Family] = {
         level=0.0,
         noise=2.4,
     ),
-    "ordinal": Family(
+    "ordinal": Likelihood(
         Column("y", "count", 0, 3, ("none", "mild", "moderate", "severe")),
         _ordinal,
         _draw_ordinal,
@@ -152,10 +152,10 @@ FAMILIES: Mapping[str, Family] = {
 
 
 @dataclass(frozen=True)
-class Model:
+class Regression:
     """`eta = a + b x + c w`, with a saturating curve in x or with normal effects of `site`."""
 
-    family: Family
+    family: Likelihood
     saturating: bool = False
     grouped: bool = False  # for the Normal family only
     slope_prior: tuple[float, float] = (0.0, 3.0)
@@ -230,18 +230,13 @@ def _effects(point: Floats, residuals: Floats, members: Floats) -> tuple[Floats,
 def _resampled(
     log_density: Callable[[Floats], Floats], start: Floats, rng: np.random.Generator
 ) -> Floats:
+    """Draws by importance resampling, from a t distribution that starts as Laplace's Gaussian."""
     size = len(start)
-    steps = 1e-4 * np.eye(size)
-
-    def objective(point: Floats) -> tuple[float, Floats]:
-        heights = -log_density(np.vstack([point, point + steps, point - steps]))
-        return heights[0], (heights[1 : size + 1] - heights[size + 1 :]) / 2e-4
-
+    found = approximate(by_differences(log_density, 1e-4), start[None], np.ones(size), 1, step=1e-4)
+    assert found is not None
+    centre: Any = found.mode
+    root: Any = found.root
     with np.errstate(all="ignore"):
-        centre = minimize(objective, start, jac=True, method="BFGS", tol=1e-3).x
-        hessian = [(objective(centre + h)[1] - objective(centre - h)[1]) / 2e-4 for h in steps]
-        curvature, axes = np.linalg.eigh(hessian)
-        root = axes / np.sqrt(np.maximum(curvature, 0.1))
         for attempt in range(5):
             spread = np.sqrt(rng.chisquare(_FREEDOM, (_PROPOSALS * 2**attempt, 1)) / _FREEDOM)
             standard = rng.standard_normal((len(spread), size)) / spread
@@ -259,9 +254,10 @@ def _resampled(
     return np.asarray(points[rng.permutation(np.minimum(picks, len(points) - 1))])
 
 
-MODELS: Mapping[str, Model] = {name: Model(family) for name, family in FAMILIES.items()} | {
-    "saturating": Model(FAMILIES["normal"], saturating=True),
-    "hierarchical": Model(FAMILIES["normal"], grouped=True),
+MODELS: Mapping[str, Regression] = {
+    **{name: Regression(family) for name, family in FAMILIES.items()},
+    "saturating": Regression(FAMILIES["normal"], saturating=True),
+    "hierarchical": Regression(FAMILIES["normal"], grouped=True),
 }
 LAYOUTS = ("shuffled", "sorted", "tied", "skewed", "blocks")
 SOUND_ROWS = (12, 30, 60, 120, 250)

@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from boxlab.core.data import Dataset, Floats
-from boxlab.discovery.worker.elementwise import use_array_forms
+from boxlab.discovery.worker.densities import NODES, LogDensity, crossed_log_likelihood
 from boxlab.discovery.worker.guard import explain
 from boxlab.discovery.worker.inference import infer, prepare, sketch
 from boxlab.discovery.worker.kernels import VERSIONS
-from boxlab.discovery.worker.posterior import NODES, Posterior, crossed_log_likelihood
+from boxlab.discovery.worker.operations import use_array_forms
 from boxlab.discovery.worker.script import Script
 from boxlab.discovery.worker.standalone import standalone_source
 from boxlab.discovery.worker.template import Template
@@ -42,9 +42,9 @@ def screen(loaded: Loaded, data: Dataset, seed: int) -> float:
 def sample(loaded: Loaded, data: Dataset, seed: int, rough: bool) -> dict[str, Any]:
     bound, nodes = loaded.measured, NODES
     if len(data):
-        posterior, start = prepare(bound, data.y, seed)
-        chains, elpd, diagnostics = (sketch if rough else infer)(posterior, start, seed)
-        nodes = posterior.nodes
+        density, start = prepare(bound, data.y, seed)
+        chains, elpd, diagnostics = (sketch if rough else infer)(density, start, seed)
+        nodes = density.nodes
         loaded.verify(chains[0, -1])
     else:
         draws = _prior_draws(loaded, int(np.prod(PRIOR_DRAWS)), seed)
@@ -65,17 +65,17 @@ def derived(loaded: Loaded, draws: Floats) -> dict[str, Floats]:
 
 
 def pointwise(loaded: Loaded, data: Dataset, nodes: int, draws: Floats) -> Floats:
-    return Posterior(loaded.measured, data.y, nodes).log_likelihood(draws)
+    return LogDensity(loaded.measured, data.y, nodes).log_likelihood(draws)
 
 
 def replicate(
     loaded: Loaded, data: Dataset, nodes: int, draws: Floats, rows: Floats, seed: int
 ) -> dict[str, Floats]:
-    posterior, kept = Posterior(loaded.measured, data.y, nodes), rows.astype(int)
+    density, kept = LogDensity(loaded.measured, data.y, nodes), rows.astype(int)
     return {
         "replicates": loaded.measured.simulate(draws, seed)[:, kept],
-        "log_likelihood": posterior.log_likelihood(draws)[:, kept],
-        "log_prior": posterior.log_prior(draws),
+        "log_likelihood": density.log_likelihood(draws)[:, kept],
+        "log_prior": density.log_prior(draws),
     }
 
 

@@ -15,8 +15,8 @@ from typing import Any
 import jax
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
+from boxlab import compat
 from boxlab.cache import cache_folder
-from boxlab.compat import compiler_options
 from boxlab.discovery.worker.program import Program
 
 VERSIONS = {name: version(name) for name in ("pymc", "pytensor", "arviz", "jax")}
@@ -37,7 +37,7 @@ def kernel(program: Program, name: str, make: Callable[[], Any], *examples: Any)
 
 def _compile(program: Program, function: Any, examples: Any, path: Path | None) -> Any:
     lowered = jax.jit(function).lower(*examples)
-    compiled = lowered.compile(compiler_options(optimise=program.rows > FEW_ROWS))
+    compiled = lowered.compile(compat.compiler_options(optimise=program.rows > FEW_ROWS))
     # Calls to LAPACK are registered while lowering, so loaded code would not find them.
     if path is not None and "custom_call" not in lowered.as_text():
         with suppress(OSError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
@@ -74,6 +74,7 @@ def _machine() -> str:
     processor = platform.processor() if platform.system() != "Linux" else ""
     with suppress(OSError), Path("/proc/cpuinfo").open(encoding="utf-8") as lines:
         processor = next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    makers = ("densities", "operations", "posterior", "program", "template")
-    sources = [Path(__file__).with_name(f"{name}.py").read_text("utf-8") for name in makers]
+    makers = ("densities", "operations", "program", "template")
+    files = [Path(compat.__file__), *(Path(__file__).with_name(f"{name}.py") for name in makers)]
+    sources = [file.read_text("utf-8") for file in files]
     return repr([VERSIONS, version("jaxlib"), platform.machine(), processor, sources])

@@ -1,29 +1,26 @@
-"""PyTensor's translation to JAX, with a few of its operations replaced."""
+"""Replacements for a few of PyTensor's operations, in JAX and in NumPy."""
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytensor.tensor as pt
 from jax import Array
 from pytensor.link.jax.dispatch import jax_funcify
-from pytensor.scalar.math import Erfcx, Ive
+from pytensor.scalar import basic, math
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Max
+
+from boxlab.compat import erfcx
 
 __all__ = ["jax_funcify"]
 
 
-def scaled_erfc(x: Array) -> Array:
-    """exp(x²) erfc(x), which the JAX of Intel Macs lacks. Far out, its asymptotic series."""
-    near, far = jnp.minimum(x, 25.0), jnp.maximum(x, 25.0)
-    step = -0.5 / far**2
-    series = 1 + step * (1 + 3 * step * (1 + 5 * step * (1 + 7 * step * (1 + 9 * step))))
-    direct = jnp.exp(near**2) * jax.scipy.special.erfc(near)
-    return jnp.where(x < 25, direct, series / (far * jnp.sqrt(jnp.pi)))
-
-
 # Truncated normals need it, and PyTensor would ask for TensorFlow Probability.
-jax_funcify.register(Erfcx, lambda op, **_: getattr(jax.scipy.special, "erfcx", scaled_erfc))
+jax_funcify.register(math.Erfcx, lambda op, **_: erfcx)
 
 
 def scaled_bessel(order: Array, x: Array) -> Array:
@@ -36,7 +33,7 @@ def scaled_bessel(order: Array, x: Array) -> Array:
     return jnp.exp(jnp.where(x < 800, series - near, far))
 
 
-jax_funcify.register(Ive, lambda op, **_: scaled_bessel)
+jax_funcify.register(math.Ive, lambda op, **_: scaled_bessel)
 
 
 # JAX differentiates a maximum by testing which argument equals it. XLA may compute the two sides
@@ -69,3 +66,39 @@ def _largest(op: Any, **_: Any) -> Any:
 jax_funcify.register(type(pt.maximum.scalar_op), lambda op, **_: _larger)
 jax_funcify.register(type(pt.minimum.scalar_op), lambda op, **_: _smaller)
 jax_funcify.register(Max, _largest)
+
+
+def _log1mexp(x: Any) -> Any:
+    return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+# With no C compiler PyTensor loops over these in Python, at ten microseconds an element, which
+# would make prediction cost several times as much as all the rest of a fit.
+# Each is given the result's type, then the operands.
+_FORMS: dict[type, Callable[..., Any]] = {
+    basic.Add: lambda kind, first, *others: reduce(np.add, others, first.astype(kind)),
+    basic.Mul: lambda kind, first, *others: reduce(np.multiply, others, first.astype(kind)),
+    basic.Cast: lambda kind, x: x,
+    basic.Identity: lambda kind, x: x,
+    basic.Second: lambda kind, like, x: np.broadcast_arrays(like, x)[1],
+    basic.Clip: lambda kind, x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
+    math.Softplus: lambda kind, x: np.logaddexp(0, x.astype(kind)),
+    math.Log1mexp: lambda kind, x: _log1mexp(x.astype(kind)),
+}
+_perform = Elemwise.perform
+
+
+def perform(self: Any, node: Any, inputs: Any, results: Any) -> None:
+    form = _FORMS.get(type(self.scalar_op))
+    is_looped = not self.nfunc_spec or self.nfunc_spec[1] != len(inputs)
+    if form is None or not is_looped:
+        _perform(self, node, inputs, results)
+        return
+    self._check_runtime_broadcast(node, inputs)
+    kind = node.outputs[0].dtype
+    with np.errstate(all="ignore"):
+        results[0][0] = np.array(form(kind, *map(np.asarray, inputs)), dtype=kind)
+
+
+def use_array_forms() -> None:
+    Elemwise.perform = perform

@@ -4,10 +4,9 @@ import ast
 import builtins
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -55,8 +54,13 @@ class Built(BaseException):
 
 
 @contextmanager
-def lenient_pymc(data: Mapping[str, Any], measured_rows: int) -> Iterator[list[Any]]:
-    """Gives the models that are made meanwhile. A `pm.Data` named in `data` holds those values."""
+def lenient_pymc(
+    columns: Mapping[str, Any], data: Mapping[str, Any], measured_rows: int
+) -> Iterator[list[Any]]:
+    """Gives the models that are made meanwhile.
+
+    Any CSV file holds the `columns`, and a `pm.Data` named in `data` holds those values.
+    """
     models: list[Any] = []
     make_data, make_variable = pm.Data, Distribution.__new__
     start_model, add_coord = pm.Model.__init__, pm.Model.add_coord
@@ -99,6 +103,7 @@ def lenient_pymc(data: Mapping[str, Any], measured_rows: int) -> Iterator[list[A
         raise Built
 
     changes: list[tuple[Any, str, Callable[..., Any] | Any]] = [
+        (pd, "read_csv", lambda *given, **named: pd.DataFrame(columns)),
         (pm.Model, "__init__", new_model),
         (pm.Model, "add_coord", new_coord),
         (Distribution, "__new__", staticmethod(new_variable)),
@@ -109,15 +114,20 @@ def lenient_pymc(data: Mapping[str, Any], measured_rows: int) -> Iterator[list[A
         *((pm, name, getattr(pm.math, name)) for name in ("invlogit", "logit")),
         *((pm.math, name, value) for name, value in MATH.items() if not hasattr(pm.math, name)),
     ]
-    with ExitStack() as stack:
-        for owner, name, value in changes:
-            stack.enter_context(patch.object(owner, name, value, create=True))
-        try:
-            yield models
-        except Built:
-            pass
-        finally:
-            models[:] = [model for model in models if model is not None]
+    originals = [(owner, name, vars(owner).get(name)) for owner, name, _ in changes]
+    for owner, name, value in changes:
+        setattr(owner, name, value)
+    try:
+        yield models
+    except Built:
+        pass
+    finally:
+        models[:] = [model for model in models if model is not None]
+        for owner, name, original in originals:
+            if original is None:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
 
 
 @dataclass
@@ -162,7 +172,7 @@ class Runner:
         given = pd.DataFrame(columns) if as_frame else dict(columns)
         namespace = _namespace(data, columns, given) | dict(self.names)
         np.random.seed(0)
-        with lenient_pymc(containers, self.measured_rows) as models:
+        with lenient_pymc(table(data), containers, self.measured_rows) as models:
             exec(self._code, namespace)
             if self.builder:
                 names = argument_columns(self.builder, data)

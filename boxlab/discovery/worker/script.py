@@ -10,10 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
-import pandas as pd
 
 from boxlab.core.data import Dataset, Floats
 from boxlab.discovery.extraction import LONGEST_REPLY
@@ -163,8 +161,7 @@ class Script:
         self._columns = columns = table(data)
         # With no data, scripts fill their containers with dummy values.
         containers = {one.name: columns[one.name] for one in data.inputs if self._made_up}
-        with patch.object(pd, "read_csv", lambda *given, **named: pd.DataFrame(columns)):
-            return self.runner.run(data, containers, before=self._memory.restart)
+        return self.runner.run(data, containers, before=self._memory.restart)
 
     def _column(self, name: str) -> Any:
         return self._columns[name].tolist()

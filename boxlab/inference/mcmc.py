@@ -5,23 +5,23 @@ as all the rest of a fit. Here only the program's gradient is compiled, and each
 every chain. The chains also pool what they learn about the step size and the mass matrix.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
+from boxlab.compat import effective_size, r_hat
 from boxlab.core.data import Floats
+from boxlab.inference.laplace import Laplace, Potential
 
-# Minus the log density and its gradient, at points shaped (chains, parameters).
-Potential: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
 _State: TypeAlias = tuple[Floats, Floats, Floats]  # points, and the potential and gradient there
 
 DIVERGENT_ENERGY = 1000.0
 
 
 @dataclass(frozen=True)
-class Effort:
+class Schedule:
     draws: int = 125  # for each chain
     warmup: tuple[int, ...] = (15, 20, 30, 15)  # the mass matrix is estimated between these windows
     acceptance: float = 0.85
@@ -37,6 +37,45 @@ class Chains:
     step: float
     divergences: int
 
+    @cached_property
+    def r_hat(self) -> float:
+        """The worst parameter's."""
+        return float(np.max([r_hat(one) for one in np.moveaxis(self.draws, -1, 0)]))
+
+    @cached_property
+    def effective_sizes(self) -> list[float]:
+        return [effective_size(one) for one in np.moveaxis(self.draws, -1, 0)]
+
+    @property
+    def diverged(self) -> bool:
+        return self.divergences > 0.005 * self.draws[..., 0].size
+
+    @property
+    def mixed(self) -> bool:
+        enough = min(self.effective_sizes) > 0.1 * self.draws[..., 0].size
+        return self.r_hat < 1.05 and enough and not self.diverged
+
+
+def begin(
+    potential: Potential, start: Laplace, count: int, rng: np.random.Generator, schedule: Schedule
+) -> Chains:
+    """Run `count` chains from near the mode."""
+    first = start.mode + rng.uniform(-1, 1, (count, len(start.mode))) @ start.root.T / 2
+    energy, gradient = potential(first)
+    # Along a curved ridge the Gaussian can put a chain far up the side.
+    lost = ~(energy + 0 * gradient.sum(axis=1) < np.nanmin([*energy, np.inf]) + 20 + len(first.T))
+    first[lost] = start.mode
+    return run_chains(potential, first, start.root, rng, schedule)
+
+
+def run_again(potential: Potential, last: Chains, rng: np.random.Generator) -> Chains:
+    """For chains that have not mixed: smaller steps, longer paths and twice the iterations."""
+    acceptance = 0.95 if last.diverged else 0.88
+    schedule = Schedule(
+        last.draws.shape[1], acceptance=acceptance, longest_path=6, most_steps=64, thinning=2
+    )
+    return run_chains(potential, last.draws[:, -1], last.root, rng, schedule, last.step)
+
 
 @np.errstate(all="ignore")  # a divergent path overflows, and is then rejected
 def run_chains(
@@ -44,26 +83,26 @@ def run_chains(
     first: Floats,
     root: Floats,
     rng: np.random.Generator,
-    effort: Effort,
+    schedule: Schedule,
     step: float = 0.4,
 ) -> Chains:
     """Run a chain from each row of `first`, given guesses at `root` and `step` as in `Chains`."""
     state = (first, *potential(first))
     visited: list[_State] = []
-    for window in effort.warmup:
+    for window in schedule.warmup:
         if visited:
             root = _better_root(root, visited[len(visited) // 3 :])
         visited = []
-        for iteration in range(window * effort.thinning):
-            state, energy_error = _transition(potential, state, root, step, rng, effort)
+        for iteration in range(window * schedule.thinning):
+            state, energy_error = _transition(potential, state, root, step, rng, schedule)
             accepted = np.exp(-np.maximum(energy_error, 0)).mean()
-            step *= np.exp(2 * (accepted - effort.acceptance) / np.sqrt(1 + iteration))
+            step *= np.exp(2 * (accepted - schedule.acceptance) / np.sqrt(1 + iteration))
             visited.append(state)
     draws, divergences = [], 0
-    for _ in range(effort.draws):
+    for _ in range(schedule.draws):
         diverged = np.zeros(len(first), dtype=bool)
-        for _ in range(effort.thinning):
-            state, energy_error = _transition(potential, state, root, step, rng, effort)
+        for _ in range(schedule.thinning):
+            state, energy_error = _transition(potential, state, root, step, rng, schedule)
             diverged |= energy_error > DIVERGENT_ENERGY
         draws.append(state[0])
         divergences += int(diverged.sum())
@@ -76,26 +115,26 @@ def _transition(
     root: Floats,
     step: float,
     rng: np.random.Generator,
-    effort: Effort,
+    schedule: Schedule,
 ) -> tuple[_State, Floats]:
     """A leapfrog path of random length and a Metropolis test. Also gives the energy errors."""
-    point, height, gradient = state
+    point, energy, gradient = state
     # A small step now and then lets a chain into and out of narrow places.
     sizes = step * rng.uniform(0.3, 1.3, (len(point), 1))
-    steps = rng.integers(int(min(max(effort.longest_path / step, 3), effort.most_steps))) + 1
+    steps = rng.integers(int(min(max(schedule.longest_path / step, 3), schedule.most_steps))) + 1
     momentum = rng.standard_normal(point.shape)
-    energy = height + np.square(momentum).sum(axis=1) / 2
+    hamiltonian = energy + np.square(momentum).sum(axis=1) / 2
     for leap in range(steps):
         momentum -= (sizes if leap else sizes / 2) * (gradient @ root)
         point = point + (sizes * momentum) @ root.T
-        height, gradient = potential(point)
+        energy, gradient = potential(point)
     momentum -= sizes / 2 * (gradient @ root)
-    error = height + np.square(momentum).sum(axis=1) / 2 - energy
-    error = np.where(np.isfinite(height) & ~np.isnan(error), error, np.inf)
+    error = energy + np.square(momentum).sum(axis=1) / 2 - hamiltonian
+    error = np.where(np.isfinite(energy) & ~np.isnan(error), error, np.inf)
     moved = error < rng.standard_exponential(len(point))
     return (
         np.where(moved[:, None], point, state[0]),
-        np.where(moved, height, state[1]),
+        np.where(moved, energy, state[1]),
         np.where(moved[:, None], gradient, state[2]),
     ), error
 
