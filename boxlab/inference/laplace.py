@@ -4,6 +4,7 @@ At the joint mode of a hierarchical model the groups' spread is far too large, o
 coordinates are integrated out, to second order, while the others are optimised.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -16,6 +17,8 @@ from boxlab.core.data import Floats
 # Minus the log density (the energy) and its gradient, at points shaped (points, parameters).
 Potential: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
 
+PRIOR_DRAWS = 32  # from which the optimiser takes its scales and starting points
+LEAST_VECTOR = 4  # parameters of this size are integrated out
 LEAST_CURVATURE = 0.25  # a flat direction is at most twice as wide as the prior
 
 
@@ -80,6 +83,20 @@ def approximate(
     found = Laplace.at(*_polish(scaled, z, nothing if inner.all() else inner, width, step), True)
     log_evidence = found.log_evidence + float(np.log(scale).sum())
     return Laplace(centre + scale * found.mode, scale[:, None] * found.root, log_evidence)
+
+
+def prior_scales(
+    prior: Floats, transformed: NDArray[np.bool_]
+) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+    """From draws that may be NaN: each coordinate's median and width, and whether it is too vague.
+
+    A coordinate that is `transformed`, such as a logarithm, soon overflows.
+    """
+    with warnings.catch_warnings(action="ignore"):
+        lower, median, upper = np.nanpercentile(prior, [16, 50, 84], axis=0)
+    scale = (upper - lower) / 2
+    vague = ~(scale > 0) | (transformed & (scale > 4)) | (np.isnan(prior).mean(axis=0) > 0.5)
+    return median, np.where(vague, 2.0, scale), vague
 
 
 def by_differences(log_density: Callable[[Floats], Floats], step: float) -> Potential:

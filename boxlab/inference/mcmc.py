@@ -1,11 +1,12 @@
 """Hamiltonian Monte Carlo with many short chains in lockstep.
 
-A library's NUTS must be compiled together with each program, which takes several times as long
-as all the rest of a fit. Here only the program's gradient is compiled, and each call to it moves
-every chain. The chains also pool what they learn about the step size and the mass matrix.
+A library's NUTS must be compiled together with each model, which takes several times as long as
+all the rest of a fit. Here only the model's gradient is compiled, and each call to it moves every
+chain. The chains also pool what they learn about the step size and a dense mass matrix.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -36,6 +37,7 @@ class Chains:
     root: Floats  # `root @ root.T` is the inverse of the mass matrix
     step: float
     divergences: int
+    schedule: Schedule
 
     @cached_property
     def r_hat(self) -> float:
@@ -57,10 +59,17 @@ class Chains:
 
 
 def begin(
-    potential: Potential, start: Laplace, count: int, rng: np.random.Generator, schedule: Schedule
+    potential: Potential,
+    starts: Sequence[Laplace],
+    count: int,
+    rng: np.random.Generator,
+    schedule: Schedule,
 ) -> Chains:
-    """Run `count` chains from near the mode."""
-    first = start.mode + rng.uniform(-1, 1, (count, len(start.mode))) @ start.root.T / 2
+    """Run `count` chains from near the modes, of which the first is the best."""
+    start = starts[0]
+    first = rng.uniform(-1, 1, (count, len(start.mode)))
+    for place, (mode, root, _) in enumerate(starts):
+        first[place :: len(starts)] = mode + first[place :: len(starts)] @ root.T / 2
     energy, gradient = potential(first)
     # Along a curved ridge the Gaussian can put a chain far up the side.
     lost = ~(energy + 0 * gradient.sum(axis=1) < np.nanmin([*energy, np.inf]) + 20 + len(first.T))
@@ -75,6 +84,14 @@ def run_again(potential: Potential, last: Chains, rng: np.random.Generator) -> C
         last.draws.shape[1], acceptance=acceptance, longest_path=6, most_steps=64, thinning=2
     )
     return run_chains(potential, last.draws[:, -1], last.root, rng, schedule, last.step)
+
+
+def extend(potential: Potential, last: Chains, rng: np.random.Generator, draws: int) -> Chains:
+    """The same chains, with so many more draws each."""
+    schedule = replace(last.schedule, draws=draws, warmup=())
+    more = run_chains(potential, last.draws[:, -1], last.root, rng, schedule, last.step)
+    joined = np.concatenate([last.draws, more.draws], axis=1)
+    return replace(last, draws=joined, divergences=last.divergences + more.divergences)
 
 
 @np.errstate(all="ignore")  # a divergent path overflows, and is then rejected
@@ -106,7 +123,7 @@ def run_chains(
             diverged |= energy_error > DIVERGENT_ENERGY
         draws.append(state[0])
         divergences += int(diverged.sum())
-    return Chains(np.stack(draws, axis=1), root, step, divergences)
+    return Chains(np.stack(draws, axis=1), root, step, divergences, schedule)
 
 
 def _transition(

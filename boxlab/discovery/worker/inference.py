@@ -1,6 +1,5 @@
 """From a program's density to its evidence, its draws and each row's leave-one-out score."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,14 +12,12 @@ from boxlab.core.data import Floats
 from boxlab.discovery.worker.densities import LogDensity
 from boxlab.discovery.worker.program import Bound
 from boxlab.errors import InputError
-from boxlab.inference.laplace import Laplace, approximate
+from boxlab.inference.laplace import LEAST_VECTOR, PRIOR_DRAWS, Laplace, approximate, prior_scales
 from boxlab.inference.loo import importance_sampled, leave_one_out
 from boxlab.inference.mcmc import Schedule, begin, run_again, run_chains
 
 HUGE_TABLE = 20_000
 SMALL_MASS = 0.15  # below which one point gives a mass to within about 1%
-PRIOR_DRAWS = 32  # from which the optimiser takes its scales and starting points
-LEAST_VECTOR = 4  # parameters of this size are integrated out while the mode is sought
 MOST_PARAMETERS = 2000
 
 
@@ -39,11 +36,16 @@ def _laplace(density: LogDensity, seed: int) -> Laplace:
     program = density.bound.filled()
     if (size := sum(program.sizes)) > MOST_PARAMETERS:
         raise InputError(f"It has {size} parameters, and at most {MOST_PARAMETERS} can be fitted.")
-    centre, scale, prior = _prior_scales(density, seed)
+    prior = program.draw_prior(PRIOR_DRAWS, seed)
+    transformed = [rv for rv in program.latents if program.model.rvs_to_transforms[rv]]
+    centre, scale, vague = prior_scales(prior, program.coordinates(transformed))
+    if program.key is None or vague.any():  # the prior's median may be a hopeless start
+        centre = program.initial_point()
+    jittered = centre + np.random.default_rng(seed).uniform(-1, 1, prior.shape)
     sized = zip(program.latents, program.sizes, strict=True)
     found = approximate(
         density.potential,
-        np.vstack([centre, prior]),
+        np.vstack([centre, np.where(vague | np.isnan(prior), jittered, prior)]),
         scale,
         density.width,
         inner=program.coordinates([rv for rv, count in sized if count >= LEAST_VECTOR]),
@@ -58,27 +60,11 @@ def _laplace(density: LogDensity, seed: int) -> Laplace:
     return found
 
 
-def _prior_scales(density: LogDensity, seed: int) -> tuple[Floats, Floats, Floats]:
-    """Each coordinate's centre and width under the prior, and draws from it."""
-    program = density.bound.filled()
-    prior = program.draw_prior(PRIOR_DRAWS, seed)
-    with warnings.catch_warnings(action="ignore"):
-        lower, centre, upper = np.nanpercentile(prior, [16, 50, 84], axis=0)
-    scale = (upper - lower) / 2
-    transformed = [rv for rv in program.latents if program.model.rvs_to_transforms[rv]]
-    vague = ~(scale > 0) | (program.coordinates(transformed) & (scale > 4))
-    vague |= np.isnan(prior).mean(axis=0) > 0.5
-    if program.key is None or vague.any():  # the prior's median may be a hopeless start
-        centre, scale = program.initial_point(), np.where(vague, 2.0, scale)
-    jittered = centre + np.random.default_rng(seed).uniform(-1, 1, prior.shape)
-    return centre, scale, np.where(vague | np.isnan(prior), jittered, prior)
-
-
 def infer(density: LogDensity, start: Laplace, seed: int) -> tuple[Floats, Floats, dict[str, Any]]:
     """Draws shaped (chains, draws, parameters), each row's elpd, and diagnostics of both."""
     rng, rows, width = np.random.default_rng(seed), len(density.y), density.width
     schedule = Schedule(draws=125 if width > 4 or rows > HUGE_TABLE else 250)
-    chains = begin(density.potential, start, width, rng, schedule)
+    chains = begin(density.potential, [start], width, rng, schedule)
     # On a huge table a second run takes minutes, so a mild fault is only reported.
     if not chains.mixed and (rows <= HUGE_TABLE or not chains.r_hat < 1.1):
         chains = run_again(density.potential, chains, rng)
@@ -123,5 +109,5 @@ def sketch(density: LogDensity, start: Laplace, seed: int) -> tuple[Floats, Floa
     """As `infer`, in a tenth of the time. The elpd flatters a model with a bad Pareto k."""
     schedule = Schedule(draws=256 // density.width, warmup=(8, 10, 6), most_steps=12)
     rng = np.random.default_rng(seed)
-    draws = begin(density.potential, start, density.width, rng, schedule).draws
+    draws = begin(density.potential, [start], density.width, rng, schedule).draws
     return draws, importance_sampled(density.log_likelihood(np.concatenate(draws)), 1.0)[0], {}
