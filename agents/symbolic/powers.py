@@ -7,7 +7,7 @@ import sympy
 
 from boxlab.core.data import Floats
 
-from .formula import Formula, variable
+from .algebra import Formula, variable
 
 DECADES = 3
 _MOST_FACTORS = 8

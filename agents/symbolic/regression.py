@@ -14,7 +14,7 @@ from boxlab.core.data import Column, Dataset, Floats
 from boxlab.core.modelling import FittedModel, Modeller, Progress, no_progress
 from boxlab.errors import BoxlabError, InputError, Unsupported, unknown_name
 
-from .formula import (
+from .algebra import (
     FUNCTIONS,
     Formula,
     FormulaError,

@@ -11,7 +11,7 @@ from scipy.optimize import leastsq
 
 from boxlab.core.data import Floats
 
-from .formula import (
+from .algebra import (
     Formula,
     FormulaError,
     constants,

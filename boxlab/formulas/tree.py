@@ -16,7 +16,7 @@ MOST_DIGITS = 1000  # of a number, and also its largest power of ten
 
 # These take (body, variable, low, high), and bind the variable in the body.
 BINDERS = ("Sum", "Product", "Integral")
-_CONSTANTS = {"pi": "pi", "imaginary": "1j", "infinity": "sp.oo"}
+_CONSTANTS = {"imaginary": "1j", "infinity": "sp.oo"}
 _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(5)
 _BINDING = {"add": _SUM, "mul": _PRODUCT, "div": _PRODUCT, "neg": _SIGN, "pow": _POWER}
 
@@ -35,18 +35,22 @@ class Expression:
 
     The leaves are `integer` and `decimal` (never negative), `symbol`, `pi`, `imaginary` and
     `infinity`. The others are `add`, `mul`, `div`, `neg`, `pow`, a function's name, one of
-    `BINDERS`, or `unknown`: an arbitrary function whose name is `value`.
+    `BINDERS`, or `unknown`: an arbitrary function whose name is `value`. Whoever builds a tree may
+    note a symbol's `meaning`, such as a parameter's prior.
     """
 
     op: str
     args: tuple["Expression", ...] = ()
     value: Any = None
+    meaning: Any = field(default=None, compare=False)
     size: int = field(init=False, compare=False)  # the number of nodes
     depth: int = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "size", 1 + sum(arg.size for arg in self.args))
-        object.__setattr__(self, "depth", 1 + max((arg.depth for arg in self.args), default=0))
+        size = depth = 0
+        for arg in self.args:
+            size, depth = size + arg.size, max(depth, arg.depth)
+        vars(self).update(size=size + 1, depth=depth + 1)
         if self.size > MOST_NODES:
             raise ExpressionError(f"An expression may have at most {MOST_NODES} parts.")
         if self.depth > DEEPEST:
@@ -70,7 +74,7 @@ class Expression:
             stack.extend(reversed(node.args))
 
     def with_args(self, *args: "Expression") -> "Expression":
-        return Expression(self.op, args, self.value)
+        return Expression(self.op, args, self.value, self.meaning)
 
     def map(self, change: Callable[["Expression"], "Expression"]) -> "Expression":
         """Apply `change` to every node, children first."""
@@ -79,8 +83,7 @@ class Expression:
     def substitute(self, values: Mapping[str, "Expression | float"]) -> "Expression":
         """Replace free symbols, all at once."""
         if self.op == "symbol" and self.value in values:
-            new = values[self.value]
-            return new if isinstance(new, Expression) else number(new)
+            return _lifted(values[self.value])
         if self.op in BINDERS:
             body, variable, *limits = self.args
             free = {name: values[name] for name in body.symbols if name in values}
@@ -95,15 +98,38 @@ class Expression:
     def rename(self, names: Mapping[str, str]) -> "Expression":
         return self.substitute({old: symbol(new) for old, new in names.items()})
 
+    def __add__(self, other: "Expression | float") -> "Expression":
+        return chain("add", self, other)
+
+    def __sub__(self, other: "Expression | float") -> "Expression":
+        return chain("add", self, -_lifted(other))
+
+    def __mul__(self, other: "Expression | float") -> "Expression":
+        return chain("mul", self, other)
+
+    def __truediv__(self, other: "Expression | float") -> "Expression":
+        return Expression("div", (self, _lifted(other)))
+
+    def __pow__(self, other: "Expression | float") -> "Expression":
+        return Expression("pow", (self, _lifted(other)))
+
+    def __neg__(self) -> "Expression":
+        return Expression("neg", (self,))
+
+    def text(self, spell: Callable[[str], str], space: str = "") -> str:
+        """`spell` gives the name of each function, and of pi. `space` goes round `*`, `/`, `**`."""
+        return _text(self, spell, space)
+
     def __str__(self) -> str:
-        return _text(self, frozenset(self.symbols))
+        taken = {name: "np.pi" if name == "pi" else f"sp.{name}" for name in self.symbols}
+        return self.text(lambda name: taken.get(name, name))
 
     def __repr__(self) -> str:
         return f"Expression({str(self)!r})"
 
 
-def symbol(name: str) -> Expression:
-    return Expression("symbol", value=name)
+def symbol(name: str, meaning: Any = None) -> Expression:
+    return Expression("symbol", value=name, meaning=meaning)
 
 
 def number(value: float | Decimal) -> Expression:
@@ -129,8 +155,22 @@ def apply(op: str, *args: Expression) -> Expression:
     return args[0] if op in ("add", "mul") and len(args) == 1 else Expression(op, args)
 
 
-def _text(node: Expression, taken: frozenset[str], least: int = _SUM) -> str:
-    """In brackets if it binds less tightly than `least`. `taken` are the symbols' names."""
+def chain(op: str, *args: Expression | float) -> Expression:
+    """One sum or product, into which those among `args` are merged."""
+    parts = (each.args if each.op == op else [each] for each in map(_lifted, args))
+    return apply(op, *[each for part in parts for each in part])
+
+
+def _lifted(value: Expression | float) -> Expression:
+    return value if isinstance(value, Expression) else number(value)
+
+
+def _text(node: Expression, spell: Callable[[str], str], space: str, least: int = _SUM) -> str:
+    """In brackets if it binds less tightly than `least`."""
+
+    def inner(arg: Expression, least: int = _SUM) -> str:
+        return _text(arg, spell, space, least)
+
     first, rest = node.args[:1], node.args[1:]
     match node.op:
         case "symbol" | "integer":
@@ -138,25 +178,24 @@ def _text(node: Expression, taken: frozenset[str], least: int = _SUM) -> str:
         case "decimal":
             text = str(node.value).lower().replace("e+", "e")
             text += ".0" if text.isdigit() else ""
-        case "pi" if "pi" in taken:
-            text = "np.pi"
+        case "pi":
+            text = spell("pi")
         case name if name in _CONSTANTS:
             text = _CONSTANTS[name]
         case "add":
-            text = _text(first[0], taken, _PRODUCT)
+            text = inner(first[0], _PRODUCT)
             for term in rest:
                 sign, shown = (" - ", term.args[0]) if term.op == "neg" else (" + ", term)
-                text += sign + _text(shown, taken, _PRODUCT)
+                text += sign + inner(shown, _PRODUCT)
         case "mul" | "div":
             nested = node.op == first[0].op == "mul"
-            parts = [_text(first[0], taken, _SIGN if nested else _PRODUCT)]
-            parts += [_text(factor, taken, _POWER) for factor in rest]
-            text = ("*" if node.op == "mul" else "/").join(parts)
+            parts = [inner(first[0], _SIGN if nested else _PRODUCT)]
+            parts += [inner(factor, _POWER) for factor in rest]
+            text = f"{space}{'*' if node.op == 'mul' else '/'}{space}".join(parts)
         case "neg":
-            text = "-" + _text(first[0], taken, _POWER)
+            text = "-" + inner(first[0], _POWER)
         case "pow":
-            text = f"{_text(first[0], taken, _ATOM)}**{_text(rest[0], taken, _ATOM)}"
+            text = f"{inner(first[0], _ATOM)}{space}**{space}{inner(rest[0], _ATOM)}"
         case name:
-            name = node.value or (f"sp.{name}" if name in taken else name)
-            text = f"{name}({', '.join([_text(arg, taken) for arg in node.args])})"
+            text = f"{node.value or spell(name)}({', '.join([inner(arg) for arg in node.args])})"
     return f"({text})" if _BINDING.get(node.op, _ATOM) < least else text

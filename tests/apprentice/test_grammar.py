@@ -13,6 +13,7 @@ from scipy.special import expit, logsumexp
 
 from boxlab.agents.apprentice.grammar.curves import CURVES, GROUPS, LINEAR, SMOOTHS
 from boxlab.agents.apprentice.grammar.evidence import estimate, natural
+from boxlab.agents.apprentice.grammar.expressions import differentiable, value_of
 from boxlab.agents.apprentice.grammar.forms import Cycle, Form, Pair, Term, Variation
 from boxlab.agents.apprentice.grammar.formulas import read_formula
 from boxlab.agents.apprentice.grammar.proposer import GrammarProposer
@@ -175,7 +176,7 @@ def test_the_evidence_matches_quadrature(rng):
     form = Form(setting, setting.families[0], frozenset({Term.plain(setting.axes[0])}))
     z = np.linspace(-5, 5, 401)
     level, slope = np.meshgrid(*(natural(each, z) for each in form.parameters))
-    rates = np.exp(level[..., None] + slope[..., None] * setting.axes[0].centred.value)
+    rates = np.exp(level[..., None] + slope[..., None] * value_of(setting.axes[0].centred))
     log_weights = stats.norm.logpdf(z) + np.log(z[1] - z[0])
     exact = logsumexp(stats.poisson.logpmf(y, rates).sum(-1) + log_weights + log_weights[:, None])
     assert estimate(form).log_evidence == pytest.approx(exact, abs=0.03)
@@ -259,7 +260,7 @@ def test_pymc_gives_a_program_the_likelihood_that_the_search_gave_its_form(rng, 
         values = {
             each.name: natural(each, rng.normal(0, 0.2, each.size)) for each in form.parameters
         }
-        ours = form.family.log_density(*(part.evaluate(values)[0] for part in form.predictors))
+        ours = form.family.log_density(*(differentiable(p)(values)[0] for p in form.predictors))
         with pytensor.config.change_flags(cxx=""):
             model = build(write_program([Draft(form)]), data)
             givens = [values.get(rv.name.removesuffix("_z"), 1.0) for rv in model.free_RVs]
@@ -275,9 +276,9 @@ def test_derivatives_match_finite_differences(rng):
             each.name: natural(each, np.full(each.size or (), 0.1)) for each in form.parameters
         }
         steps = {name: 1e-7 * rng.normal(size=np.shape(value)) for name, value in values.items()}
-        for part in form.predictors:
-            before, slopes = part.evaluate(values)
-            after, _ = part.evaluate({name: values[name] + steps[name] for name in values})
+        for part in map(differentiable, form.predictors):
+            before, slopes = part(values)
+            after, _ = part({name: values[name] + steps[name] for name in values})
             moves = [
                 f * (steps[n] if basis is None else basis @ steps[n]) for n, f, basis in slopes
             ]
@@ -346,9 +347,25 @@ def test_a_formula_is_always_sampled_and_wins_where_it_is_right(rng):
     formula = r'other = 1; y = 2.9*lambda/("mass \"kg\"" + 0.47) - 3.9'
     best = propose(GrammarProposer(max_forms=30, formula=formula), data)[0]
     assert best.change == "Started from the formula."
-    assert "curve = c1 + c2 * x1 / (c3 + x2)" in best.source
+    assert "curve = c1 * x1 / (x2 + c2) - c3" in best.source
     poor = propose(GrammarProposer(max_forms=30, formula="1.5*sin(lambda)"), data)
     assert [each.summary for each in poor][1].endswith("1.5*sin(lambda)")
+
+
+@pytest.mark.parametrize(
+    ("formula", "constants", "function"),
+    [
+        ("2*pi*x - 1/4", [2 * np.pi, 0.25], lambda x: 2 * np.pi * x - 0.25),
+        ("x**(3/2) / x**(-2)", [1.5], lambda x: x**3.5),
+        ("-exp(-x/3) + 2**x", [3, 2], lambda x: 2**x - np.exp(-x / 3)),
+    ],
+)
+def test_a_formulas_constants_become_parameters(formula, constants, function):
+    x = np.linspace(0.5, 3, 6)
+    found = read_formula(formula, Setting.of(table({X: x}, Y, function(x)), 0))
+    values = {each.name: each.centre for each in found.constants}
+    assert list(values.values()) == pytest.approx(constants)
+    assert differentiable(found.expression)(values)[0] == pytest.approx(function(x))
 
 
 @pytest.mark.parametrize(("rows", "slope"), [(10, 0.02), (12, 0.3), (60, 0.05), (60, 2.0)])
@@ -371,6 +388,9 @@ def test_the_prior_round_a_fitted_constant_adds_next_to_nothing_to_the_rows(rng,
         ("2*z", "'z', which is no input"),
         ("open(x)", "Cannot read the formula"),
         ("x.real", "no input"),
+        ("tan(x)", "tan is not allowed"),
+        ("x * 9**9**9", "not a finite real number"),
+        ("x + log(-1)", "not a finite real number"),
         ("2*x +", "Cannot read the formula"),
         ("2*g", "is a category"),
         ("[g = nope]", "no level of 'g'"),

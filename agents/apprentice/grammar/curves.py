@@ -3,26 +3,27 @@
 import math
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from boxlab.core.data import Column, Floats
+from boxlab.formulas.tree import Expression, apply, number
 
 from .expressions import (
     SUFFIX,
-    Expression,
     Parameter,
     at_least,
-    call,
     combination,
-    constant,
     known,
+    named,
     rounded,
+    source,
     total,
     unknown,
+    value_of,
 )
 
 MOST_LEVELS = 100  # of a category, that the search tells apart
@@ -70,9 +71,9 @@ class Axis:
     def place(self) -> int:
         return int(self.tag or 0)
 
-    @property
+    @cached_property
     def values(self) -> Floats:
-        return np.asarray(self.expression.value)
+        return np.asarray(value_of(self.expression))
 
     @property
     def width(self) -> float:
@@ -143,31 +144,30 @@ class Axis:
             return at_least(x, 0) + shift if shift else at_least(x, rounded(self.low / 10))
 
         rules: dict[str, Callable[[Expression], Expression]] = {
-            "log": lambda x: call("log", positive(x)),
+            "log": lambda x: apply("log", positive(x)),
         }
         if len(self.values) >= ROWS_FOR_SPREAD:  # fewer rows would choose among them by chance
-            rules["sqrt"] = lambda x: call("sqrt", at_least(x, 0))
+            rules["sqrt"] = lambda x: apply("sqrt", at_least(x, 0))
             if self.low > 0:
-                rules["inverse"] = lambda x: constant(1) / positive(x)
+                rules["inverse"] = lambda x: number(1) / positive(x)
         return {name: self._through(name, rule) for name, rule in rules.items()}
 
     def as_labels(self, seen: Floats) -> "Axis":
         """Whole numbers that name groups. Any but those `seen` falls into a group of its own."""
-        x, listed = self.expression.text, ", ".join(map(repr, seen.tolist()))
+        x, listed = source(self.expression), ", ".join(map(repr, seen.tolist()))
         listed = textwrap.fill(listed, 88, initial_indent="    ", subsequent_indent="    ")
         labels = known(
             f"[\n{listed}\n]" if "\n" in listed or len(listed) > 80 else f"[{listed.strip()}]", seen
         )
-        labels = labels.named(f"labels{self.tag}")
-        text = f"(pt.eq({x}[:, None], {labels.text}) * pt.arange(1, {len(seen) + 1})).sum(axis=1)"
-        codes = known(text, np.searchsorted(seen, self.values) + 1.0)
-        codes = replace(codes, definitions=labels.definitions).named(f"group{self.tag}")
+        labels = named(f"labels{self.tag}", labels)
+        text = f"(pt.eq({x}[:, None], {labels.value}) * pt.arange(1, {len(seen) + 1})).sum(axis=1)"
+        codes = known(text, np.searchsorted(seen, self.values) + 1.0, labels)
         column = Column(self.column.name, "category", levels=("", *map(str, seen)))
-        return Axis(column, self.tag, codes, 0, len(seen))
+        return Axis(column, self.tag, named(f"group{self.tag}", codes), 0, len(seen))
 
     def _through(self, name: str, rule: Callable[[Expression], Expression]) -> "Axis":
-        low, high = sorted(float(rule(constant(end)).value) for end in (self.low, self.high))
-        expression = rule(self.expression).named(f"{name}_x{self.tag}")
+        low, high = sorted(float(value_of(rule(number(end)))) for end in (self.low, self.high))
+        expression = named(f"{name}_x{self.tag}", rule(self.expression))
         return Axis(self.column, self.tag, expression, low, high, name)
 
 
@@ -209,7 +209,7 @@ class Unknowns:
         name = self.pattern.format(name)
         shared = unknown(parameter(name, centre, scale, owner=self.owner, **traits))
         shifts = self.shifts(name, scale / 4)
-        return total([shared, *shifts]).named(f"own_{name}{SUFFIX}") if shifts else shared
+        return named(f"own_{name}{SUFFIX}", total([shared, *shifts])) if shifts else shared
 
     def positive(self, name: str, typical: float, **traits: bool) -> Expression:
         name = self.pattern.format(name)
@@ -217,7 +217,7 @@ class Unknowns:
         shifts = self.shifts(name, 0.4)
         if not shifts:
             return shared
-        return (shared * call("exp", total(shifts))).named(f"own_{name}{SUFFIX}")
+        return named(f"own_{name}{SUFFIX}", shared * apply("exp", total(shifts)))
 
     def shifts(self, name: str, scale: float) -> list[Expression]:
         groups = [group for place, group in self.varying if place == self.made]
@@ -262,12 +262,12 @@ def _power(axis: Axis, new: Unknowns) -> Expression:
 
 def _saturating(axis: Axis, new: Unknowns) -> Expression:
     gap = new.real("gap", new.change)
-    return gap * call("exp", -new.positive("rate", 3 / axis.span) * axis.minus(axis.low))
+    return gap * apply("exp", -new.positive("rate", 3 / axis.span) * axis.minus(axis.low))
 
 
 def _rise(axis: Axis, new: Unknowns) -> Expression:
     top, rate = new.real("top", new.change), new.positive("rate", 3 / axis.high)
-    return top * (constant(1) - call("exp", -rate * axis.expression))
+    return top * (number(1) - apply("exp", -rate * axis.expression))
 
 
 def _michaelis_menten(axis: Axis, new: Unknowns) -> Expression:
@@ -277,7 +277,7 @@ def _michaelis_menten(axis: Axis, new: Unknowns) -> Expression:
 
 def _exponential(axis: Axis, new: Unknowns) -> Expression:
     gain = new.real("gain", new.change)
-    return gain * call("exp", new.positive("rate", 3 / axis.width) * axis.minus(axis.high))
+    return gain * apply("exp", new.positive("rate", 3 / axis.width) * axis.minus(axis.high))
 
 
 def _standardised(axis: Axis, new: Unknowns, width: float) -> Expression:
@@ -286,18 +286,18 @@ def _standardised(axis: Axis, new: Unknowns, width: float) -> Expression:
 
 
 def _logistic(axis: Axis, new: Unknowns) -> Expression:
-    return new.real("gain", new.change) * call("sigmoid", _standardised(axis, new, axis.span / 10))
+    return new.real("gain", new.change) * apply("sigmoid", _standardised(axis, new, axis.span / 10))
 
 
 def _peaked(axis: Axis, new: Unknowns) -> Expression:
     gain = new.real("gain", new.change)
-    return gain * call("exp", -(_standardised(axis, new, axis.span / 4) ** 2))
+    return gain * apply("exp", -(_standardised(axis, new, axis.span / 4) ** 2))
 
 
 def spline_basis(axis: Axis, size: int) -> tuple[Expression, Floats]:
     """The arguments of `SPLINE`: u, and the matrix by which it multiplies the steps."""
     u = axis.minus(axis.low) / rounded(axis.width)
-    distance = abs(np.clip(u.value, 0, 1)[:, None] * (size - 3) + 1 - np.arange(size))
+    distance = abs(np.clip(value_of(u), 0, 1)[:, None] * (size - 3) + 1 - np.arange(size))
     basis = (np.maximum(2 - distance, 0) ** 3 - 4 * np.maximum(1 - distance, 0) ** 3) / 6
     heights = np.tri(size)
     return u, basis @ (heights - heights.mean(axis=0))
@@ -322,10 +322,10 @@ def cycle(axis: Axis, new: Unknowns, period: float, harmonics: int) -> Expressio
     """A wave whose period is known to within a small part of a turn across the axis."""
     length = new.real("period", 0.2 * period * min(period / axis.width, 0.7), period)
     turn = known("2 * np.pi", 2 * np.pi) * axis.centred / length
-    angle = turn.named(new.pattern.format("angle") + SUFFIX)
+    angle = named(new.pattern.format("angle") + SUFFIX, turn)
     return total(
         new.real(f"{name}{_OVERTONES[times - 1]}", new.change / 3 / times)
-        * call(name, constant(times) * angle if times > 1 else angle)
+        * apply(name, number(times) * angle if times > 1 else angle)
         for times in range(1, harmonics + 1)
         for name in ("sin", "cos")
     )
@@ -337,8 +337,8 @@ def interaction(first: Axis, second: Axis, change: float) -> Expression:
     if first.has_levels and second.has_levels:
         across, size = len(second.column.levels), cells(first, second)
         effects = parameter(name, 0, change / 8, size=size, pooled=size > 2 * LEVELS_FOR_POOLING)
-        cell = constant(across) * first.expression + second.expression
-        return combination("{}[{}]", effects, np.eye(size)[cell.value.astype(int)], cell)
+        cell = number(across) * first.expression + second.expression
+        return combination("{}[{}]", effects, np.eye(size)[value_of(cell).astype(int)], cell)
     if first.has_levels or second.has_levels:
         group, other = (first, second) if first.has_levels else (second, first)
         return group_effect(name, group, change / 4 / other.span) * other.centred

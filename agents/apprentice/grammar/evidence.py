@@ -15,7 +15,7 @@ from scipy.linalg.lapack import dposv
 from boxlab.core.data import Floats
 from boxlab.inference.laplace import Laplace
 
-from .expressions import Parameter, Slope
+from .expressions import Parameter, Slope, differentiable
 from .forms import Form
 
 MOST_STEPS = 60
@@ -114,6 +114,7 @@ class _Problem:
             width = each.fitted or each.size or 1
             self._places[each.name] = slice(self._size, self._size + width)
             self._size += width
+        self._predictors = list(map(differentiable, form.predictors))
         self._named = {each.name: each for each in form.parameters}
 
     def solve(
@@ -201,7 +202,7 @@ class _Problem:
             name: natural(each, z[self._places[name] if each.size else self._places[name].start])
             for name, each in self._named.items()
         }
-        parts = [part.evaluate(values) for part in self._form.predictors]
+        parts = [part(values) for part in self._predictors]
         predictors, slopes = [part[0] for part in parts], [part[1] for part in parts]
         return _Point(z, values, predictors, slopes, self._form.family.log_density(*predictors))
 

@@ -1,20 +1,22 @@
-"""Arithmetic that is at once PyMC source and a NumPy function with derivatives.
+"""Expressions of parameters and data, as PyMC source and as NumPy functions with derivatives.
 
 A model is stated once, so the program that is written is the one that the search has scored.
+A symbol's meaning is a `Parameter`, an `_Array`, or the expression that it names.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from functools import partial, reduce
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import expit
 
 from boxlab.core.data import Floats
+from boxlab.formulas.tree import Expression, apply, chain, number, symbol
 
 SUFFIX = "$"  # in source text, stands for what tells one outcome's names from another's
-SUM, PRODUCT, SIGN, POWER, ATOM = range(5)  # how tightly a piece of text binds
 
 
 @dataclass(frozen=True)
@@ -33,61 +35,17 @@ class Parameter:
     owner: str = ""  # tells apart namesakes, so that neither starts from the other's estimate
 
 
+class _Array(NamedTuple):
+    """What a piece of source gives: `values`, or `values @ parameter`."""
+
+    values: Any
+    uses: tuple[Expression, ...]  # whose definitions the source relies on
+    parameter: Parameter | None = None
+
+
 # A parameter's name, and the derivative with respect to it: a factor, times a basis for a vector.
 Slope: TypeAlias = tuple[str, Any, Floats | None]
-Values: TypeAlias = Mapping[str, Any]
-Evaluated: TypeAlias = tuple[Any, list[Slope]]
-
-
-@dataclass(frozen=True, eq=False)
-class Expression:
-    text: str
-    evaluate: Callable[[Values], Evaluated]
-    parameters: tuple[Parameter, ...] = ()
-    definitions: tuple[str, ...] = ()  # statements that the text relies on
-    binding: int = ATOM
-
-    @property
-    def value(self) -> Any:
-        """Of an expression without parameters."""
-        return self.evaluate({})[0]
-
-    def inside(self, binding: int) -> str:
-        return self.text if self.binding >= binding else f"({self.text})"
-
-    def named(self, name: str) -> "Expression":
-        definitions = (*self.definitions, f"{name} = {self.text}")
-        return replace(self, text=name, definitions=definitions, binding=ATOM)
-
-    def __add__(self, other: "Operand") -> "Expression":
-        other = _lift(other)
-        text = f"{self.text} + {other.text}"
-        return _apply(text, SUM, lambda a, b: (a + b, 1.0, 1.0), self, other)
-
-    def __sub__(self, other: "Operand") -> "Expression":
-        other = _lift(other)
-        text = f"{self.text} - {other.inside(PRODUCT)}"
-        return _apply(text, SUM, lambda a, b: (a - b, 1.0, -1.0), self, other)
-
-    def __mul__(self, other: "Operand") -> "Expression":
-        other = _lift(other)
-        text = f"{self.inside(PRODUCT)} * {other.inside(PRODUCT)}"
-        return _apply(text, PRODUCT, lambda a, b: (a * b, b, a), self, other)
-
-    def __truediv__(self, other: "Operand") -> "Expression":
-        other = _lift(other)
-        text = f"{self.inside(PRODUCT)} / {other.inside(SIGN)}"
-        return _apply(text, PRODUCT, lambda a, b: (a / b, 1 / b, -a / b / b), self, other)
-
-    def __pow__(self, other: "Operand") -> "Expression":
-        other = _lift(other)
-        return _apply(f"{self.inside(ATOM)} ** {other.inside(ATOM)}", POWER, _power, self, other)
-
-    def __neg__(self) -> "Expression":
-        return _apply(f"-{self.inside(ATOM)}", SIGN, lambda a: (-a, -1.0), self)
-
-
-Operand: TypeAlias = Expression | float
+Function: TypeAlias = Callable[[Mapping[str, Any]], tuple[Any, list[Slope]]]
 
 
 def rounded(value: float, resolution: float = 0.0) -> float:
@@ -96,105 +54,129 @@ def rounded(value: float, resolution: float = 0.0) -> float:
     return float(f"{value:.{3 + int(extra)}g}")
 
 
-def known(text: str, value: Any) -> Expression:
-    return Expression(text, lambda values: (value, []))
-
-
-def constant(value: float) -> Expression:
-    """A literal. The worker compiles once for all values of a float, but not of an int."""
-    return replace(known(repr(value), np.float64(value)), binding=SIGN if value < 0 else ATOM)
+def known(text: str, values: Any, *uses: Expression) -> Expression:
+    return symbol(text, _Array(values, uses))
 
 
 def unknown(parameter: Parameter) -> Expression:
-    name = parameter.name
-    return Expression(
-        name + SUFFIX, lambda values: (values[name], [(name, 1.0, None)]), (parameter,)
-    )
+    return symbol(parameter.name + SUFFIX, parameter)
+
+
+def named(name: str, expression: Expression) -> Expression:
+    return symbol(name, expression)
 
 
 def combination(text: str, parameter: Parameter, basis: Floats, *uses: Expression) -> Expression:
     """`basis @ parameter`, written as `text` with `{}` for it, and then for each of `uses`."""
-    name, parameter = parameter.name, replace(parameter, fitted=basis.shape[1])
-    return Expression(
-        text.format(name + SUFFIX, *(each.text for each in uses)),
-        lambda values: (values[name] @ basis.T, [(name, 1.0, basis)]),
-        (parameter,),
-        tuple(line for each in uses for line in each.definitions),
-    )
+    text = text.format(parameter.name + SUFFIX, *map(source, uses))
+    return symbol(text, _Array(basis, uses, replace(parameter, fitted=basis.shape[1])))
 
 
 def total(terms: Iterable[Expression]) -> Expression:
-    terms = list(terms)
-    if len(terms) == 1:
-        return terms[0]
-
-    def evaluate(values: Values) -> Evaluated:
-        parts = [term.evaluate(values) for term in terms]
-        return sum(part[0] for part in parts), [slope for part in parts for slope in part[1]]
-
-    return _joined(" + ".join(term.text for term in terms), SUM, evaluate, terms)
-
-
-def call(name: str, argument: Expression) -> Expression:
-    """One of PyMC's functions of one argument."""
-    function, derivative = _FUNCTIONS[name]
-
-    def rule(a: Any) -> tuple[Any, Any]:
-        value = function(a)
-        return value, derivative(a, value)
-
-    return _apply(f"pm.math.{name}({argument.text})", ATOM, rule, argument)
+    return chain("add", *terms)
 
 
 def at_least(argument: Expression, floor: float) -> Expression:
-    text = f"pm.math.maximum({argument.text}, {floor!r})"
-    return _apply(text, ATOM, lambda a: (np.maximum(a, floor), 1.0 * (a > floor)), argument)
+    return apply("max", argument, number(floor))
 
 
-_FUNCTIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
-    "exp": (np.exp, lambda a, value: value),
-    "log": (np.log, lambda a, value: 1 / a),
-    "sqrt": (np.sqrt, lambda a, value: 0.5 / value),
-    "sin": (np.sin, lambda a, value: np.cos(a)),
-    "cos": (np.cos, lambda a, value: -np.sin(a)),
-    "tanh": (np.tanh, lambda a, value: 1 - value**2),
-    "sigmoid": (expit, lambda a, value: value * (1 - value)),
-}
+def source(expression: Expression) -> str:
+    """The worker compiles a program once for all values of a float, but not of an int."""
+    return expression.text(lambda name: f"pm.math.{'maximum' if name == 'max' else name}", " ")
 
 
-def _power(base: Any, exponent: Any) -> tuple[Any, Any, Any]:
-    value = base**exponent
-    return value, exponent * base ** (exponent - 1), value * np.log(np.where(base > 0, base, 1))
+def definitions(*expressions: Expression) -> Iterator[str]:
+    """The statements that their source relies on, in order. Some may come twice."""
+    for node in (node for each in expressions for node in each.walk()):
+        if isinstance(node.meaning, Expression):
+            yield from definitions(node.meaning)
+            yield f"{node.value} = {source(node.meaning)}"
+        elif isinstance(node.meaning, _Array):
+            yield from definitions(*node.meaning.uses)
 
 
-def _lift(operand: Operand) -> Expression:
-    return operand if isinstance(operand, Expression) else constant(operand)
+def parameters_of(*expressions: Expression) -> list[Parameter]:
+    found: dict[str, Parameter] = {}
+    for meaning in (node.meaning for each in expressions for node in each.walk()):
+        if isinstance(meaning, Expression):
+            found |= {each.name: each for each in parameters_of(meaning)}
+        elif parameter := meaning.parameter if isinstance(meaning, _Array) else meaning:
+            found[parameter.name] = parameter
+    return list(found.values())
 
 
-def _apply(
-    text: str, binding: int, rule: Callable[..., tuple[Any, ...]], *operands: Expression
-) -> Expression:
-    """`rule` gives the value, and its derivative with respect to each operand."""
-
-    def evaluate(values: Values) -> Evaluated:
-        parts = [operand.evaluate(values) for operand in operands]
-        value, *derivatives = rule(*[part[0] for part in parts])
-        return value, [
-            (name, factor * derivative, basis)
-            for (_, slopes), derivative in zip(parts, derivatives, strict=True)
-            for name, factor, basis in slopes
-        ]
-
-    return _joined(text, binding, evaluate, operands)
+def value_of(expression: Expression) -> Any:
+    """Of one without parameters."""
+    return differentiable(expression)({})[0]
 
 
-def _joined(
-    text: str, binding: int, evaluate: Callable[[Values], Evaluated], operands: Sequence[Expression]
-) -> Expression:
-    parameters = {each.name: each for operand in operands for each in operand.parameters}
-    definitions = dict.fromkeys(line for operand in operands for line in operand.definitions)
-    if not parameters:
+def _fixed(value: Any) -> Function:
+    """For a part without parameters, which is worked out once."""
+    return partial(_as_it_is, value)
+
+
+def _as_it_is(value: Any, values: Mapping[str, Any]) -> tuple[Any, list[Slope]]:
+    return value, []
+
+
+def differentiable(node: Expression) -> Function:
+    """From each parameter's value to the expression's value and slopes."""
+    match node.meaning:
+        case None if node.args:
+            parts = list(map(differentiable, node.args))
+        case None:
+            return _fixed(np.float64(node.value))
+        case Expression():
+            return differentiable(node.meaning)
+        case Parameter(name):
+            return lambda values: (values[name], [(name, 1.0, None)])
+        case _Array(basis, _, Parameter(name)):
+            return lambda values: (values[name] @ basis.T, [(name, 1.0, basis)])
+        case _:
+            return _fixed(node.meaning.values)
+    if node.op == "add":
+        function: Function = partial(_sum, parts)
+    elif node.op == "mul":
+        function = reduce(lambda *pair: partial(_chain_rule, _RULES["mul"], pair), parts)
+    else:
+        function = partial(_chain_rule, _RULES[node.op], parts)
+    if all(getattr(part, "func", None) is _as_it_is for part in parts):
         with np.errstate(all="ignore"):
-            value = evaluate({})[0]
-        return replace(known(text, value), definitions=tuple(definitions), binding=binding)
-    return Expression(text, evaluate, tuple(parameters.values()), tuple(definitions), binding)
+            return _fixed(function({})[0])
+    return function
+
+
+def _sum(parts: Iterable[Function], values: Mapping[str, Any]) -> tuple[Any, list[Slope]]:
+    (value, slopes), *others = [part(values) for part in parts]
+    for other, more in others:
+        value, slopes = value + other, slopes + more
+    return value, slopes
+
+
+def _chain_rule(
+    rule: Callable[..., tuple[Any, ...]], parts: Iterable[Function], values: Mapping[str, Any]
+) -> tuple[Any, list[Slope]]:
+    operands = [part(values) for part in parts]
+    value, *derivatives = rule(*[operand[0] for operand in operands])
+    return value, [
+        (name, factor * derivative, basis)
+        for (_, slopes), derivative in zip(operands, derivatives, strict=True)
+        for name, factor, basis in slopes
+    ]
+
+
+# Each gives its value, and its derivative with respect to each operand.
+_RULES: dict[str, Callable[..., tuple[Any, ...]]] = {
+    "neg": lambda a: (-a, -1.0),
+    "mul": lambda a, b: (a * b, b, a),
+    "div": lambda a, b: (a / b, 1 / b, -a / b / b),
+    "pow": lambda a, b: (v := a**b, b * a ** (b - 1), v * np.log(np.where(a > 0, a, 1))),
+    "max": lambda a, floor: (np.maximum(a, floor), 1.0 * (a > floor), 0.0),
+    "exp": lambda a: (v := np.exp(a), v),
+    "log": lambda a: (np.log(a), 1 / a),
+    "sqrt": lambda a: (v := np.sqrt(a), 0.5 / v),
+    "sin": lambda a: (np.sin(a), np.cos(a)),
+    "cos": lambda a: (np.cos(a), -np.sin(a)),
+    "tanh": lambda a: (v := np.tanh(a), 1 - v**2),
+    "sigmoid": lambda a: (v := expit(a), v * (1 - v)),
+}

@@ -13,9 +13,10 @@ import numpy as np
 from scipy.special import betaln, expit, gammaln, log_expit, logit
 
 from boxlab.core.data import Column, Floats
+from boxlab.formulas.tree import Expression, apply
 
 from .curves import Axis, parameter, positive
-from .expressions import SUFFIX, Expression, call, combination, constant, rounded, unknown
+from .expressions import SUFFIX, combination, named, rounded, source, unknown
 
 ROWS_FOR_TAILS = 5  # fewer rows say nothing about skew, outliers or overdispersion
 ROWS_FOR_SUPPORT = 20  # fewer say too little about which values can occur
@@ -141,7 +142,7 @@ def _measurements(outcome: Column, y: Floats, all_y: Floats) -> list[Family]:
     link = _identity(outcome, y)
     # Without a floor, data that lie exactly on the curve have no proper posterior.
     noise = (link.spread / 3, 0.4 if whole else link.spread / 1e4)
-    tails = call("log", unknown(positive("tails", 3.0)))
+    tails = apply("log", unknown(positive("tails", 3.0)))
     found = [
         Family("Normal", link, "Normal(curve$, sigma$)", partial(normal, y), noise),
         Family(
@@ -189,7 +190,7 @@ def _proportions(y: Floats, penalty: float) -> Family:
         Link("logit", *_centre_and_spread(logit(y), least=0.0)),
         f"Beta({_SHARES})",
         partial(beta, y),
-        extras=(call("log", unknown(positive("size", 20.0, 2.0))),),
+        extras=(apply("log", unknown(positive("size", 20.0, 2.0))),),
         penalty=penalty,
     )
 
@@ -199,7 +200,7 @@ def _counts(outcome: Column, y: Floats, all_y: Floats, trials: Sequence[Axis]) -
     for axis in trials:
         if (penalty := _penalty_for_trials(axis.values, y)) == math.inf:
             continue
-        families = _out_of(axis.expression.text, axis.column.name, axis.values, y)
+        families = _out_of(source(axis.expression), axis.column.name, axis.values, y)
         found += [replace(each, trials=axis, penalty=each.penalty + penalty) for each in families]
     if outcome.high is None:
         found += _unbounded(y, all_y)
@@ -251,7 +252,7 @@ def _unbounded(y: Floats, all_y: Floats) -> list[Family]:
             link,
             f"NegativeBinomial({mean}, alpha=shape$)",
             partial(negative_binomial, y),
-            extras=(call("log", unknown(positive("shape", 7.0, 1.5))),),
+            extras=(apply("log", unknown(positive("shape", 7.0, 1.5))),),
             penalty=0.5,
         ),
     ]
@@ -299,7 +300,7 @@ def _out_of(symbol: str, label: str, trials: Floats, y: Floats) -> list[Family]:
             odds,
             f"BetaBinomial(n={symbol}, {_SHARES})",
             partial(beta_binomial, y, trials),
-            extras=(call("log", unknown(positive("size", 10 / _variance(shares), 1.5))),),
+            extras=(apply("log", unknown(positive("size", 10 / _variance(shares), 1.5))),),
             penalty=0.5,
         ),
     ]
@@ -335,8 +336,8 @@ def sigma_of(family: Family, log_factor: Expression | None) -> Expression:
     typical, least = family.noise
     noise = unknown(positive("noise", typical, 1.2, elusive=True))
     if log_factor is not None:
-        noise = noise * call("exp", log_factor)
-    return (noise + constant(rounded(least))).named("sigma" + SUFFIX)
+        noise = noise * apply("exp", log_factor)
+    return named("sigma" + SUFFIX, noise + rounded(least))
 
 
 def _centre_and_spread(linked: Floats, least: float) -> tuple[float, float]:

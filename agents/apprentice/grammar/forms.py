@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from boxlab.formulas.tree import Expression, apply
+
 from .curves import GROUPS, LINEAR, Axis, Shape, Unknowns, cycle, interaction, parameter
-from .expressions import SUFFIX, Expression, Parameter, call, rounded, total, unknown
+from .expressions import SUFFIX, Parameter, named, parameters_of, rounded, total, unknown
 from .families import Family, sigma_of
 from .formulas import Formula
 from .setting import Setting
@@ -192,7 +194,7 @@ class Form:
 
     @cached_property
     def curve(self) -> Expression:
-        return replace(total(self.summands).named("curve" + SUFFIX), definitions=())
+        return named("curve" + SUFFIX, total(self.summands))
 
     @cached_property
     def sigma(self) -> Expression | None:
@@ -217,13 +219,12 @@ class Form:
         if self.family.cutpoints:
             below, above = self.family.cutpoints
             return [self.curve - below, above - self.curve, above - below]
-        noise = [] if self.sigma is None else [call("log", self.sigma)]
+        noise = [] if self.sigma is None else [apply("log", self.sigma)]
         return [self.curve, *noise, *self.family.extras]
 
     @cached_property
     def parameters(self) -> list[Parameter]:
-        named = {each.name: each for part in self.predictors for each in part.parameters}
-        return list(named.values())
+        return parameters_of(*self.predictors)
 
     def forget(self) -> None:
         """Let go of the expressions, which hold several arrays for each term."""
@@ -240,7 +241,7 @@ class Form:
     def interaction_parts(self) -> Iterator[str]:
         for term in _in_order(self.terms):
             new = Unknowns("{}", 1.0)
-            names = [each.name for each in term.curve.build(term.along, new).parameters]
+            names = [each.name for each in parameters_of(term.curve.build(term.along, new))]
             for each in self._variations_of(term.axis):
                 name = "slope" if term.curve.is_smooth else names[each.place]
                 yield f"{name} in {term.axis.label} by {each.group.label}"

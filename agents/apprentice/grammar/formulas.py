@@ -6,17 +6,18 @@ The text is parsed, and never evaluated.
 import json
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import mul
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
 from boxlab.errors import InputError
+from boxlab.formulas import Expression, evaluate, parse
+from boxlab.formulas.tree import apply, number
 
 from .curves import Axis, parameter
-from .expressions import Expression, Parameter, at_least, call, constant, known, total, unknown
+from .expressions import Parameter, at_least, differentiable, known, parameters_of, source, unknown
 from .families import Link
 from .setting import Setting
 
@@ -31,6 +32,8 @@ _EQUATION = re.compile(rf'(?:{_NAME}|[^;\n"])+')
 _SIDES = re.compile(rf"\s*({_NAME})\s*=(.*)", re.DOTALL)
 _LONGEST_TEXT = 40_000
 _TINY = 1e-12
+_OPERATIONS = ("add", "neg", "mul", "div", "pow", "sqrt", "exp", "log", "sin", "cos", "tanh")
+_LARGEST_WHOLE_POWER = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,24 +44,22 @@ class Formula:
     expression: Expression
     penalty: float  # its priors sit on values that were fitted to these rows
 
-    @property
-    def constants(self) -> tuple[Parameter, ...]:
-        return self.expression.parameters
+    @cached_property
+    def constants(self) -> list[Parameter]:
+        return parameters_of(self.expression)
 
     def on(self, link: Link) -> Expression:
         mean = self.expression
         if link.name == "identity":
             return mean
-        log_mean = call("log", at_least(mean, _TINY if link.name == "log" else 1e-3))
+        log_mean = apply("log", at_least(mean, _TINY if link.name == "log" else 1e-3))
         if link.name == "log":
             return log_mean
-        return log_mean - call("log", at_least(constant(1) - mean, 1e-3))
+        return log_mean - apply("log", at_least(number(1) - mean, 1e-3))
 
 
 def read_formula(text: str, setting: Setting) -> Formula | None:
     """The formula for this outcome, if `text` has one. Equations are separated by `;` or lines."""
-    from ...symbolic.formula import parse  # SymPy takes half a second to import
-
     if len(text) > _LONGEST_TEXT:
         raise InputError(f"A formula may have at most {_LONGEST_TEXT} characters.")
     right = _right_side(text, setting.outcome.name)
@@ -70,19 +71,18 @@ def read_formula(text: str, setting: Setting) -> Formula | None:
         if match["number"] or match["function"]:
             return match[0]
         variable = _variable(setting, match["name"] or match["group"], match["level"])
-        variables.setdefault(variable.text, variable)
-        return f"x{list(variables).index(variable.text)}"
+        variables.setdefault(source(variable), variable)
+        return f"x{list(variables).index(source(variable))}"
 
     renamed = _TOKEN.sub(rename, right)
+    inputs = {f"x{place}": variable for place, variable in enumerate(variables.values())}
     try:
-        tree = parse(renamed, len(variables))
+        tree = parse(renamed, inputs)
+        first = _Builder(inputs, {}).build(tree)
     except InputError as error:
-        cause = error.__cause__ or error
-        raise InputError(f"Cannot read the formula {right.strip()[:80]!r}: {cause}") from error
-    inputs = list(variables.values())
-    first = _Builder(inputs, {}).build(tree)
+        raise InputError(f"Cannot read the formula {right.strip()[:80]!r}: {error}") from error
     expression = _Builder(inputs, _scales(first, setting)).build(tree)
-    penalty = len(expression.parameters) + math.log(len(setting.axes) + 1) * len(variables)
+    penalty = len(parameters_of(expression)) + math.log(len(setting.axes) + 1) * len(variables)
     return Formula(" ".join(right.split()), expression, penalty)
 
 
@@ -117,7 +117,7 @@ def _variable(setting: Setting, quoted: str, quoted_level: str | None) -> Expres
     if level not in axis.column.levels:
         raise InputError(f"The formula names {level!r}, which is no level of {name!r}.")
     code = axis.column.levels.index(level)
-    text = f"pm.math.eq({axis.expression.text}, {code}).astype(float)"
+    text = f"pm.math.eq({source(axis.expression)}, {code}).astype(float)"
     return known(text, 1.0 * (axis.values == code))
 
 
@@ -126,8 +126,8 @@ def _scales(expression: Expression, setting: Setting) -> dict[str, float]:
     """Prior widths by which each constant alone moves the mean about as far as the data vary."""
     if not setting.rows:
         return {}
-    values = {each.name: np.float64(each.centre) for each in expression.parameters}
-    mean, slopes = expression.evaluate(values)
+    values = {each.name: np.float64(each.centre) for each in parameters_of(expression)}
+    mean, slopes = differentiable(expression)(values)
     spread = float(np.std(mean)) or setting.magnitude or 1.0
     scales = {}
     for name, factor, _ in slopes:
@@ -138,38 +138,38 @@ def _scales(expression: Expression, setting: Setting) -> dict[str, float]:
 
 
 class _Builder:
-    def __init__(self, variables: list[Expression], scales: dict[str, float]) -> None:
-        self._variables, self._scales, self._count = variables, scales, 0
+    """Makes each constant a parameter. No new row, or draw of those, leaves a result undefined."""
 
-    def build(self, part: Any) -> Expression:
-        if part.is_Symbol:
-            return self._variables[int(part.name[1:])]
-        if part.is_Float:
+    def __init__(self, inputs: Mapping[str, Expression], scales: Mapping[str, float]) -> None:
+        self._inputs, self._scales, self._count = inputs, scales, 0
+
+    def build(self, part: Expression) -> Expression:
+        if not part.symbols:
             self._count += 1
-            name, value = f"c{self._count}", float(part)
+            name, value = f"c{self._count}", _constant(part)
             scale = self._scales.get(name, abs(value) / 2 or 1.0)
             rough = parameter(name, value, scale, seeded=True)
             return unknown(replace(rough, centre=float(f"{value:.8g}")))
-        if not part.args:
-            return constant(int(part) if part.is_Integer else float(part))
-        if part.is_Pow:
-            return self._power(*part.args)
-        if part.is_Mul:
-            below = [
-                each for each in part.args if each.is_Pow and each.exp.is_Rational and each.exp < 0
-            ]
-            above = [self.build(each) for each in part.args if each not in below] or [constant(1)]
-            return reduce(lambda a, each: a / self.build(1 / each), below, reduce(mul, above))
-        arguments = [self.build(each) for each in part.args]
-        if part.is_Add:
-            return total(arguments)
-        name = part.func.__name__
-        return call(name, at_least(arguments[0], _TINY) if name == "log" else arguments[0])
+        if part.op == "symbol":
+            return self._inputs[part.value]
+        if part.op not in _OPERATIONS:
+            raise InputError(f"{part.op} is not allowed.")
+        args = part.args
+        if part.op in ("add", "mul") and (numbers := [each for each in args if not each.symbols]):
+            others = [each for each in args if each.symbols]  # as in 2*pi*x, the rest make one
+            others.insert(args.index(numbers[0]), apply(part.op, *numbers))
+            args = tuple(others)
+        first = self.build(args[0])
+        if part.op == "pow" and not args[1].symbols:
+            power = _constant(args[1])
+            if power.is_integer() and abs(power) <= _LARGEST_WHOLE_POWER:
+                return first ** int(power)
+        if part.op in ("pow", "sqrt", "log"):
+            first = at_least(first, _TINY)
+        return apply(part.op, first, *map(self.build, args[1:]))
 
-    def _power(self, base: Any, exponent: Any) -> Expression:
-        """A new row, or another draw of the constants, must not make it undefined."""
-        if exponent.is_Rational and exponent < 0:
-            return constant(1) / self.build(base**-exponent)
-        if exponent.is_Integer:
-            return self.build(base) ** constant(int(exponent))
-        return at_least(self.build(base), _TINY) ** self.build(exponent)
+
+def _constant(part: Expression) -> float:
+    if not math.isfinite(value := float(evaluate(part, {}))):
+        raise InputError("a constant is not a finite real number.")
+    return value

@@ -13,7 +13,7 @@ from boxlab.discovery.values import origin_and_step
 
 from .curves import ROWS_FOR_SPREAD, SPLINE
 from .evidence import SCALE_OF_LOG_SPREAD, FormFit, Guess
-from .expressions import SUFFIX, Parameter, rounded
+from .expressions import SUFFIX, Parameter, definitions, rounded, source
 from .forms import Form
 
 BUILD = '''def build(data):
@@ -38,7 +38,9 @@ def write_program(drafts: Sequence[Draft]) -> str:
     """One program for all the outcomes. They share inputs but no parameters."""
     lines, code = [], []
     for axis in drafts[0].form.setting.axes:
-        lines.append(_data(axis.expression.text, axis.column, _lookup(axis.column), is_input=True))
+        lines.append(
+            _data(source(axis.expression), axis.column, _lookup(axis.column), is_input=True)
+        )
     for place, draft in enumerate(drafts, start=1):
         suffix = f"_{place}" if len(drafts) > 1 else ""
         outcome = draft.form.setting.outcome
@@ -69,8 +71,8 @@ def _outcome_lines(draft: Draft) -> list[str]:
             each: one for each, one in draft.estimate.guesses.items() if trusted or each.seeded
         }
     lines = [line for each in form.parameters for line in _prior(each, guesses.get(each))]
-    defined = dict.fromkeys(line for part in form.summands for line in part.definitions)
-    lines += [*defined, *_sum("curve$", [part.text for part in form.summands])]
+    defined = dict.fromkeys(definitions(*form.summands))
+    lines += [*defined, *_sum("curve$", list(map(source, form.summands)))]
     link = form.family.link
     if link.ceiling is not None:
         ceiling = rounded(link.ceiling, 1.0)
@@ -79,7 +81,8 @@ def _outcome_lines(draft: Draft) -> list[str]:
             limited = f"clip(curve$, {link.floor}, {ceiling})"
         lines.append(f"curve$ = pm.math.{limited}  # no runaway extrapolation")
     if form.sigma is not None:
-        lines += [line for line in form.sigma.definitions if line not in defined]
+        before = set(definitions(form.curve))
+        lines += [line for line in dict.fromkeys(definitions(form.sigma)) if line not in before]
     family, arguments = form.family.arguments.removesuffix(")").split("(", 1)
     return lines + _variable("", family, "y$_obs", f"{arguments}, observed=y$, shape=y$.shape")
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from boxlab.agents.symbolic.formula import (
+from boxlab.agents.symbolic.algebra import (
     FUNCTIONS,
     FormulaError,
     digits_needed,

@@ -1,6 +1,7 @@
-"""Formulas in x0, x1… with adjustable constants: held by SymPy, evaluated by NumPy.
+"""The algebra that simplifies a baseline's formulas in x0, x1…, by SymPy.
 
-No text reaches `eval`, `sympify` or `lambdify`. SymPy only collects terms and folds constants."""
+They come and go as text of `boxlab.formulas`. None reaches `eval`, `sympify` or `lambdify`.
+"""
 
 import json
 import math
