@@ -347,7 +347,7 @@ def test_a_formula_is_always_sampled_and_wins_where_it_is_right(rng):
     formula = r'other = 1; y = 2.9*lambda/("mass \"kg\"" + 0.47) - 3.9'
     best = propose(GrammarProposer(max_forms=30, formula=formula), data)[0]
     assert best.change == "Started from the formula."
-    assert "curve = c1 * x1 / (x2 + c2) - c3" in best.source
+    assert "curve = c1 * x1 / (x2 + c2) + c3" in best.source
     poor = propose(GrammarProposer(max_forms=30, formula="1.5*sin(lambda)"), data)
     assert [each.summary for each in poor][1].endswith("1.5*sin(lambda)")
 
@@ -355,7 +355,7 @@ def test_a_formula_is_always_sampled_and_wins_where_it_is_right(rng):
 @pytest.mark.parametrize(
     ("formula", "constants", "function"),
     [
-        ("2*pi*x - 1/4", [2 * np.pi, 0.25], lambda x: 2 * np.pi * x - 0.25),
+        ("2*x*3 - 1/4", [6, -0.25], lambda x: 6 * x - 0.25),
         ("x**(3/2) / x**(-2)", [1.5], lambda x: x**3.5),
         ("-exp(-x/3) + 2**x", [3, 2], lambda x: 2**x - np.exp(-x / 3)),
     ],

@@ -156,7 +156,7 @@ class _Builder:
             raise InputError(f"{part.op} is not allowed.")
         args = part.args
         if part.op in ("add", "mul") and (numbers := [each for each in args if not each.symbols]):
-            others = [each for each in args if each.symbols]  # as in 2*pi*x, the rest make one
+            others = [each for each in args if each.symbols]  # the numbers in 2*x*3 make one
             others.insert(args.index(numbers[0]), apply(part.op, *numbers))
             args = tuple(others)
         first = self.build(args[0])
