@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import Any
 
 
 class BoxlabError(Exception):
@@ -20,6 +21,14 @@ class ImpossibleObservation(InputError):
 
 class Unsupported(BoxlabError):
     """A task that this agent or method cannot do, or a tool that is not installed."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, after work that had a `result` so far. It still stops a script that ignores it."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 def unknown_name(what: str, name: object, known: Iterable[str]) -> InputError:

@@ -3,16 +3,19 @@
 import io
 import warnings
 from dataclasses import asdict
-from itertools import combinations
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from boxlab.cli.options import AsJson, DecimalOption, Seed, SheetOption, decimal_mark
 from boxlab.cli.output import messages, print_json, results, showing_progress
-from boxlab.errors import InputError
+from boxlab.errors import InferenceWarning, InputError
 from boxlab.text import tidy
+
+if TYPE_CHECKING:
+    from boxlab.core.space import Space
+    from boxlab.discovery.folder import Stored
 
 _PICTURES = (".png", ".pdf", ".svg")
 
@@ -70,33 +73,6 @@ def design(
         "--tolerance": tolerance is not None,
         "a second model": models[1:],
     }
-    if stored := _stored_fits(models, [name for name, value in others.items() if value]):
-        from boxlab.discovery.folder import read_folder
-
-        with showing_progress(log_steps=False) as progress:
-            found = read_folder(stored, progress)
-        from boxlab.cli.design_folder import design_from_folder  # while PyMC loads in its worker
-
-        design_from_folder(
-            found,
-            data=data,
-            candidates=candidates,
-            batch=batch,
-            plot=plot,
-            sheet=sheet,
-            decimal=decimal_mark(decimal),
-            seed=seed,
-            as_json=as_json,
-        )
-        return
-    from boxlab.core.seeds import Seeds
-    from boxlab.design.lab import Lab
-    from boxlab.design.sheets import Sheet
-    from boxlab.errors import InferenceWarning
-    from boxlab.files import write_whole
-    from boxlab.model.loader import require_world
-    from boxlab.reports.advice import show_advice
-
     parameters = dict(map(_setting, settings or []))
     names = [name.strip() for listed in about or [] for name in listed.split(",")]
     with (
@@ -105,79 +81,98 @@ def design(
     ):
         warnings.simplefilter("always", InferenceWarning)
         progress("Reading the model")
-        world = require_world(models[0], parameters)
-        space, mark = world.space_for(Seeds.split(seed)), decimal_mark(decimal)
-        measured, offered, wanted = (
-            None if path is None else Sheet(path, space, outcomes, mark, name)
-            for path, outcomes, name in (
-                (data, world.outcomes(), sheet),
-                (candidates, (), None),
-                (predict_at, (), None),
-            )
-        )
-        for first, second in combinations(filter(None, (measured, offered, wanted)), 2):
-            first.check_units(second)
+        stored = _stored_fits(models, [name for name, value in others.items() if value])
+        # Only now, so that these load while PyMC does in the folder's worker.
+        from boxlab.core.seeds import Seeds
+        from boxlab.design.fitted import FittedSpace
+        from boxlab.design.lab import Lab, batch_size
+        from boxlab.design.sheets import Sheet, check_units, further_rows
+        from boxlab.files import write_whole
+        from boxlab.model.loader import require_world
+        from boxlab.reports.advice import show_advice
+
+        batch, mark = batch_size(batch), decimal_mark(decimal)
+        measured, further, notes, units = None, None, list[str](), []
+        if stored:
+            space: Space = (fitted := FittedSpace(stored.design, stored.data.inputs))
+            units.append(stored.units)
+            if data:
+                further, own_units, notes = further_rows(data, stored, mark, sheet)
+                units.append(own_units)
+        else:
+            world = require_world(models[0], parameters)
+            space = world.space_for(Seeds.split(seed))
+            measured = Sheet(data, space, world.outcomes(), mark, sheet) if data else None
+        offered, wanted = (p and Sheet(p, space, (), mark) for p in (candidates, predict_at))
+        tables = [table for table in (measured, offered, wanted) if table]
+        check_units([*units, *(table.units for table in tables)])
         if wanted and not wanted.designs():
             raise InputError(f"{predict_at} lists no design to predict at.")
         where = wanted.designs() if wanted else ()
         lab = Lab(
-            models, about=names, predict_at=where, seed=seed, tolerance=tolerance, **parameters
+            stored or models,
+            about=names,
+            predict_at=where,
+            seed=seed,
+            tolerance=tolerance,
+            **parameters,
         )
+        progress("Reading the measurements")
         if measured:
-            progress("Updating the posterior")
             measured.each(lab.tell)
-        progress("Checking the model, and scoring designs")
+        if further:
+            for x, y in zip(further.x, further.y, strict=True):
+                lab.tell(fitted.design_at(x), y)
         designs, costs = (offered.designs(), offered.costs()) if offered else (None, None)
-        advice = lab.advise(batch, candidates=designs, costs=costs)
-        probabilities = lab.model_probabilities() if len(set(models)) > 1 else {}
-        picture = io.BytesIO()
-        if plot is not None:
-            progress("Drawing")
-            lab.plot(advice).savefig(picture, format=plot.suffix[1:].lower(), dpi=150)
+        advice, picture, weights = None, io.BytesIO(), {}
+        try:
+            if stored or len(set(models)) > 1:
+                weights = lab.model_probabilities()
+            advice = lab.advise(batch, candidates=designs, costs=costs)
+            if plot is not None:
+                lab.plot(advice).savefig(picture, format=plot.suffix[1:].lower(), dpi=150)
+            is_cut_short = False
+        except KeyboardInterrupt as interrupt:
+            advice, is_cut_short = advice or getattr(interrupt, "result", None), True
+            if advice is None:
+                raise
 
-    notes = [note for table in (measured, offered, wanted) if table for note in table.notes]
+    notes += [note for table in tables for note in table.notes]
     doubts = list(dict.fromkeys(str(w.message) for w in caught if w.category is InferenceWarning))
     for line in notes + [f"Warning: {doubt}" for doubt in doubts]:
-        messages.print(line, soft_wrap=True)
+        messages.print(tidy(line), soft_wrap=True)
+    rows = len(lab.data) + (len(stored.data) if stored else 0)
     if as_json:
-        extras = {"rows": len(lab.data), "models": probabilities or None, "warnings": doubts}
-        print_json({"findings": []} | asdict(advice) | extras | {"notes": notes})
+        extras = {"rows": rows, "models": weights or None, "warnings": doubts}
+        print_json({"findings": []} | asdict(advice) | extras | {"notes": [*notes, *advice.notes]})
     else:
-        subject = (
-            "the predictions"
-            if wanted
-            else "which model is true"
-            if probabilities
-            else "all latents"
-        )
-        subject = ", ".join(names) or subject
-        results.print(tidy(f"Measurements so far: {len(lab.data)}. Learning about {subject}."))
-        show_advice(results, advice, probabilities)
+        subject = ", ".join(names) or _subject(bool(stored), bool(wanted), len(weights))
+        results.print(tidy(f"Measurements so far: {rows:,}. Learning about {subject}."))
+        show_advice(results, advice, weights)
+    if is_cut_short:
+        raise KeyboardInterrupt
     if plot is not None:
         write_whole(plot, picture.getvalue())
         messages.print(f"The plot is in {plot}", soft_wrap=True)
 
 
-def _stored_fits(models: list[str], others: list[str]) -> Path | None:
+def _subject(is_folder: bool, predicts: bool, models: int) -> str:
+    if is_folder and models > 1:
+        return f"which of these {models} models is true, and about their parameters"
+    if is_folder:
+        return "the parameters of this model"
+    return "the predictions" if predicts else "which model is true" if models else "all latents"
+
+
+def _stored_fits(models: list[str], others: list[str]) -> "Stored | None":
     """The output folder of `discover`, or its model.py if the stored draws answer for that."""
-    from boxlab.registry import WORLDS
+    from boxlab.discovery import folder
 
-    paths = [Path(name).expanduser() for name in models]
-    for name, path in zip(models, paths, strict=True):
-        # A folder that merely shares a world's name does not hide the world.
-        if path.is_dir() and ((path / "results.json").exists() or name not in WORLDS.names()):
-            if others:
-                raise InputError(
-                    f"A folder cannot be combined with {others[0]}: its stored draws give the EIG "
-                    f"about its models and all their parameters. Name {path / 'model.py'} instead, "
-                    "with your table as --data."
-                )
-            return path
-    if others or paths[0].name != "model.py":
-        return None
-    from boxlab.discovery.folder import holds_the_stored_model
-
-    return paths[0] if holds_the_stored_model(paths[0]) else None
+    for name in filter(folder.is_folder, models):
+        folder.refuse_beside_a_folder(others)
+        return folder.read_folder(Path(name).expanduser())
+    path = Path(models[0]).expanduser()
+    return folder.read_folder(path) if not others and folder.holds_the_stored_model(path) else None
 
 
 def _setting(text: str) -> tuple[str, object]:

@@ -5,11 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from boxlab.core.criticism import Criticism
 from boxlab.core.data import Column, Dataset, Floats
+from boxlab.core.posterior import Places, Posterior
 from boxlab.errors import Unsupported
 
 Progress = Callable[[str], None]
@@ -30,8 +28,8 @@ class Revision:
     criticism: Criticism | None
 
 
-class FittedModel(ABC):
-    """A model of a data set's outcomes."""
+class FittedModel(Posterior):
+    """A model that was built for a data set. A bare formula has no draws, and only predicts."""
 
     summary: str  # one line for a table
     source: str  # the whole program or formula
@@ -41,11 +39,8 @@ class FittedModel(ABC):
     elpd_by_row: Floats | None = None
     elpd_diff: float | None = None  # from the best of the models that were fitted with it
     elpd_diff_se: float | None = None  # of that difference, paired by row
-    cautions: Sequence[str] = ()  # sentences on why a figure may not be trusted
     weight: float | None = None  # in the pool of the models that were fitted with it
-    criticism: Criticism | None = None
     revisions: Sequence[Revision] = ()  # how the search went; only the best model has them
-    draw_count: int = 0  # of its posterior; any evenly spaced or random subset is a fair sample
 
     @abstractmethod
     def predict(self, x: Floats) -> Floats:
@@ -55,23 +50,15 @@ class FittedModel(ABC):
         """Each row's log predictive density, or None for a model without a likelihood."""
         return None
 
-    def parameter_draws(self) -> Mapping[str, Floats]:
-        """Each parameter's posterior, shaped (chains, draws, ...). A formula has none."""
-        return {}
-
     def pointwise_log_likelihood(self) -> Floats | None:
         """Of the data it was fitted to, shaped (chains, draws, rows)."""
         return None
 
-    def simulate(self, x: Floats, draws: NDArray[np.intp], seed: int) -> Floats:
-        """An outcome under each of these posterior draws, shaped (draws, rows, outcomes).
-
-        Unlike `predict` it ignores the outcomes' limits, so that it agrees with `log_likelihood`.
-        """
+    def simulate(self, x: Floats, draws: Places, seed: int) -> Floats:
+        """Unlike `predict` it ignores the outcomes' limits, to agree with `log_likelihood`."""
         raise Unsupported(f"The model {self.summary} has no likelihood to simulate from.")
 
-    def log_likelihood(self, x: Floats, y: Floats, draws: NDArray[np.intp]) -> Floats:
-        """From `y` shaped (tables, rows, outcomes), an array shaped (tables, draws, rows)."""
+    def log_likelihood(self, x: Floats, y: Floats, draws: Places) -> Floats:
         raise Unsupported(f"The model {self.summary} has no likelihood.")
 
 

@@ -1,16 +1,16 @@
 """For each finding, the experiment at which the suspected fault should show most clearly."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from boxlab.core.criticism import Criticism, Finding, PosteriorSample
-from boxlab.core.data import Column, Floats
-from boxlab.core.space import Design
-from boxlab.criticism.beliefs import Draws
+from boxlab.core.data import Column, Dataset, Floats
+from boxlab.core.posterior import Posterior
+from boxlab.core.space import Design, Space
 from boxlab.criticism.residuals import Residuals
 from boxlab.criticism.verdict import PRIORS
 from boxlab.errors import InputError
@@ -22,49 +22,48 @@ _MOST_SMOOTHED = 200  # rows
 
 def with_experiments(
     criticism: Criticism,
-    draws: Draws,
     sample: PosteriorSample,
-    candidates: Sequence[Design] | None = None,
+    posterior: Posterior,
+    space: Space,
+    designs: Sequence[Design],
 ) -> Criticism:
-    """A fault along a column that the design does not set has no experiment."""
-    if not criticism.findings:
-        return criticism
-    space = draws.belief.space
-    designs = list(candidates or _designs(draws))
+    """Each is one of `designs`. A fault along a column that the design does not set has none."""
     inputs = np.array([space.inputs(design) for design in designs])
     names = {column.name for column in space.columns}
     outcomes, findings = [column.name for column in sample.data.outcomes], []
     for finding in criticism.findings:
-        is_located = finding.name in PRIORS or finding.outcome in outcomes
-        if designs and is_located and names.issuperset(finding.inputs):
-            scores = np.nan_to_num(_scores(finding, draws, sample, inputs), nan=-np.inf)
-            finding = replace(finding, experiment=space.named(designs[int(scores.argmax())]))
+        scores = None
+        if designs and finding.name in PRIORS:
+            scores = _surprises(posterior, inputs)
+        elif designs and finding.outcome in outcomes and names.issuperset(finding.inputs):
+            scores = _misfits(finding, sample, posterior.data, inputs)
+        if scores is not None:
+            best = designs[int(np.nan_to_num(scores, nan=-np.inf).argmax())]
+            finding = replace(finding, experiment=space.named(best))
         findings.append(finding)
     return replace(criticism, findings=tuple(findings))
 
 
-def _designs(draws: Draws) -> list[Design]:
+def designs_to_try(space: Space, measured: Iterable[Design], seed: int) -> list[Design]:
     """Those that may be run: the measured ones first, then all or a spread of the others."""
-    space, measured = draws.belief.space, []
-    for seen in draws.observations:
+    repeats = []
+    for design in measured:
         with suppress(InputError):  # a past measurement may lie outside the ranges
-            measured.append(space.parse(seen.design))
+            repeats.append(space.parse(design))
     others = space.choices()
     if others is None:
-        points = space.starting_points(_DESIGNS, np.random.default_rng(draws.belief.seed))
+        points = space.starting_points(_DESIGNS, np.random.default_rng(seed))
         others = [design for design in map(space.from_unit, points) if space.allows(design)]
-    distinct = {space.format(design): design for design in (*measured, *others)}
-    return [design for name, design in distinct.items() if name not in draws.belief.known]
+    return list({space.format(design): design for design in (*repeats, *others)}.values())
 
 
-def _scores(finding: Finding, draws: Draws, sample: PosteriorSample, inputs: Floats) -> Floats:
-    if finding.name in PRIORS:
-        return np.array([_surprise(*draws.predictions(row)) for row in inputs])
-    data, columns = sample.data, draws.belief.space.columns
+def _misfits(finding: Finding, sample: PosteriorSample, fitted: Dataset, inputs: Floats) -> Floats:
+    data, columns = sample.data, fitted.inputs
     place = [column.name for column in data.outcomes].index(str(finding.outcome))
     found = Residuals(data.outcomes[place], data.y[:, place], sample.replicates[:, :, place])
     residuals = np.arcsinh(found.observed.stretched[:, 0] / 3)  # so that no outlier rules
-    points = np.vstack([[seen.inputs for seen in draws.observations], inputs])
+    # The sample has either the fitted columns, in perhaps fewer rows, or all the rows.
+    points = np.vstack([data.x if data.inputs == columns else fitted.x, inputs])
     measured, offered = np.split(_coordinates(columns, points), [len(data)])
     # A replicate tells noise from misfit, and a replicate of the first row shows a drift.
     row = 0 if finding.name == "autocorrelation" else np.abs(residuals).argmax()
@@ -77,6 +76,18 @@ def _scores(finding: Finding, draws: Draws, sample: PosteriorSample, inputs: Flo
     chosen = [column for column, is_along in zip(columns, along, strict=True) if is_along]
     measured, offered = np.split(_coordinates(chosen, points[:, along]), [len(data)])
     return np.asarray(_expected_square(measured, residuals, offered) - 1e-9 * distances)
+
+
+def _surprises(posterior: Posterior, inputs: Floats) -> Floats | None:
+    if (prior := posterior.prior()) is None:
+        return None
+    draws = np.arange(posterior.draw_count)
+    return np.array(
+        [
+            _surprise(*(each.simulate(row[None], draws, 0)[:, 0] for each in (prior, posterior)))
+            for row in inputs
+        ]
+    )
 
 
 def _surprise(prior: Floats, posterior: Floats) -> float:

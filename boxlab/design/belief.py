@@ -1,4 +1,4 @@
-"""What the prior and the observations say about a world. It never holds the drawn latents."""
+"""A world's posterior, with the EIG that follows from its particles."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,9 +20,11 @@ from boxlab.model.world import Target
 
 MAX_REPLICATES = 16
 
+Watch = Callable[[NDArray[np.intp], Floats], None]  # the places of some designs, and their rows
+
 
 class Belief(WorldPosterior):
-    """A posterior over one world, and what follows from it: EIG, best designs, predictions."""
+    """What a model-informed agent is handed. It never holds the drawn latents."""
 
     def gain(
         self,
@@ -35,12 +37,14 @@ class Belief(WorldPosterior):
         replicates = replicates or range(max(MAX_REPLICATES, at_least))
         return precise_gain(partial(self.estimate, target=target), designs, replicates, at_least)
 
-    def gain_at(self, inputs: Floats, tolerance: float | None = None) -> InformationGain:
+    def gain_at(
+        self, inputs: Floats, tolerance: float | None = None, watch: Watch | None = None
+    ) -> InformationGain:
         """The EIG about all latents at each row of inputs, were none of their outcomes known."""
         check_tolerance(tolerance)
         settled = glance(self.sampler, inputs, tolerance)
         if not np.isnan(settled.value).any():
-            if self.num_observations:
+            if self.observations:
                 self._check_particles(0)
             return settled
         # Of the other kinds, a rough estimate would be no better than the glance was.
@@ -48,7 +52,10 @@ class Belief(WorldPosterior):
 
         def estimate(rows: NDArray[np.intp], replicate: int) -> Floats:
             self._check_particles(replicate)
-            return particle_eig(self.sampler, inputs[rows], replicate, rough)
+            found = particle_eig(self.sampler, inputs[rows], replicate, rough)
+            if watch:
+                watch(rows, found)
+            return found
 
         return converge(estimate, len(inputs), range(MAX_REPLICATES), 1, tolerance, settled)
 
@@ -69,7 +76,7 @@ class Belief(WorldPosterior):
                 watch(designs, values)
             return values
 
-        seed = subseed(self.seed, self.num_observations)
+        seed = subseed(self.seed, len(self.observations))
         return search(self.space, score, self.sampler.draws().values(), effort, seed)[0]
 
     def target_draws(self, name: str, replicate: int = 0) -> Floats:
@@ -111,11 +118,15 @@ def precise_gain(
     replicates: Sequence[int] = range(MAX_REPLICATES),
     at_least: int = 1,
     tolerance: float | None = None,
+    watch: Watch | None = None,
 ) -> InformationGain:
     """Repeat `estimate(designs, replicate, rough)` until each standard error is small enough."""
     check_tolerance(tolerance)
 
     def of_rows(rows: NDArray[np.intp], replicate: int) -> Floats:
-        return estimate([designs[row] for row in rows], replicate, is_loose(tolerance))
+        found = estimate([designs[row] for row in rows], replicate, is_loose(tolerance))
+        if watch:
+            watch(rows, found)
+        return found
 
     return converge(of_rows, len(designs), replicates, at_least, tolerance)

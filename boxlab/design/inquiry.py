@@ -1,25 +1,31 @@
 """One or several models' beliefs, and the EIG about whatever the scientist wants to know."""
 
-from collections.abc import Callable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from scipy.stats import rankdata
 
 from boxlab.core.data import Floats
+from boxlab.core.posterior import Posterior
 from boxlab.core.seeds import subseed
-from boxlab.core.space import Design, Observation
-from boxlab.design.belief import Belief
+from boxlab.core.space import Design, Observation, Space
+from boxlab.design.belief import Belief, Watch, precise_gain
 from boxlab.design.eig.discrimination import model_information
-from boxlab.design.eig.estimators import in_chunks, resolution_of
-from boxlab.design.eig.precision import combine, stratified_mean
+from boxlab.design.eig.estimators import in_chunks, resolution_of, structure_of
+from boxlab.design.eig.precision import InformationGain, combine, stratified_mean
+from boxlab.design.planning import BaseInquiry
 from boxlab.errors import ImpossibleObservation, InputError, Unsupported, unknown_name
+from boxlab.inference.average import ModelAverage
 from boxlab.model.world import Target, World, program_of
 
 _FUTURES, _ROUGH_FUTURES = 24, 6  # imagined outcomes that an expectation is taken over
+_WEIGHED = 4  # replicates whose evidence gives the models' probabilities
 
 MAX_PREDICTIONS = 50
 
@@ -33,13 +39,42 @@ class Aim:
     predict_at: Sequence[Design] = ()
 
 
-@dataclass
-class Inquiry:
-    """The models that are still possible, by name. They were equally likely before any data."""
+class Inquiry(BaseInquiry):
+    """The worlds that are still possible, by name. They were equally likely before any data."""
 
-    beliefs: dict[str, Belief]
-    aim: Aim
-    _futures: dict[object, list["Inquiry"]] = field(default_factory=dict)
+    def __init__(self, worlds: Mapping[str, World], space: Space, aim: Aim, seed: int) -> None:
+        self.space, self.aim, self.seed, self._worlds = space, aim, seed, worlds
+        self.beliefs = {
+            name: Belief(world, space, seed + place)
+            for place, (name, world) in enumerate(worlds.items())
+        }
+        self.outcomes = self.first.world.outcomes()
+        self._given: list[Design] = []
+        self._futures: dict[object, list[Inquiry]] = {}
+
+    @property
+    def posterior(self) -> ModelAverage[Posterior]:
+        if len(self.beliefs) == 1:
+            return ModelAverage(self.beliefs, np.ones(1))
+        evidences = logsumexp([self.log_evidences(r) for r in range(_WEIGHED)], axis=0)
+        return ModelAverage(self.beliefs, softmax(evidences))
+
+    @property
+    def rows(self) -> int:
+        return len(self.first.observations)
+
+    @property
+    def measured(self) -> list[Design]:
+        return [seen.design for seen in self.first.observations]
+
+    @property
+    def is_slow(self) -> bool:
+        return structure_of(self.first.sampler.program).method == "nested"
+
+    @property
+    def informative(self) -> Space:
+        known = self.first.known
+        return self.space.without(self.measured) if known else self.space
 
     @property
     def first(self) -> Belief:
@@ -58,19 +93,63 @@ class Inquiry:
                 observations[name] = belief.record(design, outcome)
             except ImpossibleObservation as refusal:
                 refusals.append(refusal)
+            except BaseException:  # such as Ctrl-C, after which the rivals must have the same rows
+                for done in observations:
+                    self.beliefs[done] = _without_last(self.beliefs[done])
+                raise
         if not observations:
             raise refusals[0]
         self.beliefs, self._futures = {name: self.beliefs[name] for name in observations}, {}
         return next(iter(observations.values()))
 
+    def anew(self) -> Self:
+        return type(self)(self._worlds, self.space, self.aim, self.seed)
+
+    def cost(self, design: Design) -> float | None:
+        return next(iter(self._worlds.values())).cost(design)
+
+    def hints(self) -> Iterable[Floats]:
+        return self.first.sampler.draws().values()
+
     def log_evidences(self, replicate: int) -> Floats:
-        runs = (belief.sampler.replicate(replicate) for belief in self.beliefs.values())
-        return np.array([sum(float(run.cloud.log_evidence) for run in each) for each in runs])
+        return np.array([belief.log_evidence(replicate) for belief in self.beliefs.values()])
+
+    def score(self, designs: Sequence[Design], rough: bool, given: Sequence[Design] = ()) -> Floats:
+        return self.estimate(designs, 0, rough, given)
+
+    def gain(
+        self,
+        designs: Sequence[Design],
+        tolerance: float | None,
+        watch: Watch | None = None,
+        given: Sequence[Design] = (),
+    ) -> InformationGain:
+        if self.is_plain and not given:
+            return self.first.gain_at(
+                np.array(list(map(self.space.inputs, designs))), tolerance, watch
+            )
+        # Each replicate of an expectation over futures is itself dozens of posteriors.
+        replicates = range(6 if given or self.aim.predict_at else 16)
+        estimate = partial(self.estimate, given=given)
+        return precise_gain(estimate, designs, replicates, 1, tolerance, watch)
+
+    def eig(self, designs: object, tolerance: float | None) -> InformationGain:
+        if self.is_plain:  # an array of designs then needs no reading one by one
+            return self.first.gain_at(self.space.read_inputs(designs), tolerance)
+        return super().eig(designs, tolerance)
+
+    def joint_gain(self, members: Sequence[Design], tolerance: float | None) -> tuple[float, float]:
+        """By the chain rule."""
+        terms = [self.gain([d], tolerance, given=members[:i]) for i, d in enumerate(members)]
+        stderr = np.linalg.norm([term.stderr[0] for term in terms])
+        return float(sum(term.value[0] for term in terms)), float(stderr)
 
     def estimate(
         self, designs: Sequence[Design], replicate: int, rough: bool, given: Sequence[Design] = ()
     ) -> Floats:
         """Rows as `particle_eig` gives them: what each design adds to those in `given`."""
+        if list(given) != self._given:  # each set of futures is dozens of posteriors
+            self._given, self._futures = list(given), {}
         if given:
             futures = self._imagine(given, replicate, _ROUGH_FUTURES if rough else _FUTURES)
             return _expected(futures, lambda future: future.estimate(designs, replicate, rough))
@@ -91,9 +170,6 @@ class Inquiry:
         mean = left.mean(axis=0)
         mean[:, 1] = np.linalg.norm(left[..., 1], axis=0) / len(left)
         return combine(rows, mean, sign=-1)
-
-    def forget_futures(self) -> None:
-        self._futures.clear()
 
     def _direct(self, designs: Sequence[Design], replicate: int, rough: bool) -> Floats:
         if len(self.beliefs) == 1:
@@ -169,7 +245,16 @@ class Inquiry:
             raise InputError(
                 "An experiment is too informative to plan beyond. Raise num_particles."
             )
-        return Inquiry(beliefs, self.aim)
+        future = copy.copy(self)
+        future.beliefs, future._given, future._futures = beliefs, [], {}
+        return future
+
+
+def _without_last(belief: Belief) -> Belief:
+    before = belief.prior()
+    for observation in belief.observations[:-1]:
+        before.observe(observation, check=True)
+    return before
 
 
 def _expected(futures: Sequence[Inquiry], estimate: Callable[[Inquiry], Floats]) -> Floats:

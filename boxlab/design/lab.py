@@ -3,24 +3,27 @@
 import math
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
-from scipy.special import logsumexp, softmax
 
 from boxlab.core.criticism import Criticism, CriticismWarning, Finding
+from boxlab.core.data import Column
 from boxlab.core.seeds import Seeds
 from boxlab.core.space import Design, Observation
 from boxlab.criticism.display import described
-from boxlab.design.belief import Belief
+from boxlab.criticism.experiments import designs_to_try
+from boxlab.criticism.review import Review, review
 from boxlab.design.eig.precision import InformationGain, check_tolerance
-from boxlab.design.inquiry import Aim, Inquiry, aim_of
-from boxlab.design.planning import Advice, Batch, Candidate, Planner
-from boxlab.design.review import Review
+from boxlab.design.fitted import FittedInquiry
+from boxlab.design.inquiry import Inquiry, aim_of
+from boxlab.design.planning import Advice, BaseInquiry, Planner
 from boxlab.design.storage import (
     FORMAT_VERSION,
     SavedLab,
@@ -29,31 +32,34 @@ from boxlab.design.storage import (
     read_lab,
     saving_alone,
 )
-from boxlab.errors import InputError, unknown_name, warn
+from boxlab.discovery.folder import Stored, is_folder, read_folder, refuse_beside_a_folder
+from boxlab.errors import InputError, Interrupted, unknown_name, warn
 from boxlab.files import plain, write_whole
 from boxlab.model.loader import FileWorld, require_world
+from boxlab.model.world import World
+from boxlab.progress import report, showing_progress
+from boxlab.text import spelled
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Model = str | PathLike[str]
 Named = dict[str, Any]
 
 MAX_BATCH = 16
-_RUNNERS_UP = 4
 
 
 class Lab:
     """A model with its measurements so far. Designs come back as dicts.
 
-    `model` is a world's name or a model file, or a list of them to learn which is true. EIG is
-    about all latents, those named in `about`, or the outcomes at the designs in `predict_at`.
-    `tolerance` is the standard error to aim for, and `parameters` go to the world.
+    `model` is a world's name or a model file, or a list of them to learn which is true, or the
+    folder that `discover` wrote. EIG is about all latents, those named in `about`, or the outcomes
+    at the designs in `predict_at`. `tolerance` is the standard error to aim for, and `parameters`
+    go to the world.
     """
 
     def __init__(
         self,
-        model: Model | Sequence[Model],
+        model: Any,
         /,
         *,
         about: str | Sequence[str] = (),
@@ -63,16 +69,39 @@ class Lab:
         **parameters: Any,
     ) -> None:
         models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
-        if not models or not all(isinstance(each, str | PathLike) for each in models):
+        if not models:
             raise InputError("A model is a world's name or the path of a model file.")
         check_tolerance(tolerance)
-        self._worlds = {str(each): require_world(each, parameters) for each in models}
-        self._world, self._streams = next(iter(self._worlds.values())), Seeds.split(seed)
-        self._space = self._world.space_for(self._streams)
         about = [about] if isinstance(about, str) else list(dict.fromkeys(about))
-        aim = aim_of(self._worlds, about, list(map(self._space.read, predict_at)))
-        self._inquiry, self._tolerance = self._new_inquiry(aim), tolerance
-        self._settings: Named = {"about": about, "seed": seed, "parameters": parameters}
+        streams, predict_at = Seeds.split(seed), list(predict_at)
+        self._inquiry: BaseInquiry
+        self._sources: dict[str, World | Stored]
+        others = {
+            "`about`": about,
+            "`predict_at`": predict_at,
+            "`tolerance`": tolerance is not None,
+            "a world's parameters": parameters,
+            "a second model": models[1:],
+        }
+        if stored := _fits_among(models, others):
+            self._sources, self._inquiry = {"found": stored}, FittedInquiry(stored, seed)
+        else:
+            worlds = {str(each): require_world(each, parameters) for each in models}
+            space = next(iter(worlds.values())).space_for(streams)
+            predict_at = list(map(space.read, predict_at))
+            aim = aim_of(worlds, about, predict_at)
+            self._sources, self._inquiry = (
+                dict(worlds),
+                Inquiry(worlds, space, aim, streams.inference),
+            )
+        self._space, self._tolerance = self._inquiry.space, tolerance
+        self._settings: Named = {
+            "about": about,
+            "predict_at": list(map(self._space.named, predict_at)),
+            "seed": seed,
+            "tolerance": tolerance,
+            "parameters": parameters,
+        }
         self._observations: list[Observation] = []
         self._told: list[SavedObservation] = []  # the same, each as a file has it
         self._synced: dict[Path, list[SavedObservation]] = {}  # as each file was last left
@@ -86,6 +115,7 @@ class Lab:
     def tell(self, design: object, outcome: object) -> None:
         """Add a measurement. An impossible one raises, and changes nothing."""
         self._observations.append(seen := self._inquiry.record(design, outcome))
+        self._review = None
         named = plain(self._space.named(seen.design))
         self._told.append(SavedObservation(design=named, outcome=plain(seen.report)))
 
@@ -100,10 +130,13 @@ class Lab:
     ) -> Named | list[Named]:
         """The next design, or a list of `batch` designs chosen jointly."""
         planner = self._planner(candidates)
-        self._findings(planner.candidates)
-        if batch is None:
-            return self._space.named(planner.best())
-        return list(map(self._space.named, planner.batch(batch_size(batch))))
+        size = None if batch is None else batch_size(batch)
+        with showing_progress(log_steps=False):
+            findings = self._findings(planner.candidates)
+            with _interruptible(planner, findings):
+                if size is None:
+                    return self._space.named(planner.best())
+                return list(map(self._space.named, planner.batch(size)))
 
     def advise(
         self,
@@ -114,57 +147,59 @@ class Lab:
     ) -> Advice:
         """As `ask`, with each figure. `costs`, one for each candidate, replace the model's."""
         planner, batch = self._planner(candidates, costs), batch_size(batch)
-        findings = self._findings(planner.candidates)
-        designs = planner.candidates or planner.shortlist(_RUNNERS_UP)
-        gain = planner.gain(designs)
-        prices = map(planner.cost, designs) if costs is None else map(float, costs)
-        rows = [
-            Candidate(self._space.named(design), float(value), float(stderr), price)
-            for design, value, stderr, price in zip(
-                designs, gain.value, gain.stderr, prices, strict=True
-            )
-        ]
-        ranked = sorted(rows, key=lambda row: -row.eig / (row.cost or 1))
-        joint = None
-        if batch > 1:
-            members = planner.batch(batch)
-            joint = Batch(list(map(self._space.named, members)), *planner.joint_gain(members))
-        return Advice(ranked[0], ranked if candidates is None else rows, joint, findings)
+        with showing_progress(log_steps=False):
+            findings = self._findings(planner.candidates)
+            with _interruptible(planner, findings):
+                advice = planner.advise(batch, costs)
+        return replace(advice, findings=findings, notes=self._inquiry.notes())
 
     def criticize(self) -> Criticism:
         """Where the data contradict the model. Of several, the likeliest, if none survives."""
-        return self._criticism(None)
+        with showing_progress(log_steps=False):
+            return self._criticism(None)
 
     def eig(self, designs: Iterable[object]) -> InformationGain:
         """Each design's expected information gain, were it the next experiment."""
-        if self._inquiry.is_plain:
-            return self._inquiry.first.gain_at(self._space.read_inputs(designs), self._tolerance)
-        return self._planner(None).gain(self._space.read_all(designs))
+        with showing_progress(log_steps=False):
+            return self._inquiry.eig(designs, self._tolerance)
 
     def model_probabilities(self) -> dict[str, float]:
-        """Each model's posterior probability, from equal prior ones."""
-        evidences = logsumexp([self._inquiry.log_evidences(r) for r in range(4)], axis=0)
-        left = dict(zip(self._inquiry.beliefs, softmax(evidences).tolist(), strict=True))
-        return {name: left.get(name, 0.0) for name in self._worlds}
+        """Each model's posterior probability, from equal prior ones. Or its weight in a folder."""
+        with showing_progress(log_steps=False):
+            average = self._inquiry.posterior
+        ruled_out = {name: 0.0 for name, each in self._sources.items() if isinstance(each, World)}
+        return ruled_out | dict(zip(average.names, average.weights.tolist(), strict=True))
 
-    def posterior(self, model: Model | None = None) -> Any:
-        """ArviZ data, with an independent run of the sampler as each of four chains."""
-        from boxlab.design.export import to_arviz
+    def posterior(self, model: Any = None) -> Any:
+        """ArviZ data, of `model` if there are several. Of a folder, the best by default."""
+        from boxlab.compat import inference_data
 
-        if model is None and len(self._worlds) > 1:
+        if model is None and len(self._sources) > 1:
             raise InputError("There are several models: say whose posterior you want.")
-        if model is not None and str(model) not in self._inquiry.beliefs:
-            raise unknown_name(
-                "model, or one that the data rule out:", str(model), self._inquiry.beliefs
-            )
-        belief = self._inquiry.first if model is None else self._inquiry.beliefs[str(model)]
-        return to_arviz(belief, self._observations)
+        with showing_progress(log_steps=False) as progress:
+            progress("Sampling the posterior")
+            average = self._inquiry.posterior
+            if model is not None and str(model) not in average.names:
+                raise unknown_name(
+                    "model, or one that the data rule out:", str(model), average.names
+                )
+            chosen = average.members[0 if model is None else average.names.index(str(model))]
+            groups, data = {"posterior": dict(chosen.parameter_draws())}, chosen.data
+        if len(data):
+            groups["constant_data"] = dict(zip(_names(data.inputs), data.x.T, strict=True))
+            groups["observed_data"] = dict(zip(_names(data.outcomes), data.y.T, strict=True))
+        return inference_data(groups)
 
     def plot(self, advice: Advice | None = None) -> "Figure":
         """EIG over the design space, through the best design of `advice`."""
-        from boxlab.design.plot import plot_gain
+        from boxlab.design.plot import Surface, plot_surface
 
-        return plot_gain(self._inquiry, advice or self.advise(), [d for d, _ in self.data])
+        with showing_progress(log_steps=False) as progress:
+            advice, inquiry = advice or self.advise(), self._inquiry
+            progress("Drawing")
+            fields = getattr(inquiry.searched, "fields", {})
+            surface = Surface(self._space, fields, inquiry.score, inquiry.is_slow)
+            return plot_surface(surface, advice, list(map(self._space.named, inquiry.measured)))
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write a JSON file. It names a model file by its relative path: move them together.
@@ -177,7 +212,7 @@ class Lab:
         with saving_alone(file):
             whole = saved.observations if overwrite else merged(saved, file, self._synced.get(file))
             if whole != saved.observations:
-                inquiry = self._new_inquiry(inquiry.aim)
+                inquiry, self._review = inquiry.anew(), None
                 seen = [inquiry.record(each.design, each.outcome) for each in whole]
             saved = saved.model_copy(update={"observations": whole})
             write_whole(file, saved.model_dump_json(indent=1).encode())
@@ -207,11 +242,16 @@ class Lab:
         return lab
 
     def _criticism(self, candidates: Sequence[Design] | None) -> Criticism:
-        if not self._observations:
+        inquiry, seed = self._inquiry, self._settings["seed"]
+        if not inquiry.rows:
             return Criticism()
-        if self._review is None or self._review.observations != self._observations:
-            self._review = Review(self._inquiry, self._observations, self._settings["seed"])
-        return self._review.criticism(candidates)
+        if self._review is None:
+            report("Fitting the posterior, and checking the model")
+            self._review = review(inquiry.posterior, seed)
+        return self._review.criticism(
+            self._space,
+            lambda: candidates or designs_to_try(inquiry.informative, inquiry.measured, seed),
+        )
 
     def _findings(self, candidates: Sequence[Design] | None) -> Sequence[Finding]:
         if findings := self._criticism(candidates).findings:
@@ -220,26 +260,9 @@ class Lab:
         return findings
 
     def _saved(self, folder: Path) -> SavedLab:
-        models = [
-            {"name": _from(folder, world.path), "sha256": world.sha256, "reads": world.reads}
-            if isinstance(world, FileWorld)
-            else {"name": name}
-            for name, world in self._worlds.items()
-        ]
-        content = self._settings | {
-            "format_version": FORMAT_VERSION,
-            "models": models,
-            "predict_at": list(map(self._space.named, self._inquiry.aim.predict_at)),
-            "tolerance": self._tolerance,
-        }
+        models = [_saved_model(name, source, folder) for name, source in self._sources.items()]
+        content = self._settings | {"format_version": FORMAT_VERSION, "models": models}
         return SavedLab.model_validate(plain(content) | {"observations": self._told})
-
-    def _new_inquiry(self, aim: Aim) -> Inquiry:
-        beliefs = {
-            name: Belief(world, self._space, self._streams.inference + place)
-            for place, (name, world) in enumerate(self._worlds.items())
-        }
-        return Inquiry(beliefs, aim)
 
     def _planner(
         self, candidates: Iterable[object] | None, costs: Sequence[float] | None = None
@@ -265,11 +288,42 @@ class Lab:
             listed[name] = min(checked(design, cost), listed.get(name, math.inf))
 
         def cost_of(design: Design) -> float | None:
-            cost = listed[self._space.format(design)] if listed else self._world.cost(design)
+            cost = listed[self._space.format(design)] if listed else self._inquiry.cost(design)
             # A rule that is written with NumPy or JAX gives an array.
             return None if cost is None else checked(design, np.asarray(cost).tolist())
 
         return Planner(self._inquiry, cost_of, designs, self._tolerance)
+
+
+@contextmanager
+def _interruptible(planner: Planner, findings: Sequence[Finding]) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if (advice := planner.so_far()) is None:
+            raise
+        message = f"The best design so far is {spelled(advice.best.design)}."
+        raise Interrupted(message, replace(advice, findings=findings)) from None
+
+
+def _fits_among(models: Sequence[Any], others: Mapping[str, object]) -> Stored | None:
+    for model in models:
+        if isinstance(model, Stored) or is_folder(model):
+            refuse_beside_a_folder([name for name, value in others.items() if value])
+            return model if isinstance(model, Stored) else read_folder(Path(model).expanduser())
+    return None
+
+
+def _saved_model(name: str, source: World | Stored, folder: Path) -> dict[str, str]:
+    if isinstance(source, Stored):
+        return {"name": _from(folder, str(source.path)), "sha256": source.sha256}
+    if isinstance(source, FileWorld):
+        return {"name": _from(folder, source.path), "sha256": source.sha256, "reads": source.reads}
+    return {"name": name}
+
+
+def _names(columns: Sequence[Column]) -> list[str]:
+    return [column.name for column in columns]
 
 
 def _from(folder: Path, path: str) -> str:

@@ -1,100 +1,25 @@
-"""Chooses the next experiment, or a batch of them, for an inquiry."""
+"""The one greedy designer: the next experiment, or a batch of them, under any posterior."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from boxlab.core.criticism import Finding
-from boxlab.core.data import Floats
+from boxlab.core.data import Column, Floats
+from boxlab.core.posterior import Posterior
 from boxlab.core.seeds import subseed
-from boxlab.core.space import Design, Space
-from boxlab.design.belief import precise_gain
+from boxlab.core.space import Design, Observation, Space
+from boxlab.design.belief import Watch
 from boxlab.design.eig.precision import InformationGain
-from boxlab.design.inquiry import Inquiry
-from boxlab.design.search import promising, search
+from boxlab.design.search import apart, promising, search
+from boxlab.inference.average import ModelAverage
+from boxlab.progress import report
 
-_APART = 0.1  # of a variable's range: how far a runner-up must be from every better design
-
-
-@dataclass(frozen=True)
-class Planner:
-    """Where there is a `cost`, designs are ranked by EIG for each unit of it."""
-
-    inquiry: Inquiry
-    cost: Callable[[Design], float | None]
-    candidates: Sequence[Design] | None = None
-    tolerance: float | None = None
-
-    def gain(self, designs: Sequence[Design], given: Sequence[Design] = ()) -> InformationGain:
-        if self.inquiry.is_plain and not given:
-            belief = self.inquiry.first
-            return belief.gain_at(np.array(list(map(belief.space.inputs, designs))), self.tolerance)
-        # Each replicate of an expectation over futures is itself dozens of posteriors.
-        replicates = range(6 if given or self.inquiry.aim.predict_at else 16)
-        estimate = partial(self.inquiry.estimate, given=given)
-        return precise_gain(estimate, designs, replicates, tolerance=self.tolerance)
-
-    def best(self, given: Sequence[Design] = ()) -> Design:
-        return self._search(given)[0]
-
-    def shortlist(self, runners_up: int) -> list[Design]:
-        """The best design, and the next best that are not mere neighbours of a better one."""
-        designs = self._search(())
-        return [designs[index] for index in apart(self.inquiry.first.space, designs, runners_up)]
-
-    def batch(self, size: int) -> list[Design]:
-        """Add the best design `size` times, then choose each member again given all the others."""
-        members: list[Design] = []
-        for _ in range(size):
-            members.append(self.best(members))
-            self.inquiry.forget_futures()
-        for place in range(size - 1):
-            others = members[:place] + members[place + 1 :]
-            rivals = [members[place], self.best(others)]
-            members[place] = rivals[int(np.argmax(self._score(rivals, False, others)))]
-            self.inquiry.forget_futures()
-        return members
-
-    def joint_gain(self, members: Sequence[Design]) -> tuple[float, float]:
-        """The batch's EIG and its standard error, by the chain rule."""
-        terms = []
-        for place, member in enumerate(members):
-            terms.append(self.gain([member], members[:place]))
-            self.inquiry.forget_futures()
-        stderr = np.linalg.norm([term.stderr[0] for term in terms])
-        return float(sum(term.value[0] for term in terms)), float(stderr)
-
-    def per_cost(self, designs: Sequence[Design], values: Floats) -> Floats:
-        return np.asarray(values / [self.cost(design) or 1.0 for design in designs])
-
-    def _score(self, designs: Sequence[Design], rough: bool, given: Sequence[Design]) -> Floats:
-        return self.per_cost(designs, self.inquiry.estimate(designs, 0, rough, given)[:, 0])
-
-    def _search(self, given: Sequence[Design]) -> list[Design]:
-        belief = self.inquiry.first
-        seed = subseed(belief.seed, belief.num_observations)
-        draws = belief.sampler.draws().values()
-        score = partial(self._score, given=given)
-        designs = self.candidates or promising(belief.space, lambda some: score(some, True))
-        return search(belief.space, score, draws, 1, seed, designs)
-
-
-def apart(space: Space, designs: Sequence[Design], runners_up: int) -> list[int]:
-    """The places of the first design, and of the next that are no neighbours of one chosen."""
-    points = np.array([space.inputs(design) for design in designs])
-    # Where the best value is tiny beside its range, neighbours are judged on a log scale.
-    size = np.abs(points[0])
-    is_tiny = (size > 0) & (size < np.ptp(points, axis=0) / 100)
-    points[:, is_tiny] = np.arcsinh(points[:, is_tiny] / size[is_tiny])
-    points /= np.maximum(np.ptp(points, axis=0), 1e-300)
-    chosen = [0]
-    for index, point in enumerate(points):
-        if len(chosen) <= runners_up and np.abs(points[chosen] - point).max(axis=1).min() >= _APART:
-            chosen.append(index)
-    return chosen
+_RUNNERS_UP = 4
 
 
 @dataclass(frozen=True)
@@ -124,3 +49,212 @@ class Advice:
     candidates: Sequence[Candidate]
     batch: Batch | None = None
     findings: Sequence[Finding] = ()  # where the data contradict the model that all this assumes
+    notes: Sequence[str] = ()  # such as that an input does not matter
+    interrupted: bool = False  # if so, it is the best that was tried, and its figures are rough
+
+
+class BaseInquiry(ABC):
+    """A posterior that takes further rows, and the EIG about what the scientist wants to know."""
+
+    space: Space
+    outcomes: tuple[Column, ...]
+    seed: int
+    noise = 0.0  # these two are as `search` takes them
+    most_rounds: int | None = None
+    # If set, a batch is chosen among so many designs, since scoring one again costs little.
+    most_options: int | None = None
+
+    @property
+    @abstractmethod
+    def posterior(self) -> ModelAverage[Posterior]:
+        """Of the models that are still possible."""
+
+    @property
+    @abstractmethod
+    def rows(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def measured(self) -> list[Design]:
+        """The design of each row."""
+
+    @abstractmethod
+    def record(self, design: object, outcome: object) -> Observation:
+        """Add a measurement. An impossible one raises, and changes nothing."""
+
+    @abstractmethod
+    def anew(self) -> Self:
+        """As it was before anything was recorded."""
+
+    @abstractmethod
+    def score(self, designs: Sequence[Design], rough: bool, given: Sequence[Design] = ()) -> Floats:
+        """What each design adds to those in `given`, from one pass: rows of EIG and its error."""
+
+    @abstractmethod
+    def gain(
+        self, designs: Sequence[Design], tolerance: float | None, watch: Watch | None = None
+    ) -> InformationGain:
+        """Each design's EIG, as it is reported. `watch` is shown each pass."""
+
+    @abstractmethod
+    def joint_gain(self, members: Sequence[Design], tolerance: float | None) -> tuple[float, float]:
+        """A batch's EIG and its standard error."""
+
+    def eig(self, designs: object, tolerance: float | None) -> InformationGain:
+        """`gain`, of designs as a user gives them."""
+        return self.gain(self.space.read_all(designs), tolerance)
+
+    @property
+    def informative(self) -> Space:
+        """`space`, without the designs whose outcomes are fixed and known."""
+        return self.space
+
+    @property
+    def searched(self) -> Space:
+        """The part of `space` in which a new experiment may differ."""
+        return self.space
+
+    @property
+    def is_slow(self) -> bool:
+        return True
+
+    def cost(self, design: Design) -> float | None:
+        return None
+
+    def hints(self) -> Iterable[Floats]:
+        """Draws that may be good designs, if they are shaped like them."""
+        return ()
+
+    def notes(self) -> list[str]:
+        return []
+
+
+@dataclass
+class Planner:
+    """Where there is a `cost`, designs are ranked by EIG for each unit of it."""
+
+    inquiry: BaseInquiry
+    cost: Callable[[Design], float | None]
+    candidates: Sequence[Design] | None = None
+    tolerance: float | None = None
+    # For `so_far`: whether each pass was rough, with its designs and rows; and the batch.
+    _passes: list[tuple[bool, Sequence[Design], Floats]] = field(default_factory=list)
+    _advice: Advice | None = None
+    _members: tuple[list[Design], float, float] | None = None
+
+    def advise(self, size: int, costs: Sequence[float] | None = None) -> Advice:
+        """With a batch if `size` is above 1. `costs` are those of the candidates, to report."""
+        designs = self.candidates
+        if designs is None:
+            ranked = self._search(())
+            designs = [ranked[place] for place in apart(self.inquiry.space, ranked, _RUNNERS_UP)]
+
+        def watch(places: Any, found: Floats) -> None:
+            self._passes.append((False, [designs[place] for place in places], found))
+            report(f"Refining the EIG of {len(places):,} design(s)")
+
+        report(f"Scoring {len(designs):,} design(s)")
+        gain = self.inquiry.gain(designs, self.tolerance, watch)
+        prices = map(self.cost, designs) if costs is None else map(float, costs)
+        rows = list(map(self._candidate, designs, gain.value, gain.stderr, prices))
+        ranked = _by_worth(rows)
+        self._advice = Advice(ranked[0], ranked if self.candidates is None else rows)
+        if size > 1:
+            members = self.batch(size)
+            report("Scoring the batch")
+            self._members = members, *self.inquiry.joint_gain(members, self.tolerance)
+        return Advice(ranked[0], self._advice.candidates, self._batch())
+
+    def best(self) -> Design:
+        return self._search(())[0]
+
+    def batch(self, size: int) -> list[Design]:
+        """Add the best design `size` times, then choose each member again given all the others."""
+        options, members, total, variance = self._options(), list[Design](), 0.0, 0.0
+        for place in range(size):
+            report(f"Choosing experiment {place + 1} of {size}")
+            best = self._search(members, options)[0]
+            value, stderr = self._last_row(best)
+            members, total, variance = [*members, best], total + value, variance + stderr**2
+            self._members = members, total, variance**0.5
+        for place in range(size - 1):
+            report(f"Choosing experiment {place + 1} of {size} again")
+            others = members[:place] + members[place + 1 :]
+            rivals = [members[place], self._search(others, options)[0]]
+            values = self.inquiry.score(rivals, False, others)[:, 0]
+            if np.argmax(self._per_cost(rivals, values)):
+                members = [*others[:place], rivals[1], *others[place:]]
+                total += values[1] - values[0]
+                self._members = members, total, variance**0.5
+        return members
+
+    def so_far(self) -> Advice | None:
+        """The best that interrupted work has found, if it has scored any design."""
+        if self._advice is not None:
+            best, rows = self._advice.best, self._advice.candidates
+            return Advice(best, rows, self._batch(), interrupted=True)
+        space, tried = self.inquiry.space, {}
+        for _, designs, found in [each for each in self._passes if not each[0]] or self._passes:
+            for design, (value, stderr, *_) in zip(designs, found, strict=True):
+                if np.isfinite(value) and space.allows(design):
+                    row = self._candidate(design, max(value, 0), stderr, self.cost(design))
+                    tried[space.format(design)] = row
+        if not (ranked := _by_worth(tried.values())):
+            return None
+        places = apart(space, [space.read(row.design) for row in ranked], _RUNNERS_UP)
+        return Advice(ranked[0], [ranked[i] for i in places], self._batch(), interrupted=True)
+
+    def _options(self) -> Sequence[Design] | None:
+        if not (most := self.inquiry.most_options):
+            return self.candidates
+        ranked, space = self._search(()), self.inquiry.searched
+        if self.candidates is not None:
+            return ranked[:most]
+        # What is second-rate alone may best complete the others.
+        points = space.starting_points(most // 8, np.random.default_rng(self.inquiry.seed))
+        spread = filter(space.allows, map(space.from_unit, points))
+        return list({space.format(d): d for d in (*ranked[: most // 4], *spread)}.values())
+
+    def _search(
+        self, given: Sequence[Design], among: Sequence[Design] | None = None
+    ) -> list[Design]:
+        inquiry, space = self.inquiry, self.inquiry.searched
+        seed = subseed(inquiry.seed, inquiry.rows)
+        score = partial(self._score, given=given)
+        designs = among or self.candidates
+        if designs is None and not inquiry.noise:
+            designs = promising(space, lambda some: score(some, True))
+        return search(
+            space, score, inquiry.hints(), 1, seed, designs, inquiry.noise, inquiry.most_rounds
+        )
+
+    def _score(self, designs: Sequence[Design], rough: bool, given: Sequence[Design]) -> Floats:
+        self._latest = designs, self.inquiry.score(designs, rough, given)
+        if not given:
+            self._passes.append((rough, *self._latest))
+            report(f"Searching: {sum(len(each[1]) for each in self._passes):,} designs tried")
+        return self._per_cost(designs, self._latest[1][:, 0])
+
+    def _last_row(self, design: Design) -> tuple[float, float]:
+        """Of a finalist in the latest search."""
+        designs, found = self._latest
+        value, stderr = found[designs.index(design), :2]
+        return float(value), float(stderr)
+
+    def _per_cost(self, designs: Sequence[Design], values: Floats) -> Floats:
+        return np.asarray(values / [self.cost(design) or 1.0 for design in designs])
+
+    def _candidate(
+        self, design: Design, value: float, stderr: float, cost: float | None
+    ) -> Candidate:
+        return Candidate(self.inquiry.space.named(design), float(value), float(stderr), cost)
+
+    def _batch(self) -> Batch | None:
+        if self._members is None:
+            return None
+        members, value, stderr = self._members
+        return Batch(list(map(self.inquiry.space.named, members)), float(value), float(stderr))
+
+
+def _by_worth(rows: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(rows, key=lambda row: -row.eig / (row.cost or 1))

@@ -8,10 +8,14 @@ from numpy.typing import NDArray
 from boxlab.core.data import Floats
 from boxlab.core.space import Design, Space
 from boxlab.errors import InputError
+from boxlab.model.spaces import Integer, Real
 
 Score = Callable[[Sequence[Design], bool], Floats]  # of designs, roughly or not
 
 LONG_RANGE = 128
+_APART = 0.1  # of a variable's range: how far a runner-up must be from every better design
+_NOISY_FINALISTS = 48
+_NEAR_AN_END = 0.1  # as a share of a range
 _GRID = 16
 _PEAKS = 3
 _ROUGHNESS = 0.3  # the change between neighbours, as a share of that between points of the grid
@@ -24,11 +28,31 @@ def search(
     effort: int,
     seed: int,
     candidates: Sequence[Design] | None = None,
+    noise: float = 0.0,
+    most_rounds: int | None = None,
 ) -> list[Design]:
-    """Every design that was tried, best first. The cost grows in proportion to `effort`."""
-    designs = explore(space, score, draws, effort, seed, candidates)
-    finalists, rest = designs[: 4 + 2 * effort], designs[4 + 2 * effort :]
-    return [finalists[i] for i in _ranking(score(finalists, False))] + rest
+    """The best design and the next best, in order. The cost grows in proportion to `effort`.
+
+    `noise` is that of a precise score, as a share of it. `most_rounds` is for a score whose calls
+    cost more than the designs in them.
+    """
+    count = _NOISY_FINALISTS if noise else 4 + 2 * effort
+    listed = space.choices() if candidates is None else list(candidates)
+    if noise and listed and len(listed) <= count:
+        return _ranked(listed, score(listed, False))
+    designs = explore(space, score, draws, effort, seed, listed, bool(noise), most_rounds)
+    if not noise or candidates is not None:
+        return _ranked(designs[:count], score(designs[:count], False)) + designs[count:]
+    finalists = _varied_finalists(space, designs)
+    scores = dict(zip(map(space.format, finalists), score(finalists, False), strict=True))
+
+    def is_short_of_an_end(design: Design) -> bool:
+        """Noise must not keep the best design off the end of a range."""
+        own, twin = space.format(design), space.format(_at_ends(space, design, _NEAR_AN_END))
+        return bool(twin != own and scores.get(twin, -np.inf) > (1 - noise) * scores[own])
+
+    ranked = _ranked(finalists, np.array(list(scores.values())))
+    return [design for design in ranked if not is_short_of_an_end(design)]
 
 
 def explore(
@@ -38,6 +62,8 @@ def explore(
     effort: int,
     seed: int,
     candidates: Sequence[Design] | None = None,
+    with_corners: bool = False,
+    most_rounds: int | None = None,
 ) -> list[Design]:
     """The designs by their rough scores, best first.
 
@@ -51,20 +77,60 @@ def explore(
         thinned = (space.to_unit(values[:: len(values) // 64]) for values in draws)
         hints = rng.permutation(np.vstack([np.empty((0, space.dim)), *thinned]))[: size // 4]
         starts = np.vstack([space.starting_points(size, rng), hints])
-        rounds = {1: 2, 2: 5}.get(space.dim, 10) + effort.bit_length()
-        designs, scores = _evolve(space, score, starts, rounds, size // 4, rng)
+        if with_corners:  # towards which a search under noise creeps too slowly
+            starts = np.vstack([starts, rng.integers(2, size=(size // 2, space.dim))])
+        wanted = {1: 2, 2: 5}.get(space.dim, 10) + effort.bit_length()
+        rounds = min(wanted, most_rounds or wanted)
+        designs, scores = _evolve(space, score, starts, rounds, size // 4 * wanted // rounds, rng)
     else:
         scores = score(designs, True) if designs else np.empty(0)
-    ranked = (designs[i] for i in _ranking(scores))
+    ranked = _ranked(designs, scores)
     best = {space.format(design): design for design in ranked if space.allows(design)}
     if not best:
         raise InputError("No design that was tried is allowed. Loosen the constraint.")
     return list(best.values())
 
 
-def _ranking(scores: Floats) -> list[int]:
-    """Undefined scores come last."""
-    return list(np.argsort(-scores, kind="stable"))
+def apart(space: Space, designs: Sequence[Design], runners_up: int) -> list[int]:
+    """The places of the first design, and of the next that are no neighbours of one chosen."""
+    points = np.array([space.inputs(design) for design in designs])
+    # Where the best value is tiny beside its range, neighbours are judged on a log scale.
+    size = np.abs(points[0])
+    is_tiny = (size > 0) & (size < np.ptp(points, axis=0) / 100)
+    points[:, is_tiny] = np.arcsinh(points[:, is_tiny] / size[is_tiny])
+    points /= np.maximum(np.ptp(points, axis=0), 1e-300)
+    chosen = [0]
+    for index, point in enumerate(points):
+        if len(chosen) <= runners_up and np.abs(points[chosen] - point).max(axis=1).min() >= _APART:
+            chosen.append(index)
+    return chosen
+
+
+def _varied_finalists(space: Space, ranked: Sequence[Design]) -> list[Design]:
+    """The leaders and others unlike them, with their twins at the nearby ends of ranges."""
+    spread = [ranked[place] for place in apart(space, ranked, _NOISY_FINALISTS // 2)]
+    leaders = [_at_ends(space, design, _NEAR_AN_END) for design in spread[:8]]
+    leaders += [_at_ends(space, d, 0.03) for d in (*spread, *ranked[: 2 * _NOISY_FINALISTS])]
+    allowed = {space.format(design): design for design in leaders if space.allows(design)}
+    return list(allowed.values())[:_NOISY_FINALISTS]
+
+
+def _at_ends(space: Space, design: Design, reach: float) -> Design:
+    """`reach` is a share of the range. Near 0 a small step may be a large factor, and stays."""
+    moved = space.named(design)
+    for name, field in getattr(space, "fields", {}).items():
+        if isinstance(field, Real | Integer):
+            end = min(field.low, field.high, key=lambda end: abs(end - moved[name]))
+            scale = field.high - field.low
+            if abs(end - moved[name]) < reach * (min(scale, 5 * abs(end)) if end else scale / 50):
+                moved[name] = end
+    return space.read(moved)
+
+
+def _ranked(designs: Sequence[Design], scores: Floats) -> list[Design]:
+    """Best first. Those whose scores are undefined are left out, unless all are."""
+    order = np.argsort(-scores, kind="stable")
+    return [designs[place] for place in order[: np.sum(scores > -np.inf) or None]]
 
 
 def _evolve(

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,14 @@ from boxlab.core.data import Column, Dataset, Floats
 from boxlab.core.modelling import FittedModel
 from boxlab.core.space import Design, Space
 from boxlab.data.cells import DecimalMark
-from boxlab.data.dataset import Encoded, rows_text
+from boxlab.data.dataset import Encoded, encode_like, rows_text
 from boxlab.data.names import matching, positions
 from boxlab.data.reader import read_table
 from boxlab.data.table import Unit, check_same_unit, on_lines
+from boxlab.discovery.folder import Stored
+from boxlab.discovery.values import check_values
 from boxlab.errors import InputError
+from boxlab.inference.average import Pool
 
 _TRIALS = 500
 
@@ -68,12 +72,6 @@ class Sheet:
                 notes[-1] += " Costs are read only from a column named 'cost'."
         return [f"{self._table.source}: {note}" for note in notes]
 
-    def check_units(self, other: "Sheet") -> None:
-        """Refuse another table that gives one of these columns in a different unit."""
-        for name, unit in self.units.items():
-            if name in other.units:
-                check_same_unit(name, unit, other.units[name])
-
     def each(self, use: Callable[[Design, list[float]], Any]) -> list[Any]:
         """`use(design, outcome)` for each row. An `InputError` gains the row's line."""
         results, width = [], len(self._names) or 1
@@ -113,6 +111,31 @@ class Sheet:
             label if math.isnan(place) else levels[int(place)]
             for label, place in zip(labels, places, strict=True)
         ]
+
+
+def further_rows(
+    path: Path, stored: Stored, decimal: DecimalMark | None, sheet: str | None
+) -> tuple[Dataset, Mapping[str, Unit], list[str]]:
+    """The rows of a table that a folder's models were not fitted to, its units, and notes."""
+    fitted = stored.data
+    names = [column.name for column in fitted.outcomes + fitted.inputs]
+    table = encode_like(read_table(path, expected=names, sheet=sheet, decimal=decimal), fitted)
+    check_units([stored.units, table.units])
+    rows, note = with_further_rows(fitted, table, Pool(stored.models))
+    try:
+        check_values(rows)
+    except InputError as error:
+        advice = "Run `boxlab discover` on the whole table."
+        raise InputError(f"{table.source}: {error} {advice}") from None
+    new = replace(rows, x=rows.x[len(fitted) :], y=rows.y[len(fitted) :])
+    return new, table.units, [*(f"{table.source}: {each}" for each in table.notes), note]
+
+
+def check_units(tables: Sequence[Mapping[str, Unit]]) -> None:
+    """Refuse tables that give one column in different units."""
+    for earlier, later in combinations(tables, 2):
+        for name in earlier.keys() & later.keys():
+            check_same_unit(name, earlier[name], later[name])
 
 
 def with_further_rows(fitted: Dataset, table: Encoded, pool: FittedModel) -> tuple[Dataset, str]:

@@ -1,18 +1,20 @@
 """A fitted program, as a model of a data set."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import logsumexp
 
+from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Dataset, Floats
 from boxlab.core.modelling import FittedModel, Proposal
+from boxlab.core.posterior import Places, checked_draws
 from boxlab.discovery.fit import Fit
 from boxlab.discovery.values import checked_inputs, possible
 from boxlab.errors import InputError
-from boxlab.inference.average import checked_draws, pool_weights, standard_error
+from boxlab.inference.average import pool_weights, standard_error
 
 FEW_ROWS = 10
 MOST_CELLS = 20_000_000  # of draws by rows that are held at once
@@ -77,13 +79,13 @@ class FittedProgram(FittedModel):
                 found[rows] += logsumexp(terms[0], axis=0) - np.log(len(draws))
         return np.where(np.isclose(nearest, y, rtol=1e-12).all(axis=1), found, -np.inf)
 
-    def simulate(self, x: Floats, draws: NDArray[np.intp], seed: int) -> Floats:
+    def simulate(self, x: Floats, draws: Places, seed: int) -> Floats:
         x, draws = checked_inputs(self.data.inputs, x), checked_draws(draws, self.draw_count)
         seeds = np.random.SeedSequence(seed % 2**64).generate_state(len(self.fits)).tolist()
         parts = [fit.simulate(x, draws, own) for fit, own in zip(self.fits, seeds, strict=True)]
         return np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0]
 
-    def log_likelihood(self, x: Floats, y: Floats, draws: NDArray[np.intp]) -> Floats:
+    def log_likelihood(self, x: Floats, y: Floats, draws: Places) -> Floats:
         x, draws = checked_inputs(self.data.inputs, x), checked_draws(draws, self.draw_count)
         y, outcomes = np.asarray(y, dtype=np.float64), len(self.data.outcomes)
         if y.shape[1:] != (len(x), outcomes):
@@ -91,12 +93,27 @@ class FittedProgram(FittedModel):
         return np.asarray(sum(self._each_log_likelihood(x, y, draws)))
 
     def parameter_draws(self) -> Mapping[str, Floats]:
-        kept, found = self._kept_draws(), {}
-        for place, fit in enumerate(self.fits, start=1):
-            suffix = f"_{place}" if len(self.fits) > 1 else ""
-            for name, values in {**fit.parameters, **fit.derived}.items():
-                found[name + suffix] = values[kept]
-        return found
+        kept, joined = (
+            self._kept_draws(),
+            _joined([{**f.parameters, **f.derived} for f in self.fits]),
+        )
+        return {name: values[kept] for name, values in joined.items()}
+
+    def sample(self, draws: int, outcomes: Places, seed: int) -> PosteriorSample:
+        parts = [fit.posterior_sample() for fit in self.fits]
+        kept = slice(None, None, max(len(parts[0].replicates) // draws, 1))
+        y = np.hstack([part.data.y for part in parts])[:, outcomes]
+        columns = tuple(self.data.outcomes[place] for place in outcomes)
+        log_priors = [part.log_prior[kept] for part in parts if part.log_prior is not None]
+        return PosteriorSample(
+            replace(parts[0].data, outcomes=columns, y=y),
+            np.dstack([part.replicates[kept] for part in parts])[..., outcomes],
+            np.sum([part.log_likelihood[kept] for part in parts], axis=0),
+            np.sum(log_priors, axis=0) if len(log_priors) == len(parts) else None,
+            {name: v[kept] for name, v in _joined([part.parameters for part in parts]).items()},
+            self.source,
+            all(part.independent_rows for part in parts),
+        )
 
     def pointwise_log_likelihood(self) -> Floats | None:
         if not len(self.data):
@@ -119,12 +136,12 @@ class FittedProgram(FittedModel):
         fit = self.fits[0]
         return self.source if fit.trusted or len(self.fits) > 1 else fit.standalone_source()
 
-    def _kept_draws(self) -> NDArray[np.intp]:
+    def _kept_draws(self) -> Places:
         """Shaped (chains, draws). A large table's are thinned."""
         every = -(-self.draw_count * max(len(self.data), 1) // MOST_CELLS)
         return np.arange(self.draw_count).reshape(len(self.fits[0].chains), -1)[:, ::every]
 
-    def _each_log_likelihood(self, x: Floats, y: Floats, draws: NDArray[np.intp]) -> list[Floats]:
+    def _each_log_likelihood(self, x: Floats, y: Floats, draws: Places) -> list[Floats]:
         parts = np.split(y, len(self.fits), axis=2)
         return [
             fit.log_likelihood(x, own, draws) for fit, own in zip(self.fits, parts, strict=True)
@@ -142,6 +159,15 @@ def rank_and_weigh(models: list[FittedProgram]) -> None:
         if len(model.data):
             model.elpd_diff = float(differences.sum())
             model.elpd_diff_se = standard_error(differences)
+
+
+def _joined(parts: Sequence[Mapping[str, Floats]]) -> dict[str, Floats]:
+    """The parameters of several fits, whose names gain `_1`, `_2`..."""
+    return {
+        name + f"_{place}" * (len(parts) > 1): values
+        for place, part in enumerate(parts, start=1)
+        for name, values in part.items()
+    }
 
 
 def _described(fit: Fit) -> dict[str, Any]:

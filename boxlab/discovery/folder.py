@@ -1,11 +1,13 @@
 """The fits in the output folder of `boxlab discover`: written with it, and read to design from."""
 
 import csv
+import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 
 from boxlab.core.criticism import Criticism, Finding
 from boxlab.core.data import Column, Dataset, Floats
-from boxlab.core.modelling import Progress, Proposal
+from boxlab.core.modelling import Proposal
 from boxlab.data.cells import guarded
 from boxlab.data.columns import labelled_outcome
 from boxlab.data.table import Unit
@@ -22,6 +24,8 @@ from boxlab.discovery.fit import Fit, Fitter, ProgramError, worker_for
 from boxlab.discovery.fitted import FittedProgram, rank_and_weigh
 from boxlab.errors import BoxlabError, InputError
 from boxlab.process.wire import pack, unpack
+from boxlab.progress import report
+from boxlab.registry import WORLDS
 
 FITS, RESULTS = "fits.json", "results.json"
 FORMAT = 2  # the first had no such file
@@ -37,6 +41,8 @@ class Stored:
     units: Mapping[str, Unit]
     design: Mapping[str, Any]  # as a model file declares it
     notes: Sequence[str] = ()
+    path: Path | None = None
+    sha256: str = ""  # of the file that lists the models
 
     @property
     def data(self) -> Dataset:
@@ -65,6 +71,22 @@ def fits_file(
     return json.dumps(pack(content)).encode()
 
 
+def is_folder(model: object) -> bool:
+    """A folder that merely shares a world's name does not hide the world."""
+    if not (isinstance(model, str | PathLike) and (path := Path(model).expanduser()).is_dir()):
+        return False
+    return (path / RESULTS).exists() or model not in WORLDS.names()
+
+
+def refuse_beside_a_folder(options: Sequence[str]) -> None:
+    if options:
+        raise InputError(
+            f"A folder cannot be combined with {options[0]}: its stored draws give the EIG about "
+            f"its models and all their parameters. Name its {script.SCRIPT} instead, with your "
+            "table as the data."
+        )
+
+
 def holds_the_stored_model(file: Path) -> bool:
     """Whether it is a folder's model.py, in which at most the ranges were edited."""
     if file.name != script.SCRIPT or not (file.is_file() and file.with_name(FITS).is_file()):
@@ -78,11 +100,11 @@ def holds_the_stored_model(file: Path) -> bool:
         return False
 
 
-def read_folder(path: Path, progress: Progress) -> Stored:
+def read_folder(path: Path) -> Stored:
     """`path` is the folder, or its script for the best model alone. Nothing is run here."""
     folder, best_alone = (path, False) if path.is_dir() else (path.parent, True)
     if not (folder / FITS).exists():
-        return _without_fits(folder, progress)
+        return _without_fits(folder)
     with _reading(folder / FITS):
         content = unpack(json.loads((folder / FITS).read_bytes()))
         if content["format"] != FORMAT:
@@ -97,12 +119,10 @@ def read_folder(path: Path, progress: Progress) -> Stored:
         design = script.design_of([model.source for model in models], data)
         design |= _edited_design(folder, data, models[0].source)
         worker_for(models[0].fits[0].trusted).start()
-    return Stored(models, units, design)
+    return Stored(models, units, design, (), path.resolve(), _digest(folder / FITS))
 
 
-def refitted(
-    stored: Stored, data: Dataset, progress: Progress
-) -> tuple[list[FittedProgram], list[str]]:
+def refitted(stored: Stored, data: Dataset) -> tuple[list[FittedProgram], list[str]]:
     """The same programs on other rows, ranked and weighed anew, and notes on any that failed."""
     plans = [
         (
@@ -114,15 +134,15 @@ def refitted(
         )
         for model in stored.models
     ]
-    return _sampled(plans, data, progress)
+    return _sampled(plans, data)
 
 
 def _sampled(
-    plans: Sequence[tuple[Proposal, list[tuple[Fitter, str]]]], data: Dataset, progress: Progress
+    plans: Sequence[tuple[Proposal, list[tuple[Fitter, str]]]], data: Dataset
 ) -> tuple[list[FittedProgram], list[str]]:
     models, notes, done = [], [], dict[tuple[int, str], Fit]()
     for program, parts in plans:
-        progress(f"Sampling {program.summary}")
+        report(f"Sampling {program.summary}")
         try:
             for place, (fitter, source) in enumerate(parts):
                 if (place, source) not in done:
@@ -140,7 +160,7 @@ def _sampled(
     return models, notes
 
 
-def _without_fits(folder: Path, progress: Progress) -> Stored:
+def _without_fits(folder: Path) -> Stored:
     """The first format has every program in its results, and the draws of only the best."""
     if not (folder / RESULTS).exists():
         raise InputError(f"{folder} has no {RESULTS}, so `boxlab discover --out` did not write it.")
@@ -172,11 +192,16 @@ def _without_fits(folder: Path, progress: Progress) -> Stored:
         )
         for each in programs
     ]
-    models, notes = _sampled(plans, data, progress)
+    models, notes = _sampled(plans, data)
     for model in models:
         model.criticism = criticisms.get(model.source)
     why = f"{folder} has no {FITS}, as when an earlier boxlab kept only the best model's draws"
-    return Stored(models, {}, design, [f"{why}. So its programs were sampled again.", *notes])
+    notes = [f"{why}. So its programs were sampled again.", *notes]
+    return Stored(models, {}, design, notes, folder.resolve(), _digest(folder / RESULTS))
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 def _cleaned_rows(

@@ -1,18 +1,22 @@
 """Compares models of the same rows, and predicts from a weighted mixture of them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Generic, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
-from boxlab.core.data import Floats
+from boxlab.core.data import Dataset, Floats
 from boxlab.core.modelling import FittedModel
+from boxlab.core.posterior import Places, Posterior, checked_draws
 from boxlab.errors import InputError
 
 BOOTSTRAPS = 2000
 MANY_ROWS = 500  # from which a sum over rows is as good as Gaussian
 LEAST_WEIGHT = 0.002
+
+Member = TypeVar("Member", bound=Posterior, covariant=True)
 
 
 def standard_error(terms: Floats) -> float | None:
@@ -38,24 +42,54 @@ def pool_weights(elpd: Floats) -> Floats:
     return np.asarray(softmax(totals, axis=1).mean(axis=0))
 
 
-def checked_draws(draws: NDArray[np.intp], count: int) -> NDArray[np.intp]:
-    draws = np.asarray(draws)
-    if draws.ndim != 1 or draws.dtype.kind not in "iu" or not np.isin(draws, range(count)).all():
-        raise InputError(f"Draws must be a list of whole numbers from 0 to {count - 1}.")
-    return draws
+class ModelAverage(Posterior, Generic[Member]):
+    """Rival models of the same rows, by their weights. Each of its draws is one member's."""
+
+    def __init__(self, members: Mapping[str, Member], weights: Floats) -> None:
+        self.names, self.members = list(members), list(members.values())
+        self.weights = weights / weights.sum()
+        self.draw_count = min(member.draw_count for member in self.members)
+
+    @cached_property
+    def data(self) -> Dataset:  # type: ignore[override]
+        return self.members[0].data
+
+    @cached_property
+    def member_of_draw(self) -> Places:
+        marks = (np.arange(self.draw_count) + 0.5) / self.draw_count
+        return np.random.default_rng(0).permutation(np.searchsorted(np.cumsum(self.weights), marks))
+
+    def simulate(self, x: Floats, draws: Places, seed: int) -> Floats:
+        parts = [
+            model.simulate(x, own, seed + 1000 * place)
+            for place, (model, own) in enumerate(self._shared_out(draws))
+        ]
+        return np.concatenate(parts)[self._original_order(draws)]
+
+    def log_likelihood(self, x: Floats, y: Floats, draws: Places) -> Floats:
+        parts = [model.log_likelihood(x, y, own) for model, own in self._shared_out(draws)]
+        return np.concatenate(parts, axis=1)[:, self._original_order(draws)]
+
+    def _shared_out(self, draws: Places) -> Iterator[tuple[Member, Places]]:
+        draws = checked_draws(draws, self.draw_count)
+        for place, model in enumerate(self.members):
+            yield model, draws[self.member_of_draw[draws] == place]
+
+    def _original_order(self, draws: Places) -> Places:
+        return np.argsort(np.argsort(self.member_of_draw[draws], kind="stable"))
 
 
-class Pool(FittedModel):
-    """A mixture of models by their `weight`. Each of its draws is a draw of one member."""
+class Pool(ModelAverage[FittedModel], FittedModel):
+    """The average of the models of one fit, by their `weight`. It predicts as they do."""
 
     def __init__(self, models: Sequence[FittedModel]) -> None:
-        least = min(LEAST_WEIGHT, max(model.weight or 0 for model in models))
-        self.members = [model for model in models if (model.weight or 0) >= least]
-        weights = np.array([model.weight or 1 for model in self.members])
-        self.weights = weights / weights.sum()
-        self.draw_count = count = min(model.draw_count for model in self.members)
-        owners = np.searchsorted(np.cumsum(self.weights), (np.arange(count) + 0.5) / count)
-        self.member_of_draw = np.random.default_rng(0).permutation(owners)
+        least, named = (
+            min(LEAST_WEIGHT, max(model.weight or 0 for model in models)),
+            dict[str, FittedModel](),
+        )
+        for model in (model for model in models if (model.weight or 0) >= least):
+            named[model.summary + f" (model {len(named) + 1})" * (model.summary in named)] = model
+        super().__init__(named, np.array([model.weight or 1 for model in named.values()]))
         shares = list(zip(self.weights.tolist(), self.members, strict=True))
         self.summary = " | ".join(f"{weight:.0%} {model.summary}" for weight, model in shares)
         self.source, self.cautions = self.members[0].source, self.members[0].cautions
@@ -80,27 +114,6 @@ class Pool(FittedModel):
         found = self._from_those_able(lambda model: np.asarray(model.log_density(x, y)))
         weights = self.weights[list(found), None]
         return np.asarray(logsumexp(list(found.values()), axis=0, b=weights / weights.sum()))
-
-    def simulate(self, x: Floats, draws: NDArray[np.intp], seed: int) -> Floats:
-        parts = [
-            model.simulate(x, own, seed + 1000 * place)
-            for place, (model, own) in enumerate(self._shared_out(draws))
-        ]
-        return np.concatenate(parts)[self._original_order(draws)]
-
-    def log_likelihood(self, x: Floats, y: Floats, draws: NDArray[np.intp]) -> Floats:
-        parts = [model.log_likelihood(x, y, own) for model, own in self._shared_out(draws)]
-        return np.concatenate(parts, axis=1)[:, self._original_order(draws)]
-
-    def _shared_out(
-        self, draws: NDArray[np.intp]
-    ) -> Iterator[tuple[FittedModel, NDArray[np.intp]]]:
-        draws = checked_draws(draws, self.draw_count)
-        for place, model in enumerate(self.members):
-            yield model, draws[self.member_of_draw[draws] == place]
-
-    def _original_order(self, draws: NDArray[np.intp]) -> NDArray[np.intp]:
-        return np.argsort(np.argsort(self.member_of_draw[draws], kind="stable"))
 
     def _from_those_able(self, compute: Callable[[FittedModel], Floats]) -> dict[int, Floats]:
         """A member that breaks down at these inputs gives its weight to the others."""

@@ -14,21 +14,25 @@ _MOST_ROWS = 10
 
 
 def show_advice(console: Console, advice: Advice, probabilities: Mapping[str, float]) -> None:
+    for name, value in probabilities.items():
+        console.print(f"{value:7.1%}  {tidy(name)}", soft_wrap=True)
     if advice.findings:
         whose = (
             f"the likeliest model, {max(probabilities, key=probabilities.__getitem__)}"
-            if probabilities
+            if len(probabilities) > 1
             else "the model"
         )
         console.print(
-            tidy(f"The data contradict {whose}. The advice below assumes that it is right."),
+            "\n" * bool(probabilities)
+            + tidy(f"The data contradict {whose}. The advice below assumes that it is right."),
             style="bold red",
         )
         console.print()
         show_findings(console, advice.findings)
-    if len(probabilities) > 1:
-        listed = ", ".join(f"{name} {value:.1%}" for name, value in probabilities.items())
-        console.print(tidy(f"Model probabilities: {listed}"))
+    if advice.interrupted:
+        console.print(
+            "\nInterrupted. This is the best so far, and its figures are rough.", style="yellow"
+        )
     best = advice.best
     console.print(f"\nNext experiment: {spelled(best.design)}", style="bold", soft_wrap=True)
     console.print(f"Expected information gain: {best.eig:.4f} ± {best.stderr:.4f} nats")
@@ -43,6 +47,10 @@ def show_advice(console: Console, advice: Advice, probabilities: Mapping[str, fl
         console.print(f"\nBatch of {len(batch.designs)}, which together gain {gain}:", style="bold")
         for design in batch.designs:
             console.print(f"  {spelled(design)}")
+    if advice.notes:
+        console.print()
+    for note in advice.notes:
+        console.print(tidy(note))
 
 
 def _table(rows: Sequence[Candidate]) -> Table:

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,10 +14,9 @@ from boxlab.core.data import Column, Dataset
 from boxlab.core.modelling import FittedModel
 from boxlab.data.dataset import Encoded
 from boxlab.design.eig.draws import Gains
-from boxlab.design.pool_planning import PoolPlanner
 from boxlab.design.sheets import with_further_rows
+from boxlab.discovery.folder import Stored
 from boxlab.errors import InferenceWarning, InputError
-from boxlab.inference.average import Pool
 
 COVARIANCE = np.array([[0.5, -0.1], [-0.1, 0.1]])
 INPUTS = (Column("x", "real", -2, 5), Column("lot", "category", levels=("a", "b", "c")))
@@ -27,11 +27,15 @@ class Linear(FittedModel):
     """Unit noise about a line in the first input, under draws with exactly that covariance."""
 
     summary, source, details, weight, draw_count = "line", "", {}, 1.0, 2000
+    fits, converged, criticism = (), True, boxlab.Criticism()
 
     def __init__(self, covariance=COVARIANCE, outcomes=1):
         z = np.random.default_rng(0).normal(size=(2000, 2))
         z = (z - z.mean(axis=0)) @ np.linalg.inv(np.linalg.cholesky(np.cov(z.T))).T
         self.draws, self.outcomes = z @ np.linalg.cholesky(covariance).T, outcomes
+
+    def has_row_latents(self):
+        return False
 
     def means(self, x, draws):
         return np.dstack([self.draws[draws] @ np.c_[np.ones(len(x)), x[:, 0]].T] * self.outcomes)
@@ -61,9 +65,13 @@ def exact(values, covariance=COVARIANCE, noise=1.0):
     return np.linalg.slogdet(np.eye(2) + covariance @ rows.T @ rows / noise**2)[1] / 2
 
 
-def planner(model, **design):
-    data = Dataset(INPUTS, (Column("y"),), ROWS, np.arange(9.0)[:, None] % 2)
-    return PoolPlanner(Pool([model]), data, {"x": (-2, 5), "lot": ["a", "b", "c"]} | design, 0)
+def planner(model, data=None, **design):
+    model.data = data or Dataset(INPUTS, (Column("y"),), ROWS, np.arange(9.0)[:, None] % 2)
+    return boxlab.Lab(Stored([model], {}, {"x": (-2, 5), "lot": ["a", "b", "c"]} | design))
+
+
+def unused(advice):
+    return [note.split("'")[1] for note in advice.notes if "does not matter" in note]
 
 
 @pytest.mark.parametrize(("outcomes", "strata", "within"), [(1, 32, 0.03), (2, 128, 0.12)])
@@ -84,14 +92,32 @@ def test_a_rare_yes_is_summed_exactly():
 
 
 def test_the_best_design_and_batch_of_a_line_are_at_its_ends():
-    planning = planner(Linear())
-    advice = planning.advise(4)
+    advice = planner(Linear()).advise(4)
     assert advice.best.design["x"] == 5
-    assert planning.usage == {"x": 1, "lot": 0}
+    assert unused(advice) == ["lot"]
     assert len({each.design["lot"] for each in advice.candidates}) == 1
     values = sorted(design["x"] for design in advice.batch.designs)
     assert values == pytest.approx([-2, -2, 5, 5], abs=0.3)
     assert advice.batch.eig == pytest.approx(exact(values), rel=0.03)
+
+
+@pytest.mark.parametrize("is_foreign", [False, True])
+def test_the_best_corner_of_five_inputs_is_found(is_foreign):
+    ends = np.array([[-1, 3], [-4, 2], [0, 2], [-3, 1], [1, 2]])
+
+    class Plane(Linear):
+        fits = (SimpleNamespace(templated=not is_foreign),)
+        slopes = np.random.default_rng(2).normal(0, 0.25, (2000, 5))
+
+        def means(self, x, draws):
+            return (self.slopes[draws] @ x.T)[..., None]
+
+    inputs = tuple(Column(name, "real", *each) for name, each in zip("abcde", ends, strict=True))
+    x = np.random.default_rng(3).uniform(*ends.T, (9, 5))
+    design = {column.name: (column.low, column.high) for column in inputs}
+    best = planner(Plane(), Dataset(inputs, (Column("y"),), x, x[:, :1]), **design).advise().best
+    found, most = np.array(list(best.design.values())), np.abs(ends).max(axis=1)
+    assert np.log1p(found @ found / 16) > 0.97 * np.log1p(most @ most / 16)
 
 
 def test_an_input_matters_even_if_only_at_one_rare_label():
@@ -102,8 +128,8 @@ def test_an_input_matters_even_if_only_at_one_rare_label():
     inputs = INPUTS[0], Column("lot", "category", levels=tuple(map(str, range(30))))
     x = np.c_[np.linspace(-2, 5, 900), np.where(np.arange(900) // 30 == 1, np.arange(900) % 30, 0)]
     data = Dataset(inputs, (Column("y"),), x, np.zeros((900, 1)))
-    planning = PoolPlanner(Pool([Rare()]), data, {"x": (-2, 5), "lot": inputs[1].levels}, 0)
-    assert planning.usage == {"x": 1, "lot": 1}
+    lab = planner(Rare(), data, lot=inputs[1].levels)
+    assert lab.advise(candidates=[{"x": 1, "lot": "17"}]).notes == []
 
 
 def test_a_model_that_uses_no_input_gains_the_same_anywhere():
@@ -111,21 +137,21 @@ def test_a_model_that_uses_no_input_gains_the_same_anywhere():
         def means(self, x, draws):
             return super().means(0 * x, draws)
 
-    advice = (planning := planner(Level())).advise(2)
-    assert (planning.usage, len(advice.candidates)) == ({"x": 0, "lot": 0}, 1)
+    advice = planner(Level()).advise(2)
+    assert (unused(advice), len(advice.candidates)) == (["x", "lot"], 1)
     assert advice.batch.eig == pytest.approx(exact([0, 0]), rel=0.03)
 
 
 def test_costs_rank_candidates_which_keep_their_order():
     designs = [{"x": x, "lot": "b"} for x in (5.0, -2.0, 1.0)]
-    advice = planner(Linear()).advise(1, designs, [9.0, 1.0, 1.0])
+    advice = planner(Linear()).advise(candidates=designs, costs=[9.0, 1.0, 1.0])
     assert [each.design for each in advice.candidates] == designs
     assert advice.best.design["x"] == -2
 
 
 def test_a_gain_beyond_the_draws_is_called_a_bound():
     with pytest.warns(InferenceWarning, match="lower bound"):
-        planner(Linear()).advise(1, [{"x": 1e4, "lot": "a"}])
+        planner(Linear()).advise(candidates=[{"x": 1e4, "lot": "a"}])
 
 
 def test_an_unknown_label_in_the_design_is_refused():
@@ -208,7 +234,8 @@ def edit(path, old, new):
 def test_the_fitted_rows_count_once_however_they_are_named(command, found, tmp_path):
     alone = command("design", found, "--json").json
     assert set(alone) == {
-        *("best", "candidates", "batch", "findings", "rows", "models", "warnings", "notes")
+        *("best", "candidates", "batch", "findings", "rows", "models", "warnings", "notes"),
+        "interrupted",
     }
     assert (alone["best"]["design"]["dose (mg)"], alone["rows"]) == (1, 11)
     assert isinstance(alone["best"]["design"]["dose (mg)"], int)
@@ -239,6 +266,23 @@ def test_new_rows_are_added(command, found, tmp_path, rows):
 def test_new_rows_that_contradict_the_model_come_before_the_advice(command, found, tmp_path):
     out = command("design", found, "--data", write_rows(tmp_path / "t.csv", range(15), shift=9)).out
     assert out.index("The data contradict") < out.index("Next experiment")
+    assert "It should show best at dose (mg) =" in " ".join(out.split())
+
+
+@pytest.mark.pymc
+def test_a_lab_goes_on_from_a_folder_and_is_saved(found, tmp_path):
+    lab = boxlab.Lab(found)
+    assert (lab.ask()["dose (mg)"], lab.model_probabilities()) == (1, {"a line": 1})
+    for wrong in ([9, "z"], 5.5), ([2.5, "a"], 2.0), ([9, "a"], np.nan):
+        with pytest.raises(InputError):
+            lab.tell(*wrong)
+    for effect in (5.2, 5.9, 5.4, 5.6):
+        lab.tell({"dose (mg)": 9, "lot": "a"}, effect)
+    lab.save(tmp_path / "lab.json")
+    again = boxlab.Lab.open(tmp_path / "lab.json")
+    assert again.data == lab.data
+    assert again.eig([[12, "a"]]).value == pytest.approx([exact_after(15, [12])], rel=0.1)
+    assert again.posterior().observed_data["effect"].size == 15
 
 
 @pytest.mark.pymc

@@ -5,21 +5,19 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from boxlab.core.modelling import Progress
 from boxlab.core.seeds import Seeds
-from boxlab.criticism.beliefs import Draws
 from boxlab.criticism.censoring import from_ties
-from boxlab.criticism.experiments import with_experiments
+from boxlab.criticism.experiments import designs_to_try, with_experiments
 from boxlab.criticism.files.columns import Columns
 from boxlab.criticism.fitted import Diagnostics, Fitted
+from boxlab.criticism.review import sample_of
 from boxlab.data.table import Table
 from boxlab.errors import InputError
 from boxlab.inference.posterior import WorldPosterior
 from boxlab.model.loader import require_world
 
-_RUNS, _DIAGNOSED_DRAWS = 4, 500
+_DIAGNOSED_DRAWS = 500
 
 
 def fit_world(
@@ -27,7 +25,7 @@ def fit_world(
 ) -> Fitted:
     world, streams = require_world(path, {}), Seeds.split(seed)
     space = world.space_for(streams)
-    belief, outcomes = WorldPosterior(world, space, streams.inference), world.outcomes()
+    posterior, outcomes = WorldPosterior(world, space, streams.inference), world.outcomes()
     is_label = {name: getattr(f, "are_labels", False) for name, f in vars(space)["fields"].items()}
     levels = {column.name: column.levels * is_label[column.name] for column in space.columns}
     columns = Columns(table, levels | {column.name: column.levels for column in outcomes})
@@ -39,26 +37,25 @@ def fit_world(
     inputs = columns.inputs(dict(y.items()), ignore)
 
     progress("Fitting the posterior")
-    observations = []
     for row, line in enumerate(columns.lines):
         design = {name: values[row] for name, values in x.items()}
         try:
-            observations.append(belief.record(design, [float(v[row]) for v in y.values()]))
+            posterior.record(design, [float(v[row]) for v in y.values()])
         except InputError as error:
             raise InputError(f"{table.source}, line {line}: {error}") from None
-    picks = np.random.default_rng(seed).permutation(world.num_particles)[:_DIAGNOSED_DRAWS]
-    runs = [belief.sampler.draws(run) for run in range(_RUNS)]
-    chains = [np.stack([run[name][picks] for run in runs]) for name in runs[0]]
+    chains = [values[:, :_DIAGNOSED_DRAWS] for values in posterior.parameter_draws().values()]
 
     progress("Simulating tables")
-    draws = Draws(belief, observations)
     declared = {column.name: column for column in space.columns}
-    sample, notes = draws.sample(seed, {declared.get(c.name, c): v for c, v in inputs.items()})
+    sample, notes = sample_of(
+        posterior, seed, {declared.get(c.name, c): v for c, v in inputs.items()}
+    )
     sample, remarks = from_ties(sample, seed)
     sample = replace(sample, data=replace(sample.data, description=world.story()))
+    designs = designs_to_try(space, [seen.design for seen in posterior.observations], seed)
     return Fitted(
         sample,
-        Diagnostics.of(chains, _RUNS, _DIAGNOSED_DRAWS, 0),
+        Diagnostics.of(chains, len(chains[0]), chains[0].shape[1], 0),
         [*columns.notes, *notes, *remarks],
-        partial(with_experiments, draws=draws, sample=sample),
+        partial(with_experiments, sample=sample, posterior=posterior, space=space, designs=designs),
     )

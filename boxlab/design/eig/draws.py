@@ -1,4 +1,4 @@
-"""EIG under a fitted model or a pool of them, from its posterior draws.
+"""EIG under any posterior, from its draws alone.
 
 The draws simulate outcomes, and the gain is how far an outcome moves their weights. Its
 expectation is that of the contrastive bound, with far less variance, and cannot pass log(draws).
@@ -10,7 +10,7 @@ from scipy.special import entr, ndtr, softmax
 from scipy.stats import rankdata
 
 from boxlab.core.data import Floats
-from boxlab.core.modelling import FittedModel
+from boxlab.core.posterior import Posterior
 
 DRAWS = 128
 _BLOCKS = 16  # of the jackknife: as many as a fit has chains
@@ -25,16 +25,16 @@ class Gains:
 
     def __init__(
         self,
-        pool: FittedModel,
+        posterior: Posterior,
         x: Floats,
         rng: np.random.Generator,
         size: int = DRAWS,
         repeats: int = 1,
         strata: int | None = None,
     ) -> None:
-        count = min(size, pool.draw_count)
-        self.draws = np.linspace(0, pool.draw_count - 1, count).round().astype(int)
-        outcomes = pool.simulate(x, np.tile(self.draws, repeats), int(rng.integers(2**31)))
+        count = min(size, posterior.draw_count)
+        self.draws = np.linspace(0, posterior.draw_count - 1, count).round().astype(int)
+        outcomes = posterior.simulate(x, np.tile(self.draws, repeats), int(rng.integers(2**31)))
         is_finite = np.asarray(np.isfinite(outcomes).all(axis=2))
         self.undefined: Floats = 1 - is_finite.mean(axis=0)  # the share of each row's outcomes
         self._simulated, self._is_scalar = len(outcomes), outcomes.shape[2] == 1
@@ -45,7 +45,7 @@ class Gains:
             outcomes, masses, self._is_summed = (
                 np.stack(part, axis=min(1, np.ndim(part[0]))) for part in zip(*rows, strict=True)
             )
-        terms = pool.log_likelihood(x, outcomes, self.draws).transpose(2, 0, 1)
+        terms = posterior.log_likelihood(x, outcomes, self.draws).transpose(2, 0, 1)
         with np.errstate(invalid="ignore"):
             # Shaped (rows, outcomes, draws): the draws' weights after each outcome.
             self._weights = np.nan_to_num(softmax(terms, axis=2), nan=1 / count)
@@ -82,9 +82,11 @@ class Gains:
         return np.asarray(gain / np.maximum(total, 1e-300))
 
 
-def pool_gain(pool: FittedModel, x: Floats, rng: np.random.Generator, size: int = DRAWS) -> Floats:
+def pool_gain(
+    posterior: Posterior, x: Floats, rng: np.random.Generator, size: int = DRAWS
+) -> Floats:
     """The EIG at each row of `x`, from one outcome for each of `size` draws."""
-    return Gains(pool, x, rng, size).value
+    return Gains(posterior, x, rng, size).value
 
 
 def _strata(outcomes: Floats, count: int) -> tuple[Floats, Floats, bool]:
