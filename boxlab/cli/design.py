@@ -4,7 +4,7 @@ import io
 import warnings
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -100,7 +100,9 @@ def design(
                 further, own_units, notes = further_rows(data, stored, mark, sheet)
                 units.append(own_units)
         else:
-            world = require_world(models[0], parameters)
+            reading: dict[str, Any] = {"sheet": sheet, "decimal": mark} if data else {}
+            worlds = {name: require_world(name, parameters, data, **reading) for name in models}
+            world = worlds[models[0]]
             space = world.space_for(Seeds.split(seed))
             measured = Sheet(data, space, world.outcomes(), mark, sheet) if data else None
         offered, wanted = (p and Sheet(p, space, (), mark) for p in (candidates, predict_at))
@@ -110,12 +112,11 @@ def design(
             raise InputError(f"{predict_at} lists no design to predict at.")
         where = wanted.designs() if wanted else ()
         lab = Lab(
-            stored or models,
+            stored or worlds,
             about=names,
             predict_at=where,
             seed=seed,
             tolerance=tolerance,
-            **parameters,
         )
         progress("Reading the measurements")
         if measured:

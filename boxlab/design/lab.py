@@ -35,7 +35,7 @@ from boxlab.design.storage import (
 from boxlab.discovery.folder import Stored, is_folder, read_folder, refuse_beside_a_folder
 from boxlab.errors import InputError, Interrupted, unknown_name, warn
 from boxlab.files import plain, write_whole
-from boxlab.model.loader import FileWorld, require_world
+from boxlab.model.loader import FileWorld, name_of, require_world
 from boxlab.model.world import World
 from boxlab.progress import report, showing_progress
 from boxlab.text import spelled
@@ -51,10 +51,10 @@ MAX_BATCH = 16
 class Lab:
     """A model with its measurements so far. Designs come back as dicts.
 
-    `model` is a world's name or a model file, or a list of them to learn which is true, or the
-    folder that `discover` wrote. EIG is about all latents, those named in `about`, or the outcomes
-    at the designs in `predict_at`. `tolerance` is the standard error to aim for, and `parameters`
-    go to the world.
+    `model` is a world's name, a model file or a live model; or a list or dict of them, to learn
+    which is true; or what `discover` found, or its folder. EIG is about all latents, those named in
+    `about`, or the outcomes at the designs in `predict_at`. `tolerance` is the standard error to
+    aim for, and `parameters` go to the world.
     """
 
     def __init__(
@@ -68,9 +68,7 @@ class Lab:
         tolerance: float | None = None,
         **parameters: Any,
     ) -> None:
-        models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
-        if not models:
-            raise InputError("A model is a world's name or the path of a model file.")
+        self._given = models = _by_name(model)
         check_tolerance(tolerance)
         about = [about] if isinstance(about, str) else list(dict.fromkeys(about))
         streams, predict_at = Seeds.split(seed), list(predict_at)
@@ -81,12 +79,15 @@ class Lab:
             "`predict_at`": predict_at,
             "`tolerance`": tolerance is not None,
             "a world's parameters": parameters,
-            "a second model": models[1:],
+            "a second model": len(models) > 1,
         }
-        if stored := _fits_among(models, others):
-            self._sources, self._inquiry = {"found": stored}, FittedInquiry(stored, seed)
+        if stored := _fits_among(models.values(), others):
+            self._sources, self._inquiry = (
+                dict.fromkeys(models, stored),
+                FittedInquiry(stored, seed),
+            )
         else:
-            worlds = {str(each): require_world(each, parameters) for each in models}
+            worlds = {name: require_world(each, parameters) for name, each in models.items()}
             space = next(iter(worlds.values())).space_for(streams)
             predict_at = list(map(space.read, predict_at))
             aim = aim_of(worlds, about, predict_at)
@@ -179,11 +180,13 @@ class Lab:
         with showing_progress(log_steps=False) as progress:
             progress("Sampling the posterior")
             average = self._inquiry.posterior
-            if model is not None and str(model) not in average.names:
-                raise unknown_name(
-                    "model, or one that the data rule out:", str(model), average.names
-                )
-            chosen = average.members[0 if model is None else average.names.index(str(model))]
+            place = 0
+            if model is not None:
+                own = (name for name, given in self._given.items() if given is model)
+                if (name := next(own, None) or name_of(model)) not in average.names:
+                    raise unknown_name("model, or one that the data rule out:", name, average.names)
+                place = average.names.index(name)
+            chosen = average.members[place]
             groups, data = {"posterior": dict(chosen.parameter_draws())}, chosen.data
         if len(data):
             groups["constant_data"] = dict(zip(_names(data.inputs), data.x.T, strict=True))
@@ -220,12 +223,20 @@ class Lab:
         self._synced[file] = whole
 
     @classmethod
-    def open(cls, path: str | PathLike[str]) -> Self:
-        """The lab that `save` wrote. This runs its model files."""
+    def open(cls, path: str | PathLike[str], model: Any = None) -> Self:
+        """The lab that `save` wrote. This runs its model files. A live `model` is given again."""
         file = Path(path).expanduser().resolve()
         saved = read_lab(file)
+        if (model is None) == any(each.is_live for each in saved.models):
+            raise InputError(
+                f"{path} was saved from a live model, which it cannot hold. Give that too: "
+                "Lab.open(path, model)."
+                if model is None
+                else f"{path} names its own model. Open it without one."
+            )
+        named = [file.parent / each.name if each.sha256 else each.name for each in saved.models]
         lab = cls(
-            [file.parent / model.name if model.sha256 else model.name for model in saved.models],
+            named if model is None else model,
             about=saved.about,
             predict_at=saved.predict_at,
             seed=saved.seed,
@@ -233,6 +244,8 @@ class Lab:
             **saved.parameters,
         )
         for then, now in zip(saved.models, lab._saved(file.parent).models, strict=False):
+            if then.is_live and then.name != now.name:
+                warn(f"The lab was saved with {then.name}, and now uses {now.name}.")
             if then.sha256 != now.sha256 or then.reads not in (None, now.reads):
                 what = then.name if then.sha256 != now.sha256 else f"What {then.name} reads"
                 warn(f"{what} has changed since the lab was saved. The new model is used.")
@@ -260,7 +273,10 @@ class Lab:
         return findings
 
     def _saved(self, folder: Path) -> SavedLab:
-        models = [_saved_model(name, source, folder) for name, source in self._sources.items()]
+        models = [
+            _saved_model(name, given, self._sources[name], folder)
+            for name, given in self._given.items()
+        ]
         content = self._settings | {"format_version": FORMAT_VERSION, "models": models}
         return SavedLab.model_validate(plain(content) | {"observations": self._told})
 
@@ -306,20 +322,40 @@ def _interruptible(planner: Planner, findings: Sequence[Finding]) -> Iterator[No
         raise Interrupted(message, replace(advice, findings=findings)) from None
 
 
-def _fits_among(models: Sequence[Any], others: Mapping[str, object]) -> Stored | None:
+def _by_name(model: Any) -> dict[str, Any]:
+    if isinstance(model, Mapping):
+        named = {str(name): each for name, each in model.items()}
+    else:
+        named = {}
+        for each in model if isinstance(model, list | tuple) else [model]:
+            name = "discovered" if _held_fits(each) else name_of(each)
+            is_taken = name in named and not isinstance(each, str | PathLike)
+            named[f"{name} ({len(named) + 1})" if is_taken else name] = each
+    if not named:
+        raise InputError("Give a model: a world's name, a model file or a live model.")
+    return named
+
+
+def _held_fits(model: Any) -> Stored | None:
+    return fits if isinstance(fits := getattr(model, "stored_fits", model), Stored) else None
+
+
+def _fits_among(models: Iterable[Any], others: Mapping[str, object]) -> Stored | None:
     for model in models:
-        if isinstance(model, Stored) or is_folder(model):
+        if (held := _held_fits(model)) or is_folder(model):
             refuse_beside_a_folder([name for name, value in others.items() if value])
-            return model if isinstance(model, Stored) else read_folder(Path(model).expanduser())
+            return held or read_folder(Path(model).expanduser())
     return None
 
 
-def _saved_model(name: str, source: World | Stored, folder: Path) -> dict[str, str]:
+def _saved_model(name: str, given: Any, source: World | Stored, folder: Path) -> Named:
+    if not isinstance(given, str | PathLike):
+        return {"name": name, "is_live": True}
     if isinstance(source, Stored):
         return {"name": _from(folder, str(source.path)), "sha256": source.sha256}
     if isinstance(source, FileWorld):
         return {"name": _from(folder, source.path), "sha256": source.sha256, "reads": source.reads}
-    return {"name": name}
+    return {"name": str(given)}
 
 
 def _names(columns: Sequence[Column]) -> list[str]:

@@ -50,12 +50,16 @@ class Stored:
 
 
 def fits_file(
-    models: Sequence[FittedProgram], units: Mapping[str, Unit], script_text: str | None
+    models: Sequence[FittedProgram],
+    units: Mapping[str, Unit],
+    script_text: str | None,
+    interrupted: bool = False,
 ) -> bytes:
     content = {
         "format": FORMAT,
         "data": models[0].data,
         "units": units,
+        "interrupted": interrupted,
         "script": script_text and script.digest_without_design(script_text),
         "models": [
             {
@@ -119,7 +123,9 @@ def read_folder(path: Path) -> Stored:
         design = script.design_of([model.source for model in models], data)
         design |= _edited_design(folder, data, models[0].source)
         worker_for(models[0].fits[0].trusted).start()
-    return Stored(models, units, design, (), path.resolve(), _digest(folder / FITS))
+    notes = [f"The search in {folder} was interrupted, so it may have missed better models."]
+    notes *= bool(content.get("interrupted"))
+    return Stored(models, units, design, notes, path.resolve(), _digest(folder / FITS))
 
 
 def refitted(stored: Stored, data: Dataset) -> tuple[list[FittedProgram], list[str]]:

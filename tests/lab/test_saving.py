@@ -1,6 +1,9 @@
 import json
+import math
 import threading
 
+import numpyro
+import numpyro.distributions as dist
 import pytest
 
 import boxlab
@@ -130,3 +133,25 @@ def test_an_empty_file_is_taken_and_a_missing_folder_is_named(tmp_path):
     assert outcomes_in(tmp_path / "empty") == [30]
     with pytest.raises(boxlab.InputError, match="there is no folder"):
         new_lab().save(tmp_path / "missing" / "lab.json")
+
+
+def live_line(slope):
+    def model(x):
+        numpyro.sample("y", dist.Normal(numpyro.sample("a", dist.Normal()) + slope * x, 1.0))
+
+    return boxlab.Model(model, design={"x": (0, 2)}, outcome="y")
+
+
+def test_live_rivals_are_told_apart_saved_and_given_again(tmp_path):
+    rivals, path = [live_line(0.0), live_line(1.0)], tmp_path / "lab.json"
+    lab = boxlab.Lab(rivals, num_particles=1024)
+    lab.tell(2, 2.0)
+    lab.save(path)
+    with pytest.raises(boxlab.InputError, match="saved from a live model"):
+        boxlab.Lab.open(path)
+    again = boxlab.Lab.open(path, rivals)
+    assert again.data == [({"x": 2}, 2.0)]
+    odds = math.exp(2**2 / 4)  # the outcome has a variance of 2 about 0, or about 2
+    found = list(again.model_probabilities().values())
+    assert found == pytest.approx([1 / (1 + odds), odds / (1 + odds)], abs=0.01)
+    assert float(again.posterior(rivals[0]).posterior["a"].mean()) == pytest.approx(1, abs=0.05)

@@ -1,7 +1,7 @@
 import pytest
 
 from boxlab.core.data import Column
-from boxlab.design.sheets import Sheet
+from boxlab.design.sheets import Sheet, check_units
 from boxlab.errors import InputError
 from boxlab.model.spaces import Box, Real
 
@@ -25,12 +25,12 @@ IN_MG = ["dose,y\n40 mg,1\n90 mg,2\n", "dose (mg),y\n40,1\n90,2\n", "dose,y\nmg,
 )
 def test_tables_in_different_units_are_refused(sheet, data, candidates):
     with pytest.raises(InputError, match=r"in 'mg' in .*data\.csv, but in 'µ?g' in .*candidates"):
-        sheet(data, "y").check_units(sheet(candidates))
+        check_units([sheet(data, "y").units, sheet(candidates).units])
 
 
 @pytest.mark.parametrize("candidates", ["dose\n2mg\n5mg\n", "Dose [MG]\n2\n5\n", "dose\n2\n5\n"])
 def test_tables_in_one_unit_are_read(sheet, candidates):
-    sheet(IN_MG[0], "y").check_units(offered := sheet(candidates))
+    check_units([sheet(IN_MG[0], "y").units, (offered := sheet(candidates)).units])
     assert offered.designs() == [2, 5]
 
 
