@@ -1,5 +1,7 @@
 """The log prior and the log-likelihood of a whole table, compiled once for tables of any length."""
 
+import copy
+import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple, cast
@@ -8,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
 from boxlab.model.program import Latents, Program
@@ -23,6 +26,53 @@ class _Rows(NamedTuple):
     factor: Array
 
 
+class Labels(NamedTuple):
+    """The matrix latents whose rows may be swapped at no change of density, as sources may.
+
+    Each mode then has a mirror image for every order of the rows. Points are columns.
+    """
+
+    groups: tuple[NDArray[np.intp], ...] = ()  # of coordinates, each shaped as its matrix is
+
+    @classmethod
+    def of(
+        cls, program: Program, density: Callable[[Floats], tuple[Floats, Floats]], z: Floats
+    ) -> "Labels":
+        """`density` gives the log prior and the log-likelihood, which are tried at `z`."""
+        masks, groups = program.neighbourhoods, []
+        for name in program.latent_names:
+            own = np.array(program.coordinates_of([name]), np.intp)
+            count = np.count_nonzero(masks[:, own].any(axis=1))
+            if 1 < count < len(own):
+                swapped = cls((own.reshape(count, -1),)).shuffled(z, np.random.default_rng(0))
+                if np.allclose(density(swapped), density(z), rtol=1e-9, atol=1e-6):
+                    groups.append(own.reshape(count, -1))
+        return cls(tuple(groups))
+
+    def sorted(self, z: Floats) -> Floats:
+        """With the rows in the order of their first numbers."""
+        return self._ordered_by(z, lambda firsts: firsts)
+
+    def shuffled(self, z: Floats, rng: np.random.Generator) -> Floats:
+        return self._ordered_by(z, lambda firsts: rng.random(firsts.shape))
+
+    @property
+    def log_copies(self) -> float:
+        return sum(math.lgamma(len(rows) + 1) for rows in self.groups)
+
+    def log_folding(self, z: Floats) -> Floats:
+        """What moves all of a density's mass onto the sorted points."""
+        is_sorted = [np.diff(z[rows[:, 0]], axis=0).min(axis=0) >= 0 for rows in self.groups]
+        return np.where(np.all(is_sorted, axis=0), self.log_copies, -np.inf)
+
+    def _ordered_by(self, z: Floats, keys: Callable[[Floats], Floats]) -> Floats:
+        z = z.copy()
+        for rows in self.groups:
+            order = np.argsort(keys(z[rows[:, 0]]), axis=0)
+            z[rows] = np.take_along_axis(z[rows], order[:, None], axis=0)
+        return z
+
+
 class Density:
     """Points are columns. Rows are sorted and repeats merged, so their order changes no digit."""
 
@@ -34,6 +84,13 @@ class Density:
         self._rows = jax.device_put(_Rows(values, np.int64(len(rows)), self.factor))  # type: ignore[arg-type]
         self._cost = len(rows) + 50  # of one point, in rows; the rest is the sampler's own
         self.work = 0  # rows evaluated so far: a measure of time that is the same on every machine
+        self.labels = Labels()
+
+    def folded(self, labels: Labels) -> "Density":
+        """With one of each set of mirror modes, which holds the mass of all."""
+        twin = copy.copy(self)
+        twin.labels = labels
+        return twin
 
     def __call__(self, z: Floats, count_impossible: bool = False) -> tuple[Floats, Floats]:
         """The normalised log prior, and the log-likelihood or minus the impossible rows' number."""
@@ -42,7 +99,8 @@ class Density:
         log_prior, log_likelihood = np.where(
             np.isfinite(both) & np.isfinite(both[0]), both, -np.inf
         )
-        return log_prior + self.program.log_prior_constant, log_likelihood
+        log_prior += self.program.log_prior_constant + self.labels.log_folding(z)
+        return log_prior, log_likelihood
 
     def gradients(self, z: Floats) -> Floats:
         """Of the log prior and of the log-likelihood. They are 0 where they are undefined."""

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, cast
 
@@ -16,34 +17,48 @@ from boxlab.errors import ImpossibleObservation, InputError, warn
 from boxlab.inference import smc
 from boxlab.inference.density import Density, latents_at
 from boxlab.inference.quadrature import Particles, best_particles, sobol_normal
-from boxlab.inference.table import TableFit, Witnesses, updated
+from boxlab.inference.table import Replicate, TableFit, Witnesses
+from boxlab.inference.tempering import IMPOSSIBLE, UNREACHABLE
 from boxlab.model.program import Program, simulate_rows
 
 MAX_OBSERVATIONS = 1_000_000
-_FIRST_CAPACITY = 4096  # observations; only past this does a buffer grow, and JAX compile again
+_FOLLOWED = 16  # measurements after an answer that update it; more make a new table
+_LEAST_SURVIVORS = 256  # of a measurement: fewer particles cannot spread over the posterior again
+_MOST_REGRET = 7.0  # a search finds a mode with exp(-7) of the mass: one particle of a small run
+_LEAST_REGRET = 0.5  # of a row, so that a search comes in the end even if none seems needed
+
+
+def _is_sound(report: smc.Diagnostics) -> bool:
+    return bool(report.survivors >= _LEAST_SURVIVORS and report.reached)
 
 
 class Run:
-    """One replicate for one factor. Its state depends on its seed and the observations alone."""
+    """One replicate for one factor."""
 
     def __init__(self, sampler: "Sampler", seed: int, factor: int) -> None:
         self.program, self.factor = sampler.program, np.int64(factor)
-        self._sampler, self._seed = sampler, seed
+        self._sampler, self.seed = sampler, seed
         start_key, self._step_key, self.key = jax.random.split(jax.random.key(seed), 3)
         self.length, self.stuck_share, self.is_confirmed = sampler.table_length, 0.0, True
+        self.regret = 0.0  # of the measurements since the last search of the whole table
         self._particles: Particles | None = None
         self.memo: dict[object, Any] = {}  # whatever was derived from the current particles
         if self.length:
-            self.cloud, noise, self.is_confirmed = sampler.table(factor).replicate(seed)
-            latents = latents_at(self.program, self.cloud.z, self.factor)
-            weighing = jax.device_put((np.exp(self.cloud.log_weights), noise))
-            self._particles = Particles(self.cloud.z, latents, *weighing)
+            self.adopt(sampler.table(factor).replicate(seed))
         else:
             self.cloud = smc.init(self.program, start_key, self._normal[:, 1:], self.factor)
 
+    def adopt(self, replicate: Replicate) -> None:
+        self.cloud, noise, self.is_confirmed = replicate
+        if noise is not None:
+            latents = latents_at(self.program, self.cloud.z, self.factor)
+            weighing = jax.device_put((np.exp(self.cloud.log_weights), noise))
+            self._particles = Particles(self.cloud.z, latents, *weighing)
+            self.stuck_share, self.memo = 0.0, {}
+
     @cached_property
     def _normal(self) -> Array:
-        normal = sobol_normal(self._sampler.size, self.program.dim + 1, self._seed)
+        normal = sobol_normal(self._sampler.size, self.program.dim + 1, self.seed)
         return cast(Array, jax.device_put(normal))
 
     def within(self, sampler: "Sampler") -> "Run":
@@ -52,13 +67,41 @@ class Run:
         return twin
 
     def catch_up(self) -> None:
+        """Where a step cannot be trusted, all the rows up to it are fitted as a table."""
         while self.length < len(self._sampler):
-            history = self._sampler.history(self.length + 1, self.factor)
-            self.cloud, stuck = updated(
-                self.program, self._step_key, self.cloud, history, self.factor
-            )
-            self.stuck_share, self._particles, self.memo = stuck or self.stuck_share, None, {}
-            self.length += 1
+            cloud, report = self._step()
+            is_measured = self.length < self._sampler.num_measured
+            if report.lost_a_mode or (is_measured and not _is_sound(report)):
+                seed = subseed(self.seed, self.length)
+                density = self._sampler.density(slice(self.length + 1), int(self.factor))
+                self._take(TableFit(density, len(cloud.z), seed).replicate(seed).cloud, 0.0)
+            elif report.survivors and report.reached:
+                self._take(cloud, float(report.stuck_share))
+            else:
+                raise ImpossibleObservation(UNREACHABLE if report.survivors else IMPOSSIBLE)
+
+    def following(self) -> "Run | None":
+        """A copy with the next row, a measurement. None if only a fit can tell what that does."""
+        cloud, report = self._step()
+        if not _is_sound(report):
+            return None
+        twin = self.within(self._sampler)
+        twin._take(cloud, float(report.stuck_share))
+        twin.regret += np.inf if report.lost_a_mode else max(_LEAST_REGRET, float(report.regret))
+        return twin
+
+    def _step(self) -> tuple[smc.Cloud, smc.Diagnostics]:
+        history = self._sampler.history(self.length + 1, self.factor)
+        cloud, report = smc.step(self.program, self._step_key, self.cloud, history, self.factor)
+        return cloud, jax.tree.map(np.asarray, report)
+
+    def _take(self, cloud: smc.Cloud, stuck_share: float) -> None:
+        self.cloud, self.stuck_share = cloud, stuck_share or self.stuck_share
+        self.length, self._particles, self.memo = self.length + 1, None, {}
+
+    @property
+    def log_evidence(self) -> float:
+        return float(self.cloud.log_evidence)
 
     @property
     def particles(self) -> Particles:
@@ -86,15 +129,21 @@ class Run:
 class Sampler:
     """Independent replicates of the posterior, each made and updated only when it is asked for.
 
-    The first `table_length` observations are fitted as a whole, in no order. Any later ones were
-    drawn from the model itself, as in an episode, and are taken in one at a time.
+    The first `table_length` observations are fitted as a whole, in no order. Later ones are taken
+    in one at a time. If they were drawn from the model itself, as in an episode, that is all. But
+    measurements may favour a mode that the particles have dropped. Their regret bounds the log of
+    what it has gained, so the table is searched again before it can outweigh the particles.
+
+    Only past `capacity` observations does a buffer grow, and JAX compile again.
     """
 
-    def __init__(self, program: Program, seed: int, size: int) -> None:
+    def __init__(self, program: Program, seed: int, size: int, capacity: int = 4096) -> None:
         self.program, self.seed, self.size = program, seed, size
-        self._inputs = np.zeros((_FIRST_CAPACITY, len(program.inputs)))
-        self._outcomes = np.zeros((program.num_factors, _FIRST_CAPACITY, program.outcome_size))
+        self._inputs = np.zeros((capacity, len(program.inputs)))
+        self._outcomes = np.zeros((program.num_factors, capacity, program.outcome_size))
         self._length = self.table_length = 0
+        self.num_measured = 0  # rows up to the last measurement
+        self._answered = self._witnessed = 0  # rows at the last answer, and at the last witnessing
         self._is_sorted = True
         self._replicates: dict[int, list[Run]] = {}
         self._tables: dict[int, TableFit] = {}  # by factor, as the witnesses are
@@ -119,7 +168,7 @@ class Sampler:
         """Add an observation.
 
         With `check` it is a measurement, which may be anything. If it is impossible it raises, and
-        changes nothing; else it makes one table with all the observations before it.
+        changes nothing.
         """
         if self._length == MAX_OBSERVATIONS:
             raise InputError(f"A posterior holds at most {MAX_OBSERVATIONS:,} observations.")
@@ -129,7 +178,9 @@ class Sampler:
         self._inputs[self._length] = inputs
         self._outcomes[:, self._length] = np.reshape(outcome, (self.program.num_factors, -1))
         if check:
-            self._extend_table(self._length + 1)
+            if not self._follow():
+                self._extend_table(self._length + 1)
+            self.num_measured = self._length + 1
         self._length += 1
 
     def table(self, factor: int) -> TableFit:
@@ -140,23 +191,53 @@ class Sampler:
                 raise ImpossibleObservation(f"The table cannot be fitted: {error}.") from None
         return self._tables[factor]
 
+    def _follow(self) -> bool:
+        """Update the first replicate by the new measurement, if it was in use just before."""
+        runs = self._replicates.get(0)
+        if not runs or runs[0].length < self._length or self._length >= self._answered + _FOLLOWED:
+            return False
+        followers = [twin for run in runs if (twin := run.following())]
+        if is_followed := len(followers) == len(runs):
+            self._replicates[0] = followers
+        return is_followed
+
+    def _search_again(self) -> None:
+        """Once its regret is high, make a table of all that the first replicate holds."""
+        runs = self._replicates.get(0, [])
+        for factor, run in enumerate(runs):
+            if run.regret <= _MOST_REGRET:
+                continue
+            with suppress(ImpossibleObservation):  # the run has got where no search can
+                table = self._fit(run.length, factor, run.cloud if run.is_confirmed else None)
+                run.adopt(table.replicate(subseed(run.seed, run.length), may_be_known=True))
+                others = self._tables if self.table_length == run.length else {}
+                self._start_table(run.length, others | {factor: table})
+                self._replicates[0] = runs
+            run.regret = 0.0
+
     def _extend_table(self, length: int) -> None:
         """Fit nothing yet, unless only a fit can tell whether the new rows are possible."""
         witnesses, tables = {}, {}
         for factor in range(self.program.num_factors):
-            added = self._density(slice(self.table_length, length), factor)
+            added = self.density(slice(self._witnessed, length), factor)
             before = self._witnesses.get(factor) or Witnesses.of_prior(added, self.size, self.seed)
             witnesses[factor] = before.after(added)
             if not witnesses[factor].vouch:
                 tables[factor] = self._fit(length, factor)
                 witnesses[factor] = before.renewed(tables[factor], added)
-        self._witnesses, self._tables, self._replicates = witnesses, tables, {}
-        self.table_length, self._is_sorted = length, False
+        self._witnesses, self._witnessed = witnesses, length
+        self._start_table(length, tables)
 
-    def _fit(self, length: int, factor: int) -> TableFit:
-        return TableFit(self._density(slice(length), factor), self.size, subseed(self.seed, factor))
+    def _start_table(self, length: int, tables: dict[int, TableFit]) -> None:
+        self.table_length, self._tables, self._replicates = length, tables, {}
+        self._is_sorted = False
 
-    def _density(self, rows: slice, factor: int) -> Density:
+    def _fit(self, length: int, factor: int, known: smc.Cloud | None = None) -> TableFit:
+        # Each search of a growing table starts from other draws.
+        seed = subseed(self.seed, factor, *([] if known is None else [length]))
+        return TableFit(self.density(slice(length), factor), self.size, seed, known)
+
+    def density(self, rows: slice, factor: int) -> Density:
         return Density(self.program, self._inputs[rows], self._outcomes[factor, rows], factor)
 
     def branch(self, index: int) -> "Sampler":
@@ -168,6 +249,8 @@ class Sampler:
 
     def replicate(self, index: int) -> list[Run]:
         """One run for each factor, up to date."""
+        self._answered = self._length
+        self._search_again()
         if index not in self._replicates:
             seeds = np.random.SeedSequence([self.seed, index]).generate_state(
                 self.program.num_factors

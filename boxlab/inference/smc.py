@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import logsumexp
@@ -16,7 +17,9 @@ from boxlab.model.unrolling import unrolled
 
 _MIN_MOVES, _MAX_MOVES = 4, 20  # the most grows with the number of latents
 _FORGOTTEN = 0.15  # the correlation with their starting points at which particles count as fresh
-_LOCAL_DECADES = 4.0
+# The sizes of local steps span this many decades, and more while even the finest are often refused.
+LOCAL_DECADES, MOST_DECADES = 4.0, 12.0
+FINEST, FINE_RATE = 0.75, 0.9
 
 squared_norm: Callable[[Array], Array] = jax.vmap(unrolled(lambda point: jnp.sum(point**2)))
 
@@ -65,7 +68,7 @@ class _Pool(NamedTuple):
     normal: Array
     log_uniform: Array
     global_step: Array
-    local_step: Array
+    local_depth: Array  # from 0 for the largest step to 1 for the smallest
 
     @classmethod
     def draw(cls, key: Array, size: int, dim: int) -> "_Pool":
@@ -73,8 +76,7 @@ class _Pool(NamedTuple):
         normal = jnp.sqrt(2.0) * lax.erf_inv(2 * bits[: size * dim] - 1).astype(float)
         accept, step = bits[size * dim :].reshape(2, size).astype(float)
         # Squaring spends more of the local moves on the large steps, which mix fastest.
-        local_step = 3 * jnp.exp(-jnp.log(10.0) * _LOCAL_DECADES * step**2)
-        pool = cls(normal, jnp.log(accept), jnp.minimum(1.0, 4 * jnp.exp(-4 * step)), local_step)
+        pool = cls(normal, jnp.log(accept), jnp.minimum(1.0, 4 * jnp.exp(-4 * step)), step**2)
         return cls(*(jnp.concatenate([values, values]) for values in pool))
 
     def deal(self, shifts: Array) -> "_Pool":
@@ -93,6 +95,7 @@ class _Chain(NamedTuple):
     moves: Array
     memory: Array  # the largest correlation of a coordinate with its start
     global_rate: Array  # of acceptance, at the last global move
+    decades: Array  # of the local steps
 
 
 def rejuvenate(
@@ -122,11 +125,16 @@ def rejuvenate(
             (shifts[chain.moves, 4] * len(neighbourhoods)).astype(int)
         ]
         is_global = jnp.where(chain.global_rate > 0.25, chain.moves % 4 != 3, chain.moves % 8 == 0)
+
+        def local_proposal() -> tuple[Array, Array]:
+            # Steps over several decades follow the thin, curved modes that no Gaussian fits.
+            exponent = (-np.log(10.0) * chain.decades * dealt.local_depth).astype(jnp.float32)
+            return walkers.z + mask * spread * 3 * jnp.exp(exponent)[:, None] * noise, 0 * even
+
         z, log_correction = lax.cond(
             is_global,
             lambda: _global_proposal(walkers.z, noise, dealt.global_step[:, None], fit),
-            # Steps over several decades follow the thin, curved modes that no Gaussian fits.
-            lambda: (walkers.z + mask * spread * dealt.local_step[:, None] * noise, 0 * even),
+            local_proposal,
         )
         proposed = evaluate(z)
         log_ratio = proposed.log_base - walkers.log_base + log_correction
@@ -139,12 +147,17 @@ def rejuvenate(
         )
         travelled = jnp.mean((walkers.z[::16] - start.z[::16]) ** 2, axis=0) / (2 * spread**2)
         rate = jnp.where(is_global, jnp.mean(accepted[::16], dtype=float), chain.global_rate)
-        return _Chain(walkers, chain.moves + 1, 1 - jnp.min(travelled), rate)
+        is_finest = dealt.local_depth[::4] > FINEST
+        is_coarse = jnp.mean(accepted[::4], where=is_finest, dtype=float) < FINE_RATE
+        decades = jnp.minimum(chain.decades + (is_coarse & ~is_global), MOST_DECADES)
+        return _Chain(walkers, chain.moves + 1, 1 - jnp.min(travelled), rate, decades)
 
     def remembers(chain: _Chain) -> Array:
         return (chain.moves < _MIN_MOVES) | (chain.memory > _FORGOTTEN) & (chain.moves < max_moves)
 
-    chain = _Chain(start, jnp.zeros((), int), jnp.ones(()), jnp.ones(()))
+    chain = _Chain(
+        start, jnp.zeros((), int), jnp.ones(()), jnp.ones(()), jnp.full((), LOCAL_DECADES, float)
+    )
     walkers = lax.while_loop(remembers, move, chain).walkers
     return walkers, jnp.mean(walkers.log_base == start.log_base, dtype=float)
 
@@ -179,10 +192,11 @@ class Cloud(NamedTuple):
 
 
 class Diagnostics(NamedTuple):
-    possible: Array  # whether any particle can produce the observation
+    survivors: Array  # how many particles can produce the observation
     reached: Array  # whether the particles got to where it puts the posterior
     stuck_share: Array  # of the particles that the last rejuvenation never moved
     lost_a_mode: Array  # whether the scouts find far more evidence than the particles do
+    regret: Array  # at least the log of what any dropped mode has gained on the particles
 
 
 def log_likelihood(
@@ -241,11 +255,12 @@ def step(
         new = log_likelihood(program, latents, history, factor, last, last + 1)
         return Walkers(z, log_prior + old, new)
 
-    latents = program.all_latents(jnp.concatenate([cloud.z, cloud.scouts]), factor)[0]
+    latents, log_prior = program.all_latents(jnp.concatenate([cloud.z, cloud.scouts]), factor)
     newest = log_likelihood(program, latents, history, factor, last, last + 1)
     newest, newest_scouted = newest[:size], newest[size:]
     scouted = cloud.scout_log_likelihood + newest_scouted
-    possible = jnp.any(jnp.isfinite(cloud.log_weights + newest))
+    survivors = jnp.sum(jnp.isfinite(cloud.log_weights + newest))
+    possible = survivors > 0
 
     def is_due(stage: _Stage) -> Array:
         rest = stage.log_weights + (1 - stage.temperature) * stage.walkers.log_newest
@@ -276,10 +291,21 @@ def step(
     # Particles may reach a new mode before the scouts show it, and then miscount its evidence.
     by_prior = logsumexp(newest_scouted) - jnp.log(len(scouted))
     lost_a_mode |= possible & (by_prior > log_evidence - cloud.log_evidence + _SURPRISE)
+    # Where no draw fits this row, latents elsewhere may fit it as well as these fit the others.
+    usual = _mean(cloud.log_weights, cloud.log_posterior - log_prior[:size]) / last
+    usual = jnp.where(last > 0, usual, -jnp.inf)
+    best = jnp.max(jnp.array([usual, newest_scouted.max(), walkers.log_newest.max()]))
+    # A dropped mode seldom gains but from rows that stay ill fitted, so their misfit counts twice.
+    misfit = jnp.maximum(best - _mean(log_weights - gain, walkers.log_newest) - 1, 0)
+    regret = best - (log_evidence - cloud.log_evidence) + misfit
     return (
         Cloud(walkers.z, log_weights - gain, log_posterior, log_evidence, cloud.scouts, scouted),
-        Diagnostics(possible, reached, stage.stuck_share, lost_a_mode),
+        Diagnostics(survivors, reached, stage.stuck_share, lost_a_mode, regret),
     )
+
+
+def _mean(log_weights: Array, values: Array) -> Array:
+    return jnp.exp(log_weights) @ jnp.where(log_weights > -jnp.inf, values, 0.0)
 
 
 class _Stage(NamedTuple):

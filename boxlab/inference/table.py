@@ -7,25 +7,22 @@ the modes their weights and the table its evidence.
 
 from contextlib import ContextDecorator
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 from numpy.typing import NDArray
 from scipy.special import ndtr
 from threadpoolctl import threadpool_limits
 
 from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
-from boxlab.errors import ImpossibleObservation
 from boxlab.inference import smc
-from boxlab.inference.density import BLOCK, Density
+from boxlab.inference.density import BLOCK, Density, Labels
 from boxlab.inference.mixture import Mixture
 from boxlab.inference.quadrature import sobol_normal
 from boxlab.inference.tempering import (
-    IMPOSSIBLE,
-    UNREACHABLE,
     Mover,
     Path,
     Population,
@@ -35,13 +32,12 @@ from boxlab.inference.tempering import (
     resample,
     temper,
 )
-from boxlab.model.program import Program
 
 _GROWTH = 1, 1, 4, 4, 16, 16  # of successive runs
 _ROUGH_SIZE = 4096  # the least size of run to trust with a rough likelihood
 _WORK = 500_000  # rows evaluated for each of `num_particles`, after which no further run starts
 _AGREEMENT = 0.15  # the largest Kolmogorov distance, in any coordinate, between runs that agree
-_IN_THE_RACE = 12.0  # nats of evidence behind the best run
+_IN_THE_RACE, _BEHIND = 12.0, 1.0  # nats of evidence behind the best run
 
 # On matrices this small, threads only wait.
 _one_thread: ContextDecorator = threadpool_limits.wrap(1, "blas")
@@ -49,68 +45,93 @@ _one_thread: ContextDecorator = threadpool_limits.wrap(1, "blas")
 
 class Replicate(NamedTuple):
     cloud: smc.Cloud
-    noise: Floats  # standard normal, and as evenly spread as the particles are
+    noise: Floats | None  # standard normal, and as evenly spread as the particles are
     is_confirmed: bool  # whether independent runs found this posterior
 
 
+class _Search(NamedTuple):
+    best: Tempered  # the run with the most evidence
+    is_confirmed: bool  # by another run
+    path: Path  # to the posterior with its labels sorted, in coordinates that suit it
+    pool: Population  # of all the runs that count, on that path
+    mixture: Mixture  # fitted to the pool
+
+
 class TableFit:
-    """Raises `ImpossibleObservation` if no latents can be found that give all the rows."""
+    """Raises `ImpossibleObservation` if no latents can be found that give all the rows.
+
+    `known` is a posterior of these rows that was found otherwise. It counts as one of the runs.
+    """
 
     @_one_thread
-    def __init__(self, density: Density, size: int, seed: int) -> None:
+    def __init__(
+        self, density: Density, size: int, seed: int, known: smc.Cloud | None = None
+    ) -> None:
         self._density, self._size, self._seed = density, size, seed
         self._least = max(BLOCK, size // 16) * (2 if density.program.dim > 12 else 1)
-        rng, runs = np.random.default_rng(seed), []
+        self._rng = np.random.default_rng(seed)
+        self._first = self._from_prior(0)
+        self._labels = Labels.of(density.program, density, self.draws)
+        self._cloud, self._known = known, None if known is None else self._as_run(known)
+
+    @cached_property
+    @_one_thread
+    def _search(self) -> _Search:
+        density, runs = self._density, [self._known] if self._known else []
+        folded = density.folded(self._labels)
         for number, growth in enumerate(_GROWTH):
-            runs.append(self._from_prior(number, growth * self._least, rng))
+            runs.append(self._sorted(self._from_prior(number) if number else self._first))
             if len(runs) < 2:
                 continue
-            self._best = max(runs, key=lambda run: run.log_evidence)
-            rivals = [r for r in runs if r.log_evidence > self._best.log_evidence - _IN_THE_RACE]
-            self._is_confirmed = any(
-                _agree(run.population, self._best.population)
-                for run in rivals
-                if run is not self._best
+            best = max(runs, key=lambda run: run.log_evidence)
+            rivals = [r for r in runs if r.log_evidence > best.log_evidence - _IN_THE_RACE]
+            is_confirmed = any(
+                _agree(run.population, best.population) for run in rivals if run is not best
             )
+            if self._known and all(_upholds(run, self._known) for run in runs[1:]):
+                best, is_confirmed = self._known, True
             pool = Population(
                 *map(np.hstack, zip(*(run.population for run in rivals), strict=True))
             )
-            self._direct = Path(
-                density, centring=self._best.centring.refitted(density.program, pool.z)
-            )
-            pool = self._direct.into(pool)
+            path = Path(folded, centring=best.centring.refitted(density.program, pool.z))
+            pool = path.into(pool)
             mixture = Mixture.fit(pool.z, np.ones(len(pool.log_base)))
             # Where many rows make a rough likelihood, small runs may all miss its highest peak.
             is_rough = len(mixture.shares) > 2 and density.num_rows > 4 * density.program.dim
             is_searched = not is_rough or growth * self._least >= _ROUGH_SIZE
-            if (self._is_confirmed and is_searched) or density.work > _WORK * size:
+            if (is_confirmed and is_searched) or density.work > _WORK * self._size:
                 break
-        self._path = replace(self._direct, reference=self._covering(mixture, pool, rng).defensive())
+        return _Search(best, is_confirmed, path, pool, mixture)
 
     @_one_thread
-    def replicate(self, seed: int) -> Replicate:
-        """Sobol points from the mixture, weighted exactly; tempered on if too few carry weight."""
-        path, size, dim = self._path, self._size, self._density.program.dim
-        assert path.reference is not None
+    def replicate(self, seed: int, may_be_known: bool = False) -> Replicate:
+        """Sobol points from the mixture, weighted exactly; tempered on if too few carry weight.
+
+        With `may_be_known`, the known posterior spares the tempering if the search upholds it.
+        """
+        (best, is_confirmed, direct, *_), proposal = self._search, self._proposal
+        path, size, dim = replace(direct, reference=proposal), self._size, self._density.program.dim
         rng, normal = np.random.default_rng(seed), sobol_normal(size, dim + 2, seed).T
         # Sobol's first dimensions are its most even, so the noise gets the last.
-        components = path.reference.pick(ndtr(normal[0]))
-        population = path.at(path.reference.colour(normal[1:-1].copy(), components))
+        population = path.at(proposal.colour(normal[1:-1].copy(), proposal.pick(ndtr(normal[0]))))
         # In few dimensions even a small share of Sobol points beats all the random ones.
         if effective_size(population.log_ratio) > min(0.08 * dim, 0.3) * size:
             weights, log_evidence = normalised(population.log_ratio)
             log_weights = population.log_ratio - log_evidence - np.log(size)
             population = path.out_of(population)
             even = population.take(resample(weights, BLOCK, rng))
+        elif may_be_known and self._cloud and best is self._known and is_confirmed:
+            return Replicate(self._cloud, None, True)
         else:
             even, log_evidence, _ = temper(path, population, max(size // 4, min(size, BLOCK)), rng)
-            even = Mover(self._direct, rng).sample(self._direct.at(path.into(even).z), size)
+            even = Mover(direct, rng).sample(direct.at(path.into(even).z), size)
             population, log_weights = even, np.full(size, -np.log(size))
         # A replicate may differ from the runs by weighing better what they found.
-        is_sound = log_evidence > self._best.log_evidence - 1 or _agree(even, self._best.population)
-        parts = population.z.T, log_weights, population.log_target - self._log_constant
+        is_sound = log_evidence > best.log_evidence - _BEHIND or _agree(even, best.population)
+        log_target = population.log_target - self._labels.log_copies - self._log_constant
+        parts = self._labels.shuffled(population.z, rng).T, log_weights, log_target
         cloud = smc.Cloud(*jax.device_put((*parts, np.float64(log_evidence), *self._scouts)))
-        return Replicate(cloud, normal[-1], self._is_confirmed and is_sound)
+        return Replicate(cloud, normal[-1], is_confirmed and is_sound)
 
     @property
     def _log_constant(self) -> float:
@@ -119,10 +140,22 @@ class TableFit:
     @property
     def draws(self) -> Floats:
         """A block of posterior draws, as columns."""
-        z = self._best.population.z
+        z = self._first.population.z
         return z[:, :: z.shape[1] // BLOCK]
 
-    def _from_prior(self, number: int, size: int, rng: np.random.Generator) -> Tempered:
+    def _as_run(self, cloud: smc.Cloud) -> Tempered:
+        z, log_weights, log_target, log_evidence = map(np.asarray, cloud[:4])
+        whole = Population(z.T, log_target + self._log_constant, np.zeros(len(z)))
+        even = whole.take(resample(np.exp(log_weights), 2 * self._least, self._rng))
+        return self._sorted(Tempered(even, float(log_evidence), self._first.centring))
+
+    def _sorted(self, run: Tempered) -> Tempered:
+        z, log_base, log_ratio = run.population
+        folded = Population(self._labels.sorted(z), log_base + self._labels.log_copies, log_ratio)
+        return run._replace(population=folded)
+
+    def _from_prior(self, number: int) -> Tempered:
+        size, rng = _GROWTH[number] * self._least, self._rng
         seeds = [subseed(self._seed, number, part) for part in range(-(-2 * size // self._size))]
         z = np.hstack([_prior_draws(self._density, self._size, seed) for seed in seeds])
         path, log_share = Path(self._density), 0.0
@@ -137,17 +170,19 @@ class TableFit:
         run = temper(path, population, size, rng)
         return run._replace(log_evidence=log_share + run.log_evidence)
 
-    def _covering(self, mixture: Mixture, pool: Population, rng: np.random.Generator) -> Mixture:
-        """`mixture`, with components added where it would seldom or never propose a particle.
+    @cached_property
+    def _proposal(self) -> Mixture:
+        """The search's mixture, with components added where it would seldom propose a particle.
 
         That is a mode which holds too few particles for a fit, or which one reached at the last.
         """
+        (_, _, path, pool, mixture), rng = self._search, self._rng
         log_ratio = pool.log_target - mixture.defensive().log_density(pool.z)
         missed = np.flatnonzero(log_ratio > np.median(log_ratio) + np.log(self._size / 50))
         if not len(missed):
-            return mixture
+            return mixture.defensive()
         population = pool.take(np.sort(np.resize(rng.permutation(missed), BLOCK)))
-        mover, local = Mover(self._direct, rng), mixture
+        mover, local = Mover(path, rng), mixture
         for _ in range(4):
             population = mover.move(population, 1.0, local)
             local = Mixture.fit(population.z, np.ones(BLOCK))
@@ -155,7 +190,7 @@ class TableFit:
             np.concatenate([0.8 * mixture.shares, 0.2 * local.shares]),
             np.concatenate([mixture.means, local.means]),
             np.concatenate([mixture.roots, local.roots]),
-        )
+        ).defensive()
 
 
 class Witnesses(NamedTuple):
@@ -181,29 +216,17 @@ class Witnesses(NamedTuple):
         return Witnesses(table.draws, fit > -np.inf, min(2 * self.floor, 10 * fit.max()))
 
 
-def updated(
-    program: Program, key: Array, cloud: smc.Cloud, history: smc.History, factor: np.int64
-) -> tuple[smc.Cloud, float]:
-    """The cloud with the last row of `history` too, and the share of particles that are stuck.
-
-    If earlier rows turn out to have hidden a mode, all the rows are fitted again as a table.
-    """
-    cloud, report = smc.step(program, key, cloud, history, factor)
-    if report.lost_a_mode:
-        inputs, outcomes = (np.asarray(values)[: history.length] for values in history[:2])
-        seed = subseed(0, *jax.random.key_data(key).tolist())
-        fit = TableFit(Density(program, inputs, outcomes, int(factor)), len(cloud.z), seed)
-        return fit.replicate(seed).cloud, 0.0
-    if not (report.possible and report.reached):
-        raise ImpossibleObservation(UNREACHABLE if report.possible else IMPOSSIBLE)
-    return cloud, float(report.stuck_share)
-
-
 def _prior_draws(density: Density, size: int, seed: int) -> Floats:
     """As columns, from Sobol points."""
     program = density.program
     normal = sobol_normal(size, program.dim, seed)
     return np.asarray(smc.init(program, jax.random.key(seed), normal, density.factor).z).T
+
+
+def _upholds(run: Tempered, known: Tempered) -> bool:
+    """A small run with less evidence has missed something, and not found something new."""
+    is_behind = run.log_evidence < known.log_evidence - _BEHIND
+    return is_behind or _agree(run.population, known.population)
 
 
 def _agree(first: Population, second: Population) -> bool:

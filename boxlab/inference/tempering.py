@@ -12,6 +12,7 @@ from boxlab.core.data import Floats
 from boxlab.errors import ImpossibleObservation
 from boxlab.inference.density import Density, latents_at
 from boxlab.inference.mixture import Mixture
+from boxlab.inference.smc import FINE_RATE, FINEST, LOCAL_DECADES, MOST_DECADES
 from boxlab.model.program import Program
 
 _KNOTS = np.linspace(-8, 8, 1024)
@@ -321,6 +322,7 @@ class Mover:
         self._masks = path.density.program.neighbourhoods.T
         self.is_slow = False
         self._step, self._leapfrog_step = 1.0, 0.3
+        self._decades = LOCAL_DECADES
         self._uses_gradients = False
 
     def settle(self, start: Population, temperature: float, proposal: Mixture) -> Population:
@@ -408,11 +410,15 @@ class Mover:
         rng, size = self._rng, now.z.shape[1]
         spread = np.linalg.norm(mixture.within_root, axis=1, keepdims=True)
         reach = rng.random(size)
-        small = 3 * spread * 1e-4 ** (rng.random(size) ** 2)
+        depth = rng.random(size) ** 2
+        small = 3 * spread * 10 ** (-self._decades * depth)
         scale = np.where(reach < 0.6, small, np.where(reach < 0.8, spread ** rng.random(size), 1))
         masks = self._masks.take(rng.integers(self._masks.shape[1], size=size), axis=1)
         z = now.z + masks * scale * rng.standard_normal(now.z.shape)
-        return self._accept(now, z, np.zeros(size), temperature)[0]
+        moved, accepted = self._accept(now, z, np.zeros(size), temperature)
+        if accepted[(reach < 0.6) & (depth > FINEST)].mean() < FINE_RATE:
+            self._decades = min(self._decades + 0.5, MOST_DECADES)
+        return moved
 
     def _hamiltonian(self, now: Population, temperature: float, mixture: Mixture) -> Population:
         """One trajectory. Step sizes differ between particles, so that some fit a funnel's neck."""

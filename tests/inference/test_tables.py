@@ -9,7 +9,7 @@ from scipy import special, stats
 from small_worlds import env_of
 
 import boxlab
-from boxlab.inference import table
+from boxlab.inference import sampler, table
 from boxlab.inference.density import BLOCK, Density
 from boxlab.inference.mixture import Mixture
 from boxlab.inference.sampler import Sampler
@@ -27,8 +27,18 @@ def told(program, x, y, as_table=True, size=8192):
     return posterior
 
 
+def followed(program, x, y, size=8192):
+    """The posterior after each row, for one who asks in between."""
+    posterior = Sampler(program, 0, size)
+    posterior.draws()
+    for design, outcome in zip(x, y, strict=True):
+        posterior.observe([design], [outcome], check=True)
+        posterior.draws()
+        yield posterior
+
+
 def log_evidence(posterior):
-    return float(posterior.replicate(0)[0].cloud.log_evidence)
+    return posterior.replicate(0)[0].log_evidence
 
 
 def on_grid(grid, log_density):
@@ -52,7 +62,7 @@ def linear_evidence(columns, y, noise):
 
 
 def bump(x, centre):
-    return jnp.exp(-0.5 * ((x - centre) / 0.15) ** 2)
+    return np.e ** (-0.5 * ((x - centre) / 0.15) ** 2)
 
 
 @pytest.fixture(scope="module")
@@ -70,9 +80,41 @@ def spectrum(request):
     x = np.linspace(0, 10, 121)
     early = 2.5 * bump(x, 2) if request.param == "a weaker line" else 6.0 * (x == 2)
     y = np.asarray(early + 4 * bump(x, 8)) + np.random.default_rng(0).normal(0, 0.3, len(x))
-    grid = np.linspace(0, 10, 5001)
-    columns = 5 * np.asarray(bump(x, grid[:, None]))[..., None]
-    return x, y, grid, *on_grid(grid, linear_evidence(columns, y, 0.3) - np.log(10))
+    return x, y, *line_on_grid(x, y)
+
+
+def line_on_grid(x, y):
+    grid = np.linspace(0, 10, 2001)
+    columns = 5 * bump(x, grid[:, None])[..., None]
+    return grid, *on_grid(grid, linear_evidence(columns, y, 0.3) - np.log(10))
+
+
+def assert_right_after_each_row(program, x, y):
+    for count, posterior in enumerate(followed(program, x, y), start=1):
+        grid, evidence, weights = line_on_grid(x[:count], y[:count])
+        below = np.searchsorted(np.sort(posterior.draws()["centre"]), grid + grid[1] / 2)
+        assert np.abs(below / posterior.size - np.cumsum(weights)).max() < 0.06, count
+        assert log_evidence(posterior) == pytest.approx(evidence, abs=0.2), count
+
+
+@pytest.mark.slow
+def test_a_hidden_mode_is_found_by_one_who_asks_after_each_row(one_line, spectrum):
+    assert_right_after_each_row(one_line, *spectrum[:2])
+
+
+@pytest.mark.parametrize("height", [pytest.param(0.6, marks=pytest.mark.slow), 0.4])
+def test_a_dropped_mode_that_gains_slowly_is_found_in_time(one_line, height):
+    x = np.repeat([2.0, 8.0], [6, 44])
+    y = np.random.default_rng(0).normal(np.where(x == 2, 0.9, height), 0.3)
+    assert_right_after_each_row(one_line, x, y)
+
+
+def test_rows_that_fit_are_seldom_searched_again(one_line, monkeypatch):
+    searches, fit = [], table.TableFit
+    monkeypatch.setattr(sampler, "TableFit", lambda *given: searches.append(1) or fit(*given))
+    x = np.random.default_rng(0).uniform(7.7, 8.3, 40)
+    list(followed(one_line, x, np.random.default_rng(1).normal(4 * bump(x, 8), 0.3)))
+    assert 1 <= len(searches) <= 6
 
 
 @pytest.mark.parametrize("as_table", [True, False], ids=["table", "row by row"])
@@ -84,7 +126,7 @@ def test_a_mode_that_early_rows_hid_is_found(one_line, spectrum, as_table):
     assert log_evidence(posterior) == pytest.approx(evidence, abs=0.03 if as_table else 0.2)
 
 
-def test_no_digit_depends_on_the_order_or_on_when_it_was_asked_for(one_line, spectrum):
+def test_no_digit_of_a_table_depends_on_the_order_or_on_an_earlier_fit(one_line, spectrum):
     x, y = (np.r_[values, values[:5]] for values in spectrum[:2])
     order = np.random.default_rng(0).permutation(len(x))
     first, second = told(one_line, x, y), told(one_line, x[order[:30]], y[order[:30]])
@@ -178,6 +220,20 @@ def test_switched_labels_get_the_weights_of_their_priors():
     assert log_evidence(posterior) == pytest.approx(exact, abs=0.03)
 
 
+def test_mirror_modes_share_the_mass_and_all_count_in_the_evidence():
+    def model(x):
+        points = sample("points", dist.Normal().expand([3, 2]))
+        sample("y", dist.Normal(jnp.sort(points[:, 0])[x.astype(int)], 0.01))
+
+    y = np.array([-1.0, 0.2, 0.9])
+    posterior = told(program_of(model), np.arange(3), y)
+    orders = np.argsort(posterior.draws()["points"][..., 0], axis=1)
+    shares = np.unique(orders, axis=0, return_counts=True)[1] / posterior.size
+    assert shares == pytest.approx(np.full(6, 1 / 6), abs=0.03)
+    exact = np.log(6) + stats.norm.logpdf(y, 0, np.hypot(1, 0.01)).sum()
+    assert log_evidence(posterior) == pytest.approx(exact, abs=0.03)
+
+
 def test_a_change_point_with_two_places():
     def model(x):
         rates = sample("rates", dist.Gamma(2.0, 0.5).expand([2]))
@@ -211,6 +267,13 @@ def test_rows_that_no_prior_draw_allows_together():
     evidence, weights = on_grid(grid, stats.norm.logpdf(grid, 0, 100) - 400 * np.log(2))
     assert_moments(posterior.draws()["centre"], grid, weights)
     assert log_evidence(posterior) == pytest.approx(evidence, abs=0.03)
+    *_, stepwise = followed(posterior.program, 0 * y[:5], y[:5])
+    grid = np.linspace(y[:5].max() - 1, y[:5].min() + 1, 2000)
+    for replicate in 0, 1:
+        assert_moments(stepwise.draws(replicate)["centre"], grid, np.full(2000, 1 / 2000))
+    with pytest.raises(boxlab.ImpossibleObservation, match="no probability"):
+        stepwise.observe([0], [y[:5].min() + 2.001], check=True)
+    assert len(stepwise) == 5
 
 
 def effects(groups, noise, is_centred):

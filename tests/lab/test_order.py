@@ -22,17 +22,23 @@ def test_advice_is_the_same_in_any_order_of_telling(tmp_path):
     y = rng.normal(
         -2.5 * np.exp(-(((x - 2) / 0.3) ** 2)) - 4 * np.exp(-(((x - 8) / 0.3) ** 2)), 0.3
     )
-    answers = []
-    for order in np.arange(80), rng.permutation(80):
+
+    def answer(order, asks_every):
         lab = boxlab.Lab(model)
         for count, row in enumerate(order):
             lab.tell(x[row], y[row])
-            if answers and count % 30 == 0:
+            if count % asks_every == 0:
                 lab.eig([5.0])
-        answers.append((lab.ask(), lab.eig([2.0, 7.8]).value.tolist()))
-    assert answers[0] == answers[1]
-    assert answers[0][0]["x"] == pytest.approx(8, abs=0.3)
-    assert answers[0][1][0] == pytest.approx(0, abs=1e-3)
+        return lab.ask()["x"], *lab.eig([2.0, 7.8]).value
+
+    best, at_weaker, at_stronger = whole = answer(np.arange(80), 80)
+    assert answer(rng.permutation(80), 30) == whole
+    assert best == pytest.approx(8, abs=0.3)
+    assert at_weaker == pytest.approx(0, abs=1e-3)
+    # Asked every few rows, a lab updates its last answer, so only Monte Carlo error differs.
+    best, *gains = answer(np.arange(80), 10)
+    assert best == pytest.approx(8, abs=0.3)
+    assert gains == pytest.approx([at_weaker, at_stronger], abs=0.005)
 
 
 def test_a_model_with_a_loop_of_open_length(model_file):

@@ -101,12 +101,15 @@ def information(
             nested_information, program, key, particles, labels, resolution.outer, factor
         )
 
-    def add_row(row: Array, results: Array) -> Array:
-        estimate, kept = estimator(inputs[row])
+    # The design rides in the loop's state, where XLA is quicker than if the body indexed it.
+    def add_row(row: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        results, design = state
+        estimate, kept = estimator(design)
         undefined = 1 - jnp.sum(kept) / jnp.sum(particles.weights)
-        return results.at[row].set(jnp.stack([*estimate, undefined]))
+        return results.at[row].set(jnp.stack([*estimate, undefined])), inputs[row + 1]
 
-    return jnp.asarray(lax.fori_loop(0, count, add_row, jnp.zeros((len(inputs), 4))))
+    start = jnp.zeros((len(inputs), 4)), inputs[0]
+    return jnp.asarray(lax.fori_loop(0, count, add_row, start)[0])
 
 
 _STATIC = ["program", "resolution"]

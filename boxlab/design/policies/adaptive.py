@@ -11,18 +11,21 @@ from jax import Array, lax
 from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
 from boxlab.core.space import Design, Observation
-from boxlab.design.eig.estimators import Resolution, information, structure_of
-from boxlab.design.policies.posteriors import Rows
-from boxlab.design.policies.problem import Problem
-from boxlab.design.search import explore
+from boxlab.design.eig.estimators import (
+    Resolution,
+    information,
+    particle_eig,
+    resolution_of,
+    structure_of,
+)
+from boxlab.design.policies.problem import Problem, Rows
+from boxlab.design.search import search
 from boxlab.inference.quadrature import Particles
+from boxlab.inference.sampler import Sampler
 from boxlab.inference.smc import systematic_resample
 from boxlab.model.program import Program, simulate_rows
 
-_CHUNK = 256  # designs in one call
-_HINTS = 64  # of each kind, for where a search may start
-_RECENT = 8
-_FINALISTS = 6  # designs that are scored again with all the particles
+_HINTS, _RECENT = 64, 8  # starting points of a search, from so many of the last designs
 _RIVALS = 4  # first designs that look-ahead compares
 _SEQUELS = 16  # second designs that may follow each
 _BRANCHES = 8  # outcomes of a first design that are followed up
@@ -32,11 +35,7 @@ class Greedy:
     """The design with the highest EIG for the next step alone."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.program = problem, problem.program
-        size = problem.world.num_particles
-        self._rough = Resolution(stride=max(2, min(8, size // 512)), bins=16, outer=64)
-        self._fine = Resolution(stride=1, bins=32, outer=512)
-        self._key = jax.random.key(problem.seed)
+        self.problem = problem
         # Where outcomes are discrete, most rollouts tread paths that others have trodden.
         self._remembered = lru_cache(2**16)(self._decide)
 
@@ -45,40 +44,22 @@ class Greedy:
         return self._remembered(self.problem.rows(history), spent)
 
     def _decide(self, rows: Rows, spent: frozenset[str]) -> Design:
-        return self._search(self.problem.posteriors.particles(rows), rows, spent)[0]
+        return self._search(rows, spent)[0]
 
-    def _search(self, factors: list[Particles], rows: Rows, spent: frozenset[str]) -> list[Design]:
+    def _search(self, rows: Rows, spent: frozenset[str]) -> list[Design]:
         """Every design that was tried, best first."""
-
-        def score(designs: Sequence[Design], rough: bool) -> Floats:
-            return self._gains(factors, designs, self._rough if rough else self._fine, spent)
-
-        draws = [values for particles in factors for values in _draws(particles)]
+        sampler = self.problem.posterior(rows)
+        draws = list(sampler.draws().values())
         if rows:  # good designs often lie on a thin ridge, which the last few have already found
             recent = np.array([inputs for inputs, _ in rows[-_RECENT:]])
             draws.append(np.resize(recent, (_HINTS, recent.shape[1])))
-        seed = subseed(self.problem.seed, len(rows))
-        ranked = explore(self.problem.space, score, draws, 1, seed)
-        ranked.insert(0, ranked.pop(int(np.argmax(score(ranked[:_FINALISTS], False)))))
-        return ranked
+        score, seed = partial(self._gains, sampler, spent), subseed(self.problem.seed, len(rows))
+        return search(self.problem.space, score, draws, 1, seed)
 
     def _gains(
-        self,
-        factors: list[Particles],
-        designs: Sequence[Design],
-        resolution: Resolution,
-        spent: frozenset[str],
+        self, sampler: Sampler, spent: frozenset[str], designs: Sequence[Design], rough: bool
     ) -> Floats:
-        gains, inputs = np.zeros(len(designs)), self.problem.inputs(designs)
-        for start in range(0, len(designs), _CHUNK):
-            chunk = inputs[start : start + _CHUNK]
-            padded = np.zeros((_CHUNK, chunk.shape[1]))
-            padded[: len(chunk)] = chunk
-            for particles, factor in zip(factors, self.problem.posteriors.factors, strict=True):
-                values = _each_gain(
-                    self.program, resolution, self._key, particles, padded, len(chunk), factor
-                )
-                gains[start : start + _CHUNK] += np.asarray(values)[: len(chunk)]
+        gains = particle_eig(sampler, self.problem.inputs(designs), 0, rough)[:, 0]
         return self.problem.without_spent(gains, designs, spent)
 
 
@@ -86,21 +67,21 @@ class LookAhead(Greedy):
     """The design that gains most over two steps, when the second may depend on its outcome."""
 
     def _decide(self, rows: Rows, spent: frozenset[str]) -> Design:
-        factors = self.problem.posteriors.particles(rows)
-        ranked = self._search(factors, rows, spent)
+        ranked, sampler = self._search(rows, spent), self.problem.posterior(rows)
         if len(rows) + 1 >= self.problem.steps:
             return ranked[0]
         # The very best designs are near copies of each other, so the ranks are spread out.
         rivals = _spread(ranked[: max(_RIVALS + 1, len(ranked) // 4)], _RIVALS)
         sequels = _spread(ranked[: max(_SEQUELS + 1, 3 * len(ranked) // 4)], _SEQUELS)
         inputs = self.problem.inputs(rivals), self.problem.inputs(sequels)
+        resolution = resolution_of(sampler, rough=True)
         branches = [
-            _branches(self.program, self._rough, self._key, particles, *inputs, factor)
-            for particles, factor in zip(factors, self.problem.posteriors.factors, strict=True)
+            _branches(run.program, resolution, run.key, run.particles, *inputs, run.factor)
+            for run in sampler.replicate(0)
         ]
         chances = np.asarray(branches[0][0])
         gains = np.sum([np.asarray(gains) for _, gains in branches], axis=0)
-        totals = self._gains(factors, rivals, self._fine, spent)
+        totals = self._gains(sampler, spent, rivals, False)
         for row, rival in enumerate(rivals):
             then_spent = spent | self.problem.spent([rival])
             best = self.problem.without_spent(gains[row], sequels, then_spent).max(axis=1)
@@ -112,33 +93,6 @@ def _spread(ranked: list[Design], number: int) -> list[Design]:
     """`number` designs from the first to the last, more of them near the first."""
     ranks = np.linspace(0, 1, number) ** 1.5 * (len(ranked) - 1)
     return [ranked[rank] for rank in np.ceil(ranks).astype(int)]
-
-
-def _draws(particles: Particles) -> list[Floats]:
-    below = np.cumsum(np.asarray(particles.weights))
-    picks = np.searchsorted(below, (np.arange(_HINTS) + 0.5) / _HINTS * below[-1])
-    return [np.asarray(values)[picks] for values in particles.latents.values()]
-
-
-@partial(jax.jit, static_argnames=["program", "resolution"])
-def _each_gain(
-    program: Program,
-    resolution: Resolution,
-    key: Array,
-    particles: Particles,
-    inputs: Array,
-    count: int,
-    factor: Array,
-) -> Array:
-    """The EIG of the first `count` rows. Each rides in the loop's state, where XLA is quicker."""
-    particles = jax.tree.map(lambda leaf: leaf[:: resolution.stride], particles)
-    resolution = resolution._replace(stride=1)
-
-    def add_row(row: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        gain = information(program, resolution, key, particles, None, state[1][None], 1, factor)
-        return state[0].at[row].set(gain[0, 0]), inputs[row + 1]
-
-    return jnp.asarray(lax.fori_loop(0, count, add_row, (jnp.zeros(len(inputs)), inputs[0]))[0])
 
 
 @partial(jax.jit, static_argnames=["program", "resolution"])
@@ -162,8 +116,8 @@ def _branches(
             log_p = jax.vmap(program.log_density, (0, None))(sites, outcome)
             joint = jnp.log(particles.weights) + jnp.where(log_p < jnp.inf, log_p, -jnp.inf)
             updated = particles._replace(weights=jax.nn.softmax(joint))
-            gains = _each_gain(program, resolution, key, updated, seconds, len(seconds), factor)
-            return jnp.sum(jnp.exp(joint)), gains
+            rows = information(program, resolution, key, updated, None, seconds, _SEQUELS, factor)
+            return jnp.sum(jnp.exp(joint)), rows[:, 0]
 
         if is_exact:
             chances, gains = lax.map(after, jnp.array(every_outcome))

@@ -4,8 +4,8 @@ Each compares the likelihood at the true latents with an estimate of the evidenc
 With the truth counted among them the mean term is a lower bound, and without it an upper bound.
 """
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -17,6 +17,8 @@ from scipy.special import logsumexp
 from boxlab.core.data import Floats
 from boxlab.design.policies.sampling import log_densities, log_likelihood, prior_draws
 from boxlab.inference import smc
+from boxlab.inference.density import Labels
+from boxlab.inference.mixture import Mixture
 from boxlab.model.program import Program, in_single_precision
 
 _CENTRES = 12
@@ -29,67 +31,25 @@ _SINGLE_ERROR = 1e-3  # nats
 _PRIOR_SHARE = 1 / 16  # of the near contrasts, in case the particles have missed a mode
 
 
-class Mixture(NamedTuple):
-    """Gaussians of equal weight."""
+def _proposal(draws: Floats) -> Mixture:
+    """One Gaussian for all the draws, which are in random order, and more for parts of them.
 
-    means: Floats  # (components, dim)
-    roots: Floats  # of the covariances, lower triangular
-
-    @classmethod
-    def fit(cls, draws: Floats) -> "Mixture":
-        """One Gaussian for all the draws, which are in random order, and more for parts of them."""
-        size, dim = draws.shape
-        groups = [(draws, 1.1)]
-        for centre in draws[:_CENTRES]:
-            nearest = np.argsort(np.sum((draws - centre) ** 2, axis=1))
-            groups += [
-                (draws[nearest[: max(int(share * size), 4 * dim)]], widen)
-                for share, widen in _SHAPES
-            ]
-        covariances = np.array([widen**2 * np.atleast_2d(np.cov(g.T)) for g, widen in groups])
-        # Copies of a few particles would otherwise make a covariance singular.
-        jitter = 1e-9 * np.trace(covariances, axis1=1, axis2=2) + 1e-20
-        roots = np.linalg.cholesky(covariances + jitter[:, None, None] * np.eye(dim))
-        return cls(np.array([group.mean(axis=0) for group, _ in groups]), roots)
-
-    def sample(self, size: int, rng: np.random.Generator) -> Floats:
-        picks = rng.integers(len(self.means), size=size)
-        points = rng.standard_normal((size, self.means.shape[1]))
-        for index, (mean, root) in enumerate(zip(self.means, self.roots, strict=True)):
-            points[picks == index] = mean + points[picks == index] @ root.T
-        return points
-
-    def log_density(self, points: Floats) -> Floats:
-        white = np.linalg.inv(self.roots) @ (points.T - self.means[..., None])
-        log_volumes = np.log(np.sqrt(2 * np.pi) * np.diagonal(self.roots, 0, 1, 2)).sum(axis=1)
-        parts = -0.5 * np.sum(white**2, axis=1) - log_volumes[:, None]
-        largest = parts.max(axis=0)
-        return np.asarray(largest + np.log(np.exp(parts - largest).mean(axis=0)))
-
-
-def exchange_rows(
-    draws: Floats,
-    neighbourhoods: Floats,
-    evaluate: Callable[[Floats], tuple[Floats, Floats]],
-    rng: np.random.Generator,
-) -> Floats:
-    """A Metropolis move that shuffles the rows of matrix latents.
-
-    Where rows are interchangeable, the particles may have lost some of the mirror modes.
-    `evaluate` gives the log prior and the log-likelihood.
+    That is several times quicker than `Mixture.fit`, and a poor fit does no harm here.
     """
-    widths = neighbourhoods.sum(axis=1)
-    for width in np.unique(widths[widths > 1]):
-        rows = np.array([np.flatnonzero(mask) for mask in neighbourhoods[widths == width]])
-        orders = rng.permuted(np.tile(np.arange(len(rows)), (len(draws), 1)), axis=1)
-        shuffled = draws.copy()
-        shuffled[:, rows.ravel()] = np.take_along_axis(
-            draws, rows[orders].reshape(len(draws), -1), axis=1
-        )
-        log_ratio = np.add(*evaluate(shuffled)) - np.add(*evaluate(draws))
-        is_accepted = np.log(rng.random(len(draws))) < log_ratio
-        draws = np.where(is_accepted[:, None], shuffled, draws)
-    return draws
+    dim, size = draws.shape
+    groups = [(draws, 1.1)]
+    for centre in draws.T[:_CENTRES]:
+        nearest = np.argsort(np.sum((draws - centre[:, None]) ** 2, axis=0))
+        groups += [
+            (draws[:, nearest[: max(int(share * size), 4 * dim)]], widen)
+            for share, widen in _SHAPES
+        ]
+    covariances = np.array([widen**2 * np.atleast_2d(np.cov(g)) for g, widen in groups])
+    # Copies of a few particles would otherwise make a covariance singular.
+    jitter = 1e-9 * np.trace(covariances, axis1=1, axis2=2) + 1e-20
+    roots = np.linalg.cholesky(covariances + jitter[:, None, None] * np.eye(dim))
+    means = np.array([group.mean(axis=1, keepdims=True) for group, _ in groups])
+    return Mixture(np.full(len(groups), 1 / len(groups)), means, roots)
 
 
 class Bracket(NamedTuple):
@@ -133,14 +93,17 @@ def posterior_bracket(
     ):
         evaluate = partial(_log_densities, program, history, factor)
         weights = np.exp(np.asarray(cloud.log_weights))
-        draws = np.asarray(cloud.z)[rng.choice(len(weights), 1024, p=weights / weights.sum())]
-        mixture = Mixture.fit(exchange_rows(draws, program.neighbourhoods, evaluate, rng))
+        draws = np.asarray(cloud.z)[rng.choice(len(weights), 1024, p=weights / weights.sum())].T
+        # The particles may have lost some of the mirror modes.
+        mixture = _proposal(Labels.of(program, evaluate, draws).shuffled(draws, rng))
         log_totals = []
         for start in range(0, contrasts, _CHUNK):
             size = min(contrasts - start, _CHUNK)
-            far = _far_draws(program, rng.integers(2**31), size, factor)
-            is_far = rng.random((size, 1)) < _PRIOR_SHARE
-            points = np.vstack([z, np.where(is_far, far, mixture.sample(size, rng))])
+            far = np.asarray(_far_draws(program, rng.integers(2**31), size, factor))
+            is_far = rng.random(size) < _PRIOR_SHARE
+            white = rng.standard_normal((program.dim, size))
+            near = mixture.colour(white, mixture.pick(np.asarray(rng.random(size))))
+            points = np.column_stack([z, np.where(is_far, far.T, near)])
             log_prior, log_fit = evaluate(points)
             log_near = np.log1p(-_PRIOR_SHARE) + mixture.log_density(points)
             log_proposal = np.logaddexp(log_near, np.log(_PRIOR_SHARE) + log_prior)
@@ -194,15 +157,7 @@ def _far_draws(program: Program, seed: int, size: int, factor: Array) -> Array:
 def _log_densities(
     program: Program, history: smc.History, factor: np.int64, z: Floats
 ) -> tuple[Floats, Floats]:
-    """The normalised log prior, and the log-likelihood."""
-    log_prior, log_fit = map(np.asarray, log_densities(program, z, history, factor))
+    """The normalised log prior, and the log-likelihood, at each column of `z`."""
+    log_prior, log_fit = map(np.asarray, log_densities(program, z.T, history, factor))
     log_prior = np.where(np.isnan(log_prior), -np.inf, log_prior)
-    return log_prior - _log_normaliser(program), log_fit
-
-
-@cache
-def _log_normaliser(program: Program) -> float:
-    """What the program's log prior leaves out: ln √2π for each standard normal coordinate."""
-    mark = np.full(program.dim, 0.123456789)  # `start` hands exactly those coordinates back
-    kept = np.asarray(jax.jit(program.start)(jax.random.key(0), mark, 0)) == mark
-    return float(0.5 * np.log(2 * np.pi) * kept.sum())
+    return log_prior + program.log_prior_constant, log_fit

@@ -2,18 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 import numpy as np
 
 from boxlab.core.data import Floats
 from boxlab.core.space import Design, Observation, Space
-from boxlab.design.policies.posteriors import Posteriors, Rows
+from boxlab.errors import ImpossibleObservation, warn
+from boxlab.inference.sampler import Sampler
+from boxlab.inference.smc import History
 from boxlab.model.program import Program
 from boxlab.model.world import World, program_of
 
 Policy: TypeAlias = Callable[[Sequence[Observation], np.random.Generator], Design]
+Rows: TypeAlias = tuple[tuple[tuple[float, ...], tuple[float, ...]], ...]  # inputs, outcome
+
+_REMEMBERED_NUMBERS = 2**25  # in all the posteriors that are kept
 
 
 @dataclass(frozen=True)
@@ -29,9 +34,39 @@ class Problem:
     def program(self) -> Program:
         return program_of(self.world)
 
+    def posterior(self, rows: Rows) -> Sampler:
+        """It is remembered, so that histories share their beginnings. Do not add to it."""
+        for length in range(0, len(rows), 100):  # keeps the recursion shallow
+            self._remembered(rows[:length])
+        return self._remembered(rows)
+
+    def histories(self, rows: Rows) -> list[History]:
+        """One for each factor."""
+        sampler = self._prior()
+        for row in rows:
+            sampler.observe(*row, check=False)
+        return [sampler.history(len(rows), f) for f in np.arange(self.program.num_factors)]
+
     @cached_property
-    def posteriors(self) -> Posteriors:
-        return Posteriors(self.program, self.world.num_particles, self.steps, self.seed)
+    def _remembered(self) -> Callable[[Rows], Sampler]:
+        numbers = self.world.num_particles * (3 * self.program.dim + 4) * self.program.num_factors
+        return lru_cache(max(self.steps + 1, _REMEMBERED_NUMBERS // numbers))(self._updated)
+
+    def _prior(self) -> Sampler:
+        return Sampler(self.program, self.seed, self.world.num_particles, self.steps)
+
+    def _updated(self, rows: Rows) -> Sampler:
+        if not rows:
+            return self._prior()
+        before = self._remembered(rows[:-1])
+        after = before.branch(0)
+        after.observe(*rows[-1], check=False)
+        try:
+            after.replicate(0)
+        except ImpossibleObservation:
+            warn("The assumed model cannot explain an outcome, so its posterior leaves it out.")
+            return before
+        return after
 
     def rows(self, history: Sequence[Observation]) -> Rows:
         """The observations that count: the repeat of a fixed outcome does not."""

@@ -14,7 +14,6 @@ from boxlab.core.space import Design, Observation
 from boxlab.design.env import Env, make
 from boxlab.design.policies.adaptive import Greedy, LookAhead
 from boxlab.design.policies.bounds import posterior_bracket, prior_bracket
-from boxlab.design.policies.posteriors import histories
 from boxlab.design.policies.problem import Policy, Problem, random_policy
 from boxlab.design.policies.sampling import draw_truth, measure
 from boxlab.design.policies.static import d_optimal_policy, static_policy
@@ -172,11 +171,11 @@ class Study:
         self, history: tuple[Observation, ...], truth: Array, index: int
     ) -> dict[str, float]:
         program, rows = self.actual.program, self.actual.rows(history)
-        seen = program, truth, histories(program, rows, self.actual.steps)
+        seen = program, truth, self.actual.histories(rows)
         far = prior_bracket(*seen, self.contrasts, subseed(self.seeds.questions, index, 0))
         terms = {"sPCE": far.lower, "sNMC": far.upper}
         if self.near_contrasts:
-            clouds = self.actual.posteriors.state(rows).clouds
+            clouds = [run.cloud for run in self.actual.posterior(rows).replicate(0)]
             seed = subseed(self.seeds.questions, index, 1)
             near = posterior_bracket(*seen, clouds, self.near_contrasts, seed)
             terms |= {"sACE": near.lower, "sVNMC": near.upper}
