@@ -1,6 +1,7 @@
 """The critic of `Lab` and `boxlab design`: its false alarms, and the time that it adds.
 
 python benchmarks/critic_lab.py rates      # sound models, with data drawn from their priors
+python benchmarks/critic_lab.py adaptive   # the same and some worlds, at the designs of `ask`
 python benchmarks/critic_lab.py censored   # sound regressions with censored outcomes
 python benchmarks/critic_lab.py speed
 """
@@ -31,6 +32,7 @@ def model(x):
     a, b, s = sample("a", dist.Normal()), sample("b", dist.Normal()), sample("s", dist.LogNormal())
     sample("y", %s)
 """
+WORLDS = "lotka_volterra", "hyperbolic_temporal_discount", "dugongs", "location_finding"
 TIMES = np.arange(3)
 # Each outcome's distribution, and a simulator of it that shares no code with the model.
 MODELS = {
@@ -61,14 +63,22 @@ MODELS = {
 }
 
 
-def told(folder, name, rows, seed):
+def started(folder, name, seed):
+    """A lab, and a function that measures at a design."""
+    if name not in MODELS:
+        return boxlab.Lab(name, seed=seed, num_particles=2048), boxlab.make(name, seed=seed).step
     path = Path(folder, f"model_{list(MODELS).index(name)}.py")
     if not path.exists():
         path.write_text(HEAD % MODELS[name][0])
     rng, lab = np.random.default_rng(seed), boxlab.Lab(path, seed=seed, num_particles=2048)
     truth = *rng.normal(size=2), rng.lognormal()
-    for x in rng.uniform(0, 2, rows):
-        lab.tell(x, MODELS[name][1](rng, x, *truth))
+    return lab, lambda design: MODELS[name][1](rng, design["x"], *truth)
+
+
+def told(folder, name, rows, seed):
+    lab, measure = started(folder, name, seed)
+    for x in np.random.default_rng([seed, 1]).uniform(0, 2, rows):
+        lab.tell(x, measure({"x": x}))
     return lab
 
 
@@ -90,6 +100,26 @@ def rates(options, folder):
         print(f"| {name} | " + " | ".join(cells) + " |", flush=True)
     summary(names.total(), options.each * len(ROWS) * len(MODELS))
     print(dict(names))
+
+
+def adaptive(options, folder):
+    print(f"| of {options.each} sequences | flagged steps | ever flagged | first findings |")
+    alarms, seeds = [], iter(range(options.seed, 2**31))
+    for name in options.models:
+        names, flagged = Counter(), np.zeros((options.each, options.steps), bool)
+        for sequence in flagged:
+            lab, measure = started(folder, name, next(seeds))
+            for step in range(options.steps):
+                lab.tell(design := lab.ask(), measure(design))
+                findings = lab.criticize().findings
+                names.update(finding.name for finding in findings[:1])
+                sequence[step] = bool(findings)
+        ever = flagged.any(axis=1).sum()
+        print(f"| {name} | {flagged.mean():.1%} | {ever} | {dict(names)} |", flush=True)
+        alarms.extend(flagged)
+    print(f"\nOf all steps: {np.mean(alarms):.1%}. At the last step, and then at any:")
+    summary(int(np.sum(alarms, axis=0)[-1]), len(alarms))
+    summary(int(np.any(alarms, axis=1).sum()), len(alarms))
 
 
 def censored(options, folder):
@@ -119,10 +149,12 @@ def speed(options, folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rates, censored, speed)}
+    parts = {part.__name__: part for part in (rates, adaptive, censored, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts, nargs="?", default="rates")
     parser.add_argument("--each", type=int, default=40)
+    parser.add_argument("--steps", type=int, default=15)
+    parser.add_argument("--models", nargs="+", default=[*MODELS, *WORLDS])
     parser.add_argument("--seed", type=int, default=SEED)
     chosen = parser.parse_args()
     warnings.simplefilter("ignore", boxlab.CriticismWarning)

@@ -137,9 +137,15 @@ def _chart(x_label: str, y_label: str, *layers: Chart) -> Chart:
 
 
 def _layer(kind: str, label: str = "", **numbers: Any) -> Chart:
-    rounded = np.vectorize(lambda value: float(f"{value:.8g}"), otypes=[float])
-    layer = {key: rounded(np.nan_to_num(values)).tolist() for key, values in numbers.items()}
+    layer = {key: _rounded(values) for key, values in numbers.items()}
     return {"kind": kind, **layer, **({"label": label} if label else {})}
+
+
+def _rounded(values: Any) -> float | list[float]:
+    values = np.asarray(values, float)
+    finite = values if np.isfinite(values).all() else np.nan_to_num(values)
+    rounded = [float(f"{value:.8g}") for value in finite.ravel().tolist()]
+    return rounded if values.ndim else rounded[0]
 
 
 def _points(x: Floats, y: Floats, most: int = _MOST_POINTS) -> Chart:
