@@ -234,7 +234,7 @@ def _import(importer: Callable[..., Any], name: str, *arguments: Any, **options:
     reads, caller = getattr(_here, "reads", None), sys._getframe(1)
     while caller.f_code.co_name == "_import" and caller.f_back:  # a model file has a hook too
         caller = caller.f_back
-    if reads and _is_users(caller):
+    if reads and is_users(caller):
         members = arguments[2] if len(arguments) > 2 else None
         reads.imported |= {name, *(f"{name}.{member}" for member in members or ())}
     if name not in sys.modules and reads:
@@ -289,7 +289,7 @@ def _note_listing(reads: Reads, folder: Path, lister: FrameType) -> None:
     """Of what a library lists, as for a glob, only the paths that it returns count."""
     searched = (path for path in (folder, *folder.parents) if path in reads.opened)
     is_walked = lister.f_code.co_name in ("walk", "_walk")  # which returns bare names
-    if _is_users(lister) or (is_walked and not any(map(reads.may_hold_output, searched))):
+    if is_users(lister) or (is_walked and not any(map(reads.may_hold_output, searched))):
         reads.listed = list(dict.fromkeys([*reads.listed, folder]))
 
 
@@ -304,7 +304,7 @@ def _note_command(reads: Reads, command: Any, asker: FrameType | None) -> None:
 
 def _asker(frame: FrameType | None) -> FrameType | None:
     """The user's frame on whose behalf `frame` runs, if any."""
-    while frame and not _is_users(frame):
+    while frame and not is_users(frame):
         name = str(frame.f_globals.get("__name__"))
         if name.partition(".")[0] in _SELF_SERVING or name.startswith("importlib._bootstrap"):
             return None
@@ -323,7 +323,7 @@ def _module_of(frame: FrameType) -> str | None:
     return None
 
 
-def _is_users(frame: FrameType) -> bool:
+def is_users(frame: FrameType) -> bool:
     return _is_users_code(frame.f_code.co_filename, str(frame.f_globals.get("__name__")))
 
 
@@ -360,16 +360,16 @@ def _tracer(reads: Reads) -> Tracer:
 
     def on_call(frame: FrameType, event: str, _: Any) -> Tracer | None:
         code, caller = frame.f_code, frame.f_back
-        if (is_users := kinds.get(code.co_filename)) is None:
-            is_users = kinds[code.co_filename] = _is_users(frame)
-        if is_users:
+        if (is_own := kinds.get(code.co_filename)) is None:
+            is_own = kinds[code.co_filename] = is_users(frame)
+        if is_own:
             return on_line if _paths_by_line(code) else None
         if code is _START_THREAD:
             _started[frame.f_locals["self"]] = reads
         elif code is _GET_VARIABLE:
             while caller and caller.f_globals.get("__name__") in ("os", "collections.abc"):
                 caller = caller.f_back
-            if caller and _is_users(caller) and isinstance(name := frame.f_locals["key"], str):
+            if caller and is_users(caller) and isinstance(name := frame.f_locals["key"], str):
                 reads.variables.setdefault(name, os.environ.get(name))
         elif caller and kinds.get(caller.f_code.co_filename) and code.co_name != "<module>":
             is_test = code.co_name in ("exists", "isfile")  # of a path, even if it is a bare word

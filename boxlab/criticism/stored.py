@@ -23,6 +23,10 @@ Groups = Mapping[str, xr.Dataset]
 
 _DRAW = ("chain", "draw")
 _PREDICT = "pm.sample_posterior_predictive(draws, extend_inferencedata=True)"
+_POTENTIALS = (
+    "Draws do not show a pm.Potential or a numpyro.factor, so the checks assume that there is "
+    "none. If there is, give the model itself."
+)
 # For each group that is needed: the call that adds it in PyMC, and the way in NumPyro.
 _NEEDED = {
     "observed_data": ("pm.sample(), with `observed=` in the model", "az.from_numpyro(mcmc)"),
@@ -46,7 +50,7 @@ def is_stored(model: object) -> bool:
 def read_fit(stored: Any, table: Table | None, ignore: Sequence[str], seed: int) -> Fitted:
     """Patterns are sought along the fit's constant data, or along the columns of `table`."""
     groups = _groups(stored)
-    notes: list[str] = []
+    notes = [_POTENTIALS]
     observed, replicates, terms = _outcomes(groups, notes)
     first = next(iter(observed.values()))
     rows = len(first)

@@ -7,18 +7,19 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro.ops.provenance import eval_provenance
 
 from boxlab.errors import InputError
 from boxlab.model.distributions import traceable
-from boxlab.model.labels import combinations_of, with_labels
+from boxlab.model.labels import Label, combinations_of, with_labels
 from boxlab.model.program import DESIGN, Program
 from boxlab.model.sites import outline, sites_of
 from boxlab.model.source import Source, required_arguments
 from boxlab.model.spaces import Choices, DeclaredSpace, is_whole
-from boxlab.model.validity import changed_since_loading, require_valid
+from boxlab.model.validity import changed_since_loading, require_independent_rows, require_valid
 from boxlab.model.whole_numbers import require_exact_integers, running_program, with_integers
 
 
@@ -35,6 +36,7 @@ class Experiment:
         self.source, self.outcomes = source, source.outcomes
         self.has_changed: Callable[[], bool] = lambda: False
         self._integers: Collection[str] = ()
+        self._takes_columns = False  # as for `plate("rows", len(x))`
         self._levels: dict[str, tuple[str, ...]] = {}  # of the table's columns
         if source.model.data is not None:
             data, reading = source.model.data, {}
@@ -76,6 +78,10 @@ class Experiment:
             require_exact_integers(self.program, self.space, self._integers)
             if hasattr(self._stated, "require_agreement"):
                 self._stated.require_agreement(latents)
+            elif self._takes_columns or not self.source.fields:
+                require_independent_rows(
+                    self.function, self.program, self.space, latents, self._takes_columns
+                )
 
     def _run(self, integers: Collection[str], inputs: Mapping[str, Array]) -> None:
         with self.source.running():
@@ -92,7 +98,8 @@ class Experiment:
         if not source.builds:
             labels = {name: source.labels(name) for name in _inputs_of(source)}
             columns = ModelColumns(table, {name: each for name, each in labels.items() if each})
-            return columns.fields([n for n in labels if source.is_numpyro or n in columns]), {}
+            needed = required_arguments(source.model.model) if source.is_numpyro else []
+            return columns.fields([n for n in labels if n in needed or n in columns]), {}
         from boxlab.model.pymc.build import observed_columns
 
         rows = arrays_for(columns := ModelColumns(table, source.declared), source.build)
@@ -130,8 +137,13 @@ class Experiment:
             for name, field in space.fields.items()
             if isinstance(field, Choices) and field.are_labels
         }
-        self.outcomes = self.outcomes or _only(_last_sites(model, space.example, levels))
         function: Callable[..., object] = model
+        if not _runs(function, space.example, levels):
+            self._takes_columns = _runs(one_row := _in_arrays(function), space.example, levels)
+            function = one_row if self._takes_columns else function
+        self.outcomes = self.outcomes or _only(_last_sites(function, space.example, levels))
+        for name in set(self.outcomes).intersection(space.fields):
+            raise InputError(f"{name!r} is both chosen and measured. Give it the default None.")
         return with_labels(function, levels, self.outcomes, space.example) if levels else function
 
     def _rule(self, name: str, function: Any) -> Callable[..., Any] | None:
@@ -152,9 +164,13 @@ class Experiment:
 
 def _inputs_of(source: Source) -> list[str]:
     """What a model that is no function of a table could take as its design."""
-    if source.is_numpyro:
-        return required_arguments(source.model.model)
-    from boxlab.model.pymc.translation import input_data
+    if source.is_numpyro:  # an optional argument that names a site is for its `obs=`
+        function = source.model.model
+        sites = {*source.outcomes, *getattr(getattr(function, "__code__", None), "co_consts", ())}
+        optional = set(inspect.signature(function).parameters) - sites
+        needed = required_arguments(function)
+        return needed + sorted(optional - {*needed, *getattr(function, "keywords", ())})
+    from boxlab.model.pymc.graphs import input_data
 
     return [variable.name for variable in input_data(source.model.model)]
 
@@ -178,6 +194,25 @@ def _only(last: Mapping[str, bool]) -> tuple[str, ...]:
         names = ", ".join(map(repr, last))
         raise InputError(f"It does not define `outcome`. Say which of {names} are measured.")
     return tuple(last)
+
+
+def _runs(
+    model: Callable[..., object], example: Mapping[str, Any], levels: Mapping[str, tuple[str, ...]]
+) -> bool:
+    numbers = {name: value for name, value in example.items() if name not in levels}
+    labels = combinations_of(levels)[0]
+    try:
+        jax.eval_shape(lambda given: len(outline(model, given | labels)), numbers)
+    except Exception:  # noqa: BLE001  (the user's code may raise anything, and will again)
+        return False
+    return True
+
+
+def _in_arrays(model: Callable[..., object]) -> Callable[..., object]:
+    def function(**inputs: Any) -> None:
+        model(**{n: x if isinstance(x, Label) else jnp.atleast_1d(x) for n, x in inputs.items()})
+
+    return function
 
 
 def _last_sites(

@@ -8,6 +8,7 @@ import struct
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import invalidate_caches
 from importlib.util import cache_from_source
 from pathlib import Path
@@ -46,7 +47,7 @@ class Imports:
                     f"{file} has changed since it was imported. Reload it, or restart Python."
                 )
             _shared[file] = spec, now
-        return [*filter(None, map(_file_of, self._own.values())), *shared.values()]
+        return [*map(Path, filter(None, map(_origin_of, self._own.values()))), *shared.values()]
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -85,17 +86,23 @@ def is_edited_since_import(name: str, file: Path) -> bool:
 
 def _users_modules(names: Iterable[str]) -> dict[str, Path]:
     """Those that can be imported twice, which a package with a compiled part cannot."""
-    files = {name: file for name in names if (file := _file_of(sys.modules.get(name)))}
-    files = {name: file for name, file in files.items() if not is_installed(file)}
+    origins = {name: origin for name in names if (origin := _origin_of(sys.modules.get(name)))}
+    files = {name: Path(origin) for name, origin in origins.items() if not _is_installed(origin)}
     shared = {name.partition(".")[0] for name, file in files.items() if file.suffix != ".py"}
     shared |= LIBRARIES | {"__main__"}
     return {name: file for name, file in files.items() if name.partition(".")[0] not in shared}
 
 
-def _file_of(module: object) -> Path | None:
+@cache
+def _is_installed(origin: str) -> bool:
+    """Each load asks it of thousands of modules."""
+    return is_installed(Path(origin))
+
+
+def _origin_of(module: object) -> str | None:
     """A package with no `__init__.py` is given the one that it would have."""
     spec = vars(module).get("__spec__") if type(module) is ModuleType else None
     if spec is not None and spec.has_location:
-        return Path(spec.origin)
+        return str(spec.origin)
     folders = list(spec.submodule_search_locations or ()) if spec else []
-    return Path(folders[0], "__init__.py") if folders else None
+    return str(Path(folders[0], "__init__.py")) if folders else None

@@ -1,10 +1,12 @@
 """Faults of a model that compiled code would take without a word."""
 
 import hashlib
+import math
 import random
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import jax
@@ -19,12 +21,13 @@ from numpyro.distributions import constraints
 from boxlab.core.data import Column
 from boxlab.core.space import Design, Space
 from boxlab.errors import InputError
-from boxlab.model.distributions import log_density, traceable
+from boxlab.model.distributions import draw, log_density, traceable
 from boxlab.model.priors import unwrap
 from boxlab.model.program import Latents, Program, arguments_of
-from boxlab.model.sites import outline
+from boxlab.model.sites import Site, outline, sites_of
 
 _TRIES = 128  # prior draws at least, each at a design of its own
+_ROWS = 7  # of a small table; no array in a model is likely to have this length
 _FLAGS = ("censored", "left_censored", "right_censored")  # of NumPyro's censored distributions
 
 Flags = dict[tuple[str, str], Array]  # by site and parameter
@@ -66,6 +69,52 @@ def require_valid(program: Program, space: Space) -> Latents:
             "the data by a constraint, as in `constraint = lambda censored: not censored`."
         )
     return {name: np.asarray(values)[0] for name, values in latents.items()}
+
+
+def require_independent_rows(
+    model: Callable[..., object], program: Program, space: Space, latents: Latents, must_run: bool
+) -> None:
+    """A function that is written for whole columns must give each row what it gives that alone."""
+    inputs = np.array([*map(space.inputs, trial_designs(space))])
+    rows = np.random.default_rng(0).choice(inputs, _ROWS, replace=False)
+    are_labels = np.array([column.kind == "category" for column in program.inputs])
+    rows[:, are_labels] = rows[0, are_labels]
+    arguments = arguments_of(program.inputs, jnp.asarray(rows.T))
+    arguments |= {c.name: arguments[c.name][0] for c in compress(program.inputs, are_labels)}
+
+    def supply(site: Site) -> Any:
+        if site["type"] != "sample":
+            return None
+        value = latents.get(site["name"], jnp.zeros(site["fn"].shape()))
+        if value.shape != site["fn"].shape():
+            raise _mixes_rows(site["name"])
+        return value
+
+    def alone(key: Array, inputs: Array) -> dict[str, tuple[Array, Array]]:
+        sites = program.distributions_given(latents, inputs)
+        drawn = {name: draw(sites[name], key) for name in program.observed}
+        return {n: (y, log_density(traceable(sites[n]), y).sum()) for n, y in drawn.items()}
+
+    def agreements() -> dict[str, Array]:
+        sites, found = sites_of(model, supply, arguments), {}
+        keys = jax.random.split(jax.random.key(0), _ROWS)
+        for name, (y, each) in jax.vmap(alone)(keys, rows).items():
+            site = traceable(sites[name]["fn"])
+            if math.prod(site.shape()) == y.size:
+                together = log_density(site, y.reshape(site.shape())).sum()
+                found[name] = jnp.isclose(together, each.sum(), equal_nan=True)
+            elif must_run:
+                raise _mixes_rows(name)
+        return found
+
+    try:
+        agreed = jax.jit(agreements)()
+    except (TypeError, ValueError) as error:  # it takes only single numbers
+        if must_run or isinstance(error, InputError):
+            raise
+        return
+    for name in _where(agreed, np.logical_not):
+        raise _mixes_rows(name)
 
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Array]:
@@ -188,6 +237,13 @@ def _where(flags: Mapping[Any, Array], over_tries: Any) -> list[Any]:
 def _global_generators() -> tuple[Any, ...]:
     _, words, *rest = np.random.get_state()
     return np.asarray(words).tobytes(), *rest, random.getstate()
+
+
+def _mixes_rows(site: str) -> InputError:
+    return InputError(
+        f"The site {site!r} is not a function of one row. No latent may have a value for each row, "
+        "and a summary such as x.mean() must be written as its number."
+    )
 
 
 def _stray_randomness(sign: str) -> InputError:

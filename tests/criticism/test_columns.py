@@ -6,6 +6,7 @@ import pymc as pm
 import pytest
 from scipy import stats
 
+import boxlab
 from boxlab.criticism.files import loading
 from boxlab.criticism.fitted import Diagnostics
 
@@ -143,6 +144,24 @@ def test_labels_that_index_are_still_text(frame):
 
     mean = total(frame["arm"]) + SCALE[frame["code"]]
     assert_mean(lambda d: total(d["arm"]) + scale_of(d["arm"]), mean, frame)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        *(CONVERTED[name] for name in ("asarray", "Series", "Categorical")),
+        lambda c: np.isin(np.array(c), ["drug"]),
+        lambda c: [label != "drug" for label in np.asarray(c)],
+        lambda c: pd.DataFrame({"arm": c})["arm"].isin(["drug"]),
+    ],
+)
+def test_labels_that_index_and_lose_their_text_are_refused(use, frame):
+    with pytest.raises(boxlab.InputError, match="uses 'arm' as an index"):
+        assert_mean(lambda d: np.asarray(use(d["arm"]), float) + scale_of(d["arm"]), 0, frame)
+
+
+def test_labels_may_be_converted_to_index(frame):
+    assert_mean(lambda d: scale_of(np.asarray(d["arm"])), SCALE[frame["code"]], frame)
 
 
 @pytest.mark.parametrize(

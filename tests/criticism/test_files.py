@@ -1,9 +1,12 @@
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from model_files import ROWS, STYLES, build_file, model_file, write_table
+from scipy.stats import norm
 from scripted_server import ScriptedServer
 
+import boxlab
 from boxlab.criticism.files import loading
 from boxlab.criticism.fitted import Diagnostics
 from boxlab.process.sandbox import why_unconfined
@@ -53,6 +56,33 @@ def test_the_table_reaches_the_model_however_it_is_written(style, files, unsampl
         errors = (frame["y"] - 0.5 - 0.5 * frame["x"]) / 0.5
         exact = -0.5 * errors**2 - np.log(0.5 * np.sqrt(2 * np.pi))
         np.testing.assert_allclose(sample.log_likelihood[0], exact, rtol=1e-6)
+
+
+def live_line(x, y, held=True):
+    with pm.Model() as model:
+        a, b = pm.Normal("a", initval=1.0), pm.Normal("b")
+        pm.Normal("y", a + b * (pm.Data("x", x) if held else x), pm.HalfNormal("s"), observed=y)
+    return model
+
+
+def test_a_live_model_is_fitted_to_its_own_data_or_a_table_and_left_as_it_was(files, unsampled):
+    frame = pd.read_csv(files("")[1])
+    x, y = frame["x"].to_numpy(), frame["y"].to_numpy()
+    small, plain = live_line(x[:3], y[:3]), live_line(x, y, held=False)
+    for model, table, inputs in [
+        (live_line(x, y), None, ["x"]),
+        (plain, None, []),
+        (plain, frame[["x", "y"]], ["x"]),
+        (small, frame[["x", "y"]], ["x"]),
+    ]:
+        sample = loading.fit_file(model, table).sample
+        assert [column.name for column in sample.data.inputs] == inputs
+        np.testing.assert_allclose(sample.log_likelihood[0], norm.logpdf(y, 0.5 + 0.5 * x, 0.5))
+    assert small["x"].get_value().shape == small.rvs_to_values[small["y"]].data.shape == (3,)
+    with pytest.raises(boxlab.InputError, match="model's own rows, in their order"):
+        loading.fit_file(plain, frame.sort_values("x"))
+    with pytest.raises(boxlab.InputError, match="'x' cannot hold its column"):
+        loading.fit_file(live_line([1, 2], [0.0, 0.0]), frame)
 
 
 @pytest.mark.parametrize("source", [LINE, STYLES["build"][0]])

@@ -47,7 +47,9 @@ def test_a_table_supplies_the_inputs_that_a_fit_lacks():
     groups = groups_of(4)
     frame = pd.DataFrame({"dose": groups.pop("constant_data")["x"], **groups["observed_data"]})
     draws = inference_data(groups)
-    assert "holds no inputs" in repr(boxlab.criticize(draws))
+    said = repr(boxlab.criticize(draws))
+    assert "holds no inputs" in said
+    assert "pm.Potential" in said
     assert boxlab.criticize(draws, frame).findings[0].inputs == ("dose",)
     for wrong, said in ((frame[:50], "has 50 rows"), (frame[::-1], "in their order")):
         with pytest.raises(boxlab.InputError, match=said):

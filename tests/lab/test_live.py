@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from numpyro import sample
+from numpyro import plate, sample
 
 import boxlab
 from boxlab.model.loader import name_of, require_world
@@ -130,6 +130,26 @@ def test_what_is_missing_is_named(model, message):
 def test_a_name_that_cannot_be_honoured_is_refused(model_file, name):
     with pytest.raises(boxlab.InputError, match=f"defines `{name}`"):
         boxlab.make(model_file(f"model, design, {name} = print, {DESIGN}, ['u']"))
+
+
+def for_a_table(term):
+    def model(dose, site=0, y=None):
+        a = sample("a", dist.Normal())
+        with plate("rows", len(dose)):
+            sample("y", dist.Normal(a * term(dose) + site, 0.5), obs=y)
+
+    return model
+
+
+def test_a_numpyro_function_of_whole_columns_serves_if_its_rows_are_independent():
+    assert outcome_at(require_world(for_a_table(jnp.sqrt), {}, TABLE), [9, 1], a=2.0) == (7, 0.5)
+    for model, site in [
+        (for_a_table(lambda x: x - x.mean()), "y"),
+        (for_a_table(lambda x: sample("u", dist.Normal(1))), "u"),
+        (lambda dose: slope(dose / dose.max()), "y"),
+    ]:
+        with pytest.raises(boxlab.InputError, match=f"'{site}' is not a function of one row"):
+            require_world(model, {}, TABLE)
 
 
 TABLE = pd.DataFrame(

@@ -17,7 +17,7 @@ from boxlab.criticism.files.columns import Columns
 from boxlab.data.frames import as_table
 from boxlab.data.table import Table
 from boxlab.errors import InputError, unknown_name
-from boxlab.model.pymc.translation import input_data
+from boxlab.model.pymc.graphs import input_data
 from boxlab.model.source import Source, is_pymc
 
 _AFFIX = re.compile(r"^(?:obs|observed|data)_|_(?:obs|observed|data|in|input|shared|idx|id)$")

@@ -23,7 +23,6 @@ from boxlab.criticism.files.binding import (
 )
 from boxlab.criticism.files.censored import Twin, find_twin, uncensored
 from boxlab.criticism.files.columns import Columns
-from boxlab.criticism.files.overflow import widen_integers
 from boxlab.criticism.files.sampling import (
     at_draws,
     initial_point,
@@ -40,8 +39,9 @@ from boxlab.data.frames import Rows, as_table
 from boxlab.errors import InputError
 from boxlab.model.arrays import Arrays, arrays_for
 from boxlab.model.columns import RowsChanged
+from boxlab.model.conversions import never_compared_as_numbers
 from boxlab.model.loader import is_worlds_name, require_world
-from boxlab.model.pymc.translation import input_data
+from boxlab.model.pymc.graphs import compute_in_floats, input_data
 from boxlab.model.source import Source, is_pymc
 from boxlab.model.world import World
 
@@ -121,7 +121,7 @@ def _with_data(
             model = source.model.model if source.imports else copy_of(source.model.model)
             model, names = (model, {}) if is_own else bind(source, model, columns)
             with source.blamed():
-                widen_integers(model)
+                compute_in_floats(model)
             if is_own and not input_data(model):
                 columns.notes.append(
                     "The model has no pm.Data. Give its table, to seek patterns along its inputs."
@@ -133,7 +133,7 @@ def _built(source: Source, columns: Columns) -> tuple[Any, dict[str, str], Twin 
     def build(data: Arrays) -> Any:
         model = source.build(data)
         with source.blamed():
-            widen_integers(model)
+            compute_in_floats(model)
         return model
 
     def rehearse(data: Arrays) -> None:
@@ -145,7 +145,9 @@ def _built(source: Source, columns: Columns) -> tuple[Any, dict[str, str], Twin 
                 at_draws(model, model.observed_RVs, point)
 
     data = arrays_for(columns, rehearse)
-    model = build(data)
+    indexing = {h: v.levels for h, v in columns.used.items() if v.levels and h in data.integers}
+    with source.blamed(), never_compared_as_numbers(indexing):
+        model = build(data)
     with redirect_stderr(io.StringIO()), source.blamed():
         twin = find_twin(model, columns, lambda changed: build(replace(data, changed=changed)))
     return model, {}, twin

@@ -19,8 +19,9 @@ from pytensor.graph.traversal import graph_inputs
 
 from boxlab.errors import InputError
 from boxlab.model.arrays import Array, Codes, Whole
-from boxlab.model.pymc.graphs import in_python
-from boxlab.model.pymc.translation import NotByRow, Translation, input_data
+from boxlab.model.conversions import never_compared_as_numbers
+from boxlab.model.pymc.graphs import in_python, input_data
+from boxlab.model.pymc.translation import NotByRow, Translation
 from boxlab.model.spaces import Choices, DeclaredSpace, is_whole
 from boxlab.model.validity import trial_designs
 
@@ -66,7 +67,8 @@ def from_build(
             known.labels(name, columns[name], rows[name], field.values)
             is_ready = isinstance(data[name], Array)
             given[name] = data[name] if is_ready else Codes(columns[name], field.values)
-    model = build(ChainMap(given, data))  # type: ignore[arg-type]
+    with never_compared_as_numbers({n: x.levels for n, x in given.items() if isinstance(x, Codes)}):
+        model = build(ChainMap(given, data))  # type: ignore[arg-type]
 
     sites: dict[str, Any] = {}
     codings = {}

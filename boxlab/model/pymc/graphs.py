@@ -1,6 +1,7 @@
 """Parts of a PyMC model's graph, as JAX functions of one row of the design and of the latents."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ import pytensor.tensor as pt
 from jax import Array
 from pymc.pytensorf import compile as compile_in_pymc
 from pymc.sampling.jax import get_jaxified_graph
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -22,9 +24,12 @@ from pytensor.tensor.math import Dot, Prod, Sum
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
+from boxlab.errors import InputError
+
 Values = Mapping[str, Array]
 
 _ARITHMETIC = (Elemwise, DimShuffle, CAReduce, Dot, Blockwise, Join, MakeVector)
+_UNCOMPILED = {"mode": "FAST_COMPILE", "on_unused_input": "ignore", "random_seed": 0}
 _BITWISE = (ps.BinaryBitOp, ps.UnaryBitOp)
 
 
@@ -89,7 +94,7 @@ class Graphs:
         if not (node.owner and isinstance(node.type, pt.TensorType) and node.ndim == 0):
             return False
         above = set(ancestors([node]))
-        if any(isinstance(each.type, RandomType) for each in above):
+        if any(map(_is_generator, above)):
             return False
         if not node.dtype.startswith("float"):  # the number of rows, as a size, follows the design
             above = set(ancestors([node], blockers=list(filter(_is_shape, above))))
@@ -111,23 +116,24 @@ def in_jax(inputs: Sequence[Any], graph: Any) -> Callable[..., Array]:
 
 def in_python(inputs: Sequence[Any], graph: Any) -> Callable[..., Any]:
     """As PyMC itself computes it, with a fixed seed. It needs no compiler."""
-    options = {"mode": "FAST_COMPILE", "on_unused_input": "ignore", "random_seed": 0}
-    function: Callable[..., Any] = compile_in_pymc(list(inputs), in_floats(graph), **options)
+    function: Callable[..., Any] = compile_in_pymc(list(inputs), in_floats(graph), **_UNCOMPILED)
     return function
 
 
-def in_floats(graph: Any) -> Any:
+def in_floats(graph: Any, given: Collection[Any] = ()) -> Any:
     """The graph with its integer arithmetic done in floats, where it cannot overflow.
 
-    PyMC keeps whole data in 32 bits. Indices and sizes still take the integers.
+    PyMC keeps whole data in 32 bits. Indices and sizes still take the integers. It starts from
+    the graph's inputs, and from the `given` variables, which stay themselves.
     """
     same: dict[Any, Any] = {}  # replacements of the same type
     real = {
         variable: variable.astype("float64")
-        for variable in ancestors([graph])
-        if _is_integer(variable) and not (variable.owner or isinstance(variable, Constant))
+        for variable in ancestors([graph], given)
+        if _is_integer(variable)
+        and (variable in given or not (variable.owner or isinstance(variable, Constant)))
     }
-    for node in toposort([graph]):
+    for node in toposort([graph], given):
         if _is_shape(node.outputs[0]) or not any(v in same or v in real for v in node.inputs):
             continue
         inputs = [same.get(variable, variable) for variable in node.inputs]
@@ -141,6 +147,42 @@ def in_floats(graph: Any) -> Any:
             if _is_integer(old):
                 real[old] = widened.astype("float64")
     return real.get(graph, same.get(graph, graph))
+
+
+def compute_in_floats(model: Any) -> None:
+    """`in_floats` for a whole model, in place, so that its random variables stay those it lists."""
+    observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+    graphs = [*model.basic_RVs, *model.potentials, *observed.values()]
+    random = [node for node in toposort(graphs) if any(map(_is_generator, node.outputs))]
+    given = {each for node in random for each in node.outputs}
+    given |= {v for v in ancestors(graphs) if isinstance(v, Constant) and getattr(v, "ndim", 0)}
+
+    def widened(graph: Any) -> Any:
+        """A count or a size stays an integer, if that can hold it."""
+        wide = in_floats(graph, given) if graph.owner and graph not in given else graph
+        if wide is graph:
+            return graph
+        if not _is_integer(graph):
+            return pt.specify_shape(wide.astype(graph.dtype), graph.type.shape)
+        with suppress(ValueError):  # integers have no negative powers
+            if np.array_equal(*compile_in_pymc([], [graph, wide], **_UNCOMPILED)()):
+                return graph
+        return wide
+
+    for node in random:
+        inputs = list(map(widened, node.inputs))
+        is_retyped = any(new.type != old.type for new, old in zip(inputs, node.inputs, strict=True))
+        if is_retyped and isinstance(node.op, OpFromGraph):
+            raise InputError(
+                "Its arithmetic on whole numbers overflows, or gives fractions. "
+                'Convert them first, with .astype("float64").'
+            )
+        node.inputs = inputs
+    for place, potential in enumerate(model.potentials):
+        model.potentials[place] = widened(potential)
+    for rv, values in observed.items():
+        model.rvs_to_values[rv] = widened(values)
+        model.values_to_rvs[model.rvs_to_values[rv]] = model.values_to_rvs.pop(values, rv)
 
 
 def _for_floats(op: Any) -> Any:
@@ -158,8 +200,18 @@ def shape_of(variable: Any) -> tuple[int, ...]:
     return tuple(shape.eval(mode="FAST_COMPILE").tolist())
 
 
+def input_data(model: Any) -> list[Any]:
+    """The `pm.Data` that hold no observed values."""
+    observed = set(ancestors([model.rvs_to_values[site] for site in model.observed_RVs]))
+    return [each for each in model.data_vars if not each.owner and each not in observed]
+
+
 def generators(graph: Any) -> list[Any]:
-    return [v for v in ancestors([graph]) if isinstance(v.type, RandomType) and not v.owner]
+    return [v for v in ancestors([graph]) if _is_generator(v) and not v.owner]
+
+
+def _is_generator(variable: Any) -> bool:
+    return isinstance(variable.type, RandomType)
 
 
 def _is_integer(variable: Any) -> bool:

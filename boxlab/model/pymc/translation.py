@@ -174,12 +174,6 @@ def as_numpyro(model: Any, design: Mapping[str, bool], outcomes: Sequence[str]) 
     return Translation(model, rows, table, givens, {name: random[name] for name in outcomes}, {})
 
 
-def input_data(model: Any) -> list[Any]:
-    """The `pm.Data` that hold no observed values."""
-    observed = set(ancestors([model.rvs_to_values[site] for site in model.observed_RVs]))
-    return [each for each in model.data_vars if not each.owner and each not in observed]
-
-
 def last_sites(model: Any, design: Collection[str]) -> dict[str, bool]:
     """The observed variables, or else those that no other depends on.
 
