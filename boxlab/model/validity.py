@@ -98,7 +98,7 @@ def require_independent_rows(
     def agreements() -> dict[str, Array]:
         sites, found = sites_of(model, supply, arguments), {}
         keys = jax.random.split(jax.random.key(0), _ROWS)
-        for name, (y, each) in jax.vmap(alone)(keys, rows).items():
+        for name, (y, each) in jax.vmap(alone)(keys, jnp.asarray(rows)).items():
             site = traceable(sites[name]["fn"])
             if math.prod(site.shape()) == y.size:
                 together = log_density(site, y.reshape(site.shape())).sum()

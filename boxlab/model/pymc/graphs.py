@@ -155,7 +155,7 @@ def compute_in_floats(model: Any) -> None:
     graphs = [*model.basic_RVs, *model.potentials, *observed.values()]
     random = [node for node in toposort(graphs) if any(map(_is_generator, node.outputs))]
     given = {each for node in random for each in node.outputs}
-    given |= {v for v in ancestors(graphs) if isinstance(v, Constant) and getattr(v, "ndim", 0)}
+    given |= {v for v in ancestors(graphs) if isinstance(v, pt.TensorConstant) and v.ndim}
 
     def widened(graph: Any) -> Any:
         """A count or a size stays an integer, if that can hold it."""
@@ -178,8 +178,7 @@ def compute_in_floats(model: Any) -> None:
                 'Convert them first, with .astype("float64").'
             )
         node.inputs = inputs
-    for place, potential in enumerate(model.potentials):
-        model.potentials[place] = widened(potential)
+    model.potentials = [widened(each).copy(each.name) for each in model.potentials]
     for rv, values in observed.items():
         model.rvs_to_values[rv] = widened(values)
         model.values_to_rvs[model.rvs_to_values[rv]] = model.values_to_rvs.pop(values, rv)
