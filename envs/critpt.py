@@ -13,14 +13,9 @@ from boxlab.core.agent import Workload
 from boxlab.core.task import Suite
 from boxlab.errors import InputError, unknown_name
 from boxlab.process.sandbox import Limits
+from boxlab.suites.challenges.asking import Checkpoints, Formatting, Sitting
 from boxlab.suites.challenges.loading import challenges_path, load_challenges
-from boxlab.suites.challenges.problems import (
-    Checkpoints,
-    Formatting,
-    Problem,
-    Sitting,
-    joint_digest,
-)
+from boxlab.suites.challenges.problems import Problem, joint_digest
 from boxlab.suites.challenges.tools import code_tool, own_tool, tool_file, tool_version
 
 # Guesses, for the forecast of a run's cost.

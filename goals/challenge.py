@@ -11,8 +11,8 @@ from boxlab.core.task import Scores, Task
 from boxlab.errors import InputError
 from boxlab.llm.prompts import Prompts
 from boxlab.process.sandbox import require_confinement
+from boxlab.suites.challenges.asking import SUBMIT, ChallengeQuestion, Sitting
 from boxlab.suites.challenges.grading import grade_answers
-from boxlab.suites.challenges.problems import SUBMIT, ChallengeQuestion, Sitting
 from boxlab.suites.challenges.source import check_fit, code_in
 from boxlab.text import fenced
 

@@ -13,7 +13,7 @@ from boxlab.core.chat import Chat, ContextOverflow, Message, Reply, Tool, ToolCa
 from boxlab.core.space import Observation
 from boxlab.errors import Unsupported
 from boxlab.llm.replies import read_json
-from boxlab.suites.challenges.problems import SUBMIT, ChallengeQuestion
+from boxlab.suites.challenges.asking import SUBMIT, ChallengeQuestion
 from boxlab.suites.challenges.source import code_in, defines_answer
 from boxlab.suites.challenges.tools import clipped
 from boxlab.text import code_blocks, fenced

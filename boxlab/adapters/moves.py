@@ -11,7 +11,7 @@ from boxlab.core.reading import count_of, read_answer
 from boxlab.core.space import Space
 from boxlab.errors import InputError
 from boxlab.formulas import parse
-from boxlab.suites.challenges.problems import SUBMIT
+from boxlab.suites.challenges.asking import SUBMIT
 from boxlab.suites.laws.bench import NO_FORMULA
 
 MAX_CHARACTERS = 1_000_000  # in the arguments of one call

@@ -27,7 +27,7 @@ from boxlab.runner.episode import ATTEMPTS, routing_warnings, run_episode
 from boxlab.runner.record import Event, Record, RecordError
 from boxlab.runner.scores import EpisodeScores, summarise
 from boxlab.runner.services import Services, Shared, Turns
-from boxlab.suites.challenges.problems import SUBMIT
+from boxlab.suites.challenges.asking import SUBMIT
 
 PROMPTS = Prompts(__file__)
 GIVE_UP = object()  # in place of a tool's name: no more experiments, and no answers

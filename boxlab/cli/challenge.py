@@ -94,7 +94,7 @@ def grade(
     else:
         show_grades(results, graded, summaries or ())
     if summaries is None:
-        raise interrupted(f"Interrupted after {len(graded):,} answers, so there is no accuracy.")
+        raise interrupted(f"Interrupted with {len(graded):,} graded, so there is no accuracy.")
 
 
 @challenge.command()

@@ -1,11 +1,1 @@
-import pytest
-
-from boxlab.runner.goal import ModelGoal
-
-
-@pytest.fixture
-def no_inference(monkeypatch):
-    """For tests of spaces and texts: compiling a world's posterior takes ten seconds."""
-    monkeypatch.setattr(ModelGoal, "score_design", lambda *_: {"eig": 0.5})
-    monkeypatch.setattr(ModelGoal, "score_answers", lambda *_: {"error": 1.0})
-    monkeypatch.setattr(ModelGoal, "norm_factors", lambda _: None)
+from unscored import no_inference  # noqa: F401

@@ -3,6 +3,7 @@ from typing import NamedTuple
 import pytest
 from commands import Result, events_in
 from scripted_server import ScriptedServer
+from unscored import no_inference  # noqa: F401
 
 
 class Played(NamedTuple):

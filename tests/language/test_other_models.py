@@ -4,12 +4,25 @@ import pytest
 from players import answer, steady
 from scripted_server import ScriptedServer
 
-from boxlab import InputError
+from boxlab import Agent, InputError
 from boxlab.runner.assembly import make_agent, plan_episode
 from boxlab.runner.config import OTHER_MODELS, expand
 from boxlab.runner.services import Services
 
+# An agent with no posterior, and no scores, since these tests are about the narrator alone.
+NARRATED = "envs=morals_direct", "agents=random", f"agents.agent_name={__name__}.Idle"
 OWN_LAB = "--config-dir", Path(__file__).parents[1] / "runs" / "own_lab" / "conf"
+
+
+class Idle(Agent):
+    def __init__(self, **_):
+        pass
+
+    def propose(self, observations, correction):
+        return self.briefing.space.example
+
+    def answer(self, observations, questions):
+        return [None] * len(questions)
 
 
 def test_the_scientists_key_does_not_follow_the_novice_to_another_server(run, monkeypatch):
@@ -35,10 +48,11 @@ def test_another_provider_has_its_own_address_and_key():
         )
 
 
+@pytest.mark.usefixtures("no_inference")
 def test_the_cap_holds_where_only_another_model_is_called(run):
     with ScriptedServer("Children come first.") as server:
         narrator = "narrator_llms=llamacpp", f"narrator_llms.base_url={server.url}"
-        told = "envs=morals_direct", "agents=random", *narrator
+        told = *NARRATED, *narrator
         unpriced = run(server, *told, "llms.max_cost=1")
         capped = run(server, *told, "llms.max_cost=0")
     assert "narrator_llms.prices.input" in unpriced.result.err
@@ -99,7 +113,7 @@ def test_an_agent_with_its_own_client_is_told_the_presets_address():
     assert make_agent(config, Services()).inner.base_url == "http://localhost:11434/v1"
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_paired_key_reaches_no_other_model_s_server(run, monkeypatch, workers):
     monkeypatch.setenv("OPENAI_API_KEY", "for-the-scientist")
     with ScriptedServer(steady) as scientist, ScriptedServer(answer(7)) as novice:
@@ -128,8 +142,9 @@ def test_a_preset_s_key_stays_with_the_preset_s_address(tmp_path, model):
 
 
 @pytest.mark.parametrize(("preset", "temperature"), [("gemini", None), ("ollama", 0.7)])
+@pytest.mark.usefixtures("no_inference")
 def test_a_narrator_that_takes_no_temperature_is_sent_none(run, preset, temperature):
     with ScriptedServer("Children come first.") as server:
         narrator = f"narrator_llms={preset}", f"narrator_llms.base_url={server.url}"
-        played = run(server, "envs=morals_direct", "agents=random", *narrator)
+        played = run(server, *NARRATED, *narrator)
     assert [request.get("temperature") for request in played.requests] == [temperature] * 2

@@ -55,7 +55,7 @@ def test_the_cap_holds_across_reruns_until_it_is_raised(run):
     assert (raised.episode["status"], len(server.requests)) == ("ok", 4)
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_lost_replies_count_across_workers_and_reruns(run, workers):
     dollar_each = *PRICED, "llms.prices.input=0", "llms.max_tokens=1000", "llms.max_cost=3"
     dollar_each += "envs=coin", "--config-dir", OWN_LAB  # a worker compiles nothing for it

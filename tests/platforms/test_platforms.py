@@ -43,6 +43,7 @@ def python(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_every_module_loads_without_posix(python):
     code = """
 import importlib, pkgutil, boxlab

@@ -7,20 +7,12 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from pydantic import Field
 
-from boxlab.core.agent import Question
-from boxlab.core.chat import Tool
 from boxlab.core.settings import Settings
 from boxlab.suites.challenges.source import parse
-
-EXECUTE = "execute_code"
-SUBMIT = "submit_answer"
-
-Formatting: TypeAlias = Literal["two_calls", "one_call"]
-Checkpoints: TypeAlias = Literal["skip", "own", "corrected", "given"]
 
 
 class Problem(Settings):
@@ -70,26 +62,3 @@ def digest_of(content: Any) -> str:
 def natural_order(name: str) -> list[str]:
     """A sort key that puts Challenge_2 before Challenge_10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
-
-
-@dataclass(frozen=True)
-class Sitting:
-    """One episode: a main problem, or the checkpoints of a challenge in their order."""
-
-    problems: tuple[Problem, ...]
-    seed: int
-    formatting: Formatting
-    checkpoints: Checkpoints
-    tools: tuple[Tool, ...]
-    flags: dict[str, bool]  # the `generation_config` of the official files
-    set_hash: str
-
-
-@dataclass(frozen=True)
-class ChallengeQuestion(Question):
-    """`text` is the statement followed by the template."""
-
-    statement: str = ""
-    template: str = ""
-    afresh: bool = True  # whether it opens a new conversation
-    template_first: bool = False  # whether the template may be seen while solving

@@ -16,8 +16,8 @@ from boxlab.core.chat import Tool
 from boxlab.errors import InputError
 from boxlab.process.sandbox import Limits, run_code
 from boxlab.registry import TOOLS
+from boxlab.suites.challenges.asking import EXECUTE, SUBMIT
 from boxlab.suites.challenges.grading import usable_cores
-from boxlab.suites.challenges.problems import EXECUTE, SUBMIT
 from boxlab.suites.challenges.source import LIBRARIES
 
 LONGEST_OUTPUT = 16_000  # characters that go back to the model
