@@ -74,6 +74,7 @@ def test_a_batch_of_counts_against_the_beta_binomial():
 
 
 @pytest.mark.parametrize(("about", "rows"), [("mean", [0]), ("effects", [1, 2, 3])])
+@pytest.mark.slow
 def test_a_hierarchy_with_labels_and_noise_that_depends_on_them(model_file, about, rows):
     path = model_file("""
         design = {"site": ["north", "south", "west"]}
@@ -97,6 +98,7 @@ def test_a_hierarchy_with_labels_and_noise_that_depends_on_them(model_file, abou
     assert lab.ask() == {"site": ["north", "south", "west"][np.argmax(exact)]}
 
 
+@pytest.mark.slow
 def test_a_categorical_outcome_at_whole_number_designs(model_file):
     path = model_file("""
         design = {"urn": range(2)}
@@ -116,6 +118,7 @@ def test_a_categorical_outcome_at_whole_number_designs(model_file):
     assert told(path, [(0, 2)]).eig([0, 1]).value == pytest.approx(exact, abs=0.005)
 
 
+@pytest.mark.slow
 def test_which_of_two_models_is_true(model_file, line):
     flat = model_file(
         """

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from commands import events_in
+from world_names import slow_but_for_two
 
 import boxlab
 from boxlab.goals import Predict
@@ -18,7 +19,7 @@ def play(command, out, *overrides):
     return episodes
 
 
-@pytest.mark.parametrize("name", DIRECT)
+@pytest.mark.parametrize("name", slow_but_for_two(DIRECT))
 @pytest.mark.operon
 def test_operon_models_every_world(command, tmp_path, name):
     overrides = "agents=operon", "agents.generations=3", "exp.num_experiments=[0,3]"

@@ -5,6 +5,7 @@ import brute_force
 import numpy as np
 import pytest
 from commands import events_in
+from world_names import slow_but_for_two
 
 import boxlab
 from boxlab.goals import Predict
@@ -72,6 +73,7 @@ def test_eig_and_regret_are_right_on_the_data_that_the_agent_saw(run, tmp_path):
     assert (episode["eig"], episode["regret"]) == pytest.approx(totals)
 
 
+@pytest.mark.slow
 def test_the_oracle_beats_random_design_and_the_prior(run):
     arguments = "envs=hyperbolic_discount", "exp.num_experiments=6", "seed=range(2)", "--json"
     episodes = run("agents=oracle,random", *arguments).json["episodes"]
@@ -81,7 +83,7 @@ def test_the_oracle_beats_random_design_and_the_prior(run):
     assert np.mean([e["error"] for e in oracle]) < 0.2 * 7.4e-5
 
 
-@pytest.mark.parametrize("name", [n for n in OF_WORLDS if "discovery" not in n])
+@pytest.mark.parametrize("name", slow_but_for_two(n for n in OF_WORLDS if "discovery" not in n))
 def test_the_oracle_plays_every_config(run, name):
     sizes = "exp.num_experiments=[0,1]", "envs.num_evals=1"
     (episode,) = run(f"envs={name}", *sizes, "--json").json["episodes"]

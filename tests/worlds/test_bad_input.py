@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from world_names import WORLD_NAMES
+from world_names import WORLD_NAMES, slow_but_for_two
 
 import boxlab
 
@@ -105,17 +105,19 @@ def test_no_design_raises(name):
 
 @pytest.mark.parametrize(
     ("name", "design", "outcome"),
-    [
-        ("death_process", 1.0, 51),
-        ("death_process", 1.0, -1),
-        ("death_process", 1.0, 2.5),
-        ("death_process", 1.0, float("nan")),
-        ("death_process", 1.0, "many"),
-        ("dugongs", 1.0, -0.2),
-        ("dugongs", 1.0, 1e30),
-        ("rat_tumor", 10, 11),
-        ("hyperbolic_temporal_discount", [5, 10, 20], 2),
-    ],
+    slow_but_for_two(
+        [
+            ("death_process", 1.0, 51),
+            ("death_process", 1.0, -1),
+            ("death_process", 1.0, 2.5),
+            ("death_process", 1.0, float("nan")),
+            ("death_process", 1.0, "many"),
+            ("dugongs", 1.0, -0.2),
+            ("dugongs", 1.0, 1e30),
+            ("rat_tumor", 10, 11),
+            ("hyperbolic_temporal_discount", [5, 10, 20], 2),
+        ]
+    ),
 )
 def test_an_impossible_observation_is_refused_and_changes_nothing(name, design, outcome):
     env = boxlab.make(name)

@@ -3,7 +3,7 @@ import random
 import numpyro.distributions as dist
 import pytest
 from numpyro import sample
-from world_names import WORLD_NAMES
+from world_names import WORLD_NAMES, slow_but_for_two
 
 import boxlab
 from boxlab import Box, Column, Real, World
@@ -18,7 +18,9 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "parameters"), [(name, {}) for name in WORLD_NAMES] + OPTIONS)
+@pytest.mark.parametrize(
+    ("name", "parameters"), slow_but_for_two([(name, {}) for name in WORLD_NAMES] + OPTIONS)
+)
 def test_every_world_keeps_the_contract(name, parameters):
     env = boxlab.make(name, **parameters)
     assert boxlab.check_env(env) is None

@@ -4,6 +4,7 @@ import brute_force
 import numpy as np
 import pytest
 from scipy import special
+from world_names import slow_but_for_two
 
 import boxlab
 from boxlab.goals import Estimate, Predict
@@ -16,16 +17,18 @@ def goal_of(name, target=None, **parameters):
 
 @pytest.mark.parametrize(
     ("name", "target", "mean", "sd", "sd_tolerance"),
-    [
-        ("death_process", None, 222.3, 189.8, 0.03),
-        ("death_process", "infection", 0.291, 0.282, 0.01),
-        ("hyperbolic_temporal_discount", "discount", 7.4e-5, 2.1e-4, 0.1),
-        ("location_finding", "source", 1.0, 0.577, 0.01),
-        ("irt", None, 0.5, 0.5, 0.01),
-        # Rare huge errors rule these two standard deviations, so the published ones are rough.
-        ("dugongs", None, 0.41, 1.3, 0.3),
-        ("peregrines", None, 7.8e3, 2.2e4, 0.3),
-    ],
+    slow_but_for_two(
+        [
+            ("death_process", None, 222.3, 189.8, 0.03),
+            ("death_process", "infection", 0.291, 0.282, 0.01),
+            ("hyperbolic_temporal_discount", "discount", 7.4e-5, 2.1e-4, 0.1),
+            ("location_finding", "source", 1.0, 0.577, 0.01),
+            ("irt", None, 0.5, 0.5, 0.01),
+            # Rare huge errors rule these two standard deviations, so the published ones are rough.
+            ("dugongs", None, 0.41, 1.3, 0.3),
+            ("peregrines", None, 7.8e3, 2.2e4, 0.3),
+        ]
+    ),
 )
 def test_norm_factors_match_published_values(name, target, mean, sd, sd_tolerance):
     ours = goal_of(name, target).get_norm_factors()
@@ -33,6 +36,7 @@ def test_norm_factors_match_published_values(name, target, mean, sd, sd_toleranc
     assert ours[1] == pytest.approx(sd, rel=sd_tolerance)
 
 
+@pytest.mark.slow
 def test_survivals_norm_factors_match_its_base_rate():
     rng, size = np.random.default_rng(0), 10**6
     risk = rng.uniform(0, 10, size) * rng.gamma(0.1, 10, size)
@@ -42,6 +46,7 @@ def test_survivals_norm_factors_match_its_base_rate():
     assert goal_of("survival").get_norm_factors() == pytest.approx(exact, abs=0.004)
 
 
+@pytest.mark.slow
 def test_norm_factors_follow_the_parameters_and_leave_the_world_alone():
     goal = goal_of("death_process", "infection", sigma=0.01)
     goal.env.run_experiment(1.0)
@@ -58,6 +63,7 @@ def test_norm_factors_do_not_move_with_the_particles():
     )
 
 
+@pytest.mark.slow
 def test_the_prior_guess_scores_zero_on_the_goals_own_questions():
     errors = []
     for seed in range(600):
