@@ -47,7 +47,7 @@ MEMBERS = {
     "boxlab.goals:Predict": _OF_A_GOAL,
     # These are handed to users, who need not import them. So they may move, and be renamed.
     "boxlab.core.agent:Question": "text inputs",
-    "boxlab.design.belief:Observation": "design report inputs outcome",
+    "boxlab.core.space:Observation": "design report inputs outcome",
     "boxlab.core.chat:Reply": "text reasoning truncated",
     "boxlab.core.criticism:PosteriorSample": "data replicates log_likelihood log_prior parameters "
     "source",
@@ -59,7 +59,7 @@ MEMBERS = {
     "boxlab.criticism.planted.tables:Case": "sample fault model",
     "boxlab.formulas.verdicts:Equivalence": "verdict reason counterexample moved",
     "boxlab.design.eig.precision:InformationGain": "value stderr",
-    "boxlab.design.planning:Advice": "best candidates batch findings",
+    "boxlab.design.planning:Advice": "best candidates batch findings notes",
     "boxlab.design.planning:Batch": "designs eig stderr",
     "boxlab.design.planning:Candidate": "design eig stderr cost",
     "boxlab.design.policies.study:Comparison": "score difference rollouts",
