@@ -27,8 +27,7 @@ from .algebra import (
     show,
     size,
 )
-from .powers import power_laws, spans_decades
-from .selection import Candidate, Judge
+from .selection import Candidate, Judge, power_laws, spans_decades
 
 MOST_INDICATORS = 20
 

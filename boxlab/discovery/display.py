@@ -19,7 +19,7 @@ from boxlab.discovery.results import (
     INTERRUPTED,
     Discovery,
     Row,
-    Scored,
+    ScoredModel,
     finite,
     kind_text,
     legend,
@@ -52,7 +52,7 @@ def as_json(
     }
 
 
-def _model_json(scored: Scored) -> dict[str, Any]:
+def _model_json(scored: ScoredModel) -> dict[str, Any]:
     model = scored.model
     return {
         "agent": scored.agent,
@@ -114,7 +114,7 @@ def show(console: Console, found: Discovery, test_rows: int | None) -> None:
         console.print(f"\n{INTERRUPTED}", style="bold yellow", soft_wrap=True)
 
 
-def _show_model(console: Console, scored: Scored, when: str) -> None:
+def _show_model(console: Console, scored: ScoredModel, when: str) -> None:
     model = scored.model
     title = "Formula" if scored.is_formula else "Best model"
     console.print(f"{title}{when} from {tidy(scored.agent)}", style="bold")

@@ -50,7 +50,7 @@ class Errors:
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredModel:
     agent: str
     model: FittedModel
     errors: Errors
@@ -65,14 +65,14 @@ class Scored:
 
 @dataclass(frozen=True)
 class Discovery:
-    models: Sequence[Scored]  # by agent, each in its own order; formulas last
+    models: Sequence[ScoredModel]  # by agent, each in its own order; formulas last
     pool: Errors | None  # of the best agent's models, mixed by their weights
     failures: Mapping[str, str]  # why an agent gave no model
     interrupted: bool = False
 
-    def winners(self) -> list[Scored]:
+    def winners(self) -> list[ScoredModel]:
         """Each agent's best."""
-        best: dict[str, Scored] = {}
+        best: dict[str, ScoredModel] = {}
         for scored in self.models:
             best.setdefault(scored.agent, scored)
         return list(best.values())
@@ -97,14 +97,14 @@ def fit_and_score(
     far are scored; if there is none, or at a second Ctrl-C, it is raised.
     """
     fitted: dict[str, list[FittedModel]] = {}
-    scored: dict[str, list[Scored]] = {}
+    scored: dict[str, list[ScoredModel]] = {}
     pools, failures = {}, {}
 
     def score(agent: str) -> None:
         predictions = [_predict(model, training, test) for model in fitted[agent]]
         pools[agent] = _pool(fitted[agent], predictions, training, test)
         scored[agent] = [
-            Scored(agent, model, _errors(each, training, test), _cautions(model, each))
+            ScoredModel(agent, model, _errors(each, training, test), _cautions(model, each))
             for model, each in zip(fitted[agent], predictions, strict=True)
         ]
 
@@ -167,13 +167,13 @@ def _fit(
     return entrant.modeller.fit(data, seed, progress)
 
 
-def _rank(scored: Scored) -> tuple[int, float]:
+def _rank(scored: ScoredModel) -> tuple[int, float]:
     if (elpd := finite(scored.model.elpd_loo)) is not None:
         return 0, -elpd
     return 1, math.inf if scored.errors.train_rmse is None else scored.errors.train_rmse
 
 
-def _compared(scored: Scored, best: Scored) -> Scored:
+def _compared(scored: ScoredModel, best: ScoredModel) -> ScoredModel:
     elpd, top = finite(scored.model.elpd_loo), finite(best.model.elpd_loo)
     if elpd is None or top is None:
         return scored
@@ -270,7 +270,7 @@ def _errors(predictions: _Predictions, training: Dataset, test: Dataset | None) 
 
 @dataclass(frozen=True)
 class Row:
-    scored: Scored | None  # None for the pool
+    scored: ScoredModel | None  # None for the pool
     place: str
     summary: str
     cells: dict[str, str]  # by heading
@@ -340,7 +340,7 @@ def kind_text(column: Column) -> str:
     return column.kind
 
 
-def _comparison(scored: Scored) -> dict[str, str]:
+def _comparison(scored: ScoredModel) -> dict[str, str]:
     model, is_best = scored.model, scored.elpd_diff == 0 and not scored.elpd_diff_se
     return {
         "elpd": with_error(model.elpd_loo, model.elpd_se),

@@ -82,7 +82,7 @@ def _compare(region: Region) -> FormComparison:
     truth = region.reference.map(lambda node: exact(node.value) if node.op == "decimal" else node)
     columns, valid = region.candidates() if region.spans else ({}, np.ones(1, bool))
     columns = {name: column[valid][:_ROWS] for name, column in columns.items()}
-    doubt = as_it_stands.reason if as_it_stands.verdict == "undecided" else None
+    why_undecided = as_it_stands.reason if as_it_stands.verdict == "undecided" else None
 
     def matched(form: Expression) -> FormComparison:
         fitted = _fit(region, form, written := _decimals(form), columns)
@@ -96,7 +96,7 @@ def _compare(region: Region) -> FormComparison:
 
     for form in _forms(fix_exponents(hypothesis.map(_folded), TOLERANCE)) if valid.any() else ():
         if len(_decimals(form)) > MOST_DECIMALS:
-            doubt = f"The hypothesis has over {MOST_DECIMALS} constants."
+            why_undecided = f"The hypothesis has over {MOST_DECIMALS} constants."
             continue
         if (found := matched(form)).verdict == "equivalent":
             # Sharing an error among redundant constants would pass 1.04*a*1.04*b for a*b.
@@ -106,9 +106,9 @@ def _compare(region: Region) -> FormComparison:
             found = again if (again := matched(fewer)).verdict == "equivalent" else found
             return _with_overall_factor(found, region, hypothesis, columns)
         if found.verdict == "undecided":
-            doubt = found.reason
-    if doubt:
-        return FormComparison("undecided", doubt)
+            why_undecided = found.reason
+    if why_undecided:
+        return FormComparison("undecided", why_undecided)
     return FormComparison("different", "No constants were found that make the two equal.")
 
 

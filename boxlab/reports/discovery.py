@@ -20,7 +20,7 @@ from boxlab.discovery import results, script
 from boxlab.discovery.fit import ProgramError
 from boxlab.discovery.fitted import FittedProgram
 from boxlab.discovery.folder import FITS, RESULTS, fits_file
-from boxlab.discovery.results import Discovery, Scored
+from boxlab.discovery.results import Discovery, ScoredModel
 from boxlab.errors import BoxlabError
 from boxlab.plotting import COLOURS, FAINT, WIDE, Gallery, Picture, picture
 from boxlab.reports.fit import FitPlots
@@ -51,7 +51,7 @@ class Report:
     settings: Sequence[str] = ()
 
     @property
-    def best(self) -> Scored:
+    def best(self) -> ScoredModel:
         return self.found.models[0]
 
     @property
@@ -154,7 +154,7 @@ def _finding_picture(finding: Finding) -> Picture | None:
     return picture(partial(draw_finding, finding), finding.sentence) if finding.plot else None
 
 
-def _differences(models: Sequence[Scored]) -> Picture | None:
+def _differences(models: Sequence[ScoredModel]) -> Picture | None:
     compared = [each for each in models if each.elpd_diff is not None]
     if len(compared) < 2:
         return None

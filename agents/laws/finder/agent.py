@@ -17,14 +17,12 @@ from boxlab.formulas import Expression
 from boxlab.suites.laws.bench import TEST
 
 from ..sampling import require_law
-from .charts import Chart, plain_chart
 from .effort import Effort
 from .exact import ExactSearch
 from .growth import Growth
+from .inquiry import NoiselessInquiry, NoisyInquiry
 from .lab import Lab, variable
-from .noiseless import NoiselessInquiry
-from .noisy import NoisyInquiry
-from .screening import Screen
+from .screening import Chart, Screen, plain_chart
 
 _INTERIM_SHARE = 0.04  # of the seconds, for an answer before the last checkpoint
 _SHOWN_RIVALS = 10

@@ -11,7 +11,6 @@ from scipy.spatial import KDTree
 from boxlab.core.data import Floats
 from boxlab.formulas import Expression
 
-from .charts import Chart, Group
 from .constants import (
     ONE,
     Power,
@@ -26,7 +25,7 @@ from .constants import (
 from .lab import Lab, Steps, values, variable
 from .region import draw
 from .relations import cost_of, near_relations, simplest
-from .screening import Slopes
+from .screening import Chart, Group, Slopes
 
 _POWERS = np.array([0, 1, -1, 2, -2, 0.5, -0.5, 3, -3, 1.5, -1.5])  # that may stand beside a sum
 _MOST_GROUPS = 14
@@ -84,16 +83,16 @@ def _summed(state: _Measured) -> _Measured | None:
     for pair in itertools.combinations(state.known, 2):
         rest = slopes[:, pair] - powers[:, None]
         ratios = rest[..., 0] / rest[..., 1]
-        doubts = 2 * (state.errors[:, pair] / np.abs(rest)).sum(axis=2).max(axis=1)
+        margins = 2 * (state.errors[:, pair] / np.abs(rest)).sum(axis=2).max(axis=1)
         changes = np.nan_to_num(np.log(np.abs(ratios[:, 1:] / ratios[:, :1])), nan=1e3)
         gaps, nearest = tree.query(changes.clip(-1e3, 1e3), p=np.inf, distance_upper_bound=1e-3)
-        for row in np.flatnonzero((gaps < doubts) & (doubts < 1e-3)):
+        for row in np.flatnonzero((gaps < margins) & (margins < 1e-3)):
             exponents = library[nearest[row]]
             weights = ratios[row] / np.prod(sizes**exponents, axis=1)
             a, b = exponents[pair[0]], -exponents[pair[1]]
             is_real = not any(powers[row, k] % 1 and groups[pair[k]].is_signed for k in (0, 1))
             is_sum = a and b and is_real and np.ptp(np.sign(weights)) == 0
-            if is_sum and (weight := exact_form(weights[0] * b / a, min(doubts[row], 1e-5))):
+            if is_sum and (weight := exact_form(weights[0] * b / a, min(margins[row], 1e-5))):
                 cost = cost_of(exponents) + 2 * np.abs(powers[row]).sum() + weight.size / 4
                 found.append((cost, pair, powers[row], exponents, weight))
     if not found:
@@ -129,8 +128,8 @@ def _scalings(slopes: Floats, errors: Floats) -> tuple[Floats, float]:
         row
         for row in near_relations(changes / error)
         if np.abs(row).max() <= 12
-        and np.abs(changes @ row).max() < (doubt := 2 * (errors @ np.abs(row)).max())
-        and fraction_near(slopes[0] @ row, doubt) is not None
+        and np.abs(changes @ row).max() < (margin := 2 * (errors @ np.abs(row)).max())
+        and fraction_near(slopes[0] @ row, margin) is not None
     ]
     _, sizes, axes = np.linalg.svd(changes)
     rank = int((sizes > 3 * error).sum())
@@ -144,7 +143,7 @@ def _scaled(state: _Measured) -> _Measured | None:
     groups, known = state.chart.groups, state.known
     if not known:
         return None
-    found, doubt = _scalings(state.slopes[:, known], state.errors[:, known])
+    found, margin = _scalings(state.slopes[:, known], state.errors[:, known])
     if not len(found):
         return None
     scalings = np.zeros((len(found), len(groups)))
@@ -154,14 +153,14 @@ def _scaled(state: _Measured) -> _Measured | None:
         if np.linalg.svd(scalings[:, pivots], compute_uv=False)[-1] < 1e-3:
             return np.inf
         table = np.linalg.solve(scalings[:, pivots], scalings)
-        broken = 0 if doubt else (np.abs(table - table.round()) > 1e-6).sum()
+        broken = 0 if margin else (np.abs(table - table.round()) > 1e-6).sum()
         signed = sum(groups[place].is_signed for place in pivots)
         return float(np.abs(table).sum() + 4 * broken + 30 * signed)
 
     pivots = min(itertools.combinations(known, len(found)), key=awkwardness)
     table = np.linalg.solve(scalings[:, pivots], scalings)
     degrees = table[:, known] @ state.slopes[:, known].mean(axis=0)
-    slack = doubt + 2 * (np.abs(table[:, known]) @ state.errors[:, known].max(axis=0)).max()
+    slack = margin + 2 * (np.abs(table[:, known]) @ state.errors[:, known].max(axis=0)).max()
     bases = [groups[place].formula for place in pivots]
 
     def powered(exponents: Floats, error: float, lead: Group) -> Group:
@@ -172,7 +171,7 @@ def _scaled(state: _Measured) -> _Measured | None:
 
     rest = [place for place in range(len(groups)) if place not in pivots]
     left = tuple(
-        powered(np.asarray(-table[:, place]), doubt + 1e-9, groups[place]) for place in rest
+        powered(np.asarray(-table[:, place]), margin + 1e-9, groups[place]) for place in rest
     )
     chart = Chart(left, powered(np.asarray(degrees), slack, Group(state.chart.factor, 0)).formula)
     return _Measured(chart, state.points, state.slopes[:, rest], state.errors[:, rest])
