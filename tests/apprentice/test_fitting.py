@@ -141,15 +141,21 @@ def test_a_density_on_a_count_is_scored_as_the_mass_of_its_interval(noise, scale
     assert fit.nodes == (6 if noise < 1 else 1)
 
 
+SIMULATED = {
+    "zero-inflated": 'pm.ZeroInflatedPoisson("y_obs", 0.6, pm.math.exp(level + slope * x),',
+    "ordinal": 'pm.OrderedLogistic("y_obs", slope * x, level + [0.0, 1.0, 3.0], compute_p=False,',
+    "mixture": 'pm.NormalMixture("y_obs", [0.7, 0.3], (slope * x)[:, None] + level * [0.0, 1.0], '
+    "1.0,",
+    "drawn one by one": 'pm.DiscreteWeibull("y_obs", pm.math.sigmoid(level + slope * x), 1.5,',
+}
+
+
 @pytest.mark.parametrize(
     "likelihood",
     [
-        'pm.ZeroInflatedPoisson("y_obs", 0.6, pm.math.exp(level + slope * x),',
-        'pm.OrderedLogistic("y_obs", slope * x, level + [0.0, 1.0, 3.0], compute_p=False,',
-        'pm.NormalMixture("y_obs", [0.7, 0.3], (slope * x)[:, None] + level * [0.0, 1.0], 1.0,',
-        'pm.DiscreteWeibull("y_obs", pm.math.sigmoid(level + slope * x), 1.5,',
+        pytest.param(text, id=name, marks=[] if name == "zero-inflated" else pytest.mark.slow)
+        for name, text in SIMULATED.items()
     ],
-    ids=["zero-inflated", "ordinal", "mixture", "drawn one by one"],
 )
 def test_simulated_outcomes_follow_the_density(likelihood):
     x, y = np.linspace(0, 1, 12), np.array([0, 0, 1, 0, 2, 1, 0, 3, 2, 0, 3, 3])

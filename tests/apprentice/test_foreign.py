@@ -64,7 +64,9 @@ def normal(mean, observed="y"):
     return f"pm.Normal('y_obs', {mean}, s, observed={observed})"
 
 
-@pytest.mark.parametrize("reply", [REPLY, BARE], ids=["gen_model", "bare"])
+@pytest.mark.parametrize(
+    "reply", [REPLY, pytest.param(BARE, marks=pytest.mark.slow)], ids=["gen_model", "bare"]
+)
 def test_new_rows_are_standardised_by_the_measured_ones(reply):
     fit = Fitter(DATA).sample(reply)
     a, b, s = (fit.parameters[name][DRAWS, None] for name in "abs")

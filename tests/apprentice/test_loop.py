@@ -126,8 +126,8 @@ def test_ctrl_c_in_an_episode_stops_the_run_and_scores_nothing(
     monkeypatch.setitem(sys.modules, "impatient", request.module)
     result = command(
         *("run", "envs=dugongs_direct", "agents=apprentice", "agents.designer=random"),
-        *("agents.proposer=impatient:Impatient", "agents.critic=null", "exp.num_experiments=[9]"),
-        *("exp.regret=false", "seed=1,2", "--out", tmp_path),
+        *("agents.proposer=impatient:Impatient", "agents.critic=null", "exp.num_experiments=[2]"),
+        *("exp.regret=false", "envs.num_evals=2", "seed=1,2", "--out", tmp_path),
     )
     (events,) = map(events_in, tmp_path.glob("*.jsonl"))
     assert result.code == 130

@@ -1,6 +1,11 @@
-import numpy as np
-from scipy import stats
+import subprocess
+import sys
 
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from boxlab.inference.laplace import Laplace, approximate, by_differences
 from boxlab.inference.mcmc import Schedule, run_chains
 
 CHAINS = 16
@@ -41,3 +46,28 @@ def test_paths_that_leave_the_support_are_rejected_and_counted():
     chains = run_chains(half_normal, first, np.eye(1), rng, Schedule())
     assert chains.divergences > 0
     assert stats.kstest(chains.draws.ravel(), stats.halfnorm.cdf).statistic < 0.03
+
+
+def test_laplaces_approximation_to_the_gamma_function_is_stirlings():
+    shapes = np.array([3.0, 40.0])
+    potential = by_differences(lambda z: (shapes * z - np.exp(z)).sum(axis=1), 1e-4)
+    found = approximate(potential, np.zeros((1, 2)), np.full(2, 2.0), 4, step=1e-4)
+    stirling = special.gammaln(shapes) - 1 / (12 * shapes)
+    assert found.log_evidence == pytest.approx(stirling.sum(), abs=0.01)
+    assert found.mode == pytest.approx(np.log(shapes), abs=0.02)
+    assert found.root @ found.root.T == pytest.approx(np.diag(1 / shapes), abs=0.005)
+
+
+@pytest.mark.parametrize("repair", [False, True])
+def test_the_gaussian_at_a_mode(repair):
+    hessian = np.array([[4.0, 1.5], [1.5, 2.0]])
+    _, root, log_evidence = Laplace.at(np.zeros(2), 3.0, hessian, repair)
+    assert root @ root.T == pytest.approx(covariance := np.linalg.inv(hessian))
+    assert log_evidence == pytest.approx(-3 - stats.multivariate_normal(cov=covariance).logpdf(0))
+    with pytest.raises(ValueError, match="not positive definite"):
+        Laplace.at(np.zeros(2), 3.0, -hessian)
+
+
+def test_laplaces_approximation_needs_no_jax():
+    code = "import sys, boxlab.inference.laplace; sys.exit('jax' in sys.modules)"
+    assert subprocess.call([sys.executable, "-c", code]) == 0

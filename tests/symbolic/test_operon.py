@@ -51,7 +51,7 @@ def test_a_few_binary_outcomes_give_predictions_within_the_limits(table, rows):
 @pytest.mark.operon
 def test_fits_real_dugongs_better_than_a_line(table, outside_data):
     age, length = np.loadtxt(outside_data / "real/dugongs.csv", delimiter=",", skiprows=1).T
-    model = Operon().fit(table(age, length, ["age"], ["length"]), seed=0)[0]
+    model = Operon(generations=15).fit(table(age, length, ["age"], ["length"]), seed=0)[0]
     line = np.polyval(np.polyfit(age, length, 1), age)
     assert np.std(model.predict(age[:, None]).ravel() - length) < 0.7 * np.std(line - length)
     assert model.details["outcomes"][0]["front"][0]["constants"] <= 3

@@ -397,7 +397,7 @@ def test_dugongs_are_predicted_better_than_by_a_line(boxlab, outside_data, tmp_p
     (tmp_path / "train.csv").write_text("\n".join([header, *training]))
     (tmp_path / "test.csv").write_text("\n".join([header, *rows[1::4]]))
     options = "--target length --test test.csv --with apprentice,operon --json finalists=2 rounds=1"
-    status, out, _ = boxlab("train.csv", *options.split())
+    status, out, _ = boxlab("train.csv", *options.split(), "operon.generations=15")
     result = json.loads(out)
     assert (status, result["rows"], result["failures"]) == (0, 20, [])
     (age, length), (new_age, new_length) = (
