@@ -44,12 +44,15 @@ def test_a_failure_costs_one_call(worker, action, message, survives):
     assert (worker.call({"do": "answer"}, 60) == process) == survives
 
 
-def test_noise_on_the_pipe_is_passed_over(tmp_path):
+def test_a_runtime_may_print_to_the_pipes_and_make_them_non_blocking(tmp_path):
+    """As Julia does, when it hosts the worker's Python."""
     (tmp_path / "handler.py").write_text("def handle(request): return request")
-    noisy = "import runpy, sys; print('x' * 99_999, flush=True); del sys.argv[0]; "
+    noisy = "import os, runpy, sys; print('x' * 99_999, flush=True); del sys.argv[0]; "
+    noisy += "os.set_blocking(0, False); os.set_blocking(1, False); "
     python = sys.executable, "-c", noisy + "runpy.run_path(sys.argv[0], run_name='__main__')"
     with Worker("test", tmp_path / "handler.py", python) as worker:
-        assert worker.call({"text": "a\nb"}, 60) == {"text": "a\nb"}
+        for request in ({"text": "a\nb"}, {"text": "é" * 1_000_000}):
+            assert worker.call(request, 60) == request
 
 
 def test_a_worker_outlives_the_thread_that_started_it(worker):

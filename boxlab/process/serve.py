@@ -43,6 +43,9 @@ class Channel:
     @classmethod
     def to_parent(cls, output: int = 2) -> Channel:
         """Takes over standard input and output. What is printed then goes to `output`."""
+        if sys.platform != "win32" and hasattr(os, "set_blocking"):  # Julia turns that off
+            for descriptor in (0, 1):
+                os.set_blocking(descriptor, True)
         channel = cls(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
         _point_at_nothing(0, inheritable=True)
         os.dup2(output, 1)
