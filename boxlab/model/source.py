@@ -153,11 +153,12 @@ class Source:
             code = compile(self.text, self.file, "exec")
             try:
                 exec(code, vars(module))
-            except _Stop:
-                steps = dis.get_instructions(code)
-                stored = (step.argval for step in steps if step.opname == "STORE_NAME")
-                meant = {*_NAMES, *_RESERVED} - {"labels"}  # by then, those of a plot
-                self.unreached = sorted(meant.intersection(stored) - set(vars(module)))
+            except _Stop as stop:
+                end = stop.__traceback__.tb_next.tb_lasti  # type: ignore[union-attr]
+                later = (step for step in dis.get_instructions(code) if step.offset > end)
+                stored = (step.argval for step in later if step.opname == "STORE_NAME")
+                meant = {"model", *_NAMES, *_RESERVED} - {"labels"}  # by then, those of a plot
+                self.unreached = sorted(meant.intersection(stored))
         return module
 
     def _import(self, name: str, *arguments: Any, **options: Any) -> Any:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import h5py
 import pytest
+from model_files import normal_at
 
 import boxlab
-from boxlab.model.loader import load
+from boxlab.model.loader import load, require_world
 
 MODEL = """
 import os, sqlite3, h5py, numpy as np, pandas as pd, numpyro, numpyro.distributions as dist
@@ -71,6 +72,10 @@ def gain(model):
     return boxlab.Lab(model).eig([1.0]).value[0]
 
 
+def noise_of(model):
+    return normal_at(require_world(model, {}), [1.0], a=0.0).expected[1]
+
+
 def exact(noise):
     return pytest.approx(0.5 * math.log1p(noise**-2), abs=0.01)
 
@@ -127,9 +132,11 @@ def test_a_new_lab_has_the_new_value(tmp_path, monkeypatch, way):
     model, worlds = write_model(tmp_path, top, noise), []
     for value in (1.0, 0.25):
         store(tmp_path, value)
-        worlds.append(boxlab.make(model).world)
+        worlds.append(require_world(model, {}))
+        if way == "text":  # so that the old value has been compiled
+            assert gain(model) == exact(value)
     assert worlds[0] != worlds[1]
-    assert gain(model) == exact(0.25)
+    assert noise_of(model) == 0.25
 
 
 def test_a_database_that_another_program_keeps_open(tmp_path):
@@ -138,7 +145,7 @@ def test_a_database_that_another_program_keeps_open(tmp_path):
         database.executescript("pragma journal_mode=wal; create table t as select 1.0 as noise")
         load(model)
         database.executescript("update t set noise = 0.25")
-        assert gain(model) == exact(0.25)
+        assert noise_of(model) == 0.25
 
 
 def test_a_marker_counts_and_a_runs_own_output_does_not(tmp_path, monkeypatch):
@@ -150,7 +157,7 @@ def test_a_marker_counts_and_a_runs_own_output_does_not(tmp_path, monkeypatch):
     assert load(model)[0] == before
     load(write_model(tmp_path, noise="0.25 if os.path.exists('PRECISE') else 1.0"))
     Path("PRECISE").touch()
-    assert gain(model) == exact(0.25)
+    assert noise_of(model) == 0.25
 
 
 def test_a_module_that_the_notebook_imported_from_elsewhere(tmp_path, monkeypatch, request):
@@ -164,7 +171,7 @@ def test_a_module_that_the_notebook_imported_from_elsewhere(tmp_path, monkeypatc
     with pytest.raises(boxlab.InputError, match="Reload it"):
         load(model)
     importlib.reload(constants)
-    assert gain(model) == exact(0.25)
+    assert noise_of(model) == 0.25
 
 
 def test_a_variable_of_the_environment_counts_too(tmp_path, monkeypatch):
@@ -172,14 +179,14 @@ def test_a_variable_of_the_environment_counts_too(tmp_path, monkeypatch):
     before = load(model)[0]
     monkeypatch.setenv("ASSAY_NOISE", "0.25")
     assert load(model)[0] != before
-    assert gain(model) == exact(0.25)
+    assert noise_of(model) == 0.25
 
 
 def test_two_models_each_have_the_module_beside_them(tmp_path):
     for name, noise in (("a", 1.0), ("b", 0.25)):
         model = write_model(tmp_path / name, "from constants import NOISE")
         as_module(tmp_path / name, noise)
-        assert gain(model) == exact(noise)
+        assert noise_of(model) == noise
     assert "constants" not in sys.modules
 
 

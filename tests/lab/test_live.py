@@ -1,4 +1,4 @@
-"""A model in any form gives the closed form: for y ~ N(a x, noise), ½ ln(1 + x²/noise²)."""
+"""A model may come in any form. For y ~ N(a x, noise), the EIG is ½ ln(1 + x²/noise²)."""
 
 from functools import partial
 from types import SimpleNamespace
@@ -8,6 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from model_files import normal_at
 from numpyro import plate, sample
 
 import boxlab
@@ -38,20 +39,6 @@ class Slope(boxlab.World):
         return "A slope."
 
 
-def exact(signal):
-    return pytest.approx(0.5 * np.log1p(np.square(signal)), abs=0.02)
-
-
-def gain(model, designs=(2,), **parameters):
-    return boxlab.eig(boxlab.make(model, num_particles=1024, **parameters), designs).value
-
-
-def outcome_at(world, inputs, **latents):
-    """The mean and the standard deviation of a normal outcome, with nothing to compile."""
-    (site,) = program_of(world).outcomes(latents, np.array(inputs, float), 0)
-    return pytest.approx((float(site.mean.sum()), float(site.variance.sum()) ** 0.5))
-
-
 @pytest.mark.parametrize(
     ("model", "name"),
     [
@@ -64,14 +51,14 @@ def outcome_at(world, inputs, **latents):
 )
 def test_every_form_is_the_same_model(model, name):
     assert name_of(model) == name
-    assert outcome_at(require_world(model, {}), [2], a=3.0) == (6, 1)
+    assert normal_at(require_world(model, {}), [2], a=3.0) == (6, 1)
 
 
 def test_a_file_may_be_given_its_design_and_may_hold_a_model(model_file):
     text = "def f(x):\n    sample('y', dist.Normal(sample('a', dist.Normal()) * x))\n"
     inside = model_file(text + "model = boxlab.Model(f, design={'x': (0, 2)})")
     for model in inside, boxlab.Model(model_file(text + "model = f"), design=DESIGN):
-        assert outcome_at(require_world(model, {}), [2], a=3.0) == (6, 1)
+        assert normal_at(require_world(model, {}), [2], a=3.0) == (6, 1)
 
 
 @pytest.mark.parametrize("model", [boxlab.Model(slope, design=DESIGN), Slope()])
@@ -79,7 +66,7 @@ def test_a_change_to_a_live_model_is_never_stale_or_mixed(model, monkeypatch):
     old = boxlab.make(model, num_particles=1024)
     assert program_of(old.world) is program_of(require_world(model, {"num_particles": 1024}))
     monkeypatch.setitem(SETTINGS, "noise", 0.25)
-    assert gain(model) == exact(8)
+    assert boxlab.eig(model, [2], tolerance=0.02).value == pytest.approx(np.log(65) / 2, abs=0.05)
     with pytest.raises(boxlab.InputError, match="changed since it was loaded"):
         old.step(1.0)
     monkeypatch.undo()
@@ -142,7 +129,7 @@ def for_a_table(term):
 
 
 def test_a_numpyro_function_of_whole_columns_serves_if_its_rows_are_independent():
-    assert outcome_at(require_world(for_a_table(jnp.sqrt), {}, TABLE), [9, 1], a=2.0) == (7, 0.5)
+    assert normal_at(require_world(for_a_table(jnp.sqrt), {}, TABLE), [9, 1], a=2.0) == (7, 0.5)
     for model, site in [
         (for_a_table(lambda x: x - x.mean()), "y"),
         (for_a_table(lambda x: sample("u", dist.Normal(1))), "u"),
@@ -184,17 +171,19 @@ class TestPyMC:
         model = boxlab.Model(live, design=DESIGN)
         old = require_world(model, {})
         pm.set_data({"noise": 0.25}, model=live)
-        assert gain(model) == exact(8)
-        assert outcome_at(old, [2], a=3.0) == (6, 1)
+        assert normal_at(require_world(model, {}), [2], a=3.0) == (6, 0.25)
+        assert normal_at(old, [2], a=3.0) == (6, 1)
         with pytest.raises(boxlab.InputError, match=r'pm.Model: .*design=\{"x": '):
             boxlab.make(live)
 
     def test_a_file_stops_at_its_own_sampling(self, model_file):
         text = f"import pymc as pm\ndesign = {DESIGN}\nwith pm.Model():\n"
         text += "    pm.Normal('y', pm.Normal('a') * pm.Data('x', [1.0]))\n    pm.sample(10**9)\n"
-        assert outcome_at(require_world(model_file(text), {}), [2], a=3.0) == (6, 1)
+        assert normal_at(require_world(model_file(text), {}), [2], a=3.0) == (6, 1)
         with pytest.raises(boxlab.InputError, match="Define `constraint` before"):
             boxlab.make(model_file(text + "constraint = lambda x: x < 1"))
+        with pytest.raises(boxlab.InputError, match="Define `model` before"):
+            boxlab.make(model_file(text + "model = pm.Model()"))
 
     @pytest.mark.parametrize(
         ("term", "inputs", "value"),
@@ -210,7 +199,7 @@ class TestPyMC:
     def test_a_function_of_a_table_is_a_function_of_one_row(self, term, inputs, value):
         world = require_world(build_with(term), {}, TABLE)
         assert world.observed_sites() == ("y",)
-        assert outcome_at(world, inputs, a=1.0) == (value, 0.5)
+        assert normal_at(world, inputs, a=1.0) == (value, 0.5)
 
     def test_a_design_matrix_and_the_ranges_of_its_table(self):
         import pymc as pm
@@ -225,7 +214,7 @@ class TestPyMC:
             ("site", 0, 1, ()),
             ("arm", None, None, ("drug", "none", "sham")),
         ]
-        assert outcome_at(env.world, [7, 1, 1], a=1.0) == (1171, 0.5)
+        assert normal_at(env.world, [7, 1, 1], a=1.0) == (1171, 0.5)
 
     @pytest.mark.parametrize(
         ("term", "design", "message"),

@@ -7,33 +7,61 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from brute_force import finite_information, midpoints
+from model_files import normal_at
 from scipy import special, stats
 
 import boxlab
 from boxlab.model.distributions import log_density, traceable
+from boxlab.model.loader import require_world
 from boxlab.model.priors import from_normal
+from boxlab.model.world import program_of
 
 LINE = "sample('y', dist.Normal(sample('a', dist.Normal()) * {}, 1.0))"
 
 
 @pytest.fixture
-def numpyro_lab(model_file):
+def numpyro_world(model_file):
     def build(body, design="(0, 1)", head=""):
         text = f"{head}\ndesign, outcome = {{'x': {design}}}, 'y'\ndef model(x):\n"
-        return boxlab.Lab(model_file(text + indent(body, "    ")), num_particles=2048)
+        return require_world(model_file(text + indent(body, "    ")), {"num_particles": 2048})
 
     return build
 
 
 @pytest.fixture
-def pymc_lab(model_file):
+def pymc_world(model_file):
     def build(body, design="(0, 1)", rows="[0.5, 1.0, 2.0]"):
         text = "import pymc as pm, pytensor.tensor as pt\n"
         text += f"design, outcome, T = {{'x': {design}}}, 'y', pm.distributions.transforms\n"
         text += f"with pm.Model() as model:\n    x = pm.Data('x', {rows})\n"
-        return boxlab.Lab(model_file(text + indent(body, "    ")), num_particles=2048)
+        return require_world(model_file(text + indent(body, "    ")), {"num_particles": 2048})
 
     return build
+
+
+@pytest.fixture
+def numpyro_lab(numpyro_world):
+    return lambda *arguments: boxlab.Lab(numpyro_world(*arguments))
+
+
+@pytest.fixture
+def pymc_lab(pymc_world):
+    return lambda *arguments, **keys: boxlab.Lab(pymc_world(*arguments, **keys))
+
+
+def slow(*values):
+    """A further case of a kind, which compiles a sampler of its own."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def prior_draws(world, name):
+    program = program_of(world)
+
+    def draw(key, normal):
+        return program.latents(program.start(key, normal, 0), 0)[0][name]
+
+    normal = stats.norm.ppf(stats.qmc.Sobol(program.dim, seed=0).random(4096))
+    return np.asarray(jax.jit(jax.vmap(draw))(jax.random.split(jax.random.key(0), 4096), normal))
 
 
 def gain(signal):
@@ -51,7 +79,7 @@ def draws_of(lab, name):
     return np.asarray(lab.posterior().posterior[name])
 
 
-@pytest.mark.parametrize("design", ["range(1, 5)", "['none', 'one']"])
+@pytest.mark.parametrize("design", [slow("range(1, 5)"), "['none', 'one']"])
 def test_a_weight_narrows_a_normal_outcome(numpyro_lab, design):
     weight, chosen = ("x", 4) if "range" in design else ("4.0 if x == 'one' else 1.0", "one")
     body = f"a = sample('a', dist.Normal())\nwith numpyro.handlers.scale(scale={weight}):\n"
@@ -62,9 +90,10 @@ def test_a_weight_narrows_a_normal_outcome(numpyro_lab, design):
     assert (a.mean(), a.std()) == pytest.approx((0.8, 0.2**0.5), abs=0.03)
 
 
-def test_a_weight_narrows_a_normal_prior(numpyro_lab):
+def test_a_weight_narrows_a_normal_prior(numpyro_world):
     body = "a = numpyro.handlers.scale(sample, 4.0)('a', dist.Normal())\n"
-    assert numpyro_lab(body + "sample('y', dist.Normal(a * x, 0.1))").eig([1]).value == gain(5)
+    world = numpyro_world(body + "sample('y', dist.Normal(a * x, 0.1))")
+    assert prior_draws(world, "a").std() == pytest.approx(0.5, abs=0.002)
 
 
 def test_a_sample_shape_gives_replicates(numpyro_lab):
@@ -72,9 +101,10 @@ def test_a_sample_shape_gives_replicates(numpyro_lab):
     assert numpyro_lab(body).eig([1]).value == pytest.approx(0.5 * np.log(4), abs=0.05)
 
 
-def test_whole_numbers_neither_overflow_nor_round(numpyro_lab):
-    lab = numpyro_lab(LINE.format("(1e-20 * x**4 + 10 ** (1 - x))"), "range(1, 200_001)")
-    assert lab.eig([1, 2, 200_000]).value == gain([1, 0.1, 16])
+def test_whole_numbers_neither_overflow_nor_round(numpyro_world):
+    world = numpyro_world(LINE.format("(1e-20 * x**4 + 10 ** (1 - x))"), "range(1, 200_001)")
+    for x, mean in (1, 1), (2, 0.1), (200_000, 16):
+        assert normal_at(world, [x], a=1.0) == (mean, 1)
 
 
 def test_a_point_mass_as_a_prior_stays_put(numpyro_lab):
@@ -123,19 +153,21 @@ def test_what_numpyro_would_get_wrong_is_refused(numpyro_lab, body, design, mess
         numpyro_lab(body, design, HEAVIER)
 
 
-def test_an_index_that_a_constraint_keeps_in_range_is_fine(numpyro_lab):
+def test_an_index_that_a_constraint_keeps_in_range_is_fine(numpyro_world):
     body = LINE.format("jnp.array([1.0, 2.0, 3.0])[x]")
-    assert numpyro_lab(body, "range(4)", "constraint = lambda x: x < 3").eig([2]).value == gain(3)
+    world = numpyro_world(body, "range(4)", "constraint = lambda x: x < 3")
+    assert normal_at(world, [2], a=1.0) == (3, 1)
 
 
-def test_a_mapped_solver_whose_index_stays_in_range_is_fine(numpyro_lab):
+def test_a_mapped_solver_whose_index_stays_in_range_is_fine(numpyro_world):
     levels = -np.expm1(-3) - np.expm1(-6) / 2
-    assert numpyro_lab(SOLVED.format(4), "range(1, 4)").eig([3]).value == gain(levels)
+    assert normal_at(numpyro_world(SOLVED.format(4), "range(1, 4)"), [3], a=1.0) == (levels, 1)
 
 
-def test_numpyros_own_indexing_is_no_fault(numpyro_lab):
-    lab = numpyro_lab(LINE.format("jnp.linalg.norm(sample('c', dist.LKJCholesky(2))[1]) * x"))
-    assert lab.eig([1]).value == gain(1)
+def test_numpyros_own_indexing_is_no_fault(numpyro_world):
+    world = numpyro_world(LINE.format("jnp.linalg.norm(sample('c', dist.LKJCholesky(2))[1]) * x"))
+    rows = prior_draws(world, "c")[:, 1]
+    assert np.linalg.norm(rows, axis=1) == pytest.approx(1)
 
 
 def test_a_normal_that_is_cut_far_out_in_its_tail(numpyro_lab):
@@ -196,9 +228,9 @@ class TestPyMC:
         ("prior", "theirs"),
         [
             ("pm.Normal('a', transform=T.log)", stats.halfnorm()),
-            ("pm.Normal('a', transform=T.Interval(-1, 0.5))", stats.truncnorm(-1, 0.5)),
-            ("pm.Exponential('a', 1, transform=T.log)", stats.expon(1)),
-            ("pm.Exponential('a', 1, default_transform=T.logodds)", stats.truncexpon(1)),
+            slow("pm.Normal('a', transform=T.Interval(-1, 0.5))", stats.truncnorm(-1, 0.5)),
+            slow("pm.Exponential('a', 1, transform=T.log)", stats.expon(1)),
+            slow("pm.Exponential('a', 1, default_transform=T.logodds)", stats.truncexpon(1)),
         ],
     )
     def test_a_transform_cuts_the_prior(self, pymc_lab, prior, theirs):
@@ -206,40 +238,48 @@ class TestPyMC:
         assert lab.eig([1]).value[0] == gain_by_quadrature(theirs.ppf(midpoints(4000)) / 0.2)
         assert draws_of(lab, "a").mean() == pytest.approx(theirs.mean(), abs=0.05)
 
-    def test_an_ordered_transform_keeps_its_options(self, pymc_lab):
+    def test_an_ordered_transform_keeps_its_options(self, pymc_world):
         order = "T.Ordered(positive=True, ascending=False)"
-        lab = pymc_lab(f"pm.Normal('y', pm.Normal('a', shape=2, transform={order})[0] * x)")
+        world = pymc_world(f"pm.Normal('y', pm.Normal('a', shape=2, transform={order})[0] * x)")
         means = 2 / np.pi**0.5 * np.array([1, 2**0.5 - 1])  # of two half-normals, sorted
-        assert draws_of(lab, "a").mean(axis=(0, 1)) == pytest.approx(means, abs=0.05)
+        assert prior_draws(world, "a").mean(axis=0) == pytest.approx(means, abs=0.05)
 
+    @pytest.mark.slow
     def test_a_custom_prior_states_its_support_by_a_transform(self, pymc_lab):
         parts = "logp=lambda v: -v, random=lambda rng, size: rng.exponential(size=size)"
         lab = pymc_lab(f"pm.Normal('y', pm.CustomDist('a', {parts}, transform=T.log) * x)")
         lab.tell(1, 1.0)  # which makes it half-normal
         assert draws_of(lab, "a").mean() == pytest.approx((2 / np.pi) ** 0.5, abs=0.04)
 
-    def test_a_whole_summary_keeps_its_value(self, pymc_lab):
-        lab = pymc_lab("pm.Normal('y', pm.Normal('a') * x / x.max())", "range(21)", "[1, 2, 10]")
-        assert lab.eig([5, 20]).value == gain([0.5, 2])
+    def test_a_whole_summary_keeps_its_value(self, pymc_world):
+        world = pymc_world(
+            "pm.Normal('y', pm.Normal('a') * x / x.max())", "range(21)", "[1, 2, 10]"
+        )
+        assert [normal_at(world, [x], a=1.0) for x in (5, 20)] == [(0.5, 1), (2, 1)]
 
-    def test_whole_data_do_not_overflow(self, pymc_lab):
+    def test_whole_data_do_not_overflow(self, pymc_world):
         mean = "pt.stack([x**2, x**4], -1) @ np.array([1e-10, 1e-20]) * pm.Normal('a')"
-        lab = pymc_lab(f"pm.Normal('y', {mean})", "range(200_001)", "[10, 100_000]")
-        assert lab.eig([100_000, 200_000]).value == gain([2, 20])
+        world = pymc_world(f"pm.Normal('y', {mean})", "range(200_001)", "[10, 100_000]")
+        assert [normal_at(world, [x], a=1.0) for x in (100_000, 200_000)] == [(2, 1), (20, 1)]
 
-    def test_a_shape_gives_replicates(self, pymc_lab):
-        lab = pymc_lab("pm.Normal('y', pm.Normal('a') * x, shape=3)", rows="0.5")
-        assert lab.eig([1]).value == pytest.approx(0.5 * np.log(4), abs=0.05)
+    def test_a_shape_gives_replicates(self, pymc_world):
+        world = pymc_world("pm.Normal('y', pm.Normal('a') * x, shape=3)", rows="0.5")
+        assert program_of(world).outcome_shapes == [(3,)]
+        assert normal_at(world, [1], a=2.0) == (3 * 2, 3**0.5)  # of their sum
 
-    def test_named_dimensions(self, pymc_lab):
+    def test_named_dimensions(self, pymc_world):
         body = "model.add_coord('site', list('abc'))\nz = pm.ZeroSumNormal('z', dims='site')\n"
-        lab = pymc_lab(body + "pm.Normal('y', z[x], observed=np.zeros(2))", "range(3)", "[0, 2]")
-        assert lab.eig([1]).value == gain((2 / 3) ** 0.5)
+        world = pymc_world(
+            body + "pm.Normal('y', z[x], observed=np.zeros(2))", "range(3)", "[0, 2]"
+        )
+        assert prior_draws(world, "z").var(axis=0) == pytest.approx([2 / 3] * 3, abs=0.05)
+        assert normal_at(world, [1], z=np.array([1.0, 2, -3])) == (2, 1)
 
     def test_an_observed_mixture_is_cut_to_one_row(self, pymc_lab):
         body = "pm.ZeroInflatedPoisson('y', pm.Beta('p', 1, 1), 50 + x, observed=[0, 1, 2])"
         assert pymc_lab(body).eig([1]).value[0] == pytest.approx(np.log(2) - 0.5, abs=0.01)
 
+    @pytest.mark.slow
     def test_a_mixture_may_be_negative(self, pymc_lab):
         weights = "pt.stack([(p := pm.Beta('p', 1, 1)), 1 - p])"
         lab = pymc_lab(f"pm.Mixture('y', {weights}, pm.DiracDelta.dist(np.array([-1, 2])))")

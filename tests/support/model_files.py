@@ -4,8 +4,22 @@ import textwrap
 
 import numpy as np
 import pandas as pd
+import pytest
 
 ROWS = 48
+
+
+def normal_at(world, inputs, **latents):
+    """The mean and the standard deviation of a normal outcome, which spares compiling a sampler."""
+    import jax
+
+    from boxlab.model.world import program_of
+
+    def moments(latents, inputs):
+        (site,) = program_of(world).outcomes(latents, inputs, 0)
+        return site.mean.sum(), site.variance.sum() ** 0.5
+
+    return pytest.approx(tuple(map(float, jax.jit(moments)(latents, np.array(inputs, float)))))
 
 
 def write_table(path, seed=3):

@@ -36,11 +36,11 @@ from boxlab.criticism.files.worlds import fit_world
 from boxlab.criticism.fitted import Fitted
 from boxlab.data.cells import DecimalMark
 from boxlab.data.frames import Rows, as_table
-from boxlab.errors import InputError
+from boxlab.errors import InputError, Unsupported
 from boxlab.model.arrays import Arrays, arrays_for
 from boxlab.model.columns import RowsChanged
 from boxlab.model.conversions import never_compared_as_numbers
-from boxlab.model.loader import is_worlds_name, require_world
+from boxlab.model.loader import is_worlds_name, name_of, require_world
 from boxlab.model.pymc.graphs import compute_in_floats, input_data
 from boxlab.model.source import Source, is_pymc
 from boxlab.model.world import World
@@ -69,11 +69,16 @@ def fit_file(
     progress: Progress = no_progress,
 ) -> Fitted:
     """Fit a model in any form to the table in `data`, or else to the data that it holds."""
-    if isinstance(given, World) or (is_worlds_name(given) and not Path(given).is_file()):
+    is_world = issubclass(given if isinstance(given, type) else type(given), World)
+    if is_world or (is_worlds_name(given) and not Path(given).is_file()):
         if data is None:
             raise InputError(_NO_TABLE)
+        world: Any = require_world(given, {})
+        space = world.design_space(np.random.default_rng(0))
+        if world.plate or list(getattr(space, "fields", ())) != [c.name for c in space.columns]:
+            raise Unsupported(f"The designs of {name_of(given)} are not the columns of a table.")
         table = as_table(data, sheet=sheet, decimal=decimal)
-        return fit_world(given, table, ignore, seed, progress)
+        return fit_world(world, table, ignore, seed, progress)
     with quietly():
         source = Source(given)
         data = source.model.data if data is None else data
@@ -83,7 +88,7 @@ def fit_file(
         table = own_table(source) if is_own else source.table(data, sheet=sheet, decimal=decimal)
         columns = Columns(table, source.declared)
     if source.is_numpyro or (not is_own and takes_rows_one_by_one(source)):
-        world: Any = require_world(source, {}, data, sheet=sheet, decimal=decimal)
+        world = require_world(source, {}, data, sheet=sheet, decimal=decimal)
         return fit_world(world, table, ignore, seed, progress)
     with quietly(), redirect_stdout(sys.stderr):
         model, names, twin = _with_data(source, columns, is_own)
