@@ -37,6 +37,7 @@ def unsampled(monkeypatch):
         return chains, Diagnostics(1, 2, None, None, 0)
 
     monkeypatch.setattr(loading, "sample_posterior", halves)
+    monkeypatch.setattr("boxlab.criticism.files.sampling._PRIOR_DRAWS", 2)
 
 
 @pytest.mark.parametrize("style", STYLES)

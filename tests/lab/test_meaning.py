@@ -14,6 +14,7 @@ import boxlab
 from boxlab.model.distributions import log_density, traceable
 from boxlab.model.loader import require_world
 from boxlab.model.priors import from_normal
+from boxlab.model.program import density_rows
 from boxlab.model.world import program_of
 
 LINE = "sample('y', dist.Normal(sample('a', dist.Normal()) * {}, 1.0))"
@@ -166,10 +167,10 @@ def test_a_mapped_solver_whose_index_stays_in_range_is_fine(numpyro_world):
 
 def test_numpyros_own_indexing_is_no_fault(numpyro_world):
     world = numpyro_world(LINE.format("jnp.linalg.norm(sample('c', dist.LKJCholesky(2))[1]) * x"))
-    rows = prior_draws(world, "c")[:, 1]
-    assert np.linalg.norm(rows, axis=1) == pytest.approx(1)
+    assert normal_at(world, [1], a=2.0, c=np.array([[1, 0], [0.6, 0.8]])) == (2, 1)
 
 
+@pytest.mark.slow
 def test_a_normal_that_is_cut_far_out_in_its_tail(numpyro_lab):
     prior = "dist.TruncatedNormal(3.0, 0.05, low=-1.0, high=0.0)"
     lab = numpyro_lab(f"sample('y', dist.Normal(sample('a', {prior}) * x, 1.0))", "(0, 5000)")
@@ -275,9 +276,13 @@ class TestPyMC:
         assert prior_draws(world, "z").var(axis=0) == pytest.approx([2 / 3] * 3, abs=0.05)
         assert normal_at(world, [1], z=np.array([1.0, 2, -3])) == (2, 1)
 
-    def test_an_observed_mixture_is_cut_to_one_row(self, pymc_lab):
+    def test_an_observed_mixture_is_cut_to_one_row(self, pymc_world):
         body = "pm.ZeroInflatedPoisson('y', pm.Beta('p', 1, 1), 50 + x, observed=[0, 1, 2])"
-        assert pymc_lab(body).eig([1]).value[0] == pytest.approx(np.log(2) - 0.5, abs=0.01)
+        program, x = program_of(pymc_world(body)), np.ones(1)
+        assert program.outcome_size == 1
+        for y, chance in (0, 0.7), (50, 0.3 * stats.poisson.pmf(50, 51)):
+            found = density_rows(program, {"p": np.array([0.3])}, x, np.array([y], float))
+            assert float(found[0]) == pytest.approx(chance)
 
     @pytest.mark.slow
     def test_a_mixture_may_be_negative(self, pymc_lab):

@@ -15,8 +15,10 @@ def normal_at(world, inputs, **latents):
 
     from boxlab.model.world import program_of
 
+    program = program_of(world)
+
     def moments(latents, inputs):
-        (site,) = program_of(world).outcomes(latents, inputs, 0)
+        (site,) = program.outcomes(latents, inputs, 0)
         return site.mean.sum(), site.variance.sum() ** 0.5
 
     return pytest.approx(tuple(map(float, jax.jit(moments)(latents, np.array(inputs, float)))))
