@@ -19,35 +19,35 @@ from boxlab.criticism.directions import (
     without,
 )
 from boxlab.criticism.residuals import LeftOut, Residuals
-from boxlab.criticism.score_tests import Field
+from boxlab.criticism.score_tests import ScoreTests
 from boxlab.criticism.significance import Check, two_sided
 
 MOST_PAIRED = 15  # inputs whose pairs are searched for interactions
 
 
-def mean_field(residuals: Residuals, absorption: Absorption) -> Field:
+def mean_tests(residuals: Residuals, absorption: Absorption) -> ScoreTests:
     replicated = residuals.replicated.normal
     observed = residuals.observed.normal[:, 0] - replicated.mean(axis=1)
-    return Field(observed, replicated, absorption, known_scale=residuals.discrete)
+    return ScoreTests(observed, replicated, absorption, known_scale=residuals.discrete)
 
 
-def fitted_axes(residuals: Residuals, field: Field, axes: Sequence[Axis]) -> list[Axis]:
+def fitted_axes(residuals: Residuals, tests: ScoreTests, axes: Sequence[Axis]) -> list[Axis]:
     """The fitted values, where they are more than one input and do not follow the noise."""
-    is_rigid = field.fitted_size < min(len(axes) + 4, field.rows / 5)
+    is_rigid = tests.fitted_size < min(len(axes) + 4, tests.rows / 5)
     varies = residuals.fitted.std() > 0.2 * residuals.spread.mean()
     return [Axis(None, residuals.fitted)] if len(axes) > 1 and is_rigid and varies else []
 
 
-def mean_checks(residuals: Residuals, field: Field, axes: Sequence[Axis]) -> Iterator[Check]:
+def mean_checks(residuals: Residuals, tests: ScoreTests, axes: Sequence[Axis]) -> Iterator[Check]:
     weights = residuals.spread if residuals.discrete else np.ones(len(residuals.y))
-    paired, fitted = axes, field.fitted_in(straight_lines(axes, weights))
+    paired, fitted = axes, tests.fitted_in(straight_lines(axes, weights))
     if len(axes) > MOST_PAIRED:
         paired = sorted(axes, key=lambda axis: -abs(axis.line @ residuals.fitted))[:MOST_PAIRED]
     for pattern in chain(
-        mean_patterns([*axes, *fitted_axes(residuals, field, axes)], weights),
+        mean_patterns([*axes, *fitted_axes(residuals, tests, axes)], weights),
         interaction_patterns(paired, weights),
     ):
-        if result := field.along(without(fitted, pattern.basis)):
+        if result := tests.along(without(fitted, pattern.basis)):
             subject, fault = _wording(pattern, f"'{residuals.name}'")
             yield Check(
                 pattern.name,
@@ -55,7 +55,7 @@ def mean_checks(residuals: Residuals, field: Field, axes: Sequence[Axis]) -> Ite
                 result.statistic,
                 subject,
                 f"{fault}, which accounts for {result.statistic:.0%} of the residual variance.",
-                partial(_chart, pattern, field.observed),
+                partial(_chart, pattern, tests.observed),
                 residuals.name,
                 tuple(name for axis in pattern.axes for name in axis.names),
                 result.gain,
@@ -73,9 +73,9 @@ def spread_checks(
     sizes = np.abs(left_out.observed.normal[rows, 0])
     expected = np.abs(left_out.reference.normal[rows]).mean(axis=1)
     replicated = np.abs(residuals.replicated.normal[rows])
-    field = Field(sizes - expected, replicated, absorption, known_scale=False)
-    for pattern in spread_patterns([axis.subset(rows) for axis in axes], field.sizes):
-        if result := field.along(pattern.basis, inflation):
+    tests = ScoreTests(sizes - expected, replicated, absorption, known_scale=False)
+    for pattern in spread_patterns([axis.subset(rows) for axis in axes], tests.sizes):
+        if result := tests.along(pattern.basis, inflation):
             (axis,) = pattern.axes
             parts = axis.codes if axis.is_label else (3 * axis.ranks).astype(int)
             totals = [np.bincount(parts, values) for values in (sizes, expected)]
@@ -97,8 +97,8 @@ def spread_checks(
             )
 
 
-def order_checks(residuals: Residuals, field: Field, neighbours: Floats) -> Iterator[Check]:
-    if result := field.in_order(neighbours):
+def order_checks(residuals: Residuals, tests: ScoreTests, neighbours: Floats) -> Iterator[Check]:
+    if result := tests.in_order(neighbours):
         yield Check(
             "autocorrelation",
             result.p_value,
@@ -106,14 +106,14 @@ def order_checks(residuals: Residuals, field: Field, neighbours: Floats) -> Iter
             f"the residuals of '{residuals.name}' in the order of the rows",
             f"Neighbouring rows of '{residuals.name}' are not independent: each residual has a "
             f"correlation of {result.statistic:.2f} with the next.",
-            partial(charts.in_order, field.observed),
+            partial(charts.in_order, tests.observed),
             residuals.name,
             gain=result.gain,
         )
 
 
-def correlation_checks(fields: dict[str, Field]) -> Iterator[Check]:
-    for (first, one), (second, other) in combinations(fields.items(), 2):
+def correlation_checks(by_outcome: dict[str, ScoreTests]) -> Iterator[Check]:
+    for (first, one), (second, other) in combinations(by_outcome.items(), 2):
         freedom = min(one.freedom, other.freedom)
         if freedom < max(6, 0.6 * max(one.rows, other.rows)):
             continue

@@ -14,7 +14,7 @@ from boxlab.criticism.directions import Axis
 from boxlab.criticism.margins import Margins, size_checks
 from boxlab.criticism.priors import conflict_checks, prior_checks
 from boxlab.criticism.residuals import LeftOut, Residuals, leave_out_weights, leverage
-from boxlab.criticism.score_tests import Field
+from boxlab.criticism.score_tests import ScoreTests
 from boxlab.criticism.significance import Check
 from boxlab.criticism.verdict import judge
 from boxlab.errors import InputError
@@ -114,25 +114,25 @@ def _check_outcomes(found: Examination, neighbours: Floats, rng: np.random.Gener
     is_sorted = any(patterns.is_sorted_by_outcome(key, axes) for key in keys.T)
     if is_sorted:
         found.notes.append("Autocorrelation was not checked: the rows are sorted by the outcome.")
-    fields = {}
+    by_outcome = {}
     for residuals in _residuals(sample):
         column = residuals.column
-        field = patterns.mean_field(residuals, absorption)
+        tests = patterns.mean_tests(residuals, absorption)
         if residuals.events >= _LEAST_EVENTS:
-            fields[column.name] = field
-        found.checks += patterns.mean_checks(residuals, field, axes)
+            by_outcome[column.name] = tests
+        found.checks += patterns.mean_checks(residuals, tests, axes)
         if not is_sorted:
-            found.checks += patterns.order_checks(residuals, field, neighbours)
-        if field.freedom < 6:
+            found.checks += patterns.order_checks(residuals, tests, neighbours)
+        if tests.freedom < 6:
             found.notes.append(
                 f"The model leaves too few rows of '{column.name}' free to seek most patterns."
             )
-        if why_not := _check_noise(found, residuals, field, axes, rng):
+        if why_not := _check_noise(found, residuals, tests, axes, rng):
             found.checks += size_checks(residuals)
             found.notes.append(
                 f"The spread and shape of the noise in '{column.name}' were not checked: {why_not}."
             )
-    found.checks += patterns.correlation_checks(fields)
+    found.checks += patterns.correlation_checks(by_outcome)
 
 
 def _residuals(sample: PosteriorSample) -> Iterator[Residuals]:
@@ -146,7 +146,7 @@ def _residuals(sample: PosteriorSample) -> Iterator[Residuals]:
 def _check_noise(
     found: Examination,
     residuals: Residuals,
-    field: Field,
+    tests: ScoreTests,
     axes: list[Axis],
     rng: np.random.Generator,
 ) -> str | None:
@@ -158,19 +158,19 @@ def _check_noise(
     if len(residuals.y) < _LEAST_FOR_SHAPE:
         return f"that takes {_LEAST_FOR_SHAPE} rows"
     if sample.independent_rows:
-        pulls = leverage(sample.log_likelihood, residuals.observed.stretched[:, 0] ** 2)
-        pulls = np.maximum(pulls / len(sample.data.outcomes), field.leverage)
-        rows = pulls < _MOST_LEVERAGE
+        leverages = leverage(sample.log_likelihood, residuals.observed.stretched[:, 0] ** 2)
+        leverages = np.maximum(leverages / len(sample.data.outcomes), tests.leverage)
+        rows = leverages < _MOST_LEVERAGE
         if rows.mean() < 0.7 or rows.sum() < _LEAST_FOR_SHAPE - 2:
             return "the model follows single rows too closely for them to be left out"
         left_out = residuals.left_out(leave_out_weights(sample.log_likelihood), rng)
-        inflation = 1 / (1 - max(float(field.leverage[rows].mean()), 0.0))
+        inflation = 1 / (1 - max(float(tests.leverage[rows].mean()), 0.0))
     else:
         rows, inflation = np.ones(len(residuals.y), dtype=bool), 1.0
         values, y = residuals.replicated.values, residuals.y[:, None]
         edges = (values < y).mean(axis=1), (values <= y).mean(axis=1)
         left_out = LeftOut(residuals.observed, residuals.replicated, *edges)
-    axes = [*axes, *patterns.fitted_axes(residuals, field, axes)]
+    axes = [*axes, *patterns.fitted_axes(residuals, tests, axes)]
     found.checks += patterns.spread_checks(residuals, left_out, rows, axes, absorption, inflation)
     found.checks += Margins(residuals, left_out, rows, absorption, inflation).checks(rng)
     return None

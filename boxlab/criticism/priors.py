@@ -65,13 +65,20 @@ def _tail(value: float, drawn: Floats) -> float:
     points = np.append(drawn, value)
     if value > 0 and drawn.min() >= 0:
         points = np.log(np.maximum(points, 1e-300))
-        lowest = np.sort(points[:-1])[: len(drawn) // 20 + 1]
         # A prior whose density does not fall towards 0 is not contradicted by a tiny value.
-        signs = (1, -1) if np.mean(lowest[-1] - lowest) < 0.7 else (1,)
+        signs = (1, -1) if _tail_scale(-points[:-1]) < 0.7 else (1,)
     else:
         low, middle, high = np.quantile(drawn, [0.25, 0.5, 0.75])
         points, signs = np.arcsinh((points - middle) / ((high - low) or drawn.std())), (1, -1)
-    return min(upper_tail(sign * points[-1], sign * points[:-1]) for sign in signs)
+    sides = (sign * points for sign in signs)
+    return min(upper_tail(side[-1], side[:-1], _tail_scale(side[:-1])) for side in sides)
+
+
+def _tail_scale(drawn: Floats) -> float:
+    """The mean excess of the top 5% or 1%: the tail of a truncated prior flattens only far out."""
+    ordered = np.sort(drawn)
+    tops = (ordered[-max(len(drawn) // share, 20) - 1 :] for share in (20, 100))
+    return max(float(np.mean(top[1:] - top[0])) for top in tops)
 
 
 def _element(name: str, index: tuple[int, ...]) -> str:
@@ -92,9 +99,9 @@ def prior_checks(sample: PosteriorSample, log_likelihood: Floats) -> tuple[list[
     prior, likelihood = (
         total - held @ (held.T @ total) for total in (sample.log_prior, log_likelihood)
     )
-    shifts, pulls = prior @ scores / draws, likelihood @ scores / draws
-    # In a conflict, the likelihood pulls as hard the other way.
-    conflicts = np.where(shifts * pulls < 0, np.minimum(np.abs(shifts), np.abs(pulls)), 0.0)
+    shifts, opposed = prior @ scores / draws, likelihood @ scores / draws
+    # In a conflict, the likelihood opposed as hard the other way.
+    conflicts = np.where(shifts * opposed < 0, np.minimum(np.abs(shifts), np.abs(opposed)), 0.0)
     error = prior.var() / (draws / 5)  # the draws may be far from independent
     worst = int(conflicts.argmax())
     tail = 2 * ndtr(-conflicts[worst] / np.sqrt(0.25 + error)) * len(names)

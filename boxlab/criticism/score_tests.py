@@ -22,7 +22,7 @@ class Result:
     gain: float
 
 
-class Field:
+class ScoreTests:
     """The observed numbers and their replicates, scaled so that each row's noise has variance 1.
 
     For a Normal linear model, `along` is the F test of added terms, and `in_order` is close to

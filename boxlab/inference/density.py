@@ -115,7 +115,7 @@ class Density:
 
 @partial(jax.jit, static_argnames="program")
 def latents_at(program: Program, z: Array, factor: Array) -> Latents:
-    """Here the points are rows, as in a cloud."""
+    """Here the points are rows, as in an SMC state."""
     return program.all_latents(z, factor)[0]
 
 

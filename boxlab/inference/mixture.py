@@ -50,7 +50,7 @@ class Mixture:
         return maps.reshape(-1, maps.shape[-1])
 
     @cached_property
-    def _log_heights(self) -> Floats:
+    def _log_peaks(self) -> Floats:
         diagonals = np.diagonal(self.roots, axis1=1, axis2=2) * np.sqrt(2 * np.pi)
         return np.asarray(np.log(self.shares) - np.log(diagonals).sum(axis=1))
 
@@ -73,7 +73,7 @@ class Mixture:
         """Each component's share of the density at each point, and the log of that density."""
         logs = np.hstack([np.einsum("kij,kij->kj", white, white) for white in self._whitened(z)])
         logs *= -0.5
-        logs += self._log_heights[:, None]
+        logs += self._log_peaks[:, None]
         logs -= (top := logs.max(axis=0))
         # These err by 1e-7 of the density, and take a third of the time.
         parts = np.exp(np.maximum(logs, -60).astype(np.float32))
@@ -86,8 +86,8 @@ class Mixture:
     def gradient(self, z: Floats) -> Floats:
         """Of the log-density."""
         white = np.concatenate(list(self._whitened(z)), axis=-1)
-        pulls = (self.responsibilities(z)[0][:, None] * white).reshape(-1, z.shape[1])
-        return np.asarray(-self._whitening[:, :-1].T @ pulls)
+        slopes = (self.responsibilities(z)[0][:, None] * white).reshape(-1, z.shape[1])
+        return np.asarray(-self._whitening[:, :-1].T @ slopes)
 
     def pick(self, uniform: Floats) -> NDArray[np.intp]:
         """The components at these quantiles of the shares."""

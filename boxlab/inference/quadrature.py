@@ -14,9 +14,9 @@ from scipy.stats import qmc
 
 from boxlab.core.data import Floats
 from boxlab.inference.smc import (
-    Cloud,
     Gaussian,
     History,
+    State,
     effective_size,
     log_likelihood,
     squared_norm,
@@ -77,13 +77,13 @@ def _split_mix(counters: Array) -> Array:
 
 @partial(jax.jit, static_argnames="program")
 def best_particles(
-    program: Program, cloud: Cloud, normal: Array, history: History, factor: Array
+    program: Program, state: State, normal: Array, history: History, factor: Array
 ) -> Particles:
-    """Sobol points laid over the cloud and weighted exactly, where they fit; else the cloud.
+    """Sobol points laid over the state and weighted exactly, where they fit; else its particles.
 
-    `normal` has one column more than the cloud, which picks the part of the proposal.
+    `normal` has one column more than the state, which picks the part of the proposal.
     """
-    z, log_weights = cloud.z, cloud.log_weights
+    z, log_weights = state.z, state.log_weights
 
     def laid_over() -> tuple[Array, Array]:
         points, log_proposal = _propose(Gaussian.fit(z, jnp.exp(log_weights)), normal)
@@ -97,7 +97,7 @@ def best_particles(
         return jnp.where(fits, points, z), jnp.where(fits, exact - logsumexp(exact), log_weights)
 
     if program.dim <= MAX_DIM:
-        z, log_weights = jax.lax.cond(history.length > 0, laid_over, lambda: cloud[:2])
+        z, log_weights = jax.lax.cond(history.length > 0, laid_over, lambda: state[:2])
     # The digits of the extra column that the proposal has not used.
     noise = special.ndtri((special.ndtr(normal[:, 0]) * 8 % 1).clip(1e-12))
     return Particles(z, program.all_latents(z, factor)[0], jnp.exp(log_weights), noise)

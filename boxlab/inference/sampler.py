@@ -69,34 +69,34 @@ class Run:
     def catch_up(self) -> None:
         """Where a step cannot be trusted, all the rows up to it are fitted as a table."""
         while self.length < len(self._sampler):
-            cloud, report = self._step()
+            state, report = self._step()
             is_measured = self.length < self._sampler.num_measured
             if report.lost_a_mode or (is_measured and not _is_sound(report)):
                 seed = subseed(self.seed, self.length)
                 density = self._sampler.density(slice(self.length + 1), int(self.factor))
-                self._take(TableFit(density, len(cloud.z), seed).replicate(seed).cloud, 0.0)
+                self._take(TableFit(density, len(state.z), seed).replicate(seed).state, 0.0)
             elif report.survivors and report.reached:
-                self._take(cloud, float(report.stuck_share))
+                self._take(state, float(report.stuck_share))
             else:
                 raise ImpossibleObservation(UNREACHABLE if report.survivors else IMPOSSIBLE)
 
     def following(self) -> "Run | None":
         """A copy with the next row, a measurement. None if only a fit can tell what that does."""
-        cloud, report = self._step()
+        state, report = self._step()
         if not _is_sound(report):
             return None
         twin = self.within(self._sampler)
-        twin._take(cloud, float(report.stuck_share))
+        twin._take(state, float(report.stuck_share))
         twin.regret += np.inf if report.lost_a_mode else max(_LEAST_REGRET, float(report.regret))
         return twin
 
-    def _step(self) -> tuple[smc.Cloud, smc.Diagnostics]:
+    def _step(self) -> tuple[smc.State, smc.Diagnostics]:
         history = self._sampler.history(self.length + 1, self.factor)
-        cloud, report = smc.step(self.program, self._step_key, self.cloud, history, self.factor)
-        return cloud, jax.tree.map(np.asarray, report)
+        state, report = smc.step(self.program, self._step_key, self.cloud, history, self.factor)
+        return state, jax.tree.map(np.asarray, report)
 
-    def _take(self, cloud: smc.Cloud, stuck_share: float) -> None:
-        self.cloud, self.stuck_share = cloud, stuck_share or self.stuck_share
+    def _take(self, state: smc.State, stuck_share: float) -> None:
+        self.cloud, self.stuck_share = state, stuck_share or self.stuck_share
         self.length, self._particles, self.memo = self.length + 1, None, {}
 
     @property
@@ -232,7 +232,7 @@ class Sampler:
         self.table_length, self._tables, self._replicates = length, tables, {}
         self._is_sorted = False
 
-    def _fit(self, length: int, factor: int, known: smc.Cloud | None = None) -> TableFit:
+    def _fit(self, length: int, factor: int, known: smc.State | None = None) -> TableFit:
         # Each search of a growing table starts from other draws.
         seed = subseed(self.seed, factor, *([] if known is None else [length]))
         return TableFit(self.density(slice(length), factor), self.size, seed, known)

@@ -59,7 +59,7 @@ class Gaussian(NamedTuple):
         return self.mean + white @ self.root.T
 
 
-class _Pool(NamedTuple):
+class _RandomNumbers(NamedTuple):
     """Random numbers that are drawn once, and dealt to other particles at every move.
 
     Fresh ones would cost several times more than a typical likelihood does.
@@ -71,7 +71,7 @@ class _Pool(NamedTuple):
     local_depth: Array  # from 0 for the largest step to 1 for the smallest
 
     @classmethod
-    def draw(cls, key: Array, size: int, dim: int) -> "_Pool":
+    def draw(cls, key: Array, size: int, dim: int) -> "_RandomNumbers":
         bits = jax.random.uniform(key, (size * (dim + 2),), jnp.float32, 2.0**-24)
         normal = jnp.sqrt(2.0) * lax.erf_inv(2 * bits[: size * dim] - 1).astype(float)
         accept, step = bits[size * dim :].reshape(2, size).astype(float)
@@ -79,10 +79,10 @@ class _Pool(NamedTuple):
         pool = cls(normal, jnp.log(accept), jnp.minimum(1.0, 4 * jnp.exp(-4 * step)), step**2)
         return cls(*(jnp.concatenate([values, values]) for values in pool))
 
-    def deal(self, shifts: Array) -> "_Pool":
+    def deal(self, shifts: Array) -> "_RandomNumbers":
         """The numbers, rotated by the given shares of their lengths."""
         halves = [len(values) // 2 for values in self]
-        return _Pool(
+        return _RandomNumbers(
             *(
                 lax.dynamic_slice_in_dim(values, (shift * half).astype(int), half)
                 for values, shift, half in zip(self, shifts, halves, strict=True)
@@ -115,7 +115,7 @@ def rejuvenate(
     fit = Gaussian.fit(start.z, even)
     spread = jnp.sqrt(jnp.sum(fit.root**2, axis=1))
     pool_key, shift_key = jax.random.split(key)
-    pool = _Pool.draw(pool_key, size, dim)
+    pool = _RandomNumbers.draw(pool_key, size, dim)
     shifts = jax.random.uniform(shift_key, (max_moves * 5,), jnp.float32).reshape(-1, 5)
 
     def move(chain: _Chain) -> _Chain:
@@ -180,7 +180,7 @@ class History(NamedTuple):
     length: Array
 
 
-class Cloud(NamedTuple):
+class State(NamedTuple):
     """Weighted particles in the program's coordinates."""
 
     z: Array  # (particles, dim)
@@ -232,21 +232,21 @@ def systematic_resample(key: Array, weights: Array, size: int) -> Array:
 
 
 @partial(jax.jit, static_argnames="program")
-def init(program: Program, key: Array, normal: Array, factor: Array) -> Cloud:
+def init(program: Program, key: Array, normal: Array, factor: Array) -> State:
     """Prior particles, from standard normal points."""
     size = len(normal)
     z = jax.vmap(program.start, (0, 0, None))(jax.random.split(key, size), normal, factor)
     log_prior = program.all_latents(z, factor)[1]
     even, scouts = jnp.full(size, -jnp.log(size), float), z[::SCOUT_STRIDE]
-    return Cloud(z, even, log_prior, jnp.zeros(()), scouts, jnp.zeros(len(scouts)))
+    return State(z, even, log_prior, jnp.zeros(()), scouts, jnp.zeros(len(scouts)))
 
 
 @partial(jax.jit, static_argnames="program")
 def step(
-    program: Program, key: Array, cloud: Cloud, history: History, factor: Array
-) -> tuple[Cloud, Diagnostics]:
-    """Take in the last row of `history`. The cloud must already hold the rows before it."""
-    size, last = len(cloud.z), history.length - 1
+    program: Program, key: Array, state: State, history: History, factor: Array
+) -> tuple[State, Diagnostics]:
+    """Take in the last row of `history`. The state must already hold the rows before it."""
+    size, last = len(state.z), history.length - 1
     key = jax.random.fold_in(key, last)
 
     def evaluate(z: Array) -> Walkers:
@@ -255,11 +255,11 @@ def step(
         new = log_likelihood(program, latents, history, factor, last, last + 1)
         return Walkers(z, log_prior + old, new)
 
-    latents, log_prior = program.all_latents(jnp.concatenate([cloud.z, cloud.scouts]), factor)
+    latents, log_prior = program.all_latents(jnp.concatenate([state.z, state.scouts]), factor)
     newest = log_likelihood(program, latents, history, factor, last, last + 1)
     newest, newest_scouted = newest[:size], newest[size:]
-    scouted = cloud.scout_log_likelihood + newest_scouted
-    survivors = jnp.sum(jnp.isfinite(cloud.log_weights + newest))
+    scouted = state.scout_log_likelihood + newest_scouted
+    survivors = jnp.sum(jnp.isfinite(state.log_weights + newest))
     possible = survivors > 0
 
     def is_due(stage: _Stage) -> Array:
@@ -271,9 +271,9 @@ def step(
         is_due,
         partial(_advance, key, evaluate, program.neighbourhoods),
         _Stage(
-            Walkers(cloud.z, cloud.log_posterior, newest),
-            cloud.log_weights,
-            cloud.log_evidence,
+            Walkers(state.z, state.log_posterior, newest),
+            state.log_weights,
+            state.log_evidence,
             temperature=jnp.zeros(()),
             stuck_share=jnp.zeros(()),
             number=jnp.zeros((), int),
@@ -290,16 +290,16 @@ def step(
     lost_a_mode = scouted_evidence > jnp.where(possible, log_evidence + _LOST, -jnp.inf)
     # Particles may reach a new mode before the scouts show it, and then miscount its evidence.
     by_prior = logsumexp(newest_scouted) - jnp.log(len(scouted))
-    lost_a_mode |= possible & (by_prior > log_evidence - cloud.log_evidence + _SURPRISE)
+    lost_a_mode |= possible & (by_prior > log_evidence - state.log_evidence + _SURPRISE)
     # Where no draw fits this row, latents elsewhere may fit it as well as these fit the others.
-    usual = _mean(cloud.log_weights, cloud.log_posterior - log_prior[:size]) / last
+    usual = _mean(state.log_weights, state.log_posterior - log_prior[:size]) / last
     usual = jnp.where(last > 0, usual, -jnp.inf)
     best = jnp.max(jnp.array([usual, newest_scouted.max(), walkers.log_newest.max()]))
     # A dropped mode seldom gains but from rows that stay ill fitted, so their misfit counts twice.
     misfit = jnp.maximum(best - _mean(log_weights - gain, walkers.log_newest) - 1, 0)
-    regret = best - (log_evidence - cloud.log_evidence) + misfit
+    regret = best - (log_evidence - state.log_evidence) + misfit
     return (
-        Cloud(walkers.z, log_weights - gain, log_posterior, log_evidence, cloud.scouts, scouted),
+        State(walkers.z, log_weights - gain, log_posterior, log_evidence, state.scouts, scouted),
         Diagnostics(survivors, reached, stage.stuck_share, lost_a_mode, regret),
     )
 

@@ -44,7 +44,7 @@ _one_thread: ContextDecorator = threadpool_limits.wrap(1, "blas")
 
 
 class Replicate(NamedTuple):
-    cloud: smc.Cloud
+    state: smc.State
     noise: Floats | None  # standard normal, and as evenly spread as the particles are
     is_confirmed: bool  # whether independent runs found this posterior
 
@@ -65,14 +65,14 @@ class TableFit:
 
     @_one_thread
     def __init__(
-        self, density: Density, size: int, seed: int, known: smc.Cloud | None = None
+        self, density: Density, size: int, seed: int, known: smc.State | None = None
     ) -> None:
         self._density, self._size, self._seed = density, size, seed
         self._least = max(BLOCK, size // 16) * (2 if density.program.dim > 12 else 1)
         self._rng = np.random.default_rng(seed)
         self._first = self._from_prior(0)
         self._labels = Labels.of(density.program, density, self.draws)
-        self._cloud, self._known = known, None if known is None else self._as_run(known)
+        self._state, self._known = known, None if known is None else self._as_run(known)
 
     @cached_property
     @_one_thread
@@ -120,8 +120,8 @@ class TableFit:
             log_weights = population.log_ratio - log_evidence - np.log(size)
             population = path.out_of(population)
             even = population.take(resample(weights, BLOCK, rng))
-        elif may_be_known and self._cloud and best is self._known and is_confirmed:
-            return Replicate(self._cloud, None, True)
+        elif may_be_known and self._state and best is self._known and is_confirmed:
+            return Replicate(self._state, None, True)
         else:
             even, log_evidence, _ = temper(path, population, max(size // 4, min(size, BLOCK)), rng)
             even = Mover(direct, rng).sample(direct.at(path.into(even).z), size)
@@ -130,8 +130,8 @@ class TableFit:
         is_sound = log_evidence > best.log_evidence - _BEHIND or _agree(even, best.population)
         log_target = population.log_target - self._labels.log_copies - self._log_constant
         parts = self._labels.shuffled(population.z, rng).T, log_weights, log_target
-        cloud = smc.Cloud(*jax.device_put((*parts, np.float64(log_evidence), *self._scouts)))
-        return Replicate(cloud, normal[-1], is_confirmed and is_sound)
+        state = smc.State(*jax.device_put((*parts, np.float64(log_evidence), *self._scouts)))
+        return Replicate(state, normal[-1], is_confirmed and is_sound)
 
     @property
     def _log_constant(self) -> float:
@@ -143,8 +143,8 @@ class TableFit:
         z = self._first.population.z
         return z[:, :: z.shape[1] // BLOCK]
 
-    def _as_run(self, cloud: smc.Cloud) -> Tempered:
-        z, log_weights, log_target, log_evidence = map(np.asarray, cloud[:4])
+    def _as_run(self, state: smc.State) -> Tempered:
+        z, log_weights, log_target, log_evidence = map(np.asarray, state[:4])
         whole = Population(z.T, log_target + self._log_constant, np.zeros(len(z)))
         even = whole.take(resample(np.exp(log_weights), 2 * self._least, self._rng))
         return self._sorted(Tempered(even, float(log_evidence), self._first.centring))

@@ -137,8 +137,8 @@ class _Fit(NamedTuple):
 
     def promise(self, logs: Floats) -> Floats:
         """A score statistic for each of these scales, to rank them by."""
-        pulls = np.linalg.inv(self.centred @ self.centred.T) @ self.centred * self.w
-        return np.asarray(np.nansum((pulls @ logs.T) ** 2 / (pulls**2 @ logs.T**2), axis=0))
+        slopes = np.linalg.inv(self.centred @ self.centred.T) @ self.centred * self.w
+        return np.asarray(np.nansum((slopes @ logs.T) ** 2 / (slopes**2 @ logs.T**2), axis=0))
 
     def improved(self, z: Floats, fixed: NDArray[np.intp], steps: int) -> "_Fit":
         """By Gauss-Newton steps on the powers of all but the `fixed` coordinates."""

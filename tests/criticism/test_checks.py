@@ -13,6 +13,7 @@ from boxlab.criticism.absorption import Absorption
 from boxlab.criticism.planted import MODELS, make_case
 from boxlab.criticism.plots import figure_of
 from boxlab.criticism.predictive import PredictiveCritic, examine
+from boxlab.criticism.priors import conflict_checks
 from boxlab.criticism.residuals import Residuals, leave_out_weights
 from boxlab.criticism.significance import upper_tail
 from boxlab.errors import InputError
@@ -173,6 +174,16 @@ def test_an_informative_prior_that_agrees_is_a_note():
     criticism = criticise(tight.fit(case.sample.data, np.random.default_rng(0)))
     assert not criticism.findings
     assert "'b' depends much on the priors" in " ".join(criticism.notes)
+
+
+@pytest.mark.parametrize("prior", [stats.truncnorm(-2, 99, 2), stats.truncnorm(-2.5, 99, 2.5)])
+def test_a_value_at_the_cut_of_a_truncated_prior_gets_no_smaller_p_than_its_tail(prior):
+    sample, tail = line_sample(*line(10)), 2e-5
+    pinned = {"rate": np.full(len(sample.replicates), prior.ppf(tail))}
+    for seed in range(20):
+        drawn = {"rate": prior.rvs(4000, random_state=seed)}
+        (check,) = conflict_checks(replace(sample, parameters=pinned, prior=drawn))
+        assert check.p_value > tail
 
 
 def test_units_and_missing_parameters_do_not_change_the_verdict():

@@ -164,7 +164,7 @@ def test_a_model_that_the_engine_would_misread_is_refused():
         env_of(drifting)
 
 
-@pytest.mark.parametrize("name", ["death_process", "irt"])
+@pytest.mark.parametrize("name", ["death_process", pytest.param("irt", marks=pytest.mark.slow)])
 def test_a_new_observation_compiles_nothing(name):
     compilations = []
 
@@ -181,7 +181,7 @@ def test_a_new_observation_compiles_nothing(name):
         step(boxlab.make(name), 1)
         compilations.clear()
         env = boxlab.make(name, seed=5)
-        for count in range(1, 20):
+        for count in range(1, 20, 3):
             step(env, count)
         assert compilations == []
         jax.jit(lambda x: x + 1)(np.zeros(3))

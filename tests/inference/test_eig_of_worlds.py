@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import brute_force
 import numpy as np
@@ -9,6 +10,8 @@ from scipy.integrate import solve_ivp
 import boxlab
 from boxlab.envs.emotion import PRIOR_MEANS
 from boxlab.goals import Estimate, Predict
+
+slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
 def given(name, data, **parameters):
@@ -25,10 +28,11 @@ def random_history(name, seed, size):
     return source.observed_data, [source.sample_random_input() for _ in range(2)]
 
 
-def test_every_reference_value(outside_data):
+@pytest.mark.parametrize("part", [slice(None, None, 8), slow(slice(None))], ids=["some", "all"])
+def test_the_reference_values(outside_data, part):
     cases = json.loads((outside_data / "eig-reference.json").read_text())
     assert len(cases) >= 40
-    for case in cases:
+    for case in cases[part]:
         env = given(case["env"], case["data"])
         tolerance = 0.05 if case["env"] == "location_finding" else 0.02
         value = Predict(env).expected_information_gain(case["design"])
@@ -50,7 +54,7 @@ def test_cases_that_nested_monte_carlo_gets_wrong(name, data, design, exact):
     assert gain.value[0] == pytest.approx(exact, abs=0.02)
 
 
-@pytest.mark.parametrize(("seed", "size"), [(11, 1), (12, 4), (13, 10)])
+@pytest.mark.parametrize(("seed", "size"), [slow(11, 1), (12, 4), slow(13, 10)])
 @pytest.mark.parametrize(
     "name", ["death_process", "hyperbolic_temporal_discount", "dugongs", "peregrines"]
 )
@@ -60,6 +64,7 @@ def test_random_histories_against_quadrature(name, seed, size):
     assert boxlab.eig(given(name, data), designs).value == pytest.approx(exact, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [11, 12])
 def test_location_histories_against_quadrature(seed):
     data, designs = random_history("location_finding", seed, 2)
@@ -89,11 +94,12 @@ def test_infection_uses_the_data_and_the_population():
 @pytest.mark.parametrize("data", [[], [(20, 0)], [(20, 7), (100, 41)], [(50, 50)]])
 def test_rat_tumor_against_the_beta_binomial(data):
     a, b = 0.15 + sum(y for _, y in data), 0.15 + sum(n - y for n, y in data)
+    env = given("rat_tumor", data)
     for n in (0, 1, 10, 100):
         y = np.arange(n + 1)
         chances = stats.betabinom.pmf(y, n, a, b)
         exact = stats.beta.entropy(a, b) - chances @ stats.beta.entropy(a + y, b + n - y)
-        assert boxlab.eig(given("rat_tumor", data), [n]).value[0] == pytest.approx(exact, abs=0.01)
+        assert boxlab.eig(env, [n]).value[0] == pytest.approx(exact, abs=0.01)
 
 
 def test_survival_against_quadrature_and_a_repeat_teaches_nothing():
@@ -116,7 +122,7 @@ def test_survival_against_quadrature_and_a_repeat_teaches_nothing():
     assert boxlab.eig(env, range(6)).value.tolist() == [0] * 6
 
 
-@pytest.mark.parametrize("mode", ["1pl", "2pl", "3pl"])
+@pytest.mark.parametrize("mode", [slow("1pl"), slow("2pl"), "3pl"])
 def test_irt_against_rejection_sampling(mode):
     data = [([0, 0], 1), ([0, 1], 1), ([1, 0], 0)]
     rng, size = np.random.default_rng(0), 600_000
@@ -193,11 +199,14 @@ def test_lotka_volterra_against_scipy():
     assert boxlab.eig(boxlab.make("lotka_volterra"), [6]).value[0] == pytest.approx(exact, abs=0.02)
 
 
-def test_standard_errors_match_the_scatter_between_seeds():
-    data = [([0.5, -0.6], 1.8), ([1.4, -0.6], 0.7)]
-    gains = [
-        given("location_finding", data, seed=seed).belief.gain([[1.2, 0.3]], replicates=[0])
-        for seed in range(12)
-    ]
+@pytest.mark.parametrize(
+    ("name", "data", "design"),
+    [
+        ("peregrines", [(0.5, 160)], 3.0),
+        slow("location_finding", [([0.5, -0.6], 1.8), ([1.4, -0.6], 0.7)], [1.2, 0.3]),
+    ],
+)
+def test_standard_errors_match_the_scatter_between_seeds(name, data, design):
+    gains = [given(name, data, seed=s).belief.gain([design], replicates=[0]) for s in range(12)]
     scatter = np.std([gain.value[0] for gain in gains], ddof=1)
     assert 0.5 < scatter / np.mean([gain.stderr[0] for gain in gains]) < 2

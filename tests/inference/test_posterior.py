@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +16,7 @@ from boxlab.model.priors import quantile_map
 from boxlab.model.unrolling import hoisted, unrolled
 
 compiled_log_likelihood = jax.jit(log_likelihood, static_argnums=0)
+slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
 def played(name, seed, steps, **parameters):
@@ -48,8 +51,8 @@ def constrained_irt(x, y):
     ("name", "parameters", "steps", "model"),
     [
         ("peregrines", {}, 10, peregrines),
-        ("dugongs", {"constrained": True}, 10, constrained_dugongs),
-        ("irt", {"constrained": True}, 60, constrained_irt),
+        slow("dugongs", {"constrained": True}, 10, constrained_dugongs),
+        slow("irt", {"constrained": True}, 60, constrained_irt),
     ],
 )
 def test_the_posterior_matches_nuts(name, parameters, steps, model):
@@ -70,9 +73,9 @@ def test_the_posterior_matches_nuts(name, parameters, steps, model):
     ("name", "rounds", "steps"),
     [
         ("death_process", 150, 5),
-        ("dugongs", 100, 5),
-        ("hyperbolic_temporal_discount", 100, 8),
-        ("location_finding", 50, 3),
+        slow("dugongs", 100, 5),
+        slow("hyperbolic_temporal_discount", 100, 8),
+        slow("location_finding", 50, 3),
     ],
 )
 def test_simulation_based_calibration(name, rounds, steps):
@@ -111,15 +114,16 @@ def test_a_surprising_observation_is_reached_and_its_evidence_is_right():
     draws = env.belief.sampler.draws()["a"]
     assert draws.mean() == pytest.approx(12 / 1.0001, abs=1e-3)
     assert draws.std() == pytest.approx(0.01, rel=0.03)
-    evidence = env.belief.sampler.replicate(0)[0].cloud.log_evidence
+    evidence = env.belief.sampler.replicate(0)[0].log_evidence
     assert evidence == pytest.approx(stats.norm(0, np.sqrt(1.0001)).logpdf(12), abs=0.4)
 
 
 def test_more_observations_than_the_first_buffer_holds():
     env = env_of(lambda x: sample("y", dist.Normal(sample("a", dist.Normal()), 1.0)))
     values = np.random.default_rng(0).normal(0.7, 1, 4200)
-    for value in values:
-        env.record(0.5, value)
+    for value in values[:-1]:
+        env.belief.sampler.observe([0.5], [value], check=False)
+    env.record(0.5, values[-1])
     assert env.belief.sampler.draws()["a"].mean() == pytest.approx(values.sum() / 4201, abs=5e-4)
 
 

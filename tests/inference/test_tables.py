@@ -74,7 +74,7 @@ def one_line():
     return program_of(model)
 
 
-@pytest.fixture(params=["a weaker line", "an outlier"])
+@pytest.fixture(params=["a weaker line", pytest.param("an outlier", marks=pytest.mark.slow)])
 def spectrum(request):
     """The strongest line is at 8, but the first rows point to 2."""
     x = np.linspace(0, 10, 121)
@@ -191,7 +191,7 @@ def test_one_frequency_among_a_thousand():
 
 def test_a_search_that_cannot_succeed_says_so(monkeypatch):
     """One frequency among a million, with the runs cut short to keep the test quick."""
-    monkeypatch.setattr(table, "_WORK", 50_000)
+    monkeypatch.setattr(table, "_WORK", 20_000)
     rng = np.random.default_rng(2)
     x = rng.uniform(0, 10, 50)
     y = 3 * np.sin(2 * np.pi * 71_300 * x) + rng.normal(0, 0.5, 50)

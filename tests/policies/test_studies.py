@@ -85,6 +85,7 @@ def test_each_policy_finds_the_best_design_of_a_line(policy):
     assert Line().information(designs) == pytest.approx(np.log(5), abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_static_list_keeps_to_a_tight_constraint_in_a_model_file(tmp_path):
     (path := tmp_path / "arms.py").write_text(
         "from numpyro import sample, distributions as dist\n"
@@ -154,7 +155,9 @@ class Cells(Line):
 
 def test_factors_add_up_and_a_fixed_outcome_counts_once():
     policies = {"stuck": lambda history, rng: 2, "d_optimal": "d_optimal"}
-    result = compare_policies(Cells(), policies, steps=2, rollouts=200, near_contrasts=0)
+    result = compare_policies(
+        Cells(), policies, steps=2, rollouts=200, contrasts=4096, near_contrasts=0
+    )
     first, second = result.rollouts["stuck"][0].history
     assert first == second
     assert sorted(designs_of(result.rollouts["d_optimal"][0])) == [1, 2]
@@ -164,7 +167,9 @@ def test_factors_add_up_and_a_fixed_outcome_counts_once():
 
 def test_the_truth_of_another_world_gives_the_outcomes_and_the_scores():
     truth = Line(spread=3.0, noise=2.0)
-    result = compare_policies(Line(), ends, steps=4, rollouts=300, near_contrasts=0, truth=truth)
+    result = compare_policies(
+        Line(), ends, steps=4, rollouts=300, contrasts=4096, near_contrasts=0, truth=truth
+    )
     assert_near(result.score("ends"), truth.information([-1, 1, -1, 1]))
     outcomes = [rollout.history[0].outcome for rollout in result.rollouts["ends"]]
     assert np.var(outcomes) == pytest.approx(2 * 3**2 + 2**2, rel=0.25)

@@ -12,7 +12,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array, lax
 
-from boxlab.design.eig.jackknife import Estimate, entropy, group_of, jackknife, leave_out
+from boxlab.design.eig.jackknife import Jackknifed, entropy, group_of, jackknife, leave_out
 from boxlab.inference.quadrature import GROUPS
 from boxlab.model.distributions import BINOMIAL
 from boxlab.model.priors import unwrap
@@ -24,7 +24,7 @@ _TAIL = 7.0  # in noise widths: how far outcomes are followed beyond the particl
 _QUICK_TAIL = 4.5
 
 
-class Family(Protocol):
+class OutcomeFamily(Protocol):
     """A one-parameter family of outcomes."""
 
     @property
@@ -122,7 +122,7 @@ def split_channel(outcome: Any) -> tuple[type, Array, Array] | None:
     return None
 
 
-def family_of(kind: type, fixed: Array) -> Family:
+def family_of(kind: type, fixed: Array) -> OutcomeFamily:
     if kind is dist.Poisson:
         return PoissonFamily()
     if kind is dist.BinomialProbs:
@@ -159,7 +159,9 @@ def _log(x: Array) -> Array:
     return jnp.asarray(exponent.astype(jnp.int32) * np.log(2) + ratio * series)
 
 
-def channel_information(family: Family, parameter: Array, weights: Array, bins: int) -> Estimate:
+def channel_information(
+    family: OutcomeFamily, parameter: Array, weights: Array, bins: int
+) -> Jackknifed:
     """I(parameter; y) for weighted particles, whose parameters must be finite."""
     binned = _bin(family, parameter, weights, bins)
     grid = _outcome_grid(family, binned, _TAIL, 2 * bins + 16)
@@ -168,8 +170,8 @@ def channel_information(family: Family, parameter: Array, weights: Array, bins: 
 
 
 def quick_channel_information(
-    family: Family, parameter: Array, weights: Array, bins: int
-) -> tuple[Estimate, Array]:
+    family: OutcomeFamily, parameter: Array, weights: Array, bins: int
+) -> tuple[Jackknifed, Array]:
     """The same with fewer digits, and the error that so few bins may cause."""
 
     def parts(binned: _Binned, masses: Array) -> tuple[Array, Array]:
@@ -199,7 +201,7 @@ class _Grid(NamedTuple):
     log_width: Array  # that each stands for
 
 
-def _bin(family: Family, parameter: Array, weights: Array, bins: int) -> _Binned:
+def _bin(family: OutcomeFamily, parameter: Array, weights: Array, bins: int) -> _Binned:
     stride = max(1, len(weights) // 32)
     pivot = _weighted_median(parameter[::stride], weights[::stride] + 1e-300)
     # A particle of no weight must not stretch the grid.
@@ -214,7 +216,7 @@ def _bin(family: Family, parameter: Array, weights: Array, bins: int) -> _Binned
 
 
 def _chain_rule(
-    family: Family, binned: _Binned, masses: Array, grid: _Grid, precision: type
+    family: OutcomeFamily, binned: _Binned, masses: Array, grid: _Grid, precision: type
 ) -> tuple[Array, Array]:
     """For each row of `masses`: I(bin; y), and each bin's part of I(parameter; y | bin)."""
     mass, first, second = binned.moments.sum(axis=0).T
@@ -255,7 +257,7 @@ def _bin_moments(position: Array, values: Array, weights: Array, bins: int) -> A
     return jnp.stack(sums, axis=1).reshape(GROUPS, bins, 3)
 
 
-def _outcome_grid(family: Family, binned: _Binned, tail: float, size: int) -> _Grid:
+def _outcome_grid(family: OutcomeFamily, binned: _Binned, tail: float, size: int) -> _Grid:
     centre, ends = binned.centre, binned.ends + jnp.array([-tail, tail])
     if not family.is_discrete:
         ends = family.outcome_at(ends)

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from numpyro.ops.provenance import eval_provenance
 
 from boxlab.core.data import Floats
-from boxlab.design.eig.channels import Family, channel_information, family_of, split_channel
-from boxlab.design.eig.jackknife import Estimate, entropy, group_of, jackknife, leave_out
+from boxlab.design.eig.channels import OutcomeFamily, channel_information, family_of, split_channel
+from boxlab.design.eig.jackknife import Jackknifed, entropy, group_of, jackknife, leave_out
 from boxlab.design.eig.nested import MAX_LABELS, nested_information
 from boxlab.inference.quadrature import GROUPS, Particles
 from boxlab.inference.sampler import Sampler
@@ -85,13 +85,13 @@ def information(
     count: Array | int,
     factor: Array,
 ) -> Array:
-    """For the first `count` rows of `inputs`: an `Estimate`, then the weight left out as undefined.
+    """For the first `count` rows of `inputs`: a `Jackknifed`, then the undefined weight.
 
     With `labels`, one for each particle, the information is about the label alone.
     """
     particles, labels = jax.tree.map(lambda leaf: leaf[:: resolution.stride], (particles, labels))
     structure = structure_of(program)
-    estimator: Callable[[Array], tuple[Estimate, Array]]
+    estimator: Callable[[Array], tuple[Jackknifed, Array]]
     if structure.method == "finite":
         estimator = partial(_finite, program, particles, labels, factor)
     elif structure.method == "channel" and labels is None:
@@ -154,7 +154,7 @@ def in_chunks(compiled: Callable[[Floats, int], Any], inputs: Floats) -> Floats:
 
 
 @jax.jit
-def label_information(weights: Array, labels: Array, probabilities: Array) -> Estimate:
+def label_information(weights: Array, labels: Array, probabilities: Array) -> Jackknifed:
     """I(label; y), from each particle's label and its probability of each outcome."""
     cell = group_of(len(weights)) * MAX_LABELS + labels
     sums = jax.ops.segment_sum(weights[:, None] * probabilities, cell, GROUPS * MAX_LABELS)
@@ -165,7 +165,7 @@ def label_information(weights: Array, labels: Array, probabilities: Array) -> Es
 
 def channel_of(
     program: Program, particles: Particles, inputs: Array, factor: Array
-) -> tuple[Family, Array, Array]:
+) -> tuple[OutcomeFamily, Array, Array]:
     """The outcome's family, each particle's parameter, and the weights where that is defined."""
     kinds = []
 
@@ -184,7 +184,7 @@ def channel_of(
 
 def _finite(
     program: Program, particles: Particles, labels: Array | None, factor: Array, inputs: Array
-) -> tuple[Estimate, Array]:
+) -> tuple[Jackknifed, Array]:
     """The entropy of the mean outcome distribution, minus the mean entropy."""
 
     def log_densities(outcome: Array) -> Array:
@@ -207,6 +207,6 @@ def _finite(
 
 def _channel(
     program: Program, particles: Particles, bins: int, factor: Array, inputs: Array
-) -> tuple[Estimate, Array]:
+) -> tuple[Jackknifed, Array]:
     family, parameter, weights = channel_of(program, particles, inputs, factor)
     return channel_information(family, parameter, weights, bins), weights

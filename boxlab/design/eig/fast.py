@@ -15,7 +15,7 @@ from jax.scipy.special import xlogy
 from boxlab.core.data import Floats
 from boxlab.design.eig.channels import quick_channel_information
 from boxlab.design.eig.estimators import channel_of, in_chunks, structure_of
-from boxlab.design.eig.jackknife import KEPT, Estimate, entropy, jackknife
+from boxlab.design.eig.jackknife import KEPT, Jackknifed, entropy, jackknife
 from boxlab.design.eig.precision import InformationGain, is_loose
 from boxlab.inference.quadrature import GROUPS, Particles, prior_particles
 from boxlab.inference.sampler import Sampler
@@ -68,9 +68,9 @@ def _look(
     blocks = inputs.reshape(-1, min(16, _MAX_BLOCK // size), inputs.shape[1])
 
     def row(inputs: Array) -> Array:
-        (value, stderr, correction), doubt = estimator(program, particles, inputs)
+        (value, stderr, correction), error = estimator(program, particles, inputs)
         # With so few particles, what the correction leaves can be as large as the correction.
-        return jnp.stack([value, jnp.sqrt(stderr**2 + correction**2 + doubt**2)])
+        return jnp.stack([value, jnp.sqrt(stderr**2 + correction**2 + error**2)])
 
     def add_block(number: Array, results: Array) -> Array:
         return results.at[number].set(jax.vmap(row)(blocks[number]))
@@ -82,8 +82,8 @@ def _look(
     return jnp.where(is_even, results.reshape(-1, 2), jnp.nan)
 
 
-def _finite(program: Program, particles: Particles, inputs: Array) -> tuple[Estimate, Array]:
-    """The estimate, and an infinite doubt if single precision spoils it. NaN stays NaN."""
+def _finite(program: Program, particles: Particles, inputs: Array) -> tuple[Jackknifed, Array]:
+    """The estimate, and an infinite error if single precision spoils it. NaN stays NaN."""
     size, arguments = len(particles.weights), (particles.latents, inputs)
     rounded = in_single_precision(arguments) if program.takes_single_precision else arguments
     chances = lax.optimization_barrier(in_single_precision(_chances(program, *rounded)))
@@ -106,7 +106,7 @@ def _chances(program: Program, latents: Latents, inputs: Array) -> Array:
     return jnp.exp(jax.vmap(jax.vmap(program.log_density, (0, None)), (None, 0))(sites, outcomes))
 
 
-def _channel(program: Program, particles: Particles, inputs: Array) -> tuple[Estimate, Array]:
+def _channel(program: Program, particles: Particles, inputs: Array) -> tuple[Jackknifed, Array]:
     """The estimate, and the error of its bins: infinite if an outcome is undefined."""
     family, parameter, kept = channel_of(program, particles, inputs, jnp.zeros((), int))
     bins = 16 if len(kept) < _SECOND_LOOK else 32

@@ -13,7 +13,7 @@ from boxlab.inference.quadrature import GROUPS
 KEPT = np.concatenate([np.ones((1, GROUPS)), 1 - np.eye(GROUPS)])
 
 
-class Estimate(NamedTuple):
+class Jackknifed(NamedTuple):
     value: Array
     stderr: Array
     correction: Array  # added for the finite number of particles; large when they are too few
@@ -28,12 +28,12 @@ def leave_out(group_sums: Array) -> Array:
     return jnp.tensordot(KEPT, group_sums, 1)
 
 
-def jackknife(values: Array) -> Estimate:
+def jackknife(values: Array) -> Jackknifed:
     """From an estimate under each row of `KEPT`."""
     whole, parts = values[0], values[1:]
     parts = jnp.where(jnp.isfinite(parts), parts, 0.0)  # a group may hold all the weight
     correction = (GROUPS - 1) * (whole - jnp.mean(parts))
-    return Estimate(whole + correction, jnp.sqrt((GROUPS - 1) * jnp.var(parts)), correction)
+    return Jackknifed(whole + correction, jnp.sqrt((GROUPS - 1) * jnp.var(parts)), correction)
 
 
 def entropy(probabilities: Array) -> Array:

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.scipy.special import xlogy
 from scipy.special import ndtr
 
-from boxlab.design.eig.jackknife import KEPT, Estimate, group_of, jackknife, leave_out
+from boxlab.design.eig.jackknife import KEPT, Jackknifed, group_of, jackknife, leave_out
 from boxlab.inference.quadrature import GROUPS, Particles
 from boxlab.inference.smc import systematic_resample
 from boxlab.model.priors import quantile_map
@@ -92,7 +92,7 @@ def nested_information(
     outer: int,
     factor: Array,
     inputs: Array,
-) -> tuple[Estimate, Array]:
+) -> tuple[Jackknifed, Array]:
     """The estimate, about the labels if there are any, and the weights that it could use."""
     predictive = Predictive(program, key, particles, inputs, factor)
     weights = predictive.weights

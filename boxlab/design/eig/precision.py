@@ -1,4 +1,4 @@
-"""Averages independent replicates of an EIG estimate until it is precise, and reports doubts."""
+"""Averages independent replicates of an EIG estimate until it is precise, and warns of bias."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ def converge(
         if done >= at_least:
             aim = tolerance or _ABSOLUTE + _RELATIVE * value[pending]
             pending = pending[stderr[pending] > aim]
-    _report_doubts(value, correction, undefined)
+    _check_and_warn(value, correction, undefined)
     return InformationGain(np.maximum(value, 0.0), stderr)
 
 
@@ -88,7 +88,7 @@ def combine(first: Floats, second: Floats, sign: float = 1.0) -> Floats:
     return rows
 
 
-def _report_doubts(value: Floats, correction: Floats, undefined: Floats) -> None:
+def _check_and_warn(value: Floats, correction: Floats, undefined: Floats) -> None:
     is_lost = ~np.isfinite(value) | (undefined > 0.999)
     if is_lost.any():
         raise InputError(

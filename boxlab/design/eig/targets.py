@@ -39,15 +39,15 @@ from boxlab.inference.smc import (
 from boxlab.model.program import Program, derived_rows
 from boxlab.model.world import Target
 
-CLOUDS = 64
-_CLOUD_SIZE = 512
+_SETS = 64
+_SET_SIZE = 512
 _MAX_MOVES = 200
 
 Derived = TypeVar("Derived")
 
 
-class Clouds(NamedTuple):
-    particles: Particles  # with a leading axis of `CLOUDS`
+class Conditionals(NamedTuple):
+    particles: Particles  # with a leading axis of `_SETS`
     growth: Array  # of their variance in the last moves; high if they were still spreading out
 
 
@@ -67,9 +67,9 @@ def _holding(program: Program, chosen: frozenset[str]) -> Program:
 
 
 @partial(jax.jit, static_argnames=["program", "chosen"])
-def conditional_clouds(
+def conditional_particles(
     program: Program, chosen: frozenset[str], key: Array, particles: Particles, history: History
-) -> Clouds:
+) -> Conditionals:
     """Copies of posterior draws, spread out by Metropolis moves on the other latents alone."""
     chart, factor = _holding(program, chosen), jnp.zeros((), int)
     z = jax.vmap(partial(chart.coordinates_from, program))(particles.z, particles.latents)
@@ -79,9 +79,9 @@ def conditional_clouds(
     z = jnp.where(particles.weights[:, None] > 0, z, 0.0)[:, order]
     fit, is_free = Gaussian.fit(z, particles.weights), np.arange(chart.dim) >= len(held)
     pick_key, move_key = jax.random.split(key)
-    ranked = jnp.argsort(z[:, 0])  # so that the clouds are stratified
-    parents = ranked[systematic_resample(pick_key, particles.weights[ranked], CLOUDS)]
-    start = jnp.repeat(fit.whiten(z[parents]), _CLOUD_SIZE, axis=0)
+    ranked = jnp.argsort(z[:, 0])  # so that the sets are stratified
+    parents = ranked[systematic_resample(pick_key, particles.weights[ranked], _SETS)]
+    start = jnp.repeat(fit.whiten(z[parents]), _SET_SIZE, axis=0)
 
     def coordinates(white: Array) -> Array:
         return fit.colour(white)[:, np.argsort(order)]
@@ -106,7 +106,7 @@ def conditional_clouds(
     def spread_out(chain: _Chain) -> _Chain:
         moves = chain.moves + 8
         white, ratio = lax.fori_loop(chain.moves, moves, move, (chain.white, chain.log_ratio))
-        spread = white.reshape(CLOUDS, _CLOUD_SIZE, -1).var(axis=1).sum()
+        spread = white.reshape(_SETS, _SET_SIZE, -1).var(axis=1).sum()
         return _Chain(white, ratio, moves, spread, 1 - chain.spread / spread)
 
     chain = lax.while_loop(
@@ -115,26 +115,26 @@ def conditional_clouds(
         _Chain(start, log_ratio(start), jnp.zeros((), int), jnp.zeros(()), jnp.ones(())),
     )
     z = coordinates(chain.white)
-    weights = jnp.full(len(z), 1 / _CLOUD_SIZE)
+    weights = jnp.full(len(z), 1 / _SET_SIZE)
     flat = Particles(z, chart.all_latents(z, factor)[0], weights)
-    clouds = jax.tree.map(lambda leaf: leaf.reshape(CLOUDS, _CLOUD_SIZE, *leaf.shape[1:]), flat)
-    return Clouds(clouds, chain.growth)
+    sets = jax.tree.map(lambda leaf: leaf.reshape(_SETS, _SET_SIZE, *leaf.shape[1:]), flat)
+    return Conditionals(sets, chain.growth)
 
 
 @partial(jax.jit, static_argnames=["program", "rough"])
 def conditional_information(
-    program: Program, rough: bool, key: Array, clouds: Particles, inputs: Array, count: Array
+    program: Program, rough: bool, key: Array, sets: Particles, inputs: Array, count: Array
 ) -> Array:
-    """As `information`, with a middle axis for the clouds."""
+    """As `information`, with a middle axis for the sets."""
     if rough:
-        clouds = jax.tree.map(lambda leaf: leaf[4::8], clouds)
+        sets = jax.tree.map(lambda leaf: leaf[4::8], sets)
     resolution, factor = Resolution(stride=1, bins=32, outer=256), jnp.zeros((), int)
 
-    def within(cloud: tuple[Array, Particles]) -> Array:
-        return jnp.asarray(information(program, resolution, *cloud, None, inputs, count, factor))
+    def within(one: tuple[Array, Particles]) -> Array:
+        return jnp.asarray(information(program, resolution, *one, None, inputs, count, factor))
 
-    keys = jax.random.split(key, len(clouds.weights))
-    return jnp.swapaxes(lax.map(within, (keys, clouds)), 0, 1)
+    keys = jax.random.split(key, len(sets.weights))
+    return jnp.swapaxes(lax.map(within, (keys, sets)), 0, 1)
 
 
 class TargetView:
@@ -180,13 +180,15 @@ class TargetView:
                 )
             return rows
         history = self._sampler.history(self.run.length, self.run.factor)
-        clouds = self._once(
-            ("clouds", chosen),
-            lambda: conditional_clouds(program, chosen, self.run.key, self.run.particles, history),
+        sets = self._once(
+            ("sets", chosen),
+            lambda: conditional_particles(
+                program, chosen, self.run.key, self.run.particles, history
+            ),
         )
-        if clouds.growth > 0.01:
+        if sets.growth > 0.01:
             warn("The other latents mix slowly with the chosen ones held, so EIG may be too high.")
-        within = partial(conditional_information, program, rough, self.run.key, clouds.particles)
+        within = partial(conditional_information, program, rough, self.run.key, sets.particles)
         about_all = particle_eig(self._sampler, inputs, self._replicate, rough)
         return combine(about_all, stratified_mean(in_chunks(within, inputs)), sign=-1)
 

@@ -79,21 +79,21 @@ def posterior_bracket(
     program: Program,
     truth: Array,
     histories: Sequence[smc.History],
-    clouds: Sequence[smc.Cloud],
+    states: Sequence[smc.State],
     contrasts: int,
     seed: int,
 ) -> Bracket:
     """sACE and sVNMC, whose contrasts are drawn near the posterior and importance weighted.
 
-    Both hold for any `clouds` that depend on the history alone. Poor ones only widen the bracket.
+    Both hold for any `states` that depend on the history alone. Poor ones only widen the bracket.
     """
     rng, total = np.random.default_rng(seed), np.zeros(2)
-    for factor, z, history, cloud in zip(
-        np.arange(len(clouds)), np.asarray(truth), histories, clouds, strict=True
+    for factor, z, history, state in zip(
+        np.arange(len(states)), np.asarray(truth), histories, states, strict=True
     ):
         evaluate = partial(_log_densities, program, history, factor)
-        weights = np.exp(np.asarray(cloud.log_weights))
-        draws = np.asarray(cloud.z)[rng.choice(len(weights), 1024, p=weights / weights.sum())].T
+        weights = np.exp(np.asarray(state.log_weights))
+        draws = np.asarray(state.z)[rng.choice(len(weights), 1024, p=weights / weights.sum())].T
         # The particles may have lost some of the mirror modes.
         mixture = _proposal(Labels.of(program, evaluate, draws).shuffled(draws, rng))
         log_totals = []

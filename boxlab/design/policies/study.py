@@ -175,9 +175,9 @@ class Study:
         far = prior_bracket(*seen, self.contrasts, subseed(self.seeds.questions, index, 0))
         terms = {"sPCE": far.lower, "sNMC": far.upper}
         if self.near_contrasts:
-            clouds = [run.cloud for run in self.actual.posterior(rows).replicate(0)]
+            states = [run.cloud for run in self.actual.posterior(rows).replicate(0)]
             seed = subseed(self.seeds.questions, index, 1)
-            near = posterior_bracket(*seen, clouds, self.near_contrasts, seed)
+            near = posterior_bracket(*seen, states, self.near_contrasts, seed)
             terms |= {"sACE": near.lower, "sVNMC": near.upper}
         return terms
 
