@@ -101,20 +101,17 @@ def information(
             nested_information, program, key, particles, labels, resolution.outer, factor
         )
 
-    # The design rides in the loop's state, where XLA is quicker than if the body indexed it.
-    def add_row(row: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        results, design = state
-        estimate, kept = estimator(design)
+    def add_row(row: Array, results: Array) -> Array:
+        estimate, kept = estimator(inputs[row])
         undefined = 1 - jnp.sum(kept) / jnp.sum(particles.weights)
-        return results.at[row].set(jnp.stack([*estimate, undefined])), inputs[row + 1]
+        return results.at[row].set(jnp.stack([*estimate, undefined]))
 
-    start = jnp.zeros((len(inputs), 4)), inputs[0]
-    return jnp.asarray(lax.fori_loop(0, count, add_row, start)[0])
+    return jnp.asarray(lax.fori_loop(0, count, add_row, jnp.zeros((len(inputs), 4))))
 
 
 _STATIC = ["program", "resolution"]
-_full_information = jax.jit(information, static_argnames=_STATIC)
-_rough_information = jax.jit(information, static_argnames=_STATIC, compiler_options=SMALL_LOOPS)
+_in_threads = jax.jit(information, static_argnames=_STATIC)
+_in_one_thread = jax.jit(information, static_argnames=_STATIC, compiler_options=SMALL_LOOPS)
 
 
 def resolution_of(sampler: Sampler, rough: bool) -> Resolution:
@@ -133,7 +130,8 @@ def particle_eig(
     labels: NDArray[np.intp] | None = None,
 ) -> Floats:
     """One replicate's rows of value, standard error, correction and undefined weight."""
-    by_factor, compiled = [], _rough_information if rough else _full_information
+    is_large = not rough and structure_of(sampler.program).method == "nested"
+    by_factor, compiled = [], _in_threads if is_large else _in_one_thread
     for run in sampler.replicate(replicate):
         arguments = sampler.program, resolution_of(sampler, rough), run.key, run.particles, labels
         by_factor.append(in_chunks(partial(compiled, *arguments, factor=run.factor), inputs))
