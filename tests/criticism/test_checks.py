@@ -176,9 +176,9 @@ def test_an_informative_prior_that_agrees_is_a_note():
     assert "'b' depends much on the priors" in " ".join(criticism.notes)
 
 
-@pytest.mark.parametrize("prior", [stats.truncnorm(-2, 99, 2), stats.truncnorm(-2.5, 99, 2.5)])
-def test_a_value_at_the_cut_of_a_truncated_prior_gets_no_smaller_p_than_its_tail(prior):
-    sample, tail = line_sample(*line(10)), 2e-5
+@pytest.mark.parametrize(("mean", "tail"), [(2.0, 2e-5), (2.5, 3e-4)])
+def test_a_value_at_the_cut_of_a_truncated_prior_gets_no_smaller_p_than_its_tail(mean, tail):
+    sample, prior = line_sample(*line(10)), stats.truncnorm(-mean, 99, mean)
     pinned = {"rate": np.full(len(sample.replicates), prior.ppf(tail))}
     for seed in range(20):
         drawn = {"rate": prior.rvs(4000, random_state=seed)}
