@@ -77,12 +77,12 @@ def begin(
     return run_chains(potential, first, start.root, rng, schedule)
 
 
-def run_again(potential: Potential, last: Chains, rng: np.random.Generator) -> Chains:
+def run_again(
+    potential: Potential, last: Chains, rng: np.random.Generator, draws: int, diverged: bool
+) -> Chains:
     """For chains that have not mixed: smaller steps, longer paths and twice the iterations."""
-    acceptance = 0.95 if last.diverged else 0.88
-    schedule = Schedule(
-        last.draws.shape[1], acceptance=acceptance, longest_path=6, most_steps=64, thinning=2
-    )
+    acceptance = 0.95 if diverged else 0.88
+    schedule = Schedule(draws, acceptance=acceptance, longest_path=6, most_steps=64, thinning=2)
     return run_chains(potential, last.draws[:, -1], last.root, rng, schedule, last.step)
 
 

@@ -22,6 +22,7 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
+from threadpoolctl import threadpool_limits
 
 from boxlab.compat import OLD_ARVIZ
 from boxlab.core.data import Floats
@@ -30,12 +31,13 @@ from boxlab.criticism.fitted import Diagnostics
 from boxlab.criticism.predictive import draws_for
 from boxlab.inference import mcmc
 from boxlab.inference.laplace import LEAST_VECTOR, PRIOR_DRAWS, Laplace, approximate, prior_scales
+from boxlab.model.pymc import logp as _translations  # noqa: F401  (it registers them with JAX)
 from boxlab.model.pymc.graphs import in_jax, in_python
 
 _Sampled: TypeAlias = tuple[dict[str, Floats], int]  # each parameter's chains, and the divergences
 
 CHAINS, PYMC_CHAINS = 16, 4
-_BLOCK = 100  # draws of each chain between two reports of progress
+_BLOCK = 100  # draws of each chain between two reports of progress, at least
 _ENOUGH_DRAWS = 400  # in all, after an interruption
 _MOST_PARAMETERS = 300  # for a dense mass matrix
 _RIVAL_MODE = 5.0  # nats behind the best, within which a mode gets chains of its own
@@ -91,8 +93,9 @@ def sample_posterior(
         return {}, Diagnostics(CHAINS, draws, 1.0, float(CHAINS * draws), 0)
     found, kind = None, Diagnostics
     try:
-        for sampled in _ever_better(model, draws, seed, progress):
-            found = sampled
+        with threadpool_limits(1, "blas"):  # on matrices this small, threads only wait
+            for sampled in _ever_better(model, draws, seed, progress):
+                found = sampled
     except KeyboardInterrupt:
         if found is None:
             raise
@@ -111,22 +114,39 @@ def _ever_better(model: Any, draws: int, seed: int, progress: Progress) -> Itera
     with suppress(Exception):  # PyTensor and JAX say in many ways that a graph has no gradient
         modes = (density := _Density(model)).modes(rng)
     if modes:
-        progress(f"Tuning {CHAINS} chains")
-        chains = mcmc.begin(
-            density.potential, modes, CHAINS, rng, mcmc.Schedule(min(draws, _BLOCK))
-        )
-        if np.isfinite(chains.r_hat) and density.is_pymcs(chains.draws[:3, -1]):
+        for chains in _by_hmc(density, modes, draws, rng, progress):
+            if not (np.isfinite(chains.r_hat) and density.is_pymcs(chains.draws[:3, -1])):
+                break
             yield density.sampled(chains)
-            if not chains.mixed:
-                chains = mcmc.run_again(density.potential, chains, rng)
-                yield density.sampled(chains)
-            while (done := chains.draws.shape[1]) < draws:
-                progress(f"Sampling {CHAINS} chains: {done:,} of {draws:,} draws")
-                chains = mcmc.extend(density.potential, chains, rng, min(draws - done, _BLOCK))
-                yield density.sampled(chains)
+        else:
             if chains.r_hat <= _GOOD_R_HAT or _keep_to_their_modes(chains, len(modes)):
                 return
     yield from _by_pymc(model, draws, seed, progress)
+
+
+def _by_hmc(
+    density: "_Density",
+    modes: Sequence[Laplace],
+    draws: int,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Iterator[mcmc.Chains]:
+    """Ever longer chains. At the first sign of trouble they start again, with smaller steps."""
+    progress(f"Tuning {CHAINS} chains")
+    first, is_careful = min(draws, _BLOCK), False
+    chains = mcmc.begin(density.potential, modes, CHAINS, rng, mcmc.Schedule(first))
+    while True:
+        yield chains
+        if not is_careful and (chains.divergences or not chains.mixed):
+            progress(f"Tuning {CHAINS} chains again, with smaller steps")
+            chains = mcmc.run_again(density.potential, chains, rng, first, chains.divergences > 0)
+            is_careful = True
+        elif (done := chains.draws.shape[1]) < draws:
+            progress(f"Sampling {CHAINS} chains: {done:,} of {draws:,} draws")
+            more = min(draws - done, max(_BLOCK, done // 4))
+            chains = mcmc.extend(density.potential, chains, rng, more)
+        else:
+            return
 
 
 def _keep_to_their_modes(chains: mcmc.Chains, modes: int) -> bool:
@@ -148,6 +168,7 @@ class _Density:
         checks = in2out(local_check_parameter_to_ninf_switch)  # or JAX would drop them
         self._logp = rewrite_graph(model.logp(), include=(), custom_rewrite=checks)
         logp = in_jax(self._values, self._logp)
+        self._in_pymc = in_python(self._values, self._logp)
         stated = [in_jax(self._values, rv) for rv in model.replace_rvs_by_values(model.free_RVs)]
 
         def potential(point: Array) -> Array:
@@ -163,9 +184,8 @@ class _Density:
 
     def is_pymcs(self, points: Floats) -> bool:
         """Whether PyMC itself gives the same density there."""
-        logp = in_python(self._values, self._logp)
         types = [value.dtype for value in self._values]
-        theirs = [logp(*map(np.asarray, self._split(point), types)) for point in points]
+        theirs = [self._in_pymc(*map(np.asarray, self._split(point), types)) for point in points]
         return bool(np.allclose(-self.potential(points)[0], theirs, 1e-6, 1e-3))
 
     def sampled(self, chains: mcmc.Chains) -> _Sampled:

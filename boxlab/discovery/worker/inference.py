@@ -67,7 +67,7 @@ def infer(density: LogDensity, start: Laplace, seed: int) -> tuple[Floats, Float
     chains = begin(density.potential, [start], width, rng, schedule)
     # On a huge table a second run takes minutes, so a mild fault is only reported.
     if not chains.mixed and (rows <= HUGE_TABLE or not chains.r_hat < 1.1):
-        chains = run_again(density.potential, chains, rng)
+        chains = run_again(density.potential, chains, rng, schedule.draws, chains.diverged)
     worst, sizes = chains.r_hat, chains.effective_sizes
     if not np.isfinite([worst, *sizes]).all():
         raise InputError("Its chains did not move. Use priors and inputs on a moderate scale.")
