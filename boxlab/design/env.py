@@ -160,9 +160,9 @@ class Env:
         return self.simulate(self.space.inputs(design), subseed(self.seeds.noise, self._steps))
 
 
-def make(model: Any, /, seed: int = 0, **parameters: Any) -> Env:
-    """A world, by its name or from a model in any form, with its latents drawn from `seed`."""
-    return Env(require_world(model, parameters), seed)
+def make(name: Any, /, seed: int = 0, **parameters: Any) -> Env:
+    """The world called `name`, or that of a model in any form, with its latents drawn from `seed`."""
+    return Env(require_world(name, parameters), seed)
 
 
 def eig(
