@@ -161,7 +161,7 @@ class Env:
 
 
 def make(name: Any, /, seed: int = 0, **parameters: Any) -> Env:
-    """The world called `name`, or that of a model in any form, with its latents drawn from `seed`."""
+    """The world called `name`, or of a model in any form, with its latents drawn from `seed`."""
     return Env(require_world(name, parameters), seed)
 
 
