@@ -6,7 +6,6 @@ from world_names import slow_but_for_two
 import boxlab
 from boxlab.goals import Predict
 from boxlab.runner.config import choices
-from boxlab.runner.tasks import ModelTask
 
 DIRECT = [name for name in choices("envs") if name.endswith("_direct")]
 
@@ -60,7 +59,8 @@ def test_without_pysr_the_episode_says_what_is_missing(command, tmp_path, monkey
 
 def test_a_briefing_holds_neither_the_truth_nor_unearned_knowledge():
     def briefing(seed, include_prior, model_informed):
-        task = ModelTask(Predict(boxlab.make("dugongs", seed=seed)), include_prior)
+        task = Predict(boxlab.make("dugongs", seed=seed))
+        task.env.include_prior = include_prior
         return task.briefing(10, model_informed)
 
     blind = briefing(1, False, False)
