@@ -34,8 +34,8 @@ def demo() -> None:
     from boxlab.discovery.lineup import Entrant, choose_baseline
     from boxlab.discovery.results import fit_and_score
     from boxlab.reports.comparison import show_comparison
-    from boxlab.reports.runs.contents import Contents
     from boxlab.reports.runs.exports import default_page, save_page
+    from boxlab.reports.runs.report import Contents
     from boxlab.runner.config import expand
 
     try:

@@ -1,6 +1,5 @@
 """`boxlab design`: the next experiment, for a world or for a user's own model."""
 
-import io
 import warnings
 from dataclasses import asdict
 from pathlib import Path
@@ -111,13 +110,7 @@ def design(
         if wanted and not wanted.designs():
             raise InputError(f"{predict_at} lists no design to predict at.")
         where = wanted.designs() if wanted else ()
-        lab = Lab(
-            stored or worlds,
-            about=names,
-            predict_at=where,
-            seed=seed,
-            tolerance=tolerance,
-        )
+        lab = Lab(stored or worlds, about=names, predict_at=where, seed=seed, tolerance=tolerance)
         progress("Reading the measurements")
         if measured:
             measured.each(lab.tell)
@@ -125,13 +118,15 @@ def design(
             for x, y in zip(further.x, further.y, strict=True):
                 lab.tell(fitted.design_at(x), y)
         designs, costs = (offered.designs(), offered.costs()) if offered else (None, None)
-        advice, picture, weights = None, io.BytesIO(), {}
+        advice, picture, weights = None, b"", {}
         try:
             if stored or len(set(models)) > 1:
                 weights = lab.model_probabilities()
             advice = lab.advise(batch, candidates=designs, costs=costs)
             if plot is not None:
-                lab.plot(advice).savefig(picture, format=plot.suffix[1:].lower(), dpi=150)
+                from boxlab.plotting import as_file
+
+                picture = as_file(lab.plot(advice), plot.suffix[1:].lower(), 150)
             is_cut_short = False
         except KeyboardInterrupt as interrupt:
             advice, is_cut_short = advice or getattr(interrupt, "result", None), True
@@ -139,12 +134,12 @@ def design(
                 raise
 
     notes += [note for table in tables for note in table.notes]
-    doubts = list(dict.fromkeys(str(w.message) for w in caught if w.category is InferenceWarning))
-    for line in notes + [f"Warning: {doubt}" for doubt in doubts]:
+    cautions = list(dict.fromkeys(str(w.message) for w in caught if w.category is InferenceWarning))
+    for line in notes + [f"Warning: {caution}" for caution in cautions]:
         messages.print(tidy(line), soft_wrap=True)
     rows = len(lab.data) + (len(stored.data) if stored else 0)
     if as_json:
-        extras = {"rows": rows, "models": weights or None, "warnings": doubts}
+        extras = {"rows": rows, "models": weights or None, "warnings": cautions}
         print_json({"findings": []} | asdict(advice) | extras | {"notes": [*notes, *advice.notes]})
     else:
         subject = ", ".join(names) or _subject(bool(stored), bool(wanted), len(weights))
@@ -153,7 +148,7 @@ def design(
     if is_cut_short:
         raise KeyboardInterrupt
     if plot is not None:
-        write_whole(plot, picture.getvalue())
+        write_whole(plot, picture)
         messages.print(f"The plot is in {plot}", soft_wrap=True)
 
 

@@ -11,7 +11,7 @@ from boxlab.errors import InputError
 from boxlab.text import tidy
 
 if TYPE_CHECKING:
-    from boxlab.reports.runs.contents import Contents
+    from boxlab.reports.runs.report import Contents
 
 
 def report(
@@ -29,8 +29,8 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Compare agents, in tables and on one self-contained page."""
-    from boxlab.reports.runs.contents import Contents
     from boxlab.reports.runs.exports import default_page, save_all, save_page
+    from boxlab.reports.runs.report import Contents
 
     with showing_progress(log_steps=False) as progress:
         contents = Contents([path.expanduser() for path in paths], progress)

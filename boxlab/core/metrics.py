@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from boxlab.core.data import Floats
 from boxlab.core.reading import read_answer
@@ -130,6 +129,8 @@ class MatchedSquaredError(Metric):
         return np.asarray(min(answers, key=lambda answer: self.loss(answer, draws).mean()))
 
     def _paired(self, answer: Floats, truths: Floats) -> Floats:
+        from scipy.optimize import linear_sum_assignment  # it takes a second to load
+
         points = truths.reshape(len(truths), -1, self.dim)
         costs = np.sum((answer.reshape(-1, 1, self.dim) - points[:, None]) ** 2, axis=-1)
         orders = np.array([linear_sum_assignment(cost)[1] for cost in costs])

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from scipy.stats import qmc
 
 from boxlab.core.data import Column, Floats
 from boxlab.errors import InputError
@@ -48,6 +47,8 @@ class Space(ABC):
 
     def starting_points(self, size: int, rng: np.random.Generator) -> Floats:
         """Where a search begins: Sobol points, stretched so that some lie on the cube's faces."""
+        from scipy.stats import qmc  # it takes a second to load
+
         points = qmc.Sobol(self.dim, rng=rng).random_base2(math.ceil(math.log2(size)))
         stretched = np.clip(1.1 * points - 0.05, 0, 1)
         return np.vstack([stretched, self.small_points(size // 2, rng)])

@@ -15,7 +15,7 @@ from boxlab.core.space import Design, Observation
 from boxlab.design.belief import Watch
 from boxlab.design.eig.draws import Gains
 from boxlab.design.eig.precision import InformationGain
-from boxlab.design.planning import BaseInquiry
+from boxlab.design.inquiry import Inquiry
 from boxlab.discovery.fitted import FittedProgram
 from boxlab.discovery.folder import Stored, refitted
 from boxlab.discovery.values import check_values
@@ -102,7 +102,7 @@ class _Subspace(DeclaredSpace):
         return {name: self._held.get(name, design.get(name)) for name in self._whole.fields}
 
 
-class FittedInquiry(BaseInquiry):
+class FittedInquiry(Inquiry):
     """It uses the stored draws until it is told more rows. Then the programs are sampled again."""
 
     space: FittedSpace

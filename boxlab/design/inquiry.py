@@ -1,6 +1,7 @@
-"""One or several models' beliefs, and the EIG about whatever the scientist wants to know."""
+"""What a planner asks of a posterior, and how the particles of one or several worlds answer."""
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 from scipy.stats import rankdata
 
-from boxlab.core.data import Floats
+from boxlab.core.data import Column, Floats
 from boxlab.core.posterior import Posterior
 from boxlab.core.seeds import subseed
 from boxlab.core.space import Design, Observation, Space
@@ -19,7 +20,6 @@ from boxlab.design.belief import Belief, Watch, precise_gain
 from boxlab.design.eig.discrimination import model_information
 from boxlab.design.eig.estimators import in_chunks, resolution_of, structure_of
 from boxlab.design.eig.precision import InformationGain, combine, stratified_mean
-from boxlab.design.planning import BaseInquiry
 from boxlab.errors import ImpossibleObservation, InputError, Unsupported, unknown_name
 from boxlab.inference.average import ModelAverage
 from boxlab.model.world import Target, World, program_of
@@ -28,6 +28,82 @@ _FUTURES, _ROUGH_FUTURES = 24, 6  # imagined outcomes that an expectation is tak
 _WEIGHED = 4  # replicates whose evidence gives the models' probabilities
 
 MAX_PREDICTIONS = 50
+
+
+class Inquiry(ABC):
+    """A posterior that takes further rows, and the EIG about what the scientist wants to know."""
+
+    space: Space
+    outcomes: tuple[Column, ...]
+    seed: int
+    noise = 0.0  # these two are as `search` takes them
+    most_rounds: int | None = None
+    # If set, a batch is chosen among so many designs, since scoring one again costs little.
+    most_options: int | None = None
+
+    @property
+    @abstractmethod
+    def posterior(self) -> ModelAverage[Posterior]:
+        """Of the models that are still possible."""
+
+    @property
+    @abstractmethod
+    def rows(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def measured(self) -> list[Design]:
+        """The design of each row."""
+
+    @abstractmethod
+    def record(self, design: object, outcome: object) -> Observation:
+        """Add a measurement. An impossible one raises, and changes nothing."""
+
+    @abstractmethod
+    def anew(self) -> Self:
+        """As it was before anything was recorded."""
+
+    @abstractmethod
+    def score(self, designs: Sequence[Design], rough: bool, given: Sequence[Design] = ()) -> Floats:
+        """What each design adds to those in `given`, from one pass: rows of EIG and its error."""
+
+    @abstractmethod
+    def gain(
+        self, designs: Sequence[Design], tolerance: float | None, watch: Watch | None = None
+    ) -> InformationGain:
+        """Each design's EIG, as it is reported. `watch` is shown each pass."""
+
+    @abstractmethod
+    def joint_gain(self, members: Sequence[Design], tolerance: float | None) -> tuple[float, float]:
+        """A batch's EIG and its standard error."""
+
+    def eig(self, designs: object, tolerance: float | None) -> InformationGain:
+        """`gain`, of designs as a user gives them."""
+        return self.gain(self.space.read_all(designs), tolerance)
+
+    @property
+    def informative(self) -> Space:
+        """`space`, without the designs whose outcomes are fixed and known."""
+        return self.space
+
+    @property
+    def searched(self) -> Space:
+        """The part of `space` in which a new experiment may differ."""
+        return self.space
+
+    @property
+    def is_slow(self) -> bool:
+        return True
+
+    def cost(self, design: Design) -> float | None:
+        return None
+
+    def hints(self) -> Iterable[Floats]:
+        """Draws that may be good designs, if they are shaped like them."""
+        return ()
+
+    def notes(self) -> list[str]:
+        return []
 
 
 @dataclass(frozen=True)
@@ -39,7 +115,7 @@ class Aim:
     predict_at: Sequence[Design] = ()
 
 
-class Inquiry(BaseInquiry):
+class WorldInquiry(Inquiry):
     """The worlds that are still possible, by name. They were equally likely before any data."""
 
     def __init__(self, worlds: Mapping[str, World], space: Space, aim: Aim, seed: int) -> None:
@@ -50,7 +126,7 @@ class Inquiry(BaseInquiry):
         }
         self.outcomes = self.first.world.outcomes()
         self._given: list[Design] = []
-        self._futures: dict[object, list[Inquiry]] = {}
+        self._futures: dict[object, list[WorldInquiry]] = {}
 
     @property
     def posterior(self) -> ModelAverage[Posterior]:
@@ -192,7 +268,9 @@ class Inquiry(BaseInquiry):
                 rows = combine(rows, probability * belief.estimate(designs, replicate, rough))
         return rows
 
-    def _imagine(self, designs: Sequence[Design], replicate: int, count: int) -> list["Inquiry"]:
+    def _imagine(
+        self, designs: Sequence[Design], replicate: int, count: int
+    ) -> list["WorldInquiry"]:
         """This inquiry after `count` sets of outcomes at `designs`, from low outcomes to high."""
         space = self.first.space
         key = tuple(map(space.format, designs)), replicate, count
@@ -229,7 +307,7 @@ class Inquiry(BaseInquiry):
             parts.append(rng.permutation(drawn)[: round(share * len(drawn))])
         return np.concatenate(parts)
 
-    def _after(self, designs: Sequence[Design], outcomes: Floats, replicate: int) -> "Inquiry":
+    def _after(self, designs: Sequence[Design], outcomes: Floats, replicate: int) -> "WorldInquiry":
         beliefs = {}
         for name, belief in self.beliefs.items():
             twin = belief.branch(replicate)
@@ -257,7 +335,9 @@ def _without_last(belief: Belief) -> Belief:
     return before
 
 
-def _expected(futures: Sequence[Inquiry], estimate: Callable[[Inquiry], Floats]) -> Floats:
+def _expected(
+    futures: Sequence[WorldInquiry], estimate: Callable[[WorldInquiry], Floats]
+) -> Floats:
     distinct = {id(future): future for future in futures}
     estimates = {key: estimate(future) for key, future in distinct.items()}
     rows = np.stack([estimates[id(future)] for future in futures], axis=1)

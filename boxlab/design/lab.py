@@ -22,8 +22,8 @@ from boxlab.criticism.experiments import designs_to_try
 from boxlab.criticism.review import Review, review
 from boxlab.design.eig.precision import InformationGain, check_tolerance
 from boxlab.design.fitted import FittedInquiry
-from boxlab.design.inquiry import Inquiry, aim_of
-from boxlab.design.planning import Advice, BaseInquiry, Planner
+from boxlab.design.inquiry import Inquiry, WorldInquiry, aim_of
+from boxlab.design.planning import Advice, Planner
 from boxlab.design.storage import (
     FORMAT_VERSION,
     SavedLab,
@@ -72,7 +72,7 @@ class Lab:
         check_tolerance(tolerance)
         about = [about] if isinstance(about, str) else list(dict.fromkeys(about))
         streams, predict_at = Seeds.split(seed), list(predict_at)
-        self._inquiry: BaseInquiry
+        self._inquiry: Inquiry
         self._sources: dict[str, World | Stored]
         others = {
             "`about`": about,
@@ -93,7 +93,7 @@ class Lab:
             aim = aim_of(worlds, about, predict_at)
             self._sources, self._inquiry = (
                 dict(worlds),
-                Inquiry(worlds, space, aim, streams.inference),
+                WorldInquiry(worlds, space, aim, streams.inference),
             )
         self._space, self._tolerance = self._inquiry.space, tolerance
         self._settings: Named = {
@@ -195,14 +195,12 @@ class Lab:
 
     def plot(self, advice: Advice | None = None) -> "Figure":
         """EIG over the design space, through the best design of `advice`."""
-        from boxlab.design.plot import Surface, plot_surface
+        from boxlab.design.plot import plot_gain
 
         with showing_progress(log_steps=False) as progress:
-            advice, inquiry = advice or self.advise(), self._inquiry
+            advice = advice or self.advise()
             progress("Drawing")
-            fields = getattr(inquiry.searched, "fields", {})
-            surface = Surface(self._space, fields, inquiry.score, inquiry.is_slow)
-            return plot_surface(surface, advice, list(map(self._space.named, inquiry.measured)))
+            return plot_gain(self._inquiry, advice)
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write a JSON file. It names a model file by its relative path: move them together.

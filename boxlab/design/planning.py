@@ -1,22 +1,18 @@
 """The one greedy designer: the next experiment, or a batch of them, under any posterior."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from boxlab.core.criticism import Finding
-from boxlab.core.data import Column, Floats
-from boxlab.core.posterior import Posterior
+from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
-from boxlab.core.space import Design, Observation, Space
-from boxlab.design.belief import Watch
-from boxlab.design.eig.precision import InformationGain
+from boxlab.core.space import Design
+from boxlab.design.inquiry import Inquiry
 from boxlab.design.search import apart, promising, search
-from boxlab.inference.average import ModelAverage
 from boxlab.progress import report
 
 _RUNNERS_UP = 4
@@ -53,87 +49,11 @@ class Advice:
     interrupted: bool = False  # if so, it is the best that was tried, and its figures are rough
 
 
-class BaseInquiry(ABC):
-    """A posterior that takes further rows, and the EIG about what the scientist wants to know."""
-
-    space: Space
-    outcomes: tuple[Column, ...]
-    seed: int
-    noise = 0.0  # these two are as `search` takes them
-    most_rounds: int | None = None
-    # If set, a batch is chosen among so many designs, since scoring one again costs little.
-    most_options: int | None = None
-
-    @property
-    @abstractmethod
-    def posterior(self) -> ModelAverage[Posterior]:
-        """Of the models that are still possible."""
-
-    @property
-    @abstractmethod
-    def rows(self) -> int: ...
-
-    @property
-    @abstractmethod
-    def measured(self) -> list[Design]:
-        """The design of each row."""
-
-    @abstractmethod
-    def record(self, design: object, outcome: object) -> Observation:
-        """Add a measurement. An impossible one raises, and changes nothing."""
-
-    @abstractmethod
-    def anew(self) -> Self:
-        """As it was before anything was recorded."""
-
-    @abstractmethod
-    def score(self, designs: Sequence[Design], rough: bool, given: Sequence[Design] = ()) -> Floats:
-        """What each design adds to those in `given`, from one pass: rows of EIG and its error."""
-
-    @abstractmethod
-    def gain(
-        self, designs: Sequence[Design], tolerance: float | None, watch: Watch | None = None
-    ) -> InformationGain:
-        """Each design's EIG, as it is reported. `watch` is shown each pass."""
-
-    @abstractmethod
-    def joint_gain(self, members: Sequence[Design], tolerance: float | None) -> tuple[float, float]:
-        """A batch's EIG and its standard error."""
-
-    def eig(self, designs: object, tolerance: float | None) -> InformationGain:
-        """`gain`, of designs as a user gives them."""
-        return self.gain(self.space.read_all(designs), tolerance)
-
-    @property
-    def informative(self) -> Space:
-        """`space`, without the designs whose outcomes are fixed and known."""
-        return self.space
-
-    @property
-    def searched(self) -> Space:
-        """The part of `space` in which a new experiment may differ."""
-        return self.space
-
-    @property
-    def is_slow(self) -> bool:
-        return True
-
-    def cost(self, design: Design) -> float | None:
-        return None
-
-    def hints(self) -> Iterable[Floats]:
-        """Draws that may be good designs, if they are shaped like them."""
-        return ()
-
-    def notes(self) -> list[str]:
-        return []
-
-
 @dataclass
 class Planner:
     """Where there is a `cost`, designs are ranked by EIG for each unit of it."""
 
-    inquiry: BaseInquiry
+    inquiry: Inquiry
     cost: Callable[[Design], float | None]
     candidates: Sequence[Design] | None = None
     tolerance: float | None = None

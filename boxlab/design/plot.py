@@ -1,8 +1,7 @@
 """Pictures of EIG over the design space."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from textwrap import fill
 from typing import Any
 
@@ -12,8 +11,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from boxlab.core.data import Floats
-from boxlab.core.space import Design, Space
-from boxlab.design.eig.estimators import structure_of
 from boxlab.design.inquiry import Inquiry
 from boxlab.design.planning import Advice
 from boxlab.errors import InputError
@@ -27,41 +24,21 @@ _GAIN = "expected information gain (nats)"
 _MOST_PANELS = 12
 
 
-@dataclass(frozen=True)
-class Surface:
-    """EIG over a space, of which `fields` are drawn."""
-
-    space: Space
-    fields: Mapping[str, Any]
-    estimate: Callable[[Sequence[Design], bool], Floats]  # roughly or not: value, standard error
-    is_slow: bool
-
-
-def plot_gain(inquiry: Inquiry, advice: Advice, past: Sequence[Named]) -> Figure:
-    space = inquiry.first.space
-    surface = Surface(
-        space,
-        getattr(space, "fields", {}),
-        lambda designs, rough: inquiry.estimate(designs, 0, rough),
-        structure_of(inquiry.first.sampler.program).method == "nested",
-    )
-    return plot_surface(surface, advice, past)
-
-
-def plot_surface(surface: Surface, advice: Advice, past: Sequence[Named]) -> Figure:
+def plot_gain(inquiry: Inquiry, advice: Advice) -> Figure:
     """A map for two real variables; else one curve for each, with the rest at the best design."""
-    fields, best = surface.fields, advice.best.design
+    fields, best = _fields(inquiry), advice.best.design
+    past = list(map(inquiry.space.named, inquiry.measured))
     if len(fields) == 2 and all(isinstance(field, Real) for field in fields.values()):
-        return drawn(lambda figure: _map(figure, surface, best, past), (6.4, 5.2))
+        return drawn(lambda figure: _map(figure, inquiry, best, past), (6.4, 5.2))
     if not 0 < len(fields) <= _MOST_PANELS:
-        return drawn(lambda figure: _bars(figure.subplots(), surface, advice), (10, 3.5))
+        return drawn(lambda figure: _bars(figure.subplots(), inquiry, advice), (10, 3.5))
     columns = min(len(fields), 3)
     rows = -(-len(fields) // columns)
 
     def draw(figure: Figure) -> None:
         panels = figure.subplots(rows, columns, sharey=True, squeeze=False)
         for axes, (name, field) in zip(panels.flat, fields.items(), strict=False):
-            _curve(axes, surface, name, field, best, past)
+            _curve(axes, inquiry, name, field, best, past)
         for axes in panels.flat[len(fields) :]:
             axes.remove()
         for axes in panels[:, 0]:
@@ -78,16 +55,20 @@ def _add_legend(figure: Figure) -> None:
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
 
-def _gain(surface: Surface, designs: Sequence[Named], rough: bool) -> tuple[Floats, Floats]:
+def _fields(inquiry: Inquiry) -> Mapping[str, Any]:
+    return getattr(inquiry.searched, "fields", {})
+
+
+def _gain(inquiry: Inquiry, designs: Sequence[Named], rough: bool) -> tuple[Floats, Floats]:
     """EIG and its standard error, with NaN where a design is not allowed."""
-    space, rows = surface.space, np.full((len(designs), 2), np.nan)
+    space, rows = inquiry.space, np.full((len(designs), 2), np.nan)
     allowed = {}
     for index, named in enumerate(designs):
         with suppress(InputError):
             if space.allows(design := space.read(named)):
                 allowed[index] = design
     if allowed:
-        rows[list(allowed)] = surface.estimate(list(allowed.values()), rough)[:, :2]
+        rows[list(allowed)] = inquiry.score(list(allowed.values()), rough)[:, :2]
     return np.maximum(rows[:, 0], 0), rows[:, 1]
 
 
@@ -103,12 +84,12 @@ def _values(field: Any, best: Any, number: int) -> list[Any]:
 
 
 def _curve(
-    axes: Axes, surface: Surface, name: str, field: Any, best: Named, past: Sequence[Named]
+    axes: Axes, inquiry: Inquiry, name: str, field: Any, best: Named, past: Sequence[Named]
 ) -> None:
-    values = _values(field, best[name], 25 if surface.is_slow and isinstance(field, Real) else 121)
+    values = _values(field, best[name], 25 if inquiry.is_slow and isinstance(field, Real) else 121)
     if not isinstance(best[name], str):
         values = sorted({*values, best[name]})
-    gain, stderr = _gain(surface, [{**best, name: value} for value in values], rough=False)
+    gain, stderr = _gain(inquiry, [{**best, name: value} for value in values], rough=False)
     if isinstance(field, Real) or len(values) > 110:
         axes.plot(values, gain, color=_LINE, label="EIG ± 2 standard errors")
         axes.fill_between(
@@ -135,10 +116,10 @@ def _curve(
     axes.set_xlabel(short(name, 50))
 
 
-def _map(figure: Figure, surface: Surface, best: Named, past: Sequence[Named]) -> None:
-    axes, fields = figure.subplots(), surface.fields
+def _map(figure: Figure, inquiry: Inquiry, best: Named, past: Sequence[Named]) -> None:
+    axes, fields = figure.subplots(), _fields(inquiry)
     (across, xs), (up, ys) = ((n, _values(field, best[n], 48)) for n, field in fields.items())
-    gain, _ = _gain(surface, [{**best, across: x, up: y} for y in ys for x in xs], rough=True)
+    gain, _ = _gain(inquiry, [{**best, across: x, up: y} for y in ys for x in xs], rough=True)
     mesh = axes.pcolormesh(xs, ys, gain.reshape(len(ys), -1), cmap="viridis", rasterized=True)
     figure.colorbar(mesh, label=_GAIN)
     axes.plot(
@@ -154,8 +135,8 @@ def _map(figure: Figure, surface: Surface, best: Named, past: Sequence[Named]) -
     _add_legend(figure)
 
 
-def _bars(axes: Axes, surface: Surface, advice: Advice) -> None:
-    space = surface.space
+def _bars(axes: Axes, inquiry: Inquiry, advice: Advice) -> None:
+    space = inquiry.space
     top = sorted(advice.candidates, key=lambda candidate: candidate.eig)[-10:]
     labels = [fill(space.format(space.read(candidate.design)), 70) for candidate in top]
     errors = [2 * candidate.stderr for candidate in top]

@@ -7,7 +7,7 @@ from scipy import stats
 import boxlab
 from boxlab import progress
 from boxlab.design.eig.draws import Gains
-from boxlab.design.inquiry import Inquiry
+from boxlab.design.inquiry import WorldInquiry
 from boxlab.errors import Interrupted
 from boxlab.inference.average import ModelAverage
 from boxlab.inference.posterior import WorldPosterior
@@ -64,7 +64,7 @@ def interrupt(monkeypatch):
     """Ctrl-C at the first pass over designs for which `when(number, given)` holds."""
 
     def arrange(when):
-        score, calls = Inquiry.score, []
+        score, calls = WorldInquiry.score, []
 
         def scoring(self, designs, rough, given=()):
             calls.append(given)
@@ -72,7 +72,7 @@ def interrupt(monkeypatch):
                 raise KeyboardInterrupt
             return score(self, designs, rough, given)
 
-        monkeypatch.setattr(Inquiry, "score", scoring)
+        monkeypatch.setattr(WorldInquiry, "score", scoring)
 
     return arrange
 

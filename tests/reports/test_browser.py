@@ -5,8 +5,8 @@ import shutil
 import pytest
 from written_records import episode, failed, hostile_episode, law, write
 
-from boxlab.reports.runs.contents import Contents
 from boxlab.reports.runs.exports import save_page
+from boxlab.reports.runs.report import Contents
 
 pytestmark = pytest.mark.slow
 

@@ -20,9 +20,9 @@ from boxlab.reports.comparison import HEADINGS, legend, remarks, scores_sheet
 from boxlab.reports.folder import OutputFolder, written_names
 from boxlab.reports.page import TEMPLATES, render, require_replaceable
 from boxlab.reports.runs.chapter import Chapter, costs, spending
-from boxlab.reports.runs.contents import FRAMES, Contents
 from boxlab.reports.runs.plots import distinct, slug
 from boxlab.reports.runs.reading import Episode
+from boxlab.reports.runs.report import FRAMES, Contents
 from boxlab.reports.sheets import Sheet, as_latex
 from boxlab.reports.studies import page_parts, sheets
 from boxlab.suites.studies.study import RESULTS, SEAL_FILE
