@@ -70,7 +70,7 @@ def main():
     for name in WORLDS.names():
         if name.startswith("dad_") or not issubclass(WORLDS.load(name), boxlab.World):
             continue
-        next(steps(name, 0))
+        list(steps(name, 0))  # a whole episode, since a search of the table compiles too
         times = [*steps(name, 1), *steps(name, 2)]
         means.append(np.mean(times))
         print(f"| {name} | {means[-1]:.3f} s | {max(times):.2f} s |")

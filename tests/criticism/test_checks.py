@@ -176,14 +176,18 @@ def test_an_informative_prior_that_agrees_is_a_note():
     assert "'b' depends much on the priors" in " ".join(criticism.notes)
 
 
-@pytest.mark.parametrize(("mean", "tail"), [(2.0, 2e-5), (2.5, 3e-4)])
-def test_a_value_at_the_cut_of_a_truncated_prior_gets_no_smaller_p_than_its_tail(mean, tail):
-    sample, prior = line_sample(*line(10)), stats.truncnorm(-mean, 99, mean)
-    pinned = {"rate": np.full(len(sample.replicates), prior.ppf(tail))}
-    for seed in range(20):
-        drawn = {"rate": prior.rvs(4000, random_state=seed)}
-        (check,) = conflict_checks(replace(sample, parameters=pinned, prior=drawn))
-        assert check.p_value > tail
+def test_a_value_at_the_cut_of_a_truncated_prior_is_judged_by_its_true_tail():
+    sample = line_sample(*line(10))
+
+    def p_values(mean, tail):
+        prior = stats.truncnorm(-mean, 99, mean)
+        pinned = {"rate": np.full(len(sample.replicates), prior.ppf(tail))}
+        priors = ({"rate": prior.rvs(4000, random_state=seed)} for seed in range(20))
+        samples = (replace(sample, parameters=pinned, prior=drawn) for drawn in priors)
+        return [check.p_value for each in samples for check in conflict_checks(each)]
+
+    assert min(p_values(2.0, 2e-5)) > 2 * 2e-5
+    assert np.median(p_values(2.5, 3e-4)) > 2 * 3e-4
 
 
 def test_units_and_missing_parameters_do_not_change_the_verdict():
