@@ -59,9 +59,9 @@ def fit(
     """`reading` is for the table's file."""
     if is_stored(model):
         return read_fit(model, None if data is None else as_table(data, **reading), ignore, seed)
-    from boxlab.criticism.files.loading import fit_file  # PyMC takes seconds to import
+    from boxlab.criticism.files.loading import fit_model  # PyMC takes seconds to import
 
-    return fit_file(
+    return fit_model(
         model, data, seed=seed, draws=draws, ignore=ignore, progress=progress, **reading
     )
 

@@ -24,6 +24,7 @@ from boxlab.design.eig.precision import InformationGain, check_tolerance
 from boxlab.design.fitted import FittedInquiry
 from boxlab.design.inquiry import Inquiry, WorldInquiry, aim_of
 from boxlab.design.planning import Advice, Planner
+from boxlab.design.sheets import own_rows
 from boxlab.design.storage import (
     FORMAT_VERSION,
     SavedLab,
@@ -31,6 +32,7 @@ from boxlab.design.storage import (
     merged,
     read_lab,
     saving_alone,
+    without,
 )
 from boxlab.discovery.folder import Stored, is_folder, read_folder, refuse_beside_a_folder
 from boxlab.errors import InputError, Interrupted, unknown_name, warn
@@ -81,20 +83,16 @@ class Lab:
             "a world's parameters": parameters,
             "a second model": len(models) > 1,
         }
+        own = None
         if stored := _fits_among(models.values(), others):
-            self._sources, self._inquiry = (
-                dict.fromkeys(models, stored),
-                FittedInquiry(stored, seed),
-            )
+            self._sources = dict.fromkeys(models, stored)
+            self._inquiry = FittedInquiry(stored, seed)
         else:
             worlds = {name: require_world(each, parameters) for name, each in models.items()}
             space = next(iter(worlds.values())).space_for(streams)
-            predict_at = list(map(space.read, predict_at))
-            aim = aim_of(worlds, about, predict_at)
-            self._sources, self._inquiry = (
-                dict(worlds),
-                WorldInquiry(worlds, space, aim, streams.inference),
-            )
+            predict_at, own = list(map(space.read, predict_at)), own_rows(worlds.values(), space)
+            aim, self._sources = aim_of(worlds, about, predict_at), dict(worlds)
+            self._inquiry = WorldInquiry(worlds, space, aim, streams.inference)
         self._space, self._tolerance = self._inquiry.space, tolerance
         self._settings: Named = {
             "about": about,
@@ -107,6 +105,9 @@ class Lab:
         self._told: list[SavedObservation] = []  # the same, each as a file has it
         self._synced: dict[Path, list[SavedObservation]] = {}  # as each file was last left
         self._review: Review | None = None
+        self._notes = own.notes if own else []
+        if own:
+            own.each(self.tell)
 
     @property
     def data(self) -> list[tuple[Named, Any]]:
@@ -152,7 +153,7 @@ class Lab:
             findings = self._findings(planner.candidates)
             with _interruptible(planner, findings):
                 advice = planner.advise(batch, costs)
-        return replace(advice, findings=findings, notes=self._inquiry.notes())
+        return replace(advice, findings=findings, notes=[*self._notes, *self._inquiry.notes()])
 
     def criticize(self) -> Criticism:
         """Where the data contradict the model. Of several, the likeliest, if none survives."""
@@ -247,9 +248,12 @@ class Lab:
             if then.sha256 != now.sha256 or then.reads not in (None, now.reads):
                 what = then.name if then.sha256 != now.sha256 else f"What {then.name} reads"
                 warn(f"{what} has changed since the lab was saved. The new model is used.")
-        for observation in saved.observations:
+        # The file already has the rows that a live model brought, unless its table has grown.
+        rows = [*saved.observations, *without(lab._told, saved.observations)]
+        lab._inquiry, lab._observations = lab._inquiry.anew(), []
+        for observation in rows:
             lab.tell(observation.design, observation.outcome)
-        lab._told, lab._synced[file] = list(saved.observations), saved.observations
+        lab._told, lab._synced[file] = rows, saved.observations
         return lab
 
     def _criticism(self, candidates: Sequence[Design] | None) -> Criticism:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -17,11 +17,13 @@ from boxlab.data.cells import DecimalMark
 from boxlab.data.dataset import Encoded, encode_like, rows_text
 from boxlab.data.names import matching, positions
 from boxlab.data.reader import read_table
-from boxlab.data.table import Unit, check_same_unit, on_lines
+from boxlab.data.table import Table, Unit, check_same_unit, on_lines
 from boxlab.discovery.folder import Stored
 from boxlab.discovery.values import check_values
 from boxlab.errors import InputError
 from boxlab.inference.average import Pool
+from boxlab.model.loader import LiveWorld
+from boxlab.model.world import World
 
 _TRIALS = 500
 
@@ -34,16 +36,20 @@ class Sheet:
 
     def __init__(
         self,
-        path: Path,
+        path: Path | Table,
         space: Space,
         outcomes: Sequence[Column],
-        decimal: DecimalMark | None,
+        decimal: DecimalMark | None = None,
         sheet: str | None = None,
     ) -> None:
         fields = getattr(space, "fields", {})
         self._space, self._names = space, list(fields)
         needed = [*(self._names or ["design"]), *(column.name for column in outcomes)]
-        self._table = table = read_table(path, expected=needed, sheet=sheet, decimal=decimal)
+        self._table = table = (
+            path
+            if isinstance(path, Table)
+            else read_table(path, expected=needed, sheet=sheet, decimal=decimal)
+        )
         self._used = set(map(table.find, needed))
         self._lacks_costs = False
         self.units: dict[str, Unit] = {}
@@ -111,6 +117,30 @@ class Sheet:
             label if math.isnan(place) else levels[int(place)]
             for label, place in zip(labels, places, strict=True)
         ]
+
+
+def own_rows(worlds: Iterable[World], space: Space) -> Sheet | None:
+    """The measurements that live models bring as their `data`. Rivals must bring the same."""
+    sheets = []
+    for world in worlds:
+        if isinstance(world, LiveWorld):
+            source, outcomes = world.experiment.source, world.outcomes()
+            if source.model.data is not None:
+                table = source.table(source.model.data)
+                if any(matching(column.name, list(table.columns)) for column in outcomes):
+                    sheets.append(Sheet(table, space, outcomes))
+            elif source.holds_observations:
+                raise InputError(
+                    f"{source.name} holds observed values. If they are measurements, give their "
+                    "table too: boxlab.Model(model, data=table). If they are placeholders, make "
+                    "them all equal."
+                )
+    tables = {
+        frozenset(Counter(s.each(lambda d, y: (space.format(d), *y))).items()) for s in sheets
+    }
+    if len(tables) > 1:
+        raise InputError("The models have different `data`, so they cannot be weighed.")
+    return sheets[0] if sheets else None
 
 
 def further_rows(

@@ -95,7 +95,7 @@ def merged(
                 f"from Lab.open, {_OR_OVERWRITE}."
             )
         return ours.observations
-    told, added = _without(ours.observations, synced), on_disk - Counter(synced)
+    told, added = without(ours.observations, synced), on_disk - Counter(synced)
     if twin := next((observation for observation in told if observation in added), None):
         raise InputError(
             f"Another lab has added the outcome {twin.outcome!r} at {twin.design} to {path}, and "
@@ -105,7 +105,7 @@ def merged(
     return [*stored.observations, *told]
 
 
-def _without(
+def without(
     observations: Sequence[SavedObservation], known: Sequence[SavedObservation]
 ) -> list[SavedObservation]:
     left, rest = Counter(known), []

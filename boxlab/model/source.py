@@ -37,8 +37,8 @@ class Model:
     """A live model, with what a model file would define beside it.
 
     `model` is a NumPyro function of the design, a `pm.Model`, or a function of a table that returns
-    one. `data` is that table. It also gives the `design`, if that is left out. The `outcome` may be
-    left out where the model has only one reading.
+    one. `data` is the table of measurements so far. It also gives the `design`, if that is left
+    out. The `outcome` may be left out where the model has only one reading.
     """
 
     model: Any
@@ -82,6 +82,16 @@ class Source:
     @property
     def is_numpyro(self) -> bool:
         return not (self.builds or is_pymc(self.model.model))
+
+    @property
+    def holds_observations(self) -> bool:
+        """Whether it is a live `pm.Model` whose observed values look like measurements."""
+        if self.imports or not is_pymc(model := self.model.model):
+            return False
+        from pymc.pytensorf import extract_obs_data
+
+        observed = (extract_obs_data(model.rvs_to_values[site]) for site in model.observed_RVs)
+        return any(np.unique(values).size > 1 for values in observed)
 
     @property
     def declared(self) -> dict[str, tuple[str, ...]]:

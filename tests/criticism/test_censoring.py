@@ -109,7 +109,7 @@ def fit(monkeypatch):
         frame = pd.DataFrame({"x": x, "y": y, "status": status})
         if "interval" in status:
             frame["top"] = np.where(np.isfinite(high), high, low)
-        return loading.fit_file(build, frame), slopes[:, None] * x, low, high
+        return loading.fit_model(build, frame), slopes[:, None] * x, low, high
 
     return fit
 

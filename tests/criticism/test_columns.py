@@ -47,7 +47,7 @@ def assert_mean(term, expected, frame):
             pm.Normal("y", pm.Normal("b") * term(data), 1, observed=data["y"])
         return model
 
-    found = loading.fit_file(build, frame).sample.log_likelihood[0]
+    found = loading.fit_model(build, frame).sample.log_likelihood[0]
     np.testing.assert_allclose(found, stats.norm.logpdf(frame["y"], np.asarray(expected, float)))
 
 
@@ -92,7 +92,7 @@ def test_a_count_of_trials_is_also_a_number(frame):
 
     hz = frame["hz"]
     frame = frame.assign(k=(1e9 / hz).round())
-    found = loading.fit_file(build, frame).sample.log_likelihood[0]
+    found = loading.fit_model(build, frame).sample.log_likelihood[0]
     np.testing.assert_allclose(found, stats.binom.logpmf(frame["k"], hz, 1e9 / hz**2), rtol=1e-6)
 
 
@@ -104,7 +104,7 @@ def test_an_integer_placeholder_does_not_overflow(frame, tmp_path):
         "    hz = pm.Data('hz', np.array([1, 2]))\n"
         "    pm.Normal('y', pm.Normal('b') * hz**2 / 1e11, 1)\n"
     )
-    found = loading.fit_file(tmp_path / "model.py", frame).sample.log_likelihood[0]
+    found = loading.fit_model(tmp_path / "model.py", frame).sample.log_likelihood[0]
     np.testing.assert_allclose(found, stats.norm.logpdf(frame["y"], frame["hz"] ** 2 / 1e11))
 
 

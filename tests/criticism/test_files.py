@@ -44,7 +44,7 @@ def unsampled(monkeypatch):
 def test_the_table_reaches_the_model_however_it_is_written(style, files, unsampled):
     source, outcomes = STYLES[style]
     model, table = files(source)
-    sample, frame = loading.fit_file(model, table).sample, pd.read_csv(table)
+    sample, frame = loading.fit_model(model, table).sample, pd.read_csv(table)
     frame["log_size"] = np.log(frame["size"])
     rows = ROWS - (style == "build_lagged")
     assert [column.name for column in sample.data.outcomes] == outcomes
@@ -76,14 +76,14 @@ def test_a_live_model_is_fitted_to_its_own_data_or_a_table_and_left_as_it_was(fi
         (plain, frame[["x", "y"]], ["x"]),
         (small, frame[["x", "y"]], ["x"]),
     ]:
-        sample = loading.fit_file(model, table).sample
+        sample = loading.fit_model(model, table).sample
         assert [column.name for column in sample.data.inputs] == inputs
         np.testing.assert_allclose(sample.log_likelihood[0], norm.logpdf(y, 0.5 + 0.5 * x, 0.5))
     assert small["x"].get_value().shape == small.rvs_to_values[small["y"]].data.shape == (3,)
     with pytest.raises(boxlab.InputError, match="model's own rows, in their order"):
-        loading.fit_file(plain, frame.sort_values("x"))
+        loading.fit_model(plain, frame.sort_values("x"))
     with pytest.raises(boxlab.InputError, match="'x' cannot hold its column"):
-        loading.fit_file(live_line([1, 2], [0.0, 0.0]), frame)
+        loading.fit_model(live_line([1, 2], [0.0, 0.0]), frame)
 
 
 @pytest.mark.parametrize("source", [LINE, STYLES["build"][0]])
@@ -92,7 +92,7 @@ def test_gaps_and_columns_that_cannot_serve_are_reported(source, files, unsample
         frame.loc[3, "y"] = frame.loc[5, "x"] = frame.loc[9, "size"] = np.nan
         return frame.assign(id=range(ROWS), doubled=2 * frame["y"]).rename(columns={"x": " X (mg)"})
 
-    fitted = loading.fit_file(*files(source, untidy), ignore=["ARM"])
+    fitted = loading.fit_model(*files(source, untidy), ignore=["ARM"])
     inputs, notes = [c.name for c in fitted.sample.data.inputs], " ".join(fitted.notes)
     assert len(fitted.sample.data) == ROWS - 2
     assert inputs[0] == "x"

@@ -1,6 +1,7 @@
 import json
 import math
 import threading
+from dataclasses import replace
 
 import numpyro
 import numpyro.distributions as dist
@@ -155,3 +156,30 @@ def test_live_rivals_are_told_apart_saved_and_given_again(tmp_path):
     found = list(again.model_probabilities().values())
     assert found == pytest.approx([1 / (1 + odds), odds / (1 + odds)], abs=0.01)
     assert float(again.posterior(rivals[0]).posterior["a"].mean()) == pytest.approx(1, abs=0.05)
+
+
+def test_the_rows_that_a_live_model_brings_count_once(tmp_path):
+    model, path = live_line(0.0), tmp_path / "lab.json"
+    rows = {"x": [1.0, 2.0], "y": [3.0, 5.0]}
+    lab = boxlab.Lab(replace(model, data=rows), num_particles=1024)
+    lab.tell(0.5, 4.0)
+    lab.save(path)
+    grown = replace(model, data={"x": [1.0, 2.0, 0.5, 1.5], "y": [3.0, 5.0, 4.0, 8.0]})
+    assert boxlab.Lab.open(path, replace(model, data=rows)).data == lab.data
+    again = boxlab.Lab.open(path, grown)
+    assert [outcome for _, outcome in again.data] == [3, 5, 4, 8]
+    assert float(again.posterior().posterior["a"].mean()) == pytest.approx(20 / 5, abs=0.05)
+    with pytest.raises(boxlab.InputError, match="different `data`"):
+        boxlab.Lab([replace(model, data=rows), grown], num_particles=1024)
+
+
+@pytest.mark.pymc
+def test_observed_values_in_a_live_pymc_model_are_not_passed_over():
+    import pymc as pm
+
+    rows = {"x": [1.0, 2.0], "y": [3.0, 5.0]}
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a") * pm.Data("x", rows["x"]), 1.0, observed=rows["y"])
+    with pytest.raises(boxlab.InputError, match="holds observed values"):
+        boxlab.Lab(boxlab.Model(model, design={"x": (0, 2)}))
+    assert boxlab.Lab(boxlab.Model(model, data=rows)).data == [({"x": 1}, 3), ({"x": 2}, 5)]

@@ -57,7 +57,7 @@ class _Outcome:
     header: str | None  # of the column that it comes from
 
 
-def fit_file(
+def fit_model(
     given: Any,
     data: "Rows | None" = None,
     *,

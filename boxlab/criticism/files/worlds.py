@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from boxlab.core.modelling import Progress
 from boxlab.core.seeds import Seeds
@@ -15,15 +14,15 @@ from boxlab.criticism.review import sample_of
 from boxlab.data.table import Table
 from boxlab.errors import InputError
 from boxlab.inference.posterior import WorldPosterior
-from boxlab.model.loader import require_world
+from boxlab.model.world import World
 
 _DIAGNOSED_DRAWS = 500
 
 
 def fit_world(
-    path: Path, table: Table, ignore: Sequence[str], seed: int, progress: Progress
+    world: World, table: Table, ignore: Sequence[str], seed: int, progress: Progress
 ) -> Fitted:
-    world, streams = require_world(path, {}), Seeds.split(seed)
+    streams = Seeds.split(seed)
     space = world.space_for(streams)
     posterior, outcomes = WorldPosterior(world, space, streams.inference), world.outcomes()
     is_label = {name: getattr(f, "are_labels", False) for name, f in vars(space)["fields"].items()}
