@@ -103,7 +103,7 @@ class Report:
                 save_for_arviz, model, data, self.training.lines, interrupted=partly
             ),
             FITS: lambda path: path.write_bytes(
-                fits_file(self.programs, self.training.units, text if is_stored else None)
+                fits_file(self.programs, self.training.units, text if is_stored else None, partly)
             ),
             RESULTS: lambda path: path.write_bytes(f"{json.dumps(results, indent=2)}\n".encode()),
         }
