@@ -38,7 +38,7 @@ def criticize(
     ] = 0.05,
     draws: Annotated[
         int,
-        typer.Option(min=100, max=100_000, metavar="N", help="For each chain, after as many more."),
+        typer.Option(min=100, max=100_000, metavar="N", help="For each chain, after tuning."),
     ] = 500,
     settings: Annotated[
         list[str] | None,
@@ -106,3 +106,5 @@ def criticize(
         messages.print(remark, soft_wrap=True)
     if plot is not None:
         messages.print(f"The plot is in {plot}", soft_wrap=True)
+    if getattr(fitted.diagnostics, "interrupted", False):
+        raise typer.Exit(130)

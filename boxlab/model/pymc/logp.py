@@ -30,6 +30,7 @@ from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 from scipy import special, stats
 
+from boxlab.compat import erfcx
 from boxlab.core.data import Floats
 from boxlab.model.pymc.graphs import Graphs, Values, generators, in_jax, in_python
 
@@ -148,12 +149,6 @@ def _in_scipy(function: Callable[..., Floats], op: Any, **_: Any) -> Callable[..
     return call
 
 
-def _erfcx(x: Array) -> Array:
-    """PyMC's normal distribution function calls it on both sides of a switch."""
-    x = jnp.maximum(x, -25.0)
-    return 2 * jnp.exp(x**2 + jax.scipy.special.log_ndtr(-np.sqrt(2) * x))
-
-
 def _interpolation(op: Any, **_: Any) -> Callable[[Array], Array]:
     """pm.Interpolated's spline is linear, and 0 outside its points."""
     points = op.spline.get_knots()
@@ -167,7 +162,7 @@ jax_sample_fn.register(RandomVariable, _sample_in_numpy)
 jax_sample_fn.register(CategoricalRV, _sample_category)
 jax_funcify.register(SplineWrapper, _interpolation)
 # PyTensor takes these from TensorFlow Probability, which is not installed.
-jax_funcify.register(ps.Erfcx, lambda op, **_: _erfcx)
+jax_funcify.register(ps.Erfcx, lambda op, **_: erfcx)
 for _op, _function in {
     ps.BetaIncInv: special.betaincinv,
     ps.Erfcinv: special.erfcinv,
