@@ -19,8 +19,10 @@ from boxlab.data.dataset import Encoded, admitting, encode_like, to_dataset
 from boxlab.data.frames import Rows, as_table
 from boxlab.data.table import check_same_unit
 from boxlab.discovery import display
+from boxlab.discovery.folder import INTERRUPTED, NO_POSTERIOR, Stored
 from boxlab.discovery.lineup import APPRENTICE, Entrant, Setting, choose_baseline, read_settings
 from boxlab.discovery.results import INTERRUPTED, Discovery, fit_and_score, is_repeated
+from boxlab.discovery.script import design_of
 from boxlab.errors import InputError, warn
 from boxlab.runner.calls import Calls
 from boxlab.text import printed
@@ -91,12 +93,14 @@ class Job:
         """Fill the output folder, if there is one, and say what each file is."""
         if self.folder is None:
             return {}
-        from boxlab.reports.discovery import FILES, Report
+        from boxlab.reports.discovery import FILES, DiscoveryReport
         from boxlab.reports.folder import OutputFolder, written_names
 
         if found.interrupted and written_names(self.folder.path):  # which may be a whole search's
             self.folder = OutputFolder(self.folder.path / "interrupted", FILES, self._files)
-        report = Report(found, self.training, self.test, self.notes, self._seed, self._settings)
+        report = DiscoveryReport(
+            found, self.training, self.test, self.notes, self._seed, self._settings
+        )
         try:
             progress("Writing the report")
             self.folder.write(report.writers(self.as_json(found)))
@@ -207,6 +211,13 @@ class Discovered:
         self._job, self._found = job, found
         self.interrupted = found.interrupted
         self.models = pd.DataFrame(job.as_json(found)["models"])
+
+    def stored_fits(self) -> Stored:
+        """What a `Lab` designs from."""
+        if not (models := self._found.programs):
+            raise InputError(NO_POSTERIOR.format("The search found"))
+        design = design_of([model.source for model in models], models[0].data)
+        return Stored(models, self._job.training.units, design, [INTERRUPTED] * self.interrupted)
 
     def predict(self, table: Rows, model: int = 0) -> Floats:
         """Predictive draws, shaped (draws, rows, targets), from that row of `models`.

@@ -1,7 +1,5 @@
 """`boxlab criticize`: the faults of a user's model on a user's table."""
 
-import io
-import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -93,11 +91,11 @@ def criticize(
         criticism = fitted.criticised(critic, seed)
 
     if plot is not None:
-        picture = io.BytesIO()
-        with warnings.catch_warnings(action="ignore"):  # a font may lack a column's letters
-            figure = Criticized(criticism, fitted).plot()
-            figure.savefig(picture, format=plot.suffix[1:].lower(), dpi=150)
-        write_whole(plot, picture.getvalue())
+        from boxlab.plotting import as_file
+
+        write_whole(
+            plot, as_file(Criticized(criticism, fitted).plot(), plot.suffix[1:].lower(), 150)
+        )
     if as_json:
         print_json(display.as_json(criticism, fitted))
     else:

@@ -339,7 +339,9 @@ def _by_name(model: Any) -> dict[str, Any]:
 
 
 def _held_fits(model: Any) -> Stored | None:
-    return fits if isinstance(fits := getattr(model, "stored_fits", model), Stored) else None
+    """Those that were read from a folder, or that `boxlab.discover` returned."""
+    fits = model.stored_fits() if hasattr(model, "stored_fits") else model
+    return fits if isinstance(fits, Stored) else None
 
 
 def _fits_among(models: Iterable[Any], others: Mapping[str, object]) -> Stored | None:

@@ -29,6 +29,11 @@ from boxlab.registry import WORLDS
 
 FITS, RESULTS = "fits.json", "results.json"
 FORMAT = 2  # the first had no such file
+INTERRUPTED = "The search was interrupted, so it may have missed better models."
+NO_POSTERIOR = (
+    "{} only formulas, which have no posterior to design from. "
+    "Run `boxlab discover` with the Apprentice."
+)
 
 _TIMEOUT = 300.0
 _OWN_BUILD = '    """`data` maps each column\'s name to an array."""\n'
@@ -123,8 +128,7 @@ def read_folder(path: Path) -> Stored:
         design = script.design_of([model.source for model in models], data)
         design |= _edited_design(folder, data, models[0].source)
         worker_for(models[0].fits[0].trusted).start()
-    notes = [f"The search in {folder} was interrupted, so it may have missed better models."]
-    notes *= bool(content.get("interrupted"))
+    notes = [INTERRUPTED] * bool(content.get("interrupted"))
     return Stored(models, units, design, notes, path.resolve(), _digest(folder / FITS))
 
 
@@ -177,10 +181,7 @@ def _without_fits(folder: Path) -> Stored:
         criticisms = {each["source"]: _criticism(each["findings"]) for each in listed}
         targets, inputs, has_llm = results["targets"], results["inputs"], bool(results["llm"])
     if not programs:
-        raise InputError(
-            f"{folder} holds only formulas, which have no posterior to design from. "
-            "Run `boxlab discover` with the Apprentice."
-        )
+        raise InputError(NO_POSTERIOR.format(f"{folder} holds"))
     if not (folder / script.SCRIPT).exists():
         raise InputError(
             f"{folder} has neither {FITS} nor {script.SCRIPT}. Run `boxlab discover` again."

@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 from boxlab.core.data import Column, Dataset, Floats
 from boxlab.core.modelling import FittedModel, Progress, no_progress
 from boxlab.data.dataset import quoted
+from boxlab.discovery.fitted import FittedProgram
 from boxlab.discovery.lineup import Entrant
 from boxlab.errors import BoxlabError, InputError, Unsupported
 
@@ -69,6 +70,12 @@ class Discovery:
     pool: Errors | None  # of the best agent's models, mixed by their weights
     failures: Mapping[str, str]  # why an agent gave no model
     interrupted: bool = False
+
+    @property
+    def programs(self) -> list[FittedProgram]:
+        """Those of the best agent that has any."""
+        fitted = [(s.agent, s.model) for s in self.models if isinstance(s.model, FittedProgram)]
+        return [model for agent, model in fitted if agent == fitted[0][0]]
 
     def winners(self) -> list[ScoredModel]:
         """Each agent's best."""

@@ -42,7 +42,7 @@ _MOST_SPANS = 300  # of lines left out
 
 
 @dataclass(frozen=True)
-class Report:
+class DiscoveryReport:
     found: Discovery
     training: Encoded
     test: Encoded | None
@@ -53,14 +53,6 @@ class Report:
     @property
     def best(self) -> ScoredModel:
         return self.found.models[0]
-
-    @property
-    def programs(self) -> list[FittedProgram]:
-        """Those of the best agent that has any."""
-        fitted = [
-            (s.agent, s.model) for s in self.found.models if isinstance(s.model, FittedProgram)
-        ]
-        return [model for agent, model in fitted if agent == fitted[0][0]]
 
     @cached_property
     def _standalone(self) -> str | ProgramError | None:
@@ -85,7 +77,7 @@ class Report:
         wanted = {
             script.SCRIPT: isinstance(self._standalone, str),
             POSTERIOR: bool(self.best.model.parameter_draws()),
-            FITS: bool(self.programs),
+            FITS: bool(self.found.programs),
         }
         return [name for name in FILES if wanted.get(name, True)]
 
@@ -94,7 +86,7 @@ class Report:
         partly = self.found.interrupted
         if isinstance(source := self._standalone, str):
             text = script.model_script(source, data, self.seed, bool(results.get("llm")), partly)
-        is_stored = text and model in self.programs[:1]
+        is_stored = text and model in self.found.programs[:1]
         writers: dict[str, Writer] = {
             PAGE: lambda path: path.write_bytes(self.page()),
             script.SCRIPT: lambda path: path.write_bytes(text.encode()),
@@ -103,7 +95,9 @@ class Report:
                 save_for_arviz, model, data, self.training.lines, interrupted=partly
             ),
             FITS: lambda path: path.write_bytes(
-                fits_file(self.programs, self.training.units, text if is_stored else None, partly)
+                fits_file(
+                    self.found.programs, self.training.units, text if is_stored else None, partly
+                )
             ),
             RESULTS: lambda path: path.write_bytes(f"{json.dumps(results, indent=2)}\n".encode()),
         }

@@ -215,14 +215,15 @@ def exact_after(rows, doses):
 @pytest.fixture(scope="module")
 def discovered(tmp_path_factory):
     folder = tmp_path_factory.mktemp("discovered")
-    table = write_rows(folder / "table.csv", range(11))
-    boxlab.discover(table, {"proposer": Line()}, target="effect", agents="apprentice", out=folder)
-    return folder
+    table, settings = write_rows(folder / "table.csv", range(11)), {"proposer": Line()}
+    return folder, boxlab.discover(
+        table, settings, target="effect", agents="apprentice", out=folder
+    )
 
 
 @pytest.fixture
 def found(discovered, tmp_path):
-    return shutil.copytree(discovered, tmp_path / "found")
+    return shutil.copytree(discovered[0], tmp_path / "found")
 
 
 def edit(path, old, new):
@@ -267,6 +268,12 @@ def test_new_rows_that_contradict_the_model_come_before_the_advice(command, foun
     out = command("design", found, "--data", write_rows(tmp_path / "t.csv", range(15), shift=9)).out
     assert out.index("The data contradict") < out.index("Next experiment")
     assert "It should show best at dose (mg) =" in " ".join(out.split())
+
+
+@pytest.mark.pymc
+def test_what_discover_returns_gives_the_advice_of_its_folder(discovered):
+    from_folder, live = (boxlab.Lab(each).advise() for each in discovered)
+    assert live == from_folder
 
 
 @pytest.mark.pymc
@@ -355,4 +362,4 @@ def test_a_folder_of_the_first_format_is_sampled_again(command):
     weights = {each["summary"]: each["weight"] for each in stored}
     assert result["models"] == pytest.approx(weights, abs=0.06)
     assert (result["rows"], result["best"]["design"]) == (7, {"conc": 1.6})
-    assert "sampled again" in result["notes"][0]
+    assert any("sampled again" in note for note in result["notes"])

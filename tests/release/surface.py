@@ -64,7 +64,7 @@ MEMBERS = {
     "boxlab.design.planning:Candidate": "design eig stderr cost",
     "boxlab.design.policies.study:Comparison": "score difference rollouts",
     "boxlab.design.policies.study:Rollout": "history terms",
-    "boxlab.adapters.discover:Discovered": "models predict",
+    "boxlab.adapters.discover:Discovered": "models predict interrupted",
 }
 
 

@@ -35,7 +35,10 @@ from boxlab.discovery.worker.sites import find_sites
 from boxlab.errors import InputError
 
 # Names to which a model file gives a meaning of its own.
-_RESERVED = {"design", "outcome", "labels", "read_data", "cost", "constraint", "csv", "Path"}
+_RESERVED = {
+    *("design", "outcome", "labels", "read_data", "cost", "constraint", "csv", "Path"),
+    *("per_experiment", "per_group", "limits", "simulate", "utility"),
+}
 _CONTAINERS = ("Data", "MutableData", "ConstantData")
 _MOVED = {"Lognormal": "pm.LogNormal", "invlogit": "pm.math.invlogit", "logit": "pm.math.logit"}
 _IN_PYTENSOR = {"abs_": "abs", "logistic": "sigmoid"}

@@ -68,7 +68,8 @@ def from_build(
             is_ready = isinstance(data[name], Array)
             given[name] = data[name] if is_ready else Codes(columns[name], field.values)
     with never_compared_as_numbers({n: x.levels for n, x in given.items() if isinstance(x, Codes)}):
-        model = build(ChainMap(given, data))  # type: ignore[arg-type]
+        # pandas takes only a dict for columns. A table's are read on use, and so cannot be copied.
+        model = build(data | given if isinstance(data, dict) else ChainMap(given, data))  # type: ignore[arg-type]
 
     sites: dict[str, Any] = {}
     codings = {}
