@@ -10,8 +10,7 @@ import time
 from critic_peer import PlainCritic
 from scipy.stats import binomtest
 
-from boxlab.criticism.planted import FAULTS, MODELS, make_case, score_critics
-from boxlab.criticism.planted.tables import SOUND_ROWS
+from boxlab.criticism.planted import FAULTS, MODELS, SOUND_ROWS, make_case, score_critics
 from boxlab.criticism.predictive import PredictiveCritic
 
 SEED = 20261225  # fixed before the first run, and used in no development or test

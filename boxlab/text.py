@@ -1,10 +1,11 @@
-"""Text from users and models: made fit to show, and searched for fenced code."""
+"""Text from users and models: made fit to show, and searched for fenced code and JSON."""
 
 import io
+import json
 import re
 import textwrap
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from rich.console import Console
@@ -21,6 +22,8 @@ _OPENING_FENCE = re.compile(
     """,
     re.MULTILINE | re.VERBOSE,
 )
+
+_MOST_TRIES = 2000
 
 
 class CodeBlock(NamedTuple):
@@ -91,3 +94,18 @@ def spelled_value(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(spelled_value, value))}]"
     return f"{value:.10g}" if isinstance(value, float) else tidy(str(value))
+
+
+def last_object(text: str, keys: Collection[str]) -> dict[str, Any] | None:
+    """The last that has one of `keys` and lies inside no other."""
+    decoder, found, end = json.JSONDecoder(strict=False), None, 0
+    for start in [match.start() for match in re.finditer(r'\{\s*"', text)][-_MOST_TRIES:]:
+        if start < end:
+            continue
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            continue
+        if any(key in value for key in keys):
+            found = value
+    return found

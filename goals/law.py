@@ -30,8 +30,8 @@ from boxlab.suites.laws.bench import (
     verdict_on,
 )
 from boxlab.suites.laws.counterfactual import LawBelief
-from boxlab.suites.laws.replies import last_object
 from boxlab.suites.laws.simulator import count_rows, joined
+from boxlab.text import last_object
 
 PROMPTS = Prompts(__file__)
 

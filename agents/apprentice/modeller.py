@@ -25,9 +25,9 @@ from boxlab.core.modelling import (
 )
 from boxlab.discovery.fit import Fit, Fitter, ProgramError, worker_for
 from boxlab.discovery.fitted import FittedProgram, rank_and_weigh
-from boxlab.discovery.results import Interrupted, is_repeated
+from boxlab.discovery.results import is_repeated
 from boxlab.discovery.values import check_values
-from boxlab.errors import BoxlabError, InputError, Unsupported
+from boxlab.errors import BoxlabError, InputError, Interrupted, Unsupported
 from boxlab.inference.average import Pool
 from boxlab.process.sandbox import require_confinement
 from boxlab.registry import CRITICS, PROPOSERS
@@ -267,4 +267,5 @@ class Apprentice(Modeller):
                 raise
             for loop in loops:
                 loop.rank()
-            raise Interrupted(ranked_models(loops, data, self.proposer)) from None
+            models = ranked_models(loops, data, self.proposer)
+            raise Interrupted("The search was cut short.", models) from None

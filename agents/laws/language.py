@@ -14,7 +14,7 @@ from boxlab.core.chat import Chat, Message
 from boxlab.core.space import Observation
 from boxlab.llm.prompts import Prompts
 from boxlab.suites.laws.bench import NO_FORMULA, TEST
-from boxlab.suites.laws.replies import last_object
+from boxlab.text import last_object
 
 from .sampling import require_law
 

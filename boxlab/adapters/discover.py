@@ -19,7 +19,7 @@ from boxlab.data.dataset import Encoded, admitting, encode_like, to_dataset
 from boxlab.data.frames import Rows, as_table
 from boxlab.data.table import check_same_unit
 from boxlab.discovery import display
-from boxlab.discovery.folder import INTERRUPTED, NO_POSTERIOR, Stored
+from boxlab.discovery.folder import CUT_SHORT, NO_POSTERIOR, Stored
 from boxlab.discovery.lineup import APPRENTICE, Entrant, Setting, choose_baseline, read_settings
 from boxlab.discovery.results import INTERRUPTED, Discovery, fit_and_score, is_repeated
 from boxlab.discovery.script import design_of
@@ -217,7 +217,7 @@ class Discovered:
         if not (models := self._found.programs):
             raise InputError(NO_POSTERIOR.format("The search found"))
         design = design_of([model.source for model in models], models[0].data)
-        return Stored(models, self._job.training.units, design, [INTERRUPTED] * self.interrupted)
+        return Stored(models, self._job.training.units, design, [CUT_SHORT] * self.interrupted)
 
     def predict(self, table: Rows, model: int = 0) -> Floats:
         """Predictive draws, shaped (draws, rows, targets), from that row of `models`.

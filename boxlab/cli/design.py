@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from boxlab.cli.options import AsJson, DecimalOption, Seed, SheetOption, decimal_mark
-from boxlab.cli.output import messages, print_json, results, showing_progress
+from boxlab.cli.output import print_json, results
 from boxlab.errors import InferenceWarning, InputError
+from boxlab.progress import messages, showing_progress
 from boxlab.text import tidy
 
 if TYPE_CHECKING:

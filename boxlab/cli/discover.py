@@ -10,7 +10,8 @@ from typing import Annotated
 import typer
 
 from boxlab.cli.options import AsJson, DecimalOption, Seed, SheetOption, decimal_mark
-from boxlab.cli.output import messages, print_json, results, showing_progress
+from boxlab.cli.output import print_json, results
+from boxlab.progress import messages, showing_progress
 from boxlab.text import tidy
 
 _INTERRUPTED = 130

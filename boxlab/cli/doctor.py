@@ -7,7 +7,8 @@ import typer
 from rich.text import Text
 
 from boxlab.cli.options import AsJson, ConfigFolder
-from boxlab.cli.output import print_json, results, showing_progress
+from boxlab.cli.output import print_json, results
+from boxlab.progress import showing_progress
 
 _COLOURS = {"ok": "green", "note": "dim", "warning": "yellow", "fault": "red"}
 

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from boxlab.cli.options import AsJson, interrupted
-from boxlab.cli.output import messages, print_json, results, showing_progress
+from boxlab.cli.output import print_json, results
 from boxlab.errors import InputError
+from boxlab.progress import messages, showing_progress
 from boxlab.text import tidy
 
 

@@ -11,8 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from boxlab.cli.options import AsJson, ConfigFolder
-from boxlab.cli.output import messages, print_json, results
+from boxlab.cli.output import print_json, results
 from boxlab.errors import InputError
+from boxlab.progress import messages
 
 if TYPE_CHECKING:
     from boxlab.registry import Registry

@@ -17,12 +17,12 @@ from boxlab.cli.discover import discover
 from boxlab.cli.doctor import doctor
 from boxlab.cli.importing import import_results
 from boxlab.cli.listing import list_names
-from boxlab.cli.output import messages
 from boxlab.cli.report import report
 from boxlab.cli.run import run
 from boxlab.cli.serve import serve
 from boxlab.cli.study import study
 from boxlab.errors import BoxlabError
+from boxlab.progress import messages
 
 # Help is plain text, because loading and drawing Rich's panels would double its time.
 app = typer.Typer(

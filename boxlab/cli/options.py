@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from boxlab.cli.output import messages
 from boxlab.data.cells import DecimalMark
+from boxlab.progress import messages
 
 
 class Decimal(StrEnum):

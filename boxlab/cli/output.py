@@ -1,13 +1,10 @@
-"""The two streams: results on standard output, progress and messages on standard error."""
+"""Results, on standard output."""
 
 import json
 import sys
 from typing import Any
 
 from rich.console import Console
-
-from boxlab.progress import messages as messages
-from boxlab.progress import showing_progress as showing_progress
 
 # Without markup, a name such as "[red]" from a user's file stays text.
 results = Console(markup=False, highlight=False, emoji=False)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from boxlab.cli.options import ConfigFolder
-from boxlab.cli.output import messages
 from boxlab.errors import InputError
+from boxlab.progress import messages
 
 if TYPE_CHECKING:
     from concurrent.futures import Future

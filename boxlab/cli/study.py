@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from boxlab.cli.options import AsJson
-from boxlab.cli.output import messages, print_json, results, showing_progress
+from boxlab.cli.output import print_json, results
 from boxlab.errors import InputError
+from boxlab.progress import messages, showing_progress
 from boxlab.text import tidy
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from boxlab.core.data import Column, Dataset, Floats
 from boxlab.core.posterior import Posterior
 from boxlab.core.space import Design, Space
 from boxlab.criticism.residuals import Residuals
-from boxlab.criticism.verdict import PRIORS
+from boxlab.criticism.significance import PRIORS
 from boxlab.errors import InputError
 
 _SMOOTH = ("residual_shape", "interaction", "groups", "changing_spread")

@@ -15,10 +15,9 @@ from boxlab.core.criticism import Criticism, PosteriorSample
 from boxlab.core.data import Column, Dataset, Floats
 from boxlab.core.seeds import subseed
 from boxlab.criticism import charts
-from boxlab.criticism.absorption import Absorption
 from boxlab.criticism.predictive import PredictiveCritic, examine
-from boxlab.criticism.significance import Check, two_sided
-from boxlab.criticism.verdict import judge
+from boxlab.criticism.regression import DrawRegression
+from boxlab.criticism.significance import Check, judge, two_sided
 from boxlab.errors import InputError
 from boxlab.llm.prompts import Prompts
 from boxlab.process.sandbox import Limits, require_confinement, run_code
@@ -170,9 +169,9 @@ class LanguageModelCritic(PredictiveCritic):
         self.check()
         found = examine(sample, seed)
         built_in = judge(found.checks, found.notes, self.level)
-        if found.absorption is None:
+        if found.regression is None:
             return built_in
-        trial = _Trial(found.sample, found.absorption, subseed(seed, 1), self.timeout)
+        trial = _Trial(found.sample, found.regression, subseed(seed, 1), self.timeout)
         checks, notes = self._converse(self._opening(found.sample, built_in), trial)
         taken = {check.name for check in found.checks} | {"dispersion", "zeros", "groups"}
         checks = [replace(c, name=f"proposed_{c.name}") if c.name in taken else c for c in checks]
@@ -239,9 +238,9 @@ class _Trial:
     """
 
     def __init__(
-        self, sample: PosteriorSample, absorption: Absorption, seed: int, seconds: float
+        self, sample: PosteriorSample, regression: DrawRegression, seed: int, seconds: float
     ) -> None:
-        self._data, self._absorption, self._seconds = sample.data, absorption, seconds
+        self._data, self._absorption, self._seconds = sample.data, regression, seconds
         rng, y, replicates = np.random.default_rng(seed), sample.data.y, sample.replicates
         others = replicates[rng.choice(len(replicates), _COPIES, replace=False)]
         centre = np.median(replicates, axis=0)

@@ -11,7 +11,7 @@ from scipy.special import chdtrc, ndtr, ndtri
 
 from boxlab.core.data import Floats
 from boxlab.criticism import charts
-from boxlab.criticism.absorption import Absorption
+from boxlab.criticism.regression import DrawRegression
 from boxlab.criticism.residuals import LeftOut, Residuals, Scores
 from boxlab.criticism.significance import Check, calibrated_tail, guarded, two_sided, upper_tail
 
@@ -26,11 +26,11 @@ class Margins:
         residuals: Residuals,
         left_out: LeftOut,
         rows: np.ndarray,
-        absorption: Absorption,
+        regression: DrawRegression,
         inflation: float,
     ) -> None:
         self._residuals, self._left_out, self._rows = residuals, left_out, rows
-        self._absorption, self._inflation = absorption, inflation
+        self._absorption, self._inflation = regression, inflation
         self._name = f"'{residuals.name}'"
         self._tables = [
             scores if rows.all() else Scores(*(part[rows] for part in vars(scores).values()))

@@ -8,27 +8,27 @@ import numpy as np
 
 from boxlab.core.data import Floats
 from boxlab.criticism import charts
-from boxlab.criticism.absorption import Absorption
-from boxlab.criticism.directions import (
+from boxlab.criticism.regression import DrawRegression
+from boxlab.criticism.residuals import LeftOut, Residuals
+from boxlab.criticism.score_tests import (
     Axis,
     Pattern,
+    ScoreTests,
     interaction_patterns,
     mean_patterns,
     spread_patterns,
     straight_lines,
     without,
 )
-from boxlab.criticism.residuals import LeftOut, Residuals
-from boxlab.criticism.score_tests import ScoreTests
 from boxlab.criticism.significance import Check, two_sided
 
 MOST_PAIRED = 15  # inputs whose pairs are searched for interactions
 
 
-def mean_tests(residuals: Residuals, absorption: Absorption) -> ScoreTests:
+def mean_tests(residuals: Residuals, regression: DrawRegression) -> ScoreTests:
     replicated = residuals.replicated.normal
     observed = residuals.observed.normal[:, 0] - replicated.mean(axis=1)
-    return ScoreTests(observed, replicated, absorption, known_scale=residuals.discrete)
+    return ScoreTests(observed, replicated, regression, known_scale=residuals.discrete)
 
 
 def fitted_axes(residuals: Residuals, tests: ScoreTests, axes: Sequence[Axis]) -> list[Axis]:
@@ -67,13 +67,13 @@ def spread_checks(
     left_out: LeftOut,
     rows: np.ndarray,
     axes: Sequence[Axis],
-    absorption: Absorption,
+    regression: DrawRegression,
     inflation: float,
 ) -> Iterator[Check]:
     sizes = np.abs(left_out.observed.normal[rows, 0])
     expected = np.abs(left_out.reference.normal[rows]).mean(axis=1)
     replicated = np.abs(residuals.replicated.normal[rows])
-    tests = ScoreTests(sizes - expected, replicated, absorption, known_scale=False)
+    tests = ScoreTests(sizes - expected, replicated, regression, known_scale=False)
     for pattern in spread_patterns([axis.subset(rows) for axis in axes], tests.sizes):
         if result := tests.along(pattern.basis, inflation):
             (axis,) = pattern.axes

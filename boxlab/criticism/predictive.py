@@ -9,14 +9,12 @@ from numpy.typing import NDArray
 from boxlab.core.criticism import Critic, Criticism, PosteriorSample
 from boxlab.core.data import Floats
 from boxlab.criticism import patterns
-from boxlab.criticism.absorption import Absorption
-from boxlab.criticism.directions import Axis
 from boxlab.criticism.margins import Margins, size_checks
 from boxlab.criticism.priors import conflict_checks, prior_checks
+from boxlab.criticism.regression import DrawRegression
 from boxlab.criticism.residuals import LeftOut, Residuals, leave_out_weights, leverage
-from boxlab.criticism.score_tests import ScoreTests
-from boxlab.criticism.significance import Check
-from boxlab.criticism.verdict import judge
+from boxlab.criticism.score_tests import Axis, ScoreTests
+from boxlab.criticism.significance import Check, judge
 from boxlab.errors import InputError
 
 MOST_DRAWS, LEAST_DRAWS = 1000, 200
@@ -49,7 +47,7 @@ class Examination:
     sample: PosteriorSample  # the draws and rows that were used
     checks: list[Check]
     notes: list[str]
-    absorption: Absorption | None = None  # None if nothing could be checked
+    regression: DrawRegression | None = None  # None if nothing could be checked
 
 
 def outcomes_to_check(count: int) -> tuple[NDArray[np.int_], list[str]]:
@@ -84,7 +82,7 @@ def examine(sample: PosteriorSample, seed: int) -> Examination:
         notes.append(f"Checked {len(rows):,} of the {len(sample.data):,} rows, in 50 even runs.")
         sample = _with_rows(sample, rows)
     rng = np.random.default_rng(seed)
-    found = Examination(sample, [], notes, Absorption(sample, rng))
+    found = Examination(sample, [], notes, DrawRegression(sample, rng))
     _check_outcomes(found, (np.diff(rows) == 1).astype(float), rng)
     found.checks += prior
     found.notes += prior_notes
@@ -94,8 +92,8 @@ def examine(sample: PosteriorSample, seed: int) -> Examination:
 
 
 def _check_outcomes(found: Examination, neighbours: Floats, rng: np.random.Generator) -> None:
-    sample, data, absorption = found.sample, found.sample.data, found.absorption
-    assert absorption is not None
+    sample, data, regression = found.sample, found.sample.data, found.regression
+    assert regression is not None
     axes = [Axis(c, x) for c, x in zip(data.inputs, data.x.T, strict=True) if np.ptp(x) > 0]
     if len(axes) > patterns.MOST_PAIRED:
         found.notes.append(
@@ -117,7 +115,7 @@ def _check_outcomes(found: Examination, neighbours: Floats, rng: np.random.Gener
     by_outcome = {}
     for residuals in _residuals(sample):
         column = residuals.column
-        tests = patterns.mean_tests(residuals, absorption)
+        tests = patterns.mean_tests(residuals, regression)
         if residuals.events >= _LEAST_EVENTS:
             by_outcome[column.name] = tests
         found.checks += patterns.mean_checks(residuals, tests, axes)
@@ -151,8 +149,8 @@ def _check_noise(
     rng: np.random.Generator,
 ) -> str | None:
     """Add the checks of one outcome's noise, or say why there are none."""
-    sample, absorption = found.sample, found.absorption
-    assert absorption is not None
+    sample, regression = found.sample, found.regression
+    assert regression is not None
     if residuals.two_valued:
         return "with two values, the mean fixes them"
     if len(residuals.y) < _LEAST_FOR_SHAPE:
@@ -171,8 +169,8 @@ def _check_noise(
         edges = (values < y).mean(axis=1), (values <= y).mean(axis=1)
         left_out = LeftOut(residuals.observed, residuals.replicated, *edges)
     axes = [*axes, *patterns.fitted_axes(residuals, tests, axes)]
-    found.checks += patterns.spread_checks(residuals, left_out, rows, axes, absorption, inflation)
-    found.checks += Margins(residuals, left_out, rows, absorption, inflation).checks(rng)
+    found.checks += patterns.spread_checks(residuals, left_out, rows, axes, regression, inflation)
+    found.checks += Margins(residuals, left_out, rows, regression, inflation).checks(rng)
     return None
 
 

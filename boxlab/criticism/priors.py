@@ -15,7 +15,7 @@ from scipy.stats import rankdata
 from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Floats
 from boxlab.criticism import charts
-from boxlab.criticism.absorption import orthonormal, unit_columns
+from boxlab.criticism.regression import orthonormal, unit_columns
 from boxlab.criticism.significance import SMALLEST_P, Check, upper_tail
 
 _MOST_PARAMETERS = 500

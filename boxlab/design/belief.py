@@ -10,7 +10,7 @@ from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
 from boxlab.core.space import Design
 from boxlab.design.eig.estimators import particle_eig
-from boxlab.design.eig.fast import glance, suits_a_glance
+from boxlab.design.eig.fast import fast_eig, suits_fast_eig
 from boxlab.design.eig.precision import InformationGain, check_tolerance, converge, is_loose
 from boxlab.design.eig.targets import TargetView
 from boxlab.design.search import search
@@ -42,13 +42,13 @@ class Belief(WorldPosterior):
     ) -> InformationGain:
         """The EIG about all latents at each row of inputs, were none of their outcomes known."""
         check_tolerance(tolerance)
-        settled = glance(self.sampler, inputs, tolerance)
+        settled = fast_eig(self.sampler, inputs, tolerance)
         if not np.isnan(settled.value).any():
             if self.observations:
                 self._check_particles(0)
             return settled
-        # Of the other kinds, a rough estimate would be no better than the glance was.
-        rough = is_loose(tolerance) and not suits_a_glance(self.sampler.program)
+        # Of the other kinds, a rough estimate would be no better than the fast one was.
+        rough = is_loose(tolerance) and not suits_fast_eig(self.sampler.program)
 
         def estimate(rows: NDArray[np.intp], replicate: int) -> Floats:
             self._check_particles(replicate)

@@ -29,7 +29,7 @@ from boxlab.registry import WORLDS
 
 FITS, RESULTS = "fits.json", "results.json"
 FORMAT = 2  # the first had no such file
-INTERRUPTED = "The search was interrupted, so it may have missed better models."
+CUT_SHORT = "The search was interrupted, so it may have missed better models."
 NO_POSTERIOR = (
     "{} only formulas, which have no posterior to design from. "
     "Run `boxlab discover` with the Apprentice."
@@ -128,7 +128,7 @@ def read_folder(path: Path) -> Stored:
         design = script.design_of([model.source for model in models], data)
         design |= _edited_design(folder, data, models[0].source)
         worker_for(models[0].fits[0].trusted).start()
-    notes = [INTERRUPTED] * bool(content.get("interrupted"))
+    notes = [CUT_SHORT] * bool(content.get("interrupted"))
     return Stored(models, units, design, notes, path.resolve(), _digest(folder / FITS))
 
 
@@ -280,7 +280,7 @@ def _findings_of(model: FittedProgram) -> list[dict[str, Any]] | None:
 def _criticism(findings: Sequence[dict[str, Any]] | None) -> Criticism | None:
     if findings is None:
         return None
-    return Criticism([replace(Finding(**each), inputs=tuple(each["inputs"])) for each in findings])
+    return Criticism(tuple(replace(Finding(**f), inputs=tuple(f["inputs"])) for f in findings))
 
 
 @contextmanager

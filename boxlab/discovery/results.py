@@ -14,20 +14,12 @@ from boxlab.core.modelling import FittedModel, Progress, no_progress
 from boxlab.data.dataset import quoted
 from boxlab.discovery.fitted import FittedProgram
 from boxlab.discovery.lineup import Entrant
-from boxlab.errors import BoxlabError, InputError, Unsupported
+from boxlab.errors import BoxlabError, InputError, Interrupted, Unsupported
 
 _ROWS_AT_ONCE = 2000  # a prediction holds thousands of draws for each row
 
 NOTHING = "–"
 INTERRUPTED = "Interrupted: these are the best models so far, not the result of a whole search."
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C in a modeller that had models by then. To any other caller it is a plain Ctrl-C."""
-
-    def __init__(self, models: list[FittedModel]) -> None:
-        super().__init__()
-        self.models = models
 
 
 def is_repeated(interrupt: BaseException) -> bool:
@@ -135,7 +127,7 @@ def fit_and_score(
                 score(agent)
     except KeyboardInterrupt as interrupt:
         if isinstance(interrupt, Interrupted):
-            fitted[agent] = interrupt.models
+            fitted[agent] = interrupt.result
         if not fitted or is_repeated(interrupt):
             raise
         interrupted = True

@@ -39,7 +39,7 @@ class _Draws(NamedTuple):
 
 
 class WorldPosterior(Posterior):
-    """It takes a table whole or row by row, and depends on the world, seed and rows alone."""
+    """It takes a table whole or row by row, and the two agree within Monte Carlo error."""
 
     draw_count = _DRAWS
 
@@ -110,7 +110,7 @@ class WorldPosterior(Posterior):
         return type(self)(self.world, self.space, self.seed)
 
     def log_evidence(self, replicate: int = 0) -> float:
-        return sum(float(run.cloud.log_evidence) for run in self.sampler.replicate(replicate))
+        return sum(float(run.log_evidence) for run in self.sampler.replicate(replicate))
 
     def parameter_draws(self) -> Mapping[str, Floats]:
         """Each chain is an independent run of the sampler."""

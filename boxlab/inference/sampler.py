@@ -46,14 +46,14 @@ class Run:
         if self.length:
             self.adopt(sampler.table(factor).replicate(seed))
         else:
-            self.cloud = smc.init(self.program, start_key, self._normal[:, 1:], self.factor)
+            self.state = smc.init(self.program, start_key, self._normal[:, 1:], self.factor)
 
     def adopt(self, replicate: Replicate) -> None:
-        self.cloud, noise, self.is_confirmed = replicate
+        self.state, noise, self.is_confirmed = replicate
         if noise is not None:
-            latents = latents_at(self.program, self.cloud.z, self.factor)
-            weighing = jax.device_put((np.exp(self.cloud.log_weights), noise))
-            self._particles = Particles(self.cloud.z, latents, *weighing)
+            latents = latents_at(self.program, self.state.z, self.factor)
+            weighing = jax.device_put((np.exp(self.state.log_weights), noise))
+            self._particles = Particles(self.state.z, latents, *weighing)
             self.stuck_share, self.memo = 0.0, {}
 
     @cached_property
@@ -92,23 +92,23 @@ class Run:
 
     def _step(self) -> tuple[smc.State, smc.Diagnostics]:
         history = self._sampler.history(self.length + 1, self.factor)
-        state, report = smc.step(self.program, self._step_key, self.cloud, history, self.factor)
+        state, report = smc.step(self.program, self._step_key, self.state, history, self.factor)
         return state, jax.tree.map(np.asarray, report)
 
     def _take(self, state: smc.State, stuck_share: float) -> None:
-        self.cloud, self.stuck_share = state, stuck_share or self.stuck_share
+        self.state, self.stuck_share = state, stuck_share or self.stuck_share
         self.length, self._particles, self.memo = self.length + 1, None, {}
 
     @property
     def log_evidence(self) -> float:
-        return float(self.cloud.log_evidence)
+        return float(self.state.log_evidence)
 
     @property
     def particles(self) -> Particles:
         if self._particles is None:
             history = self._sampler.history(self.length, self.factor)
             self._particles = best_particles(
-                self.program, self.cloud, self._normal, history, self.factor
+                self.program, self.state, self._normal, history, self.factor
             )
         return self._particles
 
@@ -208,7 +208,7 @@ class Sampler:
             if run.regret <= _MOST_REGRET:
                 continue
             with suppress(ImpossibleObservation):  # the run has got where no search can
-                table = self._fit(run.length, factor, run.cloud if run.is_confirmed else None)
+                table = self._fit(run.length, factor, run.state if run.is_confirmed else None)
                 run.adopt(table.replicate(subseed(run.seed, run.length), may_be_known=True))
                 others = self._tables if self.table_length == run.length else {}
                 self._start_table(run.length, others | {factor: table})

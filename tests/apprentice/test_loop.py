@@ -10,8 +10,7 @@ from boxlab.agents.apprentice.modeller import Apprentice
 from boxlab.core.criticism import Critic, Criticism, Finding
 from boxlab.core.data import Column, Dataset
 from boxlab.core.modelling import Proposal, Proposer
-from boxlab.discovery.results import Interrupted
-from boxlab.errors import BoxlabError, InputError
+from boxlab.errors import BoxlabError, InputError, Interrupted
 
 X = np.linspace(-2, 2, 14)[:, None]
 DATA = Dataset((Column("x"),), (Column("y"),), X, np.random.default_rng(0).normal(1 + 2 * X))
@@ -102,7 +101,7 @@ def test_ctrl_c_hands_on_the_programs_fitted_so_far(step, kept):
         Apprentice(Scripted([FLAT, LINE], [WIDE]), Misfit(None)).fit(DATA, 0, progress)
     assert isinstance(caught.value, Interrupted) == bool(kept)
     if kept:
-        models = caught.value.models
+        models = caught.value.result
         assert [model.summary for model in models] == kept
         assert [revision.summary for revision in models[0].revisions] == kept[:1]
         assert sum(model.weight for model in models) == pytest.approx(1)

@@ -9,11 +9,11 @@ from scipy import stats
 
 from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Column, Dataset
-from boxlab.criticism.absorption import Absorption
 from boxlab.criticism.planted import MODELS, make_case
 from boxlab.criticism.plots import figure_of
 from boxlab.criticism.predictive import PredictiveCritic, examine
 from boxlab.criticism.priors import conflict_checks
+from boxlab.criticism.regression import DrawRegression
 from boxlab.criticism.residuals import Residuals, leave_out_weights
 from boxlab.criticism.significance import upper_tail
 from boxlab.errors import InputError
@@ -62,11 +62,11 @@ def test_the_loo_pit_is_that_of_the_studentised_residuals():
 def test_the_free_share_is_one_less_the_leverage():
     x, y = line(60)
     sample = line_sample(x, y, draws=8000)
-    absorption = Absorption(sample, np.random.default_rng(0))
+    regression = DrawRegression(sample, np.random.default_rng(0))
     design = np.column_stack([np.ones(60), x])
     for weights in (x, x**2, np.sin(9 * x)):
         exact = 1 - weights @ design @ np.linalg.pinv(design) @ weights / (weights @ weights)
-        found = absorption.free_share(sample.replicates[:, :, 0] @ weights)
+        found = regression.free_share(sample.replicates[:, :, 0] @ weights)
         assert found == pytest.approx(exact, abs=0.06)
 
 

@@ -3,8 +3,7 @@ import pytest
 from scipy import stats
 
 from boxlab.core.criticism import Critic, Criticism, Finding
-from boxlab.criticism.planted import FAULTS, MODELS, make_case, score_critics
-from boxlab.criticism.planted.tables import FAMILIES
+from boxlab.criticism.planted import FAMILIES, FAULTS, MODELS, make_case, score_critics
 from boxlab.criticism.predictive import PredictiveCritic
 from boxlab.errors import InputError
 

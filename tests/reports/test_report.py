@@ -13,9 +13,9 @@ from boxlab.core.data import Column, Dataset
 from boxlab.data.dataset import to_dataset
 from boxlab.data.reader import read_table
 from boxlab.errors import InputError
+from boxlab.reports.discovery import Parameter
 from boxlab.reports.fit import FitPlots, moved
 from boxlab.reports.folder import OutputFolder
-from boxlab.reports.parameters import Parameter
 
 X, GROUP, Y = "=cost $a^$ <script>", "-site/\\", '@y """'
 ROWS = [[0.5 * i, ["_north", "=1+1", "長さ"][i % 3], 0.25 * i] for i in range(9)]

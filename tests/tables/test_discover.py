@@ -19,8 +19,8 @@ from boxlab.cli.discover import discover
 from boxlab.cli.main import main
 from boxlab.core.modelling import Modeller, no_progress
 from boxlab.discovery.lineup import choose_baseline
-from boxlab.discovery.results import INTERRUPTED, Interrupted
-from boxlab.errors import InferenceWarning, Unsupported
+from boxlab.discovery.results import INTERRUPTED
+from boxlab.errors import InferenceWarning, Interrupted, Unsupported
 from boxlab.registry import MODELLERS, Registry
 
 TRAINING = "x,y\n1,0.5\n2,1.5\n3,0.5\n4,1.5\n5,0.5\n6,1.5\n7,NA\n"
@@ -188,7 +188,7 @@ class CutShort(Bayesian):
         """It takes a formula, so the baseline goes first."""
 
     def fit(self, data, seed, progress=no_progress):
-        raise Interrupted(super().fit(data, seed))
+        raise Interrupted("", super().fit(data, seed))
 
     def close(self):
         CutShort.closed += 1
@@ -213,7 +213,7 @@ def pressing(function, times):
 
 @pytest.fixture
 def no_page(monkeypatch):
-    monkeypatch.setattr("boxlab.reports.discovery.Report.page", lambda self: b"")
+    monkeypatch.setattr("boxlab.reports.discovery.DiscoveryReport.page", lambda self: b"")
 
 
 def test_ctrl_c_gives_the_models_so_far_and_marks_them(boxlab, modellers):
@@ -261,7 +261,9 @@ def test_ctrl_c_in_the_baseline_or_in_scoring_keeps_the_programs(boxlab, modelle
 
 @pytest.mark.parametrize(("times", "is_written"), [(1, True), (2, False)])
 def test_ctrl_c_while_writing(boxlab, modellers, monkeypatch, times, is_written):
-    monkeypatch.setattr("boxlab.reports.discovery.Report.page", pressing(lambda _: b"", times))
+    monkeypatch.setattr(
+        "boxlab.reports.discovery.DiscoveryReport.page", pressing(lambda _: b"", times)
+    )
     status, out, _ = boxlab("train.csv", "--target", "y", "--out", "found", "--json")
     assert (status, json.loads(out)["interrupted"]) == (130, False)
     assert Path("found/results.json").exists() == any(Path("found").iterdir()) == is_written

@@ -13,8 +13,8 @@ from boxlab.core.data import Floats
 from .effort import Effort
 from .lab import Flags, Lab
 from .relations import cost_of, simplest
-from .snapping import Settled, settle
 from .trees import KINDS, SUM, Factor, Models, Table, Term, fitted, predicted
+from .writing import Settled, settle
 
 _EXP = "exp(x0)"
 _SIGNED = (SUM, _EXP, "1 - exp(x0)", "1 + exp(x0)", "log(1 + x0)", "acos(x0)")

@@ -29,15 +29,15 @@ _MAX_BLOCK = 2**13  # particles times designs, so that the work stays in the pro
 _PROBES = 16  # particles at which single precision is checked against double
 
 
-def suits_a_glance(program: Program) -> bool:
+def suits_fast_eig(program: Program) -> bool:
     return structure_of(program).method != "nested" and program.num_factors == 1
 
 
-def glance(sampler: Sampler, inputs: Floats, tolerance: float | None) -> InformationGain:
+def fast_eig(sampler: Sampler, inputs: Floats, tolerance: float | None) -> InformationGain:
     """Each design's EIG about all latents and its standard error, or NaN if it needs more work."""
     program, method = sampler.program, structure_of(sampler.program).method
     value, stderr = np.full((2, len(inputs)), np.nan)
-    if tolerance is None or not is_loose(tolerance) or not suits_a_glance(program):
+    if tolerance is None or not is_loose(tolerance) or not suits_fast_eig(program):
         return InformationGain(value, stderr)
     # A region that the first look is likely to miss holds too little mass to matter.
     first = (256 if method == "finite" else 512) * (1 if tolerance >= 0.02 else 2)

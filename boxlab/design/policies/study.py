@@ -11,13 +11,14 @@ from jax import Array
 
 from boxlab.core.seeds import Seeds, subseed
 from boxlab.core.space import Design, Observation
-from boxlab.design.env import Env, make
+from boxlab.design.env import Env
 from boxlab.design.policies.adaptive import Greedy, LookAhead
 from boxlab.design.policies.bounds import posterior_bracket, prior_bracket
 from boxlab.design.policies.problem import Policy, Problem, random_policy
 from boxlab.design.policies.sampling import draw_truth, measure
 from boxlab.design.policies.static import d_optimal_policy, static_policy
 from boxlab.errors import InputError, unknown_name
+from boxlab.model.loader import require_world
 from boxlab.model.world import World
 
 Model = str | PathLike[str] | World | Env
@@ -175,7 +176,7 @@ class Study:
         far = prior_bracket(*seen, self.contrasts, subseed(self.seeds.questions, index, 0))
         terms = {"sPCE": far.lower, "sNMC": far.upper}
         if self.near_contrasts:
-            states = [run.cloud for run in self.actual.posterior(rows).replicate(0)]
+            states = [run.state for run in self.actual.posterior(rows).replicate(0)]
             seed = subseed(self.seeds.questions, index, 1)
             near = posterior_bracket(*seen, states, self.near_contrasts, seed)
             terms |= {"sACE": near.lower, "sVNMC": near.upper}
@@ -183,14 +184,11 @@ class Study:
 
 
 def _world(world: object) -> World:
-    world = make(world) if isinstance(world, str | PathLike) else world
-    if isinstance(world, Env):
-        if world.observations:
-            raise InputError("A study starts from the prior, but this Env holds observations.")
-        return world.world
-    if not isinstance(world, World):
-        raise InputError(f"A study needs a world's name, a file, a World or an Env, not {world!r}.")
-    return world
+    if not isinstance(world, Env):
+        return require_world(world, {})
+    if world.observations:
+        raise InputError("A study starts from the prior, but this Env holds observations.")
+    return world.world
 
 
 def _by_name(policies: object) -> dict[str, str | Policy]:

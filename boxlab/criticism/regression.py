@@ -28,7 +28,7 @@ def unit_columns(columns: Floats) -> Floats:
     return np.asarray(columns / np.where(lengths > 0, lengths, 1.0))
 
 
-class Absorption:
+class DrawRegression:
     """A regression on the posterior's draws. Arrays have the draws on their last axis."""
 
     def __init__(self, sample: PosteriorSample, rng: np.random.Generator) -> None:
