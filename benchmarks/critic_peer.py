@@ -5,7 +5,7 @@ from itertools import chain
 import numpy as np
 
 from boxlab.core.criticism import Critic, Criticism, Finding
-from boxlab.criticism.score_tests import Axis, interaction_patterns, mean_patterns, spread_patterns
+from boxlab.criticism.directions import Axis, interaction_patterns, mean_patterns, spread_patterns
 from boxlab.criticism.significance import Check, corrected, two_sided, upper_tail
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from boxlab.core.data import Floats
-from boxlab.criticism.score_tests import Axis
+from boxlab.criticism.directions import Axis
 
 Chart: TypeAlias = dict[str, Any]
 

@@ -8,18 +8,18 @@ import numpy as np
 
 from boxlab.core.data import Floats
 from boxlab.criticism import charts
-from boxlab.criticism.regression import DrawRegression
-from boxlab.criticism.residuals import LeftOut, Residuals
-from boxlab.criticism.score_tests import (
+from boxlab.criticism.directions import (
     Axis,
     Pattern,
-    ScoreTests,
     interaction_patterns,
     mean_patterns,
     spread_patterns,
     straight_lines,
     without,
 )
+from boxlab.criticism.regression import DrawRegression
+from boxlab.criticism.residuals import LeftOut, Residuals
+from boxlab.criticism.score_tests import ScoreTests
 from boxlab.criticism.significance import Check, two_sided
 
 MOST_PAIRED = 15  # inputs whose pairs are searched for interactions

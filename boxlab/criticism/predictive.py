@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from boxlab.core.criticism import Critic, Criticism, PosteriorSample
 from boxlab.core.data import Floats
 from boxlab.criticism import patterns
+from boxlab.criticism.directions import Axis
 from boxlab.criticism.margins import Margins, size_checks
 from boxlab.criticism.priors import conflict_checks, prior_checks
 from boxlab.criticism.regression import DrawRegression
 from boxlab.criticism.residuals import LeftOut, Residuals, leave_out_weights, leverage
-from boxlab.criticism.score_tests import Axis, ScoreTests
+from boxlab.criticism.score_tests import ScoreTests
 from boxlab.criticism.significance import Check, judge
 from boxlab.errors import InputError
 
