@@ -12,10 +12,12 @@ from scipy.special import softmax
 from boxlab.core.data import Column, Floats
 from boxlab.core.reading import quote, read_answer
 from boxlab.core.space import Design, Observation
+from boxlab.data.dataset import Encoded
 from boxlab.design.belief import Watch
 from boxlab.design.eig.draws import Gains
 from boxlab.design.eig.precision import InformationGain
 from boxlab.design.inquiry import Inquiry
+from boxlab.design.sheets import with_further_rows
 from boxlab.discovery.fitted import FittedProgram
 from boxlab.discovery.folder import Stored, refitted
 from boxlab.discovery.values import check_values
@@ -190,9 +192,16 @@ class FittedInquiry(Inquiry):
     def _estimates(self) -> "Estimates":
         models, notes, data = list(self._stored.models), list[str](), self._stored.data
         if self._told:
-            x = np.vstack([data.x, *(seen.inputs for seen in self._told)])
-            y = np.vstack([data.y, *(seen.outcome for seen in self._told)])
-            models, notes = refitted(self._stored, replace(data, x=x, y=y))
+            x = np.array([seen.inputs for seen in self._told])
+            y = np.array([seen.outcome for seen in self._told])
+            rows = replace(data, x=np.vstack([data.x, x]), y=np.vstack([data.y, y]))
+            if self._stored.may_be_told_again:
+                told = Encoded(replace(data, x=x, y=y), (), (), "The lab", ())
+                rows, note = with_further_rows(data, told, Pool(models))
+                notes.append(note)
+            if len(rows) > len(data):
+                models, failures = refitted(self._stored, rows)
+                notes += failures
         models, left_out = _without_row_latents(models)
         if not models[0].converged:
             warn("The best model's chains disagree on how it fits.")

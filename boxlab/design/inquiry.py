@@ -390,5 +390,11 @@ def _require_comparable(worlds: Mapping[str, World]) -> None:
                 f"{name} and {first_name} must have the same outcomes, both discrete or both "
                 "continuous: a probability cannot be weighed against a density."
             )
+        for ours, theirs in zip(first.outcomes(), world.outcomes(), strict=True):
+            if ours.levels != theirs.levels:
+                raise InputError(
+                    f"{name} and {first_name} must list the same labels of {ours.name!r}, in the "
+                    "same order."
+                )
     if any(world.plate or world.fixed_outcomes for world in worlds.values()):
         raise Unsupported("A world with a plate or with fixed outcomes cannot be one of several.")

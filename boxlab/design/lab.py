@@ -34,7 +34,13 @@ from boxlab.design.storage import (
     saving_alone,
     without,
 )
-from boxlab.discovery.folder import Stored, is_folder, read_folder, refuse_beside_a_folder
+from boxlab.discovery.folder import (
+    Stored,
+    holds_the_stored_model,
+    is_folder,
+    read_folder,
+    refuse_beside_a_folder,
+)
 from boxlab.errors import InputError, Interrupted, unknown_name, warn
 from boxlab.files import plain, write_whole
 from boxlab.model.loader import FileWorld, name_of, require_world
@@ -71,6 +77,7 @@ class Lab:
         **parameters: Any,
     ) -> None:
         self._given = models = _by_name(model)
+        self._are_named = isinstance(model, Mapping)
         check_tolerance(tolerance)
         about = [about] if isinstance(about, str) else list(dict.fromkeys(about))
         streams, predict_at = Seeds.split(seed), list(predict_at)
@@ -234,8 +241,11 @@ class Lab:
                 else f"{path} names its own model. Open it without one."
             )
         named = [file.parent / each.name if each.sha256 else each.name for each in saved.models]
+        if model is None:
+            labels = [each.label for each in saved.models]
+            model = dict(zip(labels, named, strict=True)) if all(labels) else named
         lab = cls(
-            named if model is None else model,
+            model,
             about=saved.about,
             predict_at=saved.predict_at,
             seed=saved.seed,
@@ -277,6 +287,7 @@ class Lab:
     def _saved(self, folder: Path) -> SavedLab:
         models = [
             _saved_model(name, given, self._sources[name], folder)
+            | ({"label": name} if self._are_named else {})
             for name, given in self._given.items()
         ]
         content = self._settings | {"format_version": FORMAT_VERSION, "models": models}
@@ -349,6 +360,12 @@ def _fits_among(models: Iterable[Any], others: Mapping[str, object]) -> Stored |
         if (held := _held_fits(model)) or is_folder(model):
             refuse_beside_a_folder([name for name, value in others.items() if value])
             return held or read_folder(Path(model).expanduser())
+        if (
+            isinstance(model, str | PathLike)
+            and not any(others.values())
+            and holds_the_stored_model(path := Path(model).expanduser())
+        ):
+            return replace(read_folder(path), may_be_told_again=True)
     return None
 
 

@@ -22,6 +22,7 @@ class SavedModel(Settings):
     name: str  # a world's, or a file's path from the saved file's folder
     sha256: str | None = None  # of a file
     reads: str | None = None  # the hash of what that file reads, if it reads anything
+    label: str | None = None  # its key, if the models came as a dict
     is_live: bool = False  # an object, which must be given again
 
 

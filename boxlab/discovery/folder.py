@@ -48,6 +48,7 @@ class Stored:
     notes: Sequence[str] = ()
     path: Path | None = None
     sha256: str = ""  # of the file that lists the models
+    may_be_told_again: bool = False  # its own rows, as a model file would be
 
     @property
     def data(self) -> Dataset:
@@ -280,7 +281,8 @@ def _findings_of(model: FittedProgram) -> list[dict[str, Any]] | None:
 def _criticism(findings: Sequence[dict[str, Any]] | None) -> Criticism | None:
     if findings is None:
         return None
-    return Criticism(tuple(replace(Finding(**f), inputs=tuple(f["inputs"])) for f in findings))
+    faults = tuple(replace(Finding(**each), inputs=tuple(each["inputs"])) for each in findings)
+    return Criticism(faults, notes=["`discover` made the checks, and stored only the faults."])
 
 
 @contextmanager

@@ -24,8 +24,6 @@ from boxlab.model.program import Program, simulate_rows
 MAX_OBSERVATIONS = 1_000_000
 _FOLLOWED = 16  # measurements after an answer that update it; more make a new table
 _LEAST_SURVIVORS = 256  # of a measurement: fewer particles cannot spread over the posterior again
-_MOST_REGRET = 7.0  # a search finds a mode with exp(-7) of the mass: one particle of a small run
-_LEAST_REGRET = 0.5  # of a row, so that a search comes in the end even if none seems needed
 
 
 def _is_sound(report: smc.Diagnostics) -> bool:
@@ -40,7 +38,7 @@ class Run:
         self._sampler, self.seed = sampler, seed
         start_key, self._step_key, self.key = jax.random.split(jax.random.key(seed), 3)
         self.length, self.stuck_share, self.is_confirmed = sampler.table_length, 0.0, True
-        self.regret = 0.0  # of the measurements since the last search of the whole table
+        self.is_searched = True  # whether the whole table has been, since the last measurement
         self._particles: Particles | None = None
         self.memo: dict[object, Any] = {}  # whatever was derived from the current particles
         if self.length:
@@ -87,7 +85,7 @@ class Run:
             return None
         twin = self.within(self._sampler)
         twin._take(state, float(report.stuck_share))
-        twin.regret += np.inf if report.lost_a_mode else max(_LEAST_REGRET, float(report.regret))
+        twin.is_searched = False
         return twin
 
     def _step(self) -> tuple[smc.State, smc.Diagnostics]:
@@ -131,8 +129,8 @@ class Sampler:
 
     The first `table_length` observations are fitted as a whole, in no order. Later ones are taken
     in one at a time. If they were drawn from the model itself, as in an episode, that is all. But
-    measurements may favour a mode that the particles have dropped. Their regret bounds the log of
-    what it has gained, so the table is searched again before it can outweigh the particles.
+    measurements may favour a mode that the particles have dropped. Nothing short of a search can
+    rule that out, so there is one before each answer, in which the particles count as one run.
 
     Only past `capacity` observations does a buffer grow, and JAX compile again.
     """
@@ -202,10 +200,10 @@ class Sampler:
         return is_followed
 
     def _search_again(self) -> None:
-        """Once its regret is high, make a table of all that the first replicate holds."""
+        """After new measurements, make a table of all that the first replicate holds."""
         runs = self._replicates.get(0, [])
         for factor, run in enumerate(runs):
-            if run.regret <= _MOST_REGRET:
+            if run.is_searched:
                 continue
             with suppress(ImpossibleObservation):  # the run has got where no search can
                 table = self._fit(run.length, factor, run.state if run.is_confirmed else None)
@@ -213,7 +211,7 @@ class Sampler:
                 others = self._tables if self.table_length == run.length else {}
                 self._start_table(run.length, others | {factor: table})
                 self._replicates[0] = runs
-            run.regret = 0.0
+            run.is_searched = True
 
     def _extend_table(self, length: int) -> None:
         """Fit nothing yet, unless only a fit can tell whether the new rows are possible."""

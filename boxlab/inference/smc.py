@@ -196,7 +196,6 @@ class Diagnostics(NamedTuple):
     reached: Array  # whether the particles got to where it puts the posterior
     stuck_share: Array  # of the particles that the last rejuvenation never moved
     lost_a_mode: Array  # whether the scouts find far more evidence than the particles do
-    regret: Array  # at least the log of what any dropped mode has gained on the particles
 
 
 def log_likelihood(
@@ -255,7 +254,7 @@ def step(
         new = log_likelihood(program, latents, history, factor, last, last + 1)
         return Walkers(z, log_prior + old, new)
 
-    latents, log_prior = program.all_latents(jnp.concatenate([state.z, state.scouts]), factor)
+    latents = program.all_latents(jnp.concatenate([state.z, state.scouts]), factor)[0]
     newest = log_likelihood(program, latents, history, factor, last, last + 1)
     newest, newest_scouted = newest[:size], newest[size:]
     scouted = state.scout_log_likelihood + newest_scouted
@@ -291,21 +290,10 @@ def step(
     # Particles may reach a new mode before the scouts show it, and then miscount its evidence.
     by_prior = logsumexp(newest_scouted) - jnp.log(len(scouted))
     lost_a_mode |= possible & (by_prior > log_evidence - state.log_evidence + _SURPRISE)
-    # Where no draw fits this row, latents elsewhere may fit it as well as these fit the others.
-    usual = _mean(state.log_weights, state.log_posterior - log_prior[:size]) / last
-    usual = jnp.where(last > 0, usual, -jnp.inf)
-    best = jnp.max(jnp.array([usual, newest_scouted.max(), walkers.log_newest.max()]))
-    # A dropped mode seldom gains but from rows that stay ill fitted, so their misfit counts twice.
-    misfit = jnp.maximum(best - _mean(log_weights - gain, walkers.log_newest) - 1, 0)
-    regret = best - (log_evidence - state.log_evidence) + misfit
     return (
         State(walkers.z, log_weights - gain, log_posterior, log_evidence, state.scouts, scouted),
-        Diagnostics(survivors, reached, stage.stuck_share, lost_a_mode, regret),
+        Diagnostics(survivors, reached, stage.stuck_share, lost_a_mode),
     )
-
-
-def _mean(log_weights: Array, values: Array) -> Array:
-    return jnp.exp(log_weights) @ jnp.where(log_weights > -jnp.inf, values, 0.0)
 
 
 class _Stage(NamedTuple):

@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Collection, Mapping
 from contextlib import redirect_stdout
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,7 +20,12 @@ from boxlab.model.program import DESIGN, Program
 from boxlab.model.sites import outline, sites_of
 from boxlab.model.source import Source, required_arguments
 from boxlab.model.spaces import Choices, DeclaredSpace, is_whole
-from boxlab.model.validity import changed_since_loading, require_independent_rows, require_valid
+from boxlab.model.validity import (
+    changed_since_loading,
+    require_independent_rows,
+    require_plain_observation,
+    require_valid,
+)
 from boxlab.model.whole_numbers import require_exact_integers, running_program, with_integers
 
 
@@ -82,6 +88,24 @@ class Experiment:
                 require_independent_rows(
                     self.function, self.program, self.space, latents, self._takes_columns
                 )
+            if self.source.is_numpyro:
+                for name, each in inspect.signature(self.source.model.model).parameters.items():
+                    if each.default is None and name not in self.space.fields:
+                        given = partial(self._observing, name)
+                        require_plain_observation(given, self.program, self.space, latents, name)
+
+    def _observing(self, argument: str, **inputs: Any) -> None:
+        """The model with one of its optional arguments, which its wrappers would not pass on."""
+        value = inputs.pop(argument)
+        value = jnp.atleast_1d(value) if self._takes_columns else value
+        function = self._wrapped(partial(self.source.model.model, **{argument: value}))
+        with_integers(function, self._integers)(**inputs)
+
+    def _wrapped(self, model: Callable[..., object]) -> Callable[..., object]:
+        function, levels = _in_arrays(model) if self._takes_columns else model, _levels(self.space)
+        return (
+            with_labels(function, levels, self.outcomes, self.space.example) if levels else function
+        )
 
     def _run(self, integers: Collection[str], inputs: Mapping[str, Array]) -> None:
         with self.source.running():
@@ -132,11 +156,7 @@ class Experiment:
         except TypeError as error:
             names = ", ".join(space.fields)
             raise InputError(f"`model` must take the design by name ({names}): {error}.") from None
-        levels = {
-            name: field.values
-            for name, field in space.fields.items()
-            if isinstance(field, Choices) and field.are_labels
-        }
+        levels = _levels(space)
         function: Callable[..., object] = model
         if not _runs(function, space.example, levels):
             self._takes_columns = _runs(one_row := _in_arrays(function), space.example, levels)
@@ -144,7 +164,7 @@ class Experiment:
         self.outcomes = self.outcomes or _only(_last_sites(function, space.example, levels))
         for name in set(self.outcomes).intersection(space.fields):
             raise InputError(f"{name!r} is both chosen and measured. Give it the default None.")
-        return with_labels(function, levels, self.outcomes, space.example) if levels else function
+        return self._wrapped(model)
 
     def _rule(self, name: str, function: Any) -> Callable[..., Any] | None:
         """A rule gets those of the design's values that it names."""
@@ -160,6 +180,11 @@ class Experiment:
                 return function(**{k: v for k, v in design.items() if takes_all or k in wanted})
 
         return call
+
+
+def _levels(space: DeclaredSpace) -> dict[str, tuple[str, ...]]:
+    fields = space.fields.items()
+    return {name: f.values for name, f in fields if isinstance(f, Choices) and f.are_labels}
 
 
 def _inputs_of(source: Source) -> list[str]:

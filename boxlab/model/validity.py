@@ -24,7 +24,7 @@ from boxlab.errors import InputError
 from boxlab.model.distributions import draw, log_density, traceable
 from boxlab.model.priors import unwrap
 from boxlab.model.program import Latents, Program, arguments_of
-from boxlab.model.sites import Site, outline, sites_of
+from boxlab.model.sites import Site, outline, sites_of, weight_of, weighted
 
 _TRIES = 128  # prior draws at least, each at a design of its own
 _ROWS = 7  # of a small table; no array in a model is likely to have this length
@@ -115,6 +115,51 @@ def require_independent_rows(
         return
     for name in _where(agreed, np.logical_not):
         raise _mixes_rows(name)
+
+
+def require_plain_observation(
+    model: Callable[..., object], program: Program, space: Space, latents: Latents, argument: str
+) -> None:
+    """We never pass the argument that a function has for `obs=`, so it must do nothing else."""
+    inputs = jnp.array(space.inputs(space.example))
+    arguments = arguments_of(program.inputs, inputs)
+
+    def faults(key: Array, outcome: str) -> dict[str, Array]:
+        without = program.distributions_given(latents, inputs)
+        values = {name: draw(without[name], key) for name in program.observed}
+
+        def supply(site: Site) -> Any:
+            is_open = site["type"] == "sample" and not site["is_observed"]
+            return (latents | values).get(site["name"]) if is_open else None
+
+        sites = sites_of(model, supply, arguments | {argument: values[outcome]})
+        if not sites[outcome]["is_observed"]:
+            return {}
+        found = {n: jnp.array(s["is_observed"]) for n, s in sites.items() if s["type"] == "sample"}
+        for name in program.observed:
+            given, value = sites[name]["fn"], values[name]
+            if (weight := weight_of(sites[name])) is not None:
+                given = weighted(name, given, weight)
+            now, before = (log_density(traceable(fn), value).sum() for fn in (given, without[name]))
+            found[name] = ~jnp.isclose(now, before, equal_nan=True)
+        if argument == outcome:
+            found[outcome] |= ~jnp.allclose(
+                sites[outcome]["value"], values[outcome], equal_nan=True
+            )
+        return found
+
+    keys = jax.random.split(jax.random.key(0), 8)
+    for outcome in [argument] if argument in program.observed else program.observed:
+        try:
+            found = jax.jit(jax.vmap(partial(faults, outcome=outcome)))(keys)
+        except (TypeError, ValueError, LookupError, AttributeError):  # it is for something else
+            continue
+        for name in _where({n: each.any() for n, each in found.items()}, np.asarray):
+            raise InputError(
+                f"The argument {argument!r} changes the site {name!r}, but boxlab never passes it. "
+                f"Use it only as obs={argument}, and put any transformation in the distribution "
+                "or in the table."
+            )
 
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Array]:

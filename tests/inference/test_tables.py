@@ -9,7 +9,7 @@ from scipy import special, stats
 from small_worlds import env_of
 
 import boxlab
-from boxlab.inference import sampler, table
+from boxlab.inference import table
 from boxlab.inference.density import BLOCK, Density
 from boxlab.inference.mixture import Mixture
 from boxlab.inference.sampler import Sampler
@@ -109,12 +109,27 @@ def test_a_dropped_mode_that_gains_slowly_is_found_in_time(one_line, height):
     assert_right_after_each_row(one_line, x, y)
 
 
-def test_rows_that_fit_are_seldom_searched_again(one_line, monkeypatch):
-    searches, fit = [], table.TableFit
-    monkeypatch.setattr(sampler, "TableFit", lambda *given: searches.append(1) or fit(*given))
-    x = np.random.default_rng(0).uniform(7.7, 8.3, 40)
-    list(followed(one_line, x, np.random.default_rng(1).normal(4 * bump(x, 8), 0.3)))
-    assert 1 <= len(searches) <= 6
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_thin_mode_that_no_particle_hits_is_found_between_answers(seed):
+    def model(x):
+        centres = jnp.stack([sample("centre", dist.Uniform(-10, 10)) + 0 * x, 0.0])
+        parts = dist.Normal(centres, jnp.array([0.002, 5.0]))
+        sample("y", dist.MixtureSameFamily(dist.Categorical(jnp.array([0.3, 0.7])), parts))
+
+    rng = np.random.default_rng(seed)
+    y = np.r_[rng.normal(0, 5, 12), rng.normal(3, 0.002, 3), rng.normal(-4, 0.002, 4)]
+    grid = np.linspace(-10, 10, 400_001)[:, None]
+    weights = np.prod(0.3 * stats.norm.pdf(y, grid, 0.002) + 0.7 * stats.norm.pdf(y, 0, 5), axis=1)
+    lab = boxlab.Lab(boxlab.Model(model, design={"x": (0, 1)}), seed=seed)
+    for count, outcome in enumerate(y, start=1):
+        lab.tell(0.5, outcome)
+        if count >= 15:
+            lab.criticize()
+    found = np.mean(np.abs(lab.posterior().posterior["centre"].values + 4) < 0.1, axis=1)
+    assert found == pytest.approx(
+        weights @ (np.abs(grid[:, 0] + 4) < 0.1) / weights.sum(), abs=0.05
+    )
 
 
 @pytest.mark.parametrize("as_table", [True, False], ids=["table", "row by row"])

@@ -277,6 +277,17 @@ def test_what_discover_returns_gives_the_advice_of_its_folder(discovered):
 
 
 @pytest.mark.pymc
+def test_a_lab_of_the_script_has_the_fitted_rows_once(found):
+    lab = boxlab.Lab(found / "model.py")
+    alone = lab.eig([[1, "a"]]).value
+    assert alone == pytest.approx([exact_after(11, [1])], rel=0.1)
+    for line in (found / "table.csv").read_text().splitlines()[1:]:
+        *design, effect = line.split(",")
+        lab.tell(design, effect)
+    assert lab.eig([[1, "a"]]).value == alone
+
+
+@pytest.mark.pymc
 def test_a_lab_goes_on_from_a_folder_and_is_saved(found, tmp_path):
     lab = boxlab.Lab(found)
     assert (lab.ask()["dose (mg)"], lab.model_probabilities()) == (1, {"a line": 1})

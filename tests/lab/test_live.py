@@ -228,3 +228,32 @@ class TestPyMC:
     def test_what_the_table_does_not_show_is_refused(self, term, design, message):
         with pytest.raises(boxlab.InputError, match=message):
             boxlab.make(boxlab.Model(build_with(term), design=design, data=TABLE))
+
+
+def observing(observe=lambda y: y, noise=lambda y: 1.0):
+    def model(x, y=None):
+        mean, scale = sample("a", dist.Normal()) * x, 1.0 if y is None else noise(y)
+        sample("y", dist.Normal(mean, scale), obs=None if y is None else observe(y))
+
+    return boxlab.Model(model, design=DESIGN)
+
+
+@pytest.mark.parametrize("use", [{"observe": jnp.log}, {"noise": lambda y: 0.1 * abs(y)}])
+def test_what_a_function_does_with_its_observed_argument_is_not_dropped(use):
+    with pytest.raises(boxlab.InputError, match="argument 'y' changes the site 'y'"):
+        boxlab.Lab(observing(**use))
+    assert boxlab.Lab(observing(jnp.asarray)).data == []
+
+
+def test_rivals_must_code_their_labels_alike():
+    def model(x):
+        sample("y", dist.Bernoulli(logits=sample("a", dist.Normal()) * x))
+
+    labels = ["dead", "alive"], ["alive", "dead"]
+    with pytest.raises(boxlab.InputError, match="same labels of 'y'"):
+        boxlab.Lab([boxlab.Model(model, design=DESIGN, labels={"y": each}) for each in labels])
+
+
+def test_the_names_of_rivals_are_saved(line, tmp_path):
+    boxlab.Lab({"one": line, "other": line}).save(tmp_path / "lab.json")
+    assert list(boxlab.Lab.open(tmp_path / "lab.json").model_probabilities()) == ["one", "other"]
