@@ -2,15 +2,27 @@ import gc
 import os
 import sys
 from functools import partial
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from commands import run_command
 from hypothesis import settings
+from packaging.version import Version
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Compiling rules the quick tests' time. The slow ones run on XLA's defaults, as users do."""
+    if config.option.markexpr != "slow" and Version(version("jaxlib")) >= Version("0.10"):
+        os.environ.setdefault(
+            "XLA_FLAGS",
+            "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false "
+            "--xla_cpu_parallel_codegen_split_count=1",
+        )
 
 
 def pytest_runtest_setup(item):

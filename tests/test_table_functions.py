@@ -60,7 +60,7 @@ def test_discover_agrees_with_the_command(command, tmp_path):
         (lambda: discover(FRAME, 3, target="y"), "Cannot read '3' as a setting"),
         (lambda: discover(FRAME, {"rounds": 0}, target="y", agents="apprentice"), "rounds"),
         (lambda: criticize("m.py", FRAME, critic="llm"), "a boxlab.Critic object"),
-        (lambda: criticize(3, FRAME), "a file, or a function"),
+        (lambda: criticize(3, FRAME), "a file, a boxlab.Model"),
         (lambda: criticize(lambda data: 3, FRAME), "must return a pm.Model"),
         (lambda: criticize(lambda data: data["z"], FRAME), "'z'"),
         (lambda: criticize(lambda data: 3, FRAME, draws=5), "`draws`"),

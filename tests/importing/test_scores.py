@@ -79,6 +79,7 @@ def test_the_apprentices_probabilities_are_thresholded(score):
     assert episode["eig"] == pytest.approx(exact, abs=0.003)
 
 
+@pytest.mark.slow
 def test_survival_uses_the_patients_in_the_transcript(score, events):
     patients = {"briefing": "The files:\n0: 0.00, 1\n1: 2.50, 0\n", "params": {"num_patients": 2}}
     steps = [("0", 1), ("1", 0), ("1", 0)]
@@ -98,6 +99,7 @@ def test_survival_without_patients_or_names_is_left_empty(score):
     assert [episode[key] for key in ("error", "z", "eig", "regret")] == [None] * 4
 
 
+@pytest.mark.slow
 def test_regret_leaves_out_the_cells_that_were_asked_about(score, events):
     episode = score(
         env="irt",
@@ -133,6 +135,7 @@ def test_an_experiment_that_cannot_be_replayed_empties_the_sums(score, step):
     assert episode["unscored"]["eig"].startswith("Experiment 2 cannot be replayed.")
 
 
+@pytest.mark.slow
 def test_rats_errors_do_not_cancel_and_z_suits_the_larger_questions(score, events):
     episode = score(
         "--no-regret",

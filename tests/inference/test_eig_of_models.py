@@ -50,6 +50,7 @@ def test_two_outcomes_use_the_nested_estimate():
     assert 0 < gain.stderr[0] < 0.01
 
 
+@pytest.mark.slow
 def test_a_latent_noise_scale_from_faint_to_sharp():
     def model(x):
         scale = jnp.sqrt(sample("variance", dist.InverseGamma(3.0, 2.0)))
@@ -61,6 +62,7 @@ def test_a_latent_noise_scale_from_faint_to_sharp():
     assert boxlab.eig(env_of(model, 0, 30), x).value == pytest.approx(exact, abs=0.006)
 
 
+@pytest.mark.slow
 def test_heavy_tails_are_right_until_they_outrun_the_particles():
     def model(x):
         sample("y", dist.Cauchy(sample("a", dist.Cauchy(0.0, 1.0)) * x, 1.0))
@@ -78,6 +80,7 @@ def test_separate_values_of_a_discrete_latent_are_not_blurred():
     assert boxlab.eig(env_of(model), [1.0]).value[0] == pytest.approx(np.log(10), abs=0.005)
 
 
+@pytest.mark.slow
 def test_huge_poisson_rates():
     def model(x):
         sample("y", dist.Poisson(x * sample("rate", dist.Gamma(4.0, 1.0))))
@@ -114,6 +117,7 @@ def test_infinite_logits_give_a_finite_gain():
     assert boxlab.eig(env_of(model), [0.0, 1.0]).value == pytest.approx(exact, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_edges_of_a_binomial():
     def model(x):
         sample("y", dist.Binomial(50, 1 - jnp.exp(-x * sample("rate", dist.LogNormal()))))

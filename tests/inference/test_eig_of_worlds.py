@@ -102,6 +102,7 @@ def test_rat_tumor_against_the_beta_binomial(data):
         assert boxlab.eig(env, [n]).value[0] == pytest.approx(exact, abs=0.01)
 
 
+@pytest.mark.slow
 def test_survival_against_quadrature_and_a_repeat_teaches_nothing():
     env = boxlab.make("survival", seed=3)
     for patient in range(6):
@@ -122,7 +123,8 @@ def test_survival_against_quadrature_and_a_repeat_teaches_nothing():
     assert boxlab.eig(env, range(6)).value.tolist() == [0] * 6
 
 
-@pytest.mark.parametrize("mode", [slow("1pl"), slow("2pl"), "3pl"])
+@pytest.mark.parametrize("mode", ["1pl", "2pl", "3pl"])
+@pytest.mark.slow
 def test_irt_against_rejection_sampling(mode):
     data = [([0, 0], 1), ([0, 1], 1), ([1, 0], 0)]
     rng, size = np.random.default_rng(0), 600_000
@@ -152,6 +154,7 @@ def test_irt_against_rejection_sampling(mode):
         assert goal.expected_information_gain([0, 1]) == 0
 
 
+@pytest.mark.slow
 def test_emotion_adds_up_the_eight_reported_bands():
     first = {"prizes": [90, 10, 0], "probs": [0.2, 0.8, 0.0], "win": 0}  # expected prize 26
     second = {"prizes": [90, 10, 0], "probs": [0.5, 0.5, 0.0], "win": 1}  # expected prize 50
@@ -182,6 +185,7 @@ def test_morals_against_one_dimensional_quadrature():
     assert boxlab.eig(boxlab.make("morals"), [design]).value[0] == pytest.approx(exact, abs=5e-4)
 
 
+@pytest.mark.slow
 def test_lotka_volterra_against_scipy():
     means, sds = np.array([0.1, 0.02, 0.4, 0.01]), np.array([0.01, 0.01, 0.04, 0.001])
     points = special.ndtr(brute_force.sobol_normal(4, 14))

@@ -51,10 +51,11 @@ def constrained_irt(x, y):
     ("name", "parameters", "steps", "model"),
     [
         ("peregrines", {}, 10, peregrines),
-        slow("dugongs", {"constrained": True}, 10, constrained_dugongs),
-        slow("irt", {"constrained": True}, 60, constrained_irt),
+        ("dugongs", {"constrained": True}, 10, constrained_dugongs),
+        ("irt", {"constrained": True}, 60, constrained_irt),
     ],
 )
+@pytest.mark.slow
 def test_the_posterior_matches_nuts(name, parameters, steps, model):
     env = played(name, 4, steps, **parameters)
     rows = np.unique([(*seen.inputs, *seen.outcome) for seen in env.observations], axis=0)
@@ -73,11 +74,12 @@ def test_the_posterior_matches_nuts(name, parameters, steps, model):
     ("name", "rounds", "steps"),
     [
         ("death_process", 150, 5),
-        slow("dugongs", 100, 5),
-        slow("hyperbolic_temporal_discount", 100, 8),
-        slow("location_finding", 50, 3),
+        ("dugongs", 100, 5),
+        ("hyperbolic_temporal_discount", 100, 8),
+        ("location_finding", 50, 3),
     ],
 )
+@pytest.mark.slow
 def test_simulation_based_calibration(name, rounds, steps):
     """The truth's rank is uniform: in each latent, and in the fit to the data, which needs them."""
     ranks = []
@@ -93,6 +95,7 @@ def test_simulation_based_calibration(name, rounds, steps):
     assert min(p_values) > 0.01 / len(p_values)
 
 
+@pytest.mark.slow
 def test_a_hierarchical_prior_without_a_quantile_function():
     def model(x):
         size = sample("size", dist.Uniform(2, 10))

@@ -102,7 +102,8 @@ def test_a_hidden_mode_is_found_by_one_who_asks_after_each_row(one_line, spectru
     assert_right_after_each_row(one_line, *spectrum[:2])
 
 
-@pytest.mark.parametrize("height", [pytest.param(0.6, marks=pytest.mark.slow), 0.4])
+@pytest.mark.parametrize("height", [0.6, 0.4])
+@pytest.mark.slow
 def test_a_dropped_mode_that_gains_slowly_is_found_in_time(one_line, height):
     x = np.repeat([2.0, 8.0], [6, 44])
     y = np.random.default_rng(0).normal(np.where(x == 2, 0.9, height), 0.3)
@@ -192,6 +193,7 @@ def test_aliases_get_their_weights():
     assert log_evidence(posterior) == pytest.approx(evidence, abs=0.03)
 
 
+@pytest.mark.slow
 def test_one_frequency_among_a_thousand():
     rng = np.random.default_rng(2)
     x = rng.uniform(0, 10, 50)
@@ -249,6 +251,7 @@ def test_mirror_modes_share_the_mass_and_all_count_in_the_evidence():
     assert log_evidence(posterior) == pytest.approx(exact, abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_change_point_with_two_places():
     def model(x):
         rates = sample("rates", dist.Gamma(2.0, 0.5).expand([2]))
@@ -269,6 +272,7 @@ def test_a_change_point_with_two_places():
     assert log_evidence(posterior) == pytest.approx(evidence, abs=0.05)
 
 
+@pytest.mark.slow
 def test_rows_that_no_prior_draw_allows_together():
     def model(x):
         centre = sample("centre", dist.Normal(0, 100))
@@ -307,11 +311,12 @@ def effects(groups, noise, is_centred):
     ("groups", "noise", "is_centred"),
     [
         pytest.param(8, 0.02, True, id="pinned effects"),
-        pytest.param(10, 0.1, False, id="written non-centred", marks=pytest.mark.slow),
-        pytest.param(28, 3.0, True, id="a scale near 0", marks=pytest.mark.slow),
-        pytest.param(28, 0.3, True, id="30 latents", marks=pytest.mark.slow),
+        pytest.param(10, 0.1, False, id="written non-centred"),
+        pytest.param(28, 3.0, True, id="a scale near 0"),
+        pytest.param(28, 0.3, True, id="30 latents"),
     ],
 )
+@pytest.mark.slow
 def test_the_funnel_of_a_hierarchy(groups, noise, is_centred):
     rng, x = np.random.default_rng(groups), np.repeat(np.arange(groups), 3)
     y = rng.normal(2, 1, groups)[x] + rng.normal(0, noise, len(x))

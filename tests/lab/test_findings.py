@@ -100,6 +100,7 @@ def test_criticize_looks_along_columns_that_a_numpyro_model_lacks(saturating):
     assert "in 29 rows" in repr(found)
 
 
+@pytest.mark.slow
 def test_a_tiny_value_does_not_conflict_with_a_prior_that_peaks_at_zero(model_file):
     vague = model_file("""
         design = {"dose": (0.05, 5.0)}

@@ -91,6 +91,7 @@ def test_a_rare_yes_is_summed_exactly():
     assert Gains(model, x, np.random.default_rng(0), 2000, 8, 32).value == pytest.approx(right)
 
 
+@pytest.mark.slow
 def test_the_best_design_and_batch_of_a_line_are_at_its_ends():
     advice = planner(Linear()).advise(4)
     assert advice.best.design["x"] == 5

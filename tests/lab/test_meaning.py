@@ -80,7 +80,8 @@ def draws_of(lab, name):
     return np.asarray(lab.posterior().posterior[name])
 
 
-@pytest.mark.parametrize("design", [slow("range(1, 5)"), "['none', 'one']"])
+@pytest.mark.parametrize("design", ["range(1, 5)", "['none', 'one']"])
+@pytest.mark.slow
 def test_a_weight_narrows_a_normal_outcome(numpyro_lab, design):
     weight, chosen = ("x", 4) if "range" in design else ("4.0 if x == 'one' else 1.0", "one")
     body = f"a = sample('a', dist.Normal())\nwith numpyro.handlers.scale(scale={weight}):\n"
@@ -160,6 +161,7 @@ def test_an_index_that_a_constraint_keeps_in_range_is_fine(numpyro_world):
     assert normal_at(world, [2], a=1.0) == (3, 1)
 
 
+@pytest.mark.slow
 def test_a_mapped_solver_whose_index_stays_in_range_is_fine(numpyro_world):
     levels = -np.expm1(-3) - np.expm1(-6) / 2
     assert normal_at(numpyro_world(SOLVED.format(4), "range(1, 4)"), [3], a=1.0) == (levels, 1)
@@ -214,6 +216,7 @@ def test_the_coordinates_carry_the_prior_far_into_its_tails(ours, theirs):
     assert implied == pytest.approx(theirs.logpdf(values), abs=0.01)
 
 
+@pytest.mark.slow
 def test_data_can_overrule_a_prior(numpyro_lab):
     lab = numpyro_lab("sample('y', dist.Normal(0, sample('s', dist.HalfNormal())))")
     for y in [1000.0, -1000.0] * 4:
@@ -276,6 +279,7 @@ class TestPyMC:
         assert prior_draws(world, "z").var(axis=0) == pytest.approx([2 / 3] * 3, abs=0.05)
         assert normal_at(world, [1], z=np.array([1.0, 2, -3])) == (2, 1)
 
+    @pytest.mark.slow
     def test_an_observed_mixture_is_cut_to_one_row(self, pymc_world):
         body = "pm.ZeroInflatedPoisson('y', pm.Beta('p', 1, 1), 50 + x, observed=[0, 1, 2])"
         program, x = program_of(pymc_world(body)), np.ones(1)
@@ -302,6 +306,7 @@ class TestPyMC:
         with pytest.raises(boxlab.InputError, match=r"'y' .* draws it wrongly"):
             pymc_lab("pm.Moyal('y', pm.Normal('a') * x, 1.0)")
 
+    @pytest.mark.slow
     def test_a_censored_outcome(self, pymc_lab):
         lab = pymc_lab("pm.Censored('y', pm.Normal.dist(pm.Normal('a') + x), lower=None, upper=0)")
         means = 1 + special.ndtri(midpoints(1000))[:, None]

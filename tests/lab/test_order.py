@@ -16,6 +16,7 @@ def model(x):
 
 
 @pytest.mark.filterwarnings("ignore:The data contradict the model")  # it has one dip, of two
+@pytest.mark.slow
 def test_advice_is_the_same_in_any_order_of_telling(tmp_path):
     (model := tmp_path / "dip.py").write_text(MODEL)
     x, rng = np.linspace(0, 10, 80), np.random.default_rng(0)

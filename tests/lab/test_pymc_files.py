@@ -105,6 +105,7 @@ def test_what_cannot_be_used_is_named(model_file, first, second, message):
         boxlab.Lab(pymc_file(model_file, *lines))
 
 
+@pytest.mark.slow
 def test_mixtures_and_ordered_priors_are_drawn_as_stated():
     import jax
     import jax.numpy as jnp

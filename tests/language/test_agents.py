@@ -143,6 +143,7 @@ def test_an_agent_that_cannot_explain_fails_before_it_experiments(play):
     assert played.only("experiment") == []
 
 
+@pytest.mark.slow
 def test_a_narrator_changes_the_words_and_not_the_scores(play):
     def script(body):
         if body["model"] == "teller":

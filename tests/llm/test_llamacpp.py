@@ -71,7 +71,8 @@ def test_a_real_refusal_of_a_key_is_recognised(url, monkeypatch):
         LanguageModel.preset("llamacpp", base_url=url).ask("hello")
 
 
-@pytest.mark.parametrize("protocol", ["oed", pytest.param("discovery", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("protocol", ["oed", "discovery"])
+@pytest.mark.slow
 def test_an_episode_is_played(url, command, tmp_path, protocol):
     settings = (
         f"envs=death_process_direct agents=llm llms=llamacpp llms.base_url={url} exp={protocol} "

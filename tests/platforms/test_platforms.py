@@ -99,6 +99,7 @@ except psutil.NoSuchProcess:
     assert python(code, **NO_POSIX).stdout == ""
 
 
+@pytest.mark.slow
 def test_workers_play_without_posix_and_a_pipe_gets_utf8_whatever_the_locale(python, tmp_path):
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     arguments = "run", *WALKING, "seed=range(4)", "--workers", "2", "--out", "runs"
@@ -122,7 +123,8 @@ def test_where_locks_are_mandatory_a_record_is_not_the_lock(tmp_path, monkeypatc
 
 
 @pytest.mark.pymc
-@pytest.mark.parametrize("cache", ["my cache, here", pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cache", ["my cache, here", None])
+@pytest.mark.slow
 def test_the_libraries_load_in_a_read_only_home(python, tmp_path, cache):
     (home := tmp_path / "home").touch()  # not even root can make a folder in a file
     (scratch := tmp_path / "scratch").mkdir()

@@ -47,6 +47,7 @@ def assert_near(mean, exact, most_stderr=0.11):
     assert mean.value == pytest.approx(exact, abs=3 * mean.stderr)
 
 
+@pytest.mark.slow
 def test_all_four_bounds_match_a_linear_gaussian_closed_form():
     result = compare_policies(Line(), ends, steps=4, rollouts=200, contrasts=5000)
     for bound in ("sPCE", "sNMC", "sACE", "sVNMC"):
@@ -56,6 +57,7 @@ def test_all_four_bounds_match_a_linear_gaussian_closed_form():
     assert str(result).split()[:6] == ["policy", "sPCE", "sNMC", "sACE", "sVNMC", "ends"]
 
 
+@pytest.mark.slow
 def test_contrasts_near_the_posterior_see_past_the_cap():
     designs = [0, 0, 1e6, -1e6]
     far = {"far": lambda history, rng: designs[len(history)]}
@@ -123,6 +125,7 @@ class Questions(Line):
         return Box(x=Index(3))
 
 
+@pytest.mark.slow
 def test_looking_ahead_escapes_a_trap_for_greedy_design():
     settings = {"steps": 2, "rollouts": 100, "contrasts": 4096, "near_contrasts": 0}
     result = compare_policies(Questions(), ["greedy", "lookahead"], **settings)
@@ -153,6 +156,7 @@ class Cells(Line):
         return ("y",)
 
 
+@pytest.mark.slow
 def test_factors_add_up_and_a_fixed_outcome_counts_once():
     policies = {"stuck": lambda history, rng: 2, "d_optimal": "d_optimal"}
     result = compare_policies(
@@ -219,7 +223,7 @@ def test_random_locations_are_standard_normal_and_hints_map_back():
         ({"contrasts": 0}, "contrasts must be"),
         ({"seed": -1}, "A seed is"),
         ({"world": "dad_deth"}, "Did you mean 'dad_death'"),
-        ({"world": Line}, "needs a world's name"),
+        ({"world": 3}, "A model is a world's name"),
         ({"truth": "dad_death"}, r"inputs, \['x'\], but has \['time'\]"),
     ],
 )

@@ -29,6 +29,7 @@ def test_operon_models_every_world(command, tmp_path, name):
 
 
 @pytest.mark.pymc
+@pytest.mark.slow
 def test_the_apprentice_learns_a_world_and_records_its_program(command, tmp_path):
     overrides = "agents=apprentice,random", "exp.num_experiments=[0,10]", "envs.num_evals=50"
     apprentice, random = play(command, tmp_path, *overrides)

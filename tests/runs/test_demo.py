@@ -5,6 +5,7 @@ from boxlab.cli import demo
 
 @pytest.mark.pymc
 @pytest.mark.operon
+@pytest.mark.slow
 def test_the_demo_compares_four_agents_and_models_a_real_table(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("BOXLAB_PYSR", "no-such-python")

@@ -67,6 +67,7 @@ def test_three_refusals_lose_the_experiment_at_full_regret(play):
     assert episode["regret"] == pytest.approx(3 * 1.27, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_handwritten_agent_plays_a_built_in_world(play):
     episode, *_ = play("envs=rat_tumor_direct")
     assert episode["status"] == "ok"

@@ -101,6 +101,7 @@ def test_every_config_names_a_world_and_a_goal():
     assert all(config.envs.env_params for config in configs)
 
 
+@pytest.mark.slow
 def test_the_same_command_resumes_and_a_changed_one_does_not(run, tmp_path):
     first = run(*BRIEF, "--json").json
     (path,) = tmp_path.iterdir()

@@ -81,6 +81,7 @@ def real_pysr():
 
 @pytest.mark.pysr
 @pytest.mark.usefixtures("real_pysr")
+@pytest.mark.slow
 def test_real_pysr_finds_an_exact_law_in_names_that_it_rejects(table):
     x = np.random.default_rng(0).uniform(1, 5, (12, 3))
     data = table(x, 2.5 * x[:, 0] * x[:, 1] / x[:, 2], ["N", "E", "lambda"], ["I"])
@@ -90,6 +91,7 @@ def test_real_pysr_finds_an_exact_law_in_names_that_it_rejects(table):
 
 @pytest.mark.pysr
 @pytest.mark.usefixtures("real_pysr")
+@pytest.mark.slow
 def test_the_seed_decides_real_pysrs_front(table):
     data = table(T, np.random.default_rng(0).normal(size=len(T)))
     first, other, again = (PySR(iterations=3).fit(data, seed)[0] for seed in (1, 2, 1))

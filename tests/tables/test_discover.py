@@ -393,6 +393,7 @@ def test_the_command_loads_no_heavy_library_until_it_runs():
 
 @pytest.mark.pymc
 @pytest.mark.operon
+@pytest.mark.slow
 def test_dugongs_are_predicted_better_than_by_a_line(boxlab, outside_data, tmp_path):
     header, *rows = (outside_data / "real" / "dugongs.csv").read_text().splitlines()
     training = [row for i, row in enumerate(rows) if i % 4 != 1]

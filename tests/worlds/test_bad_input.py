@@ -85,7 +85,7 @@ ANYTHING = st.recursive(
 )
 
 
-@pytest.mark.parametrize("name", WORLD_NAMES)
+@pytest.mark.parametrize("name", slow_but_for_two(WORLD_NAMES))
 def test_no_design_raises(name):
     env = boxlab.make(name)
     example = env.space.format(env.space.example)

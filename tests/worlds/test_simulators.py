@@ -30,6 +30,7 @@ def test_drawn_worlds_follow_the_prior():
     assert stats.kstest(np.ravel(rates), stats.truncnorm(-1, 1, loc=1).cdf).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_the_ode_solver_matches_scipy_and_rates_are_positive():
     env = boxlab.make("lotka_volterra")
     draws = env.belief.sampler.draws()
@@ -47,6 +48,7 @@ def test_the_ode_solver_matches_scipy_and_rates_are_positive():
     np.testing.assert_allclose(np.transpose(ours), exact, rtol=2e-3, atol=0.02)
 
 
+@pytest.mark.slow
 def test_the_changed_priors_are_options_that_are_off_by_default():
     assert np.mean(np.abs(prior_draws("dugongs")["lambda"]) > 1) == pytest.approx(0.118, abs=0.003)
     decay = prior_draws("dugongs", constrained=True)["lambda"]
