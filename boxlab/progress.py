@@ -30,7 +30,9 @@ def showing_progress(log_steps: bool = True) -> Iterator[_Show]:
     if outer := _showing.get():
         yield outer
         return
-    with _spinner() if messages.is_terminal else _log(0 if log_steps else _BETWEEN_LINES) as show:
+    # A notebook's kernel asks for colour, which Rich takes for a terminal.
+    can_spin = messages.is_terminal and messages.file.isatty()
+    with _spinner() if can_spin else _log(0 if log_steps else _BETWEEN_LINES) as show:
         token = _showing.set(show)
         try:
             yield show
@@ -59,12 +61,13 @@ def _spinner() -> Iterator[_Show]:
 
 @contextmanager
 def _log(interval: float) -> Iterator[_Show]:
-    last = time.monotonic()
+    start = last = time.monotonic()
 
     def show(message: str) -> None:
         nonlocal last
         if time.monotonic() - last >= interval:
             last = time.monotonic()
-            messages.print(tidy(message), soft_wrap=True)
+            clock = f"[{last - start:.0f} s] " if interval else ""
+            messages.print(clock + tidy(message), soft_wrap=True)
 
     yield show

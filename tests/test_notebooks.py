@@ -31,7 +31,9 @@ def complaints(notebook):
     errors = [output["evalue"] for output in outputs(notebook) if output["output_type"] == "error"]
     said = "".join("".join(o["text"]) for o in outputs(notebook) if o.get("name") == "stderr")
     lines = filter(str.strip, said.splitlines())
-    return errors + [line for line in lines if not re.search(r"\d+ of \d+ episodes", line)]
+    return errors + [
+        line for line in lines if not re.search(r"\d+ of \d+ episodes|^\[\d+ s\] ", line)
+    ]
 
 
 @each_notebook

@@ -11,6 +11,7 @@ from scipy import special, stats
 
 from boxlab.agents.apprentice.modeller import Apprentice
 from boxlab.core.data import Column, Dataset
+from boxlab.discovery.fit import worker_for
 from boxlab.errors import BoxlabError, InputError
 
 pytestmark = pytest.mark.pymc
@@ -190,8 +191,9 @@ def test_a_model_predicts_any_number_of_rows_and_outlives_later_fits_and_its_wor
     before = model.predict(x)
     quick().fit(growth(5), seed=1)
     assert [model.predict(x[:rows]).shape[1] for rows in (18, 1, 0)] == [18, 1, 0]
+    worker_for(True).close()  # a warm one could reply while this process stalls
     with pytest.raises(BoxlabError, match=r"No program could be fitted.*ran past"):
-        Apprentice(timeout=1e-6).fit(growth(3), seed=0)  # ends the worker
+        Apprentice(timeout=1e-6).fit(growth(3), seed=0)  # ends its successor
     assert np.array_equal(model.predict(x), before)
     with pytest.raises(InputError, match="shaped"):
         model.predict(x.T)

@@ -1,5 +1,3 @@
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +14,6 @@ from boxlab.model.priors import quantile_map
 from boxlab.model.unrolling import hoisted, unrolled
 
 compiled_log_likelihood = jax.jit(log_likelihood, static_argnums=0)
-slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
 def played(name, seed, steps, **parameters):
