@@ -44,6 +44,7 @@ def sit(tmp_path):
     assert not [thread for thread in threading.enumerate() if thread.name == "boxlab-outside"]
 
 
+@pytest.mark.slow
 def test_the_same_moves_give_the_record_of_boxlab_run(sit, command, tmp_path):
     overrides = [*DUGONGS.split(), "seed=7"]
     command("run", *overrides, "agents=random", "--out", tmp_path / "inside")

@@ -8,7 +8,7 @@ from boxlab.core.data import Column, Dataset
 from boxlab.discovery.extraction import extract_code
 from boxlab.discovery.fit import Fitter
 
-pytestmark = pytest.mark.pymc
+pytestmark = [pytest.mark.pymc, pytest.mark.slow]
 
 AGE, SITE = np.linspace(1, 30, 16).round(1), np.arange(16) % 3
 LENGTH = np.random.default_rng(0).normal(1 + 0.1 * AGE + SITE, 0.3).round(2)
@@ -78,7 +78,6 @@ def test_new_rows_are_standardised_by_the_measured_ones(reply):
     assert list(fit.derived) == ["slope"] * (reply is REPLY)
 
 
-@pytest.mark.slow
 def test_a_latent_for_each_row_is_drawn_afresh_and_does_not_flatter_the_score():
     lines = "e = pm.Normal('e', 0, 1, shape=len(x))", "pm.Normal('o', a + b*x + e, 0.1, observed=y)"
     fit = Fitter(DATA).sample(program(*lines))
@@ -91,7 +90,6 @@ def test_a_latent_for_each_row_is_drawn_afresh_and_does_not_flatter_the_score():
     assert (fit.simulate(NEW, DRAWS, 0)[..., 0] - line).std() == pytest.approx(1.005, rel=0.04)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("process", "kernel"),
     [

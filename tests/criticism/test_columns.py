@@ -10,7 +10,7 @@ import boxlab
 from boxlab.criticism.files import loading
 from boxlab.criticism.fitted import Diagnostics
 
-pytestmark = pytest.mark.pymc
+pytestmark = [pytest.mark.pymc, pytest.mark.slow]
 
 ARMS = ["drug", "placebo", "sham"]
 SCALE = np.array([3.0, 5.0, 7.0])

@@ -331,6 +331,7 @@ def test_the_funnel_of_a_hierarchy(groups, noise, is_centred):
     assert log_evidence(posterior) == pytest.approx(evidence, abs=0.1)
 
 
+@pytest.mark.slow
 def test_gradients_match_differences_after_centring():
     program, rng = effects(8, 0.5, True), np.random.default_rng(0)
     z = rng.normal(size=(program.dim, BLOCK))

@@ -246,6 +246,7 @@ def play(tmp_path, monkeypatch):
     sys.modules.pop("reader", None)
 
 
+@pytest.mark.slow
 def test_run_plays_again_after_an_edit_to_the_models_data_or_the_agents(tmp_path, play):
     write_model(tmp_path, f"NOISE = {IN_TEXT}")
     as_text(tmp_path, 1.0)

@@ -233,6 +233,7 @@ def edit(path, old, new):
 
 
 @pytest.mark.pymc
+@pytest.mark.slow
 def test_the_fitted_rows_count_once_however_they_are_named(command, found, tmp_path):
     alone = command("design", found, "--json").json
     assert set(alone) == {
@@ -254,6 +255,7 @@ def test_the_fitted_rows_count_once_however_they_are_named(command, found, tmp_p
 
 
 @pytest.mark.pymc
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [range(15), range(11, 15)], ids=["grown", "only new"])
 def test_new_rows_are_added(command, found, tmp_path, rows):
     (tmp_path / "c.csv").write_text("dose,lot\n12,a\n1,c\n")
@@ -265,6 +267,7 @@ def test_new_rows_are_added(command, found, tmp_path, rows):
 
 
 @pytest.mark.pymc
+@pytest.mark.slow
 def test_new_rows_that_contradict_the_model_come_before_the_advice(command, found, tmp_path):
     out = command("design", found, "--data", write_rows(tmp_path / "t.csv", range(15), shift=9)).out
     assert out.index("The data contradict") < out.index("Next experiment")
@@ -272,12 +275,14 @@ def test_new_rows_that_contradict_the_model_come_before_the_advice(command, foun
 
 
 @pytest.mark.pymc
+@pytest.mark.slow
 def test_what_discover_returns_gives_the_advice_of_its_folder(discovered):
     from_folder, live = (boxlab.Lab(each).advise() for each in discovered)
     assert live == from_folder
 
 
 @pytest.mark.pymc
+@pytest.mark.slow
 def test_a_lab_of_the_script_has_the_fitted_rows_once(found):
     lab = boxlab.Lab(found / "model.py")
     alone = lab.eig([[1, "a"]]).value
@@ -289,6 +294,7 @@ def test_a_lab_of_the_script_has_the_fitted_rows_once(found):
 
 
 @pytest.mark.pymc
+@pytest.mark.slow
 def test_a_lab_goes_on_from_a_folder_and_is_saved(found, tmp_path):
     lab = boxlab.Lab(found)
     assert (lab.ask()["dose (mg)"], lab.model_probabilities()) == (1, {"a line": 1})
@@ -305,6 +311,7 @@ def test_a_lab_goes_on_from_a_folder_and_is_saved(found, tmp_path):
 
 
 @pytest.mark.pymc
+@pytest.mark.slow
 def test_edited_ranges_are_used_and_drawn(command, found, tmp_path):
     edit(found / "model.py", "range(1, 7)", "(0, 20.5)")
     edit(found / "model.py", '["a", "b", "c"]', '["c"]')
@@ -315,6 +322,7 @@ def test_edited_ranges_are_used_and_drawn(command, found, tmp_path):
 
 
 @pytest.mark.pymc
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -342,6 +350,7 @@ def test_what_does_not_apply_is_refused(command, found, tmp_path, monkeypatch, o
 
 
 @pytest.mark.pymc
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "old", "new", "words"),
     [

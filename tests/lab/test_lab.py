@@ -7,6 +7,7 @@ import pytest
 import boxlab
 
 
+@pytest.mark.slow
 def test_a_lab_loop_finds_the_truth(line):
     truth, lab = boxlab.make(line, seed=3), boxlab.Lab(line)
     for _ in range(20):

@@ -10,6 +10,8 @@ from scipy import special, stats
 import boxlab
 from boxlab.model.distributions import log_density, traceable
 
+pytestmark = pytest.mark.slow
+
 NORMAL = special.ndtri(midpoints(1000))[:, None]
 
 

@@ -67,6 +67,7 @@ def test_contrasts_near_the_posterior_see_past_the_cap():
         assert_near(result.score("far", bound), Line().information(designs), 0.17)
 
 
+@pytest.mark.slow
 def test_many_contrasts_give_the_evidence_that_importance_sampling_does():
     study = Study(Line(), steps=4, contrasts=200_001, near_contrasts=1024)
     for index in range(3):

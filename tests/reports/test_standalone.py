@@ -13,7 +13,7 @@ from boxlab.discovery import script
 from boxlab.discovery.fit import Fitter, ProgramError, worker_for
 from boxlab.discovery.fitted import FittedProgram
 
-pytestmark = pytest.mark.pymc
+pytestmark = [pytest.mark.pymc, pytest.mark.slow]
 
 DOSE = np.linspace(1, 8, 12).round(2)
 EFFECT = np.random.default_rng(0).normal(1 + 0.5 * DOSE, 0.5).round(3)
@@ -105,7 +105,6 @@ def test_a_program_that_means_something_else_in_plain_pymc_is_not_exported():
         Fitter(DATA, rough=True).sample(source).standalone_source()
 
 
-@pytest.mark.slow
 def test_a_latent_for_each_row_is_told_from_a_vector_of_that_length():
     def fitted(term):
         source = PLAIN.replace("a + b", f'pm.Normal("e", 0, 0.3, shape={term} + a + b')
@@ -116,7 +115,6 @@ def test_a_latent_for_each_row_is_told_from_a_vector_of_that_length():
     assert not fitted("12).mean()").has_row_latents()
 
 
-@pytest.mark.slow
 def test_a_winner_that_reads_a_file_runs_and_designs_in_the_sandbox(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "t.csv").write_bytes(script.cleaned_table(DATA))

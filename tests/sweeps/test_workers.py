@@ -26,6 +26,7 @@ def for_a_dollar(body):
     return completion(steady(body), usage={"prompt_tokens": 5, "completion_tokens": 500})
 
 
+@pytest.mark.slow
 def test_workers_overlap_their_calls_and_keep_one_cap(command, lab, out, tmp_path):
     together = threading.Barrier(4, timeout=PATIENCE)
 

@@ -162,6 +162,7 @@ def test_labels_that_begin_like_subtotals_or_remarks_stay(read):
     assert len(read("# all rows are data\n" + text().replace("core 4", "Subtotal"))) == 9
 
 
+@pytest.mark.slow
 def test_small_whole_numbers_agree_by_chance_and_stay():
     rng, refused, agreeing = np.random.default_rng(0), 0, 0
     for kind in list(LABELS) * 50:

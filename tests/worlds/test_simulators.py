@@ -76,6 +76,7 @@ def test_a_fixed_outcome_repeats_and_counts_once(name, design):
     assert len(env.belief.sampler) == 1
 
 
+@pytest.mark.slow
 def test_emotion_uses_the_prize_not_its_index():
     wheel = {"prizes": [0, 20, 100], "probs": [0.0, 0.5, 0.5], "win": 2}
     env = boxlab.make("emotion")
@@ -86,6 +87,7 @@ def test_emotion_uses_the_prize_not_its_index():
     assert happiness.mean() == pytest.approx(np.clip(raw.astype(int), 1, 9).mean(), abs=0.04)
 
 
+@pytest.mark.slow
 def test_emotion_words_hold_no_number_and_are_all_that_the_posterior_gets():
     env, listener = boxlab.make("emotion", seed=1), boxlab.make("emotion", seed=1)
     for _ in range(2):
