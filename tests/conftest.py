@@ -9,15 +9,17 @@ from pathlib import Path
 import pytest
 from commands import run_command
 from hypothesis import settings
-from packaging.version import Version
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Compiling rules the quick tests' time. The slow ones run on XLA's defaults, as users do."""
-    if config.option.markexpr != "slow" and Version(version("jaxlib")) >= Version("0.10"):
+    """Compiling rules the quick tests' time. The slow ones run on XLA's defaults, as users do.
+
+    Another version of XLA would abort at a flag that it lacks.
+    """
+    if config.option.markexpr != "slow" and version("jaxlib").startswith("0.10."):
         os.environ.setdefault(
             "XLA_FLAGS",
             "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false "
