@@ -219,10 +219,9 @@ def _in_lockstep(part: Any) -> Any:
     """A jaxpr in which each mapped `while`, as in an adaptive solver, suits checkify."""
     if type(part) is tuple:
         return tuple(map(_in_lockstep, part))
-    if isinstance(part, core.ClosedJaxpr):
-        return part.replace(jaxpr=_in_lockstep(part.jaxpr))
-    if not isinstance(part, core.Jaxpr):
-        return part
+    if not isinstance(part, core.Jaxpr):  # in later versions of JAX, a closed one is one too
+        is_closed = isinstance(part, core.ClosedJaxpr)
+        return part.replace(jaxpr=_in_lockstep(part.jaxpr)) if is_closed else part
     equations = []
     for each in part.eqns:
         each = each.replace(params={key: _in_lockstep(p) for key, p in each.params.items()})
