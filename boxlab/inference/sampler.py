@@ -211,6 +211,8 @@ class Sampler:
                 others = self._tables if self.table_length == run.length else {}
                 self._start_table(run.length, others | {factor: table})
                 self._replicates[0] = runs
+                # The table's rows will be sorted, so the witnessed ones no longer come first.
+                self._witnesses, self._witnessed = {}, 0
             run.is_searched = True
 
     def _extend_table(self, length: int) -> None:
