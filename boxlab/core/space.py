@@ -24,6 +24,7 @@ class Space(ABC):
     columns: tuple[Column, ...]  # the model's inputs
     dim: int  # of the unit cube that `from_unit` maps
     withheld: frozenset[str] = frozenset()
+    groups: tuple[str, ...] = ()  # columns such as "subject", which a design may name a label of
 
     @abstractmethod
     def read(self, value: object) -> Design:

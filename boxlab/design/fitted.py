@@ -15,7 +15,7 @@ from boxlab.core.space import Design, Observation
 from boxlab.data.dataset import Encoded
 from boxlab.design.belief import Watch
 from boxlab.design.eig.draws import Gains
-from boxlab.design.eig.precision import InformationGain
+from boxlab.design.eig.precision import Evaluation, InformationGain
 from boxlab.design.inquiry import Inquiry
 from boxlab.design.sheets import with_further_rows
 from boxlab.discovery.fitted import FittedProgram
@@ -179,10 +179,10 @@ class FittedInquiry(Inquiry):
         self._check_resolved(found[:, 0].max(initial=0))
         return InformationGain(*found.T)
 
-    def joint_gain(self, members: Sequence[Design], tolerance: float | None) -> tuple[float, float]:
-        value, stderr = self._estimates.joint(self._inputs(members))
+    def evaluate(self, plan: Sequence[Design], tolerance: float | None) -> Evaluation:
+        value, stderr = self._estimates.joint(self._inputs(plan))
         self._check_resolved(value)
-        return value, stderr
+        return Evaluation(value, stderr)
 
     def notes(self) -> list[str]:
         usage, models = self._estimates.usage, len(self.posterior.members)

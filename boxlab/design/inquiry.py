@@ -19,9 +19,11 @@ from boxlab.core.space import Design, Observation, Space
 from boxlab.design.belief import Belief, Watch, precise_gain
 from boxlab.design.eig.discrimination import model_information
 from boxlab.design.eig.estimators import in_chunks, resolution_of, structure_of
-from boxlab.design.eig.precision import InformationGain, combine, stratified_mean
+from boxlab.design.eig.linearised import Linearised, about_outcomes, about_sites, linearise
+from boxlab.design.eig.precision import Evaluation, InformationGain, combine, stratified_mean
 from boxlab.errors import ImpossibleObservation, InputError, Unsupported, unknown_name
 from boxlab.inference.average import ModelAverage
+from boxlab.model.program import Program
 from boxlab.model.world import Target, World, program_of
 
 _FUTURES, _ROUGH_FUTURES = 24, 6  # imagined outcomes that an expectation is taken over
@@ -74,8 +76,20 @@ class Inquiry(ABC):
         """Each design's EIG, as it is reported. `watch` is shown each pass."""
 
     @abstractmethod
-    def joint_gain(self, members: Sequence[Design], tolerance: float | None) -> tuple[float, float]:
-        """A batch's EIG and its standard error."""
+    def evaluate(self, plan: Sequence[Design], tolerance: float | None) -> Evaluation:
+        """Of these runs together."""
+
+    def linearised(self) -> Linearised | None:
+        """A smooth stand-in for `score`, where the model has one."""
+        return None
+
+    def units(self, plan: Sequence[Design]) -> tuple[Program, Floats]:
+        """As `WorldPosterior.units`, where there is a `linearised`."""
+        raise NotImplementedError
+
+    def each_alone(self, designs: Sequence[Design]) -> tuple[Program, Floats]:
+        """As `WorldPosterior.each_alone`, where there is a `linearised`."""
+        raise NotImplementedError
 
     def eig(self, designs: object, tolerance: float | None) -> InformationGain:
         """`gain`, of designs as a user gives them."""
@@ -214,11 +228,33 @@ class WorldInquiry(Inquiry):
             return self.first.gain_at(self.space.read_inputs(designs), tolerance)
         return super().eig(designs, tolerance)
 
-    def joint_gain(self, members: Sequence[Design], tolerance: float | None) -> tuple[float, float]:
+    def linearised(self) -> Linearised | None:
+        first, target = self.first, self.aim.target
+        program, (run, *others) = first.sampler.program, first.sampler.replicate(0)
+        is_smooth = not program.discrete_latents and not first.world.fixed_outcomes
+        if others or len(self.beliefs) > 1 or self.aim.model_only or not is_smooth:
+            return None
+        if "linearised" not in run.memo:
+            run.memo["linearised"] = linearise(program, run.particles, 0, not len(first.sampler))
+        whole: Linearised = run.memo["linearised"]
+        if self.aim.predict_at:
+            return about_outcomes(whole, *first.each_alone(self.aim.predict_at))
+        if target is None:
+            return whole
+        return about_sites(whole, target.reveals) if target.reveals else None
+
+    def units(self, plan: Sequence[Design]) -> tuple[Program, Floats]:
+        return self.first.units(plan)
+
+    def each_alone(self, designs: Sequence[Design]) -> tuple[Program, Floats]:
+        return self.first.each_alone(designs)
+
+    def evaluate(self, plan: Sequence[Design], tolerance: float | None) -> Evaluation:
         """By the chain rule."""
+        members = plan
         terms = [self.gain([d], tolerance, given=members[:i]) for i, d in enumerate(members)]
         stderr = np.linalg.norm([term.stderr[0] for term in terms])
-        return float(sum(term.value[0] for term in terms)), float(stderr)
+        return Evaluation(float(sum(term.value[0] for term in terms)), float(stderr))
 
     def estimate(
         self, designs: Sequence[Design], replicate: int, rough: bool, given: Sequence[Design] = ()

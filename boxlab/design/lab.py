@@ -22,7 +22,8 @@ from boxlab.criticism.experiments import designs_to_try
 from boxlab.criticism.review import Review, review
 from boxlab.design.eig.precision import InformationGain, check_tolerance
 from boxlab.design.fitted import FittedInquiry
-from boxlab.design.inquiry import Inquiry, WorldInquiry, aim_of
+from boxlab.design.inquiries import inquiry_into
+from boxlab.design.inquiry import Inquiry
 from boxlab.design.planning import Advice, Planner
 from boxlab.design.sheets import own_rows
 from boxlab.design.storage import (
@@ -98,8 +99,8 @@ class Lab:
             worlds = {name: require_world(each, parameters) for name, each in models.items()}
             space = next(iter(worlds.values())).space_for(streams)
             predict_at, own = list(map(space.read, predict_at)), own_rows(worlds.values(), space)
-            aim, self._sources = aim_of(worlds, about, predict_at), dict(worlds)
-            self._inquiry = WorldInquiry(worlds, space, aim, streams.inference)
+            self._sources = dict(worlds)
+            self._inquiry = inquiry_into(worlds, space, about, predict_at, streams.inference)
         self._space, self._tolerance = self._inquiry.space, tolerance
         self._settings: Named = {
             "about": about,

@@ -1,6 +1,6 @@
 """The one greedy designer: the next experiment, or a batch of them, under any posterior."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
 from boxlab.core.space import Design
 from boxlab.design.inquiry import Inquiry
+from boxlab.design.rules import Rules
 from boxlab.design.search import apart, promising, search
 from boxlab.progress import report
 
@@ -26,6 +27,7 @@ class Candidate:
     eig: float
     stderr: float
     cost: float | None = None
+    bounds: tuple[float, float] | None = None  # only where `eig` cannot be known
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,9 @@ class Batch:
     designs: Sequence[dict[str, Any]]
     eig: float
     stderr: float
+    bounds: tuple[float, float] | None = None
+    cost: float | None = None
+    sd: Mapping[str, Any] = field(default_factory=dict)  # as an `Evaluation` has it
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,7 @@ class Planner:
     cost: Callable[[Design], float | None]
     candidates: Sequence[Design] | None = None
     tolerance: float | None = None
+    rules: Rules = field(default_factory=Rules)
     # For `so_far`: whether each pass was rough, with its designs and rows; and the batch.
     _passes: list[tuple[bool, Sequence[Design], Floats]] = field(default_factory=list)
     _advice: Advice | None = None
@@ -82,7 +88,8 @@ class Planner:
         if size > 1:
             members = self.batch(size)
             report("Scoring the batch")
-            self._members = members, *self.inquiry.joint_gain(members, self.tolerance)
+            joint = self.inquiry.evaluate(members, self.tolerance)
+            self._members = members, joint.eig, joint.stderr
         return Advice(ranked[0], self._advice.candidates, self._batch())
 
     def best(self) -> Design:

@@ -85,6 +85,17 @@ class WorldPosterior(Posterior):
             ) from None
         return observation
 
+    def units(self, designs: Sequence[Design]) -> tuple[Program, Floats]:
+        """A plan as rows of a program's inputs, whose outcomes are independent given the latents.
+
+        That program has the coordinates of the sampler's.
+        """
+        return self.sampler.program, np.array([self.space.inputs(design) for design in designs])
+
+    def each_alone(self, designs: Sequence[Design]) -> tuple[Program, Floats]:
+        """As `units`, with one row for each design, were it the only experiment."""
+        return self.units(designs)
+
     def catch_up(self, observations: Sequence[Observation]) -> None:
         """Take in the observations beyond those already held."""
         for observation in observations[len(self.observations) :]:

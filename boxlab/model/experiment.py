@@ -14,8 +14,10 @@ from jax import Array
 from numpyro.ops.provenance import eval_provenance
 
 from boxlab.errors import InputError
+from boxlab.model.censoring import with_limits
 from boxlab.model.distributions import traceable
 from boxlab.model.labels import Label, combinations_of, with_labels
+from boxlab.model.marginal import program_with
 from boxlab.model.program import DESIGN, Program
 from boxlab.model.sites import outline, sites_of
 from boxlab.model.source import Source, required_arguments
@@ -54,7 +56,9 @@ class Experiment:
             if not design or (source.builds and rows is None and not source.read_data):
                 raise InputError(_lacking(source))
             self.cost = self._rule("cost", source.model.cost)
-            self.space = DeclaredSpace(design, self._rule("constraint", source.model.constraint))
+            constraint, groups = source.model.constraint, source.model.per_group
+            groups = tuple(groups) if isinstance(groups, Mapping) else ()
+            self.space = DeclaredSpace(design, self._rule("constraint", constraint), groups)
             self._stated = self._in_numpyro(rows)
         labels = {name: source.labels(name) or self._levels.get(name) for name in self.outcomes}
         self.labels = {name: each for name, each in labels.items() if each}
@@ -73,7 +77,8 @@ class Experiment:
                 self._run(integers, inputs)
 
             with self.source.blamed():
-                return Program(model, self.space.columns, example, self.outcomes)
+                own = self.source.model.per_experiment, self.source.model.per_group
+                return program_with(model, self.space.columns, example, self.outcomes, *own)
 
         self._integers, self.program = running_program(make, self.space)
 
@@ -111,7 +116,8 @@ class Experiment:
         with self.source.running():
             if self.has_changed():
                 raise changed_since_loading()
-            with_integers(self._stated, integers)(**inputs)
+            stated = with_integers(self._stated, integers)
+            with_limits(stated, self.source.model.limits, self.outcomes)(**inputs)
 
     def _read(self, table: Any) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
         """The design, by default over the table's ranges, and the columns as `build` takes them."""

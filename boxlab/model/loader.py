@@ -180,7 +180,9 @@ def _load_live(source: Source, data: Any, reading: Mapping[str, Any]) -> Experim
     # A cached program holds its model, whose id is therefore not reused.
     given = source.model.model
     owner = source.file if source.imports else id(getattr(given, "__self__", given))
-    key = owner, (was := computed()), experiment.outcomes, repr(trial_designs(space)), space.columns
+    meaning = source.model.per_experiment, source.model.per_group, source.model.limits
+    was, trials = computed(), trial_designs(space)
+    key = owner, was, experiment.outcomes, repr((trials, meaning)), space.columns
     if key not in _programs:
         experiment.check()
         _programs[key] = experiment.program

@@ -16,6 +16,7 @@ from numpyro.ops.provenance import eval_provenance
 from boxlab.core.data import Column, Floats, Kind
 from boxlab.errors import InputError, unknown_name
 from boxlab.model.distributions import draw, log_density, traceable
+from boxlab.model.fisher import fisher_information
 from boxlab.model.priors import from_normal, quantile_map, unwrap
 from boxlab.model.sites import (
     Site,
@@ -56,6 +57,9 @@ class Program:
 
     The coordinates of a `centred` site fix its value, whatever its parents are.
     """
+
+    # Evaluations of the model behind one density: above 1 where latents are integrated out.
+    cost = 1
 
     def __init__(
         self,
@@ -114,6 +118,11 @@ class Program:
         """What `latents` leaves out of the log prior."""
         normal = [name for name, block in self._blocks.items() if block.is_normal]
         return -0.5 * math.log(2 * math.pi) * len(self.coordinates_of(normal))
+
+    @property
+    def is_standard_normal(self) -> bool:
+        """Whether the coordinates are, under the prior."""
+        return all(block.is_normal for block in self._blocks.values())
 
     @property
     def outcome_size(self) -> int:
@@ -239,6 +248,14 @@ class Program:
             total += jnp.sum(log_density(site, value))
             start += value.size
         return total
+
+    def fisher(self, z: Array, inputs: Array, factor: Array) -> Array:
+        """One experiment's expected information about the coordinates."""
+
+        def sites_at(z: Array) -> list[Any]:
+            return self.outcomes(self.latents(z, factor)[0], inputs, factor)
+
+        return fisher_information(sites_at, z, self.outcome_shapes)
 
     def simulate(
         self, key: Array, latents: Latents, inputs: Array, factor: Array, predicted: bool = False

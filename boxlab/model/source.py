@@ -28,8 +28,10 @@ if TYPE_CHECKING:
     from boxlab.data.table import Table
 
 _MAX_BYTES = 10**6
-_NAMES = ("design", "outcome", "cost", "constraint", "labels")
-_RESERVED = ("per_experiment", "per_group", "limits", "simulate", "utility")
+_NAMES = (
+    *("design", "outcome", "cost", "constraint", "labels"),
+    *("per_experiment", "per_group", "limits", "simulate", "utility", "decisions"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,12 @@ class Model:
     cost: Callable[..., float] | None = None
     constraint: Callable[..., bool] | None = None
     labels: Mapping[str, Sequence[str]] | None = None
+    per_experiment: Sequence[str] | None = None
+    per_group: Mapping[str, Sequence[str]] | None = None
+    limits: Mapping[str, tuple[float | None, float | None]] | None = None
+    simulate: Callable[..., Any] | None = None
+    utility: Callable[..., Any] | None = None
+    decisions: Any = None
     data: Any = None
 
 
@@ -167,7 +175,7 @@ class Source:
                 end = stop.__traceback__.tb_next.tb_lasti  # type: ignore[union-attr]
                 later = (step for step in dis.get_instructions(code) if step.offset > end)
                 stored = (step.argval for step in later if step.opname == "STORE_NAME")
-                meant = {"model", *_NAMES, *_RESERVED} - {"labels"}  # by then, those of a plot
+                meant = {"model", *_NAMES} - {"labels"}  # by then, those of a plot
                 self.unreached = sorted(meant.intersection(stored))
         return module
 
@@ -201,12 +209,9 @@ class Source:
 
     def _spelled(self, names: Any) -> Model:
         """By a module, or any object with the names of a model file."""
-        for name in _RESERVED:
+        for name in "simulate", "utility":
             if hasattr(names, name):
-                raise InputError(
-                    f"It defines `{name}`, which boxlab reserves but cannot honour yet. "
-                    "If you mean something else by it, rename it."
-                )
+                raise InputError(f"`{name}` cannot be honoured yet.")
         if isinstance(names, ModuleType):
             self.description = inspect.cleandoc(names.__doc__ or "")
         stated = {name: getattr(names, name, None) for name in _NAMES}

@@ -258,16 +258,24 @@ class DeclaredSpace(Space):
     `read` lets a real number lie outside its range, since past measurements may. `parse` does not.
     """
 
-    def __init__(self, declared: object, constraint: Callable[..., Any] | None = None) -> None:
+    def __init__(
+        self,
+        declared: object,
+        constraint: Callable[..., Any] | None = None,
+        groups: tuple[str, ...] = (),
+    ) -> None:
         declared = declared.fields if isinstance(declared, Box) else declared
         if not isinstance(declared, Mapping) or not declared:
             raise InputError('`design` must be a dict such as {"dose": (0.0, 10.0)}.')
         self.fields = {str(name): _field(name, value) for name, value in declared.items()}
         self.columns = tuple(field.column(name) for name, field in self.fields.items())
-        self.dim, self._constraint = len(self.fields), constraint
+        self.dim, self._constraint, self.groups = len(self.fields), constraint, groups
 
     def read(self, value: object) -> Design:
-        design = {}
+        design, labels = {}, {}
+        if isinstance(value, Mapping):
+            labels = {n: _label(value[n]) for n in self.groups if value.get(n) is not None}
+            value = {name: given for name, given in value.items() if name not in self.groups}
         for place, (name, given) in enumerate(zip(self.fields, self._parts(value), strict=True), 1):
             field = self.fields[name]
             if isinstance(field, Choices):
@@ -278,7 +286,7 @@ class DeclaredSpace(Space):
                 design[name] = lenient.accept(numbers[0]) if len(numbers) == 1 else None
             if design[name] is None:
                 raise _outside(place, field, given)
-        return design
+        return design | labels
 
     def read_inputs(self, values: object) -> Floats:
         """An array of real variables needs no reading one by one, unless it has a fault."""
@@ -292,7 +300,7 @@ class DeclaredSpace(Space):
     def parse(self, value: object) -> Design:
         design = super().parse(value)
         for place, (field, given) in enumerate(
-            zip(self.fields.values(), design.values(), strict=True), 1
+            zip(self.fields.values(), design.values(), strict=False), 1
         ):
             if isinstance(field, Real) and field.accept(given) is None:
                 raise _outside(place, field, given)
@@ -306,7 +314,7 @@ class DeclaredSpace(Space):
 
     def format(self, design: Design) -> str:
         parts = [repr(value) for value in design.values()]
-        return parts[0] if self.dim == 1 else f"[{', '.join(parts)}]"
+        return parts[0] if len(parts) == 1 else f"[{', '.join(parts)}]"
 
     def json_parts(self) -> dict[str, dict[str, Any]]:
         pairs = zip(self.columns, self.fields.values(), strict=True)
@@ -315,7 +323,7 @@ class DeclaredSpace(Space):
     def inputs(self, design: Design) -> tuple[float, ...]:
         return tuple(
             float(column.levels.index(value) if isinstance(value, str) else value)
-            for column, value in zip(self.columns, design.values(), strict=True)
+            for column, value in zip(self.columns, design.values(), strict=False)
         )
 
     def from_unit(self, point: Floats) -> Design:
@@ -404,6 +412,11 @@ def _value_at(field: Field, share: float) -> Any:
         if 1e-13 * width < abs(exact) < 0.01 * width and field.low < exact < field.high:
             return field.accept(float(f"{exact:.4g}")) or exact
     return field.from_unit(share)
+
+
+def _label(value: object) -> str:
+    """Subject 3 is the same whether a table holds 3, 3.0 or "3"."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
 def _outside(place: int, field: Field, given: object) -> InputError:

@@ -113,12 +113,6 @@ def test_what_is_missing_is_named(model, message):
         boxlab.make(model)
 
 
-@pytest.mark.parametrize("name", ["per_experiment", "per_group", "limits", "simulate", "utility"])
-def test_a_name_that_cannot_be_honoured_is_refused(model_file, name):
-    with pytest.raises(boxlab.InputError, match=f"defines `{name}`"):
-        boxlab.make(model_file(f"model, design, {name} = print, {DESIGN}, ['u']"))
-
-
 def for_a_table(term):
     def model(dose, site=0, y=None):
         a = sample("a", dist.Normal())

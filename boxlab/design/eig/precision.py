@@ -1,7 +1,7 @@
 """Averages independent replicates of an EIG estimate until it is precise, and warns of bias."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from numbers import Real
 
 import numpy as np
@@ -16,10 +16,31 @@ _ABSOLUTE, _RELATIVE = 0.002, 0.002
 
 @dataclass(frozen=True)
 class InformationGain:
-    """Expected information gain in nats, with its standard error, for each design."""
+    """Expected information gain in nats, with its standard error, for each design.
+
+    Where a value cannot be known, its row of `bounds` has a lower and an upper one, and is not NaN.
+    """
 
     value: Floats
     stderr: Floats
+    bounds: Floats | None = None
+
+    def bounds_of(self, place: int) -> tuple[float, float] | None:
+        if self.bounds is None or np.isnan(self.bounds[place, 0]):
+            return None
+        return float(self.bounds[place, 0]), float(self.bounds[place, 1])
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What a plan is expected to teach. Each `sd` is a latent's, by name, and shaped as it is."""
+
+    eig: float
+    stderr: float
+    bounds: tuple[float, float] | None = None  # only where `eig` cannot be known
+    sd: Mapping[str, Floats] = field(default_factory=dict)  # the posterior's, on average
+    sd_stderr: Mapping[str, Floats] = field(default_factory=dict)
+    sd_now: Mapping[str, Floats] = field(default_factory=dict)
 
 
 def converge(
