@@ -237,8 +237,10 @@ class Sampler:
         seed = subseed(self.seed, factor, *([] if known is None else [length]))
         return TableFit(self.density(slice(length), factor), self.size, seed, known)
 
-    def density(self, rows: slice, factor: int) -> Density:
-        return Density(self.program, self._inputs[rows], self._outcomes[factor, rows], factor)
+    def density(self, rows: slice, factor: int, program: Program | None = None) -> Density:
+        """`program` is ours in other coordinates, as `centring` gives it."""
+        outcomes = self._outcomes[factor, rows]
+        return Density(program or self.program, self._inputs[rows], outcomes, factor)
 
     def branch(self, index: int) -> "Sampler":
         """A copy that can take further observations, and starts with one replicate up to date."""
