@@ -1,6 +1,7 @@
 """`boxlab design`: the next experiment, for a world or for a user's own model."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
     from boxlab.discovery.folder import Stored
 
 _PICTURES = (".png", ".pdf", ".svg")
+
+
+def _rule(metavar: str | None, meaning: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=meaning, rich_help_panel="Rules for a batch")
 
 
 def design(
@@ -42,7 +47,26 @@ def design(
     predict_at: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Learn about the outcomes at these designs.")
     ] = None,
-    batch: Annotated[int, typer.Option(metavar="K", help="Choose K experiments jointly.")] = 1,
+    batch: Annotated[
+        int | None, typer.Option(metavar="K", help="Choose K experiments jointly, up to 384.")
+    ] = None,
+    replicates: Annotated[int, _rule("R", "Run each setting a multiple of R times.")] = 1,
+    groups: Annotated[
+        int | None, _rule("G", "Use G settings, or G schedules of subjects, of equal size.")
+    ] = None,
+    no_repeats: Annotated[bool, _rule(None, "Choose no setting twice.", "--no-repeats")] = False,
+    spacing: Annotated[
+        list[str] | None, _rule("NAME=GAP", "Keep a variable's values this far apart; repeatable.")
+    ] = None,
+    window: Annotated[
+        list[str] | None,
+        _rule("NAME=LOW:HIGH:RUNS", "Put so many runs in this range; repeatable."),
+    ] = None,
+    budget: Annotated[float | None, _rule("COST", "The most that all runs may cost.")] = None,
+    subjects: Annotated[int | None, _rule("N", "Deal the runs evenly to N new subjects.")] = None,
+    per_subject: Annotated[
+        list[str] | None, _rule("NAME", "A variable that a subject's samples share; repeatable.")
+    ] = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw EIG into a PNG, PDF or SVG file.")
     ] = None,
@@ -74,7 +98,17 @@ def design(
         "a second model": models[1:],
     }
     parameters = dict(map(_setting, settings or []))
-    names = [name.strip() for listed in about or [] for name in listed.split(",")]
+    names = _names(about)
+    rules: dict[str, Any] = {
+        "replicates": replicates,
+        "groups": groups,
+        "repeats": not no_repeats,
+        "spacing": dict(map(_spacing, spacing or [])),
+        "windows": list(map(_window, window or [])),
+        "budget": budget,
+        "subjects": subjects,
+        "per_subject": _names(per_subject),
+    }
     with (
         showing_progress(log_steps=False) as progress,
         warnings.catch_warnings(record=True) as caught,
@@ -85,13 +119,14 @@ def design(
         # Only now, so that these load while PyMC does in the folder's worker.
         from boxlab.core.seeds import Seeds
         from boxlab.design.fitted import FittedSpace
-        from boxlab.design.lab import Lab, batch_size
+        from boxlab.design.lab import Lab
+        from boxlab.design.requests import batch_size, read_rules
         from boxlab.design.sheets import Sheet, check_units, further_rows
         from boxlab.files import write_whole
         from boxlab.model.loader import require_world
         from boxlab.reports.advice import show_advice
 
-        batch, mark = batch_size(batch), decimal_mark(decimal)
+        batch, mark = batch_size(batch, read_rules(rules)), decimal_mark(decimal)
         measured, further, notes, units = None, None, list[str](), []
         if stored:
             space: Space = (fitted := FittedSpace(stored.design, stored.data.inputs))
@@ -123,7 +158,7 @@ def design(
         try:
             if stored or len(set(models)) > 1:
                 weights = lab.model_probabilities()
-            advice = lab.advise(batch, candidates=designs, costs=costs)
+            advice = lab.advise(batch, candidates=designs, costs=costs, **rules)
             if plot is not None:
                 from boxlab.plotting import as_file
 
@@ -182,3 +217,24 @@ def _setting(text: str) -> tuple[str, object]:
     except yaml.YAMLError:
         pass
     raise InputError(f"Cannot read --set {text!r} as a world's KEY=VALUE.")
+
+
+def _names(lists: list[str] | None) -> list[str]:
+    return [name.strip() for listed in lists or [] for name in listed.split(",")]
+
+
+def _spacing(text: str) -> tuple[str, float]:
+    name, _, gap = text.rpartition("=")
+    with suppress(ValueError):
+        if name.strip():
+            return name.strip(), float(gap)
+    raise InputError(f"Cannot read --spacing {text!r} as NAME=GAP, such as time=0.25.")
+
+
+def _window(text: str) -> tuple[str, float, float, int]:
+    name, _, numbers = text.rpartition("=")
+    with suppress(ValueError):
+        low, high, runs = numbers.split(":")
+        if name.strip():
+            return name.strip(), float(low), float(high), int(runs)
+    raise InputError(f"Cannot read --window {text!r} as NAME=LOW:HIGH:RUNS, such as time=0:10:3.")

@@ -1,17 +1,13 @@
 """`Lab`: ask for the next experiment, and tell its result."""
 
-import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, overload
-
-import numpy as np
 
 from boxlab.core.criticism import Criticism, CriticismWarning, Finding
 from boxlab.core.data import Column
@@ -25,6 +21,7 @@ from boxlab.design.fitted import FittedInquiry
 from boxlab.design.inquiries import inquiry_into
 from boxlab.design.inquiry import Inquiry
 from boxlab.design.planning import Advice, Planner
+from boxlab.design.requests import batch_size, planner_for, read_rules
 from boxlab.design.sheets import own_rows
 from boxlab.design.storage import (
     FORMAT_VERSION,
@@ -53,8 +50,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Named = dict[str, Any]
-
-MAX_BATCH = 16
 
 
 class Lab:
@@ -133,14 +128,16 @@ class Lab:
     def ask(self, *, candidates: Iterable[object] | None = None) -> Named: ...
 
     @overload
-    def ask(self, batch: int, *, candidates: Iterable[object] | None = None) -> list[Named]: ...
+    def ask(
+        self, batch: int | None = None, *, candidates: Iterable[object] | None = None, **rules: Any
+    ) -> list[Named]: ...
 
     def ask(
-        self, batch: int | None = None, *, candidates: Iterable[object] | None = None
+        self, batch: int | None = None, *, candidates: Iterable[object] | None = None, **rules: Any
     ) -> Named | list[Named]:
-        """The next design, or a list of `batch` designs chosen jointly."""
-        planner = self._planner(candidates)
-        size = None if batch is None else batch_size(batch)
+        """The next design, or a list of `batch` designs chosen jointly under the `rules`."""
+        planner = planner_for(self._inquiry, self._tolerance, read_rules(rules), candidates)
+        size = batch_size(batch, planner.rules)
         with showing_progress(log_steps=False):
             findings = self._findings(planner.candidates)
             with _interruptible(planner, findings):
@@ -150,17 +147,19 @@ class Lab:
 
     def advise(
         self,
-        batch: int = 1,
+        batch: int | None = None,
         *,
         candidates: Iterable[object] | None = None,
         costs: Sequence[float] | None = None,
+        **rules: Any,
     ) -> Advice:
         """As `ask`, with each figure. `costs`, one for each candidate, replace the model's."""
-        planner, batch = self._planner(candidates, costs), batch_size(batch)
+        planner = planner_for(self._inquiry, self._tolerance, read_rules(rules), candidates, costs)
+        size = batch_size(batch, planner.rules) or 1
         with showing_progress(log_steps=False):
             findings = self._findings(planner.candidates)
             with _interruptible(planner, findings):
-                advice = planner.advise(batch, costs)
+                advice = planner.advise(size, costs)
         return replace(advice, findings=findings, notes=[*self._notes, *self._inquiry.notes()])
 
     def criticize(self) -> Criticism:
@@ -294,36 +293,6 @@ class Lab:
         content = self._settings | {"format_version": FORMAT_VERSION, "models": models}
         return SavedLab.model_validate(plain(content) | {"observations": self._told})
 
-    def _planner(
-        self, candidates: Iterable[object] | None, costs: Sequence[float] | None = None
-    ) -> Planner:
-        designs = None if candidates is None else self._space.read_all(candidates)
-        if designs == []:
-            raise InputError("There are no candidates.")
-        for design in designs or []:
-            if not self._space.allows(design):
-                raise InputError(f"The candidate {self._space.state(design, True)} is not allowed.")
-
-        def checked(design: Design, cost: object) -> float:
-            if not (isinstance(cost, Real) and 0 < float(cost) < math.inf):
-                where = self._space.state(design, True)
-                raise InputError(f"A cost must be above 0, but is {cost!r} at {where}.")
-            return float(cost)
-
-        if costs is not None and len(costs) != len(designs or []):
-            raise InputError("Give one cost for each candidate.")
-        listed: dict[str, float] = {}  # a design that is offered twice has the lower cost
-        for design, cost in zip(designs or [], () if costs is None else costs, strict=False):
-            name = self._space.format(design)
-            listed[name] = min(checked(design, cost), listed.get(name, math.inf))
-
-        def cost_of(design: Design) -> float | None:
-            cost = listed[self._space.format(design)] if listed else self._inquiry.cost(design)
-            # A rule that is written with NumPy or JAX gives an array.
-            return None if cost is None else checked(design, np.asarray(cost).tolist())
-
-        return Planner(self._inquiry, cost_of, designs, self._tolerance)
-
 
 @contextmanager
 def _interruptible(planner: Planner, findings: Sequence[Finding]) -> Iterator[None]:
@@ -388,9 +357,3 @@ def _from(folder: Path, path: str) -> str:
     """With slashes, so that any system opens it. No relative path leads to another drive."""
     is_near = Path(path).drive == folder.drive
     return Path(os.path.relpath(path, folder) if is_near else path).as_posix()
-
-
-def batch_size(size: int) -> int:
-    if not isinstance(size, int | np.integer) or not 1 <= size <= MAX_BATCH:
-        raise InputError(f"A batch holds from 1 to {MAX_BATCH} experiments, not {size!r}.")
-    return int(size)

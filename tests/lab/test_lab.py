@@ -99,7 +99,7 @@ def test_the_command_takes_a_world_and_draws_a_plot(command, tmp_path):
         ("time,infected\n1,3\n1,51\n", [], "line 3: Impossible observation"),
         ("time,infected\n9,3\n", [], "line 2: The input must be"),
         ("time,infected\n", ["--about", "tehta"], "Did you mean 'theta'"),
-        ("time,infected\n", ["--batch", "99"], "from 1 to 16"),
+        ("time,infected\n", ["--batch", "385"], "from 1 to 384"),
         ("time,infected\n", ["--set", "N"], "KEY=VALUE"),
         ("time,infected\n", ["--plot", "a.txt"], ".png"),
         ("time,infected\n", ["--tolerance", "0"], "above 0"),
