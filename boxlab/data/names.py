@@ -62,11 +62,14 @@ def matching(typed: str, names: Sequence[str]) -> list[str]:
     )
 
 
+def without_decimal(label: str) -> str:
+    """Pandas writes 1.0 in a column that has a gap."""
+    return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
+
+
 def spelling(label: str) -> str:
     """Labels that differ in case or a full stop are one, but not the genotypes Aa and aa."""
-    label = label.removesuffix(".")
-    if whole := _WHOLE.fullmatch(label):  # pandas writes 1.0 in a column that has a gap
-        return whole[1]
+    label = without_decimal(label.removesuffix("."))
     is_word = len(label) > 2 or label.lower() == "no"
     ordinary = label in (label.lower(), label.upper(), label.title(), label.capitalize())
     return label.casefold() if is_word and ordinary else label

@@ -15,7 +15,7 @@ from boxlab.core.modelling import FittedModel
 from boxlab.core.space import Design, Space
 from boxlab.data.cells import DecimalMark
 from boxlab.data.dataset import Encoded, encode_like, rows_text
-from boxlab.data.names import matching, positions
+from boxlab.data.names import matching, positions, without_decimal
 from boxlab.data.reader import read_table
 from boxlab.data.table import Table, Unit, check_same_unit, on_lines
 from boxlab.discovery.folder import Stored
@@ -31,7 +31,8 @@ _TRIALS = 500
 class Sheet:
     """The complete rows of a table with a column for each design variable, and for each outcome.
 
-    Where a design is not a set of variables, the column "design" holds it as text.
+    Where a design is not a set of variables, the column "design" holds it as text. Measurements
+    must name each of the space's `groups`, such as the subject. Designs alone may.
     """
 
     def __init__(
@@ -48,7 +49,7 @@ class Sheet:
         self._table = table = (
             path
             if isinstance(path, Table)
-            else read_table(path, expected=needed, sheet=sheet, decimal=decimal)
+            else read_table(path, expected=[*needed, *space.groups], sheet=sheet, decimal=decimal)
         )
         self._used = set(map(table.find, needed))
         self._lacks_costs = False
@@ -60,6 +61,11 @@ class Sheet:
         columns += [self._values(column.name, column.levels) for column in outcomes]
         rows = list(zip(*columns, strict=True))
         self._rows = {index: row for index, row in enumerate(rows) if None not in row}
+        self._groups = {
+            name: self._group(name, bool(outcomes))
+            for name in space.groups
+            if outcomes or matching(name, list(table.columns))
+        }
         self._notes = list(table.notes) + [
             f"Read {name!r} as numbers in {unit.text!r}, which must be the model's unit."
             for name, unit in self.units.items()
@@ -82,7 +88,8 @@ class Sheet:
         """`use(design, outcome)` for each row. An `InputError` gains the row's line."""
         results, width = [], len(self._names) or 1
         for index, row in self._rows.items():
-            typed = dict(zip(self._names, row, strict=False)) or row[0]
+            labels = {name: each[index] for name, each in self._groups.items() if each[index]}
+            typed = dict(zip(self._names, row, strict=False)) | labels or row[0]
             try:
                 results.append(use(self._space.read(typed), list(row[width:])))
             except InputError as error:
@@ -104,6 +111,20 @@ class Sheet:
             if not costs[index] > 0:
                 raise self._table.error_at(index, self._table.find("cost"), "must be above 0.")
         return [float(costs[index]) for index in self._rows]
+
+    def _group(self, name: str, is_required: bool) -> list[str | None]:
+        table, why = (
+            self._table,
+            f"The model has latents for each {name}, so each row must name one.",
+        )
+        if not matching(name, list(table.columns)):
+            raise InputError(f"{table.source} has no column {name!r}. {why}")
+        self._used.add(table.find(name))
+        labels = [label and without_decimal(label) for label in table.labels(name)]
+        for index in self._rows:
+            if is_required and labels[index] is None:
+                raise table.error_at(index, table.find(name), f"names no {name}. {why}")
+        return labels
 
     def _values(self, name: str, levels: Sequence[str]) -> list[Any]:
         """Labels come in the model's spelling. One that it lacks stays, to be refused by name."""

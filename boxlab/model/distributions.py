@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from jax.scipy.special import gammaln, logsumexp, xlogy
+from jax.scipy.special import gammaln, logsumexp
 from numpyro.distributions import constraints
 
 from boxlab.model.priors import stabilised, unwrap
@@ -128,10 +128,28 @@ def traceable(outcome: Any) -> Any:
 def log_density(outcome: Any, value: Array) -> Array:
     """The log-density of each independent element of `value`: -inf where it is impossible.
 
-    NumPyro clamps probabilities, which makes impossible counts possible, and gives NaN for
+    NaN in `value` is a lost reading, which adds 0. So it does not show that a draw is undefined.
+    """
+    base, lost = unwrap(outcome), jnp.isnan(value)
+    # The stand-in has a finite density, so that no NaN reaches a gradient through `where`.
+    density = _whole_density(base, jnp.where(lost, _stand_in(base), value))
+    if not base.event_shape:
+        return jnp.where(lost, 0.0, density)
+    event = tuple(range(-base.event_dim, 0))
+    return jnp.where(lost.all(event), 0.0, jnp.where(lost.any(event), jnp.nan, density))
+
+
+def _stand_in(base: Any) -> Any:
+    try:
+        return jax.lax.stop_gradient(base.support.feasible_like(np.zeros(base.shape())))
+    except NotImplementedError:  # a user's own constraint
+        return 1.0
+
+
+def _whole_density(base: Any, value: Array) -> Array:
+    """NumPyro clamps probabilities, which makes impossible counts possible, and gives NaN for
     infinite logits. So the families that models push to their edges are written out here.
     """
-    base = unwrap(outcome)
     if isinstance(base, BERNOULLI + BINOMIAL):
         trials = getattr(base, "total_count", 1)
         log_yes, log_no = _log_odds_parts(base)
@@ -139,7 +157,7 @@ def log_density(outcome: Any, value: Array) -> Array:
         if isinstance(base, BINOMIAL):
             density += gammaln(trials + 1.0) - gammaln(value + 1.0) - gammaln(trials - value + 1.0)
     elif isinstance(base, dist.Poisson):
-        density = xlogy(value, base.rate) - base.rate - gammaln(value + 1.0)
+        density = _times(value, _log(base.rate)) - base.rate - gammaln(value + 1.0)
         density = jnp.where(jnp.isposinf(base.rate), -jnp.inf, density)
     elif isinstance(base, dist.FoldedDistribution):
         density = jnp.logaddexp(base.base_dist.log_prob(value), base.base_dist.log_prob(-value))
@@ -170,7 +188,14 @@ def draw(outcome: Any, key: Array) -> Array:
 def _log_odds_parts(outcome: Any) -> tuple[Array, Array]:
     if isinstance(outcome, dist.BernoulliLogits | dist.BinomialLogits):
         return jax.nn.log_sigmoid(outcome.logits), jax.nn.log_sigmoid(-outcome.logits)
-    return jnp.log(outcome.probs), jnp.log1p(-outcome.probs)
+    is_sure = outcome.probs == 1
+    log_no = jnp.where(is_sure, -jnp.inf, jnp.log1p(-jnp.where(is_sure, 0.0, outcome.probs)))
+    return _log(outcome.probs), log_no
+
+
+def _log(x: Array) -> Array:
+    """With a finite gradient at 0."""
+    return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1.0, x)))
 
 
 def _times(count: Array, log_probability: Array) -> Array:

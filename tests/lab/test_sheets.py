@@ -3,7 +3,7 @@ import pytest
 from boxlab.core.data import Column
 from boxlab.design.sheets import Sheet, check_units
 from boxlab.errors import InputError
-from boxlab.model.spaces import Box, Real
+from boxlab.model.spaces import Box, DeclaredSpace, Real
 
 
 @pytest.fixture
@@ -54,3 +54,22 @@ def test_the_command_refuses_candidates_in_another_unit(command, line, tmp_path)
     result = command("design", line, *files)
     assert result.code == 2
     assert "'x' is in 'mm'" in result.err
+
+
+def test_measurements_must_name_their_subjects_and_candidates_may(tmp_path):
+    space = DeclaredSpace({"t": (0, 9)}, groups=("subject",))
+
+    def designs(text, *outcomes):
+        (path := tmp_path / "table.csv").write_text(text)
+        return Sheet(path, space, list(map(Column, outcomes))).designs()
+
+    assert designs("Subject,t,y\n007,1,2\n3.0,2,2\n,3,\n", "y") == [
+        {"t": 1, "subject": "007"},
+        {"t": 2, "subject": "3"},
+    ]
+    assert designs("t,subject\n1,Ann\n2,\n") == [{"t": 1, "subject": "Ann"}, {"t": 2}]
+    assert designs("t\n1\n") == [{"t": 1}]
+    with pytest.raises(InputError, match="has no column 'subject'"):
+        designs("t,y\n1,2\n", "y")
+    with pytest.raises(InputError, match=r"line 3: .* names no subject"):
+        designs("subject,t,y\nAnn,1,2\n,2,3\n", "y")
