@@ -15,9 +15,13 @@ from boxlab.core.data import Column, Floats
 from boxlab.core.reading import as_text, count_of, quote, read_numbers
 from boxlab.core.space import MAX_CHOICES, Design, Space, neutral_names
 from boxlab.errors import InputError, unknown_name
+from boxlab.model.region import Region
 
 _LARGEST = 1e100  # as `read_numbers` allows
 _DECADES = 10  # below a range's width, down to which values near 0 are searched
+_PROBES = 256  # random designs, of which under `_FEW` are allowed in a thin region
+_FEW = 8
+_LAST_TRIES = 20_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Real:
     high: float
     exclusive: bool = False
     bounded: bool = True
+    is_real = True
 
     def __post_init__(self) -> None:
         if not -math.inf < self.low < self.high < math.inf:
@@ -62,6 +67,20 @@ class Real:
         number = round(self.low + margin + share * (self.high - self.low - 2 * margin), decimals)
         return float(min(max(number, self.low), self.high))
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The least and the greatest value that may be chosen."""
+        return (self.from_unit(0), self.from_unit(1)) if self.exclusive else (self.low, self.high)
+
+    def snap(self, number: float, digits: int = 4) -> float:
+        """A short decimal in the range: `digits` below its width, or near 0 of its own."""
+        (low, high), width = self.ends, self.high - self.low
+        if 1e-12 * width < abs(number) < 0.01 * width:
+            number = float(f"{number:.{digits}g}")
+        elif low < number < high:
+            number = round(number, digits - math.floor(math.log10(width)))
+        return float(min(max(number, low), high)) + 0.0
+
 
 @dataclass(frozen=True)
 class Integer:
@@ -69,6 +88,7 @@ class Integer:
 
     low: int
     high: int
+    is_real = False
 
     def __post_init__(self) -> None:
         if self.low > self.high:
@@ -90,6 +110,13 @@ class Integer:
 
     def from_unit(self, share: float) -> int:
         return min(self.high, self.low + int(share * (self.high - self.low + 1)))
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        return self.low, self.high
+
+    def snap(self, number: float, digits: int = 4) -> int:
+        return min(max(round(number), self.low), self.high)
 
 
 class Index(Integer):
@@ -212,6 +239,7 @@ class Choices:
     """One of some numbers, which the model gets as they are, or of some labels."""
 
     values: tuple[Any, ...]
+    is_real = False
 
     @property
     def are_labels(self) -> bool:
@@ -230,6 +258,13 @@ class Choices:
 
     def from_unit(self, share: float) -> Any:
         return self.values[min(int(share * len(self.values)), len(self.values) - 1)]
+
+    @property
+    def ends(self) -> tuple[Any, Any]:
+        return min(self.values), max(self.values)
+
+    def snap(self, number: float, digits: int = 4) -> Any:
+        return min(self.values, key=lambda value: abs(value - number))
 
     def find(self, value: object) -> Any:
         if not self.are_labels:
@@ -269,7 +304,8 @@ class DeclaredSpace(Space):
             raise InputError('`design` must be a dict such as {"dose": (0.0, 10.0)}.')
         self.fields = {str(name): _field(name, value) for name, value in declared.items()}
         self.columns = tuple(field.column(name) for name, field in self.fields.items())
-        self.dim, self._constraint, self.groups = len(self.fields), constraint, groups
+        self.dim, self.groups = len(self.fields), groups
+        self.region = None if constraint is None else Region(self.fields, constraint)
 
     def read(self, value: object) -> Design:
         design, labels = {}, {}
@@ -309,8 +345,66 @@ class DeclaredSpace(Space):
         return design
 
     def allows(self, design: Design) -> bool:
-        is_free = self._constraint is None or bool(self._constraint(**design))
-        return is_free and super().allows(design)
+        return (self.region is None or self.region.allows(design)) and super().allows(design)
+
+    def sample(self, rng: np.random.Generator) -> Design:
+        if self._is_thin:
+            for point in self._inner_points(32, rng):
+                if self.allows(design := self.from_unit(point)):
+                    return design
+            if allowed := [design for design in self._outline if self.allows(design)]:
+                return dict(allowed[rng.integers(len(allowed))])
+        return super().sample(rng)
+
+    def starting_points(self, size: int, rng: np.random.Generator) -> Floats:
+        points = super().starting_points(size, rng)
+        if self._is_thin:
+            points[:size:2] = self._inner_points(len(points[:size:2]), rng)
+        return points
+
+    @cached_property
+    def _is_thin(self) -> bool:
+        """Whether drawing designs until one is allowed would take too long."""
+        if (region := self.region) is None:
+            return False
+        designs = map(self._in_box, np.random.default_rng(0).random((_PROBES, self.dim)))
+        return len(list(itertools.islice(filter(region.allows, designs), _FEW))) < _FEW
+
+    @cached_property
+    def _outline(self) -> list[Design]:
+        """Designs round the edge of a thin region."""
+        assert self.region is not None
+        region, rng = self.region, np.random.default_rng(0)
+        if (every := self.every_design()) is not None:
+            found = list(filter(region.allows, every))
+        else:
+            found = []
+            for point in rng.random((32 + 2 * self.dim, self.dim)):
+                design = self._in_box(point)
+                near = region.nearest(region.flung(design, rng)) or region.nearest(design)
+                found += [near] if near else []
+        if not found and every is None:  # the constraint could not be followed: try round values
+            shares = rng.random((_LAST_TRIES, self.dim))
+            shares[::2] = np.round(shares[::2] * 10) / 10
+            found = list(itertools.islice(filter(region.allows, map(self._in_box, shares)), 32))
+        if not found:
+            raise InputError(
+                "No design was found that satisfies `constraint` within the ranges in `design`. "
+                "Loosen the constraint, or widen the ranges."
+            )
+        return found
+
+    def _inner_points(self, size: int, rng: np.random.Generator) -> Floats:
+        """Mixtures of some of the outline, with the first one's labels."""
+        edge = np.array([self.point_of(design) for design in self._outline])
+        picked = edge[rng.integers(len(edge), size=(size, self.dim + 1))]
+        points = np.einsum("ij,ijk->ik", rng.dirichlet([0.5] * (self.dim + 1), size), picked)
+        is_listed = [isinstance(field, Choices) for field in self.fields.values()]
+        return np.where(is_listed, picked[:, 0], points)
+
+    def point_of(self, design: Design) -> Floats:
+        """Where a design lies in the unit cube."""
+        return np.array([_share_of(field, design[name]) for name, field in self.fields.items()])
 
     def format(self, design: Design) -> str:
         parts = [repr(value) for value in design.values()]
@@ -327,6 +421,13 @@ class DeclaredSpace(Space):
         )
 
     def from_unit(self, point: Floats) -> Design:
+        """Where a constraint leaves only a thin region, the point is moved onto it."""
+        design = self._in_box(point)
+        if self.region is not None and self._is_thin and not self.region.allows(design):
+            return self.region.nearest(design) or design
+        return design
+
+    def _in_box(self, point: Floats) -> Design:
         shares = zip(self.fields.items(), point.tolist(), strict=True)
         return {name: _value_at(field, share) for (name, field), share in shares}
 
@@ -374,7 +475,7 @@ class DeclaredSpace(Space):
     def describe(self, named: bool) -> str:
         rules = zip(self._names(named), self.fields.values(), strict=True)
         details = "; ".join(f"{name} is {field.describe()}" for name, field in rules)
-        limit = " Not every input in these ranges is allowed." if self._constraint else ""
+        limit = " Not every input in these ranges is allowed." if self.region else ""
         return f"An input is {self._pattern(named)}, where {details}.{limit}"
 
     def state(self, design: Design, named: bool) -> str:
@@ -412,6 +513,13 @@ def _value_at(field: Field, share: float) -> Any:
         if 1e-13 * width < abs(exact) < 0.01 * width and field.low < exact < field.high:
             return field.accept(float(f"{exact:.4g}")) or exact
     return field.from_unit(share)
+
+
+def _share_of(field: Field, value: Any) -> float:
+    if isinstance(field, Choices):
+        return (field.values.index(value) + 0.5) / len(field.values)
+    pad = 0.5 * isinstance(field, Integer)
+    return float((value - field.low + pad) / (field.high - field.low + 2 * pad))
 
 
 def _label(value: object) -> str:
