@@ -85,16 +85,16 @@ class WorldPosterior(Posterior):
             ) from None
         return observation
 
-    def units(self, designs: Sequence[Design]) -> tuple[Program, Floats]:
+    def units(self, designs: Sequence[Design], checked: bool = True) -> tuple[Program, Floats]:
         """A plan as rows of a program's inputs, whose outcomes are independent given the latents.
 
         That program has the coordinates of the sampler's.
         """
         return self.sampler.program, np.array([self.space.inputs(design) for design in designs])
 
-    def each_alone(self, designs: Sequence[Design]) -> tuple[Program, Floats]:
+    def each_alone(self, designs: Sequence[Design], checked: bool = True) -> tuple[Program, Floats]:
         """As `units`, with one row for each design, were it the only experiment."""
-        return self.units(designs)
+        return self.units(designs, checked)
 
     def catch_up(self, observations: Sequence[Observation]) -> None:
         """Take in the observations beyond those already held."""
