@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     )
     from boxlab.formulas import equivalent
     from boxlab.llm.client import LanguageModel
+    from boxlab.model.ode import solve_ode
     from boxlab.model.source import Model
     from boxlab.model.spaces import Box, Index, Integer, Real
     from boxlab.model.world import Target, World
@@ -74,6 +75,7 @@ __all__ = [
     "make",
     "report",
     "run",
+    "solve_ode",
 ]
 
 # Loading on use keeps JAX out of `boxlab --help` and of the workers.
@@ -84,6 +86,7 @@ _HOMES = {
     "core.data": ("Column",),
     "design.env": ("Env", "eig", "make"),
     "core.modelling": ("Proposal", "Proposer"),
+    "model.ode": ("solve_ode",),
     "model.source": ("Model",),
     "model.spaces": ("Box", "Index", "Integer", "Real"),
     "model.world": ("Target", "World"),
