@@ -13,7 +13,7 @@ from boxlab.core.chat import Chat
 from boxlab.core.data import Floats
 from boxlab.core.seeds import Seeds, subseed
 from boxlab.core.space import Design, Observation
-from boxlab.design.belief import Belief, precise_gain
+from boxlab.design.belief import Belief
 from boxlab.design.eig.precision import InformationGain
 from boxlab.errors import InputError, warn
 from boxlab.model.loader import require_world
@@ -176,10 +176,9 @@ def eig(
     """
     env = env if isinstance(env, Env) else make(env)
     belief: Belief = env.belief
-    if target is None and not belief.known:
+    if target is None and belief.scores_inputs:
         return belief.gain_at(env.space.read_inputs(designs), tolerance)
-    estimate = partial(belief.estimate, target=target)
-    return precise_gain(estimate, env.space.read_all(designs), tolerance=tolerance)
+    return belief.gain(env.space.read_all(designs), target, tolerance=tolerance)
 
 
 @partial(jax.jit, static_argnames="program")

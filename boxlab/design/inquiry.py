@@ -1,32 +1,44 @@
 """What a planner asks of a posterior, and how the particles of one or several worlds answer."""
 
-import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
 import numpy as np
 from scipy.special import logsumexp, softmax
-from scipy.stats import rankdata
 
 from boxlab.core.data import Column, Floats
 from boxlab.core.posterior import Posterior
-from boxlab.core.seeds import subseed
 from boxlab.core.space import Design, Observation, Space
-from boxlab.design.belief import Belief, Watch, precise_gain
+from boxlab.design.belief import (
+    ROUGH,
+    STEADY,
+    UNRESOLVED,
+    Belief,
+    Watch,
+    added_gains,
+    plan_gain,
+    precise_gain,
+)
 from boxlab.design.eig.discrimination import model_information
 from boxlab.design.eig.estimators import in_chunks, resolution_of, structure_of
-from boxlab.design.eig.linearised import Linearised, about_outcomes, about_sites, linearise
-from boxlab.design.eig.precision import Evaluation, InformationGain, combine, stratified_mean
+from boxlab.design.eig.linearised import DRAWS, Linearised
+from boxlab.design.eig.precision import (
+    Evaluation,
+    InformationGain,
+    check_defined,
+    combine,
+    is_biased,
+    warn_of_bounds,
+)
+from boxlab.design.eig.sampled import Aim, Effort, Futures, Trial
 from boxlab.errors import ImpossibleObservation, InputError, Unsupported, unknown_name
 from boxlab.inference.average import ModelAverage
 from boxlab.model.program import Program
 from boxlab.model.world import Target, World, program_of
 
-_FUTURES, _ROUGH_FUTURES = 24, 6  # imagined outcomes that an expectation is taken over
 _WEIGHED = 4  # replicates whose evidence gives the models' probabilities
 
 MAX_PREDICTIONS = 50
@@ -42,6 +54,7 @@ class Inquiry(ABC):
     most_rounds: int | None = None
     # If set, a batch is chosen among so many designs, since scoring one again costs little.
     most_options: int | None = None
+    for_decision = False  # if so, gains are in the utility's units, not in nats
 
     @property
     @abstractmethod
@@ -79,7 +92,12 @@ class Inquiry(ABC):
     def evaluate(self, plan: Sequence[Design], tolerance: float | None) -> Evaluation:
         """Of these runs together."""
 
-    def linearised(self) -> Linearised | None:
+    def compare(self, plans: Sequence[Sequence[Design]], rough: bool = True) -> Floats:
+        """Rows of each plan's gain and its standard error, from one pass, on equal terms."""
+        found = (self.evaluate(plan, 0.05) for plan in plans)
+        return np.array([(each.eig, each.stderr) for each in found])
+
+    def linearised(self, draws: int = DRAWS) -> Linearised | None:
         """A smooth stand-in for `score`, where the model has one."""
         return None
 
@@ -120,15 +138,6 @@ class Inquiry(ABC):
         return []
 
 
-@dataclass(frozen=True)
-class Aim:
-    """What EIG is about. By default: all latents, and the model if there are several."""
-
-    target: Target | None = None
-    model_only: bool = False
-    predict_at: Sequence[Design] = ()
-
-
 class WorldInquiry(Inquiry):
     """The worlds that are still possible, by name. They were equally likely before any data."""
 
@@ -139,8 +148,6 @@ class WorldInquiry(Inquiry):
             for place, (name, world) in enumerate(worlds.items())
         }
         self.outcomes = self.first.world.outcomes()
-        self._given: list[Design] = []
-        self._futures: dict[object, list[WorldInquiry]] = {}
 
     @property
     def posterior(self) -> ModelAverage[Posterior]:
@@ -173,7 +180,7 @@ class WorldInquiry(Inquiry):
     @property
     def is_plain(self) -> bool:
         """Whether EIG is about all the latents of one model, and a function of the inputs alone."""
-        return len(self.beliefs) == 1 and self.aim == Aim() and not self.first.known
+        return len(self.beliefs) == 1 and self.aim == Aim() and self.first.scores_inputs
 
     def record(self, design: object, outcome: object) -> Observation:
         """A model that cannot give the outcome drops out. If none can, nothing changes."""
@@ -189,7 +196,7 @@ class WorldInquiry(Inquiry):
                 raise
         if not observations:
             raise refusals[0]
-        self.beliefs, self._futures = {name: self.beliefs[name] for name in observations}, {}
+        self.beliefs = {name: self.beliefs[name] for name in observations}
         return next(iter(observations.values()))
 
     def anew(self) -> Self:
@@ -205,91 +212,81 @@ class WorldInquiry(Inquiry):
         return np.array([belief.log_evidence(replicate) for belief in self.beliefs.values()])
 
     def score(self, designs: Sequence[Design], rough: bool, given: Sequence[Design] = ()) -> Floats:
-        return self.estimate(designs, 0, rough, given)
+        if len(self.beliefs) == 1 and not self.aim.model_only:
+            return self.first.score(designs, rough, self.aim, given)
+        rows = (
+            np.tile(UNRESOLVED, (len(designs), 1)) if given else self._estimate(designs, 0, rough)
+        )
+        is_lost = is_biased(rows, 0.25 if rough else 0.05) & (rows[:, 3] < 0.999)
+        if len(places := np.flatnonzero(is_lost)):
+            some, effort = [designs[place] for place in places], ROUGH if rough else STEADY
+            rows[places, :2] = added_gains(self._beliefs, some, self.aim, given, effort)
+        return rows
 
     def gain(
-        self,
-        designs: Sequence[Design],
-        tolerance: float | None,
-        watch: Watch | None = None,
-        given: Sequence[Design] = (),
+        self, designs: Sequence[Design], tolerance: float | None, watch: Watch | None = None
     ) -> InformationGain:
-        if self.is_plain and not given:
-            return self.first.gain_at(
-                np.array(list(map(self.space.inputs, designs))), tolerance, watch
-            )
-        # Each replicate of an expectation over futures is itself dozens of posteriors.
-        replicates = range(6 if given or self.aim.predict_at else 16)
-        estimate = partial(self.estimate, given=given)
-        return precise_gain(estimate, designs, replicates, 1, tolerance, watch)
+        if self.is_plain:
+            inputs = np.array(list(map(self.space.inputs, designs)))
+            return self.first.gain_at(inputs, tolerance, watch)
+        return precise_gain(
+            self._beliefs, self._estimate, designs, self.aim, tolerance=tolerance, watch=watch
+        )
 
     def eig(self, designs: object, tolerance: float | None) -> InformationGain:
         if self.is_plain:  # an array of designs then needs no reading one by one
             return self.first.gain_at(self.space.read_inputs(designs), tolerance)
         return super().eig(designs, tolerance)
 
-    def linearised(self) -> Linearised | None:
-        first, target = self.first, self.aim.target
-        program, (run, *others) = first.sampler.program, first.sampler.replicate(0)
-        is_smooth = not program.discrete_latents and not first.world.fixed_outcomes
-        if others or len(self.beliefs) > 1 or self.aim.model_only or not is_smooth:
-            return None
-        if "linearised" not in run.memo:
-            run.memo["linearised"] = linearise(program, run.particles, 0, not len(first.sampler))
-        whole: Linearised = run.memo["linearised"]
-        if self.aim.predict_at:
-            return about_outcomes(whole, *first.each_alone(self.aim.predict_at))
-        if target is None:
-            return whole
-        return about_sites(whole, target.reveals) if target.reveals else None
+    def evaluate(self, plan: Sequence[Design], tolerance: float | None) -> Evaluation:
+        undefined, found = plan_gain(
+            self._beliefs, plan, self.aim, Effort(tolerance, with_sds=True)
+        )
+        if undefined > 0.999:
+            raise InputError("The model's outcome is undefined (NaN or infinite) in this plan.")
+        check_defined(np.array([found.eig]), np.array([undefined]))
+        if found.bounds:
+            warn_of_bounds(found.bounds)
+        return found
+
+    def compare(self, plans: Sequence[Sequence[Design]], rough: bool = True) -> Floats:
+        effort = Effort(results=256, rough=True) if rough else Effort(results=2048)
+        if self.first.sampler.program.cost > 1:
+            effort = replace(effort, results=128 if rough else 256)
+        found = (plan_gain(self._beliefs, plan, self.aim, effort)[1] for plan in plans)
+        return np.array([(each.eig, each.stderr) for each in found])
+
+    def futures(self, plan: Sequence[Design], count: int, draws: int = 64) -> Futures:
+        """Of the first model. Results whose outcomes are undefined are left out."""
+        run, *others = self.first.sampler.replicate(0)
+        if others:
+            raise Unsupported("This world splits along a plate, so EIG is about all its latents.")
+        return Trial(self.first, run, plan, Aim(), Effort()).futures(count, draws)
+
+    def linearised(self, draws: int = DRAWS) -> Linearised | None:
+        is_single = len(self.beliefs) == 1 and not self.aim.model_only
+        return self.first.linearised(self.aim, draws) if is_single else None
 
     def units(self, plan: Sequence[Design]) -> tuple[Program, Floats]:
-        return self.first.units(plan)
+        return self.first.units(plan, checked=False)
 
     def each_alone(self, designs: Sequence[Design]) -> tuple[Program, Floats]:
-        return self.first.each_alone(designs)
+        return self.first.each_alone(designs, checked=False)
 
-    def evaluate(self, plan: Sequence[Design], tolerance: float | None) -> Evaluation:
-        """By the chain rule."""
-        members = plan
-        terms = [self.gain([d], tolerance, given=members[:i]) for i, d in enumerate(members)]
-        stderr = np.linalg.norm([term.stderr[0] for term in terms])
-        return Evaluation(float(sum(term.value[0] for term in terms)), float(stderr))
+    @property
+    def _beliefs(self) -> list[Belief]:
+        return list(self.beliefs.values())
 
-    def estimate(
-        self, designs: Sequence[Design], replicate: int, rough: bool, given: Sequence[Design] = ()
-    ) -> Floats:
-        """Rows as `particle_eig` gives them: what each design adds to those in `given`."""
-        if list(given) != self._given:  # each set of futures is dozens of posteriors
-            self._given, self._futures = list(given), {}
-        if given:
-            futures = self._imagine(given, replicate, _ROUGH_FUTURES if rough else _FUTURES)
-            return _expected(futures, lambda future: future.estimate(designs, replicate, rough))
-        rows = self._direct(designs, replicate, rough)
-        if not self.aim.predict_at:
-            return rows
-        # I(y; y*) = I(latents; y) - I(latents; y | y*), since the latents are all that links them.
-        count = max(2, (_ROUGH_FUTURES if rough else _FUTURES) // len(self.aim.predict_at))
-        left = np.array(
-            [
-                _expected(
-                    self._imagine([where], replicate, count),
-                    lambda future: future._direct(designs, replicate, rough),
-                )
-                for where in self.aim.predict_at
-            ]
-        )
-        mean = left.mean(axis=0)
-        mean[:, 1] = np.linalg.norm(left[..., 1], axis=0) / len(left)
-        return combine(rows, mean, sign=-1)
-
-    def _direct(self, designs: Sequence[Design], replicate: int, rough: bool) -> Floats:
+    def _estimate(self, designs: Sequence[Design], replicate: int, rough: bool) -> Floats:
+        """Rows as `particle_eig` gives them."""
+        if len(self.beliefs) == 1 and self.aim.model_only:
+            return np.zeros((len(designs), 4))
+        if self.aim.predict_at or any(each.sampler.program.cost > 1 for each in self._beliefs):
+            return np.tile(UNRESOLVED, (len(designs), 1))
         if len(self.beliefs) == 1:
-            if self.aim.model_only:
-                return np.zeros((len(designs), 4))
             return self.first.estimate(designs, replicate, rough, self.aim.target)
         probabilities = softmax(self.log_evidences(replicate))
-        runs = [belief.sampler.replicate(replicate)[0] for belief in self.beliefs.values()]
+        runs = [belief.sampler.replicate(replicate)[0] for belief in self._beliefs]
         compiled = partial(
             model_information,
             tuple(run.program for run in runs),
@@ -300,68 +297,9 @@ class WorldInquiry(Inquiry):
         )
         rows = in_chunks(compiled, np.array([self.first.space.inputs(d) for d in designs]))
         if not self.aim.model_only:
-            for probability, belief in zip(probabilities, self.beliefs.values(), strict=True):
+            for probability, belief in zip(probabilities, self._beliefs, strict=True):
                 rows = combine(rows, probability * belief.estimate(designs, replicate, rough))
         return rows
-
-    def _imagine(
-        self, designs: Sequence[Design], replicate: int, count: int
-    ) -> list["WorldInquiry"]:
-        """This inquiry after `count` sets of outcomes at `designs`, from low outcomes to high."""
-        space = self.first.space
-        key = tuple(map(space.format, designs)), replicate, count
-        if key not in self._futures:
-            rng = np.random.default_rng(subseed(self.first.seed, replicate, *str(key).encode()))
-            outcomes = self._simulate(designs, replicate, rng)
-            order = np.argsort(rankdata(outcomes.reshape(len(outcomes), -1), axis=0).sum(axis=1))
-            picks = ((np.arange(count) + rng.random(count)) / count * len(order)).astype(int)
-            chosen = outcomes[order[picks]]
-            distinct = {row.tobytes(): row for row in chosen}
-            futures = {name: self._after(designs, row, replicate) for name, row in distinct.items()}
-            self._futures[key] = [futures[row.tobytes()] for row in chosen]
-        return self._futures[key]
-
-    def _simulate(
-        self, designs: Sequence[Design], replicate: int, rng: np.random.Generator
-    ) -> Floats:
-        """Shaped (draws, designs, outcomes). One draw of the latents gives all of a row."""
-        shares = softmax(self.log_evidences(replicate))
-        parts = []
-        for share, belief in zip(shares, self.beliefs.values(), strict=True):
-            runs = belief.sampler.replicate(replicate)
-            columns = [
-                np.hstack(
-                    [
-                        run.simulate(np.array(belief.space.inputs(design)), stream)[run.resampled]
-                        for run in runs
-                    ]
-                )
-                for stream, design in enumerate(designs, start=int(rng.integers(2**30)))
-            ]
-            drawn = np.stack(columns, axis=1)
-            drawn = drawn[np.isfinite(drawn).all(axis=(1, 2))]
-            parts.append(rng.permutation(drawn)[: round(share * len(drawn))])
-        return np.concatenate(parts)
-
-    def _after(self, designs: Sequence[Design], outcomes: Floats, replicate: int) -> "WorldInquiry":
-        beliefs = {}
-        for name, belief in self.beliefs.items():
-            twin = belief.branch(replicate)
-            for design, outcome in zip(designs, outcomes, strict=True):
-                if twin.space.format(design) not in twin.known:
-                    twin.observe(
-                        Observation(design, None, twin.space.inputs(design), tuple(outcome))
-                    )
-            with suppress(ImpossibleObservation):
-                twin.sampler.replicate(replicate)
-                beliefs[name] = twin
-        if not beliefs:
-            raise InputError(
-                "An experiment is too informative to plan beyond. Raise num_particles."
-            )
-        future = copy.copy(self)
-        future.beliefs, future._given, future._futures = beliefs, [], {}
-        return future
 
 
 def _without_last(belief: Belief) -> Belief:
@@ -369,18 +307,6 @@ def _without_last(belief: Belief) -> Belief:
     for observation in belief.observations[:-1]:
         before.observe(observation, check=True)
     return before
-
-
-def _expected(
-    futures: Sequence[WorldInquiry], estimate: Callable[[WorldInquiry], Floats]
-) -> Floats:
-    distinct = {id(future): future for future in futures}
-    estimates = {key: estimate(future) for key, future in distinct.items()}
-    rows = np.stack([estimates[id(future)] for future in futures], axis=1)
-    mean = stratified_mean(rows)
-    # The futures share their particles, so this part of the error does not average out.
-    mean[:, 1] = np.hypot(mean[:, 1], rows[..., 1].mean(axis=1))
-    return mean
 
 
 def aim_of(worlds: Mapping[str, World], about: Sequence[str], predict_at: Sequence[Design]) -> Aim:
@@ -391,6 +317,9 @@ def aim_of(worlds: Mapping[str, World], about: Sequence[str], predict_at: Sequen
             raise InputError("Ask about latents or about predictions, not both.")
         if len(predict_at) > MAX_PREDICTIONS:
             raise InputError(f"Predictions can be at no more than {MAX_PREDICTIONS} inputs.")
+        groups = next(iter(worlds.values())).design_space(np.random.default_rng(0)).groups
+        if any(name in design for name in groups for design in predict_at):
+            raise Unsupported(f"Predictions are for a new {groups[0]}, so they cannot name one.")
         return Aim(predict_at=predict_at)
     if len(worlds) > 1:
         if list(about) not in ([], ["model"], ["all"]):

@@ -24,17 +24,24 @@ def fisher_information(
 
     It can be differentiated in whatever else those depend on, such as the design.
     """
-    at = sites_at(z)
-
-    def features(moved: Array) -> Array:
-        parts = map(_features, sites_at(moved), at, shapes)
-        return jnp.concatenate([part.ravel() for part in parts])
-
-    root: Array = jax.jacfwd(features)(z)
+    root = fisher_root(sites_at, z, shapes)
     return root.T @ root
 
 
-def _features(site: Any, at: Any, shape: tuple[int, ...]) -> Array:
+def fisher_root(
+    sites_at: Callable[[Array], Sequence[Any]], z: Array, shapes: Sequence[tuple[int, ...]]
+) -> Array:
+    """R, such that the information is RᵀR."""
+    at = sites_at(z)
+
+    def features(moved: Array) -> Array:
+        parts = map(features_of, sites_at(moved), at, shapes)
+        return jnp.concatenate([part.ravel() for part in parts])
+
+    return jnp.asarray(jax.jacfwd(features)(z))
+
+
+def features_of(site: Any, at: Any, shape: tuple[int, ...]) -> Array:
     """Numbers whose Jacobian J, where `site` equals `at`, gives the information as JᵀJ."""
     moved, fixed = unwrap(site), unwrap(at)
     if isinstance(fixed, dist.LogNormal):  # a one-to-one map of the outcome changes nothing

@@ -19,9 +19,10 @@ from boxlab.model.priors import unwrap
 
 _NO_SPREAD = 1e5  # the concentration at which a bin counts as a single point
 
-_EVEN_REACH = 8.0  # in noise widths: bins are even this near the median, and widen further out
+_EVEN_REACH = 8.0  # in noise widths: bins are even at least this near the median
 _TAIL = 7.0  # in noise widths: how far outcomes are followed beyond the particles
 _QUICK_TAIL = 4.5
+_EDGE = 1.0  # in nats: the most of what lies within a bin that an edge in it can take away
 
 
 class OutcomeFamily(Protocol):
@@ -160,33 +161,30 @@ def _log(x: Array) -> Array:
 
 
 def channel_information(
-    family: OutcomeFamily, parameter: Array, weights: Array, bins: int
-) -> Jackknifed:
-    """I(parameter; y) for weighted particles, whose parameters must be finite."""
-    binned = _bin(family, parameter, weights, bins)
-    grid = _outcome_grid(family, binned, _TAIL, 2 * bins + 16)
-    between, within = _chain_rule(family, binned, leave_out(binned.moments[..., 0]), grid, float)
-    return jackknife(between + within.sum(axis=1))
+    family: OutcomeFamily, parameter: Array, weights: Array, bins: int, is_quick: bool = False
+) -> tuple[Jackknifed, Array, Array]:
+    """I(parameter; y) for weighted particles, whose parameters must be finite.
 
+    Also the error that so few bins may cause, and the part that lies within bins. That part is
+    right only if the parameter's density is smooth there.
+    """
+    tail, precision = (_QUICK_TAIL, jnp.float32) if is_quick else (_TAIL, float)
 
-def quick_channel_information(
-    family: OutcomeFamily, parameter: Array, weights: Array, bins: int
-) -> tuple[Jackknifed, Array]:
-    """The same with fewer digits, and the error that so few bins may cause."""
-
-    def parts(binned: _Binned, masses: Array) -> tuple[Array, Array]:
-        grid = _outcome_grid(family, binned, _QUICK_TAIL, 2 * masses.shape[1] + 8)
-        between, within = _chain_rule(family, binned, masses, grid, jnp.float32)
+    def parts(binned: _Binned, masses: Array, precision: type) -> tuple[Array, Array]:
+        grid = _outcome_grid(family, binned, tail, 2 * masses.shape[1] + (8 if is_quick else 16))
+        between, within = _chain_rule(family, binned, masses, grid, precision)
         return between + within.sum(axis=1), within
 
     binned = _bin(family, parameter, weights, bins)
-    values, within = parts(binned, leave_out(binned.moments[..., 0]))
+    masses = leave_out(binned.moments[..., 0])
+    values, within = parts(binned, masses, precision)
     # Where the density is smooth, the error falls quickly with the bins' width, so pairs show it.
     pairs = binned.moments.sum(axis=0).reshape(1, bins // 2, 2, 3).sum(axis=2)
-    merged, _ = parts(binned._replace(moments=pairs), pairs[..., 0])
+    merged, _ = parts(binned._replace(moments=pairs), pairs[..., 0], jnp.float32)
     # A wide bin at either end may blur a sharp edge, which costs up to half of what lies within it.
-    at_ends = within[0, 0] + within[0, -1]
-    return jackknife(values), jnp.maximum(jnp.abs(merged[0] - values[0]), at_ends) / 2
+    at_ends = jnp.minimum(within[0], _EDGE * masses[0] / masses[0].sum())
+    error = jnp.maximum(jnp.abs(merged[0] - values[0]), at_ends[0] + at_ends[-1]) / 2
+    return jackknife(values), error, within[0].sum()
 
 
 class _Binned(NamedTuple):
@@ -194,6 +192,7 @@ class _Binned(NamedTuple):
     moments: Array  # (groups, bins, 3)
     centre: Array  # the pivot, stabilised
     ends: Array  # the least and the greatest parameter, stabilised
+    reach: Array  # from the centre, within which the bins are even
 
 
 class _Grid(NamedTuple):
@@ -210,9 +209,13 @@ def _bin(family: OutcomeFamily, parameter: Array, weights: Array, bins: int) -> 
         family.stabilise(pivot),
         family.stabilise(jnp.stack([parameter.min(), parameter.max()])),
     )
-    low, high = _warp(ends - centre)
-    position = (_warp(family.stabilise(parameter) - centre) - low) / jnp.maximum(high - low, 1e-6)
-    return _Binned(pivot, _bin_moments(position, parameter - pivot, weights, bins), centre, ends)
+    distances = family.stabilise(parameter) - centre
+    spread = _weighted_median(jnp.abs(distances[::stride]), weights[::stride] + 1e-300)
+    reach = jnp.maximum(_EVEN_REACH, spread)
+    low, high = _warp((ends - centre) / reach)
+    position = (_warp(distances / reach) - low) / jnp.maximum(high - low, 1e-6)
+    moments = _bin_moments(position, parameter - pivot, weights, bins)
+    return _Binned(pivot, moments, centre, ends, reach)
 
 
 def _chain_rule(
@@ -236,7 +239,7 @@ def _chain_rule(
 
 def _warp(distance: Array) -> Array:
     """The inverse hyperbolic sine. It only picks bins, so quick single precision will do."""
-    size = jnp.minimum(jnp.abs(distance) / _EVEN_REACH, 1e18).astype(jnp.float32)
+    size = jnp.minimum(jnp.abs(distance), 1e18).astype(jnp.float32)
     return jnp.copysign(jnp.log(size + jnp.sqrt(1 + size**2)), distance.astype(jnp.float32))
 
 
@@ -261,9 +264,9 @@ def _outcome_grid(family: OutcomeFamily, binned: _Binned, tail: float, size: int
     centre, ends = binned.centre, binned.ends + jnp.array([-tail, tail])
     if not family.is_discrete:
         ends = family.outcome_at(ends)
-    first, last = jnp.arcsinh((ends - centre) / _EVEN_REACH)
+    first, last = jnp.arcsinh((ends - centre) / binned.reach)
     growth = jnp.exp(first + (last - first) * np.linspace(0, 1, size))
-    y = family.outcome_at(centre + _EVEN_REACH * (growth - 1 / growth) / 2)  # the hyperbolic sine
+    y = family.outcome_at(centre + binned.reach * (growth - 1 / growth) / 2)  # the hyperbolic sine
     margin = 0.5 if family.is_discrete else 0.0
     edges = jnp.concatenate([y[:1] - margin, (y[1:] + y[:-1]) / 2, y[-1:] + margin])
     return _Grid(y, jnp.log(jnp.diff(edges)))

@@ -40,11 +40,16 @@ def model_information(
             after = jnp.exp(joint - logsumexp(joint, axis=1, keepdims=True))
             return -entropy(after) - after @ log_before
 
-        total, undefined = jnp.zeros(GROUPS + 1), jnp.zeros(())
+        total, undefined, lonely = jnp.zeros(GROUPS + 1), jnp.zeros(()), jnp.zeros(())
         for model, own, probability in zip(models, particles, probabilities, strict=True):
             total += probability * model.mean(divergence, resolution.outer)
+            # An outcome that only its own particle explains would count for that particle's model.
+            lonely += probability * model.mean(partial(_top_share, model), resolution.outer // 8)[0]
             undefined += probability * (1 - model.weights.sum() / own.weights.sum())
-        return results.at[row].set(jnp.stack([*jackknife(total), undefined]))
+        value, stderr, correction = jackknife(total)
+        return results.at[row].set(
+            jnp.stack([value, stderr, 2 * jnp.abs(correction) + lonely, undefined])
+        )
 
     return jnp.asarray(lax.fori_loop(0, count, add_row, jnp.zeros((len(inputs), 4))))
 
@@ -56,3 +61,9 @@ def _log_predictive(model: Predictive, outcome: Array) -> Array:
     terms = model.weights * jnp.exp(jnp.maximum(log_p - top, -600.0))
     sums = leave_out(jnp.stack([terms, model.weights]).reshape(2, GROUPS, -1).sum(axis=2).T)
     return top + jnp.log(sums[:, 0] / sums[:, 1])
+
+
+def _top_share(model: Predictive, outcome: Array) -> Array:
+    """The largest weight after an outcome, for each row of `KEPT`."""
+    weights = jax.nn.softmax(jnp.log(model.weights) + model.log_likelihoods(outcome))
+    return jnp.full(GROUPS + 1, jnp.max(weights))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, Literal, NamedTuple
@@ -14,11 +15,19 @@ from numpy.typing import NDArray
 from numpyro.ops.provenance import eval_provenance
 
 from boxlab.core.data import Floats
-from boxlab.design.eig.channels import OutcomeFamily, channel_information, family_of, split_channel
+from boxlab.design.eig.channels import (
+    BinomialFamily,
+    OutcomeFamily,
+    channel_information,
+    family_of,
+    split_channel,
+)
+from boxlab.design.eig.entropy import most_entropy
 from boxlab.design.eig.jackknife import Jackknifed, entropy, group_of, jackknife, leave_out
 from boxlab.design.eig.nested import MAX_LABELS, nested_information
+from boxlab.design.eig.precision import allowed_error
 from boxlab.inference.quadrature import GROUPS, Particles
-from boxlab.inference.sampler import Sampler
+from boxlab.inference.sampler import Run, Sampler
 from boxlab.model.distributions import BERNOULLI, Choice
 from boxlab.model.priors import unwrap
 from boxlab.model.program import Latents, Program
@@ -26,6 +35,10 @@ from boxlab.model.unrolling import SMALL_LOOPS
 
 _MAX_OUTCOMES = 256  # the most joint outcomes that are summed over
 _CHUNK = 256  # designs in one call
+# The bias that the jackknife leaves, as a multiple of what it removes. It takes that bias to fall
+# as 1/n, but where some outcomes single out a particle, it falls far more slowly.
+_LEFT, _LEFT_IN_TAILS = 0.2, 2.0
+_STEPS = re.compile(r"= (floor|ceil|round|sign|rem|argmax|argmin)\b|:i\d+\[\S* = convert_element")
 
 
 class Resolution(NamedTuple):
@@ -44,6 +57,8 @@ class Structure(NamedTuple):
 @cache
 def structure_of(program: Program) -> Structure:
     """Read from the program's graph, without running it."""
+    if program.cost > 1:  # its outcome is no distribution, but an integral
+        return Structure("nested")
     supports: list[tuple[float, ...] | None] = []
 
     def survey(z: Array, inputs: Array, factor: Array) -> Array | None:
@@ -85,28 +100,29 @@ def information(
     count: Array | int,
     factor: Array,
 ) -> Array:
-    """For the first `count` rows of `inputs`: a `Jackknifed`, then the undefined weight.
+    """For the first `count` rows of `inputs`: value, standard error, likely bias, undefined weight,
+    and the part of the value that assumes a smooth density.
 
     With `labels`, one for each particle, the information is about the label alone.
     """
     particles, labels = jax.tree.map(lambda leaf: leaf[:: resolution.stride], (particles, labels))
     structure = structure_of(program)
-    estimator: Callable[[Array], tuple[Jackknifed, Array]]
-    if structure.method == "finite":
-        estimator = partial(_finite, program, particles, labels, factor)
-    elif structure.method == "channel" and labels is None:
-        estimator = partial(_channel, program, particles, resolution.bins, factor)
-    else:
-        estimator = partial(
-            nested_information, program, key, particles, labels, resolution.outer, factor
-        )
 
     def add_row(row: Array, results: Array) -> Array:
-        estimate, kept = estimator(inputs[row])
+        bias, within, left = jnp.zeros(()), jnp.zeros(()), _LEFT
+        if structure.method == "finite":
+            estimate, kept = _finite(program, particles, labels, factor, inputs[row])
+        elif structure.method == "channel" and labels is None:
+            family, parameter, kept = channel_of(program, particles, inputs[row], factor)
+            estimate, bias, within = channel_information(family, parameter, kept, resolution.bins)
+        else:
+            arguments = particles, labels, resolution.outer, factor, inputs[row]
+            (estimate, kept), left = nested_information(program, key, *arguments), _LEFT_IN_TAILS
         undefined = 1 - jnp.sum(kept) / jnp.sum(particles.weights)
-        return results.at[row].set(jnp.stack([*estimate, undefined]))
+        bias += left * jnp.abs(estimate.correction)
+        return results.at[row].set(jnp.stack([*estimate[:2], bias, undefined, within]))
 
-    return jnp.asarray(lax.fori_loop(0, count, add_row, jnp.zeros((len(inputs), 4))))
+    return jnp.asarray(lax.fori_loop(0, count, add_row, jnp.zeros((len(inputs), 5))))
 
 
 _STATIC = ["program", "resolution"]
@@ -129,15 +145,50 @@ def particle_eig(
     rough: bool = False,
     labels: NDArray[np.intp] | None = None,
 ) -> Floats:
-    """One replicate's rows of value, standard error, correction and undefined weight."""
+    """One replicate's rows of value, standard error, likely bias and undefined weight."""
     is_large = not rough and structure_of(sampler.program).method == "nested"
     by_factor, compiled = [], _in_threads if is_large else _in_one_thread
     for run in sampler.replicate(replicate):
         arguments = sampler.program, resolution_of(sampler, rough), run.key, run.particles, labels
-        by_factor.append(in_chunks(partial(compiled, *arguments, factor=run.factor), inputs))
+        rows = in_chunks(partial(compiled, *arguments, factor=run.factor), inputs)
+        for row in () if rough else np.flatnonzero(rows[:, 4] > allowed_error(rows[:, 0])):
+            rows[row, 2] += _blur(run, inputs[row], rows[row, 0], rows[row, 4])
+        rows[:, 2] += 0.06 * (run.stuck_share > 0.5)  # most particles are then copies
+        by_factor.append(rows[:, :4])
     total: Floats = np.sum(by_factor, axis=0)
     total[:, 1] = np.linalg.norm(np.array(by_factor)[..., 1], axis=0)
     return total
+
+
+def _blur(run: Run, inputs: Floats, value: float, within: float) -> float:
+    """`within`, if the particles lie in clusters that the bins have merged, and otherwise 0."""
+    means, weights = map(np.asarray, _stabilised(run.program, run.particles, inputs, run.factor))
+    noisy = (means + _noise(len(means)))[weights > 0]
+    most = most_entropy(noisy, weights[weights > 0]) - np.log(2 * np.pi * np.e) / 2
+    return within if value > most + 0.04 else 0.0
+
+
+@cache
+def _noise(size: int) -> Floats:
+    return np.random.default_rng(0).standard_normal(size)
+
+
+@partial(jax.jit, static_argnames="program", compiler_options=SMALL_LOOPS)
+def _stabilised(
+    program: Program, particles: Particles, inputs: Array, factor: Array
+) -> tuple[Array, Array]:
+    family, parameter, weights = channel_of(program, particles, inputs, factor)
+    if isinstance(family, BinomialFamily):  # its own is a rough one
+        return 2 * jnp.sqrt(family.trials) * jnp.arcsin(jnp.sqrt(parameter)), weights
+    return family.stabilise(parameter), weights
+
+
+@cache
+def has_steps(program: Program) -> bool:
+    """Whether the model rounds, or does anything else that gathers its outcomes into clusters."""
+    latents = jax.eval_shape(program.latents, np.zeros(program.dim), 0)[0]
+    traced = jax.make_jaxpr(program.outcomes)(latents, np.zeros(len(program.inputs)), 0)
+    return bool(_STEPS.search(str(traced)))
 
 
 def in_chunks(compiled: Callable[[Floats, int], Any], inputs: Floats) -> Floats:
@@ -201,10 +252,3 @@ def _finite(
     total = marginal.sum(axis=1)
     mean_noise = leave_out((weights * noise).reshape(GROUPS, -1).sum(1)) / total
     return jackknife(entropy(marginal / total[:, None]) - mean_noise), weights
-
-
-def _channel(
-    program: Program, particles: Particles, bins: int, factor: Array, inputs: Array
-) -> tuple[Jackknifed, Array]:
-    family, parameter, weights = channel_of(program, particles, inputs, factor)
-    return channel_information(family, parameter, weights, bins), weights

@@ -13,8 +13,8 @@ from jax import Array, lax
 from jax.scipy.special import xlogy
 
 from boxlab.core.data import Floats
-from boxlab.design.eig.channels import quick_channel_information
-from boxlab.design.eig.estimators import channel_of, in_chunks, structure_of
+from boxlab.design.eig.channels import channel_information
+from boxlab.design.eig.estimators import channel_of, has_steps, in_chunks, structure_of
 from boxlab.design.eig.jackknife import KEPT, Jackknifed, entropy, jackknife
 from boxlab.design.eig.precision import InformationGain, is_loose
 from boxlab.inference.quadrature import GROUPS, Particles, prior_particles
@@ -110,5 +110,7 @@ def _channel(program: Program, particles: Particles, inputs: Array) -> tuple[Jac
     """The estimate, and the error of its bins: infinite if an outcome is undefined."""
     family, parameter, kept = channel_of(program, particles, inputs, jnp.zeros((), int))
     bins = 16 if len(kept) < _SECOND_LOOK else 32
-    estimate, coarseness = quick_channel_information(family, parameter, kept, bins)
+    estimate, coarseness, within = channel_information(family, parameter, kept, bins, True)
+    # So few particles cannot show clusters, which would void all that lies within bins.
+    coarseness += within * has_steps(program)
     return estimate, jnp.where(jnp.all(kept == particles.weights), coarseness, jnp.inf)

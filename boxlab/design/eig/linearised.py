@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from boxlab.core.data import Floats
-from boxlab.inference.quadrature import Particles
+from boxlab.inference.quadrature import GROUPS, Particles
 from boxlab.model.program import Program
 from boxlab.model.unrolling import SMALL_LOOPS
 
@@ -89,7 +89,7 @@ class Linearised:
         return np.asarray(self.maps @ covariance @ self.maps.mT + floor)
 
 
-def linearise(program: Program, particles: Particles, factor: int, is_prior: bool) -> Linearised:
+def linearise(program: Program, particles: Particles, is_prior: bool, count: int) -> Linearised:
     """About all latents. The draws are stratified along the posterior's widest direction."""
     z, weights = np.asarray(particles.z), np.asarray(particles.weights)
     z, weights = z[weights > 0], weights[weights > 0]
@@ -99,12 +99,12 @@ def linearise(program: Program, particles: Particles, factor: int, is_prior: boo
     covariance += np.diag(1e-12 * np.diag(covariance) + 1e-28)
     if np.ptp(weights) > 0:  # otherwise every 2^k-th particle is a Sobol set
         order = np.argsort(z @ np.linalg.eigh(covariance)[1][:, -1])
-        marks = (np.arange(DRAWS) + 0.5) / DRAWS * weights.sum()
+        marks = (np.arange(count) + 0.5) / count * weights.sum()
         draws = z[order[np.searchsorted(np.cumsum(weights[order]), marks)]]
     else:
-        draws = z[:: len(z) // (8 * DRAWS)][:DRAWS]
-    slopes = jax.tree.map(np.asarray, _slopes(program, draws, factor))
-    return Linearised(draws, np.linalg.inv(covariance), slopes, factor)
+        draws = z[:: max(1, len(z) // (GROUPS * count))][:count]
+    slopes = jax.tree.map(np.asarray, _slopes(program, draws, 0))
+    return Linearised(draws, np.linalg.inv(covariance), slopes)
 
 
 def about_sites(whole: Linearised, names: tuple[str, ...]) -> Linearised:

@@ -44,6 +44,7 @@ class Predictive:
         self.draws = jax.vmap(simulate)(keys, particles.latents, particles.noise)
         sites = jax.vmap(program.outcomes, (0, None, None))(particles.latents, inputs, factor)
         defined = jnp.isfinite(jax.vmap(program.log_density)(sites, self.draws))
+        defined &= jnp.isfinite(self.draws).all(axis=1)
         at_all = jax.vmap(program.log_density, (0, None))
         self._log_likelihoods = hoisted(lambda outcome: at_all(sites, outcome), self.draws[0])
         self.weights = jnp.where(defined, particles.weights, 0.0)

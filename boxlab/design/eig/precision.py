@@ -1,8 +1,9 @@
-"""Averages independent replicates of an EIG estimate until it is precise, and warns of bias."""
+"""Averages independent replicates of an EIG estimate until it is precise, unless it is biased."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,8 +44,21 @@ class Evaluation:
     sd_now: Mapping[str, Floats] = field(default_factory=dict)
 
 
+def allowed_error(value: Any) -> Any:
+    """In nats: how far from the truth a figure may be."""
+    return 0.02 + 0.01 * np.abs(value)
+
+
+def is_biased(rows: Floats, tolerance: float | None = None) -> NDArray[np.bool_]:
+    """Whether the particles cannot resolve these rows' designs."""
+    return np.asarray(
+        np.abs(rows[:, 2]) > np.maximum(allowed_error(rows[:, 0]) / 2, tolerance or 0)
+    )
+
+
 def converge(
     estimate: Callable[[NDArray[np.intp], int], Floats],
+    resolve: Callable[[int], tuple[float, Evaluation]],
     size: int,
     replicates: Iterable[int],
     at_least: int = 1,
@@ -53,30 +67,44 @@ def converge(
 ) -> InformationGain:
     """Each design gets further replicates until its standard error is small, or they run out.
 
-    `estimate(designs, replicate)` gives rows of value, standard error, finite-sample correction
-    and undefined weight. `tolerance` is the standard error to aim for. Where `settled` is not NaN,
-    it stands.
+    `estimate(designs, replicate)` gives rows of value, standard error, likely bias and undefined
+    weight. Where that bias is large, `resolve(design)` gives the undefined weight and the figure.
+    `tolerance` is the standard error to aim for. Where `settled` is not NaN, it stands.
     """
-    value, scatter, variance, correction, undefined, stderr = np.zeros((6, size))
+    rows, (scatter, variance), bounds = (
+        np.zeros((size, 4)),
+        np.zeros((2, size)),
+        np.full((size, 2), np.nan),
+    )
+    value, stderr, bias, undefined = rows.T
     pending = np.arange(size)
     if settled is not None:
-        value, stderr = np.nan_to_num([settled.value, settled.stderr])
+        value[:], stderr[:] = np.nan_to_num([settled.value, settled.stderr])
         pending = np.flatnonzero(np.isnan(settled.value))
     for done, replicate in enumerate(replicates, start=1):
         if not pending.size:
             break
-        values, errors, corrections, dropped = estimate(pending, replicate).T
+        values, errors, biases, dropped = estimate(pending, replicate).T
         scatter[pending] += (values - value[pending]) ** 2 * (done - 1) / done
-        for mean, new in (value, values), (variance, errors**2), (correction, corrections):
+        for mean, new in (value, values), (variance, errors**2), (bias, biases):
             mean[pending] += (new - mean[pending]) / done
         undefined[pending] = np.maximum(undefined[pending], dropped)
         # Whichever is larger: the scatter between replicates, or what each expects of itself.
         stderr[pending] = np.sqrt(np.maximum(scatter / max(1, done - 1), variance)[pending] / done)
+        is_unresolved = is_biased(rows[pending], tolerance) & (undefined[pending] < 0.999)
+        for place in pending[is_unresolved]:
+            undefined[place], found = resolve(place)
+            rows[place, :3], bounds[place] = (found.eig, found.stderr, 0), found.bounds or np.nan
+        pending = pending[~is_unresolved]
         if done >= at_least:
             aim = tolerance or _ABSOLUTE + _RELATIVE * value[pending]
             pending = pending[stderr[pending] > aim]
-    _check_and_warn(value, correction, undefined)
-    return InformationGain(np.maximum(value, 0.0), stderr)
+    check_defined(value, undefined)
+    if has_bounds := not np.isnan(bounds).all():
+        warn_of_bounds(bounds[np.isnan(bounds[:, 0]).argmin()])
+    return InformationGain(
+        np.maximum(value, 0.0), np.hypot(stderr, bias / 2), bounds if has_bounds else None
+    )
 
 
 def check_tolerance(tolerance: object) -> None:
@@ -106,10 +134,19 @@ def combine(first: Floats, second: Floats, sign: float = 1.0) -> Floats:
     rows = np.maximum(first, second)
     rows[:, 0] = first[:, 0] + sign * second[:, 0]
     rows[:, 1] = np.hypot(first[:, 1], second[:, 1])
+    rows[:, 2] = np.abs(first[:, 2]) + np.abs(second[:, 2])
     return rows
 
 
-def _check_and_warn(value: Floats, correction: Floats, undefined: Floats) -> None:
+def warn_of_bounds(bounds: Iterable[float]) -> None:
+    low, high = bounds
+    where = f"between {low:.2f} and {high:.2f}" if high < np.inf else f"at least {low:.2f}"
+    warn(
+        f"An EIG could only be bounded: it is {where} nats. The likelihood is too ragged for more."
+    )
+
+
+def check_defined(value: Floats, undefined: Floats) -> None:
     is_lost = ~np.isfinite(value) | (undefined > 0.999)
     if is_lost.any():
         raise InputError(
@@ -119,9 +156,4 @@ def _check_and_warn(value: Floats, correction: Floats, undefined: Floats) -> Non
         warn(
             f"The model's outcome is undefined (NaN or infinite) for up to {undefined.max():.2%} "
             "of the posterior, which EIG leaves out. Constrain the prior or the design space."
-        )
-    if np.any(correction > 0.05):
-        warn(
-            "An experiment is too informative for the particles to resolve, so its EIG is a lower "
-            "bound. Raise num_particles."
         )

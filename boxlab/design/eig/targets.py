@@ -5,7 +5,8 @@ last term is an ordinary EIG, averaged over sets of particles that share their c
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -24,11 +25,12 @@ from boxlab.design.eig.estimators import (
     particle_eig,
     structure_of,
 )
+from boxlab.design.eig.knowledge import holding
 from boxlab.design.eig.nested import MAX_LABELS
 from boxlab.design.eig.precision import combine, stratified_mean
-from boxlab.errors import Unsupported, warn
+from boxlab.errors import Unsupported
 from boxlab.inference.quadrature import Particles
-from boxlab.inference.sampler import Sampler
+from boxlab.inference.sampler import Run, Sampler
 from boxlab.inference.smc import (
     Gaussian,
     History,
@@ -40,7 +42,8 @@ from boxlab.model.program import Program, derived_rows
 from boxlab.model.world import Target
 
 _SETS = 64
-_SET_SIZE = 512
+SET_SIZE = 512
+_AT_ONCE = 8  # sets in one compiled call
 _MAX_MOVES = 200
 
 Derived = TypeVar("Derived")
@@ -59,19 +62,12 @@ class _Chain(NamedTuple):
     growth: Array
 
 
-@cache
-def _holding(program: Program, chosen: frozenset[str]) -> Program:
-    """The program in coordinates where holding a chosen site's coordinates holds its value."""
-    children = {name for name in chosen if program.parents[name] - chosen}
-    return program.centring(children) if children else program
-
-
 @partial(jax.jit, static_argnames=["program", "chosen"])
 def conditional_particles(
     program: Program, chosen: frozenset[str], key: Array, particles: Particles, history: History
 ) -> Conditionals:
     """Copies of posterior draws, spread out by Metropolis moves on the other latents alone."""
-    chart, factor = _holding(program, chosen), jnp.zeros((), int)
+    chart, factor = holding(program, chosen), jnp.zeros((), int)
     z = jax.vmap(partial(chart.coordinates_from, program))(particles.z, particles.latents)
     held = chart.coordinates_of(chosen)
     # With the held coordinates first, moving the later whitened ones leaves them as they are.
@@ -81,7 +77,7 @@ def conditional_particles(
     pick_key, move_key = jax.random.split(key)
     ranked = jnp.argsort(z[:, 0])  # so that the sets are stratified
     parents = ranked[systematic_resample(pick_key, particles.weights[ranked], _SETS)]
-    start = jnp.repeat(fit.whiten(z[parents]), _SET_SIZE, axis=0)
+    start = jnp.repeat(fit.whiten(z[parents]), SET_SIZE, axis=0)
 
     def coordinates(white: Array) -> Array:
         return fit.colour(white)[:, np.argsort(order)]
@@ -106,7 +102,7 @@ def conditional_particles(
     def spread_out(chain: _Chain) -> _Chain:
         moves = chain.moves + 8
         white, ratio = lax.fori_loop(chain.moves, moves, move, (chain.white, chain.log_ratio))
-        spread = white.reshape(_SETS, _SET_SIZE, -1).var(axis=1).sum()
+        spread = white.reshape(_SETS, SET_SIZE, -1).var(axis=1).sum()
         return _Chain(white, ratio, moves, spread, 1 - chain.spread / spread)
 
     chain = lax.while_loop(
@@ -115,19 +111,14 @@ def conditional_particles(
         _Chain(start, log_ratio(start), jnp.zeros((), int), jnp.zeros(()), jnp.ones(())),
     )
     z = coordinates(chain.white)
-    weights = jnp.full(len(z), 1 / _SET_SIZE)
+    weights = jnp.full(len(z), 1 / SET_SIZE)
     flat = Particles(z, chart.all_latents(z, factor)[0], weights)
-    sets = jax.tree.map(lambda leaf: leaf.reshape(_SETS, _SET_SIZE, *leaf.shape[1:]), flat)
+    sets = jax.tree.map(lambda leaf: leaf.reshape(_SETS, SET_SIZE, *leaf.shape[1:]), flat)
     return Conditionals(sets, chain.growth)
 
 
-@partial(jax.jit, static_argnames=["program", "rough"])
-def conditional_information(
-    program: Program, rough: bool, key: Array, sets: Particles, inputs: Array, count: Array
-) -> Array:
-    """As `information`, with a middle axis for the sets."""
-    if rough:
-        sets = jax.tree.map(lambda leaf: leaf[4::8], sets)
+@partial(jax.jit, static_argnames="program")
+def _in_sets(program: Program, key: Array, sets: Particles, inputs: Array, count: Array) -> Array:
     resolution, factor = Resolution(stride=1, bins=32, outer=256), jnp.zeros((), int)
 
     def within(one: tuple[Array, Particles]) -> Array:
@@ -135,6 +126,20 @@ def conditional_information(
 
     keys = jax.random.split(key, len(sets.weights))
     return jnp.swapaxes(lax.map(within, (keys, sets)), 0, 1)
+
+
+def mean_information(run: Run, sets: Particles, inputs: Floats) -> Floats:
+    """Rows as `particle_eig` gives them, on average over ordered sets of `SET_SIZE` particles."""
+    parts = []
+    for start in range(0, len(sets.weights), _AT_ONCE):
+        places = np.arange(start, start + _AT_ONCE) % len(sets.weights)
+        some = jax.tree.map(itemgetter(places), sets)
+        key = jax.random.fold_in(run.key, start)
+        parts.append(in_chunks(partial(_in_sets, run.program, key, some), inputs))
+    rows = stratified_mean(np.concatenate(parts, axis=1)[:, : len(sets.weights)])
+    # Sets are too small to show whether their bins hide clusters.
+    rows[:, 2] += np.where(rows[:, 4] > 0.3, 0.06, 0.0)
+    return rows[:, :4]
 
 
 class TargetView:
@@ -166,41 +171,44 @@ class TargetView:
 
     def estimate(self, designs: Sequence[Design], rough: bool) -> Floats:
         if self._target.on_outcomes:
-            return self._about_outcomes(designs)
+            return np.array([self.about_outcomes([design]) for design in designs])
         inputs = np.array([self._space.inputs(design) for design in designs])
         program, chosen = self.run.program, frozenset(self._target.reveals)
         # Bins of one number suit a finite outcome. A continuous one can see inside a bin.
         is_binned = len(program.coordinates_of(chosen)) == 1 and structure_of(program).outcomes
         if not chosen or is_binned or chosen <= program.discrete_latents:
             rows = particle_eig(self._sampler, inputs, self._replicate, rough, self._labels())
-            if not rough and self._labels().max() > MAX_LABELS / 2 and rows[:, 0].max() > 2.7:
-                warn(
-                    "An experiment pins the target down more finely than its bins, so its EIG is a "
-                    "lower bound. Make the target a latent site, and name that."
-                )
+            if self._labels().max() > MAX_LABELS / 2:  # an experiment may see inside the bins
+                rows[:, 2] += 2e-4 * np.expm1(2 * rows[:, 0].clip(0, 10))
             return rows
         history = self._sampler.history(self.run.length, self.run.factor)
         sets = self._once(
             ("sets", chosen),
-            lambda: conditional_particles(
-                program, chosen, self.run.key, self.run.particles, history
+            lambda: jax.tree.map(
+                np.asarray,
+                conditional_particles(program, chosen, self.run.key, self.run.particles, history),
             ),
         )
-        if sets.growth > 0.01:
-            warn("The other latents mix slowly with the chosen ones held, so EIG may be too high.")
-        within = partial(conditional_information, program, rough, self.run.key, sets.particles)
+        some = jax.tree.map(itemgetter(slice(4, None, 8) if rough else slice(None)), sets.particles)
         about_all = particle_eig(self._sampler, inputs, self._replicate, rough)
-        return combine(about_all, stratified_mean(in_chunks(within, inputs)), sign=-1)
+        rows = combine(about_all, mean_information(self.run, some, inputs), sign=-1)
+        rows[:, 2] += 0.06 * (sets.growth > 0.01)  # the other latents mix slowly
+        return rows
 
-    def _about_outcomes(self, designs: Sequence[Design]) -> Floats:
-        """Here the outcome is itself part of the target, so each particle carries all outcomes."""
-        table, labels = self._outcome_table(), self._labels()
-        possible = self._once("possible", lambda: np.unique(list(table.values())))
-        rows = []
-        for design in designs:
-            seen = table[self._space.format(design)][:, None] == possible
-            rows.append([*label_information(self.run.particles.weights, labels, seen), 0.0])
-        return np.array(rows)
+    def about_outcomes(self, plan: Sequence[Design]) -> Floats:
+        """The row of several designs together, where the target includes their outcomes."""
+        table = self._outcome_table()
+        seen = np.column_stack([table[self._space.format(design)] for design in plan])
+        patterns = np.unique(seen, axis=0, return_inverse=True)[1].ravel()
+        if patterns.max() >= MAX_LABELS:
+            raise Unsupported(
+                f"{len(plan)} runs are too many for a target that includes their outcomes."
+            )
+        one_hot = patterns[:, None] == np.arange(1 << int(patterns.max()).bit_length())
+        value, stderr, correction = label_information(
+            self.run.particles.weights, self._labels(), one_hot
+        )
+        return np.array([value, np.hypot(stderr, correction / 4), 0.0, 0.0])
 
     def _outcome_table(self) -> dict[str, Floats]:
         """Each particle's draw of every design's fixed outcome."""

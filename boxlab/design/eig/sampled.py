@@ -1,0 +1,445 @@
+"""EIG of any plan, with no ceiling: a mean over imagined results of ratios of their evidences."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.special import softmax, xlogy
+
+from boxlab.core.data import Floats
+from boxlab.core.posterior import Places
+from boxlab.core.seeds import subseed
+from boxlab.core.space import Design
+from boxlab.design.eig.entropy import Quantiles, divergence_from_normal
+from boxlab.design.eig.evidence import Evidences, Integrator
+from boxlab.design.eig.knowledge import Knowledge, holding
+from boxlab.design.eig.nested import MAX_LABELS
+from boxlab.design.eig.precision import Evaluation, allowed_error
+from boxlab.design.eig.results import Results, sites_at
+from boxlab.errors import Unsupported
+from boxlab.inference.posterior import WorldPosterior
+from boxlab.inference.quadrature import GROUPS
+from boxlab.inference.sampler import Run
+from boxlab.model.world import Target
+
+_ENDS = 128, 256, 512, *range(1024, 16_385, 1024)  # of the successive sets of results
+# Work, as `Results.cost` counts it, after which the aim is loosened, and after which it is dropped.
+_PATIENCE, _MOST_WORK = 1.5e9, 2e10
+_FOR_SDS = 2048  # results
+_FOR_SHAPES = 1024  # draws of each posterior, where the target is a function of the latents
+
+Plan: TypeAlias = Sequence[Design] | Floats  # or rows of inputs
+
+
+@dataclass(frozen=True)
+class Aim:
+    """What EIG is about. By default: all latents, and the model if there are several."""
+
+    target: Target | None = None
+    model_only: bool = False
+    predict_at: Sequence[Design] = ()
+
+
+@dataclass(frozen=True)
+class Effort:
+    tolerance: float | None = None  # the standard error to aim for
+    results: int | None = None  # exactly so many, so that plans share all their random numbers
+    rough: bool = False  # where only annealing would do, the lower bound is given
+    with_sds: bool = False
+    is_hurried: bool = False  # the aim is only what `allowed_error` needs
+
+
+class Estimate(NamedTuple):
+    """The bounds hold on average. `value` lies midway, where their errors cancel to first order."""
+
+    low: float
+    high: float
+    stderr: float
+    undefined: float  # the share of the posterior that gives no outcome
+
+    @property
+    def value(self) -> float:
+        return (self.low + self.high) / 2 if self.high < np.inf else self.low
+
+    def evaluation(self) -> Evaluation:
+        """Two standard errors then reach both bounds."""
+        gap, value = max(self.high - self.low, 0.0), max(self.value, 0.0)
+        bounds = max(self.low - 2 * self.stderr, 0.0), self.high + 2 * self.stderr
+        stderr = float(np.hypot(self.stderr, gap / 4 if gap < np.inf else 0))
+        return Evaluation(value, stderr, bounds if gap / 4 > allowed_error(value) else None)
+
+
+def total_of(estimates: Sequence[Estimate], weights: Sequence[float] | Floats = ()) -> Estimate:
+    """Of independent estimates."""
+    rows = np.array(estimates)
+    low, high, errors = rows[:, :3].T * (weights if len(weights) else 1)
+    return Estimate(*map(float, (low.sum(), high.sum(), np.linalg.norm(errors), rows[:, 3].max())))
+
+
+class Futures(NamedTuple):
+    """Imagined results' weighted posterior draws. The first of each gave its result."""
+
+    sites: Mapping[str, Floats]  # latent and derived: (results, draws, ...)
+    weights: Floats  # (results, draws)
+
+
+class _Imagined(NamedTuple):
+    number: int
+    kept: Places  # those of the set whose outcomes are defined
+    truth: Floats
+    results: Results
+
+
+class _Terms(NamedTuple):
+    """Each result's part of the EIG."""
+
+    low: Floats
+    high: Floats
+    controls: Sequence[Floats] = ()  # with a mean of zero
+    shared_error: float = 0.0
+
+
+class Trial:
+    """A plan, as one run of one posterior sees it."""
+
+    def __init__(
+        self, posterior: WorldPosterior, run: Run, plan: Plan, aim: Aim, effort: Effort
+    ) -> None:
+        self._posterior, self._aim, self._effort = posterior, aim, effort
+        chosen, program = set(aim.target.reveals if aim.target else ()), run.program
+        # A discrete value cannot be held while its parents move.
+        is_loose = any(program.parents[name] - chosen for name in chosen & program.discrete_latents)
+        self._is_whole = aim.target is None or chosen >= set(program.latent_names)
+        chosen = set() if is_loose or self._is_whole else chosen
+        self.knowledge = Knowledge.of(posterior.sampler, run, chosen)
+        self._memo = run.memo
+        self._plan = None
+        if len(plan):
+            is_inputs = isinstance(plan, np.ndarray)
+            self._plan = (program, plan) if is_inputs else posterior.units(plan)
+        self._by_values = not (self._is_whole or chosen)
+        self._integrators: dict[str, Integrator] = {}
+        self._sds: list[dict[str, Floats]] = []
+
+    def estimate(self) -> Estimate:
+        if self._aim.predict_at:
+            return self._mean(self._about_predictions)
+        if self._is_whole:
+            return self._mean(self._about_all)
+        return self._mean(self._about_values if self._by_values else self._about_held)
+
+    def about_model(self, rivals: Sequence["Trial"], probabilities: Floats) -> Estimate:
+        """How far this model's results move the probabilities of `rivals`, which include it."""
+
+        def terms(imagined: _Imagined) -> _Terms:
+            found = []
+            for rival in rivals:
+                assert rival._plan is not None
+                integrator = self._integrator(f"rival {len(found)}", rival.knowledge)
+                results, truth = imagined.results.under(rival._plan[0]), imagined.truth
+                found.append(integrator(results, truth if rival is self else None, len(truth)))
+            sides = []
+            for side in np.array([(each.low, each.high) for each in found]).swapaxes(0, 1):
+                after = softmax(side.clip(-1e300) + np.log(probabilities)[:, None], axis=0)
+                sides.append(np.sum(xlogy(after, after / probabilities[:, None]), axis=0))
+            middle, gap = np.mean(sides, axis=0), abs(np.mean(sides[1] - sides[0]))
+            return _Terms(middle - gap / 2, middle + gap / 2, (), _shared_error(*found) / 4)
+
+        return self._mean(terms)
+
+    def sds(self) -> tuple[dict[str, Floats], dict[str, Floats], dict[str, Floats]]:
+        """After `estimate`: each site's expected one, its standard error, and the one now."""
+        found: tuple[dict[str, Floats], ...] = {}, {}, {}
+        for name, values in self._sites.items():
+            each = np.concatenate([part[name] for part in self._sds])
+            weights = self.knowledge.weights
+            found[0][name], found[1][name] = each.mean(axis=0), each.std(axis=0) / len(each) ** 0.5
+            found[2][name] = _spread(values[None], weights[None])[0] ** 0.5
+        return found[0], found[1], found[2]
+
+    def futures(self, count: int, draws: int, is_held: bool = False) -> Futures:
+        """Given the outcomes at the aim's `predict_at` too. If `is_held`, also given its target."""
+        imagined = self._imagine(0, 0, count)
+        results = imagined.results
+        if not len(imagined.truth):
+            return Futures({name: v[:0] for name, v in self._sites.items()}, np.zeros((0, draws)))
+        if self._aim.predict_at:
+            results += self._predictions(imagined, 0, count)
+        integrator = Integrator(
+            self.knowledge, self.knowledge.seed, is_held, draws, self._effort.rough
+        )
+        found = integrator(results, imagined.truth, len(imagined.truth))
+        return Futures(self._sites_at(found.draws), found.weights)
+
+    def _mean(self, terms_of: Callable[[_Imagined], _Terms]) -> Estimate:
+        effort, parts, truths = self._effort, [], []
+        for number, (start, stop) in enumerate(zip((0, *_ENDS), _ENDS, strict=False)):
+            imagined = self._imagine(number, start, stop)
+            if len(imagined.truth):
+                with np.errstate(all="ignore"):
+                    parts.append(terms_of(imagined))
+                truths.append(imagined.truth)
+            if (count := sum(map(len, truths))) < 16:
+                if stop >= 1024 or effort.results:
+                    return Estimate(np.nan, np.nan, np.nan, 1.0)
+                continue
+            found = self._regressed(parts, np.concatenate(truths), 1 - count / stop)
+            work = sum(integrator.work for integrator in self._integrators.values())
+            aim = effort.tolerance or 0.002 + 0.003 * found.value
+            if not effort.tolerance and (effort.is_hurried or work > _PATIENCE):
+                aim = allowed_error(found.value) / 3.5
+            aim = max(aim, min((found.high - found.low) / 8, 1.0), 1.5 * parts[-1].shared_error)
+            is_enough = stop >= (_FOR_SDS if effort.with_sds else 256) or work > _PATIENCE
+            is_precise = (found.stderr <= aim and is_enough) or work > _MOST_WORK
+            if stop >= effort.results if effort.results else is_precise:
+                break
+        return (
+            found._replace(high=found.low) if effort.rough and found.evaluation().bounds else found
+        )
+
+    def _regressed(self, parts: Sequence[_Terms], truth: Floats, undefined: float) -> Estimate:
+        """Control variates take out what the results' own posteriors and the particles predict."""
+        low, high = (np.concatenate([part[side] for part in parts]) for side in (0, 1))
+        gap = float(np.mean(high - low)) if np.isfinite(high - low).all() else np.inf
+        values = (low + high) / 2 if gap < np.inf else np.nan_to_num(low, posinf=0, neginf=0)
+        controls = np.hstack([np.reshape(part.controls, (-1, len(part.low))) for part in parts]).T
+        features, by_group = (
+            self._features(truth) if not undefined else (truth[:, :0], np.zeros((1, 0)))
+        )
+        size = min(features.shape[1], len(values) // 24)
+        columns = np.column_stack([np.ones(len(values)), features[:, :size], controls])
+        columns = np.nan_to_num(columns, posinf=0, neginf=0)
+        slopes = np.linalg.lstsq(columns, values, rcond=1e-9)[0]
+        freedom = max(len(values) - columns.shape[1], 1)
+        variance = np.sum((values - columns @ slopes) ** 2) * len(values) / freedom**3
+        variance += np.var(by_group[:, :size] @ slopes[1 : 1 + size]) / (GROUPS - 1)
+        shared = np.average(
+            [part.shared_error for part in parts], None, [len(p.low) for p in parts]
+        )
+        middle, stderr = float(slopes[0]), float(np.hypot(variance**0.5, shared))
+        if self._is_whole and not self._aim.predict_at and not self._aim.model_only:
+            middle += np.log1p(-undefined)  # the evidence is then that of the defined part
+        if gap == np.inf:
+            return Estimate(middle, np.inf, stderr, undefined)
+        return Estimate(middle - gap / 2, middle + gap / 2, stderr, undefined)
+
+    def _features(self, z: Floats) -> tuple[Floats, Floats]:
+        """Functions of `z` whose mean over the particles is zero, and their means in each group."""
+        knowledge = self.knowledge
+        if (key := ("features", knowledge.chosen)) not in self._memo:
+            weights = knowledge.weights.reshape(GROUPS, 1, -1)
+            sums = (
+                weights @ knowledge.features(knowledge.z).reshape(GROUPS, weights.shape[2], -1)
+            )[:, 0]
+            self._memo[key] = sums.sum(axis=0), sums / (weights.sum(axis=2) + 1e-300)
+        mean, by_group = self._memo[key]
+        return knowledge.features(z) - mean, by_group
+
+    def _imagine(self, number: int, start: int, stop: int) -> _Imagined:
+        knowledge = self.knowledge
+        truth = knowledge.z[knowledge.picks(start, stop)]
+        if self._plan is None:
+            return _Imagined(number, np.arange(len(truth)), truth, Results([], knowledge.factor))
+        program, seed = holding(self._plan[0], knowledge.chosen), subseed(knowledge.seed, number)
+        results = Results.simulate(program, self._plan[1], truth, knowledge.factor, seed)
+        is_kept = results.are_defined(truth)
+        if self._aim.predict_at:
+            whole = _Imagined(number, np.arange(len(truth)), truth, results)
+            is_kept &= self._predictions(whole, start, stop).are_defined(truth)
+        kept = np.flatnonzero(is_kept)
+        return _Imagined(number, kept, truth[kept], results.take(kept))
+
+    def _predictions(self, imagined: _Imagined, start: int, stop: int) -> Results:
+        """The results take turns at the inputs, at random and yet evenly."""
+        knowledge, (program, inputs) = (
+            self.knowledge,
+            self._posterior.each_alone(self._aim.predict_at),
+        )
+        seed = subseed(knowledge.seed, imagined.number, 1)
+        turns = np.random.default_rng(seed).permutation(np.arange(start, stop) % len(inputs))
+        truth = knowledge.z[knowledge.picks(start, stop)]
+        results = Results.simulate(program, inputs[turns].T[None], truth, knowledge.factor, seed)
+        return results.take(imagined.kept)
+
+    def _about_all(self, imagined: _Imagined) -> _Terms:
+        found, fit = self._posteriors(imagined), self._fit(imagined.results, imagined)
+        control = fit - found.log_likelihood
+        low, high = found.log_likelihood - found.high, found.log_likelihood - found.low
+        return _Terms(low, high, [control], _shared_error(found))
+
+    def _about_held(self, imagined: _Imagined) -> _Terms:
+        """The log of the posterior's density over the prior's, at the true held values."""
+        knowledge, truth = self.knowledge, imagined.truth
+        whole, held = self._posteriors(imagined), truth[:, knowledge.held]
+        part = self._integrator("held", is_held=True)(imagined.results, truth, len(truth))
+        low, high = self._log_marginals(imagined)
+        # The same ratio for two Gaussians, less its posterior mean, follows it closely.
+        after = np.linalg.pinv(whole.covariance, hermitian=True, rtol=1e-13)
+        before, offset = knowledge.held_precision, whole.mean - knowledge.mean[knowledge.held]
+        controls = [
+            _quadratic(held - whole.mean, after) - np.sum(after * whole.covariance, axis=(1, 2)),
+            _quadratic(held - knowledge.mean[knowledge.held], before)
+            - _quadratic(offset, before)
+            - np.sum(before * whole.covariance, axis=(1, 2)),
+            part.log_likelihood - whole.log_likelihood,
+        ]
+        bounds = part.low - high - whole.high, part.high - low - whole.low
+        return _Terms(*bounds, controls, knowledge.error - _shared_error(whole))
+
+    def _log_marginals(self, imagined: _Imagined) -> tuple[Floats, Floats]:
+        """Bounds on the log density of the held values before the plan. All plans share them."""
+        knowledge, ends = self.knowledge, (0, *_ENDS)[imagined.number :]
+        if knowledge.is_standard_normal:
+            return (knowledge.log_density(imagined.truth[:, knowledge.held]),) * 2
+        key = "marginals", knowledge.chosen, self._effort.rough
+        integrator = Integrator(
+            knowledge, subseed(knowledge.seed, 2), True, rough=self._effort.rough
+        )
+        integrator, known = self._memo.setdefault(key, (integrator, {}))
+        if imagined.number not in known:
+            truth, integrator.work = knowledge.z[knowledge.picks(*ends[:2])], 0
+            found = integrator(Results([], knowledge.factor), truth, len(truth))
+            known[imagined.number] = found.low, found.high, integrator.work
+        low, high, work = known[imagined.number]
+        self._integrator("held", is_held=True).work += work
+        return low[imagined.kept], high[imagined.kept]
+
+    def _about_predictions(self, imagined: _Imagined) -> _Terms:
+        truth, count = imagined.truth, len(imagined.truth)
+        wanted = self._predictions(imagined, *(0, *_ENDS)[imagined.number :][:2])
+        alone, both = self._posteriors(imagined), imagined.results + wanted
+        other = self._integrator("predictions")(wanted, truth, count)
+        joint = self._integrator("joint")(both, truth, count)
+        fits = self._fit(imagined.results, imagined), self._fit(wanted, imagined)
+        controls = [
+            fits[0] - alone.log_likelihood,
+            fits[1] - other.log_likelihood,
+            fits[0] + fits[1] - joint.log_likelihood,
+        ]
+        bounds = joint.low - alone.high - other.high, joint.high - alone.low - other.low
+        error = _shared_error(alone) + _shared_error(other) - _shared_error(joint)
+        return _Terms(*bounds, controls, abs(error))
+
+    def _about_values(self, imagined: _Imagined) -> _Terms:
+        """The KL divergence of the target's values, from draws of each result's posterior."""
+        target, knowledge = self._aim.target, self.knowledge
+        assert target is not None
+        found, before = self._posteriors(imagined, _FOR_SHAPES), target.rows(self._sites)
+        after = target.rows(self._sites_at(found.draws.reshape(-1, knowledge.program.dim)))
+        distinct = np.unique(before, axis=0)
+        if len(distinct) <= MAX_LABELS or np.all(before == np.round(before)):
+            labels = np.unique(np.vstack([before, after]), axis=0, return_inverse=True)[1].ravel()
+            prior = np.bincount(labels[: len(before)], knowledge.weights, labels.max() + 1)
+            rows = zip(
+                labels[len(before) :].reshape(found.weights.shape), found.weights, strict=True
+            )
+            masses = np.array([np.bincount(*row, len(prior)) for row in rows])
+            excess = (np.sum(masses > 0, axis=1) - 1) * found.overlap / 2
+            value = np.sum(xlogy(masses, masses / np.maximum(prior, 0.5 / len(before))), axis=1)
+            value, doubt = value - excess, excess + len(distinct) / len(before)
+        elif before.shape[1] > 1:
+            raise Unsupported("EIG about several real numbers needs them to be latent sites.")
+        else:
+            rng = np.random.default_rng(imagined.number)
+            scores = Quantiles(before[:, 0], knowledge.weights).scores(after[:, 0], rng)
+            scores = scores.reshape(found.weights.shape)
+            value, doubt = divergence_from_normal(scores, found.weights, found.overlap)
+        # What the draws miss of a posterior makes it look narrower than it is.
+        return _Terms(value - doubt / 2 - (found.high - found.low), value + doubt / 2)
+
+    def _posteriors(self, imagined: _Imagined, draws: int = 64) -> Evidences:
+        integrator = self._integrator("whole", draws=draws)
+        found = integrator(imagined.results, imagined.truth, len(imagined.truth))
+        if self._effort.with_sds and _ENDS[imagined.number] <= _FOR_SDS:
+            sds = {}
+            for name, values in self._sites_at(found.draws).items():
+                overlap = found.overlap.reshape(-1, *[1] * (values.ndim - 2))
+                variance = _spread(values, found.weights) / (1 - overlap)
+                sds[name] = np.sqrt(variance) * (1 + overlap / 4)
+            self._sds.append(sds)
+        return found
+
+    def _integrator(
+        self, name: str, knowledge: Knowledge | None = None, is_held: bool = False, draws: int = 64
+    ) -> Integrator:
+        seed = subseed(self.knowledge.seed, *name.encode())
+        new = Integrator(knowledge or self.knowledge, seed, is_held, draws, self._effort.rough)
+        return self._integrators.setdefault(name, new)
+
+    @staticmethod
+    def _fit(results: Results, imagined: _Imagined) -> Floats:
+        return results.log_likelihood(imagined.truth[:, None])[:, 0]
+
+    def _sites_at(self, points: Floats) -> dict[str, Floats]:
+        return sites_at(self.knowledge.program, points, self.knowledge.factor)
+
+    @cached_property
+    def _sites(self) -> dict[str, Floats]:
+        return self._sites_at(self.knowledge.z)
+
+
+def sampled_gain(
+    posteriors: Sequence[WorldPosterior],
+    plan: Plan,
+    aim: Aim,
+    effort: Effort,
+    replicate: int = 0,
+) -> tuple[Estimate, Evaluation]:
+    """Under one posterior, whose factors' gains add up, or under rivals."""
+    if len(posteriors) == 1 and not aim.model_only:
+        runs = posteriors[0].sampler.replicate(replicate)
+        if effort.tolerance:
+            effort = replace(effort, tolerance=effort.tolerance / len(runs) ** 0.5)
+        trials = [Trial(posteriors[0], run, plan, aim, effort) for run in runs]
+        total = total_of([trial.estimate() for trial in trials])
+        if not effort.with_sds or np.isnan(total.low):
+            return total, total.evaluation()
+        sd, sd_stderr, sd_now = map(_joined, zip(*(trial.sds() for trial in trials), strict=True))
+        return total, replace(total.evaluation(), sd=sd, sd_stderr=sd_stderr, sd_now=sd_now)
+    shares = softmax([posterior.log_evidence(replicate) for posterior in posteriors])
+    likely = [each for each, share in zip(posteriors, shares, strict=True) if share > 1e-5]
+    shares, effort = shares[shares > 1e-5], replace(effort, with_sds=False)
+
+    def trials_for(aim: Aim) -> list[Trial]:
+        return [Trial(p, p.sampler.replicate(replicate)[0], plan, aim, effort) for p in likely]
+
+    if aim.predict_at:  # I(y; y*) = I(all; y) + I(all; y*) - I(all; y, y*)
+        plans = [(1, plan), *((1, [d]) for d in aim.predict_at)]
+        plans += [(-1, [*plan, d]) for d in aim.predict_at]
+        parts = [sampled_gain(posteriors, p, Aim(), effort, replicate)[0] for _, p in plans]
+        parts = [
+            e if s > 0 else e._replace(low=-e.high, high=-e.low)
+            for e, (s, _) in zip(parts, plans, strict=True)
+        ]
+        total = total_of(parts, [1.0, *[1 / len(aim.predict_at)] * (len(parts) - 1)])
+        return total, total.evaluation()
+    rivals = trials_for(Aim(model_only=True))
+    parts = [total_of([trial.about_model(rivals, shares) for trial in rivals], shares)]
+    if not aim.model_only:
+        parts.append(total_of([trial.estimate() for trial in trials_for(aim)], shares))
+    total = total_of(parts)
+    return total, total.evaluation()
+
+
+def _joined(factors: Sequence[Mapping[str, Floats]]) -> dict[str, Floats]:
+    if len(factors) == 1:
+        return dict(factors[0])
+    return {name: np.concatenate([each[name] for each in factors], -1) for name in factors[0]}
+
+
+def _spread(values: Floats, weights: Floats) -> Floats:
+    """Each row's weighted variance, along axis 1."""
+    weights = weights.reshape(*weights.shape, *[1] * (values.ndim - 2))
+    values = np.where(weights > 0, values, 0.0)
+    centred = values - np.sum(weights * values, axis=1, keepdims=True)
+    return np.asarray(np.sum(weights * centred**2, axis=1))
+
+
+def _quadratic(offsets: Floats, matrices: Floats) -> Floats:
+    return np.asarray(np.sum((offsets[:, None] @ matrices)[:, 0] * offsets, axis=1))
+
+
+def _shared_error(*evidences: Evidences) -> float:
+    return float(np.linalg.norm([each.shared_error.mean() for each in evidences]))
