@@ -52,7 +52,7 @@ def feasible_designs(space: Space, size: int, rng: np.random.Generator) -> list[
 
 
 def ascend(space: Space, objective: Objective, designs: Sequence[Design]) -> list[Design]:
-    """For each allowed design, a local maximum in short decimals that is allowed and no worse.
+    """For each allowed design, a local maximum in short decimals that is allowed, and no worse.
 
     Whole numbers, choices and labels are held. `objective` is called on one row at a time.
     """
@@ -80,7 +80,7 @@ class _Climb:
         branch = self.region and self.region.branch_at(self.start)
         width, idle = self.high - self.low, 0
         for done in range(_ROUNDS):
-            # Steps are in proportion to each value, for ranges of many decades, and then to each range.
+            # Steps go by each value, for ranges of many decades, and by each range in turn.
             own = np.where(x == 0, width, np.minimum(width, 3 * np.abs(x)))
             moved = self._maximised(x, width if done % 2 else own, branch)
             gain = (found := self._at(moved)[0]) - value
@@ -92,10 +92,10 @@ class _Climb:
         best, highest = self.start, first
         for design in self._shortened(x, branch):
             found = self._at(np.array(self.space.inputs(design))[self.columns])[0]
-            if found > highest and self.space.allows(design):
+            if found >= highest - _SETTLED * abs(highest) * (best is self.start) and self.space.allows(design):
                 best, highest = design, found
-            if highest >= value - 30 * _SETTLED * abs(value):
-                break
+                if found >= value - 30 * _SETTLED * abs(value):
+                    break
         return best
 
     def _at(self, x: Floats) -> tuple[float, Floats]:

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
 from boxlab.core.space import Design, Space
+from boxlab.design.ascent import fields_of
+from boxlab.design.exchange import Guide, Move, at_landmarks, bumps, distinct, exchange, peaks, propose
 from boxlab.errors import InputError
 from boxlab.model.spaces import Integer, Real
 
@@ -18,6 +20,7 @@ _NOISY_FINALISTS = 48
 _NEAR_AN_END = 0.1  # as a share of a range
 _GRID = 16
 _PEAKS = 3
+_PROPOSALS = 24  # that get a rough score
 _ROUGHNESS = 0.3  # the change between neighbours, as a share of that between points of the grid
 
 
@@ -30,17 +33,23 @@ def search(
     candidates: Sequence[Design] | None = None,
     noise: float = 0.0,
     most_rounds: int | None = None,
+    guide: Guide | None = None,
 ) -> list[Design]:
     """The best design and the next best, in order. The cost grows in proportion to `effort`.
 
     `noise` is that of a precise score, as a share of it. `most_rounds` is for a score whose calls
-    cost more than the designs in them.
+    cost more than the designs in them. A `guide` adds finalists, and `score` alone ranks them.
     """
     count = _NOISY_FINALISTS if noise else 4 + 2 * effort
     listed = space.choices() if candidates is None else list(candidates)
     if noise and listed and len(listed) <= count:
         return _ranked(listed, score(listed, False))
+    if guide and listed and candidates is None and not noise:
+        listed = promising(space, lambda some: score(some, True), guide) or listed
     designs = explore(space, score, draws, effort, seed, listed, bool(noise), most_rounds)
+    if guide and listed is None and fields_of(space) and not noise:
+        finalists = distinct(space, designs[:count] + _guided(space, score, guide, designs[0], seed))
+        return distinct(space, _ranked(finalists, score(finalists, False)) + designs[count:])
     if not noise or candidates is not None:
         return _ranked(designs[:count], score(designs[:count], False)) + designs[count:]
     finalists = _varied_finalists(space, designs)
@@ -89,6 +98,48 @@ def explore(
     if not best:
         raise InputError("No design that was tried is allowed. Loosen the constraint.")
     return list(best.values())
+
+
+def _guided(
+    space: Space, score: Score, guide: Guide, leader: Design, seed: int
+) -> list[Design]:
+    """Finalists from the guide: its favourites, the rough score's, and that one refined."""
+
+    def rough(designs: Sequence[Design]) -> Floats:
+        return np.nan_to_num(score(designs, True), nan=-np.inf, neginf=-np.inf)
+
+    proposals = propose(space, guide, leader, seed)[:_PROPOSALS] if guide.work else []
+    tried = proposals or at_landmarks(space, guide, leader, 64, seed)
+    if not tried:
+        return []
+    *values, to_beat = rough([*tried, leader])
+    order = np.argsort(-np.array(values), kind="stable")
+    # In many variables, small errors in the rough score decide among designs that differ widely.
+    count = 1 + min(space.dim // 4, 5)
+    finalists = [tried[place] for place in order[:count]] + proposals[:count]
+    if not proposals or values[order[0]] > to_beat - 0.02 * abs(to_beat):
+        finalists.append(_refined(space, rough, tried[order[0]]))
+    return finalists
+
+
+def _refined(space: Space, rough: Callable[[Sequence[Design]], Floats], design: Design) -> Design:
+    """The guide's maximum lies beside the true one, by a distance that is not known."""
+    fields = {n: f for n, f in fields_of(space).items() if isinstance(f, Real | Integer)}
+    shares = np.geomspace(0.2, 1e-4, int(np.clip(24 // space.dim, 3, 10))).tolist()
+    if space.dim > 8:
+        shares = [1.0, 0.1]
+
+    def moves(design: Design) -> list[Move]:
+        named, found = space.named(design), {}
+        for name, field in fields.items():
+            width = field.high - field.low
+            scale = min(width, 4 * abs(named[name])) or width
+            for step in (sign * share * scale for share in shares for sign in (1, -1)):
+                if (value := field.snap(named[name] + step, 5)) != named[name]:
+                    found[name, value] = {name: value}
+        return list(found.values())
+
+    return exchange(space, rough, design, moves, min(1 + space.dim, 6))[0]
 
 
 def apart(space: Space, designs: Sequence[Design], runners_up: int) -> list[int]:
@@ -164,11 +215,13 @@ def _evolve(
     return designs, scores
 
 
-def promising(space: Space, score: Callable[[Sequence[Design]], Floats]) -> list[Design] | None:
-    """A coarse grid of designs, and more round its peaks. None if all should be tried.
+def promising(
+    space: Space, score: Callable[[Sequence[Design]], Floats], guide: Guide | None = None
+) -> list[Design] | None:
+    """A coarse grid of designs, and more round its peaks and the guide's. None to try them all.
 
-    They should where neighbours differ about as much as distant values, as when the numbers
-    only name items.
+    All are tried where no guide can show a spike, and where neighbours differ about as much as
+    distant values, as when the numbers only name items.
     """
     if not (designs := space.choices()):
         return None
@@ -177,6 +230,10 @@ def promising(space: Space, score: Callable[[Sequence[Design]], Floats]) -> list
     values, places = np.unique(points[:, along], return_inverse=True)
     if len(values) < LONG_RANGE or space.columns[along].kind == "category":
         return None
+    if guide is None or not guide.work:
+        return None
+    guessed = np.full(len(values), -np.inf)
+    np.fmax.at(guessed, places, guide.values(points) / [guide.cost(d) or 1.0 for d in designs])
     heights = np.full(len(values), np.nan)  # the best score at each value that was tried
 
     def try_out(wanted: NDArray[np.intp]) -> None:
@@ -188,15 +245,14 @@ def promising(space: Space, score: Callable[[Sequence[Design]], Floats]) -> list
     even = np.linspace(0, len(values) - 2, _GRID).astype(np.intp)
     probes = even[::3]
     try_out(np.concatenate([even, probes + 1, [2, 4, len(values) - 1]]))
+    try_out(np.array(peaks(guessed, _GRID) + peaks(bumps(values, guessed), _PEAKS), np.intp))
     with np.errstate(all="ignore"):
         near = np.median(np.abs(heights[probes + 1] - heights[probes]))
         if not near <= _ROUGHNESS * np.median(np.abs(np.diff(heights[even]))):
             return None
     for _ in range(len(values).bit_length()):
         tried = np.flatnonzero(~np.isnan(heights))
-        around = np.pad(heights[tried], 1, constant_values=-np.inf)
-        peaks = np.flatnonzero((heights[tried] >= around[:-2]) & (heights[tried] >= around[2:]))
-        peaks = peaks[np.argsort(-heights[tried[peaks]], kind="stable")[:_PEAKS]]
-        sides = np.clip([peaks - 1, peaks + 1], 0, len(tried) - 1)
-        try_out(((tried[sides] + tried[peaks]) // 2).ravel())
+        tops = np.array(peaks(heights[tried], _PEAKS), np.intp)
+        sides = np.clip([tops - 1, tops + 1], 0, len(tried) - 1)
+        try_out(((tried[sides] + tried[tops]) // 2).ravel())
     return [designs[row] for row in np.flatnonzero(~np.isnan(heights[places]))]
