@@ -37,7 +37,11 @@ def restarts(exact, design, rng, count, constraints=()):
     method = "SLSQP" if constraints else "L-BFGS-B"
     return max(
         -minimize(
-            lambda x: -exact(x), rng.uniform(*bounds.T), method=method, bounds=bounds, constraints=constraints
+            lambda x: -exact(x),
+            rng.uniform(*bounds.T),
+            method=method,
+            bounds=bounds,
+            constraints=constraints,
         ).fun
         for _ in range(count)
     )
@@ -224,11 +228,17 @@ def main():
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     arguments = parser.parse_args()
-    print("| problem | seed | reference | found | short by | CPU s, with compiling |\n" + "|---" * 6 + "|")
+    print(
+        "| problem | seed | reference | found | short by | CPU s, with compiling |\n"
+        + "|---" * 6
+        + "|"
+    )
     for make in (each for each in PROBLEMS if each.__name__ in arguments.problems):
         for seed in range(arguments.first, arguments.first + arguments.seeds):
             problem, start = make(np.random.default_rng(seed)), time.process_time()
-            model = boxlab.Model(problem.model, design=problem.design, outcome="y", **problem.options)
+            model = boxlab.Model(
+                problem.model, design=problem.design, outcome="y", **problem.options
+            )
             design = boxlab.Lab(model, seed=seed).ask()
             seconds = time.process_time() - start
             found = problem.exact(np.array([design[name] for name in problem.design], float))

@@ -92,7 +92,9 @@ class _Climb:
         best, highest = self.start, first
         for design in self._shortened(x, branch):
             found = self._at(np.array(self.space.inputs(design))[self.columns])[0]
-            if found >= highest - _SETTLED * abs(highest) * (best is self.start) and self.space.allows(design):
+            if found >= highest - _SETTLED * abs(highest) * (
+                best is self.start
+            ) and self.space.allows(design):
                 best, highest = design, found
                 if found >= value - 30 * _SETTLED * abs(value):
                     break

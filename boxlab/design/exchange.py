@@ -66,7 +66,9 @@ def at_landmarks(space: Space, guide: Guide, leader: Design, size: int, seed: in
     """Up to `size` designs in which one variable, or each, is at a landmark."""
     rng, fields = np.random.default_rng(seed), fields_of(space)
     marks = {name: _within(field, guide.landmarks) for name, field in fields.items()}
-    marks = {n: [fields[n].snap(v, 8) for v in values] for n, values in marks.items() if len(values)}
+    marks = {
+        n: [fields[n].snap(v, 8) for v in values] for n, values in marks.items() if len(values)
+    }
     moves: list[Move] = [{name: value} for name, values in marks.items() for value in values]
     moves = [moves[place] for place in rng.permutation(len(moves))]
     if len(marks) > 1:
@@ -268,7 +270,9 @@ class _Proposer:
             grids = {}
             for name, field in self.fields.items():
                 every = field.high - field.low + 1 if isinstance(field, Integer) else np.inf
-                grid = self._grid(name, int(every) if every < 8 * self.rows / len(self.fields) else size)
+                grid = self._grid(
+                    name, int(every) if every < 8 * self.rows / len(self.fields) else size
+                )
                 grids[name] = np.union1d(grid, _within(field, self.guide.landmarks))
             moves = []
             for name, line in self._lines(best, grids).items():

@@ -8,7 +8,16 @@ from numpy.typing import NDArray
 from boxlab.core.data import Floats
 from boxlab.core.space import Design, Space
 from boxlab.design.ascent import fields_of
-from boxlab.design.exchange import Guide, Move, at_landmarks, bumps, distinct, exchange, peaks, propose
+from boxlab.design.exchange import (
+    Guide,
+    Move,
+    at_landmarks,
+    bumps,
+    distinct,
+    exchange,
+    peaks,
+    propose,
+)
 from boxlab.errors import InputError
 from boxlab.model.spaces import Integer, Real
 
@@ -48,8 +57,8 @@ def search(
         listed = promising(space, lambda some: score(some, True), guide) or listed
     designs = explore(space, score, draws, effort, seed, listed, bool(noise), most_rounds)
     if guide and listed is None and fields_of(space) and not noise:
-        finalists = distinct(space, designs[:count] + _guided(space, score, guide, designs[0], seed))
-        return distinct(space, _ranked(finalists, score(finalists, False)) + designs[count:])
+        finalists = _guided(space, score, guide, designs[:count], seed)
+        return distinct(space, _ranked(finalists, score(finalists, False)) + designs)
     if not noise or candidates is not None:
         return _ranked(designs[:count], score(designs[:count], False)) + designs[count:]
     finalists = _varied_finalists(space, designs)
@@ -101,17 +110,18 @@ def explore(
 
 
 def _guided(
-    space: Space, score: Score, guide: Guide, leader: Design, seed: int
+    space: Space, score: Score, guide: Guide, leaders: list[Design], seed: int
 ) -> list[Design]:
-    """Finalists from the guide: its favourites, the rough score's, and that one refined."""
+    """The finalists: the leaders, the guide's favourites, the rough score's, and one refined."""
 
     def rough(designs: Sequence[Design]) -> Floats:
         return np.nan_to_num(score(designs, True), nan=-np.inf, neginf=-np.inf)
 
+    leader = leaders[0]
     proposals = propose(space, guide, leader, seed)[:_PROPOSALS] if guide.work else []
     tried = proposals or at_landmarks(space, guide, leader, 64, seed)
     if not tried:
-        return []
+        return leaders
     *values, to_beat = rough([*tried, leader])
     order = np.argsort(-np.array(values), kind="stable")
     # In many variables, small errors in the rough score decide among designs that differ widely.
@@ -119,7 +129,8 @@ def _guided(
     finalists = [tried[place] for place in order[:count]] + proposals[:count]
     if not proposals or values[order[0]] > to_beat - 0.02 * abs(to_beat):
         finalists.append(_refined(space, rough, tried[order[0]]))
-    return finalists
+    is_beaten = values[order[0]] > to_beat + 0.05 * abs(to_beat)  # and so are its neighbours
+    return distinct(space, leaders[: 1 if is_beaten else None] + finalists)
 
 
 def _refined(space: Space, rough: Callable[[Sequence[Design]], Floats], design: Design) -> Design:
