@@ -29,8 +29,8 @@ class Guide(Protocol):
     def cost(self, design: Design, /) -> float | None: ...
 
     @property
-    def work(self) -> float | None:
-        """About how many numbers one row takes to compute. None if only `landmarks` are known."""
+    def work(self) -> float:
+        """About how many numbers one row takes to compute. 0 if only `landmarks` are known."""
 
     @property
     def landmarks(self) -> Floats:
@@ -41,8 +41,8 @@ class Guide(Protocol):
     def gradients(self, inputs: Floats) -> tuple[Floats, Floats]:
         """The values, and their gradients in the real variables."""
 
-    def finer(self) -> "Guide | None":
-        """The same from more draws, if there are any."""
+    def finer(self) -> "Guide":
+        """The same from more draws."""
 
 
 def propose(space: Space, guide: Guide, leader: Design, seed: int) -> list[Design]:
@@ -51,8 +51,8 @@ def propose(space: Space, guide: Guide, leader: Design, seed: int) -> list[Desig
     proposer = _Proposer(space, guide, rng)
     proposer.climb([leader, *proposer.screened(leader, min(2 + count, 24))])
     proposer.scan()
-    if count > _MANY and (finer := guide.finer()):
-        designs, closer = proposer.designs(), _Proposer(space, finer, rng)
+    if count > _MANY:
+        designs, closer = proposer.designs(), _Proposer(space, guide.finer(), rng)
         values = closer.worth(designs)
         # With many variables, a design can be fitted to a few draws and suit no others.
         if not np.allclose(values, proposer.worth(designs), rtol=1e-3, atol=0):
@@ -138,7 +138,7 @@ class _Proposer:
         names = [column.name for column in space.columns]
         self.columns = {name: names.index(name) for name in self.fields}
         self.has_cost = guide.cost(space.example) is not None
-        self.rows = _WORK * len(self.fields) / max(guide.work or 0, 1e4)  # that may be scored
+        self.rows = _WORK * len(self.fields) / max(guide.work, 1e4)  # that may be scored
         self.spent = 0.0
         self.found: dict[str, tuple[float, Design]] = {}
 
@@ -171,7 +171,7 @@ class _Proposer:
 
     def worth(self, designs: Sequence[Design]) -> Floats:
         rows = np.array([self.space.inputs(design) for design in designs])
-        self.spent += len(rows) * bool(region_of(self.space)) * 1e6 / (self.guide.work or 1e6)
+        self.spent += len(rows) * bool(region_of(self.space)) * 1e6 / self.guide.work
         return self._values(rows) / self._costs(designs)
 
     def screened(self, leader: Design, count: int) -> list[Design]:

@@ -119,17 +119,15 @@ def _guided(
 
     leader = leaders[0]
     proposals = propose(space, guide, leader, seed)[:_PROPOSALS] if guide.work else []
-    tried = proposals or at_landmarks(space, guide, leader, 64, seed)
-    if not tried:
-        return leaders
-    *values, to_beat = rough([*tried, leader])
-    order = np.argsort(-np.array(values), kind="stable")
+    tried = distinct(space, [leader, *(proposals or at_landmarks(space, guide, leader, 64, seed))])
+    values = rough(tried)
+    ranked = _ranked(tried, values)
     # In many variables, small errors in the rough score decide among designs that differ widely.
-    count = 1 + min(space.dim // 4, 5)
-    finalists = [tried[place] for place in order[:count]] + proposals[:count]
-    if not proposals or values[order[0]] > to_beat - 0.02 * abs(to_beat):
-        finalists.append(_refined(space, rough, tried[order[0]]))
-    is_beaten = values[order[0]] > to_beat + 0.05 * abs(to_beat)  # and so are its neighbours
+    count = 1 + min(space.dim // 8, 3)
+    finalists = ranked[:count] + proposals[:count]
+    if ranked[0] != leader or space.dim > 2:
+        finalists.append(_refined(space, rough, ranked[0]))
+    is_beaten = values.max() > 1.05 * values[0] >= 0  # and so are the leader's neighbours
     return distinct(space, leaders[: 1 if is_beaten else None] + finalists)
 
 
@@ -173,20 +171,19 @@ def _varied_finalists(space: Space, ranked: Sequence[Design]) -> list[Design]:
     spread = [ranked[place] for place in apart(space, ranked, _NOISY_FINALISTS // 2)]
     leaders = [_at_ends(space, design, _NEAR_AN_END) for design in spread[:8]]
     leaders += [_at_ends(space, d, 0.03) for d in (*spread, *ranked[: 2 * _NOISY_FINALISTS])]
-    allowed = {space.format(design): design for design in leaders if space.allows(design)}
-    return list(allowed.values())[:_NOISY_FINALISTS]
+    return distinct(space, leaders)[:_NOISY_FINALISTS]
 
 
 def _at_ends(space: Space, design: Design, reach: float) -> Design:
     """`reach` is a share of the range. Near 0 a small step may be a large factor, and stays."""
     moved = space.named(design)
-    for name, field in getattr(space, "fields", {}).items():
+    for name, field in fields_of(space).items():
         if isinstance(field, Real | Integer):
             end = min(field.low, field.high, key=lambda end: abs(end - moved[name]))
             scale = field.high - field.low
             if abs(end - moved[name]) < reach * (min(scale, 5 * abs(end)) if end else scale / 50):
                 moved[name] = end
-    return space.read(moved)
+    return twin if space.allows(twin := space.read(moved)) else design
 
 
 def _ranked(designs: Sequence[Design], scores: Floats) -> list[Design]:

@@ -1,11 +1,10 @@
 """One experiment's linearised EIG, compiled to score thousands of designs and to be climbed."""
 
-import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +15,8 @@ from jax.extend import core
 from boxlab.core.data import Floats
 from boxlab.core.space import Design
 from boxlab.design.ascent import fields_of
-from boxlab.design.eig.linearised import Linearised
+from boxlab.design.eig.linearised import DRAWS, Linearised
+from boxlab.design.eig.sampled import Aim
 from boxlab.design.exchange import Guide
 from boxlab.design.inquiry import Inquiry, WorldInquiry
 from boxlab.model.fisher import fisher_root
@@ -33,18 +33,26 @@ _OVERHEAD = 40  # of an operation, in numbers that it could have worked on
 _MOST_CONSTANTS = 512
 
 
-def smooth_objective(
-    inquiry: Inquiry, cost: Callable[[Design], float | None], given: Sequence[Design] = ()
-) -> Guide:
+def smooth_objective(inquiry: Inquiry, cost: Callable[[Design], float | None]) -> Guide | None:
     """What `search` takes as its `guide`. Nothing is compiled until it is used."""
-    return _Smooth(inquiry, cost, given)
+    return _Smooth(inquiry, cost, DRAWS) if isinstance(inquiry, WorldInquiry) else None
+
+
+class _Term(NamedTuple):
+    """`DRAWS` draws of one model. Its `row` holds a design's inputs, and what else a unit needs."""
+
+    program: Program
+    row: Floats
+    arguments: tuple[Array, ...]  # as `_gain` takes them
 
 
 class _Smooth:
+    """Among rivals it is each one's gain about its own latents, which shows where they respond."""
+
     def __init__(
-        self, inquiry: Inquiry, cost: Callable[[Design], float | None], given: Sequence[Design]
+        self, inquiry: WorldInquiry, cost: Callable[[Design], float | None], draws: int
     ) -> None:
-        self._inquiry, self._given, self.cost = inquiry, given, cost
+        self._inquiry, self._draws, self.cost = inquiry, draws, cost
         space = inquiry.searched
         reals = {name: field for name, field in fields_of(space).items() if field.is_real}
         self._reals = [place for place, c in enumerate(space.columns) if c.name in reals]
@@ -52,28 +60,30 @@ class _Smooth:
         self._by_differences = len(reals) <= _FEW_REALS
 
     @cached_property
-    def work(self) -> float | None:
-        inquiry = self._inquiry
-        try:
-            if (linearised := inquiry.linearised()) is None:
-                return None
-            example = inquiry.searched.example
-            self._program, (self._row,) = inquiry.each_alone([example])
-            information: Any = 0.0
-            if self._given:
-                information = linearised.information(*inquiry.units(self._given)).sum(axis=0)
-            roots, weights = _covariance_roots(linearised, information)
-            self._sets = [jnp.asarray(linearised.draws)]
-            self._terms = jax.device_put((roots, weights, linearised.factor))
-            shapes = linearised.draws.shape, roots.shape, self._row.shape
-            return _work(self._program, *shapes)
-        except Exception:  # noqa: BLE001  (JAX has many ways to say that it cannot differentiate)
-            return None
+    def work(self) -> float:
+        return sum(_work(t.program, t.arguments[1].shape, len(t.row)) for t in self._terms)
+
+    @cached_property
+    def _terms(self) -> list[_Term]:
+        inquiry, terms = self._inquiry, []
+        aim = inquiry.aim if len(inquiry.beliefs) == 1 else Aim()
+        for belief in inquiry.beliefs.values():
+            if (linearised := belief.linearised(aim, self._draws)) is None:
+                continue
+            program, (row,) = belief.each_alone([inquiry.space.example], checked=False)
+            (roots, weights), draws = _covariance_roots(linearised), linearised.draws
+            if not np.isfinite(roots).all():
+                continue
+            for start in range(0, len(draws), DRAWS):
+                picks = np.arange(start, start + DRAWS) % len(draws)
+                arguments = draws[picks], roots[:, picks], weights, linearised.factor
+                terms.append(_Term(program, row, jax.device_put(arguments)))
+        return terms
 
     @cached_property
     def landmarks(self) -> Floats:
         found = [np.empty(0)]
-        for belief in getattr(self._inquiry, "beliefs", {}).values():
+        for belief in self._inquiry.beliefs.values():
             found.append(_constants(belief.sampler.program))
         for draws in self._inquiry.hints():
             columns = np.reshape(draws, (len(draws), -1))[:, :64]
@@ -88,24 +98,13 @@ class _Smooth:
             try:
                 found = self._in_blocks(_gradients, inputs)
                 if np.isfinite(found[:, 1:][:, self._reals]).all():
-                    return found[:, 0], found[:, 1 : 1 + inputs.shape[1]]
+                    return found[:, 0], found[:, 1:]
             except Exception:  # noqa: BLE001  (a `while_loop`, for one, has no reverse mode)
                 self._by_differences = True
         return self._differences(inputs)
 
-    def finer(self) -> Guide | None:
-        roots = np.asarray(self._terms[0])
-        covariances = roots @ roots.mT
-        is_shared = np.allclose(covariances, covariances[:, :1], atol=1e-9 * covariances.max())
-        if not (is_shared and self.work and isinstance(self._inquiry, WorldInquiry)):
-            return None
-        particles = self._inquiry.first.sampler.replicate(0)[0].particles
-        z, weights = np.asarray(particles.z), np.asarray(particles.weights)
-        rng = np.random.default_rng(self._inquiry.seed)
-        picks = rng.choice(len(z), (_SETS, roots.shape[1]), p=weights / weights.sum())
-        twin = copy.copy(self)
-        twin._sets, twin.work = list(map(jnp.asarray, z[picks])), _SETS * self.work
-        return twin
+    def finer(self) -> Guide:
+        return _Smooth(self._inquiry, self.cost, _SETS * DRAWS)
 
     def _differences(self, inputs: Floats) -> tuple[Floats, Floats]:
         (low, high), x = self._ends.T, inputs[:, self._reals]
@@ -120,22 +119,27 @@ class _Smooth:
         return values[:, 0], gradients
 
     def _in_blocks(self, compiled: Any, inputs: Floats) -> Floats:
-        rows, parts = np.tile(self._row, (_BLOCK, 1)), []
-        for start in range(0, len(inputs), _BLOCK):
-            block = inputs[start : start + _BLOCK]
-            rows[: len(block), : block.shape[1]] = block
-            found = [compiled(self._program, z, *self._terms, rows, len(block)) for z in self._sets]
-            parts.append(sum(np.asarray(each)[: len(block)] for each in found) / len(found))
-        return np.concatenate(parts)
+        width, totals = inputs.shape[1], []
+        for program, row, arguments in self._terms:
+            rows, parts = np.tile(row, (_BLOCK, 1)), []
+            for start in range(0, len(inputs), _BLOCK):
+                block = inputs[start : start + _BLOCK]
+                rows[: len(block), :width] = block
+                found = np.asarray(compiled(program, *arguments, rows, len(block)))
+                parts.append(found[: len(block), : 1 + width])
+            totals.append(np.concatenate(parts))
+        return np.asarray(np.mean(totals, axis=0))
 
 
-def _covariance_roots(linearised: Linearised, information: Any) -> tuple[Floats, Floats]:
+def _covariance_roots(linearised: Linearised) -> tuple[Floats, Floats]:
     """Shaped (terms, draws, dim, dim), with the terms' weights.
 
     The gain about a target is that about everything, less that which is left once it is known.
     """
     count = len(linearised.draws)
-    root = np.linalg.inv(np.linalg.cholesky(linearised.precision + information)).mT
+    scales = np.sqrt(np.abs(np.diag(linearised.precision)))
+    sizes, axes = np.linalg.eigh(np.nan_to_num(linearised.precision / np.outer(scales, scales)))
+    root = axes / np.sqrt(sizes.clip(1e-14)) / scales[:, None]
     root = np.broadcast_to(root, (count, *root.shape[-2:]))
     if (maps := linearised.maps) is None:
         return root[None], np.ones(1)
@@ -204,14 +208,10 @@ def _gradients(program: Program, *arguments: Array) -> Array:
 
 
 @lru_cache(maxsize=16)
-def _work(program: Program, *shapes: tuple[int, ...]) -> float | None:
+def _work(program: Program, shape: tuple[int, ...], width: int) -> float:
     """Counted and not timed, so that a seed gives one answer on every machine."""
-    draws, roots, row = map(np.zeros, shapes)
-    try:
-        gain = partial(_gain, program)
-        traced = jax.make_jaxpr(gain)(draws, roots, np.zeros(len(roots)), 0, row)
-    except Exception:  # noqa: BLE001
-        return None
+    roots, gain = np.zeros(shape), jax.make_jaxpr(partial(_gain, program))
+    traced = gain(roots[0, :, 0], roots, np.zeros(len(roots)), 0, np.zeros(width))
     return sum(
         turns * (_OVERHEAD + sum(math.prod(getattr(v.aval, "shape", ())) for v in equation.outvars))
         for equation, turns in _equations(traced.jaxpr)
