@@ -1,8 +1,8 @@
-"""The one greedy designer: the next experiment, or a batch of them, under any posterior."""
+"""The one designer: the next experiment, or a batch of them, under any posterior."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,14 @@ from boxlab.core.criticism import Finding
 from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
 from boxlab.core.space import Design
+from boxlab.design.batch.batcher import Batcher
 from boxlab.design.inquiry import Inquiry
 from boxlab.design.rules import Rules
 from boxlab.design.search import apart, promising, search
 from boxlab.progress import report
 
 _RUNNERS_UP = 4
+_LOOSE = 0.05  # the tolerance for a batch that was interrupted
 
 
 @dataclass(frozen=True)
@@ -66,13 +68,15 @@ class Planner:
     # For `so_far`: whether each pass was rough, with its designs and rows; and the batch.
     _passes: list[tuple[bool, Sequence[Design], Floats]] = field(default_factory=list)
     _advice: Advice | None = None
-    _members: tuple[list[Design], float, float] | None = None
+    _batcher: Batcher | None = None
+    _ranked: list[Design] | None = None
 
     def advise(self, size: int, costs: Sequence[float] | None = None) -> Advice:
-        """With a batch if `size` is above 1. `costs` are those of the candidates, to report."""
+        """With a batch if `size` is above 1 or there are rules. `costs` are the candidates'."""
+        self.rules.check(size, self.inquiry.space)
         designs = self.candidates
         if designs is None:
-            ranked = self._search(())
+            ranked = self._search()
             designs = [ranked[place] for place in apart(self.inquiry.space, ranked, _RUNNERS_UP)]
 
         def watch(places: Any, found: Floats) -> None:
@@ -83,37 +87,27 @@ class Planner:
         gain = self.inquiry.gain(designs, self.tolerance, watch)
         prices = map(self.cost, designs) if costs is None else map(float, costs)
         rows = list(map(self._candidate, designs, gain.value, gain.stderr, prices))
+        rows = [replace(row, bounds=gain.bounds_of(place)) for place, row in enumerate(rows)]
         ranked = _by_worth(rows)
         self._advice = Advice(ranked[0], ranked if self.candidates is None else rows)
-        if size > 1:
-            members = self.batch(size)
-            report("Scoring the batch")
-            joint = self.inquiry.evaluate(members, self.tolerance)
-            self._members = members, joint.eig, joint.stderr
-        return Advice(ranked[0], self._advice.candidates, self._batch())
+        if size == 1 and self.rules == Rules():
+            return self._advice
+        members = self.batch(size)
+        report("Scoring the batch")
+        return replace(self._advice, batch=self._scored(members, self.tolerance))
 
     def best(self) -> Design:
-        return self._search(())[0]
+        return self._search()[0]
 
     def batch(self, size: int) -> list[Design]:
-        """Add the best design `size` times, then choose each member again given all the others."""
-        options, members, total, variance = self._options(), list[Design](), 0.0, 0.0
-        for place in range(size):
-            report(f"Choosing experiment {place + 1} of {size}")
-            best = self._search(members, options)[0]
-            value, stderr = self._last_row(best)
-            members, total, variance = [*members, best], total + value, variance + stderr**2
-            self._members = members, total, variance**0.5
-        for place in range(size - 1):
-            report(f"Choosing experiment {place + 1} of {size} again")
-            others = members[:place] + members[place + 1 :]
-            rivals = [members[place], self._search(others, options)[0]]
-            values = self.inquiry.score(rivals, False, others)[:, 0]
-            if np.argmax(self._per_cost(rivals, values)):
-                members = [*others[:place], rivals[1], *others[place:]]
-                total += values[1] - values[0]
-                self._members = members, total, variance**0.5
-        return members
+        """All the runs, with equal settings together. Further sizes reuse the work."""
+        if size == 1 and self.rules == Rules():
+            return [self.best()]
+        self.rules.check(size, self.inquiry.space)
+        if self._batcher is None:
+            parts = self.inquiry, self.rules, self.cost, self.candidates
+            self._batcher = Batcher(*parts, self._search)
+        return self._batcher.batch(size)
 
     def so_far(self) -> Advice | None:
         """The best that interrupted work has found, if it has scored any design."""
@@ -131,45 +125,22 @@ class Planner:
         places = apart(space, [space.read(row.design) for row in ranked], _RUNNERS_UP)
         return Advice(ranked[0], [ranked[i] for i in places], self._batch(), interrupted=True)
 
-    def _options(self) -> Sequence[Design] | None:
-        if not (most := self.inquiry.most_options):
-            return self.candidates
-        ranked, space = self._search(()), self.inquiry.searched
-        if self.candidates is not None:
-            return ranked[:most]
-        # What is second-rate alone may best complete the others.
-        points = space.starting_points(most // 8, np.random.default_rng(self.inquiry.seed))
-        spread = filter(space.allows, map(space.from_unit, points))
-        return list({space.format(d): d for d in (*ranked[: most // 4], *spread)}.values())
+    def _search(self) -> list[Design]:
+        if self._ranked is None:
+            inquiry, space, designs = self.inquiry, self.inquiry.searched, self.candidates
+            seed, hints = subseed(inquiry.seed, inquiry.rows), inquiry.hints()
+            if designs is None and not inquiry.noise:
+                designs = promising(space, lambda some: self._score(some, True))
+            self._ranked = search(
+                space, self._score, hints, 1, seed, designs, inquiry.noise, inquiry.most_rounds
+            )
+        return self._ranked
 
-    def _search(
-        self, given: Sequence[Design], among: Sequence[Design] | None = None
-    ) -> list[Design]:
-        inquiry, space = self.inquiry, self.inquiry.searched
-        seed = subseed(inquiry.seed, inquiry.rows)
-        score = partial(self._score, given=given)
-        designs = among or self.candidates
-        if designs is None and not inquiry.noise:
-            designs = promising(space, lambda some: score(some, True))
-        return search(
-            space, score, inquiry.hints(), 1, seed, designs, inquiry.noise, inquiry.most_rounds
-        )
-
-    def _score(self, designs: Sequence[Design], rough: bool, given: Sequence[Design]) -> Floats:
-        self._latest = designs, self.inquiry.score(designs, rough, given)
-        if not given:
-            self._passes.append((rough, *self._latest))
-            report(f"Searching: {sum(len(each[1]) for each in self._passes):,} designs tried")
-        return self._per_cost(designs, self._latest[1][:, 0])
-
-    def _last_row(self, design: Design) -> tuple[float, float]:
-        """Of a finalist in the latest search."""
-        designs, found = self._latest
-        value, stderr = found[designs.index(design), :2]
-        return float(value), float(stderr)
-
-    def _per_cost(self, designs: Sequence[Design], values: Floats) -> Floats:
-        return np.asarray(values / [self.cost(design) or 1.0 for design in designs])
+    def _score(self, designs: Sequence[Design], rough: bool) -> Floats:
+        found = self.inquiry.score(designs, rough)
+        self._passes.append((rough, designs, found))
+        report(f"Searching: {sum(len(each[1]) for each in self._passes):,} designs tried")
+        return np.asarray(found[:, 0] / [self.cost(design) or 1.0 for design in designs])
 
     def _candidate(
         self, design: Design, value: float, stderr: float, cost: float | None
@@ -177,10 +148,15 @@ class Planner:
         return Candidate(self.inquiry.space.named(design), float(value), float(stderr), cost)
 
     def _batch(self) -> Batch | None:
-        if self._members is None:
-            return None
-        members, value, stderr = self._members
-        return Batch(list(map(self.inquiry.space.named, members)), float(value), float(stderr))
+        members = self._batcher and self._batcher.so_far()
+        return self._scored(members, max(self.tolerance or 0, _LOOSE)) if members else None
+
+    def _scored(self, members: Sequence[Design], tolerance: float | None) -> Batch:
+        space, found = self.inquiry.space, self.inquiry.evaluate(members, tolerance)
+        named = list(map(space.named, members))
+        costs = [self.cost(design) for design in members]
+        cost = None if costs[0] is None else math.fsum(filter(None, costs))
+        return Batch(named, float(found.eig), float(found.stderr), found.bounds, cost, found.sd)
 
 
 def _by_worth(rows: Iterable[Candidate]) -> list[Candidate]:

@@ -1,0 +1,1 @@
+"""Chooses the runs of a batch together, under its rules."""

@@ -1,0 +1,104 @@
+"""Builds a plan greedily, and improves it by Fedorov's exchanges."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from boxlab.core.data import Floats
+from boxlab.core.posterior import Places
+from boxlab.design.batch.constraints import Constraints
+from boxlab.design.batch.criteria import Criterion
+from boxlab.design.batch.settings import Plan, distinct, plus
+
+Kind = TypeVar("Kind", bound=Criterion, covariant=True)
+
+FEW_SETTINGS = 8  # in a plan, up to which every pair of them is tried
+
+
+@dataclass(frozen=True)
+class Exchange(Generic[Kind]):
+    """`thrift` is the weight of a run's cost in its price; the rest is its place in the batch."""
+
+    criterion: Kind
+    constraints: Constraints
+    thrift: float = 0.0
+    watch: Callable[[Plan], None] | None = None
+
+    def start(self, pool: Places) -> Plan:
+        """A plan that obeys the rules: greedy, unless that paints itself into a corner."""
+        if self.constraints.holds(plan := self.filled(Counter(), pool)):
+            return plan
+        if (solved := self.constraints.solved(pool)) is None:
+            raise self.constraints.refusal(pool)
+        fuller = self.filled(solved, pool)
+        return self.noted(fuller if self.constraints.holds(fuller) else solved)
+
+    def filled(self, plan: Plan, pool: Places) -> Plan:
+        """Until no more runs may be added. The result may yet break a rule."""
+        constraints, block = self.constraints, self.constraints.block
+        while room := constraints.size - plan.total():
+            blocks = min(plan.total() // self.criterion.growth, room) // block
+            if constraints.budget is not None:  # a lump must not shut out the dear settings
+                left = constraints.budget - constraints.settings.cost_of(plan)
+                blocks = min(blocks, int(left / (2 * block * constraints.settings.costs.max())))
+            for runs in {max(blocks, 1) * block: None, block: None}:
+                if len(options := constraints.admitted(plan, pool, runs)):
+                    break
+            else:
+                break
+            plan = self.noted(plus(plan, self.best(plan, options, runs, self.thrift), runs))
+        return plan
+
+    def swept(self, plan: Plan, pool: Callable[[int], Places], sweeps: int) -> Plan:
+        """Each setting's runs, all or some, may move to one of `pool(setting)` or of the plan."""
+        constraints, criterion = self.constraints, self.criterion
+        thrift = self.thrift if constraints.budget is None else 0.0
+        for _ in range(sweeps):
+            before = plan
+            for place in sorted(plan, key=plan.__getitem__):
+                if criterion.is_spent():
+                    return plan
+                others = pool(place).tolist()
+                for runs in self.lumps(plan[place]):
+                    if plan[place] < runs:
+                        continue
+                    rest = plus(plan, place, -runs)
+                    own = list(plan) if criterion.is_additive or len(plan) <= FEW_SETTINGS else []
+                    options = constraints.admitted(rest, distinct([*own, *others]), runs)
+                    options = np.append(place, options[options != place])
+                    moved = plus(rest, self.best(rest, options, runs, thrift), runs)
+                    if moved != plan and constraints.holds(moved):
+                        plan = self.noted(moved)
+            if plan == before:
+                break
+        return plan
+
+    def noted(self, plan: Plan) -> Plan:
+        if self.watch:
+            self.watch(plan)
+        return plan
+
+    def lumps(self, runs: int) -> Iterator[int]:
+        """All of a setting's runs, and then ever fewer. A dear criterion cannot see a few."""
+        block = self.constraints.block
+        blocks, least = runs // block, 1 if self.criterion.is_additive else runs // block // 4
+        while blocks >= max(least, 1):
+            yield blocks * block
+            blocks = max(blocks // 4, 1) if blocks > 1 else 0
+
+    def best(self, rest: Plan, options: Places, runs: int, thrift: float) -> int:
+        """The first option, unless another is clearly better."""
+        if len(options) == 1:
+            return int(options[0])
+        gains = self.criterion.gains(rest, options, runs, self._prices(options, thrift))
+        best = int(np.argmax(gains := np.where(np.isnan(gains), -np.inf, gains)))
+        is_clear = gains[best] - self.criterion.margin * abs(gains[best].clip(-1e300)) > gains[0]
+        return int(options[best if is_clear else 0])
+
+    def _prices(self, options: Places, thrift: float) -> Floats:
+        constraints = self.constraints
+        usual = (constraints.budget or constraints.size) / constraints.size
+        return np.asarray(1 - thrift + thrift * constraints.settings.costs[options] / usual)
