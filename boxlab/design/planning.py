@@ -14,7 +14,8 @@ from boxlab.core.space import Design
 from boxlab.design.batch.batcher import Batcher
 from boxlab.design.inquiry import Inquiry
 from boxlab.design.rules import Rules
-from boxlab.design.search import apart, promising, search
+from boxlab.design.search import apart, search
+from boxlab.design.smooth import smooth_objective
 from boxlab.progress import report
 
 _RUNNERS_UP = 4
@@ -127,12 +128,17 @@ class Planner:
 
     def _search(self) -> list[Design]:
         if self._ranked is None:
-            inquiry, space, designs = self.inquiry, self.inquiry.searched, self.candidates
-            seed, hints = subseed(inquiry.seed, inquiry.rows), inquiry.hints()
-            if designs is None and not inquiry.noise:
-                designs = promising(space, lambda some: self._score(some, True))
+            inquiry = self.inquiry
             self._ranked = search(
-                space, self._score, hints, 1, seed, designs, inquiry.noise, inquiry.most_rounds
+                inquiry.searched,
+                self._score,
+                inquiry.hints(),
+                1,
+                subseed(inquiry.seed, inquiry.rows),
+                self.candidates,
+                inquiry.noise,
+                inquiry.most_rounds,
+                smooth_objective(inquiry, self.cost),
             )
         return self._ranked
 

@@ -14,12 +14,14 @@ from boxlab.design.ascent import fields_of
 from boxlab.design.batch.constraints import Constraints
 from boxlab.design.batch.criteria import Exact, Judge, Near, Runs, Schedules
 from boxlab.design.batch.exchange import Exchange
-from boxlab.design.inquiry import Inquiry
 from boxlab.design.batch.linear import best_runs, best_schedules
 from boxlab.design.batch.problem import Problem, Study, with_plan
+from boxlab.design.batch.settings import Plan, Settings, distinct
+from boxlab.design.exchange import at_landmarks
+from boxlab.design.inquiry import Inquiry
 from boxlab.design.rules import Rules
 from boxlab.design.search import apart
-from boxlab.design.batch.settings import Plan, Settings, distinct
+from boxlab.design.smooth import smooth_objective
 from boxlab.errors import InputError
 from boxlab.progress import report
 
@@ -189,11 +191,15 @@ class Batcher:
     def _pool(self) -> Places:
         """The best single designs by turns with unlike ones, and then the rest."""
         settings, ranked = self.settings, [] if self.rules.subjects else self._ranked()
-        leaders = [ranked[place] for place in apart(settings.space, ranked, 48)] if ranked else []
-        first, pool = (
-            settings.add(leaders),
-            settings.spread(_DEAR_POOL if self._cost > 1 else _POOL),
+        space, size = settings.space, _DEAR_POOL if self._cost > 1 else _POOL
+        first = settings.add(
+            ranked[place] for place in (apart(space, ranked, 48) if ranked else ())
         )
+        pool = settings.spread(size)
+        if not settings.is_closed and fields_of(space):  # peaks too narrow to be hit by chance
+            guide, leader = smooth_objective(self.inquiry, settings.cost_at), settings.designs[0]
+            marks = at_landmarks(space, guide, leader, size // 4, 0) if guide else []
+            pool = distinct([*pool.tolist(), *settings.add([*ranked[:32], *marks]).tolist()])
         return settings.varied(first, pool, self.inquiry.most_options or _DEAR_POOL)
 
     @cached_property

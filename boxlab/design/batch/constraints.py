@@ -12,8 +12,8 @@ import numpy as np
 from boxlab.core.data import Floats
 from boxlab.core.posterior import Places
 from boxlab.core.reading import count_of
-from boxlab.design.rules import Rules
 from boxlab.design.batch.settings import DIGITS, Plan, Settings, distinct, unpacked
+from boxlab.design.rules import Rules
 from boxlab.errors import InputError
 from boxlab.model.spaces import Real
 

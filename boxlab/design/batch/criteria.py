@@ -12,9 +12,9 @@ import numpy as np
 from boxlab.core.data import Floats
 from boxlab.core.posterior import Places
 from boxlab.core.space import Design
+from boxlab.design.batch.settings import Plan, Settings, plus, unpacked
 from boxlab.design.eig.linearised import Linearised
 from boxlab.design.inquiry import Inquiry
-from boxlab.design.batch.settings import Plan, Settings, plus, unpacked
 from boxlab.model.program import Program
 
 _SHORTLIST = 32  # settings whose linearised gain is worked out in full

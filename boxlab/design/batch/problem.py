@@ -12,8 +12,8 @@ from boxlab.core.space import Design
 from boxlab.design.batch.constraints import Constraints
 from boxlab.design.batch.criteria import Spread, dealt
 from boxlab.design.batch.exchange import Exchange
-from boxlab.design.inquiry import Inquiry
 from boxlab.design.batch.settings import Plan, distinct
+from boxlab.design.inquiry import Inquiry
 from boxlab.errors import InputError
 from boxlab.progress import report
 
