@@ -19,6 +19,10 @@ _LARGEST = 1e100  # so that a squared error stays finite
 _WORD = re.compile(r"\S{1,24}")
 
 
+class Exact(float):
+    """A number that is known to have been measured, even if it equals a limit of detection."""
+
+
 def quote(value: object) -> str:
     """A short form of any value, for a message."""
     try:

@@ -4,7 +4,9 @@ A censored value is replaced by a draw from its row's predictive distribution wi
 Its rank among the uncensored replicates is then uniform, as an exact value's is.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,28 +17,62 @@ from boxlab.criticism.residuals import leave_out_weights
 _MOST_STATUSES = 6
 
 
+def beyond_limits(sample: PosteriorSample, low: Floats, high: Floats, seed: int) -> PosteriorSample:
+    """With the bounds of what lies at a model's limits, and replicates that go on past them."""
+    y, values = sample.data.y, sample.replicates
+    least, most = sample.bounds or (y, y)
+    bounds = np.where(y <= low, -np.inf, least), np.where(y >= high, np.inf, most)
+    if not ((y <= low) | (y >= high)).any():
+        return sample
+    # Only ranks matter beyond a limit, so any tail will do. Counts need none: they tie anyway.
+    scale = np.nan_to_num(np.std(values, axis=0))
+    scale = np.maximum(scale, 1e-3 * scale.max(axis=0)) + 1e-9
+    scale *= [column.kind == "real" for column in sample.data.outcomes]
+    tail = scale * np.random.default_rng([seed, 3]).exponential(size=values.shape)
+    values = values + tail * (1.0 * _reaches(values, high) - _reaches(-values, -low))
+    return replace(sample, replicates=values, bounds=bounds)
+
+
+def _reaches(values: Floats, limit: Floats) -> Any:
+    return (values >= limit) | np.isclose(values, limit, rtol=1e-14, atol=0)
+
+
+def with_gaps(sample: PosteriorSample) -> PosteriorSample:
+    """A lost reading is one that is censored to the whole line."""
+    y = sample.data.y
+    if not (lost := np.isnan(y)).any():
+        return sample
+    low, high = sample.bounds or (y, y)
+    return replace(sample, bounds=(np.where(lost, -np.inf, low), np.where(lost, np.inf, high)))
+
+
 def completed(
-    sample: PosteriorSample, low: Floats, high: Floats, seed: int
+    sample: PosteriorSample, low: Floats, high: Floats, seed: int, designed: Collection[str] = ()
 ) -> tuple[PosteriorSample, list[str]]:
     """Each true value lies from `low` to `high`, which are equal where it is known.
 
-    The sample's replicates must be uncensored.
+    The sample's replicates must be uncensored. The `designed` columns are known to have been set
+    before any censoring.
     """
     if np.array_equal(low, high):
         return sample, []
-    sample, notes = _without_status(sample, low, high)
+    lost = np.isneginf(low) & np.isposinf(high)
+    sample, notes = _without_status(sample, *np.where(lost, np.nan, [low, high]), designed)
+    if lost.any():
+        notes.append(f"Checked {lost.sum():,} lost reading(s) at values that the model predicts.")
     rng = np.random.default_rng([seed, 1])
     y, replicates = sample.data.y.copy(), sample.replicates.copy()
     terms = np.nan_to_num(sample.log_likelihood, nan=0.0, neginf=-1e300)
     weights = leave_out_weights(terms * sample.independent_rows) if len(terms) > 8 else terms.T**0
     for place, column in enumerate(sample.data.outcomes):
         lows, highs = low[:, place], high[:, place]
-        if not (count := int((lows < highs).sum())):
+        if not (lows < highs).any():
             continue
-        notes.append(
-            f"{column.name!r} is censored in {count:,} row(s). Each was checked at a random value "
-            "within its bounds, so another seed gives slightly other p-values."
-        )
+        if count := int((lows < highs).sum() - lost[:, place].sum()):
+            notes.append(
+                f"{column.name!r} is censored in {count:,} row(s). Each was checked at a random "
+                "value within its bounds, so another seed gives slightly other p-values."
+            )
         tops, bottoms = _limits(lows, highs, rng), -_limits(-highs, -lows, rng)
         for row, values in enumerate(replicates[:, :, place].T):
             inside = (lows[row] <= values) & (values <= highs[row])
@@ -100,11 +136,14 @@ def _limits(low: Floats, high: Floats, rng: np.random.Generator) -> Floats:
 
 
 def _without_status(
-    sample: PosteriorSample, low: Floats, high: Floats
+    sample: PosteriorSample, low: Floats, high: Floats, designed: Collection[str] = ()
 ) -> tuple[PosteriorSample, list[str]]:
     """Residuals of a sound model do differ between the rows that were censored and the rest."""
     data = sample.data
-    kept = [not any(map(_is_status, [x] * low.shape[1], low.T, high.T)) for x in data.x.T]
+    kept = [
+        column.name in designed or not any(map(_is_status, [x] * low.shape[1], low.T, high.T))
+        for column, x in zip(data.inputs, data.x.T, strict=True)
+    ]
     notes = [
         f"Did not look along the column {column.name!r}: it describes the censoring."
         for column, is_kept in zip(data.inputs, kept, strict=True)

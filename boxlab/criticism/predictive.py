@@ -110,6 +110,9 @@ def _check_outcomes(found: Examination, neighbours: Floats, rng: np.random.Gener
                 low < high,
             ]
         )
+        # A lost reading takes the one before it, so that it breaks no order.
+        known = np.where(np.isfinite(keys), np.arange(len(keys))[:, None], 0)
+        keys = np.nan_to_num(np.take_along_axis(keys, np.maximum.accumulate(known), 0), posinf=0)
     is_sorted = any(patterns.is_sorted_by_outcome(key, axes) for key in keys.T)
     if is_sorted:
         found.notes.append("Autocorrelation was not checked: the rows are sorted by the outcome.")

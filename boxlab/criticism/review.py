@@ -10,10 +10,12 @@ from boxlab.core.criticism import Criticism, PosteriorSample
 from boxlab.core.data import Column, Floats
 from boxlab.core.posterior import Posterior
 from boxlab.core.space import Design, Space
-from boxlab.criticism.censoring import completed
+from boxlab.criticism.censoring import beyond_limits, completed, with_gaps
 from boxlab.criticism.experiments import with_experiments
 from boxlab.criticism.predictive import PredictiveCritic, draws_for, outcomes_to_check
 from boxlab.inference.average import ModelAverage
+from boxlab.inference.posterior import WorldPosterior
+from boxlab.model.world import limits_of
 
 _PLAUSIBLE = 0.01  # the least probability of a model that can still be the true one
 
@@ -28,8 +30,16 @@ def sample_of(
     if inputs is not None:
         x = np.column_stack([np.empty((rows, 0)), *inputs.values()])
         sample = replace(sample, data=replace(sample.data, inputs=tuple(inputs), x=x))
+    designed: list[str] = []
+    if isinstance(posterior, WorldPosterior) and (limits := limits_of(posterior.world)).is_censored:
+        data = posterior.data
+        ends = np.stack([limits.at(row, len(data.outcomes)) for row in data.x], axis=1)[..., places]
+        if sample.bounds is None and (ends == ends[:, :1]).all():
+            designed = [column.name for column in data.inputs]
+        sample = beyond_limits(sample, *ends, seed)
+    sample = with_gaps(sample)
     if sample.bounds is not None:
-        sample, remarks = completed(sample, *sample.bounds, seed)
+        sample, remarks = completed(sample, *sample.bounds, seed, designed)
         notes += remarks
     return sample, notes
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import filterfalse, islice
 from typing import NamedTuple
@@ -12,8 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from boxlab.core.data import Floats
+from boxlab.core.reading import Exact
 from boxlab.data.cells import (
     LABELS_LIKE_GAPS,
+    NOT_DETECTED,
     NUMBER,
     Cell,
     DecimalMark,
@@ -21,10 +23,11 @@ from boxlab.data.cells import (
     is_limit,
     is_missing,
     is_number,
+    split_bound,
     to_number,
     unguarded,
 )
-from boxlab.data.names import is_unit, matching, unit_in
+from boxlab.data.names import is_unit, matching, unit_in, without_decimal
 from boxlab.errors import InputError, unknown_name
 
 _SYNONYMS = {
@@ -198,6 +201,43 @@ class Table:
         if np.isinf(column).any():
             raise self.error_at(int(np.isinf(column).argmax()), name, "is too large a number.")
         return column
+
+    def readings(self, name: str) -> list[float | str | None]:
+        """A measured column, with None for a gap, and text such as "<0.5" for a censored value."""
+        bounds = [split_bound(cell)[0] for cell in self.columns[self.find(name)]]
+        numbers = self.without_bounds([name]).numbers(name).tolist()
+        kind = Exact if any(bounds) else float
+        found: list[float | str | None] = []
+        for bound, number in zip(bounds, numbers, strict=True):
+            value = None if np.isnan(number) else kind(number)
+            found.append(str(bound._replace(value=value)) if bound else value)
+        return found
+
+    def without_bounds(self, names: Iterable[str]) -> "Table":
+        """With the limit in the place of each censored value, or a gap if a word stands for it."""
+        bare = {
+            h: [split_bound(cell)[1] for cell in self.columns[h]] for h in map(self.find, names)
+        }
+        return replace(self, columns={**self.columns, **bare})
+
+    def notes_on_bounds(self, names: Iterable[str]) -> list[str]:
+        """ND may also mean "not done"."""
+        cells = {str(cell) for name in names for cell in self.columns[self.find(name)]}
+        return [
+            f"Read {cell!r} as under the limit of detection. If it marks a gap, empty the cell."
+            for cell in sorted(filter(NOT_DETECTED.fullmatch, cells))
+        ]
+
+    def groups(self, name: str, rows: Iterable[int] = ()) -> list[str | None]:
+        """The labels of a column such as "subject". Each of `rows` must have one."""
+        why = f"The model has latents for each {name}, so each row must name one."
+        if not matching(name, list(self.columns)):
+            raise InputError(f"{self.source} has no column {name!r}. {why}")
+        labels = [label and without_decimal(label) for label in self.labels(name)]
+        for row in rows:
+            if labels[row] is None:
+                raise self.error_at(row, self.find(name), f"names no {name}. {why}")
+        return labels
 
     def legible_numbers(self, name: str) -> Floats:
         """The column, with NaN for whatever is no number. Nothing is refused."""

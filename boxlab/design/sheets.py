@@ -15,7 +15,7 @@ from boxlab.core.modelling import FittedModel
 from boxlab.core.space import Design, Space
 from boxlab.data.cells import DecimalMark
 from boxlab.data.dataset import Encoded, encode_like, rows_text
-from boxlab.data.names import matching, positions, without_decimal
+from boxlab.data.names import matching, positions
 from boxlab.data.reader import read_table
 from boxlab.data.table import Table, Unit, check_same_unit, on_lines
 from boxlab.discovery.folder import Stored
@@ -29,7 +29,9 @@ _TRIALS = 500
 
 
 class Sheet:
-    """The complete rows of a table with a column for each design variable, and for each outcome.
+    """The rows of a table with a column for each design variable, and for each outcome.
+
+    A reading that is lost comes as None, and a censored one as text such as "<0.5".
 
     Where a design is not a set of variables, the column "design" holds it as text. Measurements
     must name each of the space's `groups`, such as the subject. Designs alone may.
@@ -58,14 +60,20 @@ class Sheet:
             self._values(name, field.values if getattr(field, "are_labels", False) else ())
             for name, field in fields.items()
         ] or [table.labels("design", ())]
-        columns += [self._values(column.name, column.levels) for column in outcomes]
+        width = len(columns)
+        columns += [self._values(each.name, each.levels, is_outcome=True) for each in outcomes]
         rows = list(zip(*columns, strict=True))
-        self._rows = {index: row for index, row in enumerate(rows) if None not in row}
+        self._rows = {
+            index: row
+            for index, row in enumerate(rows)
+            if None not in row[:width] and set(row[width:]) != {None}
+        }
         self._groups = {
-            name: self._group(name, bool(outcomes))
+            name: table.groups(name, self._rows if outcomes else ())
             for name in space.groups
             if outcomes or matching(name, list(table.columns))
         }
+        self._used.update(map(table.find, self._groups))
         self._notes = list(table.notes) + [
             f"Read {name!r} as numbers in {unit.text!r}, which must be the model's unit."
             for name, unit in self.units.items()
@@ -73,6 +81,9 @@ class Sheet:
         ]
         if gaps := [table.lines[index] for index in range(len(rows)) if index not in self._rows]:
             self._notes.append(f"left out {len(gaps)} incomplete row(s), on {on_lines(gaps)}.")
+        if gaps := [table.lines[index] for index, row in self._rows.items() if None in row]:
+            self._notes.append(f"Some readings are lost on {on_lines(gaps)}. Used the others.")
+        self._notes += table.notes_on_bounds([each.name for each in outcomes if not each.levels])
 
     @property
     def notes(self) -> list[str]:
@@ -84,7 +95,7 @@ class Sheet:
                 notes[-1] += " Costs are read only from a column named 'cost'."
         return [f"{self._table.source}: {note}" for note in notes]
 
-    def each(self, use: Callable[[Design, list[float]], Any]) -> list[Any]:
+    def each(self, use: Callable[[Design, list[Any]], Any]) -> list[Any]:
         """`use(design, outcome)` for each row. An `InputError` gains the row's line."""
         results, width = [], len(self._names) or 1
         for index, row in self._rows.items():
@@ -112,22 +123,11 @@ class Sheet:
                 raise self._table.error_at(index, self._table.find("cost"), "must be above 0.")
         return [float(costs[index]) for index in self._rows]
 
-    def _group(self, name: str, is_required: bool) -> list[str | None]:
-        table, why = (
-            self._table,
-            f"The model has latents for each {name}, so each row must name one.",
-        )
-        if not matching(name, list(table.columns)):
-            raise InputError(f"{table.source} has no column {name!r}. {why}")
-        self._used.add(table.find(name))
-        labels = [label and without_decimal(label) for label in table.labels(name)]
-        for index in self._rows:
-            if is_required and labels[index] is None:
-                raise table.error_at(index, table.find(name), f"names no {name}. {why}")
-        return labels
-
-    def _values(self, name: str, levels: Sequence[str]) -> list[Any]:
+    def _values(self, name: str, levels: Sequence[str], is_outcome: bool = False) -> list[Any]:
         """Labels come in the model's spelling. One that it lacks stays, to be refused by name."""
+        if is_outcome and not levels:
+            self.units[name] = self._table.without_bounds([name]).unit(name)
+            return self._table.readings(name)
         if not levels:
             numbers = self._table.numbers(name).tolist()
             self.units[name] = self._table.unit(name)

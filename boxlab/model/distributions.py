@@ -10,6 +10,7 @@ from jax import Array
 from jax.scipy.special import gammaln, logsumexp
 from numpyro.distributions import constraints
 
+from boxlab.model.joint import anywhere, marginal_of
 from boxlab.model.priors import stabilised, unwrap
 
 BERNOULLI = (dist.BernoulliProbs, dist.BernoulliLogits)
@@ -128,7 +129,8 @@ def traceable(outcome: Any) -> Any:
 def log_density(outcome: Any, value: Array) -> Array:
     """The log-density of each independent element of `value`: -inf where it is impossible.
 
-    NaN in `value` is a lost reading, which adds 0. So it does not show that a draw is undefined.
+    NaN in `value` is a lost reading, which is integrated out: the density is NaN where that has no
+    exact form. So a density does not show that a draw is undefined.
     """
     base, lost = unwrap(outcome), jnp.isnan(value)
     # The stand-in has a finite density, so that no NaN reaches a gradient through `where`.
@@ -136,7 +138,17 @@ def log_density(outcome: Any, value: Array) -> Array:
     if not base.event_shape:
         return jnp.where(lost, 0.0, density)
     event = tuple(range(-base.event_dim, 0))
-    return jnp.where(lost.all(event), 0.0, jnp.where(lost.any(event), jnp.nan, density))
+    is_partial = lost.any(event) & ~lost.all(event)
+    if marginal := marginal_of(base, log_density):
+        rest = jax.lax.cond(
+            anywhere(is_partial),
+            lambda: jnp.full_like(density, marginal(value)),
+            lambda: jnp.zeros_like(density),
+        )
+        density = jnp.where(is_partial, rest, density)
+    else:
+        density = jnp.where(is_partial, jnp.nan, density)
+    return jnp.where(lost.all(event), 0.0, density)
 
 
 def _stand_in(base: Any) -> Any:

@@ -18,7 +18,7 @@ from scipy import special
 
 from boxlab.core.data import Floats
 
-_TRUNCATED = (
+TRUNCATED = (
     dist.LeftTruncatedDistribution,
     dist.RightTruncatedDistribution,
     dist.TwoSidedTruncatedDistribution,
@@ -79,7 +79,7 @@ class TruncatedNormal(dist.Distribution):  # type: ignore[misc]
 
 def stabilised(distribution: Any, shape: tuple[int, ...]) -> Any:
     """A `TruncatedNormal` of this shape, if NumPyro's may underflow; else `distribution` itself."""
-    if not (isinstance(distribution, _TRUNCATED) and type(distribution.base_dist) is dist.Normal):
+    if not (isinstance(distribution, TRUNCATED) and type(distribution.base_dist) is dist.Normal):
         return distribution
     loc, scale = distribution.base_dist.loc, distribution.base_dist.scale
     low, high = getattr(distribution, "low", None), getattr(distribution, "high", None)

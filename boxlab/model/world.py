@@ -1,7 +1,7 @@
 """A world states its model once. Simulation, posterior, EIG and scores all follow from it."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -15,8 +15,10 @@ from boxlab.core.reading import read_answer
 from boxlab.core.seeds import Seeds, subseed
 from boxlab.core.settings import Settings
 from boxlab.core.space import Design, Space, renamed
+from boxlab.data.cells import Bound
 from boxlab.errors import Unsupported, unknown_name
 from boxlab.model.program import Program
+from boxlab.model.readings import Limits, is_special, parts_of
 from boxlab.model.validity import changed_since_loading, fingerprint, require_valid
 
 
@@ -159,6 +161,29 @@ class World(Settings):
         names = [column.name for column in self.outcomes()]
         return np.array(read_answer(report, len(names), names))
 
+    def read_measurement(self, report: object, inputs: Sequence[float]) -> tuple[Floats, Any]:
+        """As `read_report`, where readings may be lost or censored. Also the report to keep."""
+        columns = self.outcomes()
+        parts = parts_of(report, columns)
+        if any(map(is_special, parts)):
+            numbers = self.read_report([0 if is_special(part) else part for part in parts])
+        else:
+            numbers = self.read_report(report)
+            if type(self).__module__.startswith("boxlab.envs") or not limits_of(self).is_censored:
+                return numbers, report if isinstance(report, str) else plain_numbers(
+                    numbers, columns
+                )
+        parts = parts or numbers.tolist()
+        outcome = limits_of(self).outcome(parts, numbers, columns, inputs)
+        # A bound stays one, so that a model whose limits are edited cannot take it for a value.
+        kept = [
+            str(part._replace(value=float(value)) if part.value is None else part)
+            if isinstance(part, Bound)
+            else plain_numbers(np.array([value]), (column,))
+            for part, value, column in zip(parts, outcome, columns, strict=True)
+        ]
+        return outcome, kept[0] if len(kept) == 1 else kept
+
     def describe_response(self, named: bool) -> str:
         return f"The response is {describe_columns(self.visible_outcomes(named))}."
 
@@ -217,10 +242,16 @@ def program_of(world: World) -> Program:
     return world.make_program()
 
 
+@lru_cache(maxsize=64)
+def limits_of(world: World) -> Limits:
+    columns = world.design_space(np.random.default_rng(0)).columns
+    return Limits(world.model, columns, world.observed_sites())
+
+
 def plain_numbers(values: Floats, columns: tuple[Column, ...]) -> Any:
-    """A number, or a list of several; whole ones as integers."""
+    """A number, or a list of several; whole ones as integers, and a lost one as None."""
     numbers = [
-        float(value) if column.kind == "real" else int(value)
+        None if np.isnan(value) else float(value) if column.kind == "real" else int(value)
         for value, column in zip(values, columns, strict=True)
     ]
     return numbers[0] if len(numbers) == 1 else numbers

@@ -1,18 +1,43 @@
 """Which of a table's columns a model observes, and which to seek patterns along."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from boxlab.core.data import Column, Floats
-from boxlab.data.columns import Values, as_input
+from boxlab.data.columns import Values, as_input, read_numbers
 from boxlab.data.dataset import why_no_input
 from boxlab.data.names import matching
+from boxlab.data.table import on_lines
 from boxlab.errors import InputError
 from boxlab.model.columns import ModelColumns
 
 
 class Columns(ModelColumns):
+    def readings(self, outcomes: Sequence[Column]) -> dict[int, tuple[Any, ...]]:
+        """By row of the table, as `Table.readings` gives them. Rows with none are left out."""
+        table, columns = self.table, list[Sequence[Any]]()
+        for column in outcomes:
+            header = table.find(column.name)
+            if column.levels:
+                self._declared[header] = column.levels
+                columns.append([None if np.isnan(x) else x for x in self._read(header).numbers])
+            else:
+                columns.append(table.readings(column.name))
+                self.notes += read_numbers(table.without_bounds([header]), header).notes
+                self.notes += table.notes_on_bounds([header])
+        rows = list(zip(*columns, strict=True))
+        is_empty = np.array([set(row) == {None} for row in rows])
+        names = " or ".join(repr(table.find(column.name)) for column in outcomes)
+        if lost := list(compress(table.lines, self._rows & is_empty)):
+            self.notes.append(f"Left out {len(lost):,} row(s) with no {names} ({on_lines(lost)}).")
+        self._rows = self._rows & ~is_empty
+        if not self._rows.any():
+            raise InputError(f"{table.source}: No complete row has a value in {names}.")
+        return dict(compress(enumerate(rows), self._rows))
+
     def source_of(self, observed: Floats, name: str) -> tuple[str, bool] | None:
         """The column that a model observes, and whether it does so unchanged.
 

@@ -34,8 +34,10 @@ from boxlab.criticism.files.sampling import (
 )
 from boxlab.criticism.files.worlds import fit_world
 from boxlab.criticism.fitted import Fitted
-from boxlab.data.cells import DecimalMark
+from boxlab.data.cells import DecimalMark, is_missing, split_bound
 from boxlab.data.frames import Rows, as_table
+from boxlab.data.names import matching
+from boxlab.data.table import Table
 from boxlab.errors import InputError, Unsupported
 from boxlab.model.arrays import Arrays, arrays_for
 from boxlab.model.columns import RowsChanged
@@ -87,7 +89,11 @@ def fit_model(
         is_own = data is None
         table = own_table(source) if is_own else source.table(data, sheet=sheet, decimal=decimal)
         columns = Columns(table, source.declared)
-    if source.is_numpyro or (not is_own and takes_rows_one_by_one(source)):
+    if (
+        source.is_numpyro
+        or _needs_engine(source, table)
+        or (not is_own and takes_rows_one_by_one(source))
+    ):
         world = require_world(source, {}, data, sheet=sheet, decimal=decimal)
         return fit_world(world, table, ignore, seed, progress)
     with quietly(), redirect_stdout(sys.stderr):
@@ -114,6 +120,22 @@ def fit_model(
     sample = replace(sample, data=dataset, source=source.text, prior=prior)
     sample, notes = completed(sample, low, high, seed)
     return Fitted(sample, diagnostics, list(dict.fromkeys([*columns.notes, *notes])))
+
+
+def _needs_engine(source: Source, table: Table) -> bool:
+    """Whether the model or its table says something that PyMC's own sampler would not honour."""
+    model = source.model
+    if model.per_experiment or model.per_group:
+        return True
+    if isinstance(model.limits, Mapping) and model.limits:
+        return True
+    measured = [
+        table.columns[h] for name in source.outcomes for h in matching(name, list(table.columns))
+    ]
+    if any(split_bound(cell)[0] for cells in measured for cell in cells):
+        return bool(source.fields)
+    rows = ({is_missing(cell) for cell in row} for row in zip(*measured, strict=True))
+    return bool(source.fields) and not source.builds and {True, False} in rows
 
 
 def _with_data(

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from boxlab.core.modelling import Progress
 from boxlab.core.seeds import Seeds
 from boxlab.criticism.censoring import from_ties
@@ -27,21 +29,28 @@ def fit_world(
     posterior, outcomes = WorldPosterior(world, space, streams.inference), world.outcomes()
     is_label = {name: getattr(f, "are_labels", False) for name, f in vars(space)["fields"].items()}
     levels = {column.name: column.levels * is_label[column.name] for column in space.columns}
-    columns = Columns(table, levels | {column.name: column.levels for column in outcomes})
+    columns = Columns(table, levels)
+    rows = columns.readings(outcomes)
     x = {
         name: [labels[v] if labels else v for v in columns[name].tolist()]
         for name, labels in levels.items()
     }
-    y = {table.find(column.name): columns[column.name].astype(float) for column in outcomes}
-    inputs = columns.inputs(dict(y.items()), ignore)
+    for name in space.groups:
+        groups = table.groups(name, rows)
+        x[name] = [groups[row] for row in rows]
+    for name in ignore:
+        table.find(name)
 
     progress("Fitting the posterior")
-    for row, line in enumerate(columns.lines):
+    y = []
+    for row, (line, readings) in enumerate(zip(columns.lines, rows.values(), strict=True)):
         design = {name: values[row] for name, values in x.items()}
         try:
-            posterior.record(design, [float(v[row]) for v in y.values()])
+            y.append(posterior.record(design, list(readings)).outcome)
         except InputError as error:
             raise InputError(f"{table.source}, line {line}: {error}") from None
+    headers = [table.find(column.name) for column in outcomes]
+    inputs = columns.inputs(dict(zip(headers, np.transpose(y), strict=True)), ignore)
     chains = [values[:, :_DIAGNOSED_DRAWS] for values in posterior.parameter_draws().values()]
 
     progress("Simulating tables")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -183,6 +183,8 @@ class _Functions:
     in_pymc: Callable[[], Callable[..., Any]]  # compiles PyMC's sampler, a function of the parents
     support: Any  # where there is no transform
     transform: tuple[Function, Function, Function] | None  # backward, forward and log Jacobian
+    log_cdf: Callable[[], Function]  # compiles it, or raises NotImplementedError
+    is_normal: bool  # jointly
 
 
 class PyMCDistribution(dist.Distribution):  # type: ignore[misc]
@@ -205,6 +207,13 @@ class PyMCDistribution(dist.Distribution):  # type: ignore[misc]
     def log_prob(self, value: Array) -> Array:
         value = jnp.broadcast_to(value, self.shape())
         return self.functions.log_prob(value, *self.parents)
+
+    def log_cdf(self, value: Array) -> Array:
+        return self.functions.log_cdf()(jnp.broadcast_to(value, self.shape()), *self.parents)
+
+    @property
+    def is_normal(self) -> bool:
+        return self.functions.is_normal
 
     def draws_as_pymc_does(self) -> bool:
         """By a Kolmogorov-Smirnov test of each number, at concrete parents."""
@@ -230,6 +239,7 @@ def own_distribution(
     support: Any,
     graphs: Graphs,
     resized: Callable[[tuple[int, ...]], Any] | None,
+    is_normal: bool = False,
 ) -> Callable[[Values], PyMCDistribution]:
     """`variable` is in terms of the inputs of `graphs`, and its parameters may enlarge `shape`.
 
@@ -265,14 +275,21 @@ def own_distribution(
         draw = in_python(parents, variable)
         return lambda *values: draw(*map(np.asarray, values, (each.dtype for each in parents)))
 
+    @cache
+    def log_cdf() -> Function:
+        with jax.ensure_compile_time_eval():  # it outlives the trace that asks for it
+            return in_jax([value, *parents], _log_density(variable, value, pm.logcdf))
+
     sample = sampler(parents, variable)
-    functions = _Functions(batch, event, log_prob, sample, in_pymc, support, maps)
+    functions = _Functions(
+        batch, event, log_prob, sample, in_pymc, support, maps, log_cdf, is_normal
+    )
     return lambda values: PyMCDistribution(functions, tuple(values[name] for name in used))
 
 
-def _log_density(variable: Any, value: Any) -> Any:
+def _log_density(variable: Any, value: Any, of: Callable[..., Any] = pm.logp) -> Any:
     """An invalid parameter gives -inf, as it does when PyMC samples."""
-    density = _without_draws(pm.logp(variable, value, warn_rvs=False))
+    density = _without_draws(of(variable, value, warn_rvs=False))
     if generators(density):
         raise NotImplementedError("its log-density depends on a random variable that has no name.")
     rewrite = in2out(local_check_parameter_to_ninf_switch)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -21,7 +22,9 @@ from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import ancestors
 
 from boxlab.errors import InputError
+from boxlab.model.censoring import Censored
 from boxlab.model.distributions import Choice, draw, log_density
+from boxlab.model.priors import unwrap
 from boxlab.model.pymc.graphs import Graphs, Values, generators, shape_of
 from boxlab.model.pymc.logp import own_distribution
 from boxlab.model.sites import improper_prior, mixed_prior
@@ -32,6 +35,10 @@ Site = Callable[[Values], Any]
 
 _LEAST_SHARE = 1e-4  # of draws that are in order, for an ordered prior to be drawn by rejection
 _DRAWS = 20_000  # from a prior, to measure it
+# What is made of these alone is jointly normal.
+_NORMAL = frozenset(
+    ["Normal", "MvNormal", "MatrixNormal", "KroneckerNormal", "CAR", "AutoRegressive", "RandomWalk"]
+)
 
 
 class BetaBinomial(dist.Distribution):  # type: ignore[misc]
@@ -138,6 +145,12 @@ def recoded(base: Any, origin: float, step: float) -> Any:
     """The distribution of `origin + step * base`."""
     if (origin, step) == (0, 1):
         return base
+    if isinstance(censored := unwrap(base), Censored) and not base.support.is_discrete:
+        ends = [
+            None if end is None else origin + step * end for end in (censored.low, censored.high)
+        ]
+        whole = recoded(censored.base.expand(base.shape()), origin, step)
+        return Censored(whole, *(ends if step > 0 else ends[::-1]))
     if not base.support.is_discrete:
         return dist.TransformedDistribution(base, dist.transforms.AffineTransform(origin, step))
     if min(origin, step) >= 0 and origin.is_integer() and step.is_integer():
@@ -151,11 +164,12 @@ def recoded(base: Any, origin: float, step: float) -> Any:
     return _Affine(base, origin, step)
 
 
-def _truncated_normal(mu: Any, sigma: Any, lower: Any, upper: Any) -> Any:
-    def bound(value: Any) -> Any:
-        return None if isinstance(value, np.ndarray) and np.isinf(value).all() else value
+def _bound(value: Any) -> Any:
+    return None if isinstance(value, np.ndarray) and np.isinf(value).all() else value
 
-    return dist.TruncatedNormal(mu, sigma, low=bound(lower), high=bound(upper))
+
+def _truncated_normal(mu: Any, sigma: Any, lower: Any, upper: Any) -> Any:
+    return dist.TruncatedNormal(mu, sigma, low=_bound(lower), high=_bound(upper))
 
 
 def _shifted(base: Any, loc: Any) -> Any:
@@ -190,6 +204,9 @@ DISTRIBUTIONS: dict[str, Callable[..., Any]] = {
     "Logistic": dist.Logistic,
     "LogNormal": dist.LogNormal,
     "MvNormal": lambda mu, covariance: dist.MultivariateNormal(mu, covariance),
+    "MvStudentT": lambda nu, mu, scale: dist.MultivariateStudentT(
+        nu, mu, jnp.linalg.cholesky(scale)
+    ),
     "NegBinomial": lambda n, p: dist.GammaPoisson(n, p / (1 - p)),
     "Normal": dist.Normal,
     "Poisson": dist.Poisson,
@@ -269,8 +286,12 @@ def _site(
                 f"The site {name!r} is a CustomDist that cannot be drawn from, which EIG needs. "
                 "Give it `random` or `dist` too."
             )
+    if kind == "Censored" and resized:
+        with suppress(NotImplementedError):  # PyMC may know tails that we do not
+            return _censored(name, variable, shape, graphs, resized)
     if kind not in DISTRIBUTIONS:
-        return own_distribution(variable, shape, transform, _support(variable), graphs, resized)
+        support, is_normal = _support(variable), _NORMAL.issuperset(map(_kind, _draws_in(variable)))
+        return own_distribution(variable, shape, transform, support, graphs, resized, is_normal)
     if any(map(generators, parameters := _parameters(variable))):
         raise InputError(f"The site {name!r} depends on a random variable that has no name.")
     # One at a time, so that those which are constant stay plain numbers.
@@ -280,6 +301,25 @@ def _site(
         built = family(*(function(values) for function in functions))
         return built.expand(jnp.broadcast_shapes(built.batch_shape, shape[:split]))
 
+    return site
+
+
+def _censored(
+    name: str,
+    variable: Any,
+    shape: tuple[int, ...],
+    graphs: Graphs,
+    resized: Callable[[tuple[int, ...]], Any],
+) -> Site:
+    """As `limits` would have it, so that tables and the critic know the limits too."""
+    inner, *ends = variable.owner.inputs
+    base = _site(name, inner, shape, None, graphs, lambda batch: resized(batch).owner.inputs[0])
+    limits = list(map(graphs.in_jax, ends))
+
+    def site(values: Values) -> Any:
+        return Censored(base(values), *(_bound(limit(values)) for limit in limits))
+
+    jax.eval_shape(site, graphs.ones)
     return site
 
 

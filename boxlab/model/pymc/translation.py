@@ -21,6 +21,7 @@ from pymc.exceptions import TruncationError
 from pytensor.graph.traversal import ancestors
 
 from boxlab.errors import InputError, unknown_name
+from boxlab.model.censoring import Censored
 from boxlab.model.distributions import log_density
 from boxlab.model.pymc.graphs import Graphs, Values, in_python, shape_of
 from boxlab.model.pymc.logp import PyMCDistribution
@@ -107,9 +108,9 @@ class Translation:
         first_row = {name: np.ravel(column)[0] for name, column in self._table.items()}
         values = self._as_row(first_row) | dict(latents)
         for name, site in self._sites.items():
-            if isinstance(jax.eval_shape(site, values), PyMCDistribution):
+            if isinstance(_uncensored(jax.eval_shape(site, values)), PyMCDistribution):
                 with _naming(name):
-                    if not site(values).draws_as_pymc_does():
+                    if not _uncensored(site(values)).draws_as_pymc_does():
                         raise NotImplementedError("PyTensor's JAX backend draws it wrongly.")
 
     def _in_pymc(self, variable: Any, latents: Values) -> list[NDArray[Any]]:
@@ -142,6 +143,10 @@ class Translation:
 
     def _as_row(self, inputs: Values) -> dict[str, Array]:
         return {name: jnp.reshape(inputs[name], (1,) * r.ndim) for name, r in self._rows.items()}
+
+
+def _uncensored(distribution: Any) -> Any:
+    return distribution.base if isinstance(distribution, Censored) else distribution
 
 
 def as_numpyro(model: Any, design: Mapping[str, bool], outcomes: Sequence[str]) -> Translation:
