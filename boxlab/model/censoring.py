@@ -33,7 +33,7 @@ class Censored(dist.Distribution):  # type: ignore[misc]
     pytree_data_fields = ("base", "low", "high", "log_below", "log_above")
 
     def __init__(self, base: Any, low: Any, high: Any) -> None:
-        shape = np.broadcast_shapes(base.shape(), jnp.shape(low), jnp.shape(high))
+        shape = np.broadcast_shapes(base.shape(), np.shape(low), np.shape(high))
         base = unwrap(traceable(base))
         if isinstance(base, Censored):
             low, high = _tighter(jnp.maximum, low, base.low), _tighter(jnp.minimum, high, base.high)

@@ -19,6 +19,8 @@ from boxlab.model.priors import TRUNCATED, TruncatedNormal, unwrap
 
 Tails = tuple[Array, Array]
 
+_MIXTURES = (dist.MixtureSameFamily, dist.MixtureGeneral)
+_COUNTS = (dist.Poisson, dist.GammaPoisson, dist.discrete.ZeroInflatedProbs, *BINOMIAL, *_MIXTURES)
 _MOST_SUMMED = 10_000  # counts
 _TINY = 1e-300
 
@@ -33,6 +35,8 @@ def log_tails(distribution: Any, x: Any) -> Tails:
     base = unwrap(distribution)
     if base.event_shape:
         raise NotImplementedError
+    if base.support.is_discrete and not (isinstance(base, _COUNTS) or hasattr(base, "log_cdf")):
+        return _summed(base, x)
     low, high = (getattr(base.support, f"{end}_bound", None) for end in ("lower", "upper"))
     is_under = low is not None and (x < low if base.support.is_discrete else x <= low)
     is_over = high is not None and x >= high
@@ -82,12 +86,10 @@ def _tails(d: Any, x: Any) -> Tails:
         return _complement(above), above
     if isinstance(d, (TruncatedNormal, *TRUNCATED)):
         return _truncated(d, x)
-    if isinstance(d, dist.MixtureSameFamily | dist.MixtureGeneral):
+    if isinstance(d, _MIXTURES):
         return _mixed(d, x)
     if hasattr(d, "log_cdf"):
         return (below := d.log_cdf(x)), _complement(below)
-    if d.support.is_discrete:
-        return _summed(d, x)
     return jnp.log((chance := d.cdf(x)) + _TINY), jnp.log(1 - chance + _TINY)
 
 
@@ -180,7 +182,8 @@ def _summed(d: Any, x: Any) -> Tails:
     terms = jax.vmap(lambda count: log_density(d, jnp.full(shape, count)), out_axes=-1)(counts)
     is_below = counts <= np.expand_dims(x, -1)
     below, near = (logsumexp(jnp.where(side, terms, -1e300), -1) for side in (is_below, ~is_below))
-    return below, jnp.where(below > -1e-9, near, _complement(below))
+    above = jnp.where(below > -1e-9, near, _complement(below))
+    return jnp.where(below > -1e299, below, -jnp.inf), above
 
 
 def _between(low: Tails, high: Tails) -> Array:

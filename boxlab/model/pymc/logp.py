@@ -1,6 +1,7 @@
 """A PyMC variable that has no counterpart in NumPyro, by PyMC's own log-density and sampler."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -32,6 +33,7 @@ from scipy import special, stats
 
 from boxlab.compat import erfcx
 from boxlab.core.data import Floats
+from boxlab.errors import InputError
 from boxlab.model.pymc.graphs import Graphs, Values, generators, in_jax, in_python
 
 Function = Callable[..., Array]  # of a value or a key, and then of the parents
@@ -278,13 +280,36 @@ def own_distribution(
     @cache
     def log_cdf() -> Function:
         with jax.ensure_compile_time_eval():  # it outlives the trace that asks for it
-            return in_jax([value, *parents], _log_density(variable, value, pm.logcdf))
+            found = in_jax([value, *parents], _log_density(variable, value, pm.logcdf))
+        trial = [ones[name] * (0.7 if "float" in used[name].dtype else 1) for name in used]
+        with ThreadPoolExecutor(1) as untraced:  # a sampler may call back into Python
+            is_sound = untraced.submit(_is_cdf_of, found, sample, trial).result()
+        if not is_sound:
+            raise InputError(
+                f"PyMC's logcdf of {variable.owner.op.name} disagrees with its draws, so it "
+                "cannot be censored. Use another distribution."
+            )
+        return found
 
     sample = sampler(parents, variable)
     functions = _Functions(
         batch, event, log_prob, sample, in_pymc, support, maps, log_cdf, is_normal
     )
     return lambda values: PyMCDistribution(functions, tuple(values[name] for name in used))
+
+
+def _is_cdf_of(log_cdf: Function, sample: Function, parents: list[Any]) -> bool:
+    """At the quartiles. PyMC 5.28's own is wrong for a Wald distribution, for one."""
+
+    def gap() -> Array:
+        keys = jax.random.split(jax.random.key(0), 10_000)
+        draws = jax.vmap(lambda key: sample(key, *parents))(keys)
+        points = jnp.quantile(draws, np.array([0.25, 0.5, 0.75]), axis=0, method="lower")
+        stated = jnp.exp(jax.vmap(lambda point: log_cdf(point, *parents))(points))
+        gaps = jnp.abs(stated - jnp.mean(draws[:, None] <= points, axis=0))
+        return jnp.where(stated > 0, gaps, 0.0).max()  # the trial parameters may be invalid
+
+    return not jax.jit(gap)() > 0.025
 
 
 def _log_density(variable: Any, value: Any, of: Callable[..., Any] = pm.logp) -> Any:
