@@ -77,12 +77,13 @@ class Density:
     """Points are columns. Rows are sorted and repeats merged, so their order changes no digit."""
 
     def __init__(self, program: Program, inputs: Floats, outcomes: Floats, factor: int) -> None:
-        rows, counts = np.unique(np.hstack([inputs, outcomes]) + 0.0, axis=0, return_counts=True)
+        rows, counts = sorted_rows(np.hstack([inputs, outcomes]))
         values = np.zeros((max(_FIRST_CAPACITY, 1 << len(rows).bit_length()), rows.shape[1] + 1))
         values[: len(rows)] = np.column_stack([rows, counts])
         self.program, self.factor, self.num_rows = program, np.int64(factor), len(inputs)
         self._rows = jax.device_put(_Rows(values, np.int64(len(rows)), self.factor))  # type: ignore[arg-type]
-        self._cost = len(rows) + 50  # of one point, in rows; the rest is the sampler's own
+        self._cost = len(rows) * program.cost + 50  # of one point; the rest is the sampler's own
+        self.block = BLOCK if program.cost == 1 else BLOCK // 4
         self.work = 0  # rows evaluated so far: a measure of time that is the same on every machine
         self.labels = Labels()
 
@@ -95,7 +96,7 @@ class Density:
     def __call__(self, z: Floats, count_impossible: bool = False) -> tuple[Floats, Floats]:
         """The normalised log prior, and the log-likelihood or minus the impossible rows' number."""
         self.work += z.shape[1] * self._cost
-        both = _in_blocks(partial(_values, self.program, self._rows, count_impossible), z)
+        both = _in_blocks(partial(_values, self.program, self._rows, count_impossible), z, self.block)
         log_prior, log_likelihood = np.where(
             np.isfinite(both) & np.isfinite(both[0]), both, -np.inf
         )
@@ -105,7 +106,7 @@ class Density:
     def gradients(self, z: Floats) -> Floats:
         """Of the log prior and of the log-likelihood. They are 0 where they are undefined."""
         self.work += 3 * z.shape[1] * self._cost
-        both = _in_blocks(partial(_gradients, self.program, self._rows), z)
+        both = _in_blocks(partial(_gradients, self.program, self._rows), z, self.block)
         return np.where(np.isfinite(both), both, 0.0)
 
     @property
@@ -119,8 +120,14 @@ def latents_at(program: Program, z: Array, factor: Array) -> Latents:
     return program.all_latents(z, factor)[0]
 
 
-def _in_blocks(compiled: Callable[[Floats], Array], z: Floats) -> Floats:
-    blocks = [compiled(z[:, start : start + BLOCK]) for start in range(0, z.shape[1], BLOCK)]
+def sorted_rows(rows: Floats) -> tuple[Floats, NDArray[np.intp]]:
+    """The distinct ones, and how often each occurs. A lost reading equals another."""
+    rows, counts = np.unique(np.where(np.isnan(rows), np.inf, rows + 0.0), axis=0, return_counts=True)
+    return np.where(np.isposinf(rows), np.nan, rows), counts
+
+
+def _in_blocks(compiled: Callable[[Floats], Array], z: Floats, size: int) -> Floats:
+    blocks = [compiled(z[:, start : start + size]) for start in range(0, z.shape[1], size)]
     return np.concatenate([np.asarray(block) for block in blocks], axis=-1)
 
 

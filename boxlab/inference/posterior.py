@@ -19,6 +19,8 @@ from boxlab.core.seeds import subseed
 from boxlab.core.space import Design, Observation, Space
 from boxlab.errors import ImpossibleObservation, InputError
 from boxlab.inference.sampler import Run, Sampler
+from boxlab.inference.subjects import SubjectSampler, label_of
+from boxlab.model.marginal import Marginal
 from boxlab.model.priors import unwrap
 from boxlab.model.program import Latents, Program, density_rows
 from boxlab.model.unrolling import SMALL_LOOPS
@@ -45,14 +47,19 @@ class WorldPosterior(Posterior):
 
     def __init__(self, world: World, space: Space, seed: int) -> None:
         self.world, self.space, self.seed = world, space, seed
-        self.sampler = Sampler(program_of(world), seed, world.num_particles)
+        program, size = program_of(world), world.num_particles
+        is_marginal = isinstance(program, Marginal)
+        self.sampler: Sampler = (SubjectSampler if is_marginal else Sampler)(program, seed, size)
         self.known: dict[str, tuple[float, ...]] = {}  # fixed outcomes, by design
         self.observations: list[Observation] = []
 
     def observe(self, observation: Observation, check: bool = False) -> None:
         """With `check` it is a measurement, not a draw from the model: see `Sampler.observe`."""
         name = self.space.format(observation.design)
-        if name not in self.known:
+        if isinstance(self.sampler, SubjectSampler):
+            label = label_of(self.space, observation.design)
+            self.sampler.observe(observation.inputs, observation.outcome, check, label)
+        elif name not in self.known:
             self.sampler.observe(observation.inputs, observation.outcome, check)
         elif self.known[name] != observation.outcome:
             raise ImpossibleObservation(
@@ -88,13 +95,23 @@ class WorldPosterior(Posterior):
     def units(self, designs: Sequence[Design], checked: bool = True) -> tuple[Program, Floats]:
         """A plan as rows of a program's inputs, whose outcomes are independent given the latents.
 
-        That program has the coordinates of the sampler's.
+        That program has the coordinates of the sampler's. Under `per_group` a row is a subject, in
+        the order of first appearance. It begins with the inputs of that subject's samples, one
+        after another: see `subjects.places`. Its outcomes are conditional on the subject's earlier
+        ones. Only if `checked` is the rule that integrates out the effects fit for densities.
         """
-        return self.sampler.program, np.array([self.space.inputs(design) for design in designs])
+        return self._units(designs, False, checked)
 
     def each_alone(self, designs: Sequence[Design], checked: bool = True) -> tuple[Program, Floats]:
         """As `units`, with one row for each design, were it the only experiment."""
-        return self.units(designs, checked)
+        return self._units(designs, True, checked)
+
+    def _units(self, designs: Sequence[Design], apart: bool, checked: bool) -> tuple[Program, Floats]:
+        inputs = np.array([self.space.inputs(design) for design in designs])
+        if not isinstance(self.sampler, SubjectSampler):
+            return self.sampler.program, inputs
+        labels = [label_of(self.space, design) for design in designs]
+        return self.sampler.units(inputs, labels, apart, checked)
 
     def catch_up(self, observations: Sequence[Observation]) -> None:
         """Take in the observations beyond those already held."""

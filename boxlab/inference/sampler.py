@@ -135,6 +135,8 @@ class Sampler:
     Only past `capacity` observations does a buffer grow, and JAX compile again.
     """
 
+    witness_floor = -1000.0  # as in `Witnesses`
+
     def __init__(self, program: Program, seed: int, size: int, capacity: int = 4096) -> None:
         self.program, self.seed, self.size = program, seed, size
         self._inputs = np.zeros((capacity, len(program.inputs)))
@@ -219,14 +221,19 @@ class Sampler:
         """Fit nothing yet, unless only a fit can tell whether the new rows are possible."""
         witnesses, tables = {}, {}
         for factor in range(self.program.num_factors):
-            added = self.density(slice(self._witnessed, length), factor)
-            before = self._witnesses.get(factor) or Witnesses.of_prior(added, self.size, self.seed)
+            added = self._added(length, factor)
+            before = self._witnesses.get(factor) or Witnesses.of_prior(
+                added, self.size, self.seed, self.witness_floor
+            )
             witnesses[factor] = before.after(added)
             if not witnesses[factor].vouch:
                 tables[factor] = self._fit(length, factor)
                 witnesses[factor] = before.renewed(tables[factor], added)
         self._witnesses, self._witnessed = witnesses, length
         self._start_table(length, tables)
+
+    def _added(self, length: int, factor: int) -> Density:
+        return self.density(slice(self._witnessed, length), factor)
 
     def _start_table(self, length: int, tables: dict[int, TableFit]) -> None:
         self.table_length, self._tables, self._replicates = length, tables, {}

@@ -68,11 +68,18 @@ class TableFit:
         self, density: Density, size: int, seed: int, known: smc.State | None = None
     ) -> None:
         self._density, self._size, self._seed = density, size, seed
-        self._least = max(BLOCK, size // 16) * (2 if density.program.dim > 12 else 1)
+        self.density, self._offset = density, 0.0  # the replicates', and its excess over the runs'
+        least = max(BLOCK, size // 16) * (2 if density.program.dim > 12 else 1)
+        self._least = least * density.block // BLOCK
         self._rng = np.random.default_rng(seed)
         self._first = self._from_prior(0)
         self._labels = Labels.of(density.program, density, self.draws)
         self._state, self._known = known, None if known is None else self._as_run(known)
+
+    def refine(self, density: Density) -> None:
+        """Weigh the replicates by a more exact density than the one that is searched."""
+        gaps = density(self.draws)[1] - self._density(self.draws)[1]
+        self.density, self._offset = density, float(np.median(gaps))
 
     @cached_property
     @_one_thread
@@ -110,6 +117,7 @@ class TableFit:
         With `may_be_known`, the known posterior spares the tempering if the search upholds it.
         """
         (best, is_confirmed, direct, *_), proposal = self._search, self._proposal
+        direct = replace(direct, density=self.density.folded(self._labels))
         path, size, dim = replace(direct, reference=proposal), self._size, self._density.program.dim
         rng, normal = np.random.default_rng(seed), sobol_normal(size, dim + 2, seed).T
         # Sobol's first dimensions are its most even, so the noise gets the last.
@@ -127,7 +135,9 @@ class TableFit:
             even = Mover(direct, rng).sample(direct.at(path.into(even).z), size)
             population, log_weights = even, np.full(size, -np.log(size))
         # A replicate may differ from the runs by weighing better what they found.
-        is_sound = log_evidence > best.log_evidence - _BEHIND or _agree(even, best.population)
+        shifted = even._replace(log_base=even.log_base - self._offset)
+        is_sound = log_evidence - self._offset > best.log_evidence - _BEHIND
+        is_sound = is_sound or _agree(shifted, best.population)
         log_target = population.log_target - self._labels.log_copies - self._log_constant
         parts = self._labels.shuffled(population.z, rng).T, log_weights, log_target
         state = smc.State(*jax.device_put((*parts, np.float64(log_evidence), *self._scouts)))
@@ -141,7 +151,7 @@ class TableFit:
     def draws(self) -> Floats:
         """A block of posterior draws, as columns."""
         z = self._first.population.z
-        return z[:, :: z.shape[1] // BLOCK]
+        return z[:, :: z.shape[1] // self._density.block]
 
     def _as_run(self, state: smc.State) -> Tempered:
         z, log_weights, log_target, log_evidence = map(np.asarray, state[:4])
@@ -198,13 +208,13 @@ class Witnesses(NamedTuple):
 
     z: Floats
     are_left: NDArray[np.bool_]
-    floor: float = -1000.0  # a row's log-likelihood from which tempering is sure to reach it
+    floor: float  # a row's log-likelihood from which tempering is sure to reach it
     vouch: bool = True  # for the last rows
 
     @classmethod
-    def of_prior(cls, density: Density, size: int, seed: int) -> "Witnesses":
+    def of_prior(cls, density: Density, size: int, seed: int, floor: float) -> "Witnesses":
         z = _prior_draws(density, size, seed)[:, :: max(1, size // BLOCK)]
-        return cls(z, np.ones(z.shape[1], bool))
+        return cls(z, np.ones(z.shape[1], bool), floor)
 
     def after(self, added: Density) -> "Witnesses":
         fit = np.where(self.are_left, added(self.z)[1], -np.inf) / added.num_rows
@@ -231,7 +241,8 @@ def _upholds(run: Tempered, known: Tempered) -> bool:
 
 def _agree(first: Population, second: Population) -> bool:
     columns = (np.sort(np.vstack([each.z, each.log_target])) for each in (first, second))
+    most = _AGREEMENT * np.sqrt(BLOCK / min(BLOCK, first.z.shape[1], second.z.shape[1]))
     return all(
-        np.abs(np.searchsorted(b, a) / len(b) - np.searchsorted(a, a) / len(a)).max() < _AGREEMENT
+        np.abs(np.searchsorted(b, a) / len(b) - np.searchsorted(a, a) / len(a)).max() < most
         for a, b in zip(*columns, strict=True)
     )

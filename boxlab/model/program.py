@@ -55,7 +55,8 @@ class Program:
     If everything lies in the one `plate`, the program splits into independent factors, one per
     element. Each has its own small posterior, and their information gains add up.
 
-    The coordinates of a `centred` site fix its value, whatever its parents are.
+    The coordinates of a `centred` site fix its value, whatever its parents are. Only the latents
+    in `per_experiment` may depend on the design.
     """
 
     # Evaluations of the model behind one density: above 1 where latents are integrated out.
@@ -70,6 +71,7 @@ class Program:
         predicted: Sequence[str] = (),
         plate: str | None = None,
         centred: Collection[str] = (),
+        per_experiment: Collection[str] = (),
     ) -> None:
         self.inputs = tuple(inputs)
         self.observed = tuple(observed)
@@ -92,12 +94,20 @@ class Program:
             if self._sources(lambda site: unwrap(site["fn"]).scale, [name])[name] - {DESIGN}:
                 raise cannot_weigh(name)
         for name in self.latent_names + self.observed:
-            if name in self._blocks and DESIGN in self.parents[name]:
-                raise InputError(f"The latent {name!r} depends on the design. It must not.")
+            if name not in (*self.observed, *per_experiment) and DESIGN in self.parents[name]:
+                raise InputError(
+                    f"The latent {name!r} depends on the design. It must not, unless it is new in "
+                    f"each experiment: then list it in `per_experiment`."
+                )
             if earlier := self.parents[name] & set(self.observed):
                 raise InputError(
                     f"The site {name!r} depends on the outcome {min(earlier)!r}. It must not."
                 )
+
+    @property
+    def whole(self) -> "Program":
+        """The same model with nothing integrated out."""
+        return self
 
     @property
     def latent_names(self) -> tuple[str, ...]:
@@ -140,7 +150,7 @@ class Program:
         self, part: Callable[[Site], Any], names: Collection[str] = ()
     ) -> dict[str, frozenset[str]]:
         def parts(**values: Array) -> dict[str, list[Any]]:
-            sites = self._trace(
+            sites = self.trace(
                 values[DESIGN], jnp.zeros((), int), lambda name, _: values[name], values
             )
             return {
@@ -180,7 +190,7 @@ class Program:
 
     def coordinates_from(self, other: "Program", z: Array, latents: Latents) -> Array:
         """One particle of `other`, which is this program before centring, in our coordinates."""
-        sites = self._trace(jnp.array(self._example), jnp.zeros((), int), lambda n, _: latents[n])
+        sites = self.trace(jnp.array(self._example), jnp.zeros((), int), lambda n, _: latents[n])
         parts = [
             biject_to(sites[name]["fn"].support).inv(latents[name])
             if name in self._centred
@@ -190,9 +200,10 @@ class Program:
         return jnp.concatenate([part.ravel() for part in parts])
 
     def derived(self, latents: Latents, factor: Array) -> Latents:
-        """The deterministic sites that do not depend on the design."""
-        sites = self._trace(jnp.array(self._example), factor, lambda name, _: latents[name])
-        names = [name for name in self.derived_names if DESIGN not in self.parents[name]]
+        """The deterministic sites that depend on neither the design nor the outcome."""
+        sites = self.trace(jnp.array(self._example), factor, lambda name, _: latents[name])
+        varying = {DESIGN, *self.observed}
+        names = [name for name in self.derived_names if not varying & self.parents[name]]
         return {name: jnp.asarray(sites[name]["value"]) for name in names}
 
     def distributions(self, z: Array, inputs: Array) -> dict[str, Any]:
@@ -200,7 +211,7 @@ class Program:
         return self.distributions_given(self.latents(z, jnp.zeros((), int))[0], inputs)
 
     def distributions_given(self, latents: Latents, inputs: Array) -> dict[str, Any]:
-        sites = self._trace(inputs, jnp.zeros((), int), lambda name, _: latents[name])
+        sites = self.trace(inputs, jnp.zeros((), int), lambda name, _: latents[name])
         return {name: site["fn"] for name, site in sites.items() if site["type"] == "sample"}
 
     def all_latents(self, z: Array, factor: Array) -> tuple[Latents, Array]:
@@ -220,7 +231,7 @@ class Program:
             parts.append(z.ravel())
             return self._value(name, prior, z)[0]
 
-        self._trace(jnp.array(self._example), factor, start_site)
+        self.trace(jnp.array(self._example), factor, start_site)
         return jnp.concatenate(parts)
 
     def _latents(self, z: Array, factor: Array) -> tuple[Latents, Array]:
@@ -232,12 +243,12 @@ class Program:
             log_priors.append(log_prior)
             return value
 
-        sites = self._trace(jnp.array(self._example), factor, place)
+        sites = self.trace(jnp.array(self._example), factor, place)
         return {name: sites[name]["value"] for name in self._blocks}, sum(log_priors, jnp.zeros(()))
 
     def _outcomes(self, latents: Latents, inputs: Array, factor: Array) -> list[Any]:
         """The distribution of each observed site."""
-        sites = self._trace(inputs, factor, lambda name, _: latents[name])
+        sites = self.trace(inputs, factor, lambda name, _: latents[name])
         return [traceable(sites[name]["fn"]) for name in self.observed]
 
     def _log_density(self, outcomes: Sequence[Any], outcome: Array) -> Array:
@@ -261,7 +272,7 @@ class Program:
         self, key: Array, latents: Latents, inputs: Array, factor: Array, predicted: bool = False
     ) -> Array:
         """One flat outcome, or one draw of what predictions are about."""
-        sites = self._trace(inputs, factor, lambda name, _: latents[name])
+        sites = self.trace(inputs, factor, lambda name, _: latents[name])
         values = [
             draw(sites[name]["fn"], jax.random.fold_in(key, index))
             if sites[name]["type"] == "sample"
@@ -278,7 +289,7 @@ class Program:
         log_jacobian = jnp.sum(constrain.log_abs_det_jacobian(z, value))
         return value, jnp.sum(prior.log_prob(value)) + log_jacobian
 
-    def _trace(
+    def trace(
         self,
         inputs: Array,
         factor: Array,
@@ -325,7 +336,7 @@ class Program:
             self.dim += math.prod(shape)
             return self._value(name, prior, jnp.zeros(shape))[0]
 
-        sites = self._trace(inputs, factor, lay_out)
+        sites = self.trace(inputs, factor, lay_out)
         for name in self.observed + self.predicted + ((self._plate,) if self._plate else ()):
             if name not in sites:
                 raise unknown_name("site of the model:", name, sites)

@@ -22,6 +22,7 @@ from boxlab.core.data import Column
 from boxlab.core.space import Design, Space
 from boxlab.errors import InputError
 from boxlab.model.distributions import draw, log_density, traceable
+from boxlab.model.marginal import Marginal
 from boxlab.model.priors import unwrap
 from boxlab.model.program import Latents, Program, arguments_of
 from boxlab.model.sites import Site, outline, sites_of, weight_of, weighted
@@ -38,7 +39,7 @@ def require_valid(program: Program, space: Space) -> Latents:
 
     It returns one draw near the prior's centre, where even a vague prior does not overflow.
     """
-    designs = trial_designs(space)
+    designs, stated, program = trial_designs(space), program, program.whole
     z = np.random.default_rng(0).normal(size=(len(designs), program.dim))
     z[0] *= 0.3
     rules: dict[tuple[str, str], Any] = {}
@@ -68,6 +69,8 @@ def require_valid(program: Program, space: Space) -> Latents:
             "scores a past row, but does not say what a new experiment gives. Keep the flag for "
             "the data by a constraint, as in `constraint = lambda censored: not censored`."
         )
+    if isinstance(stated, Marginal):
+        stated.prepare(jax.tree.map(np.asarray, latents), points[1])
     return {name: np.asarray(values)[0] for name, values in latents.items()}
 
 
@@ -76,6 +79,7 @@ def require_independent_rows(
 ) -> None:
     """A function that is written for whole columns must give each row what it gives that alone."""
     inputs = np.array([*map(space.inputs, trial_designs(space))])
+    local, program = set(latents).difference(program.latent_names), program.whole
     rows = np.random.default_rng(0).choice(inputs, _ROWS, replace=False)
     are_labels = np.array([column.kind == "category" for column in program.inputs])
     rows[:, are_labels] = rows[0, are_labels]
@@ -86,6 +90,9 @@ def require_independent_rows(
         if site["type"] != "sample":
             return None
         value = latents.get(site["name"], jnp.zeros(site["fn"].shape()))
+        if site["name"] in local and math.prod(site["fn"].shape()) == _ROWS * value.size:
+            rows_first = site["fn"].shape()[0] == _ROWS  # as under plate("rows", len(x))
+            return jnp.stack([value] * _ROWS, 0 if rows_first else -1).reshape(site["fn"].shape())
         if value.shape != site["fn"].shape():
             raise _mixes_rows(site["name"])
         return value
@@ -121,7 +128,7 @@ def require_plain_observation(
     model: Callable[..., object], program: Program, space: Space, latents: Latents, argument: str
 ) -> None:
     """We never pass the argument that a function has for `obs=`, so it must do nothing else."""
-    inputs = jnp.array(space.inputs(space.example))
+    inputs, program = jnp.array(space.inputs(space.example)), program.whole
     arguments = arguments_of(program.inputs, inputs)
 
     def faults(key: Array, outcome: str) -> dict[str, Array]:
@@ -285,8 +292,9 @@ def _global_generators() -> tuple[Any, ...]:
 
 def _mixes_rows(site: str) -> InputError:
     return InputError(
-        f"The site {site!r} is not a function of one row. No latent may have a value for each row, "
-        "and a summary such as x.mean() must be written as its number."
+        f"The site {site!r} is not a function of one row. No latent may have a value for each row "
+        "unless it is in `per_experiment`, and a summary such as x.mean() must be written as its "
+        "number."
     )
 
 

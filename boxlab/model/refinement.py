@@ -1,0 +1,190 @@
+"""Picks the cheapest rule that agrees with a much finer one, on the outcomes that it is for."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import logsumexp
+
+from boxlab.core.data import Floats
+from boxlab.errors import Unsupported
+from boxlab.model import cubature
+from boxlab.model.cubature import Modes, Rule
+from boxlab.model.integral import Integral
+from boxlab.model.program import Latents
+from boxlab.model.unrolling import SMALL_LOOPS
+
+TRIALS = 256
+# Mean errors of a log-density. Errors hardly vary with the latents, so the effect on a posterior
+# and on EIG is of the second order in them.
+TOLERANCE, _WORST = 0.02, 0.1
+_GROSS = 5.0  # what one error counts at most: a single missed mode among the trials is too much
+_BLOCK = 64  # nodes in one compiled call
+_SEARCHES = (1, 1), (3, 1), (3, 2), (7, 2), (15, 4), (31, 12)  # starts, and modes
+_ORDERS, _POINTS = (2, 3, 5, 7, 11, 21), (64, 128, 256, 512, 1024, 4096)
+
+
+class Trials:
+    """A multiple of `TRIALS` sets of latents, samples and outcomes.
+
+    `truth` has the effects that gave the outcomes, if they are known: one more place to search.
+    """
+
+    def __init__(
+        self,
+        integral: Integral,
+        inner: Rule | None,
+        latents: Latents,
+        x: Floats,
+        y: Floats,
+        truth: Floats | None = None,
+    ) -> None:
+        self._integral, self._inner, self._data = integral, inner, (latents, x, y)
+        self._search = cache(self._searched)
+        dim = integral.dim
+        found = [self._search(number, Rule().steps) for number in range(_SEARCHES[-1][0])]
+        if truth is not None:
+            found.append(self._mapped(_search, truth, Rule().steps))
+        best = cubature.best_modes(_joined(found), _SEARCHES[-1][1])
+        with np.errstate(invalid="ignore"):
+            counts = np.sum(best.log_mass > best.log_mass[..., :1] - 7, axis=-1)
+        best = Modes(*(part[:, :, : max(1, counts.max())] for part in best))
+        # Beyond the second, a mode seldom has much of the mass.
+        size = (1024 if dim == 1 else 4096) // (2 if counts.max() > 2 else 1)
+        self._exact = self._total(best, cubature.fixed_points(0, size // (4 if inner else 1), dim, 1))
+
+    def error(self, rule: Rule) -> float:
+        """Its mean, over the trials that are possible."""
+        found = _joined([self._search(number, rule.steps) for number in range(rule.starts)])
+        points = cubature.fixed_points(rule.order, rule.points, self._integral.dim)
+        is_possible = np.isfinite(self._exact)
+        errors = self._total(cubature.best_modes(found, rule.modes), points)[is_possible]
+        errors = np.fmin(np.abs(errors - self._exact[is_possible]), _GROSS)
+        return float(errors.mean()) if len(errors) else 0.0
+
+    def cheapest(self, tolerance: float = TOLERANCE) -> Rule:
+        """Or one that is nearly as good as any, if none is within the tolerance."""
+        errors: dict[Rule, float] = {}
+        for rule in sorted(self._ladder(), key=self._integral.cost):
+            errors[rule] = self.error(rule)
+            if errors[rule] <= tolerance:
+                return rule
+        least = min(errors.values())
+        if least > _WORST:
+            raise Unsupported(
+                f"The latents {', '.join(self._integral.effects.names)} cannot be integrated out: "
+                f"the finest rule is off by {least:.2g} in the log-density. One subject's or "
+                "experiment's outcomes confine them to a region too thin or too scattered. Take "
+                "more samples of each, use fewer such latents, or narrow the priors."
+            )
+        return next(rule for rule, error in errors.items() if error <= 1.5 * least)
+
+    def _ladder(self) -> Iterator[Rule]:
+        """More searches are tried only where they find more."""
+        dim, masses = self._integral.dim, []
+        for starts, modes in _SEARCHES:
+            found = _joined([self._search(number, Rule().steps) for number in range(starts)])
+            masses.append(logsumexp(cubature.best_modes(found, modes).log_mass, axis=(1, 2)))
+        with np.errstate(invalid="ignore"):
+            missed = np.nan_to_num(masses[-1] - masses).clip(0, _GROSS).mean(axis=1)
+        least = np.inf
+        for (starts, modes), share in zip(_SEARCHES, missed, strict=True):
+            if share < least - TOLERANCE / 4 and (share < 4 * _WORST or starts == 1):
+                least, rule = share, Rule(starts, modes, inner=self._inner)
+                rules = [rule._replace(order=order) for order in _ORDERS[dim == 1 :]]
+                rules += [rule._replace(points=points) for points in _POINTS]
+                yield from (each for each in rules if each.size(dim) <= cubature.MOST_NODES)
+
+    def _searched(self, number: int, steps: int) -> Modes:
+        start = cubature.starts(number + 1, self._integral.dim)[-1]
+        found: Modes = self._mapped(_search, np.tile(start, (len(self._data[1]), 1)), steps)
+        return found
+
+    def _total(self, modes: Modes, points: cubature.Points) -> Floats:
+        totals = []
+        # A few blocks' nodes at a time would be as quick, but a mixture needs all its parts.
+        with np.errstate(all="ignore"):
+            u, log_weights = cubature.nodes(modes, points)
+            for start in range(0, u.shape[-1], _BLOCK):
+                places = np.arange(start, min(start + _BLOCK, u.shape[-1]))
+                block = self._mapped(_at_nodes, u.take(np.resize(places, _BLOCK), axis=-1))
+                terms = block[..., : len(places)] + log_weights[..., start : start + _BLOCK]
+                totals.append(terms)
+            return np.asarray(logsumexp(np.concatenate(totals, axis=-1), axis=(1, 2)))
+
+    def _mapped(self, compiled: Any, each: Floats, *common: Any) -> Any:
+        parts = []
+        for start in range(0, len(each), TRIALS):
+            some = jax.tree.map(lambda leaf, s=start: leaf[s : s + TRIALS], (*self._data, each))
+            parts.append(compiled(self._integral, self._inner, *some, *common))
+        return jax.tree.map(lambda *leaves: np.concatenate([*map(np.asarray, leaves)]), *parts)
+
+
+def rule_within(integral: Integral, latents: Latents, x: Floats) -> Rule | None:
+    """For each sample's own effects, where the samples also share some."""
+    if integral.inner is None:
+        return None
+    latents, x = jax.tree.map(lambda leaf: leaf[:TRIALS], (latents, x))
+    placed = jax.tree.map(np.asarray, _with_effects(integral, latents, x))
+    one = x[np.arange(TRIALS), np.arange(TRIALS) % x.shape[1], None]
+    y, truth = simulated(integral.inner, placed, one)
+    return Trials(integral.inner, None, placed, one, y, truth).cheapest(TOLERANCE / 4)
+
+
+def simulated(integral: Integral, latents: Latents, x: Floats) -> tuple[Floats, Floats]:
+    """Each trial's outcomes, and the effects that gave them."""
+    y, truth = _simulated(integral, latents, x)
+    return np.array(y), np.asarray(truth)
+
+
+def _joined(found: list[Modes]) -> Modes:
+    """Shaped (trials, picks, searches, ...)."""
+    return Modes(*(np.stack(parts, axis=2) for parts in zip(*found, strict=True)))
+
+
+_compiled = partial(jax.jit, static_argnums=(0, 1), compiler_options=SMALL_LOOPS)
+
+
+@_compiled
+def _search(
+    integral: Integral, inner: Rule | None, latents: Latents, x: Array, y: Array, u: Array, steps: int
+) -> Modes:
+    def one(latents: Latents, x: Array, y: Array, start: Array) -> Modes:
+        search = partial(integral.search, inner, latents, x, y, start=start, steps=steps)
+        return jax.vmap(search)(jnp.asarray(integral.effects.picks))
+
+    return jax.vmap(one)(latents, x, y, u)
+
+
+@_compiled
+def _at_nodes(
+    integral: Integral, inner: Rule | None, latents: Latents, x: Array, y: Array, u: Array
+) -> Array:
+    def one(latents: Latents, x: Array, y: Array, u: Array) -> Array:
+        at_nodes = partial(integral.at_nodes, inner, latents, x, y)
+        return jax.vmap(at_nodes)(jnp.asarray(integral.effects.picks), u)
+
+    return jax.vmap(one)(latents, x, y, u)
+
+
+@partial(jax.jit, static_argnums=0)
+def _simulated(integral: Integral, latents: Latents, x: Array) -> tuple[Array, Array]:
+    def one(keys: Array, latents: Latents, x: Array) -> tuple[Array, Array]:
+        u, pick = integral.effects.draw(keys[0], latents, x[0])
+        return integral.simulate(keys[1], latents, x, u, pick), u
+
+    return jax.vmap(one)(jax.random.split(jax.random.key(0), (len(x), 2)), latents, x)
+
+
+@partial(jax.jit, static_argnums=0)
+def _with_effects(integral: Integral, latents: Latents, x: Array) -> Latents:
+    def one(key: Array, latents: Latents, x: Array) -> Latents:
+        drawn = integral.effects.draw(key, latents, x[0])
+        placed: Latents = integral.effects.place(latents, *drawn, x[0])[0]
+        return placed
+
+    return jax.vmap(one)(jax.random.split(jax.random.key(1), len(x)), latents, x)
