@@ -42,8 +42,8 @@ class Rule(NamedTuple):
         return self.modes * int(each)
 
     def cost(self, dim: int) -> int:
-        """In evaluations of the density. A search takes some six steps, with derivatives."""
-        return self.size(dim) + 6 * (2 + dim) * self.starts
+        """In evaluations of the density. A search takes some eight steps."""
+        return self.size(dim) + 8 * (1 + dim) * self.starts
 
 
 class Modes(NamedTuple):
@@ -77,16 +77,19 @@ class _Search(NamedTuple):
 
 
 def search(evaluate: Callable[[Array], tuple[Array, Array, Array]], start: Array, most: Any) -> Modes:
-    """The mode near `start`. `evaluate` gives the log-density, its gradient and its information."""
+    """The mode near `start`. `evaluate` gives the log-density, its gradient and its information.
+
+    These have a last axis of lanes, each of which is a search. The modes have it first.
+    """
 
     def advance(now: _Search) -> _Search:
-        size = jnp.sqrt(jnp.sum(now.direction**2))
+        size = jnp.sqrt(sum(now.direction**2))
         is_held = now.length * size > now.radius
         length = jnp.where(is_held, now.radius / size, now.length)
         u = now.u + length * now.direction
         value, gradient, precision = evaluate(u)
         direction = _solve(precision, gradient)
-        decrement = jnp.sum(direction * gradient)
+        decrement = sum(direction * gradient)
         is_better = (value > now.value) & jnp.isfinite(value + decrement)
         # The top of a parabola through both points, in steps. It corrects a poor curvature.
         slope, gain = length * now.decrement, value - now.value
@@ -101,22 +104,29 @@ def search(evaluate: Callable[[Array], tuple[Array, Array, Array]], start: Array
             steps=now.steps + 1,
         )
         kept = now._replace(radius=jnp.minimum(top, 0.5) * length * size, steps=now.steps + 1)
-        return _Search(*(jnp.where(is_better, *pair) for pair in zip(moved, kept, strict=True)))
+        return _either(goes_on(now), _either(is_better, moved, kept), now)
 
     def goes_on(now: _Search) -> Array:
-        is_stuck = now.radius**2 * now.decrement <= _SETTLED * jnp.sum(now.direction**2) / 100
+        is_stuck = now.radius**2 * now.decrement <= _SETTLED * sum(now.direction**2) / 100
         return (now.decrement * jnp.maximum(now.length, 1) > _SETTLED) & ~is_stuck & (now.steps < most)
 
-    one, eye = jnp.ones(()), jnp.eye(len(start))
+    one = jnp.ones(start.shape[1])
+    eye = np.eye(len(start))[..., None] * one
     first = _Search(start, -jnp.inf * one, eye, 0 * start, one, one, _FIRST_RADIUS * one, 0 * one)
-    end = lax.while_loop(goes_on, advance, first)
+    end = lax.while_loop(lambda now: goes_on(now).any(), advance, first)
     root, log_volume = _inverse_root(end.precision)
     mean = end.u + jnp.where(end.decrement < _SETTLED, end.direction, 0.0)
-    return Modes(mean, end.precision, root, log_volume, end.value + log_volume)
+    parts = mean, end.precision, root, log_volume, end.value + log_volume
+    return Modes(*(jnp.moveaxis(part, -1, 0) for part in parts))
 
 
-def prior_modes(dim: int) -> Modes:
-    return Modes(*map(jnp.asarray, ([np.zeros(dim)], [np.eye(dim)], [np.eye(dim)], [0.0], [0.0])))
+def _either(is_first: Array, first: _Search, second: _Search) -> _Search:
+    return _Search(*(jnp.where(is_first, *pair) for pair in zip(first, second, strict=True)))
+
+
+def prior_modes(count: int, dim: int) -> Modes:
+    parts = np.zeros(dim), np.eye(dim), np.eye(dim), 0.0, 0.0
+    return Modes(*(jnp.broadcast_to(part, (count, 1, *np.shape(part))) for part in parts))
 
 
 @cache
@@ -188,7 +198,7 @@ def nodes(modes: Modes, points: Points) -> tuple[Any, Any]:
     log_normal = -dim * math.log(2 * math.pi) / 2
 
     def laid(standard: Any) -> Any:
-        u = modes.mean[..., None] + sum(modes.root[..., k, None] * standard[k] for k in range(dim))
+        u = modes.mean[..., None] + _product(modes.root, standard[..., None, :, :])
         return xp.moveaxis(u, -3, -2).reshape(*batch, dim, -1)
 
     if count == 1 and points.wide is None:
@@ -198,7 +208,7 @@ def nodes(modes: Modes, points: Points) -> tuple[Any, Any]:
     shares = xp.exp(log_mass - log_mass.max(axis=-1, keepdims=True))[..., None] + 1e-30
     shares = shares / shares.sum(axis=-2, keepdims=True)
     near, wide, prior = (1.0, 0.0, 0.0) if points.wide is None else _SHARES
-    u, weights = laid(points.near), (near * shares * np.exp(points.log_weights)).reshape(*batch, -1)
+    u, weights = laid(points.near), (near * shares * xp.exp(points.log_weights)[..., None, :]).reshape(*batch, -1)
     if points.wide is not None:
         size = points.wide.shape[-1]
         rest = xp.broadcast_to(points.prior, (*batch, dim, size))
@@ -219,6 +229,12 @@ def nodes(modes: Modes, points: Points) -> tuple[Any, Any]:
     return u, xp.log(weights / mixture)
 
 
+def _product(matrix: Any, columns: Any) -> Any:
+    if (dim := matrix.shape[-1]) > _UNROLLED:
+        return matrix @ columns
+    return sum(matrix[..., k, None] * columns[..., k, None, :] for k in range(dim))
+
+
 def _distances(modes: Modes, u: Any) -> Any:
     """Squared, from each mode to each column."""
     gaps, dim = u[..., None, :, :] - modes.mean[..., None], u.shape[-2]
@@ -233,16 +249,17 @@ def _distances(modes: Modes, u: Any) -> Any:
 
 def _solve(precision: Array, vector: Array) -> Array:
     root = _inverse_root(precision)[0]
-    return jnp.sum(root * jnp.sum(root * vector[:, None], axis=0), axis=1)
+    white = sum(row * each for row, each in zip(root, vector, strict=True))
+    return jnp.asarray(sum(root.swapaxes(0, 1) * white[:, None]))
 
 
 def _inverse_root(precision: Array) -> tuple[Array, Array]:
     """R with R Rᵀ the inverse, and its log determinant. The precision is at least the identity."""
     dim = len(precision)
     if dim > _UNROLLED:
-        lower = jnp.linalg.cholesky(precision)
-        root = solve_triangular(lower, jnp.eye(dim), lower=True).T
-        return root, -jnp.sum(jnp.log(jnp.diag(lower)))
+        lower = jnp.linalg.cholesky(precision.T)
+        inverse = solve_triangular(lower, jnp.broadcast_to(np.eye(dim), lower.shape), lower=True)
+        return inverse.T, jnp.log(inverse.diagonal(axis1=1, axis2=2)).sum(axis=1)
     rows = [[*row, *map(float, unit)] for row, unit in zip(precision, np.eye(dim), strict=True)]
     volume = 1.0
     for k in range(dim):
@@ -250,4 +267,4 @@ def _inverse_root(precision: Array) -> tuple[Array, Array]:
         rows[k], volume = [scale * each for each in rows[k]], volume * scale
         for i in range(k + 1, dim):
             rows[i] = [a - rows[k][i] * b for a, b in zip(rows[i], rows[k], strict=True)]
-    return jnp.array([row[dim:] for row in rows]).T, jnp.log(volume)
+    return jnp.array([row[dim:] for row in rows]).swapaxes(0, 1), jnp.log(volume)

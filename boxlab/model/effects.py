@@ -43,7 +43,7 @@ class Effects:
         self.place = unrolled(self._place)
 
     def _place(self, latents: Latents, u: Array, pick: Array, inputs: Array) -> tuple[Latents, Array]:
-        """`latents` with the effects, and the log prior of `u` and `pick`."""
+        """The effects, and the log prior of `u` and `pick`."""
         terms, used = [], 0
 
         def place(name: str, prior: Any) -> Array:
@@ -57,7 +57,7 @@ class Effects:
 
         values = self._values(latents, inputs, place)
         unused = jnp.sum(jax.scipy.stats.norm.logpdf(u[used:]))
-        return latents | values, sum(terms, unused)
+        return values, sum(terms, unused)
 
     def draw(self, key: Array, latents: Latents, inputs: Array) -> tuple[Array, Array]:
         """`u` and `pick` from the prior."""

@@ -1,103 +1,78 @@
 """The density of samples that share random effects, with those integrated out."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 from jax.scipy.special import logsumexp
 
 from boxlab.model import cubature
 from boxlab.model.cubature import Modes, Points, Rule
 from boxlab.model.effects import Effects
-from boxlab.model.linearisation import curvature
+from boxlab.model.lanes import at_points, in_lanes, repeated
+from boxlab.model.linearisation import rough_features
 from boxlab.model.program import Latents, Program
-from boxlab.model.unrolling import unrolled
 
 _LEAST_DRAWS = 64  # among which one is picked from the effects' posterior
+_MOST_LANES, _MOST_NUMBERS = 256, 2**15  # in an array of one chunk, so that it stays in the cache
+# Searches take finite differences: they compile fast, and suit solvers that JAX cannot differentiate.
+_STEP = 1e-6
+
+
+class Samples(NamedTuple):
+    """`x` and `y` have a row for each sample. NaN in `y` is no reading."""
+
+    latents: Latents
+    x: Array
+    y: Array
 
 
 class Integral:
-    """`x` and `y` have a row for each sample, and NaN in `y` is no reading.
+    """`inner` is for effects that each sample has for itself, beside those that all share.
 
-    `inner` is for effects that each sample has for itself, beside those that all share.
+    `log_marginal`, `draw_given` and `simulate` take one unit: map them. The others take lanes.
     """
 
     def __init__(self, whole: Program, effects: Effects, inner: "Integral | None" = None) -> None:
         self.whole, self.effects, self.inner, self.dim = whole, effects, inner, effects.dim
+        self._marginal = cache(self._differentiable)
 
     def cost(self, rule: Rule) -> int:
         within = self.inner.cost(rule.inner) if self.inner and rule.inner else 1
         return len(self.effects.picks) * rule.cost(self.dim) * within
 
-    def log_marginal(self, rule: Rule, latents: Latents, x: Array, y: Array) -> Array:
-        points = cubature.fixed_points(rule.order, rule.points, self.dim)
-        return jnp.asarray(logsumexp(self._terms(rule, points, latents, x, y)[1]))
+    def log_marginal(self, rule: Rule, samples: Samples) -> Array:
+        """Its derivatives hold the nodes still."""
+        return jnp.asarray(self._marginal(rule)(samples))
 
-    def log_joint(
-        self, inner: Rule | None, latents: Latents, x: Array, y: Array, pick: Array, u: Array
-    ) -> Array:
-        """Of the outcomes and the effects."""
-        latents, log_prior = self.effects.place(latents, u, pick, x[0])
-        return log_prior + jnp.sum(jax.vmap(partial(self._density, inner, latents))(x, y))
-
-    def at_nodes(
-        self, inner: Rule | None, latents: Latents, x: Array, y: Array, pick: Array, u: Array
-    ) -> Array:
-        """`log_joint` at each column. The nodes lie along the last axis, where XLA vectorises."""
-        placed, log_prior = jax.vmap(self.effects.place, (None, 1, None, None), -1)(
-            latents, u, pick, x[0]
-        )
-        own = {name: placed[name] for name in self.effects.names}
-
-        def sample(x: Array, y: Array) -> Array:
-            return jax.vmap(lambda own: self._density(inner, latents | own, x, y), -1)(own)
-
-        total = log_prior + unrolled(partial(jnp.sum, axis=0))(jax.vmap(sample)(x, y))
-        return jnp.where(total < jnp.inf, total, -jnp.inf)
-
-    def search(
-        self,
-        inner: Rule | None,
-        latents: Latents,
-        x: Array,
-        y: Array,
-        pick: Array,
-        start: Array,
-        steps: Any,
-    ) -> Modes:
-        def information(u: Array, x: Array, y: Array) -> Array:
-            within = self.inner.effects if self.inner else None
-            return curvature(self.whole, self.effects, within, latents, u, pick, x, y)
-
-        def evaluate(u: Array) -> tuple[Array, Array, Array]:
-            def twice(u: Array) -> tuple[Array, Array]:
-                return (self.log_joint(inner, latents, x, y, pick, u),) * 2
-
-            gradient, value = jax.jacfwd(twice, has_aux=True)(u)
-            precision = jax.vmap(information, (None, 0, 0))(u, x, y).sum(axis=0)
-            return value, gradient, precision + jnp.eye(self.dim)
-
-        return cubature.search(evaluate, start, steps)
-
-    def draw_given(
-        self, rule: Rule, key: Array, latents: Latents, x: Array, y: Array
-    ) -> tuple[Array, Array]:
+    def draw_given(self, rule: Rule, key: Array, samples: Samples) -> tuple[Array, Array]:
         """`u` and `pick` from their posterior, by importance resampling."""
-        point_key, pick_key = jax.random.split(key)
         count = max(rule.points, _LEAST_DRAWS * (1 if rule.order and self.dim < 4 else 4))
-        points = cubature.random_points(point_key, count, self.dim)
-        u, terms = self._terms(rule, points, latents, x, y)
-        below = jnp.cumsum(jnp.exp(terms - terms.max()).ravel())
-        chosen = jnp.sum(below[:-1] < below[-1] * jax.random.uniform(pick_key))
-        pick, node = jnp.divmod(chosen, terms.shape[1])
-        return u[pick, :, node], jnp.asarray(self.effects.picks)[pick]
+        picks = self.effects.picks
+
+        def kernel(words: Array, samples: Samples) -> tuple[Array, Array]:
+            keys = jax.vmap(jax.random.split)(jax.random.wrap_key_data(words.T))
+            each = jnp.repeat(keys[:, 0], len(picks))
+            points = jax.vmap(partial(cubature.random_points, count=count, dim=self.dim))(each)
+            u, terms = self._terms(rule, points, *self.by_pick(samples))
+            terms = terms.T.reshape(len(keys), -1)
+            below = jnp.cumsum(jnp.exp(terms - terms.max(axis=1, keepdims=True)), axis=1)
+            marks = below[:, -1] * jax.vmap(jax.random.uniform)(keys[:, 1])
+            pick, node = jnp.divmod(jnp.sum(below[:, :-1] < marks[:, None], axis=1), u.shape[1])
+            return u[:, node, np.arange(len(keys)) * len(picks) + pick], jnp.asarray(picks)[pick].T
+
+        lanes = self._lanes(count * rule.modes)
+        u, pick = in_lanes(kernel, lanes)(jax.random.key_data(key), samples)
+        return u, pick
 
     def simulate(self, key: Array, latents: Latents, x: Array, u: Array, pick: Array) -> Array:
         """Each sample's outcome under these effects."""
-        latents = self.effects.place(latents, u, pick, x[0])[0]
+        latents = latents | self.effects.place(latents, u, pick, x[0])[0]
 
         def sample(key: Array, x: Array) -> Array:
             if self.inner is None:
@@ -108,35 +83,142 @@ class Integral:
 
         return jax.vmap(sample)(jax.random.split(key, len(x)), x)
 
-    def _density(self, inner: Rule | None, latents: Latents, x: Array, y: Array) -> Array:
+    def log_joint(self, inner: Rule | None, samples: Samples, pick: Array, u: Array) -> Array:
+        """Of the outcomes and the effects, at `u` shaped (dim, nodes, lanes)."""
+        own, log_prior = self._placed(samples, pick, u)
+        density = partial(at_points, partial(self._density, inner), own, samples.latents)
+        total: Array = _sum_over(samples, density, log_prior)
+        return jnp.where(total < jnp.inf, total, -jnp.inf)
+
+    def search(
+        self, inner: Rule | None, samples: Samples, pick: Array, start: Array, steps: Any
+    ) -> Modes:
+        dim, within = self.dim, self.inner.dim if self.inner else 0
+        offsets = _STEP * np.eye(dim + within, 1 + dim + within, 1)[..., None]
+
+        def evaluate(u: Array) -> tuple[Array, Array, Array]:
+            own, log_prior = self._placed(samples, pick, u[:, None] + offsets[:dim])
+
+            def term(x: Array, y: Array) -> tuple[Array, Array]:
+                values = at_points(partial(self._density, inner), own, samples.latents, x, y)
+                return values, self._information(samples.latents, own, offsets[dim:], x, y)
+
+            prior = jnp.broadcast_to(np.eye(dim)[..., None], (dim, *u.shape))
+            values, precision = _sum_over(samples, term, (log_prior, prior))
+            return values[0], (values[1 : 1 + dim] - values[0]) / _STEP, precision
+
+        return cubature.search(evaluate, start, steps)
+
+    def _information(self, latents: Latents, own: Latents, within: Any, x: Array, y: Array) -> Array:
+        """Of one sample about the effects, from their values at a point and at steps from it."""
+
+        def sites(moved: tuple[Latents, Array], latents: Latents, x: Array) -> Any:
+            latents = latents | moved[0]
+            if self.inner:
+                effects = self.inner.effects
+                latents = latents | effects.place(latents, moved[1], effects.picks[0], x)[0]
+            return self.whole.outcomes(latents, x, jnp.zeros((), int))
+
+        within = jnp.broadcast_to(within, (*within.shape[:2], x.shape[-1]))
+        each = at_points(sites, (own, within), latents, x)
+        first = jax.tree.map(lambda leaf: leaf[..., 0, :], each)
+        features = at_points(partial(rough_features, self.whole), each, first, y)
+        root = (features[:, 1:] - features[:, :1]) / _STEP
+        root = jnp.where(jnp.isfinite(root), root, 0.0)
+        if len(root) <= 4:
+            found = sum(row[:, None] * row for row in root)
+        else:
+            found = jnp.sum(root[:, :, None] * root[:, None], axis=0)
+        for last in reversed(range(self.dim, root.shape[1])):  # integrates the inner effects out
+            cross = found[:last, last]
+            found = found[:last, :last] - cross[:, None] * cross / (1 + found[last, last])
+        return jnp.asarray(found)
+
+    def _density(self, inner: Rule | None, own: Latents, latents: Latents, x: Array, y: Array) -> Array:
         if self.inner is None or inner is None:
-            sites = self.whole.outcomes(latents, x, jnp.zeros((), int))
+            sites = self.whole.outcomes(latents | own, x, jnp.zeros((), int))
             density = self.whole.log_density(sites, y)
         else:
-            density = self.inner.log_marginal(inner, latents, x[None], y[None])
+            density = self.inner.log_marginal(inner, Samples(latents | own, x[None], y[None]))
         return jnp.where(jnp.isnan(y).all(), 0.0, density)
 
-    def _terms(
-        self, rule: Rule, points: Points, latents: Latents, x: Array, y: Array
-    ) -> tuple[Array, Array]:
-        """For each pick: the nodes, and the logs of the terms that sum to the marginal density."""
-        held = lax.stop_gradient((latents, x, y))
+    def _placed(self, samples: Samples, pick: Array, u: Array) -> tuple[Latents, Array]:
+        def place(u: Array, latents: Latents, pick: Array, x: Array) -> Any:
+            return self.effects.place(latents, u, pick, x)
 
-        def of_pick(pick: Array) -> tuple[Array, Array]:
-            modes = cubature.prior_modes(self.dim)
-            if rule.starts:
-                search = partial(self.search, rule.inner, *held, pick, steps=rule.steps)
-                found = _each(search, cubature.starts(rule.starts, self.dim))
-                modes = cubature.best_modes(found, rule.modes)
-            u, log_weights = lax.optimization_barrier(cubature.nodes(modes, points))
-            return u, log_weights + self.at_nodes(rule.inner, latents, x, y, pick, u)
+        own, log_prior = at_points(place, u, samples.latents, pick, samples.x[0])
+        return own, log_prior
 
-        u, terms = _each(of_pick, self.effects.picks)
-        return u, terms
+    def by_pick(self, samples: Samples) -> tuple[Samples, Array]:
+        """With a lane for each value of the discrete effects."""
+        picks = self.effects.picks
+        return repeated(samples, len(picks)), jnp.tile(picks.T, samples.x.shape[-1])
+
+    def _terms(self, rule: Rule, points: Points, samples: Samples, pick: Array) -> tuple[Array, Array]:
+        """The nodes, and the logs of the terms that sum to the marginal density."""
+        lanes = pick.shape[-1]
+        modes = cubature.prior_modes(lanes, self.dim)
+        if rule.starts:
+            starts = jnp.tile(cubature.starts(rule.starts, self.dim).T, lanes)
+            many = repeated((samples, pick), rule.starts)
+            found = self.search(rule.inner, *many, starts, rule.steps)
+            found = Modes(*(part.reshape(lanes, -1, *part.shape[1:]) for part in found))
+            modes = cubature.best_modes(found, rule.modes)
+        u, log_weights = cubature.nodes(lax.optimization_barrier(modes), points)
+        u = lax.optimization_barrier(jnp.moveaxis(u, 0, -1))
+        return u, log_weights.T + self.log_joint(rule.inner, samples, pick, u)
+
+    def _lanes(self, nodes: int) -> int:
+        numbers = nodes * len(self.effects.picks) * min(self.whole.outcome_size, 4)
+        return int(np.clip(1 << (_MOST_NUMBERS // numbers).bit_length() >> 1, 8, _MOST_LANES))
+
+    def _differentiable(self, rule: Rule) -> Callable[[Samples], Any]:
+        points, picks = cubature.fixed_points(rule.order, rule.points, self.dim), len(self.effects.picks)
+
+        @partial(jax.jit, static_argnums=0)
+        def kernel(wanted: tuple[int, ...], samples: Samples) -> tuple[Array, list[Array]]:
+            """With the gradient in those of the leaves of `samples` that are wanted."""
+            samples, pick = self.by_pick(samples)
+            u, terms = self._terms(rule, points, samples, pick)
+            total = logsumexp(terms.reshape(len(terms), -1, picks), axis=(0, 2))
+            if not wanted:
+                return total, []
+            shares = jnp.exp(terms - jnp.repeat(total, picks))
+            # An impossible node would give 0 × NaN.
+            best = jnp.take_along_axis(u, shares.argmax(axis=0)[None, None], axis=1)
+            u, (leaves, tree) = jnp.where(shares > 1e-14, u, best), jax.tree.flatten(samples)
+
+            def mean(*moved: Array) -> Array:
+                others = dict(enumerate(leaves)) | dict(zip(wanted, moved, strict=True))
+                at = jax.tree.unflatten(tree, others.values())
+                return jnp.sum(shares * self.log_joint(rule.inner, at, pick, u))
+
+            slopes = jax.grad(mean, tuple(range(len(wanted))))(*(leaves[k] for k in wanted))
+            slopes = [jnp.where(shares.max(axis=0) > 0, slope, 0.0) for slope in slopes]
+            return total, [slope.reshape(*slope.shape[:-1], -1, picks).sum(-1) for slope in slopes]
+
+        def evaluate(samples: Samples, wanted: tuple[int, ...] = ()) -> Any:
+            return in_lanes(partial(kernel, wanted), self._lanes(rule.size(self.dim)))(samples)
+
+        def with_slope(primals: tuple[Samples], tangents: tuple[Samples]) -> tuple[Array, Array]:
+            changes = jax.tree.leaves(tangents)
+            wanted = tuple(k for k, t in enumerate(changes) if not isinstance(t, SymbolicZero))
+            total, slopes = evaluate(primals[0], wanted)
+            terms = (jnp.sum(slope * changes[k]) for k, slope in zip(wanted, slopes, strict=True))
+            return total, sum(terms, jnp.zeros(()))
+
+        marginal = jax.custom_jvp(lambda samples: evaluate(samples)[0])
+        marginal.defjvp(with_slope, symbolic_zeros=True)
+        return marginal
 
 
-def _each(function: Callable[[Array], Any], rows: Any) -> Any:
-    """`vmap`, without an axis of length 1 in all the work."""
-    if len(rows) > 1:
-        return jax.vmap(function)(jnp.asarray(rows))
-    return jax.tree.map(lambda leaf: leaf[None], function(jnp.asarray(rows[0])))
+def _sum_over(samples: Samples, term: Callable[[Array, Array], Any], first: Any) -> Any:
+    if len(samples.x) == 1:
+        return jax.tree.map(jnp.add, first, term(samples.x[0], samples.y[0]))
+
+    # The row travels in the loop's state: XLA would not vectorise a body that indexes the rows.
+    def add(state: tuple[Any, Any], following: Any) -> tuple[tuple[Any, Any], None]:
+        return (jax.tree.map(jnp.add, state[0], term(*state[1])), following), None
+
+    later = jnp.roll(samples.x, -1, 0), jnp.roll(samples.y, -1, 0)
+    return lax.scan(add, (first, (samples.x[0], samples.y[0])), later)[0][0]

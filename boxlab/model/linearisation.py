@@ -6,6 +6,7 @@ the second term counts only changes that leave the mean alone: FO overrates the 
 that is not normal is replaced by normal pseudo-observations with the same information.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,10 +16,11 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
+from boxlab.model.censoring import Censored
 from boxlab.model.effects import Effects
 from boxlab.model.fisher import features_of
 from boxlab.model.priors import unwrap
-from boxlab.model.program import Latents, Program
+from boxlab.model.program import Program
 
 
 class _Working(NamedTuple):
@@ -29,33 +31,10 @@ class _Working(NamedTuple):
     rest: Array  # features of a covariance matrix
 
 
-def curvature(
-    whole: Program,
-    effects: Effects,
-    inner: Effects | None,
-    latents: Latents,
-    u: Array,
-    pick: Array,
-    x: Array,
-    y: Array,
-) -> Array:
-    """One sample's information about `u`, at `u`, with any `inner` effects integrated out."""
-
-    def sites(both: Array) -> Any:
-        placed = effects.place(latents, both[: len(u)], pick, x)[0]
-        if inner:
-            placed = inner.place(placed, both[len(u) :], inner.picks[0], x)[0]
-        return whole.outcomes(placed, x, jnp.zeros((), int))
-
-    centre = jnp.concatenate([u, jnp.zeros(inner.dim)]) if inner else u
-    at = sites(centre)
-    root = jax.jacfwd(lambda both: jnp.concatenate(_working(whole, sites(both), at, y)))(centre)
-    root = _defined(root)
-    found = sum(row[:, None] * row for row in root) if len(root) <= 8 else root.T @ root
-    if inner is None:
-        return jnp.asarray(found)
-    (own, cross), (_, within) = (jnp.hsplit(part, [len(u)]) for part in jnp.vsplit(found, [len(u)]))
-    return jnp.asarray(own - cross @ jnp.linalg.solve(within + jnp.eye(inner.dim), cross.T))
+def rough_features(whole: Program, sites: Sequence[Any], at: Sequence[Any], y: Array) -> Array:
+    """As `features_of`, for the readings `y`. They only shape a search, so speed comes first."""
+    parts = map(_rough, map(unwrap, sites), map(unwrap, at), _by_site(whole, y))
+    return jnp.concatenate([part.ravel() for part in parts])
 
 
 def first_order(
@@ -78,8 +57,8 @@ def first_order(
     def sites(z: Array, u: Array, picks: Sequence[Array], x: Array) -> tuple[Any, Array]:
         latents, log_prior = program.latents(z, factor)[0], jnp.zeros(())
         for level, own, pick in zip(levels, jnp.split(u, ends[:-1]), picks, strict=True):
-            latents, term = level.place(latents, own, pick, x)
-            log_prior += term
+            values, term = level.place(latents, own, pick, x)
+            latents, log_prior = latents | values, log_prior + term
         return program.whole.outcomes(latents, x, factor), log_prior
 
     def slopes(picks: Sequence[Array], x: Array, y: Array) -> tuple[tuple[_Working, Array], Array]:
@@ -161,26 +140,46 @@ def _null_projector(slopes: Array) -> Array:
 
 
 def _working(whole: Program, sites: Sequence[Any], at: Sequence[Any], y: Array) -> _Working:
-    ends = np.cumsum([int(np.prod(shape)) for shape in whole.outcome_shapes])
-    parts = [
-        _of_site(site, fixed, own.reshape(shape))
-        for site, fixed, own, shape in zip(
-            sites, at, jnp.split(y, ends[:-1]), whole.outcome_shapes, strict=True
-        )
-    ]
-    return _Working(*(jnp.concatenate([*map(jnp.ravel, own)]) for own in zip(*parts, strict=True)))
+    parts = zip(*map(_of_site, sites, at, _by_site(whole, y)), strict=True)
+    return _Working(*(jnp.concatenate([*map(jnp.ravel, own)]) for own in parts))
+
+
+def _by_site(whole: Program, y: Array) -> list[Array]:
+    ends = np.cumsum([math.prod(shape) for shape in whole.outcome_shapes])
+    return list(map(jnp.reshape, jnp.split(y, ends[:-1]), whole.outcome_shapes))
 
 
 def _of_site(site: Any, at: Any, y: Array) -> _Working:
-    base, is_read, none = unwrap(at), ~jnp.isnan(y), jnp.zeros(0)
-    features = features_of(site, at, y.shape)
-    is_elementwise = not base.event_shape and features.shape[1:] == y.shape
-    features = jnp.where(is_read if is_elementwise else is_read.any(), features, 0.0)
+    base, none = unwrap(at), jnp.zeros(0)
+    features = _where_read(features_of(site, at, y.shape), y)
     if isinstance(base, dist.Normal | dist.LogNormal):
         return _Working(features[0], features[1], none)
     if isinstance(base, dist.MultivariateNormal) and y.ndim == 1:
-        return _Working(features[: len(y)] * is_read, jnp.zeros(len(y)), features[len(y) :])
+        return _Working(features[: len(y)], jnp.zeros(len(y)), features[len(y) :])
     return _Working(features, jnp.zeros(features.size), none)
+
+
+def _rough(site: Any, at: Any, y: Array) -> Array:
+    if isinstance(at, Censored):
+        # The curvature of log Φ is near this function of Φ.
+        share = jnp.ones(y.shape)
+        for limit, log_mass in (at.low, at.log_below), (at.high, at.log_above):
+            if limit is not None:
+                share = jnp.where(jnp.isclose(y, limit, 1e-12, 0), -jnp.expm1(log_mass), share)
+        return _rough(site.base, at.base, y) * jnp.sqrt(jnp.sqrt(share))
+    parts = None
+    if not at.event_shape and hasattr(at, "loc") and hasattr(at, "scale"):
+        parts = [site.loc / at.scale, np.sqrt(2) * site.scale / at.scale]
+    elif isinstance(at, dist.GammaPoisson | dist.Gamma | dist.Beta | dist.BetaBinomial):
+        parts = [site.mean / jnp.sqrt(at.variance)]
+    if parts is None:
+        return _where_read(features_of(site, at, y.shape), y)
+    return _where_read(jnp.stack([jnp.broadcast_to(part, y.shape) for part in parts]), y)
+
+
+def _where_read(features: Array, y: Array) -> Array:
+    is_read = ~jnp.isnan(y)
+    return jnp.where(is_read if features.shape[1:] == y.shape else is_read.any(), features, 0.0)
 
 
 def _defined(slopes: Array) -> Array:

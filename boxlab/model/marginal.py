@@ -13,7 +13,7 @@ from boxlab.core.data import Column, Floats
 from boxlab.errors import InputError, Unsupported, unknown_name
 from boxlab.model.cubature import Rule
 from boxlab.model.effects import Effects, placeholder
-from boxlab.model.integral import Integral
+from boxlab.model.integral import Integral, Samples
 from boxlab.model.linearisation import first_order
 from boxlab.model.program import Latents, Program
 from boxlab.model.refinement import TOLERANCE, TRIALS, Trials, rule_within, simulated
@@ -145,7 +145,7 @@ class Marginal(Program):
     ) -> Array:
         (x, is_new, old), (effect_key, key) = self._samples(inputs), jax.random.split(key)
         if self.earlier:
-            drawn = self.integral.draw_given(self.rule, effect_key, latents, x[self.capacity :], old)
+            drawn = self.integral.draw_given(self.rule, effect_key, Samples(latents, x[self.capacity :], old))
         else:
             drawn = self.integral.effects.draw(effect_key, latents, x[0])
         y = self.integral.simulate(key, latents, x[: self.capacity], *drawn)
@@ -160,14 +160,14 @@ class Marginal(Program):
         ((latents, inputs),) = outcomes
         x, is_new, old = self._samples(inputs)
         y = jnp.where(is_new[:, None], outcome.reshape(self.capacity, -1), jnp.nan)
-        total = self.integral.log_marginal(self.rule, latents, x, jnp.vstack([y, old]))
+        total = self.integral.log_marginal(self.rule, Samples(latents, x, jnp.vstack([y, old])))
         if not self.earlier:
             return total
-        before = self.integral.log_marginal(self.rule, latents, x[self.capacity :], old)
+        before = self.integral.log_marginal(self.rule, Samples(latents, x[self.capacity :], old))
         return jnp.where(before > -jnp.inf, total - before, -jnp.inf)
 
     def _take(self, rule: Rule) -> None:
-        self.rule, self.cost = rule, self.integral.cost(rule) * (self.capacity + 2 * self.earlier)
+        self.rule, self.cost = rule, self.integral.cost(rule) * (1 + 2 * self.earlier // self.capacity)
         self.outcomes = self._outcomes
         # A new function, since JAX would remember an equal method under the old rule.
         self.log_density = jax.jit(lambda *given: self._log_density(*given), inline=True)

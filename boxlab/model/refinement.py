@@ -14,7 +14,8 @@ from boxlab.core.data import Floats
 from boxlab.errors import Unsupported
 from boxlab.model import cubature
 from boxlab.model.cubature import Modes, Rule
-from boxlab.model.integral import Integral
+from boxlab.model.integral import Integral, Samples
+from boxlab.model.lanes import repeated
 from boxlab.model.program import Latents
 from boxlab.model.unrolling import SMALL_LOOPS
 
@@ -43,7 +44,7 @@ class Trials:
         y: Floats,
         truth: Floats | None = None,
     ) -> None:
-        self._integral, self._inner, self._data = integral, inner, (latents, x, y)
+        self._integral, self._inner, self._data = integral, inner, Samples(latents, x, y)
         self._search = cache(self._searched)
         dim = integral.dim
         found = [self._search(number, Rule().steps) for number in range(_SEARCHES[-1][0])]
@@ -106,7 +107,6 @@ class Trials:
 
     def _total(self, modes: Modes, points: cubature.Points) -> Floats:
         totals = []
-        # A few blocks' nodes at a time would be as quick, but a mixture needs all its parts.
         with np.errstate(all="ignore"):
             u, log_weights = cubature.nodes(modes, points)
             for start in range(0, u.shape[-1], _BLOCK):
@@ -119,7 +119,7 @@ class Trials:
     def _mapped(self, compiled: Any, each: Floats, *common: Any) -> Any:
         parts = []
         for start in range(0, len(each), TRIALS):
-            some = jax.tree.map(lambda leaf, s=start: leaf[s : s + TRIALS], (*self._data, each))
+            some = jax.tree.map(lambda leaf, s=start: leaf[s : s + TRIALS], (self._data, each))
             parts.append(compiled(self._integral, self._inner, *some, *common))
         return jax.tree.map(lambda *leaves: np.concatenate([*map(np.asarray, leaves)]), *parts)
 
@@ -150,25 +150,23 @@ _compiled = partial(jax.jit, static_argnums=(0, 1), compiler_options=SMALL_LOOPS
 
 
 @_compiled
-def _search(
-    integral: Integral, inner: Rule | None, latents: Latents, x: Array, y: Array, u: Array, steps: int
-) -> Modes:
-    def one(latents: Latents, x: Array, y: Array, start: Array) -> Modes:
-        search = partial(integral.search, inner, latents, x, y, start=start, steps=steps)
-        return jax.vmap(search)(jnp.asarray(integral.effects.picks))
-
-    return jax.vmap(one)(latents, x, y, u)
+def _search(integral: Integral, inner: Rule | None, samples: Samples, u: Array, steps: int) -> Modes:
+    """Here trials come first, and then picks."""
+    picks = len(integral.effects.picks)
+    lanes = integral.by_pick(_as_lanes(samples))
+    found = integral.search(inner, *lanes, repeated(u.T, picks), steps)
+    return Modes(*(part.reshape(len(u), picks, *part.shape[1:]) for part in found))
 
 
 @_compiled
-def _at_nodes(
-    integral: Integral, inner: Rule | None, latents: Latents, x: Array, y: Array, u: Array
-) -> Array:
-    def one(latents: Latents, x: Array, y: Array, u: Array) -> Array:
-        at_nodes = partial(integral.at_nodes, inner, latents, x, y)
-        return jax.vmap(at_nodes)(jnp.asarray(integral.effects.picks), u)
+def _at_nodes(integral: Integral, inner: Rule | None, samples: Samples, u: Array) -> Array:
+    nodes = _as_lanes(u.reshape(-1, *u.shape[2:]))
+    found = integral.log_joint(inner, *integral.by_pick(_as_lanes(samples)), nodes)
+    return found.T.reshape(*u.shape[:2], -1)
 
-    return jax.vmap(one)(latents, x, y, u)
+
+def _as_lanes(tree: Any) -> Any:
+    return jax.lax.optimization_barrier(jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), tree))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -184,7 +182,7 @@ def _simulated(integral: Integral, latents: Latents, x: Array) -> tuple[Array, A
 def _with_effects(integral: Integral, latents: Latents, x: Array) -> Latents:
     def one(key: Array, latents: Latents, x: Array) -> Latents:
         drawn = integral.effects.draw(key, latents, x[0])
-        placed: Latents = integral.effects.place(latents, *drawn, x[0])[0]
-        return placed
+        own: Latents = integral.effects.place(latents, *drawn, x[0])[0]
+        return latents | own
 
     return jax.vmap(one)(jax.random.split(jax.random.key(1), len(x)), latents, x)
