@@ -96,7 +96,9 @@ class Density:
     def __call__(self, z: Floats, count_impossible: bool = False) -> tuple[Floats, Floats]:
         """The normalised log prior, and the log-likelihood or minus the impossible rows' number."""
         self.work += z.shape[1] * self._cost
-        both = _in_blocks(partial(_values, self.program, self._rows, count_impossible), z, self.block)
+        both = _in_blocks(
+            partial(_values, self.program, self._rows, count_impossible), z, self.block
+        )
         log_prior, log_likelihood = np.where(
             np.isfinite(both) & np.isfinite(both[0]), both, -np.inf
         )
@@ -122,7 +124,9 @@ def latents_at(program: Program, z: Array, factor: Array) -> Latents:
 
 def sorted_rows(rows: Floats) -> tuple[Floats, NDArray[np.intp]]:
     """The distinct ones, and how often each occurs. A lost reading equals another."""
-    rows, counts = np.unique(np.where(np.isnan(rows), np.inf, rows + 0.0), axis=0, return_counts=True)
+    rows, counts = np.unique(
+        np.where(np.isnan(rows), np.inf, rows + 0.0), axis=0, return_counts=True
+    )
     return np.where(np.isposinf(rows), np.nan, rows), counts
 
 

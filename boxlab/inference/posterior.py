@@ -22,9 +22,9 @@ from boxlab.inference.sampler import Run, Sampler
 from boxlab.inference.subjects import SubjectSampler, label_of
 from boxlab.model.marginal import Marginal
 from boxlab.model.priors import unwrap
-from boxlab.model.program import Latents, Program, density_rows
+from boxlab.model.program import Latents, Program, density_rows, derived_rows
 from boxlab.model.unrolling import SMALL_LOOPS
-from boxlab.model.world import World, plain_numbers, program_of
+from boxlab.model.world import World, program_of
 
 _DRAWS, _PRIOR_DRAWS = 1000, 4000
 _CHAINS, _DRAWS_IN_A_CHAIN = 4, 2000
@@ -73,10 +73,9 @@ class WorldPosterior(Posterior):
 
     def observation(self, design: Design, report: object) -> Observation:
         """It holds what was reported, and nothing that was kept back."""
-        outcome = self.world.read_report(report)
-        if not isinstance(report, str):
-            report = plain_numbers(outcome, self.world.outcomes())
-        return Observation(design, report, self.space.inputs(design), tuple(outcome.tolist()))
+        inputs = self.space.inputs(design)
+        outcome, report = self.world.read_measurement(report, inputs)
+        return Observation(design, report, inputs, tuple(outcome.tolist()))
 
     def record(self, design: object, outcome: object) -> Observation:
         """Observe what a user typed. An impossible outcome raises, and changes nothing."""
@@ -106,7 +105,9 @@ class WorldPosterior(Posterior):
         """As `units`, with one row for each design, were it the only experiment."""
         return self._units(designs, True, checked)
 
-    def _units(self, designs: Sequence[Design], apart: bool, checked: bool) -> tuple[Program, Floats]:
+    def _units(
+        self, designs: Sequence[Design], apart: bool, checked: bool
+    ) -> tuple[Program, Floats]:
         inputs = np.array([self.space.inputs(design) for design in designs])
         if not isinstance(self.sampler, SubjectSampler):
             return self.sampler.program, inputs
@@ -141,10 +142,12 @@ class WorldPosterior(Posterior):
         return sum(float(run.log_evidence) for run in self.sampler.replicate(replicate))
 
     def parameter_draws(self) -> Mapping[str, Floats]:
-        """Each chain is an independent run of the sampler."""
+        """With the deterministic sites that follow from them. Each chain is an independent run."""
         # Shuffled, since relatives lie side by side and would pass for autocorrelation.
         picks = np.random.default_rng(self.seed).permutation(self.sampler.size)[:_DRAWS_IN_A_CHAIN]
-        chains = [self.sampler.draws(replicate) for replicate in range(_CHAINS)]
+        chains, program = [self.sampler.draws(r) for r in range(_CHAINS)], self.sampler.program
+        if program.derived_names and program.num_factors == 1:
+            chains = [c | jax.tree.map(np.asarray, derived_rows(program, c, 0)) for c in chains]
         return {name: np.stack([chain[name][picks] for chain in chains]) for name in chains[0]}
 
     def simulate(self, x: Floats, draws: Places, seed: int) -> Floats:
@@ -170,8 +173,12 @@ class WorldPosterior(Posterior):
         latents = self._latents(np.arange(_DRAWS))
         replicates = np.empty((draws, len(data), len(outcomes)))
         terms, sides = np.empty(replicates.shape[:2]), np.empty(replicates.shape[1:])
-        for row, (inputs, outcome) in enumerate(zip(data.x, data.y, strict=True)):
-            drawn, density, side = self._at(latents, inputs, outcome, row)
+        scored, x = program, data.x
+        if isinstance(self.sampler, SubjectSampler):
+            labels = [label_of(self.space, seen.design) for seen in self.observations]
+            scored, x = self.sampler.in_turn(data.x, data.y, labels)
+        for row, (inputs, outcome) in enumerate(zip(x, data.y, strict=True)):
+            drawn, density, side = self._at(latents, inputs, outcome, row, scored)
             replicates[:, row], terms[:, row] = drawn[:draws, outcomes], density[:draws]
             sides[row] = side[0, outcomes]
         rng, priors = np.random.default_rng(seed), []
@@ -221,10 +228,15 @@ class WorldPosterior(Posterior):
         return [{name: v[draws] for name, v in each.latents.items()} for each in self._draws]
 
     def _at(
-        self, latents: Sequence[Mapping[str, Floats]], inputs: Floats, outcome: Floats, stream: int
+        self,
+        latents: Sequence[Mapping[str, Floats]],
+        inputs: Floats,
+        outcome: Floats,
+        stream: int,
+        program: Program | None = None,
     ) -> tuple[Floats, Floats, Floats]:
         """`_row`, over all factors."""
-        parts, program = np.reshape(outcome, (len(latents), -1)), self.sampler.program
+        parts, program = np.reshape(outcome, (len(latents), -1)), program or self.sampler.program
         found = [
             _row(program, each.run.key, stream, values, inputs, part, each.run.factor)
             for each, values, part in zip(self._draws, latents, parts, strict=True)
@@ -254,9 +266,10 @@ def _row(
 
     def one(key: Array, draw: Latents) -> tuple[Array, Array, Array]:
         sites = program.outcomes(draw, inputs, factor)
+        stated = program.distributions_given(draw, inputs[: len(program.whole.inputs)])
         sides = [
-            jnp.broadcast_to(_censored_side(unwrap(site)), shape).ravel()
-            for site, shape in zip(sites, program.outcome_shapes, strict=True)
+            jnp.broadcast_to(_censored_side(unwrap(stated[name])), shape).ravel()
+            for name, shape in zip(program.observed, program.outcome_shapes, strict=True)
         ]
         replicate = program.simulate(key, draw, inputs, factor)
         return replicate, program.log_density(sites, outcome), jnp.concatenate(sides)

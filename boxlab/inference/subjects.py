@@ -91,7 +91,9 @@ class SubjectSampler(Sampler):
         """As `WorldPosterior.units`, or with each sample `apart` from the others."""
         subjects = [[place] for place in range(len(labels))] if apart else gathered(labels)
         seen = {self._labels[own[0]]: own for own in gathered(self._labels[: len(self)])}
-        earlier = [[] if labels[own[0]] is None else seen.get(labels[own[0]], []) for own in subjects]
+        earlier = [
+            [] if labels[own[0]] is None else seen.get(labels[own[0]], []) for own in subjects
+        ]
         program, rows = self._packed([inputs[own] for own in subjects], earlier, _ROUGH)
         if not checked or not len(rows):
             return program, rows
@@ -104,7 +106,9 @@ class SubjectSampler(Sampler):
             self._checked[key] = program.rule_for(latents, distinct)
         return self.program.packed(program.capacity, program.earlier, self._checked[key]), rows
 
-    def in_turn(self, inputs: Floats, outcomes: Floats, labels: Sequence[Label]) -> tuple[Marginal, Floats]:
+    def in_turn(
+        self, inputs: Floats, outcomes: Floats, labels: Sequence[Label]
+    ) -> tuple[Marginal, Floats]:
         """Each sample given its subject's earlier ones: under the model they are independent."""
         subjects = gathered(labels)
         fitted = self.density(slice(len(self)), 0).program

@@ -76,7 +76,9 @@ class _Search(NamedTuple):
     steps: Array
 
 
-def search(evaluate: Callable[[Array], tuple[Array, Array, Array]], start: Array, most: Any) -> Modes:
+def search(
+    evaluate: Callable[[Array], tuple[Array, Array, Array]], start: Array, most: Any
+) -> Modes:
     """The mode near `start`. `evaluate` gives the log-density, its gradient and its information.
 
     These have a last axis of lanes, each of which is a search. The modes have it first.
@@ -108,7 +110,9 @@ def search(evaluate: Callable[[Array], tuple[Array, Array, Array]], start: Array
 
     def goes_on(now: _Search) -> Array:
         is_stuck = now.radius**2 * now.decrement <= _SETTLED * sum(now.direction**2) / 100
-        return (now.decrement * jnp.maximum(now.length, 1) > _SETTLED) & ~is_stuck & (now.steps < most)
+        return (
+            (now.decrement * jnp.maximum(now.length, 1) > _SETTLED) & ~is_stuck & (now.steps < most)
+        )
 
     one = jnp.ones(start.shape[1])
     eye = np.eye(len(start))[..., None] * one
@@ -147,7 +151,9 @@ def best_modes(found: Modes, count: int) -> Modes:
         place = xp.argmax(left, axis=-1, keepdims=True)
         best = Modes(
             *(
-                xp.take_along_axis(part, place[(..., *[None] * (part.ndim - left.ndim))], left.ndim - 1)
+                xp.take_along_axis(
+                    part, place[(..., *[None] * (part.ndim - left.ndim))], left.ndim - 1
+                )
                 for part in found._replace(log_mass=left)
             )
         )
@@ -208,7 +214,10 @@ def nodes(modes: Modes, points: Points) -> tuple[Any, Any]:
     shares = xp.exp(log_mass - log_mass.max(axis=-1, keepdims=True))[..., None] + 1e-30
     shares = shares / shares.sum(axis=-2, keepdims=True)
     near, wide, prior = (1.0, 0.0, 0.0) if points.wide is None else _SHARES
-    u, weights = laid(points.near), (near * shares * xp.exp(points.log_weights)[..., None, :]).reshape(*batch, -1)
+    u, weights = (
+        laid(points.near),
+        (near * shares * xp.exp(points.log_weights)[..., None, :]).reshape(*batch, -1),
+    )
     if points.wide is not None:
         size = points.wide.shape[-1]
         rest = xp.broadcast_to(points.prior, (*batch, dim, size))

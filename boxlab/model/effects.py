@@ -42,7 +42,9 @@ class Effects:
         self.dim = max(self.dim, 1)  # a coordinate that nothing uses integrates to 1
         self.place = unrolled(self._place)
 
-    def _place(self, latents: Latents, u: Array, pick: Array, inputs: Array) -> tuple[Latents, Array]:
+    def _place(
+        self, latents: Latents, u: Array, pick: Array, inputs: Array
+    ) -> tuple[Latents, Array]:
         """The effects, and the log prior of `u` and `pick`."""
         terms, used = [], 0
 

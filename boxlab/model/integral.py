@@ -109,7 +109,9 @@ class Integral:
 
         return cubature.search(evaluate, start, steps)
 
-    def _information(self, latents: Latents, own: Latents, within: Any, x: Array, y: Array) -> Array:
+    def _information(
+        self, latents: Latents, own: Latents, within: Any, x: Array, y: Array
+    ) -> Array:
         """Of one sample about the effects, from their values at a point and at steps from it."""
 
         def sites(moved: tuple[Latents, Array], latents: Latents, x: Array) -> Any:
@@ -134,7 +136,9 @@ class Integral:
             found = found[:last, :last] - cross[:, None] * cross / (1 + found[last, last])
         return jnp.asarray(found)
 
-    def _density(self, inner: Rule | None, own: Latents, latents: Latents, x: Array, y: Array) -> Array:
+    def _density(
+        self, inner: Rule | None, own: Latents, latents: Latents, x: Array, y: Array
+    ) -> Array:
         if self.inner is None or inner is None:
             sites = self.whole.outcomes(latents | own, x, jnp.zeros((), int))
             density = self.whole.log_density(sites, y)
@@ -154,7 +158,9 @@ class Integral:
         picks = self.effects.picks
         return repeated(samples, len(picks)), jnp.tile(picks.T, samples.x.shape[-1])
 
-    def _terms(self, rule: Rule, points: Points, samples: Samples, pick: Array) -> tuple[Array, Array]:
+    def _terms(
+        self, rule: Rule, points: Points, samples: Samples, pick: Array
+    ) -> tuple[Array, Array]:
         """The nodes, and the logs of the terms that sum to the marginal density."""
         lanes = pick.shape[-1]
         modes = cubature.prior_modes(lanes, self.dim)
@@ -173,7 +179,10 @@ class Integral:
         return int(np.clip(1 << (_MOST_NUMBERS // numbers).bit_length() >> 1, 8, _MOST_LANES))
 
     def _differentiable(self, rule: Rule) -> Callable[[Samples], Any]:
-        points, picks = cubature.fixed_points(rule.order, rule.points, self.dim), len(self.effects.picks)
+        points, picks = (
+            cubature.fixed_points(rule.order, rule.points, self.dim),
+            len(self.effects.picks),
+        )
 
         @partial(jax.jit, static_argnums=0)
         def kernel(wanted: tuple[int, ...], samples: Samples) -> tuple[Array, list[Array]]:

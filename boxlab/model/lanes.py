@@ -24,7 +24,11 @@ def in_lanes(kernel: Callable[..., Any], size: int) -> Callable[..., Any]:
 
         def split(leaf: Any) -> Any:
             padding = [(0, chunks * lanes - count)] + [(0, 0)] * (leaf.ndim - 1)
-            leaf = jnp.pad(leaf, padding, "edge" if leaf.size else "constant") if count % lanes else leaf
+            leaf = (
+                jnp.pad(leaf, padding, "edge" if leaf.size else "constant")
+                if count % lanes
+                else leaf
+            )
             return jnp.moveaxis(leaf.reshape(chunks, lanes, *leaf.shape[1:]), 1, -1)
 
         def join(leaf: Any) -> Any:

@@ -84,7 +84,9 @@ def first_order(
         each = jax.vmap(slopes, (None, 0, 0))
         blank = jnp.zeros((len(references), program.whole.outcome_size))
         still = _null_projector(jnp.concatenate(each(picks, references, blank)[0][0].mean))
-        (working, changes), loadings = jax.vmap(each, (None, None, 0))(picks, x, jnp.stack(readings))
+        (working, changes), loadings = jax.vmap(each, (None, None, 0))(
+            picks, x, jnp.stack(readings)
+        )
 
         def information(working: _Working, changes: Array, loadings: Array) -> Array:
             mean, spread, rest = map(jnp.concatenate, working)

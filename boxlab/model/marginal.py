@@ -44,8 +44,12 @@ class Marginal(Program):
         self.levels = [each.effects for each in (integral, integral.inner) if each]
         self.local = frozenset(name for level in self.levels for name in level.names)
         self.parents = whole.parents
-        super().__init__(whole._model, whole.inputs, whole._example, whole.observed, centred=centred)
-        self.derived_names = tuple(n for n in self.derived_names if not self.parents[n] & self.local)
+        super().__init__(
+            whole._model, whole.inputs, whole._example, whole.observed, centred=centred
+        )
+        self.derived_names = tuple(
+            n for n in self.derived_names if not self.parents[n] & self.local
+        )
         self.capacity, self.earlier, self.refusal = 1, 0, ""
         self._references = np.array([whole._example])
         self._variants: dict[object, Marginal] = {}
@@ -73,7 +77,9 @@ class Marginal(Program):
 
     def prepare(self, latents: Latents, inputs: Floats) -> None:
         """Settle the rule for single new samples, from prior draws and designs. Call it first."""
-        self._references = inputs[np.linspace(0, len(inputs) - 1, _REFERENCES + self.dim, dtype=int)]
+        self._references = inputs[
+            np.linspace(0, len(inputs) - 1, _REFERENCES + self.dim, dtype=int)
+        ]
         latents = {name: latents[name] for name in self.latent_names}
         try:
             self._take(self.rule_for(latents, inputs))
@@ -89,7 +95,9 @@ class Marginal(Program):
             twin.capacity, twin.earlier, twin.refusal = capacity, earlier, ""
             twin.inputs = self.whole.inputs * (capacity + earlier)
             if capacity + earlier > 1:
-                twin.inputs += (Column("bookkeeping"),) * (1 + 2 * earlier * self.whole.outcome_size)
+                twin.inputs += (Column("bookkeeping"),) * (
+                    1 + 2 * earlier * self.whole.outcome_size
+                )
             twin._take(rule)
         return self._variants[capacity, earlier, rule]
 
@@ -145,7 +153,9 @@ class Marginal(Program):
     ) -> Array:
         (x, is_new, old), (effect_key, key) = self._samples(inputs), jax.random.split(key)
         if self.earlier:
-            drawn = self.integral.draw_given(self.rule, effect_key, Samples(latents, x[self.capacity :], old))
+            drawn = self.integral.draw_given(
+                self.rule, effect_key, Samples(latents, x[self.capacity :], old)
+            )
         else:
             drawn = self.integral.effects.draw(effect_key, latents, x[0])
         y = self.integral.simulate(key, latents, x[: self.capacity], *drawn)
@@ -167,7 +177,10 @@ class Marginal(Program):
         return jnp.where(before > -jnp.inf, total - before, -jnp.inf)
 
     def _take(self, rule: Rule) -> None:
-        self.rule, self.cost = rule, self.integral.cost(rule) * (1 + 2 * self.earlier // self.capacity)
+        self.rule, self.cost = (
+            rule,
+            self.integral.cost(rule) * (1 + 2 * self.earlier // self.capacity),
+        )
         self.outcomes = self._outcomes
         # A new function, since JAX would remember an equal method under the old rule.
         self.log_density = jax.jit(lambda *given: self._log_density(*given), inline=True)

@@ -56,7 +56,9 @@ class Trials:
         best = Modes(*(part[:, :, : max(1, counts.max())] for part in best))
         # Beyond the second, a mode seldom has much of the mass.
         size = (1024 if dim == 1 else 4096) // (2 if counts.max() > 2 else 1)
-        self._exact = self._total(best, cubature.fixed_points(0, size // (4 if inner else 1), dim, 1))
+        self._exact = self._total(
+            best, cubature.fixed_points(0, size // (4 if inner else 1), dim, 1)
+        )
 
     def error(self, rule: Rule) -> float:
         """Its mean, over the trials that are possible."""
@@ -150,7 +152,9 @@ _compiled = partial(jax.jit, static_argnums=(0, 1), compiler_options=SMALL_LOOPS
 
 
 @_compiled
-def _search(integral: Integral, inner: Rule | None, samples: Samples, u: Array, steps: int) -> Modes:
+def _search(
+    integral: Integral, inner: Rule | None, samples: Samples, u: Array, steps: int
+) -> Modes:
     """Here trials come first, and then picks."""
     picks = len(integral.effects.picks)
     lanes = integral.by_pick(_as_lanes(samples))
