@@ -143,6 +143,15 @@ def mixture(rng):
     return problem
 
 
+def ball(rng):
+    """50 slopes after 50 rows, within a unit ball. The best design is an eigenvector."""
+    problem, covariance = regression(
+        lambda _, x: x, box(50), 50, rng, constraint=lambda **x: sum(v**2 for v in x.values()) <= 1
+    )
+    problem.best = problem.exact(np.linalg.eigh(covariance)[1][:, -1])
+    return problem
+
+
 def schedule(rng):
     """Eight times, at least an hour apart, for a sum of four decays."""
     rates, design = np.sort(10 ** rng.uniform(-1.7, 0.3, 4)), box(8, 0.0, 48.0)
@@ -219,7 +228,19 @@ def priced(rng):
     return problem
 
 
-PROBLEMS = [corners, waves, logistic, saturation, mixture, schedule, line, spot, spike, priced]
+PROBLEMS = [
+    corners,
+    waves,
+    logistic,
+    saturation,
+    ball,
+    mixture,
+    schedule,
+    line,
+    spot,
+    spike,
+    priced,
+]
 
 
 def main():

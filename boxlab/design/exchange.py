@@ -16,6 +16,7 @@ Worth = Callable[[Sequence[Design]], Floats]
 Move = dict[str, Any]  # new values for some variables
 
 _WORK = 4e8  # for each variable, as `Guide.work` counts it
+_WORK_OF_A_MOVE = {True: 1e6, False: 1e7}  # into a constraint, by whether that is linear
 _SCAN = 8192  # the most points along one variable
 _PEAKS = 6  # of a scan, that are looked at closely
 _SWEEPS = 8
@@ -171,7 +172,8 @@ class _Proposer:
 
     def worth(self, designs: Sequence[Design]) -> Floats:
         rows = np.array([self.space.inputs(design) for design in designs])
-        self.spent += len(rows) * bool(region_of(self.space)) * 1e6 / self.guide.work
+        if region := region_of(self.space):
+            self.spent += len(rows) * _WORK_OF_A_MOVE[region.is_linear] / self.guide.work
         return self._values(rows) / self._costs(designs)
 
     def screened(self, leader: Design, count: int) -> list[Design]:
@@ -250,6 +252,12 @@ class _Proposer:
             if isinstance(field, Integer):
                 steps = 2 ** np.arange(int(field.high - field.low).bit_length())
                 moves += [{name: field.snap(named[name] + s)} for s in (*steps, *-steps)]
+        if region_of(self.space):  # under a fixed total, one number must give what another takes
+            whole = {n: f for n, f in self.fields.items() if isinstance(f, Integer)}
+            ups = [n for n, field in whole.items() if named[n] < field.high]
+            downs = [n for n, field in whole.items() if named[n] > field.low]
+            pairs = [{up: named[up] + 1, n: named[n] - 1} for up in ups for n in downs if up != n]
+            moves += [pairs[place] for place in self.rng.permutation(len(pairs))[:256]]
         moves = list({repr(move): move for move in moves}.values())
         return [move for move in moves if not move.items() <= named.items()]
 

@@ -4,6 +4,7 @@ Each comparison can also be told how to come out. A list of such outcomes that m
 true is one branch of it: a set of equalities and inequalities, whatever `or` and `if` joined them.
 """
 
+import builtins
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,6 +20,8 @@ ROUNDING = 1e-12  # relative: sides that differ by less are equal
 _THIN = 2e-5  # relative: a band as narrow as that of `np.isclose` is followed along its middle
 _LIBRARIES = ("math", "numpy", "jax")
 _DEPTH = 4  # of the functions that a predicate calls
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_NUMBER = (int, float)
 _SUMS = {"add", "sub", "subtract", "sum", "fsum", "cumsum", "diff", "mean"}
 _PRODUCTS = {"mul", "multiply", "dot", "matmul"}
 _EXTREMES = {"max": 1, "amax": 1, "min": -1, "amin": -1}
@@ -30,11 +33,13 @@ _ORDERS |= {"equal": "eq", "not_equal": "ne"}
 class Run:
     """One call of a predicate. Comparisons take the `wishes` in turn, and then the `default`.
 
-    With no `wishes`, not even an empty list, they tell the truth, to within rounding.
+    With no `wishes`, not even an empty list, they tell the truth, to within rounding. In a `batch`
+    of so many designs, each tracked value and each margin has them along a last axis.
     """
 
     wishes: Sequence[Any] | None = None
     default: bool | None = None
+    batch: int = 0
     holds: bool = False
     was_rounded: bool = False
     outcomes: list[Any] = field(default_factory=list)
@@ -52,6 +57,8 @@ class Run:
             order, left, right = "l" + order[1], right, left
         low, high = _plain(left), _plain(right)
         gap, size = high - low, _size(left) + _size(right)
+        if self.batch:  # its wishes are those of a run that was not
+            return self._note(order, left, right, gap, self.wishes[len(self.outcomes)])  # type: ignore[index]
         outcome = exact = getattr(operator, order)(low, high)
         if order in ("le", "eq") and size < math.inf:
             outcome = exact | (abs(gap) <= ROUNDING * size)
@@ -62,6 +69,9 @@ class Run:
         wish = self.wishes[place] if place < len(self.wishes) else self.default
         if wish is not None:
             outcome = (outcome & False) | wish  # which keeps its type and shape
+        return self._note(order, left, right, gap, outcome)
+
+    def _note(self, order: str, left: Any, right: Any, gap: Any, outcome: Any) -> Any:
         self.outcomes.append(outcome)
         if order in ("eq", "ne"):
             self.exactly_0.append(np.asarray(gap)[np.asarray(outcome) == (order == "eq")])
@@ -103,7 +113,7 @@ def branches(
 
 
 def tracking(value: Any, depth: int = _DEPTH) -> Any:
-    """A copy of a function in which `math`, NumPy, `min` and `max` pass tracked numbers on."""
+    """A copy of a function in which `math`, NumPy and the built-ins pass tracked numbers on."""
     is_module = isinstance(value, ModuleType)
     home = value.__name__ if is_module else getattr(value, "__module__", None)
     if str(home).partition(".")[0] in _LIBRARIES and not isinstance(value, type):
@@ -112,7 +122,7 @@ def tracking(value: Any, depth: int = _DEPTH) -> Any:
         return partial(_apply, value) if callable(value) else value
     if not isinstance(value, FunctionType) or not depth:
         return value
-    names = {"min": partial(_apply, min), "max": partial(_apply, max)} | value.__globals__
+    names = value.__globals__ | {"__builtins__": vars(builtins) | _BUILTINS}
     codes = [value.__code__]
     for code in codes:
         codes += [inner for inner in code.co_consts if isinstance(inner, type(code))]
@@ -185,8 +195,9 @@ class _Tracked:
 def _apply(function: Any, *given: Any, **options: Any) -> Any:
     """`function` of the plain values, with its result tracked in turn."""
     given = tuple(list(x) if isinstance(x, GeneratorType | map | _VALUES) else x for x in given)
+    options = {key: _plain(option) for key, option in options.items()}
     if not (tracked := _tracked_in(given)):
-        return function(*given, **options)
+        return function(*_plain(given), **options)
     name, run = getattr(function, "__name__", ""), tracked[0].run
     if name in _ORDERS:
         return run.compare(_ORDERS[name], *given)
@@ -196,7 +207,11 @@ def _apply(function: Any, *given: Any, **options: Any) -> Any:
     if name in ("round", "around") and run.wishes is not None and len(given) + len(options) > 1:
         return _apply(operator.pos, *given[:1])  # steps have no slope to follow
     values = _plain(given)
-    value = function(*values, **{key: _plain(option) for key, option in options.items()})
+    if not run.batch or _is_elementwise(function, given):
+        value = function(*values, **options)
+    else:
+        each = (function(*_member(given, place), **options) for place in range(run.batch))
+        value = np.stack(list(each), axis=-1)
     if isinstance(value, list):
         return [_Tracked(each, run) for each in value]
     if not isinstance(value, int | float | np.number):
@@ -205,13 +220,12 @@ def _apply(function: Any, *given: Any, **options: Any) -> Any:
         value = np.asarray(value)[()]
     if isinstance(value, bool) or getattr(value, "dtype", None) == np.bool_:
         return value
-    size = max(each.size for each in tracked) if name in _SUMS else 0.0
-    result = _Tracked(value, run, math.prod(map(_size, given)) if name in _PRODUCTS else size)
+    result = _Tracked(value, run, _size_after(name, given))
     if name in ("abs", "absolute", "fabs"):
         result.parts, result.size = np.array([values[0], np.negative(values[0])]), tracked[0].size
         result.extreme, result.is_absolute = 1, True
-    elif name in _EXTREMES and not options and not np.ndim(value):
-        result.parts, result.extreme = np.ravel(values), _EXTREMES[name]
+    elif name in _EXTREMES and not options and np.ndim(value) == bool(run.batch):
+        result.parts, result.extreme = np.reshape(values, (-1, *np.shape(value))), _EXTREMES[name]
     return result
 
 
@@ -219,7 +233,10 @@ def _is_close(is_math: bool, run: Run, a: Any, b: Any, *given: Any, **options: A
     distance = _apply(np.abs, _apply(np.subtract, a, b))
     a, b = np.abs(_plain(a)), np.abs(_plain(b))
     if is_math:
-        reach = max(options.get("rel_tol", 1e-9) * max(a, b), options.get("abs_tol", 0.0))
+        reach = max(
+            options.get("rel_tol", 1e-9) * np.max([*np.ravel(a), *np.ravel(b)]),
+            options.get("abs_tol", 0.0),
+        )
     else:
         options = {"rtol": 1e-5, "atol": 1e-8} | dict(zip(("rtol", "atol"), given)) | options  # noqa: B905
         reach = options["atol"] + options["rtol"] * b
@@ -227,7 +244,31 @@ def _is_close(is_math: bool, run: Run, a: Any, b: Any, *given: Any, **options: A
     return bool(outcome) if is_math else outcome
 
 
+class _Float(float):
+    def __new__(cls, value: Any = 0.0) -> Any:
+        return value if isinstance(value, _Tracked) else float(value)
+
+
 _VALUES = type({}.values())
+_BUILTINS = {
+    "min": partial(_apply, min),
+    "max": partial(_apply, max),
+    "float": _Float,
+    "__import__": lambda *given, **options: tracking(__import__(*given, **options), 0),
+}
+
+
+def _is_elementwise(function: Any, given: Sequence[Any]) -> bool:
+    """So that it can take a whole batch at once."""
+    is_plain = isinstance(function, np.ufunc) or function.__name__ in (*_ARITHMETIC, "neg", "abs")
+    has_numbers = all(isinstance(x, _Tracked | int | float) for x in given)
+    return is_plain and has_numbers and function is not np.matmul
+
+
+def _member(value: Any, place: int) -> Any:
+    if type(value) in (list, tuple):
+        return [_member(each, place) for each in value]
+    return value.value[..., place][()] if isinstance(value, _Tracked) else _plain(value)
 
 
 def _tracked_in(value: Any) -> list[_Tracked]:
@@ -239,15 +280,23 @@ def _tracked_in(value: Any) -> list[_Tracked]:
 def _plain(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_plain, value))
-    return value.value if isinstance(value, _Tracked) else value
+    return value.value if isinstance(value, _Tracked) else float if value is _Float else value
 
 
 def _size(value: Any) -> float:
     if isinstance(value, _Tracked):
         return value.size
-    if isinstance(value, int | float):
+    if isinstance(value, _NUMBER):
         return abs(value)
-    return float(np.max(np.abs(_plain(value)), initial=0))
+    if isinstance(value, list | tuple):
+        return max(map(_size, value), default=0.0)
+    return float(np.abs(value).max(initial=0))
+
+
+def _size_after(name: str, given: Sequence[Any]) -> float:
+    if name in _SUMS:
+        return max(map(_size, given))
+    return math.prod(map(_size, given)) if name in _PRODUCTS else 0.0
 
 
 def _comparison(order: str, left: _Tracked, right: Any) -> Any:
@@ -256,15 +305,24 @@ def _comparison(order: str, left: _Tracked, right: Any) -> Any:
     return left.run.compare(order, left, right)
 
 
+def _arithmetic(function: Any, left: Any, right: Any) -> Any:
+    """As `_apply`, but quick for two plain numbers."""
+    a, b = _plain(left), _plain(right)
+    if type(a) not in (int, float) or type(b) not in (int, float):
+        return _apply(function, left, right)
+    run, name = (left if isinstance(left, _Tracked) else right).run, function.__name__
+    return _Tracked(function(a, b), run, _size_after(name, (left, right)))
+
+
 def _add_operators() -> None:
     def define(name: str, method: Callable[..., Any]) -> None:
         setattr(_Tracked, f"__{name}__", lambda *given: method(*given))
 
     def reflected(function: Any, right: Any, left: Any) -> Any:
-        return _apply(function, left, right)
+        return _arithmetic(function, left, right)
 
-    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"):
-        define(name, partial(_apply, getattr(operator, name)))
+    for name in (*_ARITHMETIC, "matmul"):
+        define(name, partial(_arithmetic, getattr(operator, name)))
         define(f"r{name}", partial(reflected, getattr(operator, name)))
     for function in (operator.neg, operator.pos, abs, round):
         define(function.__name__, partial(_apply, function))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, product
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,9 +15,11 @@ from boxlab.model.comparisons import Run, branches, tracking
 Named = dict[str, Any]
 Mask = NDArray[np.bool_]
 
-_PROBES = 6  # designs from which the constraint's branches are looked for
-_MOST_BRANCHES = 24
+_PROBES = 12  # designs from which the constraint's branches are looked for
+_MOST_BRANCHES = 48
+_TRIED = 3  # branches, of which the nearest is taken
 _NEWTON_STEPS = 40
+_SECANT_STEPS = 5  # for each Jacobian
 _FAR = 5.0  # widths of the box
 
 
@@ -38,16 +40,22 @@ class Branch:
 
     def __init__(self, region: "Region", labels: Named, outcomes: Sequence[Any], x: Floats) -> None:
         self._region, self._labels, self._outcomes = region, labels, outcomes
+        x = (1 - 1e-3) * x + 1e-3 * (region.low + region.high) / 2  # an end may be undefined
         run = self._run(x)
         self.equalities = sum(map(np.size, run.exactly_0))
         self._count = self.equalities + sum(map(np.size, run.at_least_0))
         self._slopes: Floats | None = None  # where the margins are linear
-        self._origin = x, self.margins(x)
+        self._origin, self._takes_batches = (x, self.margins(x)), False
         slopes = self.jacobian(x, np.ones(len(x), bool), 0.25)
         probes = region.low + region.width * np.random.default_rng(0).random((3, len(x)))
         errors = [self.margins(p) - self._origin[1] - slopes @ (p - x) for p in probes]
         if np.all(np.abs(errors) <= 1e-13 * (np.abs(slopes) @ (region.width + np.abs(x)))):
             self._slopes = slopes
+        else:
+            singly, together = self._margins_of(probes), self._batch(probes)
+            self._takes_batches = together is not None and np.allclose(
+                singly, together, 1e-9, 0, True
+            )
 
     @property
     def is_linear(self) -> bool:
@@ -57,10 +65,13 @@ class Branch:
         """NaN where the constraint cannot be worked out."""
         if self._slopes is not None:
             return self._origin[1] + self._slopes @ (x - self._origin[0])
-        run = self._run(x)
-        found = np.concatenate([[], *map(np.ravel, run.exactly_0 + run.at_least_0)])
-        is_whole = len(found) == self._count and not np.iscomplexobj(found)
-        return found.astype(float).clip(-1e300, 1e300) if is_whole else np.full(self._count, np.nan)
+        found = self._batch(x)
+        return np.full(self._count, np.nan) if found is None else found[0]
+
+    def fault(self, x: Floats) -> float:
+        margins, count = self.margins(x), self.equalities
+        total = np.abs(margins[:count]).sum() - margins[count:].clip(max=0).sum()
+        return float(np.nan_to_num(total, nan=np.inf))
 
     def jacobian(self, x: Floats, free: Mask, step: float = 1e-7) -> Floats:
         """In the `free` numbers. A step is a share of the range, or near 0 of the value."""
@@ -69,9 +80,8 @@ class Branch:
         low, width = self._region.low, self._region.width
         steps = step * (width if step > 1e-3 else np.minimum(width, 10 * np.abs(x) + 1e-6 * width))
         steps = np.where(x - low > width / 2, -steps, steps)
-        here, moved = self.margins(x), (x + np.diag(steps))[free]
-        changes = np.reshape([self.margins(row) - here for row in moved], (len(moved), len(here)))
-        return np.asarray(changes.T / steps[free])
+        found = self._margins_of(np.vstack([x, (x + np.diag(steps))[free]]))
+        return np.asarray((found[1:] - found[0]).T / steps[free])
 
     def project(self, x: Floats, free: Mask, room: Floats | None = None) -> Floats | None:
         """A point of the branch near `x`, from which each number can move by `room`."""
@@ -80,17 +90,22 @@ class Branch:
         x, count = x.copy(), self.equalities
         if self._slopes is None:  # outside the box, the constraint may not be defined
             x = x.clip(region.low, region.high)
-        for _ in range(_NEWTON_STEPS):
-            margins, slopes = self.margins(x), self.jacobian(x, free)
+        kept = 0.0 if room is None else np.abs(self.jacobian(x, room > 0)[count:]) @ room[room > 0]
+        move = before = np.empty(0)
+        for done in range(_NEWTON_STEPS):
+            margins = self.margins(x)
+            margins[count:] -= kept
+            if self.is_linear or done % _SECANT_STEPS == 0 or not move.any():
+                slopes = self.jacobian(x, free)
+            else:  # Broyden's update, which costs one call in place of one for each variable
+                slopes += np.outer(margins - before - slopes @ move, move / width**2) / np.sum(
+                    (move / width) ** 2
+                )
             if not (np.isfinite(margins).all() and np.isfinite(slopes).all()):
                 return None
-            if room is not None:
-                margins[count:] -= np.abs(slopes[count:]) @ room[free]
             faults = np.concatenate([np.abs(margins[:count]), -margins[count:]])
-            is_inside = np.all((low <= x[free]) & (x[free] <= high))
-            if is_inside and np.all(
-                faults <= 1e-13 * (np.abs(slopes) @ (np.abs(x[free]) + 1e-6 * width))
-            ):
+            rounding = 1e-13 * (np.abs(slopes) @ (np.abs(x[free]) + 1e-6 * width))
+            if np.all(faults <= rounding) and np.all((low <= x[free]) & (x[free] <= high)):
                 return x
             shares = (x[free] - low) / width
             step = _shortest_step(slopes * width, margins, count, shares)
@@ -98,12 +113,28 @@ class Branch:
                 step = _shortest_step(slopes * width, margins / 8, count, shares)
             if step is None:
                 return None
-            x[free] = np.clip(x[free] + step * width, low, high)
+            moved = np.clip(x[free] + step * width, low, high)
+            move, before, x[free] = moved - x[free], margins, moved
         return x
 
+    def _margins_of(self, rows: Floats) -> Floats:
+        found = self._batch(rows) if self._takes_batches and len(rows) > 3 else None
+        return np.array([self.margins(row) for row in rows]) if found is None else found
+
+    def _batch(self, rows: Floats) -> Floats | None:
+        """The margins of one point, or of several from one call."""
+        run, count = self._run(rows), len(np.atleast_2d(rows))
+        found = np.concatenate([[], *map(np.ravel, run.exactly_0 + run.at_least_0)])
+        if len(found) != self._count * count or np.iscomplexobj(found):
+            return None
+        return found.astype(float).clip(-1e300, 1e300).reshape(-1, count).T
+
     def _run(self, x: Floats) -> Run:
-        design = self._labels | dict(zip(self._region.names, x.tolist(), strict=True))
-        return Run(self._outcomes).call(self._region.tracked, self._region.ordered(design))
+        values, batch = (x.tolist(), 0) if x.ndim == 1 else (x.T, len(x))
+        design = self._labels | dict(zip(self._region.names, values, strict=True))
+        return Run(self._outcomes, None, batch).call(
+            self._region.tracked, self._region.ordered(design)
+        )
 
 
 class Region:
@@ -120,8 +151,16 @@ class Region:
 
     @cached_property
     def tracked(self) -> Callable[..., Any]:
-        function: Callable[..., Any] = tracking(self._predicate)
+        try:
+            function: Callable[..., Any] = tracking(self._predicate)
+        except ValueError:  # it closes over a name that has no value
+            return self._predicate
         return function
+
+    @property
+    def is_linear(self) -> bool:
+        """As far as it has been followed. If so, moving a design inside is quick."""
+        return all(branch.is_linear for branch in self._branches.values())
 
     def allows(self, design: Named) -> bool:
         """0.1 + 0.2 + 0.7 counts as 1."""
@@ -153,31 +192,42 @@ class Region:
 
         Whole numbers and choices move only if the real numbers cannot do it alone.
         """
-        x, found = self.vector(design), []
+        x = self.vector(design)
         free = np.array([name not in held for name in self.names], bool) & (self.high > self.low)
         options = [on] if on else self._branches_for(design)
+        if len(options) > _TRIED:
+            options = sorted(options, key=lambda branch: branch.fault(x.clip(self.low, self.high)))
         for moving in (free & self.is_real, free)[: 1 + bool(np.any(free & ~self.is_real))]:
-            for branch in options:
-                start = np.where(moving, x, x.clip(self.low, self.high))
-                if (point := branch.project(start, moving)) is not None:
-                    found.append((float(np.linalg.norm((point - x) / self.width)), branch, point))
-            for _, branch, point in sorted(found, key=lambda each: each[0])[:3]:
-                whole = self._made_whole(branch, point, moving)
-                if whole is not None and (near := self._short(design, branch, whole, free, digits)):
+            start = np.where(moving, x, x.clip(self.low, self.high))
+            points = ((self._projected(branch, start, moving), branch) for branch in options)
+            found = list(islice(((p, branch) for p, branch in points if p is not None), _TRIED))
+            found.sort(key=lambda pair: float(np.linalg.norm((pair[0] - x) / self.width)))
+            # Whole numbers that meet a strict inequality exactly must step back.
+            rooms = (None, 1e-6 * ~self.is_real)[: 1 + bool(np.any(moving & ~self.is_real))]
+            for (point, branch), room in product(found, rooms):
+                whole = self._made_whole(branch, point, moving, room)
+                if near := self._short(design, branch, whole, free, digits):
                     return near
-            found.clear()
         return None
 
-    def _made_whole(self, branch: Branch, x: Floats, free: Mask) -> Floats | None:
+    def _projected(self, branch: Branch, x: Floats, free: Mask) -> Floats | None:
+        """A fault as small as rounding's does not move a value off the end of its range."""
+        point, is_inner = branch.project(x, free), (self.low != x) & (x != self.high)
+        if point is None or is_inner.all() or np.abs((point - x) / self.width).max() > 1e-3:
+            return point
+        return point if (kept := branch.project(x, free & is_inner)) is None else kept
+
+    def _made_whole(self, branch: Branch, x: Floats, free: Mask, room: Floats | None) -> Floats:
         """Each whole number is rounded in turn, and the rest make up for it."""
-        free, point = free.copy(), x
+        free, point = free.copy(), x.copy()
         for place in np.flatnonzero(free & ~self.is_real):
             free[place], field, exact = False, self._fields[self.names[place]], point[place]
             values = getattr(field, "values", {field.snap(exact + step) for step in (-1, 0, 1)})
             for point[place] in sorted(values, key=lambda value: abs(value - exact))[:3]:
-                if (moved := branch.project(point, free)) is not None:
+                if (moved := branch.project(point, free, room)) is not None:
                     break
             else:
+                point[place] = exact
                 return point  # it may yet be right to within rounding
             point = moved
         return point
@@ -193,7 +243,7 @@ class Region:
             return design | {n: self._fields[n].snap(v, places) if w else v for n, v, w in values}
 
         for places in (digits, digits + 2, digits + 5, 15):
-            room = np.minimum(self.width, 10 * np.abs(x)) * 10.0**-places
+            room = free * np.minimum(self.width, 10 * np.abs(x)) * 10.0**-places
             for start in (None, room):
                 if (point := x if start is None else branch.project(x, free, start)) is None:
                     continue
@@ -229,7 +279,9 @@ class Region:
     def _branches_for(self, design: Named) -> list[Branch]:
         if (key := repr(labels := self._labels(design))) not in self._found:
             found = []
-            for shares in np.random.default_rng(0).random((_PROBES, len(self._fields))).tolist():
+            points = np.random.default_rng(0).random((_PROBES, len(self._fields)))
+            points[2:] = np.clip(2.5 * points[2:] - 1.25, 0, 1)  # tests for 0 come out both ways
+            for shares in points.tolist():
                 pairs = zip(self._fields.items(), shares, strict=True)
                 probe = {name: field.from_unit(share) for (name, field), share in pairs} | labels
                 paths = branches(self.tracked, probe, 64 + 4 * len(self.names))

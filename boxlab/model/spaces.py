@@ -21,6 +21,7 @@ _LARGEST = 1e100  # as `read_numbers` allows
 _DECADES = 10  # below a range's width, down to which values near 0 are searched
 _PROBES = 256  # random designs, of which under `_FEW` are allowed in a thin region
 _FEW = 8
+_HALVINGS = 10
 _LAST_TRIES = 20_000
 
 
@@ -396,13 +397,18 @@ class DeclaredSpace(Space):
 
     def _inner_points(self, size: int, rng: np.random.Generator) -> Floats:
         """Mixtures of some of the outline, with the first one's labels."""
-        edge = np.array([self.point_of(design) for design in self._outline])
+        edge = np.array([self._point_of(design) for design in self._outline])
         picked = edge[rng.integers(len(edge), size=(size, self.dim + 1))]
         points = np.einsum("ij,ijk->ik", rng.dirichlet([0.5] * (self.dim + 1), size), picked)
-        is_listed = [isinstance(field, Choices) for field in self.fields.values()]
-        return np.where(is_listed, picked[:, 0], points)
+        fields = self.fields.values()
+        cells = [
+            0.0 if field.is_real else 2 * _share_of(field, field.from_unit(0)) for field in fields
+        ]
+        points += cells * (rng.random(points.shape) - 0.5)  # so that rounding favours no value
+        are_labels = [getattr(field, "are_labels", False) for field in fields]
+        return np.where(are_labels, picked[:, 0], points.clip(0, 1))
 
-    def point_of(self, design: Design) -> Floats:
+    def _point_of(self, design: Design) -> Floats:
         """Where a design lies in the unit cube."""
         return np.array([_share_of(field, design[name]) for name, field in self.fields.items()])
 
@@ -424,8 +430,21 @@ class DeclaredSpace(Space):
         """Where a constraint leaves only a thin region, the point is moved onto it."""
         design = self._in_box(point)
         if self.region is not None and self._is_thin and not self.region.allows(design):
-            return self.region.nearest(design) or design
+            return self.region.nearest(design) or self._bisected(point)
         return design
+
+    def _bisected(self, point: Floats) -> Design:
+        """By the predicate alone: from the nearest design that is known to be allowed."""
+        assert self.region is not None
+        edge = np.array([self._point_of(design) for design in self._outline])
+        place = int(np.linalg.norm(edge - point, axis=1).argmin())
+        inner, found = edge[place], self._outline[place]
+        for _ in range(_HALVINGS):
+            if self.region.allows(design := self._in_box(middle := (inner + point) / 2)):
+                inner, found = middle, design
+            else:
+                point = middle
+        return dict(found)
 
     def _in_box(self, point: Floats) -> Design:
         shares = zip(self.fields.items(), point.tolist(), strict=True)
