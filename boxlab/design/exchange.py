@@ -271,30 +271,41 @@ class _Proposer:
         return dict(zip(grids, np.split(values, ends), strict=False))
 
     def scan(self) -> None:
-        """Looks along each variable, from the best design, for peaks that a coarse grid missed."""
-        size = int(np.clip(min(self.rows / 3, 2 * _SCAN) / len(self.fields), 32, _SCAN))
-        for _ in range(3):
-            value, best = self._ranked()[0]
-            grids = {}
-            for name, field in self.fields.items():
-                every = field.high - field.low + 1 if isinstance(field, Integer) else np.inf
-                grid = self._grid(
-                    name, int(every) if every < 8 * self.rows / len(self.fields) else size
-                )
-                grids[name] = np.union1d(grid, _within(field, self.guide.landmarks))
-            moves = []
-            for name, line in self._lines(best, grids).items():
-                inner = {*peaks(line, _PEAKS), *peaks(bumps(grids[name], line), _PEAKS // 2)}
-                places = sorted(inner - {0, len(line) - 1})
-                moves += [{name: value} for value in self._zoomed(best, name, grids[name], places)]
-            designs = distinct(self.space, [moved(self.space, best, move, 7) for move in moves])
-            if designs:
-                values = self.worth(designs)
-                for place in np.argsort(-values)[:3]:
-                    if values[place] > 0.5 * value:
-                        self._improve(designs[place])
-            if len(self.fields) == 1 or self._ranked()[0][0] < 1.01 * value:
-                return
+        """Looks along each variable for peaks that a coarse grid missed."""
+        value, best = self._ranked()[0]
+        # The best design may have switched off what would show, as with a lamp or a dose of 0.
+        for base in [best, *(self._elsewhere(best) if 1 < len(self.fields) <= _MANY else ())]:
+            self._scan_from(base)
+        for _ in range(2 if len(self.fields) > 1 else 0):
+            if self._ranked()[0][0] > 1.01 * value:
+                value, best = self._ranked()[0]
+                self._scan_from(best)
+
+    def _elsewhere(self, best: Design) -> list[Design]:
+        """Designs well inside the ranges, with each label in turn."""
+        fields, moves = self.fields.items(), []
+        labels = {n: f.values for n, f in fields if isinstance(f, Choices) and f.are_labels}
+        for place in range(min(max(map(len, labels.values()), default=1), 4)):
+            move = {name: field.from_unit(self.rng.uniform(0.3, 0.7)) for name, field in fields}
+            moves.append(move | {n: values[place % len(values)] for n, values in labels.items()})
+        return distinct(self.space, [moved(self.space, best, move) for move in moves])
+
+    def _scan_from(self, base: Design) -> None:
+        share, grids, moves = self.rows / len(self.fields), {}, []
+        size = int(np.clip(min(share / 4, 2 * _SCAN / len(self.fields)), 32, _SCAN))
+        for name, field in self.fields.items():
+            every = field.high - field.low + 1 if isinstance(field, Integer) else np.inf
+            grid = self._grid(name, int(every) if every < 8 * share else size)
+            grids[name] = np.union1d(grid, _within(field, self.guide.landmarks))
+        for name, line in self._lines(base, grids).items():
+            inner = {*peaks(line, _PEAKS), *peaks(bumps(grids[name], line), _PEAKS // 2)}
+            places = sorted(inner - {0, len(line) - 1})
+            moves += [{name: value} for value in self._zoomed(base, name, grids[name], places)]
+        designs = distinct(self.space, [moved(self.space, base, move, 7) for move in moves])
+        *values, own = self.worth([*designs, base])
+        for place in np.argsort(values)[::-1][:3]:
+            if values[place] > min(self._ranked()[0][0] / 2, 1.2 * own):
+                self._improve(designs[place])
 
     def _zoomed(self, design: Design, name: str, grid: Floats, places: list[int]) -> list[Any]:
         """The highest point between the neighbours of each place."""

@@ -224,7 +224,7 @@ def _evolve(
 
 
 def promising(
-    space: Space, score: Callable[[Sequence[Design]], Floats], guide: Guide | None = None
+    space: Space, score: Callable[[Sequence[Design]], Floats], guide: Guide
 ) -> list[Design] | None:
     """A coarse grid of designs, and more round its peaks and the guide's. None to try them all.
 
@@ -238,7 +238,7 @@ def promising(
     values, places = np.unique(points[:, along], return_inverse=True)
     if len(values) < LONG_RANGE or space.columns[along].kind == "category":
         return None
-    if guide is None or not guide.work:
+    if not guide.work:
         return None
     guessed = np.full(len(values), -np.inf)
     np.fmax.at(guessed, places, guide.values(points) / [guide.cost(d) or 1.0 for d in designs])

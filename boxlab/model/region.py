@@ -111,8 +111,8 @@ class Branch:
             step = _shortest_step(slopes * width, margins, count, shares)
             if step is None and self._slopes is None:  # a tangent can miss the box
                 step = _shortest_step(slopes * width, margins / 8, count, shares)
-            if step is None:
-                return None
+            if step is None:  # rounding can hide a single allowed point
+                return x if done and np.all(faults <= 1e-10 * np.abs(slopes) @ width) else None
             moved = np.clip(x[free] + step * width, low, high)
             move, before, x[free] = moved - x[free], margins, moved
         return x
@@ -242,6 +242,8 @@ class Region:
             values = zip(self.names, point.tolist(), which | ~self.is_real, strict=True)
             return design | {n: self._fields[n].snap(v, places) if w else v for n, v, w in values}
 
+        if not free.any():
+            return near if self.allows(near := rounded(x, digits, free)) else None
         for places in (digits, digits + 2, digits + 5, 15):
             room = free * np.minimum(self.width, 10 * np.abs(x)) * 10.0**-places
             for start in (None, room):
@@ -249,7 +251,7 @@ class Region:
                     continue
                 if self.allows(near := rounded(point, places, free)):
                     return near
-                if branch.equalities and free.any():  # as few numbers as can be make up the rest
+                if branch.equalities:  # as few numbers as can be make up the rest
                     few = self._pivots(branch, point, free)
                     exact = branch.project(self.vector(near), few)
                     for more in () if exact is None else (places, places + 2, places + 4, 14):

@@ -76,7 +76,7 @@ class Real:
     def snap(self, number: float, digits: int = 4) -> float:
         """A short decimal in the range: `digits` below its width, or near 0 of its own."""
         (low, high), width = self.ends, self.high - self.low
-        if 1e-12 * width < abs(number) < 0.01 * width:
+        if 5e-11 * width < abs(number) < 0.01 * width:
             number = float(f"{number:.{digits}g}")
         elif low < number < high:
             number = round(number, digits - math.floor(math.log10(width)))

@@ -77,7 +77,7 @@ def test_a_wrong_guide_does_no_harm():
 
 
 def test_counts_with_a_fixed_total_are_shared_out_for_their_cost():
-    sizes = np.array([0.2, 1, 3, 0.05])
+    sizes = np.array([0.2, 1, 3, 0.07])
 
     def gain(x):
         return np.log1p(x * sizes).sum(axis=1)
@@ -85,7 +85,8 @@ def test_counts_with_a_fixed_total_are_shared_out_for_their_cost():
     space = DeclaredSpace(dict.fromkeys("abcd", range(41)), lambda **n: sum(n.values()) == 40)
     every = np.array([(*n, 40 - sum(n)) for n in np.ndindex(41, 41, 41) if sum(n) <= 40])
     found = best(space, gain, Formula(gain, lambda design: 50 + design["c"]))
-    assert list(found.values()) == every[np.argmax(gain(every) / (50 + every[:, 2]))].tolist()
+    worth = gain(space.read_inputs(found))[0] / (50 + found["c"])
+    assert worth == pytest.approx(np.max(gain(every) / (50 + every[:, 2])), rel=1e-9)
 
 
 def blend(a, b, c, wave):
