@@ -1,28 +1,29 @@
-"""`boxlab design`: the next experiment, for a world or for a user's own model."""
+"""`boxlab design`: the next experiment, or the plan for a whole study."""
 
 import warnings
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from boxlab.cli.options import AsJson, DecimalOption, Seed, SheetOption, decimal_mark
 from boxlab.cli.output import print_json, results
+from boxlab.core.criticism import CriticismWarning
 from boxlab.errors import InferenceWarning, InputError
 from boxlab.progress import messages, showing_progress
 from boxlab.text import tidy
 
-if TYPE_CHECKING:
-    from boxlab.core.space import Space
-    from boxlab.discovery.folder import Stored
+_ENDINGS = {
+    "plot": (".png", ".pdf", ".svg"),
+    "run sheet": (".csv", ".xlsx"),
+    "page": (".html", ".htm"),
+}
 
-_PICTURES = (".png", ".pdf", ".svg")
 
-
-def _rule(metavar: str | None, meaning: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=meaning, rich_help_panel="Rules for a batch")
+def _option(metavar: str | None, meaning: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=meaning)
 
 
 def design(
@@ -50,23 +51,36 @@ def design(
     batch: Annotated[
         int | None, typer.Option(metavar="K", help="Choose K experiments jointly, up to 384.")
     ] = None,
-    replicates: Annotated[int, _rule("R", "Run each setting a multiple of R times.")] = 1,
+    replicates: Annotated[int, _option("R", "Run each setting a multiple of R times.")] = 1,
     groups: Annotated[
-        int | None, _rule("G", "Use G settings, or G schedules of subjects, of equal size.")
+        int | None, _option("G", "Use G settings, or G schedules of subjects, of equal size.")
     ] = None,
-    no_repeats: Annotated[bool, _rule(None, "Choose no setting twice.", "--no-repeats")] = False,
+    no_repeats: Annotated[bool, _option(None, "Choose no setting twice.", "--no-repeats")] = False,
     spacing: Annotated[
-        list[str] | None, _rule("NAME=GAP", "Keep a variable's values this far apart; repeatable.")
+        list[str] | None,
+        _option("NAME=GAP", "Keep a variable's values this far apart; repeatable."),
     ] = None,
     window: Annotated[
         list[str] | None,
-        _rule("NAME=LOW:HIGH:RUNS", "Put so many runs in this range; repeatable."),
+        _option("NAME=LOW:HIGH:RUNS", "Put so many runs in this range; repeatable."),
     ] = None,
-    budget: Annotated[float | None, _rule("COST", "The most that all runs may cost.")] = None,
-    subjects: Annotated[int | None, _rule("N", "Deal the runs evenly to N new subjects.")] = None,
+    budget: Annotated[float | None, _option("COST", "The most that all runs may cost.")] = None,
+    subjects: Annotated[int | None, _option("N", "Deal the runs evenly to N new subjects.")] = None,
+    samples: Annotated[int | None, _option("M", "Take M samples from each subject.")] = None,
     per_subject: Annotated[
-        list[str] | None, _rule("NAME", "A variable that a subject's samples share; repeatable.")
+        list[str] | None, _option("NAME", "A variable that a subject's samples share; repeatable.")
     ] = None,
+    evaluate: Annotated[
+        Path | None, _option("PLAN", "Score this table of runs, beside ours of the same size.")
+    ] = None,
+    precision: Annotated[
+        list[str] | None,
+        _option("NAME=SD", "Count the runs for this posterior sd, or percentage; repeatable."),
+    ] = None,
+    run_sheet: Annotated[
+        Path | None, _option("FILE", "Write the runs in random order, as CSV or xlsx.")
+    ] = None,
+    out: Annotated[Path | None, _option("FILE", "Write the whole plan as an HTML page.")] = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw EIG into a PNG, PDF or SVG file.")
     ] = None,
@@ -85,20 +99,13 @@ def design(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Find the experiment with the highest expected information gain."""
-    if plot is not None and plot.suffix.lower() not in _PICTURES:
-        raise InputError(f"The plot's name must end in one of {', '.join(_PICTURES)}.")
+    """Find the experiment with the highest expected information gain, or plan a whole study."""
+    written = {"plot": plot, "run sheet": run_sheet, "page": out}
+    _check_outputs(written, [data, candidates, predict_at, evaluate, *map(Path, models)])
     if sheet is not None and data is None:
         raise InputError("--sheet names a sheet of the file in --data, which is missing.")
-    others = {
-        "--about": about,
-        "--predict-at": predict_at,
-        "--set": settings,
-        "--tolerance": tolerance is not None,
-        "a second model": models[1:],
-    }
     parameters = dict(map(_setting, settings or []))
-    names = _names(about)
+    targets = dict(map(_precision, precision)) if precision else None
     rules: dict[str, Any] = {
         "replicates": replicates,
         "groups": groups,
@@ -114,97 +121,78 @@ def design(
         warnings.catch_warnings(record=True) as caught,
     ):
         warnings.simplefilter("always", InferenceWarning)
+        warnings.simplefilter("ignore", CriticismWarning)  # the findings are printed
         progress("Reading the model")
-        stored = _stored_fits(models, [name for name, value in others.items() if value])
-        # Only now, so that these load while PyMC does in the folder's worker.
-        from boxlab.core.seeds import Seeds
-        from boxlab.design.fitted import FittedSpace
-        from boxlab.design.lab import Lab
-        from boxlab.design.requests import batch_size, read_rules
-        from boxlab.design.sheets import Sheet, check_units, further_rows
-        from boxlab.files import write_whole
-        from boxlab.model.loader import require_world
-        from boxlab.reports.advice import show_advice
+        from boxlab.cli.design_inputs import read_inputs
 
-        batch, mark = batch_size(batch, read_rules(rules)), decimal_mark(decimal)
-        measured, further, notes, units = None, None, list[str](), []
-        if stored:
-            space: Space = (fitted := FittedSpace(stored.design, stored.data.inputs))
-            units.append(stored.units)
-            if data:
-                further, own_units, notes = further_rows(data, stored, mark, sheet)
-                units.append(own_units)
-        else:
-            reading: dict[str, Any] = {"sheet": sheet, "decimal": mark} if data else {}
-            worlds = {name: require_world(name, parameters, data, **reading) for name in models}
-            world = worlds[models[0]]
-            space = world.space_for(Seeds.split(seed))
-            measured = Sheet(data, space, world.outcomes(), mark, sheet) if data else None
-        offered, wanted = (p and Sheet(p, space, (), mark) for p in (candidates, predict_at))
-        tables = [table for table in (measured, offered, wanted) if table]
-        check_units([*units, *(table.units for table in tables)])
-        if wanted and not wanted.designs():
-            raise InputError(f"{predict_at} lists no design to predict at.")
-        where = wanted.designs() if wanted else ()
-        lab = Lab(stored or worlds, about=names, predict_at=where, seed=seed, tolerance=tolerance)
-        progress("Reading the measurements")
-        if measured:
-            measured.each(lab.tell)
-        if further:
-            for x, y in zip(further.x, further.y, strict=True):
-                lab.tell(fitted.design_at(x), y)
-        designs, costs = (offered.designs(), offered.costs()) if offered else (None, None)
-        advice, picture, weights = None, b"", {}
+        aim = _names(about), predict_at, parameters, tolerance
+        files = data, candidates, evaluate, sheet, decimal_mark(decimal)
+        lab, tables, notes = read_inputs(models, *aim, *files, seed)
+        from boxlab.design.run_sheet import require_free
+        from boxlab.files import write_whole
+        from boxlab.reports.plans.study import plan_study
+
+        if run_sheet:
+            require_free(run_sheet, lab.background().inquiry)
+        if out:
+            from boxlab.reports.plans.page import require_page
+
+            require_page(out)
+        plan, picture, is_cut_short = None, b"", False
         try:
-            if stored or len(set(models)) > 1:
-                weights = lab.model_probabilities()
-            advice = lab.advise(batch, candidates=designs, costs=costs, **rules)
+            plan = plan_study(lab, batch, precision=targets, samples=samples, **tables, **rules)
             if plot is not None:
                 from boxlab.plotting import as_file
 
-                picture = as_file(lab.plot(advice), plot.suffix[1:].lower(), 150)
-            is_cut_short = False
+                picture = as_file(lab.plot(plan.advice), plot.suffix[1:].lower(), 150)
         except KeyboardInterrupt as interrupt:
-            advice, is_cut_short = advice or getattr(interrupt, "result", None), True
-            if advice is None:
+            plan, is_cut_short = plan or getattr(interrupt, "result", None), True
+            if plan is None:
                 raise
 
-    notes += [note for table in tables for note in table.notes]
     cautions = list(dict.fromkeys(str(w.message) for w in caught if w.category is InferenceWarning))
     for line in notes + [f"Warning: {caution}" for caution in cautions]:
         messages.print(tidy(line), soft_wrap=True)
-    rows = len(lab.data) + (len(stored.data) if stored else 0)
+    plan = replace(plan, cautions=cautions)
+    if run_sheet and not is_cut_short and plan.designs:
+        lab.write_run_sheet(run_sheet, plan.designs)
+    elif run_sheet and not is_cut_short:
+        written["run sheet"] = None
+        messages.print("No runs are needed, so no run sheet was written.")
+    if out and not is_cut_short:
+        plan.save(out)
+    if plot and not is_cut_short:
+        write_whole(plot, picture)
     if as_json:
-        extras = {"rows": rows, "models": weights or None, "warnings": cautions}
-        print_json({"findings": []} | asdict(advice) | extras | {"notes": [*notes, *advice.notes]})
+        print_json(plan.as_json() | {"notes": [*notes, *plan.notes]})
     else:
-        subject = ", ".join(names) or _subject(bool(stored), bool(wanted), len(weights))
-        results.print(tidy(f"Measurements so far: {rows:,}. Learning about {subject}."))
-        show_advice(results, advice, weights)
+        plan.show(results)
     if is_cut_short:
         raise KeyboardInterrupt
-    if plot is not None:
-        write_whole(plot, picture)
-        messages.print(f"The plot is in {plot}", soft_wrap=True)
+    for what, path in written.items():
+        if path:
+            messages.print(f"The {what} is in {path}", soft_wrap=True)
 
 
-def _subject(is_folder: bool, predicts: bool, models: int) -> str:
-    if is_folder and models > 1:
-        return f"which of these {models} models is true, and about their parameters"
-    if is_folder:
-        return "the parameters of this model"
-    return "the predictions" if predicts else "which model is true" if models else "all latents"
+def _check_outputs(written: dict[str, Path | None], read: list[Path | None]) -> None:
+    """Before any work is done."""
+    for what, path in written.items():
+        if path is None:
+            continue
+        if path.suffix.lower() not in _ENDINGS[what]:
+            raise InputError(f"The {what}'s name must end in one of {', '.join(_ENDINGS[what])}.")
+        if not path.resolve().parent.is_dir():
+            raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
+        given = (each.expanduser() for each in read if each)
+        if path.exists() and any(each.exists() and each.samefile(path) for each in given):
+            raise InputError(f"{path} is an input, so the {what} cannot replace it.")
 
 
-def _stored_fits(models: list[str], others: list[str]) -> "Stored | None":
-    """The output folder of `discover`, or its model.py if the stored draws answer for that."""
-    from boxlab.discovery import folder
-
-    for name in filter(folder.is_folder, models):
-        folder.refuse_beside_a_folder(others)
-        return folder.read_folder(Path(name).expanduser())
-    path = Path(models[0]).expanduser()
-    return folder.read_folder(path) if not others and folder.holds_the_stored_model(path) else None
+def _precision(text: str) -> tuple[str, str]:
+    name, _, size = text.rpartition("=")
+    if not name.strip():
+        raise InputError(f"Cannot read --precision {text!r} as NAME=SD, such as ka=0.1 or ka=10%.")
+    return name.strip(), size
 
 
 def _setting(text: str) -> tuple[str, object]:

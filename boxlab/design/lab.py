@@ -1,6 +1,5 @@
 """`Lab`: ask for the next experiment, and tell its result."""
 
-import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,32 +15,35 @@ from boxlab.core.space import Design, Observation
 from boxlab.criticism.display import described
 from boxlab.criticism.experiments import designs_to_try
 from boxlab.criticism.review import Review, review
+from boxlab.design.background import Background
 from boxlab.design.eig.precision import InformationGain, check_tolerance
 from boxlab.design.fitted import FittedInquiry
 from boxlab.design.inquiries import inquiry_into
 from boxlab.design.inquiry import Inquiry
 from boxlab.design.planning import Advice, Planner
-from boxlab.design.requests import batch_size, planner_for, read_rules
+from boxlab.design.protocols import Assessment, assess, read_protocol, with_subjects_of
+from boxlab.design.requests import batch_size, planner_for, read_rules, with_samples
+from boxlab.design.run_sheet import write_run_sheet
+from boxlab.design.sample_size import SampleSize, runs_needed
 from boxlab.design.sheets import own_rows
+from boxlab.design.sources import by_name, fits_among
+from boxlab.design.stopping import Stop, stop_or_go
 from boxlab.design.storage import (
     FORMAT_VERSION,
     SavedLab,
     SavedObservation,
     merged,
     read_lab,
+    saved_model,
     saving_alone,
     without,
 )
 from boxlab.discovery.folder import (
     Stored,
-    holds_the_stored_model,
-    is_folder,
-    read_folder,
-    refuse_beside_a_folder,
 )
 from boxlab.errors import InputError, Interrupted, unknown_name, warn
 from boxlab.files import plain, write_whole
-from boxlab.model.loader import FileWorld, name_of, require_world
+from boxlab.model.loader import name_of, require_world
 from boxlab.model.world import World
 from boxlab.progress import report, showing_progress
 from boxlab.text import spelled
@@ -72,7 +74,7 @@ class Lab:
         tolerance: float | None = None,
         **parameters: Any,
     ) -> None:
-        self._given = models = _by_name(model)
+        self._given = models = by_name(model)
         self._are_named = isinstance(model, Mapping)
         check_tolerance(tolerance)
         about = [about] if isinstance(about, str) else list(dict.fromkeys(about))
@@ -87,7 +89,7 @@ class Lab:
             "a second model": len(models) > 1,
         }
         own = None
-        if stored := _fits_among(models.values(), others):
+        if stored := fits_among(models.values(), others):
             self._sources = dict.fromkeys(models, stored)
             self._inquiry = FittedInquiry(stored, seed)
         else:
@@ -161,6 +163,68 @@ class Lab:
             with _interruptible(planner, findings):
                 advice = planner.advise(size, costs)
         return replace(advice, findings=findings, notes=[*self._notes, *self._inquiry.notes()])
+
+    def evaluate(
+        self,
+        plan: Any,
+        *,
+        compare: bool = True,
+        candidates: Iterable[object] | None = None,
+        costs: Sequence[float] | None = None,
+        **rules: Any,
+    ) -> Assessment:
+        """What your own runs should teach, and what they cannot. `plan` is a table or a list.
+
+        With `compare`, also ours of the same size under the `rules`, and the runs that it saves.
+        """
+        protocol = read_protocol(plan, self._inquiry)
+        rules = with_subjects_of(protocol, self._space, rules)
+        planner = planner_for(self._inquiry, self._tolerance, read_rules(rules), candidates, costs)
+        with showing_progress(log_steps=False):
+            self._findings(planner.candidates)
+            return assess(protocol, planner, compare)
+
+    def needed(
+        self,
+        precision: Mapping[str, float | str],
+        *,
+        samples: int | None = None,
+        candidates: Iterable[object] | None = None,
+        costs: Sequence[float] | None = None,
+        **rules: Any,
+    ) -> SampleSize:
+        """The fewest runs after which each standard deviation is expected to be as asked.
+
+        They are aimed at those latents, unless the lab has an aim of its own. With `samples` for
+        each subject, it is the subjects that are counted.
+        """
+        rules = with_samples(samples, rules)
+        planner = planner_for(self._inquiry, self._tolerance, read_rules(rules), candidates, costs)
+        with showing_progress(log_steps=False):
+            self._findings(planner.candidates)
+            return runs_needed(precision, planner, samples, self._aimed_at)
+
+    def should_stop(
+        self,
+        precision: Mapping[str, float | str] | None = None,
+        *,
+        min_gain: float | None = None,
+        candidates: Iterable[object] | None = None,
+    ) -> Stop:
+        """True, with the `reason`, once the precision is met or no run would gain `min_gain`."""
+        planner = planner_for(self._inquiry, self._tolerance, read_rules({}), candidates)
+        with showing_progress(log_steps=False):
+            self._findings(planner.candidates)
+            return stop_or_go(planner, precision, min_gain)
+
+    def write_run_sheet(self, path: str | PathLike[str], plan: Any) -> None:
+        """A CSV or xlsx file of the runs in random order, with empty columns for the outcomes."""
+        designs = read_protocol(plan, self._inquiry).designs
+        write_run_sheet(Path(path).expanduser(), self._inquiry, designs, self._settings["seed"])
+
+    def background(self) -> Background:
+        """The models, the aim and the data, as a report states them."""
+        return Background(self._inquiry, self._sources, self._settings, self.data)
 
     def criticize(self) -> Criticism:
         """Where the data contradict the model. Of several, the likeliest, if none survives."""
@@ -260,11 +324,25 @@ class Lab:
                 warn(f"{what} has changed since the lab was saved. The new model is used.")
         # The file already has the rows that a live model brought, unless its table has grown.
         rows = [*saved.observations, *without(lab._told, saved.observations)]
-        lab._inquiry, lab._observations = lab._inquiry.anew(), []
-        for observation in rows:
+        if rows[: len(lab._told)] != lab._told:
+            lab._inquiry, lab._observations = lab._inquiry.anew(), []
+        for observation in rows[len(lab._observations) :]:
             lab.tell(observation.design, observation.outcome)
         lab._told, lab._synced[file] = rows, saved.observations
         return lab
+
+    def _aimed_at(self, sites: Sequence[str]) -> Inquiry:
+        """With the same data, unless this lab has its own aim or cannot have that one."""
+        worlds = {name: each for name, each in self._sources.items() if isinstance(each, World)}
+        if self._settings["about"] or self._settings["predict_at"] or len(worlds) != 1:
+            return self._inquiry
+        try:
+            aimed = inquiry_into(worlds, self._space, sites, (), self._inquiry.seed)
+        except InputError:  # a derived number can be an aim only by itself
+            return self._inquiry
+        for seen in self._told:
+            aimed.record(seen.design, seen.outcome)
+        return aimed
 
     def _criticism(self, candidates: Sequence[Design] | None) -> Criticism:
         inquiry, seed = self._inquiry, self._settings["seed"]
@@ -286,7 +364,7 @@ class Lab:
 
     def _saved(self, folder: Path) -> SavedLab:
         models = [
-            _saved_model(name, given, self._sources[name], folder)
+            saved_model(name, given, self._sources[name], folder)
             | ({"label": name} if self._are_named else {})
             for name, given in self._given.items()
         ]
@@ -305,55 +383,5 @@ def _interruptible(planner: Planner, findings: Sequence[Finding]) -> Iterator[No
         raise Interrupted(message, replace(advice, findings=findings)) from None
 
 
-def _by_name(model: Any) -> dict[str, Any]:
-    if isinstance(model, Mapping):
-        named = {str(name): each for name, each in model.items()}
-    else:
-        named = {}
-        for each in model if isinstance(model, list | tuple) else [model]:
-            name = "discovered" if _held_fits(each) else name_of(each)
-            is_taken = name in named and not isinstance(each, str | PathLike)
-            named[f"{name} ({len(named) + 1})" if is_taken else name] = each
-    if not named:
-        raise InputError("Give a model: a world's name, a model file or a live model.")
-    return named
-
-
-def _held_fits(model: Any) -> Stored | None:
-    """Those that were read from a folder, or that `boxlab.discover` returned."""
-    fits = model.stored_fits() if hasattr(model, "stored_fits") else model
-    return fits if isinstance(fits, Stored) else None
-
-
-def _fits_among(models: Iterable[Any], others: Mapping[str, object]) -> Stored | None:
-    for model in models:
-        if (held := _held_fits(model)) or is_folder(model):
-            refuse_beside_a_folder([name for name, value in others.items() if value])
-            return held or read_folder(Path(model).expanduser())
-        if (
-            isinstance(model, str | PathLike)
-            and not any(others.values())
-            and holds_the_stored_model(path := Path(model).expanduser())
-        ):
-            return replace(read_folder(path), may_be_told_again=True)
-    return None
-
-
-def _saved_model(name: str, given: Any, source: World | Stored, folder: Path) -> Named:
-    if not isinstance(given, str | PathLike):
-        return {"name": name, "is_live": True}
-    if isinstance(source, Stored):
-        return {"name": _from(folder, str(source.path)), "sha256": source.sha256}
-    if isinstance(source, FileWorld):
-        return {"name": _from(folder, source.path), "sha256": source.sha256, "reads": source.reads}
-    return {"name": str(given)}
-
-
 def _names(columns: Sequence[Column]) -> list[str]:
     return [column.name for column in columns]
-
-
-def _from(folder: Path, path: str) -> str:
-    """With slashes, so that any system opens it. No relative path leads to another drive."""
-    is_near = Path(path).drive == folder.drive
-    return Path(os.path.relpath(path, folder) if is_near else path).as_posix()

@@ -37,19 +37,21 @@ def read_rules(given: Mapping[str, Any]) -> Rules:
             raise unknown_name("rule", name, names)
         if value is None:
             continue
-        if name in ("replicates", "groups", "subjects") and not (_is_whole(value) and value > 0):
-            raise InputError(f"`{name}` must be a whole number of at least 1, not {value!r}.")
-        if name == "budget" and not _is_positive(value):
-            raise InputError(f"A budget must be above 0, not {value!r}.")
-        if name == "spacing":
-            if not isinstance(value, Mapping) or not all(map(_is_positive, value.values())):
-                raise InputError(f'`spacing` has gaps above 0, as in {{"time": 1}}, not {value!r}.')
-        elif name == "windows":
+        if name == "windows":
             value = tuple(map(_window, value if isinstance(value, Iterable) else [value]))
         elif name == "per_subject":
             value = (value,) if isinstance(value, str) else tuple(value)
         rules[name] = value
     return Rules(**rules)
+
+
+def with_samples(samples: int | None, rules: Mapping[str, Any]) -> dict[str, Any]:
+    """Where the number of subjects is sought, the rules have the least that they allow."""
+    if samples is None:
+        return dict(rules)
+    if not (_is_whole(samples) and 1 <= samples <= MAX_BATCH):
+        raise InputError(f"A subject has from 1 to {MAX_BATCH} samples, not {samples!r}.")
+    return {**rules, "subjects": rules.get("groups") or 1}
 
 
 def planner_for(

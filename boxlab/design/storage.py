@@ -1,16 +1,21 @@
 """A lab's saved form: one JSON file, to which a save only ever adds observations."""
 
 import json
+import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
 from boxlab.core.settings import Settings, build
+from boxlab.discovery.folder import Stored
 from boxlab.errors import InputError
 from boxlab.files import claim
+from boxlab.model.loader import FileWorld
+from boxlab.model.world import World
 
 FORMAT_VERSION: Literal[1] = 1
 
@@ -50,6 +55,22 @@ class SavedLab(Settings):
         """What makes it one lab. Its model files may be edited as it goes on."""
         names = [(folder / model.name).resolve() for model in self.models]
         return self.model_dump(exclude={"observations"}) | {"models": names}
+
+
+def saved_model(name: str, given: Any, source: World | Stored, folder: Path) -> dict[str, Any]:
+    if not isinstance(given, str | PathLike):
+        return {"name": name, "is_live": True}
+    if isinstance(source, Stored):
+        return {"name": _from(folder, str(source.path)), "sha256": source.sha256}
+    if isinstance(source, FileWorld):
+        return {"name": _from(folder, source.path), "sha256": source.sha256, "reads": source.reads}
+    return {"name": str(given)}
+
+
+def _from(folder: Path, path: str) -> str:
+    """With slashes, so that any system opens it. No relative path leads to another drive."""
+    is_near = Path(path).drive == folder.drive
+    return Path(os.path.relpath(path, folder) if is_near else path).as_posix()
 
 
 def read_lab(path: Path) -> SavedLab:

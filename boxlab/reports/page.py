@@ -17,7 +17,7 @@ from boxlab.suites.studies.study import require_outside_seals
 
 TEMPLATES = Path(__file__).with_name("templates")
 
-_OURS = b'<meta name="generator" content="boxlab report">'
+_KINDS = {"report": "report on records", "plan": "plan of boxlab's"}
 
 
 class DiffLine(NamedTuple):
@@ -40,8 +40,8 @@ def render(name: str, /, **values: Any) -> bytes:
     return template.render(values, version=version("boxlab-discovery")).encode(errors="replace")
 
 
-def require_replaceable(page: Path) -> None:
-    """Only a report of boxlab's may be replaced, and none may break a study's seal."""
+def require_replaceable(page: Path, kind: str = "report") -> None:
+    """Only boxlab's own page of this kind may be replaced, and none may break a study's seal."""
     require_outside_seals(page)
     try:
         with page.open("rb") as file:
@@ -50,9 +50,9 @@ def require_replaceable(page: Path) -> None:
         return
     except OSError as error:
         raise InputError(f"Cannot write {page}: {error.strerror}.") from None
-    if _OURS not in head:
+    if f'<meta name="generator" content="boxlab {kind}">'.encode() not in head:
         raise InputError(
-            f"{page} is no report on records, so it is not replaced. "
+            f"{page} is no {_KINDS[kind]}, so it is not replaced. "
             "Move it, or name another place with --out."
         )
 

@@ -1,0 +1,1 @@
+"""The plan for a whole study: as text, as JSON and as a page."""
