@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from boxlab.model.source import Model
     from boxlab.model.spaces import Box, Index, Integer, Real
     from boxlab.model.world import Target, World
+    from boxlab.reports.plans.study import plan_study
     from boxlab.reports.runs.report import Report, report
     from boxlab.runner.checks import check_env
 
@@ -73,6 +74,7 @@ __all__ = [
     "eig",
     "equivalent",
     "make",
+    "plan_study",
     "report",
     "run",
     "solve_ode",
@@ -102,6 +104,7 @@ _HOMES = {
     "design.lab": ("Lab",),
     "llm.client": ("LanguageModel",),
     "design.policies.study": ("compare_policies",),
+    "reports.plans.study": ("plan_study",),
     "reports.runs.report": ("Report", "report"),
     "adapters.run": ("run",),
     "adapters.discover": ("discover",),

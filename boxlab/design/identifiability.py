@@ -15,7 +15,7 @@ from scipy.linalg import null_space
 from boxlab.core.data import Floats
 from boxlab.core.space import Design
 from boxlab.design.ascent import feasible_designs
-from boxlab.design.criteria import dealt
+from boxlab.design.batch.criteria import dealt
 from boxlab.design.eig.precision import Evaluation
 from boxlab.design.parameters import elements, listing, site_of
 from boxlab.design.scaling import Plans
@@ -98,7 +98,8 @@ class Geometry:
     """The latents' numbers, with their slopes in the coordinates at each of some draws."""
 
     def __init__(self, plans: Plans, evaluation: Evaluation) -> None:
-        assert (linearised := plans.linearised)
+        linearised = plans.linearised
+        assert linearised
         self._draws, self._precision = linearised.draws, linearised.precision
         self._program = plans.judge.units([plans.judge.space.example])[0]
         self._sites = {n: sd for n, sd in evaluation.sd_now.items() if n in linearised.slopes}

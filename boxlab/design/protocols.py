@@ -11,7 +11,7 @@ from boxlab.core.space import Design, Space
 from boxlab.data.frames import as_table
 from boxlab.data.names import matching
 from boxlab.data.table import Table, Unit
-from boxlab.design.criteria import dealt
+from boxlab.design.batch.criteria import dealt
 from boxlab.design.identifiability import Unidentified, unidentified
 from boxlab.design.inquiry import Inquiry
 from boxlab.design.parameters import listing

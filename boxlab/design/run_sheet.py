@@ -4,8 +4,8 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import count
+from collections.abc import Iterable, Sequence
+from itertools import count, filterfalse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -76,17 +76,12 @@ def by_subject(runs: Iterable[Named], groups: Sequence[str]) -> list[list[Named]
     return list(blocks.values())
 
 
-def new_labels(inquiry: Inquiry, group: str, plan: Iterable[Design] = ()) -> Iterator[str]:
-    """Of subjects that are neither in the data nor in the plan."""
-    taken = {design.get(group) for design in (*inquiry.measured, *plan)}
-    return (label for label in map(str, count(1)) if label not in taken)
-
-
 def _labelled(inquiry: Inquiry, designs: Sequence[Design]) -> list[Named]:
     """A measurement must name its subject, so the sheet does."""
     runs = list(map(inquiry.space.named, designs))
     for group in inquiry.space.groups:
-        labels = new_labels(inquiry, group, runs)
+        taken = {design.get(group) for design in (*inquiry.measured, *runs)}
+        labels = filterfalse(taken.__contains__, map("new {}".format, count(1)))
         runs = [run if group in run else run | {group: next(labels)} for run in runs]
     return runs
 

@@ -181,8 +181,8 @@ class _Search:
     @cached_property
     def _linearised(self) -> Linearised:
         """Of the targets alone. Where the posterior is Gaussian, it has the exact precision."""
-        plans = self._plans
-        assert (whole := plans.linearised)
+        plans, whole = self._plans, self._plans.linearised
+        assert whole
         slopes = []
         for name in self._names:
             site = site_of(name, whole.slopes)
@@ -257,7 +257,8 @@ class _Search:
         if plans.linearised and more > plans.most:
             found = never_identified(plans, plan, plans.evaluation(plan))
             if found and name in found.names and math.isinf(more):
-                return f"No number of runs reaches {goal}: it is not identified. {found.sentence} {reached}"
+                cause = f"it is not identified. {found.sentence}"
+                return f"No number of runs reaches {goal}: {cause} {reached}"
         if plans.refusal:
             return f"The rules allow too few runs for {goal}. {reached} With more: {plans.refusal}"
         if math.isinf(more):

@@ -12,7 +12,7 @@ import numpy as np
 
 from boxlab.core.data import Floats
 from boxlab.core.space import Design
-from boxlab.design.criteria import dealt
+from boxlab.design.batch.criteria import dealt
 from boxlab.design.eig.linearised import Linearised
 from boxlab.design.eig.precision import Evaluation
 from boxlab.design.inquiry import Inquiry

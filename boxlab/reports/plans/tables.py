@@ -126,9 +126,12 @@ def needed_text(needed: SampleSize) -> str:
 def curve_table(needed: SampleSize) -> Sheet:
     names = list(needed.targets)[:6]
     rows = [
-        [f"{point.runs:,}", *(f"{point.sd[name]:.4g}" for name in names)]
-        + ["needed" * (point.runs == needed.runs)]
-        for point in needed.curve
+        [
+            f"{p.runs:,}",
+            *(f"{p.sd[name]:.4g}" for name in names),
+            "needed" * (p.runs == needed.runs),
+        ]
+        for p in needed.curve
     ]
     return Sheet("", ["runs", *(f"sd of {name}" for name in names), ""], rows, labels=0)
 
