@@ -43,8 +43,10 @@ def _is_precise(planner: Planner, precision: object) -> Stop:
 def _is_exhausted(planner: Planner, min_gain: float) -> Stop:
     """Whatever it costs, no experiment may gain as much. Of bounds, the upper one decides."""
     best = replace(planner, cost=lambda _: None).advise(1).best
-    most = best.bounds[1] if best.bounds else best.eig
+    most = float(best.bounds[1] if best.bounds else best.eig)
     unit = "" if planner.inquiry.for_decision else " nats"
     gain = f"may gain up to {most:.3g}" if best.bounds else f"would gain {most:.3g}"
     side = "under" if most < min_gain else "not under"
-    return Stop(most < min_gain, f"The best next experiment {gain}{unit}, {side} {min_gain:g}.")
+    return Stop(
+        most < float(min_gain), f"The best next experiment {gain}{unit}, {side} {min_gain:g}."
+    )
