@@ -3,7 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from boxlab.core.space import Design, Space
+from boxlab.design.decisions import DecisionInquiry
 from boxlab.design.inquiry import Inquiry, WorldInquiry, aim_of
+from boxlab.design.simulated import SimulatorInquiry
+from boxlab.errors import InputError, Unsupported
+from boxlab.model.loader import decision_in, simulator_of
 from boxlab.model.world import World
 
 
@@ -14,4 +18,18 @@ def inquiry_into(
     predict_at: Sequence[Design],
     seed: int,
 ) -> Inquiry:
-    return WorldInquiry(worlds, space, aim_of(worlds, about, predict_at), seed)
+    """A model's decision is the aim, unless another is asked for."""
+    for name, world in worlds.items():
+        if simulator_of(world):
+            if len(worlds) > 1 or predict_at:
+                what = "Weighing rival models" if len(worlds) > 1 else "EIG about predictions"
+                raise Unsupported(f"{what} needs a likelihood, and {name} is a simulator.")
+            return SimulatorInquiry(name, world, space, about, seed)
+    aim = aim_of(worlds, about, predict_at)
+    if about or predict_at or not any(map(decision_in, worlds.values())):
+        return WorldInquiry(worlds, space, aim, seed)
+    if len(worlds) > 1:
+        raise InputError(
+            "A decision is made under one model. To learn which of these is true, ask about 'model'."
+        )
+    return DecisionInquiry(worlds, space, aim, seed)

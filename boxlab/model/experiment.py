@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from contextlib import redirect_stdout
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +13,16 @@ import numpy as np
 from jax import Array
 from numpyro.ops.provenance import eval_provenance
 
-from boxlab.errors import InputError
+from boxlab.errors import InputError, Unsupported
 from boxlab.model.censoring import with_limits
+from boxlab.model.decision import decision_of
 from boxlab.model.distributions import traceable
 from boxlab.model.labels import Label, combinations_of, with_labels
 from boxlab.model.marginal import program_with
 from boxlab.model.program import DESIGN, Program
+from boxlab.model.simulator import JaxSimulator, PythonSimulator, Simulator, draws_hidden_noise
 from boxlab.model.sites import outline, sites_of
-from boxlab.model.source import Source, required_arguments
+from boxlab.model.source import Model, Source, required_arguments, takes
 from boxlab.model.spaces import Choices, DeclaredSpace, is_whole
 from boxlab.model.validity import (
     changed_since_loading,
@@ -38,7 +40,7 @@ def needs_table(source: Source) -> bool:
 class Experiment:
     """`data` is a table for a source that needs one and has none of its own."""
 
-    program: Program  # once it is traced
+    program: Program  # once it is traced, unless it has a `simulator`
 
     def __init__(self, source: Source, data: Any = None, **reading: Any) -> None:
         self.source, self.outcomes = source, source.outcomes
@@ -59,7 +61,10 @@ class Experiment:
             constraint, groups = source.model.constraint, source.model.per_group
             groups = tuple(groups) if isinstance(groups, Mapping) else ()
             self.space = DeclaredSpace(design, self._rule("constraint", constraint), groups)
-            self._stated = self._in_numpyro(rows)
+            self.decision, self.simulator = decision_of(source), self._simulator()
+            if self.simulator:
+                self.outcomes = tuple(self.simulator.sizes)
+            self._stated = no_likelihood if self.simulator else self._in_numpyro(rows)
         labels = {name: source.labels(name) or self._levels.get(name) for name in self.outcomes}
         self.labels = {name: each for name, each in labels.items() if each}
 
@@ -70,6 +75,8 @@ class Experiment:
         self._run(self._integers, inputs)
 
     def trace(self) -> None:
+        if self.simulator:
+            return
         example = self.space.inputs(self.space.example)
 
         def make(integers: Collection[str]) -> Program:
@@ -84,6 +91,8 @@ class Experiment:
 
     def check(self) -> None:
         """Refuses a model whose program would not mean what its library says."""
+        if self.simulator:
+            return
         with self.source.blamed():
             latents = require_valid(self.program, self.space)
             require_exact_integers(self.program, self.space, self._integers)
@@ -141,6 +150,41 @@ class Experiment:
         inputs = [name for name in used if table.find(name) not in skipped]
         return source.fields or columns.fields(inputs), rows
 
+    def _simulator(self) -> Simulator | None:
+        """`simulate` is only a helper beside a model that has the outcome itself."""
+        source, space, model = self.source, self.space, self.source.model.model
+        if source.builds:
+            return None
+        fits = takes(source.model.simulate, 0, 0, **space.fields)
+        if callable(source.model.simulate) and (fits or self.outcomes):
+            if (priors := self._priors(fits)) is not None:
+                return PythonSimulator(source, space, priors)
+            if isinstance(source.given, Model) and source.given.simulate:
+                raise InputError("Beside `simulate`, the model must give only the priors.")
+        if source.is_numpyro and draws_hidden_noise(model, space):
+            return JaxSimulator(source, space)
+        return None
+
+    def _priors(self, is_meant: bool) -> Callable[..., object] | None:
+        """The model as a function of the design, if it has no outcome."""
+        space, model = self.space, self.source.model.model
+        if not self.source.is_numpyro:
+            from boxlab.model.pymc.translation import as_numpyro, last_sites
+
+            last = last_sites(model, space.fields)
+            if set(self.outcomes) & set(model.named_vars) or any(last.values()):
+                return None
+            data = {variable.name for variable in model.data_vars}
+            return as_numpyro(
+                model, {n: is_whole(f) for n, f in space.fields.items() if n in data}, ()
+            )
+        priors, levels = self._rule("model", model), _levels(space)
+        assert priors is not None
+        if not _runs(priors, space.example, levels):
+            return priors if is_meant and not takes(model, **space.fields) else None
+        last = _last_sites(priors, space.example, levels)
+        return None if set(self.outcomes) & set(last) or any(last.values()) else priors
+
     def _in_numpyro(self, rows: Mapping[str, Any] | None) -> Callable[..., object]:
         source, space, model = self.source, self.space, self.source.model.model
         if source.builds:
@@ -186,6 +230,13 @@ class Experiment:
                 return function(**{k: v for k, v in design.items() if takes_all or k in wanted})
 
         return call
+
+
+def no_likelihood(**inputs: Array) -> NoReturn:
+    raise Unsupported(
+        "The model is a simulator, and this needs a likelihood. A simulator works in `boxlab "
+        "design`, `Lab` and `boxlab.eig`."
+    )
 
 
 def _levels(space: DeclaredSpace) -> dict[str, tuple[str, ...]]:

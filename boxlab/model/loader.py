@@ -12,14 +12,16 @@ import numpy as np
 from jax import Array
 from pydantic import InstanceOf
 
-from boxlab.core.data import Column, Floats
+from boxlab.core.data import Column, Floats, Kind
 from boxlab.core.settings import build
 from boxlab.core.space import Design, Space
 from boxlab.core.task import Suite
 from boxlab.data.names import positions
 from boxlab.errors import InputError, Unsupported, unknown_name
-from boxlab.model.experiment import Experiment, needs_table
+from boxlab.model.decision import Decision
+from boxlab.model.experiment import Experiment, needs_table, no_likelihood
 from boxlab.model.program import DESIGN, Program
+from boxlab.model.simulator import Simulator
 from boxlab.model.source import Source, sha256_of, title_of
 from boxlab.model.validity import fingerprint, trial_designs
 from boxlab.model.world import Target, World, program_of
@@ -50,7 +52,7 @@ class _ModelWorld(World):
         self._found()(**inputs)
 
     def make_program(self) -> Program:
-        return self._found().program
+        return no_likelihood() if self._found().simulator else self._found().program
 
     def design_space(self, rng: np.random.Generator) -> Space:
         return self._found().space
@@ -60,12 +62,16 @@ class _ModelWorld(World):
 
     def outcomes(self) -> tuple[Column, ...]:
         """A site that holds several numbers gives the columns NAME_0, NAME_1 and so on."""
-        program, columns = program_of(self), []
-        labels = self._found().labels
-        sites = program.observed, program.outcome_shapes, program.outcome_kinds
-        for site, shape, kind in zip(*sites, strict=True):
-            for place in range(math.prod(shape)):
-                name = site if math.prod(shape) == 1 else f"{site}_{place}"
+        found, columns = self._found(), []
+        labels, kinds = found.labels, list[Kind](["real"]) * len(found.outcomes)
+        if found.simulator:
+            sizes = list(found.simulator.sizes.values())
+        else:
+            program = program_of(self)
+            sizes, kinds = list(map(math.prod, program.outcome_shapes)), program.outcome_kinds
+        for site, size, kind in zip(found.outcomes, sizes, kinds, strict=True):
+            for place in range(size):
+                name = site if size == 1 else f"{site}_{place}"
                 low, high = {"binary": (0, 1), "count": (0, None)}.get(kind, (None, None))
                 columns.append(Column(name, kind, low, high, labels.get(site, ())))
         return tuple(columns)
@@ -170,6 +176,8 @@ def _load_file(source: Source) -> tuple[Version, Reads]:
 def _load_live(source: Source, data: Any, reading: Mapping[str, Any]) -> Experiment:
     """An object has no text to compare, so it is known by what it computes."""
     experiment = Experiment(source, data, **reading)
+    if experiment.simulator:
+        return experiment
     experiment.trace()
     space = experiment.space
 
@@ -190,6 +198,14 @@ def _load_live(source: Source, data: Any, reading: Mapping[str, Any]) -> Experim
     if source.is_numpyro:  # a translation from PyMC has copied all that it needs
         experiment.has_changed = lambda: computed() != was
     return experiment
+
+
+def simulator_of(world: World) -> Simulator | None:
+    return world._found().simulator if isinstance(world, _ModelWorld) else None
+
+
+def decision_in(world: World) -> Decision | None:
+    return world._found().decision if isinstance(world, _ModelWorld) else None
 
 
 def is_worlds_name(model: object) -> bool:

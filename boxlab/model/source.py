@@ -40,7 +40,8 @@ class Model:
 
     `model` is a NumPyro function of the design, a `pm.Model`, or a function of a table that returns
     one. `data` is the table of measurements so far. It also gives the `design`, if that is left
-    out. The `outcome` may be left out where the model has only one reading.
+    out. The `outcome` may be left out where the model has only one reading. Beside `simulate`, the
+    model gives only the priors.
     """
 
     model: Any
@@ -135,14 +136,17 @@ class Source:
         return self._sampled
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, where: Callable[[], str] | None = None) -> Iterator[None]:
         """For whenever the user's own code runs."""
-        with self.blamed(), self.imports.active() if self.imports else nullcontext():
+        with self.blamed(where), self.imports.active() if self.imports else nullcontext():
             yield
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Turns whatever goes wrong into one message that names the model, and its line."""
+    def blamed(self, where: Callable[[], str] | None = None) -> Iterator[None]:
+        """Turns whatever goes wrong into one message that names the model, and its line.
+
+        `where` gives a last sentence, on the values at which it happened.
+        """
         try:
             yield
         except _Blamed:
@@ -157,8 +161,12 @@ class Source:
                 cause = f"{type(error).__name__}: {cause}"
             if "Tracer" in type(error).__name__ or "Concretization" in type(error).__name__:
                 cause += " Use jax.numpy on designs and latents, and jnp.where in place of `if`."
-            line = f", line {lines[-1]}" if lines and lines[-1] else ""
-            raise _Blamed(f"{Path(self.name).name}{line}: {cause}") from error
+            if where:
+                cause = f"{cause.rstrip('.')}. {where()}"
+            raise self.fault(cause, *lines[-1:]) from error
+
+    def fault(self, cause: str, line: int | None = None) -> InputError:
+        return _Blamed(f"{Path(self.name).name}{f', line {line}' if line else ''}: {cause}")
 
     def _run(self, path: str) -> ModuleType:
         content, file = _read(path), Path(path).expanduser().resolve()
@@ -209,9 +217,6 @@ class Source:
 
     def _spelled(self, names: Any) -> Model:
         """By a module, or any object with the names of a model file."""
-        for name in "simulate", "utility":
-            if hasattr(names, name):
-                raise InputError(f"`{name}` cannot be honoured yet.")
         if isinstance(names, ModuleType):
             self.description = inspect.cleandoc(names.__doc__ or "")
         stated = {name: getattr(names, name, None) for name in _NAMES}
@@ -283,7 +288,17 @@ def required_arguments(function: Callable[..., Any]) -> list[str]:
     ]
 
 
+def takes(function: Any, /, *arguments: Any, **named: Any) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments, **named)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
 def _file_of(model: Any) -> str:
+    if isinstance(model, Model) and model.simulate:
+        return _file_of(model.simulate)
     if isinstance(model, Model | partial):
         return _file_of(model.model if isinstance(model, Model) else model.func)
     if inspect.isroutine(model) or inspect.ismodule(model):

@@ -4,6 +4,8 @@ The draws simulate outcomes, and the gain is how far an outcome moves their weig
 expectation is that of the contrastive bound, with far less variance, and cannot pass log(draws).
 """
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr, ndtr, softmax
@@ -11,6 +13,9 @@ from scipy.stats import rankdata
 
 from boxlab.core.data import Floats
 from boxlab.core.posterior import Posterior
+from boxlab.core.space import Design
+from boxlab.design.belief import Watch
+from boxlab.design.eig.precision import Evaluation, InformationGain
 
 DRAWS = 128
 _BLOCKS = 16  # of the jackknife: as many as a fit has chains
@@ -80,6 +85,18 @@ class Gains:
         gain = np.einsum("ro,rof->fr", self._masses, entr(evidence) - entropy)
         total = np.einsum("ro,rof->fr", self._masses, evidence)
         return np.asarray(gain / np.maximum(total, 1e-300))
+
+
+def gains_of(
+    evaluate: Callable[[Design], Evaluation], designs: Sequence[Design], watch: Watch | None
+) -> InformationGain:
+    rows = np.full((len(designs), 4), np.nan)
+    for place, design in enumerate(designs):
+        found = evaluate(design)
+        rows[place] = found.eig, found.stderr, *(found.bounds or (np.nan, np.nan))
+        if watch:
+            watch(np.array([place]), rows[[place], :2])
+    return InformationGain(rows[:, 0], rows[:, 1], rows[:, 2:])
 
 
 def pool_gain(

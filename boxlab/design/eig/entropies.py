@@ -1,0 +1,80 @@
+"""The information in one simulated number, as a difference of entropies: H(y) - E H(y | latents).
+
+Entropies are Grassberger's (2003) where values repeat, and else Kozachenko and Leonenko's.
+"""
+
+import numpy as np
+from scipy.special import digamma
+
+from boxlab.core.data import Floats
+from boxlab.inference.summaries import NormalScores, dequantised
+
+_NEIGHBOUR = 2
+_FEW_SINGLETONS = 0.04  # as a share of the replicates
+
+
+def entropy_difference(
+    marginal: Floats, replicates: Floats, rng: np.random.Generator
+) -> tuple[float, float]:
+    """The estimate and its standard error.
+
+    The bias falls as 1 / replicates, so halving them measures it. Half of that counts as error.
+
+    `marginal` has one outcome from each of many draws. Each row of `replicates` shares a draw, and
+    neighbouring rows should be alike, as strata are.
+    """
+    entropies = _of_counts
+    if max(np.mean(_counts(each) == 1) for each in (marginal[None], replicates)) > _FEW_SINGLETONS:
+        values, edges = dequantised(np.r_[marginal, replicates.ravel()], rng)
+        values = NormalScores(values[: len(marginal)], edges)(values)
+        marginal, replicates = (
+            values[: len(marginal)],
+            values[len(marginal) :].reshape(replicates.shape),
+        )
+        entropies = _of_distances
+    whole, given = entropies(marginal[None])[0], entropies(replicates).mean(axis=1)
+    bias = entropies(replicates.reshape(2 * len(given), -1)).mean() - given.mean()
+    variance = whole.var() / len(whole) + np.mean(np.diff(given) ** 2) / 2 / len(given)
+    return float(whole.mean() - given.mean() + bias), float(np.sqrt(variance + bias**2 / 4))
+
+
+def entropy(sample: Floats, rng: np.random.Generator) -> tuple[float, float]:
+    """Of one continuous number, or of counts, with its standard error."""
+    if (sample == sample.round()).all():
+        sample = sample + rng.random(len(sample))
+    terms = _of_distances(sample[None])[0]
+    return float(terms.mean()), float(terms.std() / np.sqrt(len(terms)))
+
+
+def has_no_noise(marginal: Floats, replicates: Floats) -> bool:
+    """Whether draws repeat a real number of their own, which then tells infinitely much."""
+    is_fixed = (replicates == replicates[:, :1]).all(axis=1)
+    distinct, counts = np.unique(marginal, return_counts=True)
+    fixed = replicates[is_fixed, 0]
+    own = fixed[(fixed != fixed.round(6)) & ~np.isin(fixed, distinct[counts > 1])]
+    return len(own) > max(2, len(replicates) / 20)
+
+
+def _counts(rows: Floats) -> Floats:
+    """How often each value occurs in its row, with the rows sorted."""
+    starts = np.diff(np.sort(rows, axis=1), axis=1, prepend=-np.inf).ravel() > 0
+    runs = np.cumsum(starts)
+    return np.bincount(runs)[runs].reshape(rows.shape).astype(float)
+
+
+def _of_counts(rows: Floats) -> Floats:
+    def log_count(n: Floats) -> Floats:
+        return np.asarray(digamma(n) + (-1) ** n * (digamma((n + 1) / 2) - digamma(n / 2)) / 2)
+
+    return np.asarray(np.log(rows.shape[1]) - log_count(_counts(rows)))
+
+
+def _of_distances(rows: Floats) -> Floats:
+    ordered, k, size = np.sort(rows, axis=1), _NEIGHBOUR, rows.shape[1]
+    padded = np.pad(ordered, [(0, 0), (k, k)], constant_values=(-np.inf, np.inf))
+    # The k nearest lie side by side, with from none to all of them on the left.
+    reaches = [
+        np.maximum(ordered - padded[:, i : i + size], padded[:, i + k : i + k + size] - ordered)
+        for i in range(k + 1)
+    ]
+    return np.asarray(digamma(size) - digamma(k) + np.log(2 * np.min(reaches, axis=0) + 1e-17))
