@@ -4,6 +4,7 @@ A maximum of noisy means is too high. So each imagined result's decision is also
 draws than those that value it, which is too low, and the gap counts in the error.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -17,10 +18,11 @@ from scipy.special import ndtr, softmax
 from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
 from boxlab.core.space import Design, Observation
-from boxlab.design.belief import Watch
+from boxlab.design.belief import Watch, plan_gain
 from boxlab.design.eig.draws import gains_of
 from boxlab.design.eig.nested import Predictive
 from boxlab.design.eig.precision import Evaluation, InformationGain
+from boxlab.design.eig.sampled import Effort
 from boxlab.design.inquiry import Inquiry, WorldInquiry
 from boxlab.design.stakes import Stakes
 from boxlab.errors import InputError, warn
@@ -35,6 +37,7 @@ _RESULTS = 256  # for each half of the particles, where an outcome is several nu
 _FEWEST, _MOST = 4, 16  # replicates
 _SHORT = 4  # runs, up to which a plan is weighed by the particles
 _FUTURES = 2048
+_CONTROL_BIAS = 0.001  # as a share of a value: that of fitting control variates to so few results
 
 
 class _Draws(NamedTuple):
@@ -52,7 +55,8 @@ class DecisionInquiry(WorldInquiry):
     for_decision = True
     most_options = 64
 
-    linearised = Inquiry.linearised  # its gains are in nats
+    def linearised(self, draws: int = 0) -> None:
+        """Its gains would be in nats."""
 
     def record(self, design: object, outcome: object) -> Observation:
         observation = super().record(design, outcome)
@@ -61,7 +65,7 @@ class DecisionInquiry(WorldInquiry):
         return observation
 
     def score(self, designs: Sequence[Design], rough: bool, given: Sequence[Design] = ()) -> Floats:
-        if len(given) >= _SHORT and (linearised := WorldInquiry.linearised(self)):
+        if len(given) >= _SHORT and (linearised := super().linearised()):
             before = linearised.information(*self.units(given)).sum(axis=0)
             added = linearised.information(*self.each_alone(designs))
             values = self._stakes.linearised_value(linearised, np.r_[[before], before + added])
@@ -76,11 +80,7 @@ class DecisionInquiry(WorldInquiry):
         return np.column_stack([values, np.hypot(np.ptp(found[..., 0], axis=1), gaps) / 2])
 
     def gain(
-        self,
-        designs: Sequence[Design],
-        tolerance: float | None,
-        watch: Watch | None = None,
-        *_: Any,
+        self, designs: Sequence[Design], tolerance: float | None, watch: Watch | None = None
     ) -> InformationGain:
         return gains_of(lambda design: self._value([design], tolerance), designs, watch)
 
@@ -88,8 +88,13 @@ class DecisionInquiry(WorldInquiry):
         return Inquiry.eig(self, designs, tolerance)
 
     def evaluate(self, plan: Sequence[Design], tolerance: float | None) -> Evaluation:
-        value, in_nats = self._value(plan, tolerance), super().evaluate(plan, 0.05)
-        return replace(in_nats, eig=value.eig, stderr=value.stderr, bounds=value.bounds)
+        sds = plan_gain([self.first], plan, self.aim, Effort(0.05, with_sds=True))[1]
+        value = self._value(plan, tolerance)
+        return replace(sds, eig=value.eig, stderr=value.stderr, bounds=value.bounds)
+
+    def compare(self, plans: Sequence[Sequence[Design]], rough: bool = True) -> Floats:
+        found = [self._value(plan, self._stakes.perfect / 20 if rough else None) for plan in plans]
+        return np.array([(each.eig, each.stderr) for each in found])
 
     def notes(self) -> list[str]:
         return [*super().notes(), self._stakes.note()]
@@ -155,10 +160,11 @@ class DecisionInquiry(WorldInquiry):
             other = self._by_futures(plan)
             if other[1] - other[0] < high - low:
                 low, high, stderr = other
-        value, gap = max((low + high) / 2, 0.0), max(high - low, 0.0)
-        bounds = max(low - 2 * stderr, 0.0), high + 2 * stderr
+        value, gap = max(float(low + high) / 2, 0.0), max(float(high - low), 0.0)
+        bounds = max(float(low - 2 * stderr), 0.0), float(high + 2 * stderr)
+        error = math.hypot(stderr, gap / 4, self._stakes.grid_error, _CONTROL_BIAS * value)
         is_known = gap < 0.1 * value + 0.01 * perfect
-        return Evaluation(value, float(np.hypot(stderr, gap / 4)), None if is_known else bounds)
+        return Evaluation(value, error, None if is_known else bounds)
 
     def _by_particles(
         self,

@@ -1,5 +1,6 @@
 """An inquiry under the models that `discover` fitted: about them and their parameters together."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -10,12 +11,12 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from boxlab.core.data import Column, Floats
-from boxlab.core.reading import quote, read_answer
+from boxlab.core.reading import quote
 from boxlab.core.space import Design, Observation
 from boxlab.data.dataset import Encoded
 from boxlab.design.belief import Watch
-from boxlab.design.eig.draws import Gains
-from boxlab.design.eig.precision import Evaluation, InformationGain
+from boxlab.design.eig.draws import Gains, contrastive_bounds, entropy_gains, spread_draws
+from boxlab.design.eig.precision import Evaluation, InformationGain, allowed_error
 from boxlab.design.inquiry import Inquiry
 from boxlab.design.sheets import with_further_rows
 from boxlab.discovery.fitted import FittedProgram
@@ -23,6 +24,7 @@ from boxlab.discovery.folder import Stored, refitted
 from boxlab.discovery.values import check_values
 from boxlab.errors import ImpossibleObservation, InputError, warn
 from boxlab.inference.average import Pool
+from boxlab.model.loader import read_outcome
 from boxlab.model.spaces import Choices, DeclaredSpace, Field, Real, is_whole
 from boxlab.model.world import plain_numbers
 from boxlab.text import spelled
@@ -34,7 +36,8 @@ _ROWS = 48  # in a precise estimate
 _LENGTH = range(33, 65)  # of the tables for which one of our programs is compiled just once
 _FOREIGN_ROWS = 768  # in a rough estimate, where every new table means a compilation
 _MINOR_WEIGHT = 0.5  # of the models that use an input, below which it is worth saying so
-_FUTURES = 512  # imagined results of a batch
+_FUTURES, _FEW_FUTURES = 512, 128  # imagined results: to score a `_SHORT` plan, and for all else
+_SHORT = 16
 _FEW_DRAWS = 20  # that still have weight after an experiment
 
 
@@ -144,7 +147,7 @@ class FittedInquiry(Inquiry):
     def record(self, design: object, outcome: object) -> Observation:
         parsed, data = self.space.read(design), self._stored.data
         try:
-            y = np.array([read_outcome(outcome, self.outcomes)])
+            y = read_outcome(outcome, self.outcomes)[None]
             check_values(replace(data, x=np.array([self.space.inputs(parsed)]), y=y))
         except InputError as error:
             raise ImpossibleObservation(
@@ -176,13 +179,15 @@ class FittedInquiry(Inquiry):
         if (is_undefined := np.isnan(found[:, 0])).any():
             where = spelled(designs[int(is_undefined.argmax())])
             raise InputError(f"The models' outcome is undefined (NaN or infinite) at {where}.")
-        self._check_resolved(found[:, 0].max(initial=0))
-        return InformationGain(*found.T)
+        bounds = np.full(found.shape, np.nan)
+        if len(self.outcomes) > 1:
+            for place in np.flatnonzero(_is_unresolved(found[:, 0], self.posterior.draw_count)):
+                alone = self._estimates.together(self._inputs([designs[place]]))
+                found[place], bounds[place] = (alone.eig, alone.stderr), alone.bounds or np.nan
+        return InformationGain(found[:, 0], found[:, 1], bounds)
 
     def evaluate(self, plan: Sequence[Design], tolerance: float | None) -> Evaluation:
-        value, stderr = self._estimates.joint(self._inputs(plan))
-        self._check_resolved(value)
-        return Evaluation(value, stderr)
+        return self._estimates.together(self._inputs(plan))
 
     def notes(self) -> list[str]:
         usage, models = self._estimates.usage, len(self.posterior.members)
@@ -210,13 +215,6 @@ class FittedInquiry(Inquiry):
     def _inputs(self, designs: Sequence[Design]) -> Floats:
         return np.array(list(map(self.space.inputs, designs)))
 
-    def _check_resolved(self, gain: float) -> None:
-        if gain > np.log(self.posterior.draw_count / _FEW_DRAWS):
-            warn(
-                f"A gain of {gain:.1f} nats is more than the {self.posterior.draw_count:,} stored "
-                "draws resolve, so it is a lower bound."
-            )
-
 
 class Estimates:
     """EIG at rows of inputs, each worked out once. Rows that the models see as one share it."""
@@ -227,6 +225,8 @@ class Estimates:
         self._found: dict[bool, dict[bytes, Floats]] = {True: {}, False: {}}  # by roughness
         self._tables: dict[bytes, tuple[Gains, int]] = {}
         self._futures: dict[tuple[bytes, int], Floats] = {}
+        self._after: tuple[bytes, Floats, dict[Gains, Floats]] = b"", np.empty(0), {}
+        self._draws = spread_draws(pool, _PRECISE[0])
 
     @cached_property
     def usage(self) -> dict[str, float]:
@@ -266,77 +266,131 @@ class Estimates:
     def at(self, x: Floats, rough: bool) -> Floats:
         """Rows of the EIG and its standard error."""
         found = self._found[rough]
-        for keys, gains in self._missing(x, found, rough):
+        for keys, some, gains in self._missing(x, found, rough):
             rows = np.c_[np.maximum(gains.value, 0), gains.stderr]
+            is_sharp = _is_unresolved(rows[:, 0], len(gains.draws))
+            if is_sharp.any() and len(self.pool.data.outcomes) == 1:
+                size = 2 * len(gains.draws)
+                rows[is_sharp] = entropy_gains(self.pool, some, self._rng, size)[is_sharp]
             rows[gains.undefined > 0.5] = np.nan
             found.update(zip(keys, rows, strict=False))
         return np.array([found[key] for key in self._keys(x)])
 
     def after(self, x: Floats, given: Floats) -> Floats:
         """The same, on average over the results of the experiments in `given`."""
-        for keys, gains in self._missing(x, self._tables, False):
+        for keys, _, gains in self._missing(x, self._tables, False):
             self._tables.update({key: (gains, row) for row, key in enumerate(keys)})
         places = [self._tables[key] for key in self._keys(x)]
-        weights = softmax(sum(self._imagined(given, places[0][0].draws)), axis=1)[::4]
-        means = {g: g.given(weights).mean(axis=0) for g in {gains for gains, _ in places}}
+        if self._after[0] != given.tobytes():
+            step = 1 if len(given) <= _SHORT else 8
+            terms = sum(each[::step] for each in self._imagined(given, _FEW_FUTURES))
+            self._after = given.tobytes(), _tempered(np.asarray(terms, float)), {}
+        _, weights, means = self._after
+        for gains in {gains for gains, _ in places} - set(means):
+            means[gains] = gains.given(weights).mean(axis=0)
         values = np.array([np.nan if g.undefined[i] > 0.5 else means[g][i] for g, i in places])
         return np.column_stack([values, _NOISE * values])
 
-    def joint(self, x: Floats) -> tuple[float, float]:
-        """By the chain rule, and from new outcomes, since choosing favoured lucky estimates."""
+    def together(self, x: Floats) -> Evaluation:
+        """A short plan gets new outcomes, since choosing it favoured lucky estimates."""
+        count = _FUTURES if len(x) <= _SHORT else _FEW_FUTURES
+        each, truths = list(self._imagined(x, count)), self._truths(count)
+        terms = sum(each, np.zeros(each[0].shape))
+        low, high, stderr = contrastive_bounds(terms, truths)
+        gap, stderr = high - low, float(np.hypot(stderr, _NOISE * np.sqrt(max(low, 0))))
+        is_known = gap < 2 * max(stderr, allowed_error(low))
+        if len(x) == len(self.pool.data.outcomes) == 1:
+            (low, stderr), gap, is_known = self.at(x, False)[0].tolist(), 0.0, True
+        elif is_known and len(x) <= _SHORT:
+            low, stderr = self._by_chain_rule(x, each)
+        found = Evaluation(low + gap / 2, float(np.hypot(stderr, gap / 2)))
+        if not is_known:
+            alone = (
+                self.at(x, False).sum(axis=0) if len(self.pool.data.outcomes) == 1 else [np.inf] * 2
+            )
+            high = min(high + 2 * stderr + 2 * gap / count**0.5, float(alone[0] + 2 * alone[1]))
+            found = Evaluation(low, stderr, (max(low - 2 * stderr, 0), high))
+        return self._with_sds(found, terms, truths)
+
+    def _by_chain_rule(self, x: Floats, terms: Sequence[Floats]) -> tuple[float, float]:
+        """The lower bound again, with far less noise."""
         final = self._gains(x, False)
-        terms = self._imagined(x, final.draws)
-        before = np.cumsum([np.zeros_like(terms[0]), *terms[:-1]], axis=0)
+        before = np.cumsum([np.zeros(terms[0].shape), *terms[:-1]], axis=0)
         steps = np.array([final.given(softmax(own, axis=1))[:, i] for i, own in enumerate(before)])
         # All steps stand on the same draws, so their errors add up.
         shared = steps.mean(axis=1) @ (final.stderr / np.maximum(final.value, 1e-12))[: len(x)]
         totals = steps.sum(axis=0)
         return float(totals.mean()), float(np.hypot(shared, totals.std() / np.sqrt(len(totals))))
 
+    def _with_sds(self, found: Evaluation, terms: Floats, truths: NDArray[np.intp]) -> Evaluation:
+        """Of the best model's parameters, were it true, if enough of its draws keep any weight."""
+        best, is_own = self.pool.members[0], self.pool.member_of_draw[self._draws] == 0
+        if is_own[truths].sum() < _FEW_DRAWS:
+            return found
+        weights = softmax(terms[is_own[truths]][:, is_own], axis=1)
+        overlap = np.sum(weights**2, axis=1, keepdims=True)
+        if np.median(overlap) > 1 / _FEW_DRAWS:
+            return found
+        sd, errors, now = {}, {}, {}
+        for name, chains in best.parameter_draws().items():
+            if chains.shape[0] * chains.shape[1] == best.draw_count:  # or else they were thinned
+                values = chains.reshape(best.draw_count, -1)[self._draws[is_own]]
+                values, shape = values - values.mean(axis=0), chains.shape[2:]
+                variances = weights @ values**2 - (weights @ values) ** 2
+                each = np.sqrt(variances.clip(0) / (1 - overlap).clip(0.1))
+                error = np.hypot(each.std(axis=0) / len(each) ** 0.5, _NOISE * each.mean(axis=0))
+                sd[name], errors[name] = each.mean(axis=0).reshape(shape), error.reshape(shape)
+                now[name] = values.std(axis=0).reshape(shape)
+        return replace(found, sd=sd, sd_stderr=errors, sd_now=now)
+
     def _keys(self, x: Floats) -> list[bytes]:
         return [row.tobytes() for row in x[:, np.flatnonzero(list(self.usage.values()))]]
 
     def _missing(
         self, x: Floats, known: Mapping[bytes, object], rough: bool
-    ) -> Iterator[tuple[list[bytes], Gains]]:
+    ) -> Iterator[tuple[list[bytes], Floats, Gains]]:
         new = {key: row for key, row in zip(self._keys(x), x, strict=True) if key not in known}
         keys, size = list(new), self._rough_rows if rough else _ROWS
         for start in range(0, len(keys), size):
             some = keys[start : start + size]
-            yield some, self._gains(np.array([new[key] for key in some]), rough)
+            rows = _padded(np.array([new[key] for key in some]))
+            yield some, rows, self._gains(rows, rough)
 
     def _gains(self, x: Floats, rough: bool) -> Gains:
         draws, repeats, strata = _ROUGH if rough else _PRECISE
         strata *= 1 if len(self.pool.data.outcomes) == 1 else _MORE_STRATA
         return Gains(self.pool, _padded(x), self._rng, draws, repeats, strata)
 
-    def _imagined(self, x: Floats, draws: NDArray[np.intp]) -> list[Floats]:
+    def _truths(self, count: int) -> NDArray[np.intp]:
+        """The places among the draws of those that give the imagined results."""
+        return np.linspace(0, len(self._draws) - 1, count).astype(np.intp)
+
+    def _imagined(self, x: Floats, count: int) -> Iterator[Floats]:
         """For each row, the log-likelihood of imagined results, shaped (futures, draws)."""
-        keys = self._keys(x)
-        names = [(key, keys[:place].count(key)) for place, key in enumerate(keys)]
-        for name, row in zip(names, x, strict=True):  # a replicate has results of its own
-            if name not in self._futures:
+        seen, known = Counter[bytes](), self._futures if count == _FEW_FUTURES else {}
+        truths = self._draws[self._truths(count)]
+        for key, row in zip(self._keys(x), x, strict=True):
+            seen[key] += 1  # a replicate has results of its own
+            if (name := (key, seen[key])) not in known:
                 rows = np.repeat(row[None], _LENGTH[-1], axis=0)
-                truths = draws[np.linspace(0, len(draws) - 1, _FUTURES).astype(int)]
                 outcomes = self.pool.simulate(rows, truths, int(self._rng.integers(2**31)))[:, 0]
                 tables = outcomes.reshape(-1, len(rows), outcomes.shape[1])  # a future in each cell
-                terms = np.concatenate(self.pool.log_likelihood(rows, tables, draws).swapaxes(1, 2))
+                terms = self.pool.log_likelihood(rows, tables, self._draws).swapaxes(1, 2)
+                terms = np.concatenate(terms)
                 is_defined = np.isfinite(terms).any(axis=1, keepdims=True)
-                self._futures[name] = np.where(is_defined, np.maximum(terms, -1e6), 0)
-        return [self._futures[name] for name in names]
+                known[name] = np.where(is_defined, np.fmax(terms, -1e6), 0).astype(np.float32)
+            yield known[name]
 
 
-def read_outcome(report: object, columns: Sequence[Column]) -> list[float]:
-    """Numbers, or labels where a column has them."""
-    parts = report if isinstance(report, list | tuple) else [report]
-    if len(parts) == len(columns):
-        report = [
-            column.levels.index(Choices(column.levels).find(part))
-            if column.levels and isinstance(part, str)
-            else part
-            for part, column in zip(parts, columns, strict=True)
-        ]
-    return list(read_answer(report, len(columns), [column.name for column in columns]))
+def _is_unresolved(gains: Floats, draws: int) -> NDArray[np.bool_]:
+    return np.asarray(gains > np.log(draws) / 2.5)
+
+
+def _tempered(terms: Floats) -> Floats:
+    """Weights, as after a smaller plan like it, where this one would leave too few draws."""
+    while np.median(np.sum((weights := softmax(terms, axis=1)) ** 2, axis=1)) > 1 / _FEW_DRAWS:
+        terms = terms / 1.5
+    return np.asarray(weights)
 
 
 def _without_row_latents(models: list[FittedProgram]) -> tuple[list[FittedProgram], list[str]]:

@@ -30,6 +30,6 @@ def inquiry_into(
         return WorldInquiry(worlds, space, aim, seed)
     if len(worlds) > 1:
         raise InputError(
-            "A decision is made under one model. To learn which of these is true, ask about 'model'."
+            "A decision is made under one model. To learn which is true, ask about 'model'."
         )
     return DecisionInquiry(worlds, space, aim, seed)

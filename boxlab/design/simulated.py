@@ -126,6 +126,10 @@ class SimulatorInquiry(Inquiry):
     def evaluate(self, plan: Sequence[Design], tolerance: float | None) -> Evaluation:
         return self._estimates.together(plan, self._effort(tolerance))
 
+    def compare(self, plans: Sequence[Sequence[Design]], rough: bool = True) -> Floats:
+        found = [self._estimates.learned(plan, _FAIR if rough else _FULL, False) for plan in plans]
+        return np.array([(each.eig, each.stderr) for each in found])
+
     def cost(self, design: Design) -> float | None:
         return self._world.cost(design)
 
@@ -182,12 +186,12 @@ class _Estimates:
         def estimate() -> Evaluation:
             if self.has_entropies:
                 return self._with_error(Evaluation(*self._by_entropies(design, effort, True)))
-            return self._learned([design], effort, False)
+            return self.learned([design], effort, False)
 
         return self._once(("alone", repr(design), effort), estimate)
 
     def together(self, plan: Sequence[Design], effort: _Effort) -> Evaluation:
-        found = self._learned(plan, effort, True)
+        found = self.learned(plan, effort, True)
         if len(plan) == 1 and self.has_entropies:
             exact = self.alone(plan[0], effort)
             return replace(found, eig=exact.eig, stderr=exact.stderr, bounds=None)
@@ -256,7 +260,7 @@ class _Estimates:
         value, stderr = entropy_difference(outcomes[:, 0], repeated, rng)
         return max(value, 0.0), stderr
 
-    def _learned(self, plan: Sequence[Design], effort: _Effort, with_sds: bool) -> Evaluation:
+    def learned(self, plan: Sequence[Design], effort: _Effort, with_sds: bool) -> Evaluation:
         """Half of the draws fit a network, and the others score it."""
         posterior, counts = self.posterior, Counter(map(repr, plan))
         count = int(np.clip(2 ** int(np.log2(_CALLS / len(plan))), _FEWEST, effort.draws))

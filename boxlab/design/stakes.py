@@ -28,6 +28,9 @@ class Stakes:
         self._expected = float(self._weights @ utilities[:, self.best])
         self.advantages: Floats = utilities - utilities[:, [self.best]]
         self.perfect = float(self._weights @ self.advantages.max(axis=1))
+        # Half of a range's grid loses four times what all of it does.
+        coarser = self._weights @ self.advantages[:, ::2].max(axis=1)
+        self.grid_error = float(self.perfect - coarser) / 3 if decision.is_range else 0.0
 
     def advantages_at(self, sites: Mapping[str, Any], weights: Floats) -> Floats:
         utilities = self._utilities(sites, weights > 0)
@@ -43,10 +46,8 @@ class Stakes:
 
     def note(self) -> str:
         best = self.options[self.best]
-        now = (
-            f"The best decision now is {f'{best:.4g}' if type(best) is float else spelled_value(best)}, "
-            f"with an expected utility of {self._expected:.4g}. "
-        )
+        best = f"about {best:.3g}" if self._decision.is_range else spelled_value(best)
+        now = f"The best decision now is {best}, with an expected utility of {self._expected:.4g}. "
         if not self.perfect:
             return now + "It is the best under every draw, so no experiment would change it."
         return now + f"Perfect information is worth {self.perfect:.3g}, and no plan is worth more."

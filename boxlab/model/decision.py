@@ -38,6 +38,9 @@ class Decision:
             raise InputError(
                 f"`decisions` must be a list of two or more, or (low, high), not {quote(given)}."
             )
+        self.is_range = isinstance(self._range, Real) or (
+            self._range is not None and self._range.high - self._range.low >= _GRID
+        )
         self._listed = [] if self._range else list(given)
 
     def options(self, sites: Mapping[str, Any]) -> Sequence[Any]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from os import PathLike, fspath
 from pathlib import Path
@@ -13,6 +13,7 @@ from jax import Array
 from pydantic import InstanceOf
 
 from boxlab.core.data import Column, Floats, Kind
+from boxlab.core.reading import read_answer
 from boxlab.core.settings import build
 from boxlab.core.space import Design, Space
 from boxlab.core.task import Suite
@@ -77,11 +78,7 @@ class _ModelWorld(World):
         return tuple(columns)
 
     def read_report(self, report: object) -> Floats:
-        """An outcome that has labels may be given by its label."""
-        columns, parts = self.outcomes(), report if isinstance(report, list | tuple) else [report]
-        if len(parts) == len(columns) and any(column.levels for column in columns):
-            report = list(map(_position_of, parts, columns))
-        return super().read_report(report)
+        return read_outcome(report, self.outcomes())
 
     def story(self) -> str:
         found = self._found()
@@ -124,6 +121,17 @@ class LiveWorld(_ModelWorld):
 
     def _found(self) -> Experiment:
         return self.experiment
+
+
+def read_outcome(report: object, columns: Sequence[Column]) -> Floats:
+    """Numbers, or labels where a column has them."""
+    names = [column.name for column in columns]
+    if isinstance(report, Mapping) and all(name in report for name in names):
+        report = [report[name] for name in names]
+    parts = report if isinstance(report, list | tuple) else [report]
+    if len(parts) == len(columns) and any(column.levels for column in columns):
+        report = list(map(_position_of, parts, columns))
+    return np.array(read_answer(report, len(names), names))
 
 
 def _position_of(value: object, column: Column) -> object:

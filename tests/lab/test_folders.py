@@ -16,7 +16,7 @@ from boxlab.data.dataset import Encoded
 from boxlab.design.eig.draws import Gains
 from boxlab.design.sheets import with_further_rows
 from boxlab.discovery.folder import Stored
-from boxlab.errors import InferenceWarning, InputError
+from boxlab.errors import InputError
 
 COVARIANCE = np.array([[0.5, -0.1], [-0.1, 0.1]])
 INPUTS = (Column("x", "real", -2, 5), Column("lot", "category", levels=("a", "b", "c")))
@@ -150,9 +150,41 @@ def test_costs_rank_candidates_which_keep_their_order():
     assert advice.best.design["x"] == -2
 
 
-def test_a_gain_beyond_the_draws_is_called_a_bound():
-    with pytest.warns(InferenceWarning, match="lower bound"):
-        planner(Linear()).advise(candidates=[{"x": 1e4, "lot": "a"}])
+def test_a_gain_beyond_the_draws_has_no_ceiling():
+    gain = planner(Linear()).eig([[x, "a"] for x in (150, 1e4, 1e9)])
+    right = [np.log1p([1, x] @ COVARIANCE @ [1, x]) / 2 for x in (150, 1e4, 1e9)]
+    assert (np.abs(gain.value - right) < 2.5 * gain.stderr).all()
+    assert (gain.stderr < 0.04).all()
+
+
+def test_several_outcomes_beyond_the_draws_get_bounds():
+    data = Dataset(INPUTS, (Column("y"), Column("z")), ROWS, np.zeros((9, 2)))
+    gain = planner(Linear(outcomes=2), data).eig([[1, "a"], [1e4, "a"]])
+    low, high = gain.bounds_of(1)
+    assert gain.bounds_of(0) is None
+    assert 6.5 < low < exact([1e4] * 2) < high
+
+
+@pytest.mark.parametrize(("runs", "scale"), [(24, 1), (384, 1e-2), (40, 1e4)])
+def test_a_long_plan_gets_its_value_and_sds_or_else_bounds(runs, scale):
+    class Named(Linear):
+        def parameter_draws(self):
+            return {"line": self.draws.reshape(4, 500, 2)}
+
+    values, covariance = np.resize([-2.0, 5.0], runs), COVARIANCE * scale
+    plan = [{"x": x, "lot": "a"} for x in values]
+    found, right = (
+        planner(Named(covariance))._inquiry.evaluate(plan, None),
+        exact(values, covariance),
+    )
+    if scale > 1:
+        assert (7 < found.bounds[0] < right < found.bounds[1] < np.inf, found.sd) == (True, {})
+    else:
+        rows = np.c_[np.ones(runs), values]
+        sd = np.diag(np.linalg.inv(np.linalg.inv(covariance) + rows.T @ rows)) ** 0.5
+        assert (found.bounds, found.stderr < 0.12) == (None, True)
+        assert found.eig == pytest.approx(right, abs=2.5 * found.stderr)
+        assert found.sd["line"] == pytest.approx(sd, rel=0.06)
 
 
 def test_an_unknown_label_in_the_design_is_refused():

@@ -2,19 +2,21 @@
 
 The draws simulate outcomes, and the gain is how far an outcome moves their weights. Its
 expectation is that of the contrastive bound, with far less variance, and cannot pass log(draws).
+Beyond that, one number's gain is a difference of entropies, and a plan's has only bounds.
 """
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import entr, ndtr, softmax
+from scipy.special import entr, logsumexp, ndtr, softmax
 from scipy.stats import rankdata
 
 from boxlab.core.data import Floats
 from boxlab.core.posterior import Posterior
 from boxlab.core.space import Design
 from boxlab.design.belief import Watch
+from boxlab.design.eig.entropies import entropy
 from boxlab.design.eig.precision import Evaluation, InformationGain
 
 DRAWS = 128
@@ -37,8 +39,8 @@ class Gains:
         repeats: int = 1,
         strata: int | None = None,
     ) -> None:
-        count = min(size, posterior.draw_count)
-        self.draws = np.linspace(0, posterior.draw_count - 1, count).round().astype(int)
+        self.draws = spread_draws(posterior, size)
+        count = len(self.draws)
         outcomes = posterior.simulate(x, np.tile(self.draws, repeats), int(rng.integers(2**31)))
         is_finite = np.asarray(np.isfinite(outcomes).all(axis=2))
         self.undefined: Floats = 1 - is_finite.mean(axis=0)  # the share of each row's outcomes
@@ -85,6 +87,42 @@ class Gains:
         gain = np.einsum("ro,rof->fr", self._masses, entr(evidence) - entropy)
         total = np.einsum("ro,rof->fr", self._masses, evidence)
         return np.asarray(gain / np.maximum(total, 1e-300))
+
+
+def spread_draws(posterior: Posterior, size: int) -> NDArray[np.intp]:
+    count = min(size, posterior.draw_count)
+    return np.linspace(0, posterior.draw_count - 1, count).round().astype(np.intp)
+
+
+def entropy_gains(posterior: Posterior, x: Floats, rng: np.random.Generator, size: int) -> Floats:
+    """Rows of H(y) + E log p(y | latents) and its standard error, for an outcome of one number."""
+    draws = spread_draws(posterior, min(size, posterior.draw_count) // _BLOCKS * _BLOCKS)
+    outcomes = posterior.simulate(x, draws, int(rng.integers(2**31)))
+    blocks = zip(np.split(outcomes, _BLOCKS), np.split(draws, _BLOCKS), strict=True)
+    fits = np.hstack([posterior.log_likelihood(x, y, own).diagonal() for y, own in blocks])
+    rows = np.full((len(x), 2), np.nan)
+    for row, y, fit in zip(rows, outcomes[..., 0].T, fits, strict=True):
+        if (is_defined := np.isfinite(y + fit)).mean() > 0.5:
+            (value, stderr), fit = entropy(y[is_defined], rng), fit[is_defined]
+            row[:] = value + fit.mean(), np.hypot(stderr, fit.std() / np.sqrt(len(fit)))
+    return rows
+
+
+def contrastive_bounds(terms: Floats, truths: NDArray[np.intp]) -> tuple[float, float, float]:
+    """The lower one, the upper one, and a standard error, from log-likelihoods (results, draws).
+
+    The upper one leaves out the draw that gave each result, whose place is in `truths`.
+    """
+    count, is_own = terms.shape[1], np.arange(terms.shape[1]) == truths[:, None]
+    weights = softmax(terms, axis=1)
+    low = np.log(count) - entr(weights).sum(axis=1)
+    # Results that favour unusual draws tell more, and how often they should is known.
+    oddness = -np.log(rankdata(terms.mean(axis=0)) / count)
+    control = weights @ (oddness - oddness.mean())
+    low -= control * np.cov(low, control)[0, 1] / (control.var(ddof=1) + 1e-12)
+    gap = logsumexp(terms, axis=1) - logsumexp(np.where(is_own, -np.inf, terms), axis=1)
+    high = low + (gap + np.log1p(-1 / count)).clip(0)
+    return float(low.mean()), float(high.mean()), float(low.std() / np.sqrt(len(low)))
 
 
 def gains_of(

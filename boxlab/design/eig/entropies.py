@@ -3,13 +3,14 @@
 Entropies are Grassberger's (2003) where values repeat, and else Kozachenko and Leonenko's.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import digamma
 
 from boxlab.core.data import Floats
 from boxlab.inference.summaries import NormalScores, dequantised
 
-_NEIGHBOUR = 2
 _FEW_SINGLETONS = 0.04  # as a share of the replicates
 
 
@@ -23,7 +24,7 @@ def entropy_difference(
     `marginal` has one outcome from each of many draws. Each row of `replicates` shares a draw, and
     neighbouring rows should be alike, as strata are.
     """
-    entropies = _of_counts
+    entropies: Callable[[Floats], Floats]
     if max(np.mean(_counts(each) == 1) for each in (marginal[None], replicates)) > _FEW_SINGLETONS:
         values, edges = dequantised(np.r_[marginal, replicates.ravel()], rng)
         values = NormalScores(values[: len(marginal)], edges)(values)
@@ -31,8 +32,11 @@ def entropy_difference(
             values[: len(marginal)],
             values[len(marginal) :].reshape(replicates.shape),
         )
-        entropies = _of_distances
-    whole, given = entropies(marginal[None])[0], entropies(replicates).mean(axis=1)
+        # Evenly spread draws have regular gaps, which only a far neighbour does not notice.
+        entropies, whole = _of_distances, _of_distances(marginal[None], len(marginal) // 256)[0]
+    else:
+        entropies, whole = _of_counts, _of_counts(marginal[None])[0]
+    given = entropies(replicates).mean(axis=1)
     bias = entropies(replicates.reshape(2 * len(given), -1)).mean() - given.mean()
     variance = whole.var() / len(whole) + np.mean(np.diff(given) ** 2) / 2 / len(given)
     return float(whole.mean() - given.mean() + bias), float(np.sqrt(variance + bias**2 / 4))
@@ -42,7 +46,7 @@ def entropy(sample: Floats, rng: np.random.Generator) -> tuple[float, float]:
     """Of one continuous number, or of counts, with its standard error."""
     if (sample == sample.round()).all():
         sample = sample + rng.random(len(sample))
-    terms = _of_distances(sample[None])[0]
+    terms = _of_distances(sample[None], 8)[0]  # so that a repeated draw does no harm
     return float(terms.mean()), float(terms.std() / np.sqrt(len(terms)))
 
 
@@ -69,8 +73,8 @@ def _of_counts(rows: Floats) -> Floats:
     return np.asarray(np.log(rows.shape[1]) - log_count(_counts(rows)))
 
 
-def _of_distances(rows: Floats) -> Floats:
-    ordered, k, size = np.sort(rows, axis=1), _NEIGHBOUR, rows.shape[1]
+def _of_distances(rows: Floats, k: int = 2) -> Floats:
+    ordered, size = np.sort(rows, axis=1), rows.shape[1]
     padded = np.pad(ordered, [(0, 0), (k, k)], constant_values=(-np.inf, np.inf))
     # The k nearest lie side by side, with from none to all of them on the left.
     reaches = [

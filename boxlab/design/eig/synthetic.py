@@ -16,7 +16,7 @@ _LEAST_VARIANCE = 0.25  # as a share of the mean one
 
 
 class Smoother:
-    """Ridge regression on `z` and on bumps in it, with a penalty by generalised cross-validation."""
+    """Ridge regression on `z` and on bumps in it, penalised by generalised cross-validation."""
 
     def __init__(self, z: Floats) -> None:
         scaling = whitening(z)
