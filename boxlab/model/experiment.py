@@ -69,7 +69,7 @@ class Experiment:
         self.labels = {name: each for name, each in labels.items() if each}
 
     def function(self, **inputs: Array) -> None:
-        with_integers(self._stated, self._integers)(**inputs)
+        self._limited(with_integers(self._stated, self._integers))(**inputs)
 
     def __call__(self, **inputs: Array) -> None:
         self._run(self._integers, inputs)
@@ -113,7 +113,10 @@ class Experiment:
         value = inputs.pop(argument)
         value = jnp.atleast_1d(value) if self._takes_columns else value
         function = self._wrapped(partial(self.source.model.model, **{argument: value}))
-        with_integers(function, self._integers)(**inputs)
+        self._limited(with_integers(function, self._integers))(**inputs)
+
+    def _limited(self, model: Callable[..., object]) -> Callable[..., object]:
+        return with_limits(model, self.source.model.limits, self.outcomes)
 
     def _wrapped(self, model: Callable[..., object]) -> Callable[..., object]:
         function, levels = _in_arrays(model) if self._takes_columns else model, _levels(self.space)
@@ -125,8 +128,7 @@ class Experiment:
         with self.source.running():
             if self.has_changed():
                 raise changed_since_loading()
-            stated = with_integers(self._stated, integers)
-            with_limits(stated, self.source.model.limits, self.outcomes)(**inputs)
+            self._limited(with_integers(self._stated, integers))(**inputs)
 
     def _read(self, table: Any) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
         """The design, by default over the table's ranges, and the columns as `build` takes them."""
@@ -141,6 +143,7 @@ class Experiment:
             return columns.fields([n for n in labels if n in needed or n in columns]), {}
         from boxlab.model.pymc.build import observed_columns
 
+        table = table.without_bounds(name for name in table.columns if table.is_numeric(name))
         rows = arrays_for(columns := ModelColumns(table, source.declared), source.build)
         model = source.build(rows)
         used = {columns.name_of(header): columns[header] for header in list(columns.used)}

@@ -50,7 +50,9 @@ class Simulator(ABC):
         self.source, self.space = source, space
         self._levels = {name: labels for name in space.fields if (labels := source.labels(name))}
         for name in ("per_experiment", "per_group", "limits"):
-            if getattr(source.model, name):
+            if (given := getattr(source.model, name)) and (
+                name != "limits" or isinstance(given, Mapping)
+            ):
                 raise InputError(
                     f"A simulator cannot have `{name}`. Draw each experiment's own noise in the "
                     "simulator, and clip its outcome there."

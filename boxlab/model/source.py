@@ -4,6 +4,7 @@ import builtins
 import dis
 import hashlib
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -32,6 +33,11 @@ _NAMES = (
     *("design", "outcome", "cost", "constraint", "labels"),
     *("per_experiment", "per_group", "limits", "simulate", "utility", "decisions"),
 )
+# What shows that a common name has our meaning, in a part of a file that does not run.
+_SIGNS = {
+    "limits": r"^limits\s*=\s*(\{|dict\b)",
+    **dict.fromkeys(("utility", "decisions"), r"^def utility\(\s*latents\b"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +189,8 @@ class Source:
                 end = stop.__traceback__.tb_next.tb_lasti  # type: ignore[union-attr]
                 later = (step for step in dis.get_instructions(code) if step.offset > end)
                 stored = (step.argval for step in later if step.opname == "STORE_NAME")
-                meant = {"model", *_NAMES} - {"labels"}  # by then, those of a plot
+                meant = {"model", *_NAMES} - {"labels", "simulate"}  # by then, for a plot
+                meant -= {n for n, sign in _SIGNS.items() if not re.search(sign, self.text, re.M)}
                 self.unreached = sorted(meant.intersection(stored))
         return module
 
