@@ -27,6 +27,7 @@ from boxlab.text import spelled
 DRAWS = 2**15
 _CALLS = 2**17  # of the simulator in a round, as far as the draws allow
 _FEWEST, _MOST = 2048, 16384  # draws in a round
+_FOR_A_NUMBER, _MOST_NUMBERS = 12, 2**24  # draws for each that is summarised; all of a round
 _ROUNDS = 8
 _SETTLED = 0.2  # the posterior's width as a share of the proposal's, in its narrowest direction
 _AGREED = 0.25  # the gap between two rounds, in the mean or in the log of an sd, for each sd
@@ -110,8 +111,15 @@ class SimulatedPosterior(Posterior):
             for inputs in sorted(self._designs)
         ]
         designs = [self._designs[inputs] for inputs in sorted(self._designs)]
-        most = int(np.clip(_CALLS // len(observations), _FEWEST, _MOST))
-        z, last, fault = self.z[: max(_FEWEST, most // 4)], None, ""
+        # Each summary's weights are fitted, and too few draws would leave them mostly noise.
+        fewest = max(_FEWEST, _FOR_A_NUMBER * len(designs) * len(self.data.outcomes))
+        if fewest * self.data.y.size > _MOST_NUMBERS:
+            raise _untrusted(
+                f"{self.data.y.size:,} measured numbers are too many to simulate often enough. "
+                "Let the simulator return a few summaries of an experiment"
+            )
+        most = max(fewest, min(_CALLS // len(observations), _MOST))
+        z, last, fault = self.z[: max(fewest, most // 4)], None, ""
         for done in range(_ROUNDS):
             report(f"Simulating the measurements, round {done + 1}")
             sites = simulator.sites_at(z)[0]

@@ -153,7 +153,8 @@ def test_noise_from_a_key_is_new_in_each_experiment(model_file):
         def model(n, kind):
             a = sample("a", dist.Normal())
             noise = numpyro.deterministic("noise", jax.random.normal(numpyro.prng_key(), (4,)))
-            numpyro.deterministic("y", a + jnp.cumsum(noise)[n - 1] * (0.1 if kind == "fine" else 1))
+            size = 0.1 if kind == "fine" else 1
+            numpyro.deterministic("y", a + size * jnp.cumsum(noise)[n - 1])
     """)
     )
     gain = lab.eig([[1, "fine"], [4, "coarse"]])
