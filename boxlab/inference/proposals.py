@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import gammaln
 
 from boxlab.core.data import Floats
 from boxlab.core.posterior import Places
 
-_MAX_STEPS = 40
-_RADIUS = 1.5  # the longest step, in the prior's standard deviations
+_MAX_STEPS, _CORRECTIONS = 60, 5
+_RADIUS = 3.0  # the longest step, in the prior's standard deviations
 
 # For some of the rows, at one point each: the log-likelihood, its gradient and the information.
 Derivatives = Callable[[Places, Floats], tuple[Floats, Floats, Floats]]
@@ -72,52 +73,120 @@ class Mixtures:
         return value, (shares[:, None] @ slopes)[:, 0], curvature.reshape(*z.shape, -1)
 
 
+class _Iterate(NamedTuple):
+    z: Floats
+    value: Floats
+    gradient: Floats
+    curvature: Floats
+    step: Floats  # Newton's
+
+    def put(self, places: Places, new: "_Iterate", where: NDArray[np.bool_]) -> None:
+        for values, replacement in zip(self, new, strict=True):
+            values[places[where]] = replacement[where]
+
+
 def laplace(prior: Mixtures, derivatives: Derivatives, starts: Floats, dof: float) -> Mixtures:
     """A component at the mode that Fisher scoring reaches from each of a row's starts."""
     rows, count, dim = starts.shape
     owners = np.repeat(np.arange(rows), count)
 
-    def evaluate(places: Places, z: Floats) -> list[Floats]:
-        before = prior.take(owners[places]).derivatives(z)
-        found = derivatives(owners[places], z)
-        is_usable = np.isfinite(found[0])
-        return [
-            before[0] + found[0],
-            before[1] + np.where(is_usable[:, None], found[1], 0.0),
-            # The jitter keeps rounding from spoiling the weak directions of a sharp likelihood.
-            before[2] + np.where(is_usable[:, None, None], found[2] * (1 + 1e-14 * np.eye(dim)), 0),
-        ]
+    def evaluate(places: Places, z: Floats) -> _Iterate:
+        value, gradient, curvature = prior.take(owners[places]).derivatives(z)
+        fit, slope, information = derivatives(owners[places], z)
+        is_usable = np.isfinite(fit)
+        gradient += np.where(is_usable[:, None], slope, 0.0)
+        # The jitter keeps rounding from spoiling the weak directions of a sharp likelihood.
+        curvature += np.where(is_usable[:, None, None], information * (1 + 1e-14 * np.eye(dim)), 0)
+        step = np.linalg.solve(curvature, gradient[..., None])[..., 0]
+        return _Iterate(z, value + fit, gradient, curvature, step)
 
-    z, active = starts.reshape(-1, dim).copy(), np.arange(rows * count)
-    value, gradient, curvature = evaluate(active, z)
-    scale = np.sqrt(np.linalg.inv(prior.take(owners).derivatives(z)[2]).diagonal(axis1=1, axis2=2))
-    radius, boost = np.full(len(z), _RADIUS), np.ones(len(z))
+    active = np.arange(rows * count)
+    now = evaluate(active, starts.reshape(-1, dim).copy())
+    precision = prior.take(owners).derivatives(now.z)[2]
+    covariance = np.linalg.inv(precision)
+    scale = np.sqrt(covariance.diagonal(axis1=1, axis2=2))
+    radius, boost, misses = np.full(len(active), _RADIUS), np.ones(len(active)), 0 * active
+    best = _Iterate(*(values.copy() for values in now))
     for _ in range(_MAX_STEPS):
-        step = np.linalg.solve(curvature[active], gradient[active, :, None])[..., 0]
-        is_open = (np.sum(step * gradient[active], axis=1) > 0.05) & (radius[active] > 1e-14)
-        if not len(active := active[is_open]):
+        decrement = np.sum(best.step[active] * best.gradient[active], axis=1)
+        if not len(active := active[(decrement > 0.05) & (radius[active] > 1e-9)]):
             break
-        step = boost[active, None] * step[is_open] / scale[active]
-        reach, longest = radius[active, None], np.abs(step).max(axis=1, keepdims=True)
-        # At first each coordinate is cut alone, or a far noise scale would hold up all the others.
-        step = np.where(
-            reach < _RADIUS, step / np.maximum(longest / reach, 1), step.clip(-reach, reach)
-        )
-        moved = z[active] + step * scale[active]
-        found = evaluate(active, moved)
-        rise, promised = found[0] - value[active], np.sum((moved - z[active]) * gradient[active], 1)
-        is_better, length = rise > 0, np.abs(step).max(axis=1)
-        is_good = is_better & (rise > 0.1 * promised)
-        radius[active] = np.where(is_good, np.minimum(4 * reach[:, 0], _RADIUS), length / 3)
+        step, gradient = boost[active, None] * now.step[active], now.gradient[active]
+        is_damped = np.abs(step / scale[active]).max(axis=1) > radius[active]
+        # Damping by the gradient's size leads straight to a ridge, and converges there quadratically.
+        if len(own := active[(is_damped := is_damped | (misses[active] > 0))]):
+            slope = now.gradient[own, :, None]
+            damping = np.sqrt(slope.mT @ covariance[own] @ slope) / radius[own, None, None]
+            damped = now.curvature[own] + damping * precision[own]
+            step[is_damped] = np.linalg.solve(damped, slope)[..., 0]
+        trial = evaluate(active, now.z[active] + step)
+        rise, promised = trial.value - best.value[active], np.sum(step * gradient, axis=1)
+        # A step along a curved ridge falls off it. A few more may show that it was good.
+        is_climbing = (misses[active] == 0) | (trial.value > now.value[active] + 0.1)
+        may_recover = is_climbing & (misses[active] < _CORRECTIONS) & (rise > -np.inf) & (dim > 1)
+        is_lost = ~(rise > 0) & ~may_recover
         # Far out in a heavy tail, the information overstates the curvature.
-        boost[active] = np.where(is_better & (rise > 0.8 * promised), 3 * boost[active], 1.0)
-        for old, new in zip((z, value, gradient, curvature), (moved, *found), strict=True):
-            old[active[is_better]] = new[is_better]
+        is_slow = (rise > 0.8 * promised) & ~is_damped
+        boost[active] = np.where(is_slow, 3 * boost[active], 1.0)
+        length = np.abs((trial.z - best.z[active]) / scale[active]).max(axis=1)
+        grown = np.where((rise > 0) & (misses[active] == 0), 2, 1) * radius[active]
+        radius[active] = np.where(
+            is_lost, np.fmin(length, radius[active]) / 3, grown.clip(0, _RADIUS)
+        )
+        misses[active] = np.where((rise > 0) | is_lost, 0, misses[active] + 1)
+        best.put(active, trial, rise > 0)
+        now.put(active, trial, ~is_lost)
+        now.put(active, _Iterate(*(values[active] for values in best)), is_lost)
+    z, value, _, curvature, _ = best
     factors = np.linalg.cholesky(curvature).reshape(rows, count, dim, dim)
     modes = Mixtures(np.zeros((rows, count)), z.reshape(starts.shape), factors, dof)
     # Starts that reached one mode divide its mass between them.
     log_masses = np.maximum(value.reshape(rows, count), -1e300) - modes.log_density(modes.means)
     return replace(modes, log_shares=log_masses - log_sum(log_masses, 1)[:, None])
+
+
+def along_ridges(
+    prior: Mixtures,
+    derivatives: Derivatives,
+    modes: Mixtures,
+    first: Floats,
+    size: int,
+    rng: np.random.Generator,
+) -> tuple[Floats, Floats]:
+    """`first` and `size` draws near each row's curved ridge, with their log-densities.
+
+    A draw takes the directions that the likelihood leaves open from the mode's Laplace
+    approximation. Given those it finds the ridge again, and draws the others from there.
+    """
+    centre, (rows, dim) = modes.means[:, 0], first.shape
+    _, slope, precision = prior.derivatives(centre)
+    root = np.linalg.inv(np.linalg.cholesky(precision)).mT
+    axes, sizes, _ = np.linalg.svd(root.mT @ modes.factors[:, 0])
+    basis, stiff = root @ axes, int(np.clip(np.median(np.sum(sizes > 2.5, axis=1)), 1, dim - 1))
+    own = np.linalg.solve(basis, (first - centre)[..., None]).mT
+    factors = sizes[:, None, stiff:, None] * np.eye(dim - stiff)
+    along = Mixtures(np.zeros((rows, 1)), 0 * own[..., stiff:], factors, 4 + dim - stiff)
+    places = np.concatenate([own[..., stiff:], along.sample(size, rng)], axis=1)
+    feet = (centre[:, None] + places @ basis[..., stiff:].mT).reshape(-1, dim)
+    owners = np.repeat(np.arange(rows), size + 1)
+
+    def across(some: Places, offsets: Floats) -> tuple[Floats, Floats, Floats]:
+        maps = basis[owners[some], :, :stiff]
+        points = feet[some] + (maps @ offsets[..., None])[..., 0]
+        value, gradient, information = derivatives(owners[some], points)
+        information = maps.mT @ information @ maps
+        information += 1e-14 * information.max(axis=(1, 2), keepdims=True) * np.eye(stiff)
+        return value, (gradient[:, None] @ maps)[:, 0], information
+
+    means = (slope[:, None] @ basis[..., :stiff])[owners]
+    before = Mixtures(np.zeros((len(owners), 1)), means, np.eye(stiff)[None, None])
+    ridge = laplace(before, across, 0 * means, 6 + 2 * stiff)
+    offsets = ridge.sample(1, rng)
+    offsets[:: size + 1] = own[..., :stiff]
+    log_density = along.log_density(places) + ridge.log_density(offsets).reshape(rows, -1)
+    points = feet.reshape(rows, -1, dim) + offsets.reshape(rows, -1, stiff) @ basis[..., :stiff].mT
+    points[:, 0] = first
+    return points, log_density - np.linalg.slogdet(basis)[1][:, None]
 
 
 def log_sum(logs: Floats, axis: int) -> Floats:

@@ -38,7 +38,10 @@ def fisher_root(
         parts = map(features_of, sites_at(moved), at, shapes)
         return jnp.concatenate([part.ravel() for part in parts])
 
-    return jnp.asarray(jax.jacfwd(features)(z))
+    try:
+        return jnp.asarray(jax.jacfwd(features)(z))
+    except TypeError:  # solvers such as `odeint` have only the reverse mode
+        return jnp.asarray(jax.jacrev(features)(z))
 
 
 def features_of(site: Any, at: Any, shape: tuple[int, ...]) -> Array:

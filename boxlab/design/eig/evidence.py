@@ -17,12 +17,20 @@ from boxlab.core.posterior import Places
 from boxlab.design.eig.knowledge import Knowledge
 from boxlab.design.eig.results import Results
 from boxlab.inference.annealing import anneal
-from boxlab.inference.proposals import Mixtures, laplace, log_sum, resample_rows, shares_of
+from boxlab.inference.proposals import (
+    Mixtures,
+    along_ridges,
+    laplace,
+    log_sum,
+    resample_rows,
+    shares_of,
+)
 
 _PROBE = 64  # results on which a method is first tried
 _MISSED = 0.3  # the share of the weight from which the generating point was not covered
 _MOST_MISSED = 0.015  # of the results. The evidence of the others is about as much too low
 _WIDEST_GAP = 0.4  # between SMC's bounds, in nats, beyond which it gets more particles
+_MOST_FOR_A_MOVE = 2e8  # of annealing, as `Results.cost` counts. It makes hundreds
 _MAX_POINTS = 2**19  # that are held at once
 
 
@@ -83,7 +91,7 @@ class _Problem:
         return points
 
 
-Method = Callable[[_Problem], _Weighted]
+Method = Callable[[_Problem, int], _Weighted | None]  # with so many points, if it applies
 
 
 @dataclass
@@ -113,27 +121,28 @@ class Integrator:
         with np.errstate(all="ignore"):
             for number, (method, size, least) in enumerate(methods):
                 if len(pending) and self._verdicts.get(number, True):
-                    test = None if number == len(methods) - 1 else least
-                    pending = self._try(number, method, size, test, problem, pending, found)
+                    pending = self._try(number, method, size, least, problem, pending, found)
         return found
 
-    def _methods(self, results: Results) -> list[tuple[Method, int, float]]:
+    def _methods(self, results: Results) -> list[tuple[Method, int, float | None]]:
         """Each with its points for a result, and the effective number that it must reach."""
         many, least = len(self.knowledge.z), max(12, self.draws / 4 - 4)
         near, wide = self.draws - 1, max(511, 4 * self.draws - 1)
         size = max(256, self.draws, 16 * self.knowledge.program.dim)
-        methods: list[tuple[Method, int, float]] = [
-            (partial(self._importance, starts=1, size=near), near, least),
-            (partial(self._importance, starts=8, size=wide), 2 * wide, least),
-            (partial(self._annealed, size=size), size, 0),
-            (partial(self._annealed, size=4 * size), 4 * size, 0),
+        is_cheap = not results.is_marginal
+        free = len(self.knowledge.free) if self.is_held else self.knowledge.program.dim
+        shared, has_ridges = not self.is_held, free > 1 and bool(results.blocks)
+        methods: list[tuple[bool, Method, int, float | None]] = [
+            (shared and is_cheap, self._shared, min(many, 2048), max(48, least)),
+            (True, partial(self._importance, starts=1), near, least),
+            (shared and is_cheap, self._shared, min(many, 8192), 1.3 * least),
+            (has_ridges and is_cheap, self._ridges, near, least),
+            (not self.rough, partial(self._importance, starts=8), wide, least),
+            (not self.rough, self._annealed, size, 0),
+            (not self.rough, self._annealed, 4 * size, None),
+            (True, partial(self._importance, starts=8), wide, None),  # if annealing costs too much
         ]
-        if self.is_held:
-            return methods[: 2 if self.rough else None]
-        methods.insert(1, (partial(self._shared, size=min(many, 8192)), 8192, 1.3 * least))
-        if all(setting.program.cost == 1 for setting in results.settings):
-            methods.insert(0, (partial(self._shared, size=min(many, 2048)), 2048, max(48, least)))
-        return methods[: -2 if self.rough else None]
+        return [(method, size, least) for applies, method, size, least in methods if applies]
 
     def _try(
         self,
@@ -145,14 +154,20 @@ class Integrator:
         pending: Places,
         found: Evidences,
     ) -> Places:
-        """Fills `found` where the method is good enough, and gives the rows where it is not."""
+        """Fills `found`, and gives the rows for which the method was not good enough."""
         is_good, is_missed = np.ones(len(pending), bool), np.zeros(len(pending), bool)
         start, batch = 0, max(8, _MAX_POINTS // (size * (1 + problem.truth.shape[1] // 8)))
         while start < len(pending):
             is_probe = least is not None and number not in self._verdicts and not start
             part = slice(start, start + (min(_PROBE, batch) if is_probe else batch))
             rows, start = pending[part], min(part.stop, len(pending))
-            weighted = method(some := problem.take(rows))
+            cost = (
+                min(len(pending), 128) * size * (problem.results.cost + self.knowledge.cost + 100)
+            )
+            if method == self._annealed and cost > _MOST_FOR_A_MOVE:
+                return pending
+            if (weighted := method(some := problem.take(rows), size)) is None:
+                return pending
             found.put(rows, self._summary(some, weighted), np.arange(len(rows)))
             if least is None:
                 continue
@@ -186,8 +201,7 @@ class Integrator:
         own_fit = self._own_fit(problem)
         low = log_sum(others, 1) - np.log(rest)
         high = np.logaddexp(low + np.log1p(-share), own_fit + np.log(share))
-        is_marginal = any(each.program.cost > 1 for each in problem.results.settings)
-        self.work += fits.size * (15 + problem.results.cost // (1 if is_marginal else 3))
+        self.work += fits.size * (15 + problem.results.cost // 8)
         return _Weighted(
             low,
             high if problem.is_true else low,
@@ -196,7 +210,7 @@ class Integrator:
             np.column_stack([own_fit, fits]),
         )
 
-    def _importance(self, problem: _Problem, starts: int, size: int) -> _Weighted:
+    def _importance(self, problem: _Problem, size: int, starts: int) -> _Weighted:
         """Student's t about the result's own modes, with a defensive share of the reference."""
         reference, free, rng = problem.reference, problem.free, self._rng
         defensive = size // (8 if starts == 1 else 4) if problem.results.is_differentiable else size
@@ -209,7 +223,18 @@ class Integrator:
         if modes:
             near = modes.log_density(drawn) + np.log1p(-defensive / size)
             log_proposal = np.logaddexp(log_proposal, near)
-        points = problem.whole(drawn)
+        return self._weighed(problem, drawn, log_proposal)
+
+    def _ridges(self, problem: _Problem, size: int) -> _Weighted | None:
+        if not problem.results.is_differentiable:
+            return None
+        reference, derivatives = problem.reference, partial(self._derivatives, problem)
+        modes, first = self._modes(problem, reference, 1), problem.truth[:, problem.free]
+        drawn = along_ridges(reference, derivatives, modes, first, size, self._rng)
+        return self._weighed(problem, *drawn)
+
+    def _weighed(self, problem: _Problem, drawn: Floats, log_proposal: Floats) -> _Weighted:
+        points, size = problem.whole(drawn), drawn.shape[1] - 1
         fits = self._fits(problem.results, points)
         log_weights = self.knowledge.log_density(points) + fits - log_proposal
         log_weights[np.isnan(log_weights)] = -np.inf
@@ -227,15 +252,17 @@ class Integrator:
         tried = np.concatenate([centre, tried], axis=1)
         fits = self._fits(problem.results, problem.whole(tried))
         best = np.argpartition(-fits, starts, axis=1)[:, :starts, None]
-
-        def derivatives(rows: Places, z: Floats) -> tuple[Floats, Floats, Floats]:
-            some = problem.take(rows)
-            self.work += len(z) * (1000 + (2 + problem.truth.shape[1]) * some.results.cost)
-            value, gradient, information = some.results.derivatives(some.whole(z[:, None])[:, 0])
-            return value, gradient[:, free], information[:, free][:, :, free]
-
         dof = 5 + 1.5 * len(free) if starts == 1 else 2 + len(free) / 2
+        derivatives = partial(self._derivatives, problem)
         return laplace(reference, derivatives, np.take_along_axis(tried, best, axis=1), dof)
+
+    def _derivatives(
+        self, problem: _Problem, rows: Places, z: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        some, free = problem.take(rows), problem.free
+        self.work += len(z) * (2000 + (2 + problem.truth.shape[1]) * some.results.cost)
+        value, gradient, information = some.results.derivatives(some.whole(z[:, None])[:, 0])
+        return value, gradient[:, free], information[:, free][:, :, free]
 
     def _annealed(self, problem: _Problem, size: int) -> _Weighted:
         """From the particles, or from the reference if coordinates are held."""

@@ -1,10 +1,9 @@
 """Imagined results of a plan, and their likelihood. Only this is compiled; the rest is NumPy."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,28 +20,42 @@ from boxlab.model.unrolling import SMALL_LOOPS, hoisted
 _RESULTS = 64  # in one call
 _WIDTH = 16  # points that share a result
 _PARTICLES = 1024  # points that share all results
-_REPLICATES = 16  # outcomes that share one evaluation of the model
+_RUNS = 16
 
-_compiled = partial(jax.jit, static_argnames="program", compiler_options=SMALL_LOOPS)
+_compiled = partial(jax.jit, static_argnums=0, compiler_options=SMALL_LOOPS)
 
 
-class _Setting(NamedTuple):
+class _Block(NamedTuple):
+    """Up to `_RUNS` runs, padded. Those of one setting share an evaluation of the model."""
+
     program: Program
-    inputs: Floats  # (results, inputs)
-    outcomes: Floats  # (results, replicates, outcome size)
+    inputs: Floats  # (results, settings, inputs)
+    outcomes: Floats  # (results, runs, outcome size)
+    ends: Places  # of each setting's runs, after a first 0
+    count: int  # of settings
 
-    def arguments(self, rows: Places) -> tuple[Floats, Floats, int]:
-        count = self.outcomes.shape[1]
-        outcomes = np.zeros((_REPLICATES, len(rows), self.outcomes.shape[2]))
-        outcomes[:count] = self.outcomes[rows].swapaxes(0, 1)
-        return self.inputs[rows], outcomes, count
+    @classmethod
+    def of(cls, program: Program, runs: Sequence[tuple[Floats, Floats]]) -> "_Block":
+        """From each run's inputs and outcomes. Those with the same inputs share the array."""
+        ends = [
+            i + 1
+            for i, run in enumerate(runs)
+            if i + 1 == len(runs) or runs[i + 1][0] is not run[0]
+        ]
+        inputs, outcomes = (np.zeros((len(each), _RUNS, each.shape[1])) for each in runs[0])
+        inputs[:, : len(ends)] = np.stack([runs[end - 1][0] for end in ends], axis=1)
+        outcomes[:, : len(runs)] = np.stack([run[1] for run in runs], axis=1)
+        return cls(program, inputs, outcomes, np.resize([0, *ends], _RUNS + 1), len(ends))
+
+    def take(self, rows: Places) -> "_Block":
+        return self._replace(inputs=self.inputs[rows], outcomes=self.outcomes[rows])
 
 
 @dataclass(frozen=True)
 class Results:
     """Each is a whole table of outcomes. Points are shaped (results, points, dim)."""
 
-    settings: Sequence[_Setting]
+    blocks: Sequence[_Block]
     factor: int
 
     @classmethod
@@ -60,40 +73,41 @@ class Results:
             ]
             replicates = runs.setdefault(inputs.tobytes(), (inputs, []))[1]
             replicates.append(np.concatenate(drawn)[: len(z)])
-        settings = [
-            _Setting(program, inputs, np.stack(drawn[start : start + _REPLICATES], axis=1))
-            for inputs, drawn in runs.values()
-            for start in range(0, len(drawn), _REPLICATES)
-        ]
-        return cls(settings, factor)
+        ordered = [(inputs, each) for inputs, drawn in runs.values() for each in drawn]
+        starts = range(0, len(ordered), _RUNS)
+        return cls([_Block.of(program, ordered[start : start + _RUNS]) for start in starts], factor)
 
     def __add__(self, other: Self) -> Self:
-        return replace(self, settings=[*self.settings, *other.settings])
+        return replace(self, blocks=[*self.blocks, *other.blocks])
 
     def take(self, rows: Places) -> Self:
-        settings = [_Setting(p, inputs[rows], y[rows]) for p, inputs, y in self.settings]
-        return replace(self, settings=settings)
+        return replace(self, blocks=[block.take(rows) for block in self.blocks])
 
     def under(self, program: Program) -> Self:
-        return replace(self, settings=[each._replace(program=program) for each in self.settings])
+        return replace(self, blocks=[each._replace(program=program) for each in self.blocks])
 
     @property
     def cost(self) -> int:
         """Of the likelihood at one point, in nanoseconds or so. It is the same on every machine."""
+        readings = (b.program.outcome_size * (2 * b.count + b.ends[b.count]) for b in self.blocks)
         return sum(
-            each.program.cost * (10 + 3 * math.prod(each.outcomes.shape[1:]))
-            for each in self.settings
+            40 + 2 * b.program.cost * int(n) for b, n in zip(self.blocks, readings, strict=True)
         )
 
     @property
+    def is_marginal(self) -> bool:
+        """Whether each density is an integral, so that results can share none of its work."""
+        return any(block.program.cost > 1 for block in self.blocks)
+
+    @property
     def is_differentiable(self) -> bool:
-        return all(is_differentiable(each.program) for each in self.settings)
+        return all(is_differentiable(each.program) for each in self.blocks)
 
     def are_defined(self, z: Floats) -> np.ndarray:
         """Whether the point that gave each result gave numbers."""
         defined = np.isfinite(self.log_likelihood(z[:, None])[:, 0])
-        for setting in self.settings:
-            defined &= np.isfinite(setting.outcomes).all(axis=(1, 2))
+        for block in self.blocks:
+            defined &= np.isfinite(block.outcomes).all(axis=(1, 2))
         return np.asarray(defined)
 
     def log_likelihood(self, points: Floats) -> Floats:
@@ -105,10 +119,7 @@ class Results:
         for rows in _chunks(len(grouped), _RESULTS):
             z = np.ascontiguousarray(grouped[rows].T)
             parts.append(
-                [
-                    _at_points(each.program, z, *each.arguments(rows // groups), self.factor)
-                    for each in self.settings
-                ]
+                [_at_points(*each.take(rows // groups), z, self.factor) for each in self.blocks]
             )
         total = np.hstack(
             [sum(map(np.asarray, part), np.zeros((_WIDTH, _RESULTS))) for part in parts]
@@ -118,27 +129,25 @@ class Results:
     def log_likelihood_at(self, particles: Floats, count: int) -> Floats:
         """Of `count` results at the same points, at each of which the model runs only once."""
         total = np.zeros((count, len(particles)))
-        blocks = [particles[rows].T.copy() for rows in _chunks(len(particles), _PARTICLES)]
-        for each in self.settings:
-            kinds = np.unique(np.nan_to_num(each.inputs), axis=0, return_inverse=True)[1].ravel()
-            for kind in range(kinds.max() + 1):
+        parts = [particles[rows].T.copy() for rows in _chunks(len(particles), _PARTICLES)]
+        for block in self.blocks:
+            inputs = np.nan_to_num(block.inputs[:, : block.count]).reshape(count, -1)
+            is_one = (inputs == inputs[0]).all()
+            kinds = np.zeros(count) if is_one else np.unique(inputs, axis=0, return_inverse=True)[1]
+            for kind in np.unique(kinds):
                 own = np.flatnonzero(kinds == kind)
                 for start, rows in enumerate(_chunks(len(own), _RESULTS)):
-                    inputs, *rest = each.arguments(own[rows])
-                    found = [
-                        _at_particles(each.program, z, inputs[0], *rest, self.factor)
-                        for z in blocks
-                    ]
-                    kept = own[start * _RESULTS : (start + 1) * _RESULTS]
-                    total[kept] += np.hstack(found)[: len(kept), : len(particles)]
+                    some, kept = block.take(own[rows]), own[start * _RESULTS :][:_RESULTS]
+                    found = np.hstack([_at_particles(*some, z, self.factor) for z in parts])
+                    total[kept] += found[: len(kept), : len(particles)]
         return _defined(total)
 
     def derivatives(self, z: Floats) -> tuple[Floats, Floats, Floats]:
         """At one point for each result: the log-likelihood, its gradient and the information."""
         total = np.zeros((len(z), 1 + z.shape[1] + z.shape[1] ** 2))
-        for each in self.settings:
+        for each in self.blocks:
             parts = [
-                _derivatives(each.program, z[rows], *each.arguments(rows), self.factor)
+                _derivatives(*each.take(rows), z[rows], self.factor)
                 for rows in _chunks(len(z), _RESULTS)
             ]
             total += np.concatenate(parts)[: len(z)]
@@ -166,14 +175,6 @@ def _defined(log_likelihood: Floats) -> Floats:
     return np.where(log_likelihood < np.inf, log_likelihood, -np.inf)
 
 
-def _sum_over(
-    density: Callable[[Array], Array], outcomes: Array, count: Array, shape: tuple[int, ...]
-) -> Array:
-    term = hoisted(density, outcomes[0])
-    total = lax.fori_loop(0, count, lambda i, total: total + term(outcomes[i]), jnp.zeros(shape))
-    return jnp.asarray(total)
-
-
 @_compiled
 def _sites(program: Program, z: Array, factor: Array) -> dict[str, Array]:
     def sites(point: Array) -> dict[str, Array]:
@@ -191,54 +192,84 @@ def _simulate(program: Program, seed: int, z: Array, inputs: Array, factor: Arra
     return jax.vmap(one)(jax.random.split(jax.random.key(seed), len(z)), z, inputs)
 
 
-def _outcomes(program: Program, factor: Array, z: Array, inputs: Array) -> object:
-    return program.outcomes(program.latents(z, factor)[0], inputs, factor)
+def _total(
+    sites_at: Callable[[Array], Any],
+    density: Callable[[Any, Array], Array],
+    block: Sequence[Array],
+    zeros: Array,
+) -> Array:
+    """The sum over a block's runs. Its arrays have the settings or the runs second."""
+    inputs, outcomes, ends, count = block
+
+    def add_setting(setting: Array, total: Array) -> Array:
+        term = hoisted(partial(density, sites_at(inputs[:, setting])), outcomes[:, 0])
+        first, last = ends[setting], ends[setting + 1]
+        return jnp.asarray(lax.fori_loop(first, last, lambda i, t: t + term(outcomes[:, i]), total))
+
+    return jnp.asarray(lax.fori_loop(0, count, add_setting, zeros))
 
 
 @_compiled
-def _at_points(
-    program: Program, z: Array, inputs: Array, outcomes: Array, count: Array, factor: Array
-) -> Array:
-    """`z` is shaped (dim, points, results)."""
-    at = jax.vmap(partial(_outcomes, program, factor), (1, 0))
-    sites = jax.vmap(at, (1, None))(z, inputs)
-    density = partial(jax.vmap(jax.vmap(program.log_density), (0, None)), sites)
-    return _sum_over(density, outcomes, count, z.shape[1:])
+def _at_points(program: Program, *arguments: Any) -> Array:
+    """The points are shaped (dim, points, results)."""
+    *block, z, factor = arguments
+    latents = jax.vmap(jax.vmap(program.latents, (1, None)), (1, None))(z, factor)[0]
+    outcomes = jax.vmap(jax.vmap(program.outcomes, (0, 0, None)), (0, None, None))
+    density = jax.vmap(jax.vmap(program.log_density), (0, None))
+    zeros = jnp.zeros(z.shape[1:])
+    return _total(lambda inputs: outcomes(latents, inputs, factor), density, block, zeros)
 
 
 @_compiled
-def _at_particles(
-    program: Program, z: Array, inputs: Array, outcomes: Array, count: Array, factor: Array
-) -> Array:
-    sites = jax.vmap(partial(_outcomes, program, factor), (1, None))(z, inputs)
-    density = partial(jax.vmap(jax.vmap(program.log_density, (0, None)), (None, 0)), sites)
-    return _sum_over(density, outcomes, count, (outcomes.shape[1], z.shape[1]))
+def _at_particles(program: Program, *arguments: Any) -> Array:
+    """The points are shaped (dim, points), and all results have the inputs of the first."""
+    *block, z, factor = arguments
+    latents = jax.vmap(program.latents, (1, None))(z, factor)[0]
+    outcomes = jax.vmap(program.outcomes, (0, None, None))
+    density = jax.vmap(jax.vmap(program.log_density, (0, None)), (None, 0))
+    zeros = jnp.zeros((_RESULTS, z.shape[1]))
+    return _total(lambda inputs: outcomes(latents, inputs[0], factor), density, block, zeros)
 
 
 @_compiled
-def _derivatives(
-    program: Program, z: Array, inputs: Array, outcomes: Array, count: Array, factor: Array
-) -> Array:
-    def one(point: Array, row: Array, replicates: Array) -> Array:
+def _derivatives(program: Program, *arguments: Any) -> Array:
+    inputs, outcomes, ends, count, z, factor = arguments
+
+    def one(setting: Array, point: Array, row: Array, runs: Array) -> Array:
+        first, last = ends[setting], ends[setting + 1]
+
+        def sites_at(point: Array) -> list[Any]:
+            return program.outcomes(program.latents(point, factor)[0], row, factor)
+
         def log_likelihood(point: Array) -> tuple[Array, Array]:
-            density = partial(program.log_density, _outcomes(program, factor, point, row))
-            total = lax.fori_loop(0, count, lambda i, t: t + density(replicates[i]), jnp.zeros(()))
+            term = partial(program.log_density, sites_at(point))
+            total = lax.fori_loop(first, last, lambda i, total: total + term(runs[i]), 0.0)
             return total, total
 
-        gradient, value = jax.jacfwd(log_likelihood, has_aux=True)(point)
-        information = count * program.fisher(point, row, factor)
+        def add_run(run: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
+            term = jax.value_and_grad(lambda z: program.log_density(sites_at(z), runs[run]))(point)
+            return totals[0] + term[0], totals[1] + term[1]
+
+        try:
+            gradient, value = jax.jacfwd(log_likelihood, has_aux=True)(point)
+        except TypeError:  # only the reverse mode is left, which cannot pass through the loop
+            value, gradient = lax.fori_loop(first, last, add_run, (0.0, 0 * point))
+        information = (last - first) * program.fisher(point, row, factor)
         return jnp.concatenate([value[None], gradient, information.ravel()])
 
-    return jax.vmap(one, (0, 0, 1))(z, inputs, outcomes)
+    def add_setting(setting: Array, total: Array) -> Array:
+        return total + jax.vmap(partial(one, setting))(z, inputs[:, setting], outcomes)
+
+    zeros = jnp.zeros((len(z), 1 + program.dim + program.dim**2))
+    return jnp.asarray(lax.fori_loop(0, count, add_setting, zeros))
 
 
 @cache
 def is_differentiable(program: Program) -> bool:
-    """A call out of JAX has no derivative, and a custom one may work only in reverse."""
-    z, inputs = np.zeros((_RESULTS, program.dim)), np.zeros((_RESULTS, len(program.inputs)))
-    outcomes = np.zeros((_REPLICATES, _RESULTS, program.outcome_size))
+    """A call out of JAX has no derivative."""
+    run = np.zeros((_RESULTS, len(program.inputs))), np.zeros((_RESULTS, program.outcome_size))
     try:
-        _derivatives.trace(program, z, inputs, outcomes, 1, 0).lower()
+        _derivatives.trace(*_Block.of(program, [run]), np.zeros((_RESULTS, program.dim)), 0).lower()
     except (ValueError, TypeError, NotImplementedError):
         return False
     return True

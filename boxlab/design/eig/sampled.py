@@ -26,7 +26,7 @@ from boxlab.model.world import Target
 
 _ENDS = 128, 256, 512, *range(1024, 16_385, 1024)  # of the successive sets of results
 # Work, as `Results.cost` counts it, after which the aim is loosened, and after which it is dropped.
-_PATIENCE, _MOST_WORK = 1.5e9, 2e10
+_PATIENCE, _MOST_WORK = 1e9, 1e10
 _FOR_SDS = 2048  # results
 _FOR_SHAPES = 1024  # draws of each posterior, where the target is a function of the latents
 
@@ -328,6 +328,7 @@ class Trial:
         assert target is not None
         found, before = self._posteriors(imagined, _FOR_SHAPES), target.rows(self._sites)
         after = target.rows(self._sites_at(found.draws.reshape(-1, knowledge.program.dim)))
+        self._integrator("whole").work += 400 * len(after)
         distinct = np.unique(before, axis=0)
         if len(distinct) <= MAX_LABELS or np.all(before == np.round(before)):
             labels = np.unique(np.vstack([before, after]), axis=0, return_inverse=True)[1].ravel()
