@@ -29,7 +29,7 @@ _POOL, _DEAR_POOL = 512, 96  # settings to start from; the second where latents 
 _FINE_DRAWS, _FINE_DIM = 256, 16  # for polishing, in a model with no more coordinates than this
 _SMALL = 4  # runs in a batch that the EIG itself always gets to improve
 _LARGE = 16  # runs, beyond which the EIG cannot choose them one by one
-_ALLOWANCE = 400  # rough estimates for improving on a plan
+_ALLOWANCE = 150  # rough estimates for improving on a plan
 
 
 class Batcher:
@@ -127,7 +127,7 @@ class Batcher:
     def _by_eig(self, problem: Problem, studies: Sequence[Study], plain: Study) -> Study:
         """The best of these and of a greedy plan, improved for as long as the allowance lasts."""
         is_dear = self._cost > 1 or bool(self.rules.subjects)
-        self._judge.allowance = allowance = _ALLOWANCE / (16 if is_dear else 1)
+        self._judge.allowance = allowance = _ALLOWANCE / (8 if is_dear else 1)
         if not self.rules.subjects and not (self._smooth and is_dear):
             studies = [*studies, *([(self._greedy(problem, t), 1)] for t in problem.thrifts[::2])]
         problem.latest = study = self._best_of(problem, studies or [plain], True)

@@ -21,7 +21,8 @@ _SHORTLIST = 32  # settings whose linearised gain is worked out in full
 _MANY = 64  # settings in a plan, beyond which only a sample of the options is looked at
 _TABLE = 2**24  # numbers in a table of information
 _SPREAD = 12  # settings in a plan that ignores the model
-_FEW_RUNS = 6  # below which each choice gets a wide look
+_FEW = 3  # settings in a plan, below which each choice gets a wide look
+_STEPWISE = 32  # runs, beyond which what one more adds is lost in the noise
 
 
 class NoGradient(Exception):
@@ -225,6 +226,7 @@ class Judge:
     inquiry: Inquiry
     allowance: float = 0.0  # in rough estimates of a plan with few settings
     _known: dict[object, Floats] = field(default_factory=dict)
+    _unresolved_from: float = _STEPWISE  # runs, after which the particles cannot score one more
 
     def values(self, plans: Sequence[Sequence[Design]], rough: bool) -> Floats:
         """Rows of the EIG, which is -inf if it is undefined, and its standard error."""
@@ -235,6 +237,20 @@ class Judge:
         self.allowance -= sum(1 + len(set(key)) / 8 for key in keys)
         return np.array([self._known[key] for key in keys])
 
+    def scores(self, designs: Sequence[Design], given: Sequence[Design]) -> Floats | None:
+        """What one more run adds, where that is far cheaper to find than the EIG of each plan."""
+        inquiry = self.inquiry
+        if not inquiry.most_options:
+            if len(given) >= self._unresolved_from:
+                return None
+            # A row with no figure for its bias is from a stand-in, or from whole plans after all.
+            if given and not 0 < abs(inquiry.score(designs[:1], True, given)[0, 2]) < 1:
+                self._unresolved_from = len(given)
+                return None
+        found = inquiry.score(designs, True, given)[:, 0]
+        self.allowance -= 1 + len(designs) / 12
+        return np.where(np.isnan(found), -np.inf, found)
+
 
 class Exact(Criterion):
     """The EIG of `expand(plan)`. It is dear, so only the options that did best are tried again."""
@@ -242,38 +258,42 @@ class Exact(Criterion):
     growth, margin = 3, 1e-3
 
     def __init__(
-        self, judge: Judge, settings: Settings, expand: Callable[[Plan], list[Design]] | None = None
+        self,
+        judge: Judge,
+        settings: Settings,
+        expand: Callable[[Plan], list[Design]] | None = None,
     ) -> None:
-        self.judge, self.settings, self.expand = judge, settings, expand or settings.runs
-        self._is_scored = bool(judge.inquiry.most_options) and expand is None
+        self.judge, self.settings, self.expand = judge, settings, expand
         self._last: dict[int, float] = {}  # each option's latest gain for a run
 
     def is_spent(self) -> bool:
         return self.judge.allowance <= 0
 
     def gains(self, rest: Plan, options: Places, runs: int, prices: Floats) -> Floats:
-        inquiry, given, listed = self.judge.inquiry, self.expand(rest), options.tolist()
-        width = inquiry.most_options or max(24, min(4 * inquiry.space.dim, 48))
-        seen = [i for i, place in enumerate(listed) if place in self._last]
-        unseen = [i for i, place in enumerate(listed) if place not in self._last]
-        if len(seen) >= width // 2:
-            unseen = []
-        if not self._is_scored and (len(given) >= _FEW_RUNS or self.is_spent()):
-            width //= 3
-        seen.sort(key=lambda i: -self._last[listed[i]] / prices[i])
-        short = list(dict.fromkeys([0, *unseen, *seen]))[:width]
-        if self._is_scored:
-            found = inquiry.score([self.settings.designs[listed[i]] for i in short], True, given)
-            found = np.where(np.isnan(found[:, 0]), -np.inf, found[:, 0])
-            self.judge.allowance -= len(short) / 10
-        else:
-            plans = [self.expand(plus(rest, listed[i], runs)) for i in short]
-            before = self.judge.values([given], True)[0, 0] if given else 0.0
-            found = (self.judge.values(plans, True)[:, 0] - max(before, 0.0)) / runs
+        judge, expand, found = self.judge, self.expand or self.settings.runs, None
+        given, most = expand(rest), judge.inquiry.most_options
+        if not self.expand and (runs == 1 or most):
+            short = self._shortlist(options, prices, most or 2 * _SHORTLIST)
+            found = judge.scores([self.settings.designs[i] for i in options[short]], given)
+        if found is None:
+            width = _SHORTLIST // 2 if len(rest) < _FEW else _SHORTLIST // 4
+            short = self._shortlist(options, prices, _SHORTLIST // 4 if self.is_spent() else width)
+            plans = [expand(plus(rest, place, runs)) for place in options[short].tolist()]
+            before = judge.values([given], True)[0, 0] if given else 0.0
+            found = (judge.values(plans, True)[:, 0] - max(before, 0.0)) / runs
         self._last.update(zip(options[short].tolist(), found.tolist(), strict=True))
         gains = np.full(len(options), -np.inf)
         gains[short] = found
         return gains / prices
+
+    def _shortlist(self, options: Places, prices: Floats, width: int) -> list[int]:
+        """Gains fall as a plan grows, so those that were passed over get their turn."""
+        listed = options.tolist()
+        seen = [i for i, place in enumerate(listed) if place in self._last]
+        unseen = [i for i, place in enumerate(listed) if place not in self._last]
+        seen.sort(key=lambda i: -self._last[listed[i]] / prices[i])
+        is_enough = len(seen) >= max(width // 2, _SHORTLIST // 2)
+        return list(dict.fromkeys([0, *([] if is_enough else unseen), *seen]))[:width]
 
 
 def dealt(inquiry: Inquiry, schedules: Sequence[Sequence[Design]]) -> list[Design]:
