@@ -18,7 +18,7 @@ from boxlab.design.batch.linear import best_runs, best_schedules
 from boxlab.design.batch.problem import Problem, Study, with_plan
 from boxlab.design.batch.settings import Plan, Settings, distinct
 from boxlab.design.exchange import at_landmarks
-from boxlab.design.inquiry import Inquiry
+from boxlab.design.inquiry import Inquiry, WorldInquiry
 from boxlab.design.rules import Rules
 from boxlab.design.search import apart
 from boxlab.design.smooth import smooth_objective
@@ -29,6 +29,8 @@ _POOL, _DEAR_POOL = 512, 96  # settings to start from; the second where latents 
 _FINE_DRAWS, _FINE_DIM = 256, 16  # for polishing, in a model with no more coordinates than this
 _SMALL = 4  # runs in a batch that the EIG itself always gets to improve
 _LARGE = 16  # runs, beyond which the EIG cannot choose them one by one
+_EVEN = 128  # the most settings in an evenly spread plan
+_SHARP = 3.0  # nats, beyond which a precise estimate may need annealing
 _ALLOWANCE = 150  # rough estimates for improving on a plan
 
 
@@ -51,7 +53,7 @@ class Batcher:
         self._is_labelled = any(set(space.groups) & set(each) for each in self.settings.named)
         if self._is_labelled and rules.subjects:
             raise InputError("Runs are dealt to new subjects, so no candidate may name a subject.")
-        self._judge, self._found = Judge(inquiry), dict[int, list[Design]]()
+        self._found: dict[int, list[Design]] = {}
         self._problem: Problem | None = None
         self._trusted_from = np.inf  # the least size at which the linearised batch has held up
 
@@ -97,7 +99,7 @@ class Batcher:
     def _chosen(self, problem: Problem, size: int) -> Study:
         plain = problem.plain()
         if (smooth := self._smooth) is None:
-            return self._by_eig(problem, [] if self.inquiry.most_options else [plain], plain)
+            return self._by_eig(problem, [plain])
         if isinstance(smooth, Schedules):
             linear, gain = best_schedules(problem, smooth, plain[0][0])
         else:
@@ -108,9 +110,11 @@ class Batcher:
             return linear
         report("Checking the batch by its EIG")
         if runs <= _SMALL or not self._agrees(problem, linear, gain, plain):
-            # Rough estimates were chosen for being high, so fresh ones decide.
-            rival = self._by_eig(problem, [linear, plain], plain)
-            if (best := self._best_of(problem, [linear, rival], False)) is rival or runs <= _LARGE:
+            rival = self._by_eig(problem, [linear, plain])
+            # Rough estimates were chosen for being high, so fresh ones decide where they are cheap.
+            value = self._judge.values([problem.designs(linear)], True)[0, 0]
+            best = self._best_of(problem, [linear, rival], self._cost > 1 or value > _SHARP)
+            if best is not linear or runs <= _LARGE:
                 return best
         self._trusted_from = size
         return linear
@@ -124,25 +128,25 @@ class Batcher:
         is_right = abs(excess[0]) <= slack[0] and excess[1] <= slack[1]
         return bool(is_right and self._best_of(problem, [linear, plain], True) is linear)
 
-    def _by_eig(self, problem: Problem, studies: Sequence[Study], plain: Study) -> Study:
+    def _by_eig(self, problem: Problem, studies: Sequence[Study]) -> Study:
         """The best of these and of a greedy plan, improved for as long as the allowance lasts."""
-        is_dear = self._cost > 1 or bool(self.rules.subjects)
-        self._judge.allowance = allowance = _ALLOWANCE / (8 if is_dear else 1)
-        if not self.rules.subjects and not (self._smooth and is_dear):
-            studies = [*studies, *([(self._greedy(problem, t), 1)] for t in problem.thrifts[::2])]
-        problem.latest = study = self._best_of(problem, studies or [plain], True)
-        dim, is_fixed = (
-            self.settings.space.dim,
-            self.inquiry.most_options or self.settings.is_closed,
-        )
-        self._judge.allowance = allowance * (1 + (dim > 2))
-        turns = 2 if is_fixed else 4 + 2 * min(dim, 8)
+        judge, is_scored = self._judge, bool(self.inquiry.most_options)
+        judge.allowance, dim = _ALLOWANCE, self.settings.space.dim
+        if not self.rules.subjects and not (self._smooth and self._cost > 1):
+            greedy = [[(self._greedy(problem, thrift), 1)] for thrift in problem.thrifts[::2]]
+            # Where single runs are cheap to score, whole plans are dear.
+            studies = (
+                greedy if is_scored else [*greedy, *studies, problem.even(_EVEN // judge.dearness)]
+            )
+        problem.latest = study = start = self._best_of(problem, studies, True)
+        judge.allowance = _ALLOWANCE * (1 + (dim > 2))
+        turns = 2 if is_scored or self.settings.is_closed else 4 + 2 * min(dim, 8)
         for turn in range(turns):
             for group in range(len(study)):
-                if self._judge.allowance > 0:
+                if judge.allowance > 0:
                     report("Improving the batch by its EIG")
                     study = self._improved(problem, study, group, turn % (turns // 2) == 0)
-        return study
+        return study if is_scored else self._best_of(problem, [study, start], True)
 
     def _greedy(self, problem: Problem, thrift: float) -> Plan:
         constraints, watch = problem.constraints, None if problem.latest else problem.watcher()
@@ -153,8 +157,10 @@ class Batcher:
         loose = replace(constraints, rules=replace(self.rules, repeats=True, spacing={}))
         lumps = replace(exchange, constraints=loose, watch=None).start(problem.pool)
         first = loose.admitted(Counter(), distinct(lumps), loose.block)  # those in windows
-        turns = [(p not in first, i / runs, p) for p, runs in lumps.items() for i in range(runs)]
-        near = Near([place for *_, place in sorted(turns)], self.settings.coordinates())
+        blocks = {place: runs // loose.block for place, runs in lumps.items()}
+        turns = [(p not in first, i / n, p) for p, n in blocks.items() for i in range(n)]
+        points = self.settings.coordinates()
+        near = Near(points[[place for *_, place in sorted(turns)]], points)
         return Exchange(near, constraints, 0.0, watch).start(problem.pool)
 
     def _improved(self, problem: Problem, study: Study, group: int, is_wide: bool) -> Study:
@@ -201,6 +207,11 @@ class Batcher:
             marks = at_landmarks(space, guide, leader, size // 4, 0) if guide else []
             pool = distinct([*pool.tolist(), *settings.add([*ranked[:32], *marks]).tolist()])
         return settings.varied(first, pool, self.inquiry.most_options or _DEAR_POOL)
+
+    @cached_property
+    def _judge(self) -> Judge:
+        models = len(self.inquiry.beliefs) if isinstance(self.inquiry, WorldInquiry) else 1
+        return Judge(self.inquiry, models * (8 if self._cost > 1 else 1))
 
     @cached_property
     def _cost(self) -> int:

@@ -21,7 +21,7 @@ _SHORTLIST = 32  # settings whose linearised gain is worked out in full
 _MANY = 64  # settings in a plan, beyond which only a sample of the options is looked at
 _TABLE = 2**24  # numbers in a table of information
 _SPREAD = 12  # settings in a plan that ignores the model
-_FEW = 3  # settings in a plan, below which each choice gets a wide look
+_FEW = 2  # settings in a plan, below which each choice gets a wide look
 _STEPWISE = 32  # runs, beyond which what one more adds is lost in the noise
 
 
@@ -30,7 +30,6 @@ class NoGradient(Exception):
 
 
 class Criterion(ABC):
-    growth = 8  # runs are added in lumps of a plan's size over this
     is_additive = False  # and so cheap enough for any move
     margin = 1e-4  # the share of a gain by which another must beat it
 
@@ -40,6 +39,10 @@ class Criterion(ABC):
 
         The first option is always scored. Others that seem poor may get -inf.
         """
+
+    def lump(self, total: int, size: float) -> float:
+        """The runs to add at once to a plan of `total`, which will have about `size`."""
+        return total / 8
 
     def is_spent(self) -> bool:
         """If so, it should be asked no more than is needed."""
@@ -56,15 +59,18 @@ class Spread(Criterion):
 
 
 class Near(Criterion):
-    """Each run is as near as may be to that of `targets`, at the `coordinates` of the settings."""
+    """Each block of runs is as near as may be to its target, among the settings' `coordinates`."""
 
-    growth, margin = 10**9, 0.0
+    margin = 0.0
 
-    def __init__(self, targets: Sequence[int], coordinates: Floats) -> None:
+    def __init__(self, targets: Floats, coordinates: Floats) -> None:
         self.targets, self.coordinates = targets, coordinates
 
+    def lump(self, total: int, size: float) -> float:
+        return 0
+
     def gains(self, rest: Plan, options: Places, runs: int, prices: Floats) -> Floats:
-        target = self.coordinates[self.targets[rest.total() % len(self.targets)]]
+        target = self.targets[rest.total() // runs % len(self.targets)]
         return -np.abs(self.coordinates[options] - target).sum(axis=1)
 
 
@@ -224,9 +230,10 @@ class Judge:
     """The EIG of whole plans, with a count of the work that has gone into it."""
 
     inquiry: Inquiry
-    allowance: float = 0.0  # in rough estimates of a plan with few settings
+    dearness: int  # of an estimate, beside that of one plain model
+    allowance: float = 0.0  # in rough estimates of a small plan
     _known: dict[object, Floats] = field(default_factory=dict)
-    _unresolved_from: float = _STEPWISE  # runs, after which the particles cannot score one more
+    unresolved_from: float = _STEPWISE  # runs, after which the particles cannot score one more
 
     def values(self, plans: Sequence[Sequence[Design]], rough: bool) -> Floats:
         """Rows of the EIG, which is -inf if it is undefined, and its standard error."""
@@ -234,18 +241,18 @@ class Judge:
         if new := {key: p for key, p in zip(keys, plans, strict=True) if key not in self._known}:
             rows = self.inquiry.compare(list(new.values()), rough)[:, :2]
             self._known.update(zip(new, np.where(np.isnan(rows), [-np.inf, 0], rows), strict=True))
-        self.allowance -= sum(1 + len(set(key)) / 8 for key in keys)
+        self.allowance -= sum(1 + len(set(key)) / 8 + len(key) / 100 for key in new) * self.dearness
         return np.array([self._known[key] for key in keys])
 
     def scores(self, designs: Sequence[Design], given: Sequence[Design]) -> Floats | None:
         """What one more run adds, where that is far cheaper to find than the EIG of each plan."""
         inquiry = self.inquiry
         if not inquiry.most_options:
-            if len(given) >= self._unresolved_from:
+            if len(given) >= self.unresolved_from:
                 return None
             # A row with no figure for its bias is from a stand-in, or from whole plans after all.
             if given and not 0 < abs(inquiry.score(designs[:1], True, given)[0, 2]) < 1:
-                self._unresolved_from = len(given)
+                self.unresolved_from = len(given)
                 return None
         found = inquiry.score(designs, True, given)[:, 0]
         self.allowance -= 1 + len(designs) / 12
@@ -255,7 +262,7 @@ class Judge:
 class Exact(Criterion):
     """The EIG of `expand(plan)`. It is dear, so only the options that did best are tried again."""
 
-    growth, margin = 3, 1e-3
+    margin = 1e-3
 
     def __init__(
         self,
@@ -265,6 +272,12 @@ class Exact(Criterion):
     ) -> None:
         self.judge, self.settings, self.expand = judge, settings, expand
         self._last: dict[int, float] = {}  # each option's latest gain for a run
+
+    def lump(self, total: int, size: float) -> float:
+        if self.judge.inquiry.most_options:
+            return total / 8
+        is_stepwise = size <= _STEPWISE and total < self.judge.unresolved_from
+        return 0 if is_stepwise else np.ceil(size / min(4 + 4 * self.settings.space.dim, 32))
 
     def is_spent(self) -> bool:
         return self.judge.allowance <= 0
@@ -276,8 +289,10 @@ class Exact(Criterion):
             short = self._shortlist(options, prices, most or 2 * _SHORTLIST)
             found = judge.scores([self.settings.designs[i] for i in options[short]], given)
         if found is None:
-            width = _SHORTLIST // 2 if len(rest) < _FEW else _SHORTLIST // 4
-            short = self._shortlist(options, prices, _SHORTLIST // 4 if self.is_spent() else width)
+            is_wide = len(rest) < _FEW / judge.dearness and not self.is_spent()
+            short = self._shortlist(
+                options, prices, 16 if is_wide else 8 if judge.dearness < 2 else 5
+            )
             plans = [expand(plus(rest, place, runs)) for place in options[short].tolist()]
             before = judge.values([given], True)[0, 0] if given else 0.0
             found = (judge.values(plans, True)[:, 0] - max(before, 0.0)) / runs
@@ -292,7 +307,7 @@ class Exact(Criterion):
         seen = [i for i, place in enumerate(listed) if place in self._last]
         unseen = [i for i, place in enumerate(listed) if place not in self._last]
         seen.sort(key=lambda i: -self._last[listed[i]] / prices[i])
-        is_enough = len(seen) >= max(width // 2, _SHORTLIST // 2)
+        is_enough = len(seen) >= max(width // 2, 12)
         return list(dict.fromkeys([0, *([] if is_enough else unseen), *seen]))[:width]
 
 

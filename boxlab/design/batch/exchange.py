@@ -1,7 +1,7 @@
 """Builds a plan greedily, and improves it by Fedorov's exchanges."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -39,12 +39,15 @@ class Exchange(Generic[Kind]):
     def filled(self, plan: Plan, pool: Places) -> Plan:
         """Until no more runs may be added. The result may yet break a rule."""
         constraints, block = self.constraints, self.constraints.block
+        usual = np.median(constraints.settings.costs[pool]) if len(pool) else 1.0
+        size = min(constraints.size, (constraints.budget or np.inf) / usual)
         while room := constraints.size - plan.total():
-            blocks = min(plan.total() // self.criterion.growth, room) // block
+            blocks = int(min(self.criterion.lump(plan.total(), size), room)) // block
             if constraints.budget is not None:  # a lump must not shut out the dear settings
                 left = constraints.budget - constraints.settings.cost_of(plan)
-                blocks = min(blocks, int(left / (2 * block * constraints.settings.costs.max())))
-            for runs in {max(blocks, 1) * block: None, block: None}:
+                dearest = constraints.settings.costs[pool].max(initial=usual)
+                blocks = min(blocks, int(left / (block * dearest)))
+            for runs in self.lumps(max(blocks, 1) * block):
                 if len(options := constraints.admitted(plan, pool, runs)):
                     break
             else:
@@ -62,7 +65,8 @@ class Exchange(Generic[Kind]):
                 if criterion.is_spent():
                     return plan
                 others = pool(place).tolist()
-                for runs in self.lumps(plan[place]):
+                # A dear criterion cannot see a few runs among many.
+                for runs in self.lumps(plan[place])[: None if criterion.is_additive else 2]:
                     if plan[place] < runs:
                         continue
                     rest = plus(plan, place, -runs)
@@ -81,13 +85,12 @@ class Exchange(Generic[Kind]):
             self.watch(plan)
         return plan
 
-    def lumps(self, runs: int) -> Iterator[int]:
-        """All of a setting's runs, and then ever fewer. A dear criterion cannot see a few."""
-        block = self.constraints.block
-        blocks, least = runs // block, 1 if self.criterion.is_additive else runs // block // 4
-        while blocks >= max(least, 1):
-            yield blocks * block
-            blocks = max(blocks // 4, 1) if blocks > 1 else 0
+    def lumps(self, runs: int) -> list[int]:
+        """All these runs, and then ever fewer, down to one block."""
+        blocks = [runs // self.constraints.block]
+        while blocks[-1] > 1:
+            blocks.append(max(blocks[-1] // 3, 1))
+        return [each * self.constraints.block for each in blocks]
 
     def best(self, rest: Plan, options: Places, runs: int, thrift: float) -> int:
         """The first option, unless another is clearly better."""

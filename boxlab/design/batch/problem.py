@@ -10,7 +10,7 @@ import numpy as np
 from boxlab.core.posterior import Places
 from boxlab.core.space import Design
 from boxlab.design.batch.constraints import Constraints
-from boxlab.design.batch.criteria import Spread, dealt
+from boxlab.design.batch.criteria import Near, Spread, dealt
 from boxlab.design.batch.exchange import Exchange
 from boxlab.design.batch.settings import Plan, distinct
 from boxlab.design.inquiry import Inquiry
@@ -77,6 +77,13 @@ class Problem:
             if len(plans) == groups:
                 return [(plan, len(range(i, subjects, groups))) for i, plan in enumerate(plans)]
         raise refusal
+
+    def even(self, most: int) -> Study:
+        """Near a Latin hypercube of up to so many settings, as a threshold calls for."""
+        points, rng = self.settings.coordinates(by_rank=0), self.settings.rng
+        count = min(self.constraints.size // self.constraints.block, most)
+        targets = (rng.permuted(np.indices((count, points.shape[1]))[0], axis=0) + 0.5) / count
+        return [(Exchange(Near(targets, points), self.constraints).start(self.pool), 1)]
 
     def neighbours(self, place: int, count: int) -> Places:
         return self.settings.neighbours(place, count, self.rules.per_subject, self.rules.spacing)

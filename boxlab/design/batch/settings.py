@@ -87,11 +87,12 @@ class Settings:
     def cost_at(self, design: Design) -> float:
         return self._cost(design) or 1.0
 
-    def coordinates(self) -> Floats:
-        """For distances: half by value and half by rank, so that small scales count too."""
+    def coordinates(self, by_rank: float = 0.5) -> Floats:
+        """In the unit cube, for distances. They go partly by rank, so that small scales count."""
         x = np.array(list(map(self.space.inputs, self.designs)))
         ranks = np.transpose([np.unique(values, return_inverse=True)[1] for values in x.T])
-        return np.asarray(sum(v / np.maximum(np.ptp(v, axis=0), 1e-300) for v in (x, ranks)) / 2)
+        x, ranks = ((v - v.min(axis=0)) / np.maximum(np.ptp(v, axis=0), 1e-300) for v in (x, ranks))
+        return np.asarray(x + by_rank * (ranks - x))
 
     def varied(self, first: Places, pool: Places, count: int) -> Places:
         """`pool` in a new order: by turns one of `first`, and the farthest from those before."""
