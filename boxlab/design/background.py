@@ -11,6 +11,7 @@ from typing import Any
 from boxlab.design.inquiry import Inquiry
 from boxlab.design.parameters import Marginal, marginals
 from boxlab.discovery.folder import Stored
+from boxlab.errors import InputError
 from boxlab.model.world import World
 
 
@@ -20,12 +21,13 @@ class Background:
     sources: Mapping[str, World | Stored]
     settings: Mapping[str, Any]
     data: Sequence[tuple[Mapping[str, Any], Any]]  # as told, without a folder's own rows
+    rows: int
 
     @property
     def is_folder(self) -> bool:
         return any(isinstance(each, Stored) for each in self.sources.values())
 
-    @property
+    @cached_property
     def aim(self) -> str:
         about, count = self.settings["about"], len(self.sources)
         if self.is_folder and (count := len(self.inquiry.posterior.members)) > 1:
@@ -41,12 +43,14 @@ class Background:
     @cached_property
     def now(self) -> dict[str, Marginal]:
         """Empty among rivals, whose latents are each one's own."""
+        if self.inquiry.rows != self.rows:
+            raise InputError("The lab has been told more since this plan was made. Make it again.")
         only, *others = self.inquiry.posterior.members
         return {} if others else marginals(only)
 
     @cached_property
     def prior(self) -> dict[str, Marginal]:
-        if not self.now or not self.inquiry.rows:
+        if not self.now or not self.rows:
             return self.now
         before = self.inquiry.posterior.members[0].prior()
         return marginals(before) if before else {}

@@ -46,14 +46,16 @@ def unidentified(
         geometry = Geometry(plans, own)
         information = plans.information(plan)
         stuck = geometry.stuck(information, own)
-        hopeless = never_identified(plans, [*plan, *(ours or ())], own) if stuck else None
+        hopeless = None
+        if stuck:
+            hopeless = never_identified(plans, [*plan, *(ours or [plans.planner.best()])], own)
         if hopeless and (names := [name for name in hopeless.names if name in stuck]):
             found.append(hopeless)
             stuck = [name for name in stuck if name not in names]
         if stuck:
             known = geometry.combinations(information, stuck)
             sentence = f"No number of repeats of this plan would pin down {listing(stuck)}"
-            sentence += f"{_only(stuck, known, left)} Other settings would."
+            sentence += f"{_only(stuck, known, left)} Other settings would help."
             found.append(Unidentified(stuck, "design", sentence, known))
         named = {name for each in found for name in each.names}
         weak = [name for name in weak if name not in named]
@@ -81,9 +83,9 @@ def never_identified(
     """What stays unknown after endless runs, both those `tried` and all over the design space."""
     geometry, spread = Geometry(plans, evaluation), _spread(plans)
     information = plans.information(tried) + plans.information(spread)
-    if not (names := geometry.stuck(information, evaluation)):
+    if not (names := geometry.stuck(information, evaluation, at_every_draw=True)):
         return None
-    everywhere = plans.evaluation(spread, 0.05)
+    everywhere = plans.evaluation(spread[: 2 * _SPREAD], 0.05)
     if not (names := [name for name in geometry.stuck(information, everywhere) if name in names]):
         return None
     known = geometry.combinations(information, names)
@@ -107,12 +109,17 @@ class Geometry:
         self._slopes = np.nan_to_num(np.hstack([linearised.slopes[site] for site in self._sites]))
         self._now = self._sds(np.linalg.inv(self._precision)) + 1e-300
 
-    def stuck(self, information: Floats, evaluation: Evaluation) -> list[str]:
+    def stuck(
+        self, information: Floats, evaluation: Evaluation, at_every_draw: bool = False
+    ) -> list[str]:
         """The numbers that endless repeats would leave uncertain."""
         limits = np.array(
             [n @ np.linalg.solve(n.T @ self._precision @ n, n.T) for n in self._nulls(information)]
         )
-        floors, left = np.median(self._sds(limits) / self._now, axis=0), _shares_left(evaluation)
+        floors, left = (
+            np.quantile(self._sds(limits) / self._now, 0 if at_every_draw else 0.5, axis=0),
+            _shares_left(evaluation),
+        )
         pairs = zip(self.names, floors, strict=True)
         return [name for name, floor in pairs if _TRACE < floor < 3 * left.get(name, 0)]
 

@@ -21,7 +21,7 @@ from boxlab.design.fitted import FittedInquiry
 from boxlab.design.inquiries import inquiry_into
 from boxlab.design.inquiry import Inquiry
 from boxlab.design.planning import Advice, Planner
-from boxlab.design.protocols import Assessment, assess, read_protocol, with_subjects_of
+from boxlab.design.protocols import Assessment, assess, read_protocol, rules_like
 from boxlab.design.requests import batch_size, planner_for, read_rules, with_samples
 from boxlab.design.run_sheet import write_run_sheet
 from boxlab.design.sample_size import SampleSize, runs_needed
@@ -178,7 +178,7 @@ class Lab:
         With `compare`, also ours of the same size under the `rules`, and the runs that it saves.
         """
         protocol = read_protocol(plan, self._inquiry)
-        rules = with_subjects_of(protocol, self._space, rules)
+        rules = rules_like(protocol, self._space, rules)
         planner = planner_for(self._inquiry, self._tolerance, read_rules(rules), candidates, costs)
         with showing_progress(log_steps=False):
             self._findings(planner.candidates)
@@ -202,7 +202,8 @@ class Lab:
         planner = planner_for(self._inquiry, self._tolerance, read_rules(rules), candidates, costs)
         with showing_progress(log_steps=False):
             self._findings(planner.candidates)
-            return runs_needed(precision, planner, samples, self._aimed_at)
+            has_aim = self._settings["about"] or self._settings["predict_at"]
+            return runs_needed(precision, planner, samples, None if has_aim else self._aimed_at)
 
     def should_stop(
         self,
@@ -224,7 +225,8 @@ class Lab:
 
     def background(self) -> Background:
         """The models, the aim and the data, as a report states them."""
-        return Background(self._inquiry, self._sources, self._settings, self.data)
+        inquiry = self._inquiry
+        return Background(inquiry, self._sources, self._settings, self.data, inquiry.rows)
 
     def criticize(self) -> Criticism:
         """Where the data contradict the model. Of several, the likeliest, if none survives."""
@@ -332,9 +334,9 @@ class Lab:
         return lab
 
     def _aimed_at(self, sites: Sequence[str]) -> Inquiry:
-        """With the same data, unless this lab has its own aim or cannot have that one."""
+        """With the same data, unless this lab cannot have that aim."""
         worlds = {name: each for name, each in self._sources.items() if isinstance(each, World)}
-        if self._settings["about"] or self._settings["predict_at"] or len(worlds) != 1:
+        if len(worlds) != 1:
             return self._inquiry
         try:
             aimed = inquiry_into(worlds, self._space, sites, (), self._inquiry.seed)

@@ -16,6 +16,7 @@ from boxlab.design.identifiability import Unidentified, unidentified
 from boxlab.design.inquiry import Inquiry
 from boxlab.design.parameters import listing
 from boxlab.design.planning import Batch, Planner
+from boxlab.design.requests import read_rules
 from boxlab.design.run_sheet import by_subject
 from boxlab.design.scaling import MAX_RUNS, Plans
 from boxlab.design.sheets import Sheet
@@ -67,27 +68,42 @@ def read_protocol(plan: Any, inquiry: Inquiry, **reading: Any) -> Protocol:
     return protocol
 
 
-def with_subjects_of(protocol: Protocol, space: Space, rules: Mapping[str, Any]) -> dict[str, Any]:
-    """Ours has as many subjects as the protocol, if any of those has several samples."""
-    subjects = len(by_subject(protocol.designs, space.groups))
-    has_own = subjects < len(protocol.designs)
-    return {**rules, "subjects": subjects} if has_own else dict(rules)
+def rules_like(protocol: Protocol, space: Space, rules: Mapping[str, Any]) -> dict[str, Any]:
+    """Ours has as many subjects as the protocol, who keep what its own keep, such as a dose."""
+    blocks = by_subject(protocol.designs, space.groups)
+    if len(blocks) == len(protocol.designs):
+        return dict(rules)
+    names = [name for name in blocks[0][0] if name not in space.groups]
+    kept = [n for n in names if all(run[n] == block[0][n] for block in blocks for run in block)]
+    found = {**rules, "subjects": len(blocks)}
+    if len(kept) < len(names) and not rules.get("per_subject"):
+        ordered = read_rules(found).ordered
+        found["per_subject"] = [name for name in kept if name not in ordered]
+    return found
 
 
 def assess(protocol: Protocol, planner: Planner, compare: bool) -> Assessment:
     inquiry, plan, notes = planner.inquiry, list(protocol.designs), list(protocol.notes)
-    plans = _plans_like(plan, planner, notes if compare else [])
+    rules, samples = planner.rules, None
+    if rules.subjects:
+        samples = max(round(len(plan) / rules.subjects / rules.replicates), 1) * rules.replicates
+    plans = Plans(planner, inquiry, samples)
     own, ours, saves = plans.evaluation(plan), None, None
     if outside := sum(not _may_be_run(inquiry, design) for design in plan):
         notes.append(f"{outside:,} of the plan's runs lie outside the model's design space.")
     if compare:
         size = min(max(round(len(plan) / plans.step), plans.least), plans.most)
+        if rules.subjects:
+            size = min(rules.subjects // (rules.groups or 1), plans.most)
+        if rules.per_subject:
+            notes.append(f"In ours, each subject keeps one {listing(rules.per_subject)}.")
         ours = plans.plan(size)
-        if (budget := planner.rules.budget) and (plans.cost(ours) or len(ours)) > budget:
-            ours = plans.within_budget(size)
+        if rules.budget and (plans.cost(ours) or 0) > rules.budget:
+            ours = plans.within_budget(min(size, plans.most_found))
+        else:
+            saves = _saving(plans, plan, size)
         if len(ours) != len(plan):
             notes.append(f"Under its rules ours has {len(ours):,} runs, and not {len(plan):,}.")
-        saves = _saving(plans, plan, size) if len(ours) == size * plans.step else None
     return Assessment(
         **vars(plans.batch(plan)),
         sd_stderr=own.sd_stderr,
@@ -113,22 +129,6 @@ def _saving(plans: Plans, plan: Sequence[Design], size: int) -> int:
         return 0
     enough = plans.smallest(shortfall, lambda each: -linearised.gain(each), size)  # type: ignore[union-attr]
     return max(len(plan) - (enough or size) * plans.step, 0)
-
-
-def _plans_like(plan: Sequence[Design], planner: Planner, notes: list[str]) -> Plans:
-    """Our subjects keep whatever the protocol's keep, such as a dose."""
-    inquiry, rules, groups = planner.inquiry, planner.rules, planner.inquiry.space.groups
-    if not (subjects := rules.subjects):
-        return Plans(planner, inquiry)
-    blocks = by_subject(plan, groups)
-    names = [name for name in inquiry.space.named(plan[0]) if name not in groups]
-    kept = [n for n in names if all(run[n] == block[0][n] for block in blocks for run in block)]
-    kept = [name for name in kept if name not in rules.ordered]
-    if groups and not rules.per_subject and 0 < len(kept) < len(names):
-        rules = replace(rules, per_subject=kept)
-        notes.append(f"Each {groups[0]} of the plan keeps one {listing(kept)}, so ours do too.")
-    samples = max(round(len(plan) / subjects / rules.replicates), 1) * rules.replicates
-    return Plans(replace(planner, rules=rules), inquiry, samples)
 
 
 def _may_be_run(inquiry: Inquiry, design: Design) -> bool:

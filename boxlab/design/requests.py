@@ -89,6 +89,8 @@ def planner_for(
         # A rule that is written with NumPy or JAX gives an array.
         return None if cost is None else checked(design, np.asarray(cost).tolist())
 
+    if rules.budget is not None and cost_of(designs[0] if designs else space.example) is None:
+        raise InputError("A budget needs costs: give the model a `cost`, or the candidates one.")
     return Planner(inquiry, cost_of, designs, tolerance, rules)
 
 

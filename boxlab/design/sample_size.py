@@ -82,16 +82,16 @@ def runs_needed(
     precision: object,
     planner: Planner,
     samples: int | None,
-    aimed_at: Callable[[Sequence[str]], Inquiry],
+    aimed_at: Callable[[Sequence[str]], Inquiry] | None,
 ) -> SampleSize:
-    """`aimed_at` gives the inquiry that the runs are chosen for, from the names of some sites."""
+    """`aimed_at` gives an inquiry about some sites. Without it, runs keep the planner's aim."""
     judge = planner.inquiry
     targets, now = read_targets(precision, judge)
     # No experiment is expected to widen a posterior, so what is met stays met.
     wanted = {n.partition("[")[0] for n, target in targets.items() if now[n].sd > target}
-    if wanted and (judge.for_decision or wanted < {n.partition("[")[0] for n in now}):
+    if aimed_at and wanted and (judge.for_decision or wanted < {n.partition("[")[0] for n in now}):
         planner = replace(planner, inquiry=aimed_at(sorted(wanted)))
-    return _Search(Plans(planner, judge, samples), targets, now).needed()
+    return _Search(Plans(planner, judge, samples), targets, now).needed(may_balance=bool(aimed_at))
 
 
 class _Search:
@@ -105,20 +105,19 @@ class _Search:
         self._now = np.array([now[name].sd for name in targets])
         self._points: dict[int, tuple[Floats, Floats]] = {}
 
-    def needed(self) -> SampleSize:
+    def needed(self, may_balance: bool) -> SampleSize:
         plans = self._plans
         if self._is_exact([plans.judge.space.example]):
             self._now = self._sds(0 * self._linearised.precision)
         self._points[0] = self._now, 0 * self._now
         if self._shortfall_of(self._now) <= 0:
             return SampleSize(0, (0, 0), self._targets, self._curve())
-        first = self._first_guess()
+        first = self._first_guess(may_balance and not plans.rules.groups)
         size = plans.smallest(self._shortfall, self._predicted, first, self._is_hopeless)
         if size is None:
             raise InputError(self._why_not())
         batch = plans.batch(plan := plans.plan(size))
-        budget, cost = plans.rules.budget, batch.cost or len(plan)
-        if budget is not None and cost > budget:
+        if (budget := plans.rules.budget) and (cost := batch.cost or 0) > budget:
             raise InputError(
                 f"That precision needs {len(plan):,} runs, which cost {cost:g}. The budget is "
                 f"{budget:g}."
@@ -133,13 +132,13 @@ class _Search:
         curve = self._curve()
         return SampleSize(len(plan), between, self._targets, curve, replace(batch, sd=sd), subjects)
 
-    def _first_guess(self) -> int:
+    def _first_guess(self, may_balance: bool) -> int:
         plans = self._plans
         if not plans.linearised or not plans.can_scale:
             return plans.least if not plans.can_scale else plans.modest
         plain = plans.plan(plans.modest)
         # The planner aims at whole sites, and cares no more for one than for another.
-        if self._names[1:] or self._names[0] not in plans.linearised.slopes:
+        if may_balance and (self._names[1:] or self._names[0] not in plans.linearised.slopes):
             plans.balance = lambda information: np.log(self._sds(information) / self._goal + 1e-300)
             balanced = plans.plan(plans.modest)
             before, after = (self._shortfall_of(self._expected(p)[0]) for p in (plain, balanced))
@@ -238,7 +237,7 @@ class _Search:
 
     def _is_predictable(self, size: int) -> bool:
         plans = self._plans
-        if not plans.linearised:
+        if not plans.linearised or (plans.rules.subjects and not plans.samples):
             return False
         predicted = self._predicted(plans.information(plans.plan(size)))
         return bool(abs(predicted - self._shortfall_of(self._points[size][0])) < 0.5)
@@ -254,19 +253,21 @@ class _Search:
         name = self._names[worst := int(np.argmax(sd / self._goal))]
         goal = f"a standard deviation of {self._goal[worst]:.3g} for {name}"
         reached = f"{len(plan):,} runs leave {sd[worst]:.3g}, from {self._now[worst]:.3g} now."
-        if plans.linearised and more > plans.most:
+        gap = float(self._shortfall_of(sd))
+        if plans.linearised and math.isinf(plans.projected(self._predicted, size, -gap)):
             found = never_identified(plans, plan, plans.evaluation(plan))
-            if found and name in found.names and math.isinf(more):
+            if found and name in found.names:
                 cause = f"it is not identified. {found.sentence}"
                 return f"No number of runs reaches {goal}: {cause} {reached}"
         if plans.refusal:
             return f"The rules allow too few runs for {goal}. {reached} With more: {plans.refusal}"
+        if plans.rules.subjects and not plans.samples:
+            return (
+                f"{plans.rules.subjects} subjects are too few for {goal}: {reached} Give the "
+                "number of samples for each, to learn how many subjects are needed."
+            )
         if math.isinf(more):
-            cause = "it is not identified by such runs, and has stopped falling"
-            if plans.rules.subjects and not plans.samples:
-                cause = (
-                    f"{plans.rules.subjects} subjects are too few, however often they are sampled"
-                )
+            cause = "it is not identified by runs with this aim, and has stopped falling"
             return f"No number of runs reaches {goal}: {cause}. {reached}"
         return (
             f"It would take about {float(f'{more * plans.step:.2g}'):,.0f} runs to reach {goal}, "

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress, product
 from typing import Any
 
 import numpy as np
 
 from boxlab.core.data import Floats
 from boxlab.core.space import Design
+from boxlab.design.ascent import feasible_designs
 from boxlab.design.batch.criteria import dealt
 from boxlab.design.eig.linearised import Linearised
 from boxlab.design.eig.precision import Evaluation
@@ -26,6 +27,8 @@ MAX_RUNS = 10_000
 
 _MANY = 24  # units, from which a plan may be scaled and need not be found anew
 _GROWTH = 8
+_POOL = 128
+_LEVELS = {1: 101, 2: 11, 3: 5, 4: 3}  # of a grid of round values, by its dimension
 
 Unit = Sequence[Design]  # a setting's replicates, or a subject's samples
 Shortfall = Callable[[Floats], Floats]  # of a plan's Fisher information: a plan will do at 0
@@ -53,9 +56,11 @@ class Plans:
         self.least = max(1, math.ceil(max(windows.values(), default=0) / self.step))
         self.most = max(self.least, (MAX_RUNS if self.can_scale else MAX_BATCH) // self.step)
         self.most_found = max(self.least, MAX_BATCH // self.step)
-        self.balance: Callable[[Floats], Floats] | None = None  # each target's log sd / target
+        # If set, runs are shared out to lower the largest of its values, given the information.
+        self.balance: Callable[[Floats], Floats] | None = None
         self.refusal: InputError | None = None  # of the smallest size that the rules forbid
         self._found: dict[int, list[Design]] = {}
+        self._plans: dict[object, list[Design]] = {}
         self._planners: dict[object, Planner] = {}
         self._evaluations: dict[str, Evaluation] = {}
 
@@ -71,27 +76,15 @@ class Plans:
 
     def plan(self, size: int, like: int | None = None) -> list[Design]:
         """With the settings of the plan of size `like`, if it has runs enough for them all."""
-        near = [k for k in self._found if k >= self.modest and size >= self.modest]
-        source = size
-        if self.can_scale and size not in self._found:
-            if near and (size <= 4 * max(near) or self.planner.inquiry.most_options):
-                source = min(near, key=lambda k: abs(math.log(k / size)))
-            elif size > self.most_found:
-                source = self.most_found
-            elif like and size * self.step // self._unit >= len(self._kinds(self.plan(like))[0]):
-                source = min(self._found, key=lambda k: abs(math.log(k / like)))
-        if source not in self._found:
-            # The number of runs is what counts here, and not their cost.
-            planner = self._planner(source, lambda _: None, None)
-            self._found[source] = planner.batch(source * self.step)
-        may_balance = self.balance and self.can_scale and not self.rules.groups
-        if source == size and not may_balance:
-            return self._found[size]
-        units, counts = self._kinds(self._found[source])
-        # Systematic rounding, which keeps neighbouring settings' shares together.
-        shares = np.cumsum([0, *counts]) * (size * self.step // self._unit) / counts.sum()
-        counts = np.diff(np.floor(shares + 0.5)).astype(int)
-        return self._joined(units, self._balanced(units, counts) if may_balance else counts)
+        if (key := (size, self.balance)) not in self._plans:
+            source = self._source(size, like) if self.can_scale else size
+            if source not in self._found:
+                # The number of runs is what counts here, and not their cost.
+                planner = self._planner(source, lambda _: None, None)
+                self._found[source] = planner.batch(source * self.step)
+            is_ready = source == size and not self.balance
+            self._plans[key] = self._found[size] if is_ready else self._scaled(source, size)
+        return self._plans[key]
 
     def evaluation(self, plan: Sequence[Design], tolerance: float | None = None) -> Evaluation:
         if (key := repr(plan)) not in self._evaluations:
@@ -146,7 +139,7 @@ class Plans:
                 continue
             gaps[size], error_of_gap = shortfall(size)
             low, high = (low, size) if gaps[size] <= 0 else (size, high)
-            is_tied = high in gaps and gaps.get(low, 0) - gaps[high] < error_of_gap / 2
+            is_tied = -error_of_gap / 2 < gaps[size] <= 0
             if is_tied or (high > self.most and gives_up(size)):
                 break
             change, near = -gaps[size] - error_of_gap / 4, sorted(gaps, key=lambda k: abs(gaps[k]))
@@ -163,6 +156,46 @@ class Plans:
 
     def within_budget(self, size: int) -> list[Design]:
         return self._planner(size, self.planner.cost, self.rules.budget).batch(size * self.step)
+
+    def _source(self, size: int, like: int | None) -> int:
+        """The size of the plan that one of this size is scaled from."""
+        large = [k for k in self._found if min(k, size) >= self.modest]
+        if size in self._found:
+            return size
+        if large and (size <= 4 * max(large) or self.planner.inquiry.most_options):
+            return min(large, key=lambda k: abs(math.log(k / size)))
+        if size > self.most_found:
+            return self.most_found
+        if like and size * self.step // self._unit >= len(self._kinds(self.plan(like))[0]):
+            return min(self._found, key=lambda k: abs(math.log(k / like)))
+        return size
+
+    def _scaled(self, source: int, size: int) -> list[Design]:
+        units, counts = self._kinds(self._found[source])
+        # Systematic rounding, which keeps neighbouring settings' shares together.
+        shares = np.cumsum([0, *counts]) * (size * self.step // self._unit) / counts.sum()
+        counts = np.diff(np.floor(shares + 0.5)).astype(int)
+        if self.balance:
+            units = [*units, *(unit for unit in self._helpful if unit not in units)]
+            counts = self._balanced(units, np.pad(counts, (0, len(units) - len(counts))))
+        blocks = [unit for unit, count in zip(units, counts, strict=True) for _ in range(count)]
+        return dealt(self.judge, blocks) if self.samples else list(chain(*blocks))
+
+    @cached_property
+    def _helpful(self) -> list[Unit]:
+        """Settings that serve the targets, though the planner's wider aim has no use for them."""
+        if self.samples:
+            return []
+        space, rng = self.judge.searched, np.random.default_rng(self.judge.seed)
+        if not (pool := self.planner.candidates or space.choices()):
+            levels = np.linspace(0, 1, _LEVELS.get(space.dim, 0))
+            grid = (space.from_unit(np.array(each)) for each in product(levels, repeat=space.dim))
+            pool = list(filter(space.allows, grid))
+            pool = pool if len(pool) > _POOL / 2 else feasible_designs(space, _POOL, rng)
+        own, counts = self._kinds(self._found[self._source(self.modest, None)])
+        units = [*own, *([pool[i]] * self._unit for i in rng.permutation(len(pool))[: 2 * _POOL])]
+        counts = self._balanced(units, np.pad(counts, (0, len(units) - len(counts))))
+        return list({repr(unit): unit for unit in compress(units, counts)}.values())
 
     def _planner(self, size: int, cost: Any, budget: float | None) -> Planner:
         subjects = size * self.step // self.samples if self.samples else self.rules.subjects
@@ -182,14 +215,15 @@ class Plans:
         counts = np.array([len(same) // copies for same in kinds.values()])
         return [[*same[0]] * copies for same in kinds.values()], counts
 
-    def _joined(self, units: Sequence[Unit], counts: Sequence[int]) -> list[Design]:
-        blocks = [unit for unit, count in zip(units, counts, strict=True) for _ in range(count)]
-        return dealt(self.judge, blocks) if self.samples else list(chain(*blocks))
-
     def _balanced(self, units: Sequence[Unit], counts: Any) -> Any:
         """Moves runs between settings until no move helps the target that is furthest off."""
         assert self.balance
-        each = np.array([self.information(unit) for unit in units])
+        assert self.linearised
+        if self.samples:
+            each = self.linearised.information(*self.judge.units(dealt(self.judge, units)))
+        else:
+            alone = self.judge.each_alone([unit[0] for unit in units])
+            each = self._unit * self.linearised.information(*alone)
         for sharpness in 8, 512:
 
             def worst(information: Floats, sharpness: int = sharpness) -> Any:
@@ -206,4 +240,11 @@ class Plans:
                     counts[losers[after.argmin()]] -= block
                 else:
                     block //= 2
+        for place in np.argsort(counts)[np.count_nonzero(counts == 0) : -1]:
+            total, others = np.tensordot(counts, each, 1), np.flatnonzero(counts)
+            others = others[others != place]
+            after = worst(total + counts[place] * (each[others] - each[place]))
+            if after.min() < worst(total) + 1e-5 * sharpness:  # fewer settings, at no loss
+                counts[others[after.argmin()]] += counts[place]
+                counts[place] = 0
         return counts

@@ -62,7 +62,7 @@ def gain_text(found: Candidate | Batch, in_nats: bool, decimals: int = 4) -> str
 def _figures(found: Candidate | Batch, in_nats: bool, decimals: int = 4) -> tuple[str, str]:
     """A utility may have any scale."""
     if in_nats:
-        return f"{found.eig:.{decimals}f}", f"{found.stderr:.{decimals}f}"
+        return f"{found.eig:.{decimals}f}", f"{max(found.stderr, 0.1**decimals):.{decimals}f}"
     return rounded(found.eig, found.stderr), rounded(found.stderr, found.stderr)
 
 

@@ -77,7 +77,7 @@ def test_repeats_of_one_setting_tell_only_a_sum(lab):
     assert (gap.names, gap.cause) == (["b"], "weak")
 
 
-@pytest.mark.parametrize("runs", [1, 37, 1000])
+@pytest.mark.parametrize("runs", [1, 37, 401])
 def test_the_runs_for_a_normal_mean_are_exactly_the_closed_form(lab, runs):
     sd = (1 + runs / 0.25) ** -0.5
     found = lab.needed({"a": sd}, candidates=[0])

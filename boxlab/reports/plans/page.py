@@ -62,8 +62,13 @@ def page_of(plan: "StudyPlan") -> bytes:
         gain_name=gain_name(plan.in_nats),
         gain=lambda found: gain_text(found, plan.in_nats, 3),
         best=spelled(plan.advice.best.design),
+        aim=_in_words(background.aim),
         methods=" ".join(_methods(plan)),
     )
+
+
+def _in_words(aim: str) -> str:
+    return {"all latents": "all the model's parameters"}.get(aim, aim.replace("these ", ""))
 
 
 def _variables(plan: "StudyPlan") -> Sheet:
@@ -88,7 +93,7 @@ def _priors(plan: "StudyPlan") -> Sheet | None:
     background = plan.background
     stages = {
         "prior": background.prior,
-        "posterior": background.now if background.inquiry.rows else {},
+        "posterior": background.now if background.rows else {},
     }
     stages = {stage: found for stage, found in stages.items() if found}
     names = list(background.now)[: tables.MOST_PARAMETERS]
@@ -113,11 +118,11 @@ def _data(plan: "StudyPlan") -> Sheet | None:
 
 def _methods(plan: "StudyPlan") -> Iterator[str]:
     background, batch, protocol, needed = plan.background, plan.batch, plan.protocol, plan.needed
-    settings, rows, name = background.settings, background.inquiry.rows, gain_name(plan.in_nats)
+    settings, rows, name = background.settings, background.rows, gain_name(plan.in_nats)
     is_aimed = needed and needed.batch and batch is needed.batch
     is_aimed = is_aimed and not (settings["about"] or settings["predict_at"])
     aim = listing(needed.targets) if needed and is_aimed else background.aim
-    aim = aim.replace("all latents", "all the model's parameters").replace("these ", "")
+    aim = _in_words(aim)
     basis = f"the posterior given {count_of(rows, 'earlier measurement')}" if rows else "the priors"
     yield (
         f"The study was planned by Bayesian optimal experimental design, with boxlab "
@@ -140,7 +145,7 @@ def _methods(plan: "StudyPlan") -> Iterator[str]:
             f"in {count_of(count, 'schedule')}" if kinds else f"at {count_of(count, 'setting')}"
         )
         error = "" if batch.bounds else " (Monte Carlo estimate and standard error)"
-        about = f" about {background.aim}".replace("latents", "parameters") * bool(is_aimed)
+        about = f" about {_in_words(background.aim)}" * bool(is_aimed)
         yield (
             f"It has {tables.size_text(batch, plan.groups)} {layout}, and its {name}{about} is "
             f"{gain_text(batch, plan.in_nats, 3)}{error}."

@@ -14,7 +14,7 @@ from rich.console import Console
 from boxlab.design.background import Background
 from boxlab.design.lab import Lab
 from boxlab.design.planning import Advice, Batch
-from boxlab.design.protocols import Assessment, read_protocol
+from boxlab.design.protocols import Assessment, read_protocol, rules_like
 from boxlab.design.requests import batch_size, read_rules, with_samples
 from boxlab.design.sample_size import SampleSize, read_targets
 from boxlab.errors import InferenceWarning, InputError, Interrupted
@@ -82,7 +82,7 @@ class StudyPlan:
 
     def as_json(self) -> dict[str, Any]:
         found = asdict(replace(self.advice, batch=self.batch, notes=self.notes))
-        found |= {"rows": self.background.inquiry.rows, "models": self.models or None}
+        found |= {"rows": self.background.rows, "models": self.models or None}
         found |= {"warnings": self.cautions, "units": "nats" if self.in_nats else "utility"}
         if self.protocol:
             found["plan"] = asdict(self.protocol)
@@ -91,7 +91,7 @@ class StudyPlan:
         return dict(plain(_finite({"findings": []} | found)))
 
     def show(self, console: Console) -> None:
-        rows, aim = self.background.inquiry.rows, self.background.aim
+        rows, aim = self.background.rows, self.background.aim
         console.print(tidy(f"Measurements so far: {rows:,}. Learning about {aim}."))
         show_advice(console, self.advice, self.models, self.in_nats)
 
@@ -187,10 +187,15 @@ def plan_study(
             plan = StudyPlan(background, advice, models=models, rules=rules)
             if protocol is not None:
                 plan = replace(plan, protocol=lab.evaluate(protocol, **among, **rules))
+            if protocol and precision is not None and not (samples or subjects):
+                rules = rules_like(protocol, background.inquiry.space, rules)
+                if count := rules.get("subjects"):
+                    samples = round(len(protocol.designs) / count)
             if precision is not None:
                 plan = replace(
                     plan, needed=lab.needed(precision, samples=samples, **among, **rules)
                 )
+            plan.precision_table()  # while the lab still has only these data
         except KeyboardInterrupt as interrupt:
             if plan is None and (so_far := getattr(interrupt, "result", None)):
                 plan = StudyPlan(background, so_far, models=models, rules=rules)
