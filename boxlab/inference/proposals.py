@@ -100,49 +100,62 @@ def laplace(prior: Mixtures, derivatives: Derivatives, starts: Floats, dof: floa
         step = np.linalg.solve(curvature, gradient[..., None])[..., 0]
         return _Iterate(z, value + fit, gradient, curvature, step)
 
-    active = np.arange(rows * count)
-    now = evaluate(active, starts.reshape(-1, dim).copy())
-    precision = prior.take(owners).derivatives(now.z)[2]
-    covariance = np.linalg.inv(precision)
-    scale = np.sqrt(covariance.diagonal(axis1=1, axis2=2))
-    radius, boost, misses = np.full(len(active), _RADIUS), np.ones(len(active)), 0 * active
-    best = _Iterate(*(values.copy() for values in now))
-    for _ in range(_MAX_STEPS):
-        decrement = np.sum(best.step[active] * best.gradient[active], axis=1)
-        if not len(active := active[(decrement > 0.05) & (radius[active] > 1e-9)]):
-            break
-        step, gradient = boost[active, None] * now.step[active], now.gradient[active]
-        is_damped = np.abs(step / scale[active]).max(axis=1) > radius[active]
-        # Damping by the gradient's size leads straight to a ridge, and converges there quadratically.
-        if len(own := active[(is_damped := is_damped | (misses[active] > 0))]):
-            slope = now.gradient[own, :, None]
-            damping = np.sqrt(slope.mT @ covariance[own] @ slope) / radius[own, None, None]
-            damped = now.curvature[own] + damping * precision[own]
-            step[is_damped] = np.linalg.solve(damped, slope)[..., 0]
-        trial = evaluate(active, now.z[active] + step)
-        rise, promised = trial.value - best.value[active], np.sum(step * gradient, axis=1)
-        # A step along a curved ridge falls off it. A few more may show that it was good.
-        is_climbing = (misses[active] == 0) | (trial.value > now.value[active] + 0.1)
-        may_recover = is_climbing & (misses[active] < _CORRECTIONS) & (rise > -np.inf) & (dim > 1)
-        is_lost = ~(rise > 0) & ~may_recover
-        # Far out in a heavy tail, the information overstates the curvature.
-        is_slow = (rise > 0.8 * promised) & ~is_damped
-        boost[active] = np.where(is_slow, 3 * boost[active], 1.0)
-        length = np.abs((trial.z - best.z[active]) / scale[active]).max(axis=1)
-        grown = np.where((rise > 0) & (misses[active] == 0), 2, 1) * radius[active]
-        radius[active] = np.where(
-            is_lost, np.fmin(length, radius[active]) / 3, grown.clip(0, _RADIUS)
-        )
-        misses[active] = np.where((rise > 0) | is_lost, 0, misses[active] + 1)
-        best.put(active, trial, rise > 0)
-        now.put(active, trial, ~is_lost)
-        now.put(active, _Iterate(*(values[active] for values in best)), is_lost)
-    z, value, _, curvature, _ = best
+    first = starts.reshape(-1, dim).copy()
+    z, value, _, curvature, _ = _climb(evaluate, first, prior.take(owners).derivatives(first)[2])
     factors = np.linalg.cholesky(curvature).reshape(rows, count, dim, dim)
     modes = Mixtures(np.zeros((rows, count)), z.reshape(starts.shape), factors, dof)
     # Starts that reached one mode divide its mass between them.
     log_masses = np.maximum(value.reshape(rows, count), -1e300) - modes.log_density(modes.means)
     return replace(modes, log_shares=log_masses - log_sum(log_masses, 1)[:, None])
+
+
+def _climb(evaluate: Callable[[Places, Floats], _Iterate], z: Floats, metric: Floats) -> _Iterate:
+    """From every point in lockstep. Steps are measured by `metric`, the prior's precision."""
+    active, covariance = np.arange(len(z)), np.linalg.inv(metric)
+    now, scale = evaluate(active, z), np.sqrt(covariance.diagonal(axis1=1, axis2=2))
+    best = _Iterate(*(values.copy() for values in now))
+    radius, misses = np.full(len(z), _RADIUS), np.zeros(len(z), int)
+    # Far out in a heavy tail the information overstates the curvature, and a point looks like a
+    # mode. So a step is then stretched until it promises this many nats, while that pays.
+    stretch, is_slow = np.full(len(z), 2.0), np.zeros(len(z), bool)
+    for _ in range(_MAX_STEPS):
+        decrement = np.sum(best.step * best.gradient, axis=1)
+        is_stretched = ((decrement < 0.05) | is_slow) & (np.fmax(decrement, 0.2) < stretch)
+        is_stretched &= misses == 0
+        is_open = (decrement > 0.05) & (radius > 1e-9) | is_stretched
+        if not len(active := active[is_open[active]]):
+            break
+        stretched, reach = is_stretched[active], radius[active]
+        step = now.step[active]
+        length = np.abs(step / scale[active]).max(axis=1)
+        factor = np.fmin(stretch[active] / decrement[active], 1 / length)
+        step *= np.where(stretched & (length > 0), factor, 1.0)[:, None]
+        # Damping by the gradient's size leads straight to a ridge, and converges quadratically.
+        is_damped = ((length > reach) | (misses[active] > 0)) & ~stretched
+        own = active[is_damped]
+        slope = now.gradient[own, :, None]
+        damping = np.sqrt(slope.mT @ covariance[own] @ slope) / radius[own, None, None]
+        step[is_damped] = np.linalg.solve(now.curvature[own] + damping * metric[own], slope)[..., 0]
+
+        trial = evaluate(active, now.z[active] + step)
+        rise = trial.value - best.value[active]
+        # A step along a curved ridge falls off it. A few more may show that it was good.
+        is_climbing = (misses[active] == 0) | (trial.value > now.value[active] + 0.1)
+        may_recover = is_climbing & (misses[active] < _CORRECTIONS) & (rise > -np.inf)
+        is_better = rise > np.where(stretched, 0.02, 0.0)
+        is_lost = ~is_better & ~(may_recover & ~stretched & (z.shape[1] > 1))
+        was_slow, promised = is_slow[active], np.sum(step * now.gradient[active], axis=1)
+        is_slow[active] = np.where(stretched, was_slow | is_better, rise > 0.8 * promised)
+        shorter = np.where(was_slow, promised / 3, 0.0)
+        stretch[active] = np.where(stretched, np.where(is_better, 2.0, shorter), stretch[active])
+        moved = np.abs((trial.z - best.z[active]) / scale[active]).max(axis=1)
+        longer = np.minimum(reach * (1 + (is_better & (misses[active] == 0))), _RADIUS)
+        radius[active] = np.where(is_lost & ~stretched, np.fmin(moved, reach) / 3, longer)
+        misses[active] = np.where(is_better | is_lost, 0, misses[active] + 1)
+        best.put(active, trial, is_better)
+        now.put(active, trial, ~is_lost)
+        now.put(active, _Iterate(*(values[active] for values in best)), is_lost)
+    return best
 
 
 def along_ridges(

@@ -249,6 +249,7 @@ class Integrator:
         free, is_dear = problem.free, problem.results.cost > 3000
         tried = reference.sample(15 if starts == 1 else 127 if is_dear else 1023, self._rng)
         centre = np.exp(reference.log_shares)[:, None] @ reference.means
+        tried[:, ::4] += tried[:, ::4] - centre  # an outlying result has a mode far out
         tried = np.concatenate([centre, tried], axis=1)
         fits = self._fits(problem.results, problem.whole(tried))
         best = np.argpartition(-fits, starts, axis=1)[:, :starts, None]
