@@ -65,12 +65,12 @@ class DecisionInquiry(WorldInquiry):
         return observation
 
     def score(self, designs: Sequence[Design], rough: bool, given: Sequence[Design] = ()) -> Floats:
-        if len(given) >= _SHORT and (linearised := super().linearised()):
-            before = linearised.information(*self.units(given)).sum(axis=0)
+        if (len(given) >= _SHORT or self._is_dear) and (linearised := super().linearised()):
             added = linearised.information(*self.each_alone(designs))
+            before = linearised.information(*self.units(given)).sum(0) if given else 0 * added[0]
             values = self._stakes.linearised_value(linearised, np.r_[[before], before + added])
             return np.outer(values[1:] - values[0], [1, 0.2])
-        size = _ROUGH if rough or given else _PRECISE
+        size = _ROUGH if rough or given or self._is_dear else _PRECISE
         earlier = self._log_likelihoods(given, 0, size, 1) if given else None
         found = np.array([self._by_particles([d], 0, size, earlier) for d in designs])[..., :2]
         if earlier is not None:
@@ -98,6 +98,11 @@ class DecisionInquiry(WorldInquiry):
 
     def notes(self) -> list[str]:
         return [*super().notes(), self._stakes.note()]
+
+    @property
+    def _is_dear(self) -> bool:
+        """Whether each density is an integral, so that all particles cannot weigh each result."""
+        return self.first.sampler.program.cost > 1
 
     @cached_property
     def _stakes(self) -> Stakes:
@@ -144,7 +149,7 @@ class DecisionInquiry(WorldInquiry):
         if not (perfect := self._stakes.perfect) or not plan:
             return Evaluation(0.0, 0.0)
         found, low, high, stderr = [], 0.0, np.inf, 0.0
-        for replicate in range(_MOST if len(plan) <= _SHORT else 0):
+        for replicate in range(_MOST if len(plan) <= _SHORT and not self._is_dear else 0):
             found += list(self._by_particles(plan, replicate, _PRECISE))
             low, high, undefined = np.mean(found, axis=0)
             if undefined > 0.999:
@@ -184,9 +189,9 @@ class DecisionInquiry(WorldInquiry):
 
         If the plan `is_all` and gives one number, its results are strata, narrow in the tails.
         """
-        draws, (program, rows) = self._draws_of(replicate, size), self.units(plan)
+        draws, (program, rows) = self._draws_of(replicate, size), self.first.units(plan)
         rng, total = np.random.default_rng(subseed(self.seed, replicate)), np.zeros(())
-        is_number = is_all and len(rows) == program.outcome_size == 1
+        is_number = is_all and len(rows) == program.outcome_size == program.cost == 1
         particles = draws.particles if is_number else draws.particles._replace(noise=None)
         edges = np.linspace(0, 1, _RESULTS + 1)
         if is_number:
@@ -221,6 +226,8 @@ class DecisionInquiry(WorldInquiry):
     def _by_futures(self, plan: Sequence[Design]) -> tuple[float, float, float]:
         """From draws round each result's own posterior, which no sharpness exhausts."""
         (sites, weights), stakes = self.futures(plan, _FUTURES), self._stakes
+        if len(weights) < _FUTURES / 2:
+            raise InputError("The model's outcome is mostly undefined (NaN or infinite) here.")
         sites = {name: values.reshape(-1, *values.shape[2:]) for name, values in sites.items()}
         whole = {n: sites[n].astype(int) for n in self.first.sampler.program.discrete_latents}
         advantages = stakes.advantages_at(sites | whole, weights.ravel()).reshape(

@@ -182,7 +182,7 @@ class FittedInquiry(Inquiry):
         bounds = np.full(found.shape, np.nan)
         if len(self.outcomes) > 1:
             for place in np.flatnonzero(_is_unresolved(found[:, 0], self.posterior.draw_count)):
-                alone = self._estimates.together(self._inputs([designs[place]]))
+                alone = self._estimates.together(self._inputs([designs[int(place)]]))
                 found[place], bounds[place] = (alone.eig, alone.stderr), alone.bounds or np.nan
         return InformationGain(found[:, 0], found[:, 1], bounds)
 

@@ -6,6 +6,7 @@ and learns the coordinates' density given the table's summaries (Deistler et al.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -123,10 +124,10 @@ class SimulatedPosterior(Posterior):
         for done in range(_ROUNDS):
             report(f"Simulating the measurements, round {done + 1}")
             sites = simulator.sites_at(z)[0]
+            run = partial(simulator.run, sites)
             tables = [
-                np.stack([simulator.run(sites, design, int(s)) for s in seeds], axis=1)
+                np.stack([run(design, int(rng.integers(2**31))) for _ in own[0]], axis=1)
                 for design, own in zip(designs, told, strict=True)
-                for seeds in [rng.integers(2**31, size=own.shape[1])]
             ]
             summaries = Summaries(z, tables)
             simulated, seen = summaries(tables), summaries(told)
@@ -160,7 +161,7 @@ class SimulatedPosterior(Posterior):
         log_weights = self.simulator.sites_at(z)[1] - wider.log_density(z)
         below = np.cumsum(softmax(np.nan_to_num(log_weights, nan=-np.inf)))
         # In order, so that copies of a draw are not both fitted and held out.
-        return z[np.searchsorted(below, (np.arange(count) + 0.5) / count * below[-1])]
+        return z.take(np.searchsorted(below, (np.arange(count) + 0.5) / count * below[-1]), axis=0)
 
 
 def _gap(one: Floats, other: Floats) -> float:

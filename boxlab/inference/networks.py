@@ -59,7 +59,7 @@ class _Network:
         self._slopes = moved * (1 - noise / ((moved**2).sum(axis=0) + 1e-300)).clip(0)
 
     def white(self, x: Floats) -> Floats:
-        return (x - self._centre) @ self._whitening
+        return np.asarray((x - self._centre) @ self._whitening)
 
     def _linear(self, x: Floats) -> Floats:
         return np.asarray(self._offset + self.white(x) @ self._slopes)
@@ -199,7 +199,7 @@ def _descend(loss: Loss, state: Any, x: Array, target: Array, rate: Array) -> An
     return lax.scan(step, state, (x, target))[0]
 
 
-def _by_rows(function: Callable[..., Array], *arrays: Floats) -> Floats:
+def _by_rows(function: Callable[..., Array], *arrays: Any) -> Floats:
     count = len(arrays[0])
     blocks = (np.arange(start, start + _ROWS) % count for start in range(0, count, _ROWS))
     return np.concatenate([function(*(each[rows] for each in arrays)) for rows in blocks])[:count]

@@ -63,7 +63,8 @@ class Features:
 
     def __call__(self, outcomes: Floats) -> Floats:
         scores = self.scores(outcomes)
-        return np.concatenate([scores, scores**2, outcomes.clip(*self._limits)], 2).mean(axis=1)
+        parts = scores, scores**2, outcomes.clip(*self._limits)
+        return np.hstack([part.mean(axis=1) for part in parts])
 
 
 class Summaries:

@@ -58,8 +58,8 @@ class Experiment:
             if not design or (source.builds and rows is None and not source.read_data):
                 raise InputError(_lacking(source))
             self.cost = self._rule("cost", source.model.cost)
-            constraint, groups = source.model.constraint, source.model.per_group
-            groups = tuple(groups) if isinstance(groups, Mapping) else ()
+            constraint, grouped = source.model.constraint, source.model.per_group
+            groups = tuple(grouped) if isinstance(grouped, Mapping) else ()
             self.space = DeclaredSpace(design, self._rule("constraint", constraint), groups)
             self.decision, self.simulator = decision_of(source), self._simulator()
             if self.simulator:

@@ -125,7 +125,7 @@ class PythonSimulator(Simulator):
                 rows[place] = self._row(result)
             except InputError as error:
                 raise self._fault(str(error), sites, place, design, seed) from None
-        for place in np.flatnonzero(~np.isfinite(rows).all(axis=1)):
+        for place in np.flatnonzero(~np.isfinite(rows).all(axis=1)).tolist():
             what = "NaN" if np.isnan(rows[place]).any() else "an infinite number"
             raise self._fault(f"`simulate` returned {what}.", sites, place, design, seed)
         return rows
@@ -229,7 +229,7 @@ class JaxSimulator(Simulator):
         labels, numbers = self._split(design)
         compiled = self._compiled(labels)
         found = np.hstack(_in_chunks(lambda *draws: compiled(*draws, numbers), latents, seeds))
-        for place in np.flatnonzero(~np.isfinite(found).all(axis=1)):
+        for place in np.flatnonzero(~np.isfinite(found).all(axis=1)).tolist():
             where = self._where(sites, place, design)
             raise self.source.fault(f"The simulated outcome is NaN or infinite. {where}")
         return found

@@ -77,6 +77,16 @@ def test_a_plan_is_worth_its_closed_form(lab, values):
     assert added == pytest.approx(exact([*values, 1]) - exact(values), abs=0.5)
 
 
+@pytest.mark.slow
+def test_an_experiments_own_latent_is_integrated_out():
+    def noisy(x):
+        a, b = priors()
+        numpyro.sample("y", dist.Normal(a + b * x + numpyro.sample("u", dist.Normal(0, 0.4)), 0.3))
+
+    gain = boxlab.Lab(model(noisy, outcome="y", per_experiment=["u"])).eig([1])
+    assert gain.value == pytest.approx(exact([1]), abs=min(3 * gain.stderr[0], 0.5))
+
+
 def test_a_range_is_searched_however_wide_it_is():
     def loss(latents, decision):
         return -((latents["b"] - decision) ** 2)

@@ -97,6 +97,22 @@ def test_a_line_gains_what_it_would_with_its_likelihood(simulated_line):
     assert_right(slope.value, slope.stderr, [0, -np.log(covariance([2])[1, 1]) / 2])
 
 
+@pytest.mark.slow
+def test_an_epidemic_gains_what_counting_its_paths_gives():
+    def infected(a, rng, day):
+        well, ill = np.full(np.shape(a), 98), 2
+        for _ in range(day):
+            new = rng.binomial(well, -np.expm1(-np.exp(0.3 * a - 0.5) * ill / 100))
+            well, ill = well - new, ill + new - rng.binomial(ill, 0.15)
+        return ill
+
+    paths = infected(np.tile(GRID[10::20, None], 8000), np.random.default_rng(0), 4)
+    right = summed(np.array([np.bincount(row, minlength=101) / 8000 for row in paths]))
+    lab = lab_of(lambda latents, rng, day: infected(latents["a"], rng, day), {"day": range(1, 9)})
+    gain = lab.eig([4])
+    assert_right(gain.value, gain.stderr, right)
+
+
 def test_what_a_run_adds_to_others_steers_a_batch(simulated_line):
     added = boxlab.Lab(simulated_line)._inquiry.score([{"x": -1.0}, {"x": 2.0}], True, [{"x": 2.0}])
     assert added[:, 0] == pytest.approx([exact([-1], [2]), exact([2], [2])], abs=0.06)
