@@ -270,7 +270,7 @@ def test_the_fitted_rows_count_once_however_they_are_named(command, found, tmp_p
     alone = command("design", found, "--json").json
     assert set(alone) == {
         *("best", "candidates", "batch", "findings", "rows", "models", "warnings", "notes"),
-        "interrupted",
+        *("interrupted", "units"),
     }
     assert (alone["best"]["design"]["dose (mg)"], alone["rows"]) == (1, 11)
     assert isinstance(alone["best"]["design"]["dose (mg)"], int)
