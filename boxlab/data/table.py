@@ -192,7 +192,7 @@ class Table:
                 values[cell] = np.nan
                 continue
             problem = f"is not a number. Correct it or empty the cell. {advice}".strip()
-            if is_limit(cell):
+            if is_limit(cell) or (split_bound(cell)[0] and not NOT_DETECTED.fullmatch(cell)):
                 problem = f"{_ONLY_A_LIMIT} {advice}".strip()
             elif is_number(cell):
                 problem = f"does not fit the decimal mark {mark!r}. Use one mark in a column."

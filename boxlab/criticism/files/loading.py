@@ -129,9 +129,8 @@ def _needs_engine(source: Source, table: Table) -> bool:
         return True
     if isinstance(model.limits, Mapping) and model.limits:
         return True
-    measured = [
-        table.columns[h] for name in source.outcomes for h in matching(name, list(table.columns))
-    ]
+    names = source.outcomes or [site.name for site in getattr(model.model, "observed_RVs", ())]
+    measured = [table.columns[h] for name in names for h in matching(name, list(table.columns))]
     if any(split_bound(cell)[0] for cells in measured for cell in cells):
         return bool(source.fields)
     rows = ({is_missing(cell) for cell in row} for row in zip(*measured, strict=True))
