@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
 from boxlab.core.space import Design
-from boxlab.design.eig.estimators import particle_eig
+from boxlab.design.eig.estimators import particle_eig, structure_of
 from boxlab.design.eig.fast import fast_eig, suits_fast_eig
 from boxlab.design.eig.linearised import DRAWS, Linearised, about_outcomes, about_sites, linearise
 from boxlab.design.eig.precision import (
@@ -63,7 +63,7 @@ class Belief(WorldPosterior):
     @property
     def scores_inputs(self) -> bool:
         """Whether `gain_at` applies: a design's EIG then depends on its inputs alone."""
-        return not self.known and self.sampler.program.cost == 1
+        return not self.known and self._suits_particles(rough=False)
 
     def gain_at(
         self, inputs: Floats, tolerance: float | None = None, watch: Watch | None = None
@@ -128,7 +128,7 @@ class Belief(WorldPosterior):
         target: Target | None = None,
     ) -> Floats:
         """One replicate's rows, as `particle_eig` gives them."""
-        if self.sampler.program.cost > 1:
+        if not self._suits_particles(rough) and not (target and target.on_outcomes):
             return np.tile(UNRESOLVED, (len(designs), 1))
         if target is None or self._is_whole(target):
             inputs = np.array([self.space.inputs(design) for design in designs])
@@ -240,6 +240,12 @@ class Belief(WorldPosterior):
             spent = {*self.known, *map(self.space.format, given)}
             rows[[self.space.format(design) in spent for design in designs]] = 0.0
         return rows
+
+    def _suits_particles(self, rough: bool) -> bool:
+        """Every particle against every outcome of many numbers takes long, and seldom resolves."""
+        program = self.sampler.program
+        is_long = program.outcome_size > 2 and structure_of(program).method == "nested"
+        return program.cost == 1 and (rough or not is_long)
 
     def _aim(self, target: str | Target | None) -> Aim:
         return Aim(self.world.target(target) if isinstance(target, str) else target)

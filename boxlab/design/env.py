@@ -15,8 +15,9 @@ from boxlab.core.seeds import Seeds, subseed
 from boxlab.core.space import Design, Observation
 from boxlab.design.belief import Belief
 from boxlab.design.eig.precision import InformationGain
+from boxlab.design.inquiries import inquiry_into
 from boxlab.errors import InputError, warn
-from boxlab.model.loader import require_world
+from boxlab.model.loader import name_of, require_world, simulator_of
 from boxlab.model.program import Latents, Program, derived_rows
 from boxlab.model.world import Narration, World, program_of
 
@@ -174,7 +175,12 @@ def eig(
     aim for; from 0.01 up, fewer particles are used. In place of an `Env`, a model in any form has
     no data yet.
     """
-    env = env if isinstance(env, Env) else make(env)
+    if not isinstance(env, Env):
+        if simulator_of(world := require_world(env, {})):
+            seeds, about = Seeds.split(0), [target or "all"]
+            space, worlds = world.space_for(seeds), {name_of(world): world}
+            return inquiry_into(worlds, space, about, (), seeds.inference).eig(designs, tolerance)
+        env = Env(world)
     belief: Belief = env.belief
     if target is None and belief.scores_inputs:
         return belief.gain_at(env.space.read_inputs(designs), tolerance)

@@ -63,14 +63,13 @@ def test_a_latent_noise_scale_from_faint_to_sharp():
 
 
 @pytest.mark.slow
-def test_heavy_tails_are_right_until_they_outrun_the_particles():
+def test_heavy_tails_from_faint_to_beyond_the_particles():
     def model(x):
         sample("y", dist.Cauchy(sample("a", dist.Cauchy(0.0, 1.0)) * x, 1.0))
 
-    env = env_of(model, 0, 300)
-    assert boxlab.eig(env, [0.3, 3]).value == pytest.approx(np.log1p([0.3, 3]), abs=0.02)
-    with pytest.warns(boxlab.InferenceWarning, match="lower bound"):
-        assert np.log(301) - 0.2 < boxlab.eig(env, [300]).value[0] < np.log(301)
+    x = np.array([0.3, 3, 300, 1e6])
+    error = boxlab.eig(env_of(model, 0, 1e6), x).value - np.log1p(x)
+    assert np.all(np.abs(error) < 0.02 + 0.01 * np.log1p(x) * (x > 3))
 
 
 def test_separate_values_of_a_discrete_latent_are_not_blurred():
@@ -96,14 +95,12 @@ def test_huge_poisson_rates():
     assert gain.value == pytest.approx(list(map(exact, designs)), abs=0.01)
 
 
-def test_a_saturated_estimate_is_bounded_and_says_so():
+def test_noise_far_finer_than_the_particles_is_resolved():
     def model(x):
         sample("y", dist.Laplace(sample("a", dist.Normal()), 1e-9))
 
-    env = env_of(model)
-    with pytest.warns(boxlab.InferenceWarning, match="lower bound"):
-        value = env.belief.gain([0.5], replicates=[0]).value[0]
-    assert 8 < value < np.log(env.world.num_particles) + 1
+    exact = stats.norm.entropy() - stats.laplace.entropy(0, 1e-9)
+    assert boxlab.eig(env_of(model), [0.5]).value[0] == pytest.approx(exact, abs=0.1)
 
 
 def test_infinite_logits_give_a_finite_gain():

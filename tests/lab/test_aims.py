@@ -175,7 +175,7 @@ def test_a_constraint_and_a_cost(model_file):
 
 
 @pytest.mark.slow
-def test_a_sharp_target_is_resolved_as_a_latent_and_flagged_as_a_bin(model_file):
+def test_a_sharp_target_is_resolved_as_a_latent_and_as_a_derived_number(model_file):
     path = model_file("""
         design = {"x": (0, 5)}
         outcome = "y"
@@ -187,5 +187,4 @@ def test_a_sharp_target_is_resolved_as_a_latent_and_flagged_as_a_bin(model_file)
     """)
     exact = 0.5 * np.log1p(25 / 2e-4)
     assert boxlab.Lab(path, about="a").eig([5]).value[0] == pytest.approx(exact, abs=0.02)
-    with pytest.warns(boxlab.InferenceWarning, match="lower bound"):
-        assert boxlab.Lab(path, about="twice", tolerance=0.009).eig([5]).value[0] < exact
+    assert boxlab.Lab(path, about="twice").eig([5]).value[0] == pytest.approx(exact, abs=0.03)

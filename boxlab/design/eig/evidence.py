@@ -164,7 +164,7 @@ class Integrator:
             cost = (
                 min(len(pending), 128) * size * (problem.results.cost + self.knowledge.cost + 100)
             )
-            if method == self._annealed and cost > _MOST_FOR_A_MOVE:
+            if method == self._annealed and cost * (1 + len(problem.free) // 6) > _MOST_FOR_A_MOVE:
                 return pending
             if (weighted := method(some := problem.take(rows), size)) is None:
                 return pending

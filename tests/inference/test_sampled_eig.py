@@ -1,0 +1,84 @@
+"""EIG beyond what the particles resolve, on the benchmark's problems with independent answers."""
+
+import runpy
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from numpyro import sample
+from scipy import stats
+
+import boxlab
+from boxlab.inference.annealing import anneal
+
+PROBLEMS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "eig_problems.py"))
+
+
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("kind", "number"),
+    [
+        ("linear", 1),  # 29 nats
+        ("linear", 2),  # after data
+        ("linear, one latent", 0),
+        ("linear, two latents", 1),
+        ("linear, predictions", 1),
+        slow("linear, a derived number", 0),
+        slow("unknown noise", 1),
+        slow("unknown noise, the variance", 0),
+        slow("curved ridge", 0),
+        slow("clusters", 0),
+        slow("rival models", 0),
+    ],
+)
+def test_the_value_is_right_and_its_standard_error_honest(kind, number):
+    problem = PROBLEMS["problem"](kind, number)
+    value, stderr, bounds = problem.solve(seed=0)
+    assert bounds is None
+    assert abs(value - problem.truth) < min(0.02 + 0.01 * problem.truth, 3 * stderr + 0.005)
+
+
+def test_a_blank_tells_nothing_of_the_effect_however_much_it_tells_of_the_rest():
+    def model(x):
+        effect, base = sample("effect", dist.Normal()), sample("base", dist.Normal().expand([2]))
+        sample("y", dist.Normal(jnp.append(100 * (1 - x) * base, x * effect), 1.0).to_event(1))
+
+    lab, x = boxlab.Lab(boxlab.Model(model, design={"x": (0, 1)}), about="effect"), [0, 0.5, 1]
+    assert lab.eig(x).value == pytest.approx(np.log1p(np.square(x)) / 2, abs=0.015)
+    assert lab.ask() == {"x": 1}
+
+
+@pytest.mark.parametrize("tolerance", [None, 0.04])
+def test_clusters_are_not_blurred(tolerance):
+    lab = boxlab.Lab(PROBLEMS["STEPS"], tolerance=tolerance)
+    assert lab.eig([(200, 50, 0)]).value[0] == pytest.approx(np.log(200), abs=0.07)
+
+
+@pytest.mark.slow
+def test_what_no_method_can_reach_gets_bounds():
+    def model(x):
+        centre = sample("centre", dist.Normal().expand([3]))
+        sample("y", dist.Uniform(centre - x / 2, centre + x / 2).to_event(1))
+
+    lab = boxlab.Lab(boxlab.Model(model, design={"x": (1e-4, 1)}))
+    with pytest.warns(boxlab.InferenceWarning, match="could only be bounded"):
+        low, high = lab.eig([1e-4]).bounds[0]
+    assert 4 < low < 3 * (stats.norm.entropy() - np.log(1e-4)) < high
+
+
+def test_annealing_brackets_the_evidence_of_two_modes():
+    rng, sd = np.random.default_rng(0), 1e-3
+    truth = rng.standard_normal((200, 1))
+    y = np.abs(truth) + sd * rng.standard_normal((200, 1))
+
+    def evaluate(rows, z):
+        return -(z[..., 0] ** 2) / 2, stats.norm.logpdf(y[rows], np.abs(z[..., 0]), sd)
+
+    low, high, _ = anneal(evaluate, lambda n: rng.standard_normal((200, n, 1)), 64, truth, rng)
+    exact = np.mean(np.log(2) + stats.norm.logpdf(y))
+    assert exact - 0.15 < low.mean() < exact < high.mean() < exact + 0.15
