@@ -111,7 +111,9 @@ def logistic():
 
     def mean_log_det(plan):
         x = np.array([[1, *run.values()] for run in plan])
-        chances = special.expit((low + (high - low) * stats.qmc.Sobol(5, rng=0).random(2**15)) @ x.T)
+        chances = special.expit(
+            (low + (high - low) * stats.qmc.Sobol(5, rng=0).random(2**15)) @ x.T
+        )
         information = np.einsum("dn,ni,nj->dij", chances * (1 - chances), x, x)
         return np.linalg.slogdet(information)[1].mean()
 
@@ -221,10 +223,15 @@ def poped():
         for dose in (2 / 3, 4 / 3):
             slopes = dose * jax.jacfwd(curve)(theta, t, jnp) * theta
             squares = (dose * curve(theta, t, jnp)) ** 2
-            root = jnp.linalg.cholesky(slopes * variances @ slopes.T + jnp.diag(0.04 * squares + 5e-6))
+            root = jnp.linalg.cholesky(
+                slopes * variances @ slopes.T + jnp.diag(0.04 * squares + 5e-6)
+            )
             inverse = jnp.linalg.inv(root)
             change = slopes * shifts[3:6] @ slopes.T + jnp.diag(shifts[6] * squares)
-            means += [inverse @ slopes @ shifts[:3], (inverse @ change @ inverse.T).ravel() / 2**0.5]
+            means += [
+                inverse @ slopes @ shifts[:3],
+                (inverse @ change @ inverse.T).ravel() / 2**0.5,
+            ]
         sample("y", dist.Normal(jnp.concatenate(means)).to_event(1))
 
     published = [0.4573, 10, 10, 240, 240.9]

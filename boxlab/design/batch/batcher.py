@@ -30,7 +30,6 @@ _FINE_DRAWS, _FINE_DIM = 256, 16  # for polishing, in a model with no more coord
 _SMALL = 4  # runs in a batch that the EIG itself always gets to improve
 _LARGE = 16  # runs, beyond which the EIG cannot choose them one by one
 _EVEN = 128  # the most settings in an evenly spread plan
-_SHARP = 3.0  # nats, beyond which a precise estimate may need annealing
 _ALLOWANCE = 150  # rough estimates for improving on a plan
 
 
@@ -111,11 +110,10 @@ class Batcher:
         report("Checking the batch by its EIG")
         if runs <= _SMALL or not self._agrees(problem, linear, gain, plain):
             rival = self._by_eig(problem, [linear, plain])
-            # Rough estimates were chosen for being high, so fresh ones decide where they are cheap.
-            value = self._judge.values([problem.designs(linear)], True)[0, 0]
-            best = self._best_of(problem, [linear, rival], self._cost > 1 or value > _SHARP)
-            if best is not linear or runs <= _LARGE:
-                return best
+            if self._beats(problem, rival, linear):
+                return rival
+            if runs <= _LARGE:
+                return linear
         self._trusted_from = size
         return linear
 
@@ -126,7 +124,15 @@ class Batcher:
         excess = values - [gain, (self._fine or self._smooth).value_of(plain)]
         slack = np.minimum(0.05 * values.clip(0), 0.3) + 2 * errors
         is_right = abs(excess[0]) <= slack[0] and excess[1] <= slack[1]
-        return bool(is_right and self._best_of(problem, [linear, plain], True) is linear)
+        return bool(is_right and self._best_of(problem, [linear, plain]) is linear)
+
+    def _beats(self, problem: Problem, rival: Study, linear: Study) -> bool:
+        """The rival was chosen for its rough estimate, so a narrow lead needs a fresh one."""
+        if self._best_of(problem, [linear, rival], margin=0) is linear:
+            return False
+        if self._best_of(problem, [linear, rival], margin=4) is rival:
+            return True
+        return self._cost == 1 and self._best_of(problem, [linear, rival], rough=False) is rival
 
     def _by_eig(self, problem: Problem, studies: Sequence[Study]) -> Study:
         """The best of these and of a greedy plan, improved for as long as the allowance lasts."""
@@ -138,7 +144,7 @@ class Batcher:
             studies = (
                 greedy if is_scored else [*greedy, *studies, problem.even(_EVEN // judge.dearness)]
             )
-        problem.latest = study = start = self._best_of(problem, studies, True)
+        problem.latest = study = start = self._best_of(problem, studies)
         judge.allowance = _ALLOWANCE * (1 + (dim > 2))
         turns = 2 if is_scored or self.settings.is_closed else 4 + 2 * min(dim, 8)
         for turn in range(turns):
@@ -146,7 +152,7 @@ class Batcher:
                 if judge.allowance > 0:
                     report("Improving the batch by its EIG")
                     study = self._improved(problem, study, group, turn % (turns // 2) == 0)
-        return study if is_scored else self._best_of(problem, [study, start], True)
+        return study if is_scored else self._best_of(problem, [study, start])
 
     def _greedy(self, problem: Problem, thrift: float) -> Plan:
         constraints, watch = problem.constraints, None if problem.latest else problem.watcher()
@@ -168,7 +174,7 @@ class Batcher:
         plan = study[group][0]
         if is_wide and self.rules.per_subject:
             variants = [with_plan(study, group, each) for each in problem.variants(plan)[:_SMALL]]
-            plan = self._best_of(problem, variants, True)[group][0]
+            plan = self._best_of(problem, variants)[group][0]
 
         def expand(own: Plan) -> list[Design]:
             return problem.designs(with_plan(study, group, own))
@@ -181,13 +187,15 @@ class Batcher:
         fuller = exchange.filled(plan, pool)  # with the money that exchanges have saved
         return with_plan(study, group, fuller if problem.constraints.holds(fuller) else plan)
 
-    def _best_of(self, problem: Problem, studies: Sequence[Study], rough: bool) -> Study:
-        """The first, unless another beats it by more than a standard error."""
+    def _best_of(
+        self, problem: Problem, studies: Sequence[Study], rough: bool = True, margin: float = 1
+    ) -> Study:
+        """The first, unless another beats it by more than `margin` standard errors."""
         plans = list(map(problem.designs, studies))
         if all(plan == plans[0] for plan in plans):
             return studies[0]
         values, errors = self._judge.values(plans, rough).T
-        values[0] += errors[0]
+        values[0] += margin * errors[0]
         return studies[int(np.argmax(list(map(problem.worth, values, studies))))]
 
     def _rng(self, size: int) -> np.random.Generator:
