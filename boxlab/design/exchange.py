@@ -16,10 +16,12 @@ Worth = Callable[[Sequence[Design]], Floats]
 Move = dict[str, Any]  # new values for some variables
 
 _WORK = 4e8  # for each variable, as `Guide.work` counts it
-_WORK_OF_A_MOVE = {True: 1e6, False: 1e7}  # into a constraint, by whether that is linear
+_WORK_OF_A_MOVE = {True: 1e6, False: 3e7}  # into a constraint, by whether that is linear
 _SCAN = 8192  # the most points along one variable
 _PEAKS = 6  # of a scan, that are looked at closely
 _SWEEPS = 8
+_CURVED_MOVES = 8
+_SCANNED = 24  # peaks, in all variables, that are moved into the constraint
 _MANY = 8  # variables
 _BETTER = 1e-5  # the share by which a design must beat another
 
@@ -167,13 +169,16 @@ class _Proposer:
         self.spent += len(inputs)
         return self.guide.values(inputs)
 
+    def _rows_of_a_move(self) -> float:
+        region = region_of(self.space)
+        return _WORK_OF_A_MOVE[region.is_linear] / self.guide.work if region else 0.0
+
     def _costs(self, designs: Sequence[Design]) -> Floats:
         return np.array([self.guide.cost(d) or 1.0 if self.has_cost else 1.0 for d in designs])
 
     def worth(self, designs: Sequence[Design]) -> Floats:
         rows = np.array([self.space.inputs(design) for design in designs])
-        if region := region_of(self.space):
-            self.spent += len(rows) * _WORK_OF_A_MOVE[region.is_linear] / self.guide.work
+        self.spent += len(rows) * self._rows_of_a_move()
         return self._values(rows) / self._costs(designs)
 
     def screened(self, leader: Design, count: int) -> list[Design]:
@@ -223,7 +228,7 @@ class _Proposer:
                 return np.nan
 
         def objective(inputs: Floats) -> tuple[Floats, Floats]:
-            self.spent += 4
+            self.spent += 4 + self._rows_of_a_move() / 4
             values, gradients = self.guide.gradients(inputs)
             if not self.has_cost:
                 return values, gradients
@@ -259,7 +264,13 @@ class _Proposer:
             pairs = [{up: named[up] + 1, n: named[n] - 1} for up in ups for n in downs if up != n]
             moves += [pairs[place] for place in self.rng.permutation(len(pairs))[:256]]
         moves = list({repr(move): move for move in moves}.values())
-        return [move for move in moves if not move.items() <= named.items()]
+        moves = [move for move in moves if not move.items() <= named.items()]
+        if (region := region_of(self.space)) and not region.is_linear:
+            # Each costs a projection, and a climb has already followed the constraint.
+            reals = [move for move in moves if all(self.fields[name].is_real for name in move)]
+            kept = [reals[place] for place in self.rng.permutation(len(reals))[:_CURVED_MOVES]]
+            moves = kept + [move for move in moves if move not in reals]
+        return moves
 
     def _lines(self, design: Design, grids: dict[str, Floats]) -> dict[str, Floats]:
         """The guide's EIG along each variable's grid, with the others as in `design`."""
@@ -292,23 +303,26 @@ class _Proposer:
 
     def _scan_from(self, base: Design) -> None:
         share, grids, moves = self.rows / len(self.fields), {}, []
-        size = int(np.clip(min(share / 4, 2 * _SCAN / len(self.fields)), 32, _SCAN))
+        size = int(np.clip(min(share / 4, 1.5 * _SCAN / len(self.fields)), 32, _SCAN))
         for name, field in self.fields.items():
             every = field.high - field.low + 1 if isinstance(field, Integer) else np.inf
             grid = self._grid(name, int(every) if every < 8 * share else size)
             grids[name] = np.union1d(grid, _within(field, self.guide.landmarks))
         for name, line in self._lines(base, grids).items():
-            inner = {*peaks(line, _PEAKS), *peaks(bumps(grids[name], line), _PEAKS // 2)}
+            most = _PEAKS if len(self.fields) <= _MANY else 2
+            inner = {*peaks(line, most), *peaks(bumps(grids[name], line), most // 2)}
             places = sorted(inner - {0, len(line) - 1})
-            moves += [{name: value} for value in self._zoomed(base, name, grids[name], places)]
-        designs = distinct(self.space, [moved(self.space, base, move, 7) for move in moves])
+            zoomed = self._zoomed(base, name, grids[name], places)
+            moves += [(height, {name: value}) for value, height in zoomed]
+        moves = sorted(moves, key=lambda pair: -pair[0])[:_SCANNED]
+        designs = distinct(self.space, [moved(self.space, base, move, 7) for _, move in moves])
         *values, own = self.worth([*designs, base])
         for place in np.argsort(values)[::-1][:3]:
             if values[place] > min(self._ranked()[0][0] / 2, 1.2 * own):
                 self._improve(designs[place])
 
     def _zoomed(self, design: Design, name: str, grid: Floats, places: list[int]) -> list[Any]:
-        """The highest point between the neighbours of each place."""
+        """The highest point between the neighbours of each place, and its height."""
         field, best = self.fields[name], grid[places]
         if places and not isinstance(field, Choices):
             reach = np.maximum(best - grid[np.subtract(places, 1)], grid[np.add(places, 1)] - best)
@@ -317,7 +331,8 @@ class _Proposer:
                 fine = fine if field.is_real else fine.round()
                 line = self._lines(design, {name: fine.ravel()})[name].reshape(fine.shape)
                 best, reach = fine[np.arange(len(fine)), line.argmax(axis=1)], reach / 8
-        return [self._value(name, value) for value in best]
+        heights = self._lines(design, {name: best})[name] if places else ()
+        return [(self._value(name, v), height) for v, height in zip(best, heights, strict=True)]
 
     def _kicked(self, design: Design) -> Design:
         """With some variables drawn anew, most often at an end."""
@@ -338,7 +353,7 @@ class _Proposer:
         grid, width = np.linspace(low, high, size), high - low
         if size > 5 and width > 0 and low < 0.01 * width and high > -0.01 * width:
             least = max(low, -high, 1e-10 * width if field.is_real else 1)
-            small = np.geomspace(least, max(-low, high), size // 2)
+            small = np.geomspace(least, max(-low, high), size // (4 if low < 0 < high else 2))
             grid = np.union1d(grid, np.concatenate([small, -small]).clip(low, high))
         return grid if field.is_real else np.unique(grid.round())
 

@@ -111,11 +111,12 @@ class Branch:
             step = _shortest_step(slopes * width, margins, count, shares)
             if step is None and self._slopes is None:  # a tangent can miss the box
                 step = _shortest_step(slopes * width, margins / 8, count, shares)
-            if step is None:  # rounding can hide a single allowed point
-                return x if done and np.all(faults <= 1e-10 * np.abs(slopes) @ width) else None
+            if step is None:
+                break
             moved = np.clip(x[free] + step * width, low, high)
             move, before, x[free] = moved - x[free], margins, moved
-        return x
+        # Rounding can hide a single allowed point.
+        return x if done and np.all(faults <= 1e-10 * np.abs(slopes) @ width) else None
 
     def _margins_of(self, rows: Floats) -> Floats:
         found = self._batch(rows) if self._takes_batches and len(rows) > 3 else None
