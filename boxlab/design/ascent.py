@@ -15,7 +15,8 @@ Objective = Callable[[Floats], tuple[Floats, Floats]]
 
 _ITERATIONS = 60
 _ROUNDS = 6
-_SETTLED = 1e-6  # a share of the value that is not worth a further round, or a further digit
+_SETTLED = 1e-6  # a share of the value that is not worth a further round
+_ROUNDED = 1e-4  # and one that is not worth a further digit
 _HALVINGS = 24
 
 
@@ -52,7 +53,7 @@ def feasible_designs(space: Space, size: int, rng: np.random.Generator) -> list[
 
 
 def ascend(space: Space, objective: Objective, designs: Sequence[Design]) -> list[Design]:
-    """For each allowed design, a local maximum in short decimals that is allowed, and no worse.
+    """For each allowed design, a local maximum in short decimals that is allowed.
 
     Whole numbers, choices and labels are held. `objective` is called on one row at a time.
     """
@@ -69,6 +70,7 @@ class _Climb:
         self.columns = [names.index(name) for name in self.reals]
         self.row, self.region = np.array(space.inputs(start)), region_of(space)
         self.low, self.high = np.reshape([field.ends for field in self.reals.values()], (-1, 2)).T
+        self._known: dict[bytes, tuple[float, Floats]] = {}
 
     def best(self) -> Design:
         if not self.reals:
@@ -89,23 +91,24 @@ class _Climb:
             idle = 0 if gain > _SETTLED * abs(value) else idle + 1
             if idle > bool(np.any(own < width / 10)):
                 break
-        best, highest = self.start, first
-        for design in self._shortened(x, branch):
+        best, highest, length = self.start, first, len(self.space.format(self.start))
+        for design in filter(self.space.allows, self._shortened(x, branch)):
             found = self._at(np.array(self.space.inputs(design))[self.columns])[0]
-            if found >= highest - _SETTLED * abs(highest) * (
-                best is self.start
-            ) and self.space.allows(design):
+            is_close = found >= value - _ROUNDED * abs(value)
+            if found > highest or (is_close and len(self.space.format(design)) < length):
                 best, highest = design, found
-                if found >= value - 30 * _SETTLED * abs(value):
-                    break
+            if is_close:
+                break
         return best
 
     def _at(self, x: Floats) -> tuple[float, Floats]:
-        row = self.row.copy()
-        row[self.columns] = x
-        values, gradients = self.objective(row[None])
-        slope = np.nan_to_num(gradients[0, self.columns], posinf=0, neginf=0)
-        return float(values[0]) if np.isfinite(values[0]) else -np.inf, slope
+        if (key := x.tobytes()) not in self._known:
+            row = self.row.copy()
+            row[self.columns] = x
+            (value,), gradients = self.objective(row[None])
+            slope = np.where(np.isfinite(slope := gradients[0, self.columns]), slope, 0.0)
+            self._known[key] = float(value) if np.isfinite(value) else -np.inf, slope
+        return self._known[key]
 
     def _maximised(self, start: Floats, scale: Floats, branch: Branch | None) -> Floats:
         from scipy.optimize import minimize
@@ -113,7 +116,8 @@ class _Climb:
         first, slope = self._at(start)
         is_held = (start <= self.low) & (slope < 0) | (start >= self.high) & (slope > 0)
         steepness = np.abs(slope * scale)[~is_held | bool(branch)].max(initial=0)
-        if not steepness > 1e-300:
+        # After a climb, what slope is left is mostly noise. Before one, it may be a peak's tail.
+        if not steepness > 1e-300 + (1e3 * _SETTLED * abs(first) if len(self._known) > 1 else 0):
             return start
         unit = 4 * steepness  # so that the first step is a quarter of the scale
 
@@ -125,7 +129,7 @@ class _Climb:
             return min((first - value) / unit, 1e6), -slope * scale / unit
 
         bounds = np.transpose([self.low - start, self.high - start]) / scale[:, None]
-        precision = 0.01 * _SETTLED * min(1.0, abs(first) / unit or 1.0)
+        precision = 0.1 * _SETTLED * min(1.0, abs(first) / unit or 1.0)
         constraints = self._constraints(start, scale, place, branch)
         with np.errstate(all="ignore"):
             u = minimize(

@@ -52,7 +52,7 @@ def propose(space: Space, guide: Guide, leader: Design, seed: int) -> list[Desig
     """Local maxima of the guide's EIG for its cost, best first. `leader` is one of the starts."""
     rng, count = np.random.default_rng(seed), len(fields_of(space))
     proposer = _Proposer(space, guide, rng)
-    proposer.climb([leader, *proposer.screened(leader, min(2 + count, 24))])
+    proposer.climb([leader, *proposer.screened(leader, min(2 * count - 1, 24))])
     proposer.scan()
     if count > _MANY:
         designs, closer = proposer.designs(), _Proposer(space, guide.finer(), rng)
@@ -85,13 +85,13 @@ def distinct(space: Space, designs: Sequence[Design | None]) -> list[Design]:
     return list({space.format(d): d for d in designs if d is not None}.values())
 
 
-def moved(space: Space, design: Design, move: Move, digits: int = 4) -> Design | None:
+def moved(space: Space, design: Design, move: Move) -> Design | None:
     """With these values, and with the others changed as far as the constraint demands."""
     named = space.named(design) | move
     with suppress(InputError):
         design = named if isinstance(design, dict) else space.parse(named)
         if not space.allows(design) and (region := region_of(space)):
-            design = region.nearest(design, move, digits) or region.nearest(design, (), digits)
+            design = region.nearest(design, move) or region.nearest(design)
         return design if design is not None and space.allows(design) else None
     return None
 
@@ -313,9 +313,11 @@ class _Proposer:
             inner = {*peaks(line, most), *peaks(bumps(grids[name], line), most // 2)}
             places = sorted(inner - {0, len(line) - 1})
             zoomed = self._zoomed(base, name, grids[name], places)
-            moves += [(height, {name: value}) for value, height in zoomed]
+            for (value, height), place in zip(zoomed, places, strict=True):
+                if height > max(line[place - 1], line[place + 1]):  # else a mere slope
+                    moves.append((height, {name: value}))
         moves = sorted(moves, key=lambda pair: -pair[0])[:_SCANNED]
-        designs = distinct(self.space, [moved(self.space, base, move, 7) for _, move in moves])
+        designs = distinct(self.space, [moved(self.space, base, move) for _, move in moves])
         *values, own = self.worth([*designs, base])
         for place in np.argsort(values)[::-1][:3]:
             if values[place] > min(self._ranked()[0][0] / 2, 1.2 * own):
