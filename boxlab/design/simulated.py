@@ -185,7 +185,7 @@ class _Estimates:
     def alone(self, design: Design, effort: _Effort) -> Evaluation:
         def estimate() -> Evaluation:
             if self.has_entropies:
-                return self._with_error(Evaluation(*self._by_entropies(design, effort, True)))
+                return self._with_error(Evaluation(*self._by_entropies(design, effort)))
             return self.learned([design], effort, False)
 
         return self._once(("alone", repr(design), effort), estimate)
@@ -235,20 +235,21 @@ class _Estimates:
         whole = Linearised(z[:FISHER_DRAWS], np.linalg.inv(np.atleast_2d(np.cov(z.T))), slopes)
         return about_sites(whole, ("",)) if self._chosen else whole
 
-    def _by_entropies(self, design: Design, effort: _Effort, is_aimed: bool) -> tuple[float, float]:
-        """About the chosen sites if `is_aimed`, and else about all."""
+    def _by_entropies(self, design: Design, effort: _Effort) -> tuple[float, float]:
         posterior, count = self.posterior, min(effort.draws, DRAWS // 2)
         outcomes, rng = (
             posterior.run(slice(count), design, self._seed),
             np.random.default_rng(self._seed),
         )
-        picks = np.arange(effort.groups)
-        if effort != _ROUGH:  # strata of the noise's size, which is what the entropy follows
-            variances = self._smoother(_FEWEST).moments(outcomes[:_FEWEST])[1].sum(axis=1)
-            step = _FEWEST // effort.groups
-            picks = np.argsort(variances, kind="stable")[picks * step + rng.integers(step)]
-        draws, seed = np.repeat(picks, effort.replicates), subseed(self._seed, 2)
-        if self._chosen and is_aimed:
+        controls = np.empty((effort.groups, 0))
+        if effort != _ROUGH:  # what a draw's entropy follows
+            mean, _, variance, _ = self._smoother(_FEWEST).moments(outcomes[:_FEWEST])
+            target = self._target[:_FEWEST, : effort.groups // 64]
+            controls = np.tanh(np.hstack([mean, variance - 1, target]) / 3)
+            controls = np.hstack([controls, controls**2])
+            controls = (controls - controls.mean(axis=0))[: effort.groups]
+        draws, seed = np.repeat(np.arange(effort.groups), effort.replicates), subseed(self._seed, 2)
+        if self._chosen:
             z = rng.normal(size=(len(draws), posterior.z.shape[1]))
             z[:, self._held] = posterior.z[draws][:, self._held]
             repeated = posterior.simulator.run(posterior.simulator.sites_at(z)[0], design, seed)
@@ -257,7 +258,7 @@ class _Estimates:
         repeated = repeated.reshape(effort.groups, -1)
         if has_no_noise(outcomes[:, 0], repeated):
             raise self._deterministic(design)
-        value, stderr = entropy_difference(outcomes[:, 0], repeated, rng)
+        value, stderr = entropy_difference(outcomes[:, 0], repeated, controls, rng)
         return max(value, 0.0), stderr
 
     def learned(self, plan: Sequence[Design], effort: _Effort, with_sds: bool) -> Evaluation:

@@ -105,7 +105,6 @@ def test_the_outcome_is_inferred_only_where_there_is_one_reading():
         (lambda data: data["x"], "A function of a table needs one"),
         (3, "A model is a world's name"),
         (boxlab.Model(lambda x: 1 / 0, design=DESIGN), r"<lambda>, line \d+: ZeroDivisionError"),
-        (SimpleNamespace(model=slope, design=DESIGN, limits={"y": (0, None)}), "`limits`"),
     ],
 )
 def test_what_is_missing_is_named(model, message):

@@ -85,7 +85,8 @@ def test_a_difference_of_entropies_is_the_information(simulate, right):
     rng = np.random.default_rng(0)
     z = np.sort(rng.normal(size=2**14))
     marginal, repeated = (1.0 * simulate(each, rng) for each in (z, np.tile(z[32::64, None], 128)))
-    assert_right(*entropy_difference(marginal, repeated, rng), right)
+    controls = np.column_stack([z, z**2 - 1])[32::64]
+    assert_right(*entropy_difference(marginal, repeated, controls, rng), right)
 
 
 def test_a_line_gains_what_it_would_with_its_likelihood(simulated_line):
@@ -100,7 +101,7 @@ def test_a_line_gains_what_it_would_with_its_likelihood(simulated_line):
 @pytest.mark.slow
 def test_an_epidemic_gains_what_counting_its_paths_gives():
     def infected(a, rng, day):
-        well, ill = np.full(np.shape(a), 98), 2
+        well, ill = np.full(np.shape(a), 98), np.full(np.shape(a), 2)
         for _ in range(day):
             new = rng.binomial(well, -np.expm1(-np.exp(0.3 * a - 0.5) * ill / 100))
             well, ill = well - new, ill + new - rng.binomial(ill, 0.15)

@@ -15,14 +15,14 @@ _FEW_SINGLETONS = 0.04  # as a share of the replicates
 
 
 def entropy_difference(
-    marginal: Floats, replicates: Floats, rng: np.random.Generator
+    marginal: Floats, replicates: Floats, controls: Floats, rng: np.random.Generator
 ) -> tuple[float, float]:
     """The estimate and its standard error.
 
     The bias falls as 1 / replicates, so halving them measures it. Half of that counts as error.
 
     `marginal` has one outcome from each of many draws. Each row of `replicates` shares a draw, and
-    neighbouring rows should be alike, as strata are.
+    its row of `controls` has functions of that draw whose mean over all draws is zero.
     """
     entropies: Callable[[Floats], Floats]
     if max(np.mean(_counts(each) == 1) for each in (marginal[None], replicates)) > _FEW_SINGLETONS:
@@ -38,8 +38,11 @@ def entropy_difference(
         entropies, whole = _of_counts, _of_counts(marginal[None])[0]
     given = entropies(replicates).mean(axis=1)
     bias = entropies(replicates.reshape(2 * len(given), -1)).mean() - given.mean()
-    variance = whole.var() / len(whole) + np.mean(np.diff(given) ** 2) / 2 / len(given)
-    return float(whole.mean() - given.mean() + bias), float(np.sqrt(variance + bias**2 / 4))
+    columns = np.column_stack([np.ones(len(given)), controls])
+    slopes = np.linalg.lstsq(columns, given, rcond=1e-8)[0]
+    left, freedom = given - columns @ slopes, len(given) - len(slopes)
+    variance = whole.var() / len(whole) + left @ left / freedom**2 + bias**2 / 4
+    return float(whole.mean() - slopes[0] + bias), float(np.sqrt(variance))
 
 
 def entropy(sample: Floats, rng: np.random.Generator) -> tuple[float, float]:

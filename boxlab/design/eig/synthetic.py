@@ -41,14 +41,14 @@ class Smoother:
 
     def information(self, outcomes: Floats) -> Floats:
         """From one outcome under each draw. Shaped (DRAWS, dim, dim)."""
-        slopes, variances, changes = self.moments(outcomes)
+        _, slopes, variances, changes = self.moments(outcomes)
         variances = variances[:DRAWS, :, None].clip(_LEAST_VARIANCE)
         roots = np.hstack([slopes / variances**0.5, changes / variances / 2**0.5])
         return np.asarray(roots.mT @ roots)
 
-    def moments(self, outcomes: Floats) -> tuple[Floats, Floats, Floats]:
-        """The mean's slopes, the variance and its slopes, in whitened normal scores."""
+    def moments(self, outcomes: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """The mean and the variance, each with its slopes, in whitened normal scores."""
         scores = Features(outcomes[:, None]).scores(outcomes)
         means, slopes = self.fit(scores)
         scaling = whitening(scores - means)
-        return scaling.T @ slopes, *self.fit(((scores - means) @ scaling) ** 2)
+        return means, scaling.T @ slopes, *self.fit(((scores - means) @ scaling) ** 2)
