@@ -22,7 +22,7 @@ from boxlab.core.data import Floats
 
 MOST_NODES = 4096
 _UNROLLED = 5  # dimensions up to which a factorisation is faster written out
-_SETTLED = 0.003  # the squared distance to the mode, in standard deviations
+_SETTLED = 0.01  # the squared distance to the mode, in standard deviations
 _FIRST_RADIUS = 3.0
 _DISTINCT = 4.0  # the squared distance beyond which a mode is another
 _FREEDOM, _WIDE = 2, 1.5  # of the heavy-tailed copy, a Student t
