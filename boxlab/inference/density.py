@@ -17,6 +17,7 @@ from boxlab.model.program import Latents, Program
 from boxlab.model.unrolling import SMALL_LOOPS
 
 BLOCK = 1024  # particles in one compiled call
+_DEAR = 4000  # readings' densities behind one point, where latents are integrated out
 _FIRST_CAPACITY = 4096  # distinct rows; only past this does JAX compile again
 
 
@@ -83,7 +84,8 @@ class Density:
         self.program, self.factor, self.num_rows = program, np.int64(factor), len(inputs)
         self._rows = jax.device_put(_Rows(values, np.int64(len(rows)), self.factor))  # type: ignore[arg-type]
         self._cost = len(rows) * program.cost + 50  # of one point; the rest is the sampler's own
-        self.block = BLOCK if program.cost == 1 else BLOCK // 4
+        self.is_dear = program.cost > 1 and self._cost * program.outcome_size > _DEAR
+        self.block = BLOCK // 4 if self.is_dear else BLOCK
         self.work = 0  # rows evaluated so far: a measure of time that is the same on every machine
         self.labels = Labels()
 
@@ -113,7 +115,7 @@ class Density:
 
     @property
     def is_differentiable(self) -> bool:
-        return _is_differentiable(self.program)
+        return not self.is_dear and _is_differentiable(self.program)
 
 
 @partial(jax.jit, static_argnames="program")

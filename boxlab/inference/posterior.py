@@ -27,6 +27,7 @@ from boxlab.model.unrolling import SMALL_LOOPS
 from boxlab.model.world import World, program_of
 
 _DRAWS, _PRIOR_DRAWS = 1000, 4000
+_FEWER_DRAWS, _MANY_PAIRS = 384, 500  # of samples that share a subject, from which fewer are drawn
 _CHAINS, _DRAWS_IN_A_CHAIN = 4, 2000
 
 _compiled = partial(jax.jit, static_argnames="program", compiler_options=SMALL_LOOPS)
@@ -170,13 +171,15 @@ class WorldPosterior(Posterior):
 
     def sample(self, draws: int, outcomes: Places, seed: int) -> PosteriorSample:
         data, draws, program = self.data, min(draws, _DRAWS), self.sampler.program
-        latents = self._latents(np.arange(_DRAWS))
-        replicates = np.empty((draws, len(data), len(outcomes)))
-        terms, sides = np.empty(replicates.shape[:2]), np.empty(replicates.shape[1:])
-        scored, x = program, data.x
+        scored, x, count = program, data.x, _DRAWS
         if isinstance(self.sampler, SubjectSampler):
             labels = [label_of(self.space, seen.design) for seen in self.observations]
             scored, x = self.sampler.in_turn(data.x, data.y, labels)
+            if scored.earlier * len(x) > _MANY_PAIRS:
+                draws = count = min(draws, _FEWER_DRAWS)
+        latents = self._latents(np.arange(count))
+        replicates = np.empty((draws, len(data), len(outcomes)))
+        terms, sides = np.empty(replicates.shape[:2]), np.empty(replicates.shape[1:])
         for row, (inputs, outcome) in enumerate(zip(x, data.y, strict=True)):
             drawn, density, side = self._at(latents, inputs, outcome, row, scored)
             replicates[:, row], terms[:, row] = drawn[:draws, outcomes], density[:draws]
@@ -274,7 +277,8 @@ def _row(
         replicate = program.simulate(key, draw, inputs, factor)
         return replicate, program.log_density(sites, outcome), jnp.concatenate(sides)
 
-    return jax.vmap(one)(jax.random.split(jax.random.fold_in(key, stream), _DRAWS), latents)
+    count = len(next(iter(latents.values())))
+    return jax.vmap(one)(jax.random.split(jax.random.fold_in(key, stream), count), latents)
 
 
 def _censored_side(site: Any) -> Any:

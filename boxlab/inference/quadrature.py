@@ -77,7 +77,7 @@ def _split_mix(counters: Array) -> Array:
 
 @partial(jax.jit, static_argnames="program")
 def best_particles(
-    program: Program, state: State, normal: Array, history: History, factor: Array
+    program: Program, state: State, normal: Array, history: History | None, factor: Array
 ) -> Particles:
     """Sobol points laid over the state and weighted exactly, where they fit; else its particles.
 
@@ -85,7 +85,7 @@ def best_particles(
     """
     z, log_weights = state.z, state.log_weights
 
-    def laid_over() -> tuple[Array, Array]:
+    def laid_over(history: History) -> tuple[Array, Array]:
         points, log_proposal = _propose(Gaussian.fit(z, jnp.exp(log_weights)), normal)
         latents, log_prior = program.all_latents(points, factor)
         first = jnp.zeros_like(history.length)
@@ -96,8 +96,8 @@ def best_particles(
         fits = effective_size(exact) > min(0.04 * program.dim, 0.3) * len(z)
         return jnp.where(fits, points, z), jnp.where(fits, exact - logsumexp(exact), log_weights)
 
-    if program.dim <= MAX_DIM:
-        z, log_weights = jax.lax.cond(history.length > 0, laid_over, lambda: state[:2])
+    if history and program.dim <= MAX_DIM:
+        z, log_weights = jax.lax.cond(history.length > 0, laid_over, lambda _: state[:2], history)
     # The digits of the extra column that the proposal has not used.
     noise = special.ndtri((special.ndtr(normal[:, 0]) * 8 % 1).clip(1e-12))
     return Particles(z, program.all_latents(z, factor)[0], jnp.exp(log_weights), noise)

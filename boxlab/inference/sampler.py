@@ -104,7 +104,8 @@ class Run:
     @property
     def particles(self) -> Particles:
         if self._particles is None:
-            history = self._sampler.history(self.length, self.factor)
+            is_spared = not self.length and self.program.cost > 1  # a slow compilation
+            history = None if is_spared else self._sampler.history(self.length, self.factor)
             self._particles = best_particles(
                 self.program, self.state, self._normal, history, self.factor
             )

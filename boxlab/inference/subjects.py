@@ -1,6 +1,7 @@
 """Samples gathered by subject, and the posterior of a program with random effects."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -50,6 +51,10 @@ def bucket(count: int) -> int:
     return power * 3 // 4 if 8 < count <= power * 3 // 4 else power
 
 
+def _rule_of(density: Density) -> Rule:
+    return cast(Marginal, density.program).rule
+
+
 class SubjectSampler(Sampler):
     """Its rows are samples. A new one changes its subject's term, so measurements make a table.
 
@@ -74,16 +79,14 @@ class SubjectSampler(Sampler):
         self._checked = {}
 
     def history(self, length: int, factor: np.int64) -> smc.History:
-        if length and self._is_grouped:
+        if self._is_grouped:
             raise Unsupported("This takes each row as independent, but rows share a subject.")
         return super().history(length, factor)
 
     def density(self, rows: slice, factor: int, program: Program | None = None) -> Density:
         """Of the subjects that have these rows."""
-        fitted = self.table(factor).density.program if self.table_length else self.program
-        program = program or self.program
-        assert isinstance(fitted, Marginal) and isinstance(program, Marginal)
-        return Density(*self._measured(program, rows, fitted.rule), factor)
+        rule = _rule_of(self.table(factor).density) if self.table_length else self.program.rule
+        return Density(*self._measured(cast(Marginal, program or self.program), rows, rule), factor)
 
     def units(
         self, inputs: Floats, labels: Sequence[Label], apart: bool, checked: bool
@@ -101,7 +104,6 @@ class SubjectSampler(Sampler):
         if (key := (program, distinct.tobytes())) not in self._checked:
             run = self.replicate(0)[0]
             draws = run.resampled[:: self.size // TRIALS]
-            draws = draws if len(self) else np.arange(self.size)[:: self.size // TRIALS]
             latents = {name: np.asarray(v)[draws] for name, v in run.particles.latents.items()}
             self._checked[key] = program.rule_for(latents, distinct)
         return self.program.packed(program.capacity, program.earlier, self._checked[key]), rows
@@ -111,9 +113,8 @@ class SubjectSampler(Sampler):
     ) -> tuple[Marginal, Floats]:
         """Each sample given its subject's earlier ones: under the model they are independent."""
         subjects = gathered(labels)
-        fitted = self.density(slice(len(self)), 0).program
-        assert isinstance(fitted, Marginal)
-        program = self.program.packed(1, bucket(max(map(len, subjects)) - 1), fitted.rule)
+        rule = _rule_of(self.table(0).searched) if self.table_length else self.program.rule
+        program = self.program.packed(1, bucket(max(map(len, subjects)) - 1), rule)
         rows = {
             place: program.row(inputs[[place]], inputs[own[:k]], outcomes[own[:k]])
             for own in subjects
@@ -130,7 +131,8 @@ class SubjectSampler(Sampler):
 
     def _added(self, length: int, factor: int) -> Density:
         rows = slice(self._witnessed, length)
-        return Density(*self._measured(self.program, rows, _WITNESS, least=8), factor)
+        least = 1 if self._labels[-1] is None else 8  # so that a growing subject seldom compiles
+        return Density(*self._measured(self.program, rows, _WITNESS, least), factor)
 
     def _fit(self, length: int, factor: int, known: smc.State | None = None) -> TableFit:
         def fit(rule: Rule) -> TableFit:
@@ -147,11 +149,13 @@ class SubjectSampler(Sampler):
             latents = latents_at(self.program, table.draws.T, np.int64(factor))
             trials = program.trials(latents, *np.hsplit(both, [rows.shape[1]]))
             # The evidence sums every subject's error.
-            fine = trials.cheapest(TOLERANCE / (2 if len(rows) > 8 else 4))
+            fine = trials.cheapest(TOLERANCE / 2)
             if (error := trials.error(rule)) < _ROUGH_ERROR or rule == fine:
                 break
             table = fit(rule := fine)
-        if error > 1e-6 and rule != fine:
+        if rule != fine and (
+            error > trials.allowed(rule, TOLERANCE / 2) or rule.inner != fine.inner
+        ):
             table.refine(Density(*self._measured(self.program, slice(length), fine), factor))
         return table
 
@@ -167,9 +171,7 @@ class SubjectSampler(Sampler):
         """A program, and its inputs and outcome for each subject that has one of the rows."""
         start, stop = rows.start or 0, rows.stop
         subjects = [own for own in gathered(self._labels[:stop]) if own[-1] >= start]
-        longest = max(map(len, subjects), default=1)
-        capacity = bucket(max(longest, least if self._labels[0] is not None else 1)) if stop else 1
-        program = program.packed(capacity, 0, self._nested(rule))
+        program = program.packed(bucket(max([least, *map(len, subjects)])), 0, self._nested(rule))
         inputs = np.zeros((len(subjects), len(program.inputs)))
         outcomes = np.zeros((len(subjects), program.outcome_size))
         for row, own in enumerate(subjects):

@@ -67,7 +67,7 @@ class TableFit:
     def __init__(
         self, density: Density, size: int, seed: int, known: smc.State | None = None
     ) -> None:
-        self._density, self._size, self._seed = density, size, seed
+        self.searched, self._size, self._seed = density, size, seed
         self.density, self._offset = density, 0.0  # the replicates', and its excess over the runs'
         least = max(BLOCK, size // 16) * (2 if density.program.dim > 12 else 1)
         self._least = least * density.block // BLOCK
@@ -78,13 +78,13 @@ class TableFit:
 
     def refine(self, density: Density) -> None:
         """Weigh the replicates by a more exact density than the one that is searched."""
-        gaps = density(self.draws)[1] - self._density(self.draws)[1]
+        gaps = density(self.draws)[1] - self.searched(self.draws)[1]
         self.density, self._offset = density, float(np.median(gaps))
 
     @cached_property
     @_one_thread
     def _search(self) -> _Search:
-        density, runs = self._density, [self._known] if self._known else []
+        density, runs = self.searched, [self._known] if self._known else []
         folded = density.folded(self._labels)
         for number, growth in enumerate(_GROWTH):
             runs.append(self._sorted(self._from_prior(number) if number else self._first))
@@ -105,7 +105,9 @@ class TableFit:
             mixture = Mixture.fit(pool.z, np.ones(len(pool.log_base)))
             # Where many rows make a rough likelihood, small runs may all miss its highest peak.
             is_rough = len(mixture.shares) > 2 and density.num_rows > 4 * density.program.dim
-            is_searched = not is_rough or growth * self._least >= _ROUGH_SIZE
+            is_searched = (
+                not is_rough or growth * self._least >= _ROUGH_SIZE * density.block // BLOCK
+            )
             if (is_confirmed and is_searched) or density.work > _WORK * self._size:
                 break
         return _Search(best, is_confirmed, path, pool, mixture)
@@ -118,8 +120,12 @@ class TableFit:
         """
         (best, is_confirmed, direct, *_), proposal = self._search, self._proposal
         direct = replace(direct, density=self.density.folded(self._labels))
-        path, size, dim = replace(direct, reference=proposal), self._size, self._density.program.dim
-        rng, normal = np.random.default_rng(seed), sobol_normal(size, dim + 2, seed).T
+        path, dim = replace(direct, reference=proposal), self.searched.program.dim
+        # Of a dear density, each particle stands for several.
+        copies = min(4, self._size // BLOCK) if self.density.is_dear else 1
+        rng, size = np.random.default_rng(seed), self._size // copies
+        noise = sobol_normal(self._size, dim + 2, seed).T
+        normal = noise[:, ::copies]
         # Sobol's first dimensions are its most even, so the noise gets the last.
         population = path.at(proposal.colour(normal[1:-1].copy(), proposal.pick(ndtr(normal[0]))))
         # In few dimensions even a small share of Sobol points beats all the random ones.
@@ -131,7 +137,9 @@ class TableFit:
         elif may_be_known and self._state and best is self._known and is_confirmed:
             return Replicate(self._state, None, True)
         else:
-            even, log_evidence, _ = temper(path, population, max(size // 4, min(size, BLOCK)), rng)
+            even, log_evidence, _ = temper(
+                path, population, max(size // 4, min(size, self.density.block)), rng
+            )
             even = Mover(direct, rng).sample(direct.at(path.into(even).z), size)
             population, log_weights = even, np.full(size, -np.log(size))
         # A replicate may differ from the runs by weighing better what they found.
@@ -139,19 +147,20 @@ class TableFit:
         is_sound = log_evidence - self._offset > best.log_evidence - _BEHIND
         is_sound = is_sound or _agree(shifted, best.population)
         log_target = population.log_target - self._labels.log_copies - self._log_constant
-        parts = self._labels.shuffled(population.z, rng).T, log_weights, log_target
+        own = self._labels.shuffled(population.z, rng).T, log_weights - np.log(copies), log_target
+        parts = [np.repeat(part, copies, axis=0) for part in own]
         state = smc.State(*jax.device_put((*parts, np.float64(log_evidence), *self._scouts)))
-        return Replicate(state, normal[-1], is_confirmed and is_sound)
+        return Replicate(state, noise[-1], is_confirmed and is_sound)
 
     @property
     def _log_constant(self) -> float:
-        return self._density.program.log_prior_constant
+        return self.searched.program.log_prior_constant
 
     @property
     def draws(self) -> Floats:
         """A block of posterior draws, as columns."""
         z = self._first.population.z
-        return z[:, :: z.shape[1] // self._density.block]
+        return z[:, :: z.shape[1] // self.searched.block]
 
     def _as_run(self, state: smc.State) -> Tempered:
         z, log_weights, log_target, log_evidence = map(np.asarray, state[:4])
@@ -167,14 +176,14 @@ class TableFit:
     def _from_prior(self, number: int) -> Tempered:
         size, rng = _GROWTH[number] * self._least, self._rng
         seeds = [subseed(self._seed, number, part) for part in range(-(-2 * size // self._size))]
-        z = np.hstack([_prior_draws(self._density, self._size, seed) for seed in seeds])
-        path, log_share = Path(self._density), 0.0
+        z = np.hstack([_prior_draws(self.searched, self._size, seed) for seed in seeds])
+        path, log_share = Path(self.searched), 0.0
         population = path.at(z)
         if number == 0:
             scouts = slice(0, self._size, smc.SCOUT_STRIDE)
             self._scouts = z.T[scouts], population.log_ratio[scouts]
         if np.isfinite(population.log_ratio).sum() < size / 2:
-            approach = Path(self._density, to_support=True)
+            approach = Path(self.searched, to_support=True)
             inside, log_share, _ = temper(approach, approach.at(z), size, rng)
             population = path.at(inside.z)
         run = temper(path, population, size, rng)
@@ -191,11 +200,12 @@ class TableFit:
         missed = np.flatnonzero(log_ratio > np.median(log_ratio) + np.log(self._size / 50))
         if not len(missed):
             return mixture.defensive()
-        population = pool.take(np.sort(np.resize(rng.permutation(missed), BLOCK)))
+        block = self.searched.block
+        population = pool.take(np.sort(np.resize(rng.permutation(missed), block)))
         mover, local = Mover(path, rng), mixture
         for _ in range(4):
             population = mover.move(population, 1.0, local)
-            local = Mixture.fit(population.z, np.ones(BLOCK))
+            local = Mixture.fit(population.z, np.ones(block))
         return Mixture(
             np.concatenate([0.8 * mixture.shares, 0.2 * local.shares]),
             np.concatenate([mixture.means, local.means]),

@@ -62,7 +62,13 @@ class Points(NamedTuple):
     near: Any
     log_weights: Any  # of `near`, which sum to 1
     wide: Any = None
-    prior: Any = None
+    prior: Any = None  # these two have half as many points, of twice the weight
+
+    def parts(self, size: int) -> list["Points"]:
+        """With about so many `near` points each. Their sums add up to the whole's."""
+        count = max(1, len(self.log_weights) // size)
+        split = ([None] * count if a is None else np.array_split(a, count, -1) for a in self)
+        return [Points(*part) for part in zip(*split, strict=True)]
 
 
 class _Search(NamedTuple):
@@ -214,16 +220,14 @@ def nodes(modes: Modes, points: Points) -> tuple[Any, Any]:
     shares = xp.exp(log_mass - log_mass.max(axis=-1, keepdims=True))[..., None] + 1e-30
     shares = shares / shares.sum(axis=-2, keepdims=True)
     near, wide, prior = (1.0, 0.0, 0.0) if points.wide is None else _SHARES
-    u, weights = (
-        laid(points.near),
-        (near * shares * xp.exp(points.log_weights)[..., None, :]).reshape(*batch, -1),
-    )
+    each = xp.exp(points.log_weights)[..., None, :]
+    u, weights = laid(points.near), (near * shares * each).reshape(*batch, -1)
     if points.wide is not None:
-        size = points.wide.shape[-1]
-        rest = xp.broadcast_to(points.prior, (*batch, dim, size))
+        each = 2 * each[..., ::2]
+        rest = xp.broadcast_to(points.prior, (*batch, dim, each.shape[-1]))
         u = xp.concatenate([u, laid(_WIDE * points.wide), rest], -1)
-        each = wide * xp.repeat(shares[..., 0], size, -1), xp.full((*batch, size), prior)
-        weights = xp.concatenate([weights, *(part / size for part in each)], -1)
+        others = xp.concatenate([wide * shares, xp.full_like(shares[..., :1, :], prior)], -2) * each
+        weights = xp.concatenate([weights, others.reshape(*batch, -1)], -1)
     distances = _distances(modes, u)
     heights = near * xp.exp(log_normal - distances / 2)
     if points.wide is not None:

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 from jax.scipy.special import logsumexp
 
 from boxlab.model import cubature
@@ -40,14 +39,13 @@ class Integral:
 
     def __init__(self, whole: Program, effects: Effects, inner: "Integral | None" = None) -> None:
         self.whole, self.effects, self.inner, self.dim = whole, effects, inner, effects.dim
-        self._marginal = cache(self._differentiable)
+        self._marginal = cache(self._in_lanes)
 
     def cost(self, rule: Rule) -> int:
         within = self.inner.cost(rule.inner) if self.inner and rule.inner else 1
         return len(self.effects.picks) * rule.cost(self.dim) * within
 
     def log_marginal(self, rule: Rule, samples: Samples) -> Array:
-        """Its derivatives hold the nodes still."""
         return jnp.asarray(self._marginal(rule)(samples))
 
     def draw_given(self, rule: Rule, key: Array, samples: Samples) -> tuple[Array, Array]:
@@ -178,47 +176,15 @@ class Integral:
         numbers = nodes * len(self.effects.picks) * min(self.whole.outcome_size, 4)
         return int(np.clip(1 << (_MOST_NUMBERS // numbers).bit_length() >> 1, 8, _MOST_LANES))
 
-    def _differentiable(self, rule: Rule) -> Callable[[Samples], Any]:
-        points, picks = (
-            cubature.fixed_points(rule.order, rule.points, self.dim),
-            len(self.effects.picks),
-        )
+    def _in_lanes(self, rule: Rule) -> Callable[[Samples], Any]:
+        points = cubature.fixed_points(rule.order, rule.points, self.dim)
 
-        @partial(jax.jit, static_argnums=0)
-        def kernel(wanted: tuple[int, ...], samples: Samples) -> tuple[Array, list[Array]]:
-            """With the gradient in those of the leaves of `samples` that are wanted."""
-            samples, pick = self.by_pick(samples)
-            u, terms = self._terms(rule, points, samples, pick)
-            total = logsumexp(terms.reshape(len(terms), -1, picks), axis=(0, 2))
-            if not wanted:
-                return total, []
-            shares = jnp.exp(terms - jnp.repeat(total, picks))
-            # An impossible node would give 0 × NaN.
-            best = jnp.take_along_axis(u, shares.argmax(axis=0)[None, None], axis=1)
-            u, (leaves, tree) = jnp.where(shares > 1e-14, u, best), jax.tree.flatten(samples)
+        @jax.jit
+        def kernel(samples: Samples) -> Any:
+            terms = self._terms(rule, points, *self.by_pick(samples))[1]
+            return logsumexp(terms.reshape(len(terms), -1, len(self.effects.picks)), axis=(0, 2))
 
-            def mean(*moved: Array) -> Array:
-                others = dict(enumerate(leaves)) | dict(zip(wanted, moved, strict=True))
-                at = jax.tree.unflatten(tree, others.values())
-                return jnp.sum(shares * self.log_joint(rule.inner, at, pick, u))
-
-            slopes = jax.grad(mean, tuple(range(len(wanted))))(*(leaves[k] for k in wanted))
-            slopes = [jnp.where(shares.max(axis=0) > 0, slope, 0.0) for slope in slopes]
-            return total, [slope.reshape(*slope.shape[:-1], -1, picks).sum(-1) for slope in slopes]
-
-        def evaluate(samples: Samples, wanted: tuple[int, ...] = ()) -> Any:
-            return in_lanes(partial(kernel, wanted), self._lanes(rule.size(self.dim)))(samples)
-
-        def with_slope(primals: tuple[Samples], tangents: tuple[Samples]) -> tuple[Array, Array]:
-            changes = jax.tree.leaves(tangents)
-            wanted = tuple(k for k, t in enumerate(changes) if not isinstance(t, SymbolicZero))
-            total, slopes = evaluate(primals[0], wanted)
-            terms = (jnp.sum(slope * changes[k]) for k, slope in zip(wanted, slopes, strict=True))
-            return total, sum(terms, jnp.zeros(()))
-
-        marginal = jax.custom_jvp(lambda samples: evaluate(samples)[0])
-        marginal.defjvp(with_slope, symbolic_zeros=True)
-        return marginal
+        return in_lanes(kernel, self._lanes(rule.size(self.dim)))
 
 
 def _sum_over(samples: Samples, term: Callable[[Array, Array], Any], first: Any) -> Any:

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
+from jax.flatten_util import ravel_pytree
 
 from boxlab.core.data import Column, Floats
 from boxlab.errors import InputError, Unsupported, unknown_name
@@ -19,6 +21,7 @@ from boxlab.model.program import Latents, Program
 from boxlab.model.refinement import TOLERANCE, TRIALS, Trials, rule_within, simulated
 from boxlab.model.sites import Site
 
+_STEP = 1e-7
 _REFERENCES = 16  # designs, at least, at which it is judged what moves an outcome's mean
 
 
@@ -52,6 +55,9 @@ class Marginal(Program):
         )
         self.capacity, self.earlier, self.refusal = 1, 0, ""
         self._references = np.array([whole._example])
+        self._floors: dict[
+            str, Floats
+        ] = {}  # added to a latent's size, to scale a small step in it
         self._variants: dict[object, Marginal] = {}
         self._take(Rule(order=3 if integral.dim < 4 else 2, inner=integral.inner and Rule(order=2)))
 
@@ -81,6 +87,8 @@ class Marginal(Program):
             np.linspace(0, len(inputs) - 1, _REFERENCES + self.dim, dtype=int)
         ]
         latents = {name: latents[name] for name in self.latent_names}
+        spreads = {n: np.ptp(np.quantile(v * 1.0, [0.25, 0.75], 0), 0) for n, v in latents.items()}
+        self._floors = {n: spreads[n] * (v.min(axis=0) <= 0) for n, v in latents.items()}
         try:
             self._take(self.rule_for(latents, inputs))
         except Unsupported as error:  # richer units, or latents that data have narrowed, may do
@@ -103,8 +111,9 @@ class Marginal(Program):
 
     def centring(self, names: Collection[str]) -> "Marginal":
         if (key := frozenset(names)) not in self._variants:
-            self._variants[key] = Marginal(self.integral, key)
-            self._variants[key]._references = self._references
+            twin = self._variants[key] = Marginal(self.integral, key)
+            twin._references, twin._floors = self._references, self._floors
+            twin._take(self.rule)
         return self._variants[key].packed(self.capacity, self.earlier, self.rule)
 
     def row(self, inputs: Floats, earlier_inputs: Floats, earlier_outcomes: Floats) -> Floats:
@@ -183,7 +192,9 @@ class Marginal(Program):
         )
         self.outcomes = self._outcomes
         # A new function, since JAX would remember an equal method under the old rule.
-        self.log_density = jax.jit(lambda *given: self._log_density(*given), inline=True)
+        density = jax.jit(lambda *given: self._log_density(*given), inline=True)
+        floors = [Unit({name: self._floors.get(name, 1.0) for name in self.latent_names}, 1.0)], 1.0
+        self.log_density = _with_differences(density, floors)
 
     def _samples(self, inputs: Any) -> tuple[Any, Any, Any]:
         """Of any array of rows: each sample's inputs, which new ones exist, the earlier outcomes."""
@@ -195,6 +206,36 @@ class Marginal(Program):
             is_new = xp.arange(self.capacity) < inputs[..., end, None] - 0.5
         old = inputs[..., end + 1 :].reshape(*batch, 2, self.earlier, size)
         return x, is_new, xp.where(old[..., 1, :, :] > 0.5, old[..., 0, :, :], np.nan)
+
+
+def _with_differences(function: Callable[..., Array], floors: Any) -> Any:
+    """Differentiable in both modes, by finite differences.
+
+    The nodes must follow the mode. Held still, they would multiply the rule's error by the
+    sharpness of the likelihood.
+    """
+
+    def with_slope(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        (leaves, tree), changes = jax.tree.flatten(primals), jax.tree.leaves(tangents)
+        sizes = jax.tree.leaves(floors)
+        wanted = [k for k, change in enumerate(changes) if not isinstance(change, SymbolicZero)]
+        point, unravel = ravel_pytree([leaves[k] for k in wanted])
+        steps = _STEP * ravel_pytree([abs(leaves[k]) + sizes[k] for k in wanted])[0]
+
+        def moved(flat: Array) -> Array:
+            parts = dict(enumerate(leaves)) | dict(zip(wanted, unravel(flat), strict=True))
+            return function(*jax.tree.unflatten(tree, parts.values()))
+
+        values = jax.vmap(moved)(
+            jnp.where(np.eye(len(point) + 1, len(point)), point + steps, point)
+        )
+        slopes = (values[:-1] - values[-1]) / steps
+        slopes = jnp.where(jnp.isfinite(slopes), slopes, 0.0)
+        return values[-1], slopes @ ravel_pytree([changes[k] for k in wanted])[0]
+
+    differentiable = jax.custom_jvp(function)
+    differentiable.defjvp(with_slope, symbolic_zeros=True)
+    return differentiable
 
 
 def program_with(

@@ -24,6 +24,7 @@ TRIALS = 256
 # and on EIG is of the second order in them.
 TOLERANCE, _WORST = 0.02, 0.1
 _GROSS = 5.0  # what one error counts at most: a single missed mode among the trials is too much
+_CHEAP = 700  # densities of single readings
 _BLOCK = 64  # nodes in one compiled call
 _SEARCHES = (1, 1), (3, 1), (3, 2), (7, 2), (15, 4), (31, 12)  # starts, and modes
 _ORDERS, _POINTS = (2, 3, 5, 7, 11, 21), (64, 128, 256, 512, 1024, 4096)
@@ -50,15 +51,13 @@ class Trials:
         found = [self._search(number, Rule().steps) for number in range(_SEARCHES[-1][0])]
         if truth is not None:
             found.append(self._mapped(_search, truth, Rule().steps))
-        best = cubature.best_modes(_joined(found), _SEARCHES[-1][1])
+        best = cubature.best_modes(_joined(found), len(found))  # more than any rule keeps
         with np.errstate(invalid="ignore"):
-            counts = np.sum(best.log_mass > best.log_mass[..., :1] - 7, axis=-1)
-        best = Modes(*(part[:, :, : max(1, counts.max())] for part in best))
-        # Beyond the second, a mode seldom has much of the mass.
-        size = (1024 if dim == 1 else 4096) // (2 if counts.max() > 2 else 1)
-        self._exact = self._total(
-            best, cubature.fixed_points(0, size // (4 if inner else 1), dim, 1)
-        )
+            count = max(1, np.sum(best.log_mass > best.log_mass[..., :1] - 7, axis=-1).max())
+        best = Modes(*(part[:, :, :count] for part in best))
+        dearness = max(1, count // 2) * len(integral.effects.picks) * (4 if inner else 1)
+        size = max(256, 1 << int(np.log2((1024 if dim == 1 else 4096) / dearness + 1)))
+        self._exact = self._total(best, cubature.fixed_points(0, size, dim, 1))
 
     def error(self, rule: Rule) -> float:
         """Its mean, over the trials that are possible."""
@@ -69,12 +68,17 @@ class Trials:
         errors = np.fmin(np.abs(errors - self._exact[is_possible]), _GROSS)
         return float(errors.mean()) if len(errors) else 0.0
 
+    def allowed(self, rule: Rule, tolerance: float) -> float:
+        """Less, where a finer rule would still be cheap."""
+        work = self._integral.cost(rule) * self._data.y[0].size
+        return tolerance * float(np.clip(work / _CHEAP, 0.1, 1))
+
     def cheapest(self, tolerance: float = TOLERANCE) -> Rule:
-        """Or one that is nearly as good as any, if none is within the tolerance."""
+        """Or one that is nearly as good as any, if none is good enough."""
         errors: dict[Rule, float] = {}
         for rule in sorted(self._ladder(), key=self._integral.cost):
             errors[rule] = self.error(rule)
-            if errors[rule] <= tolerance:
+            if errors[rule] <= self.allowed(rule, tolerance):
                 return rule
         least = min(errors.values())
         if least > _WORST:
@@ -84,7 +88,7 @@ class Trials:
                 "experiment's outcomes confine them to a region too thin or too scattered. Take "
                 "more samples of each, use fewer such latents, or narrow the priors."
             )
-        return next(rule for rule, error in errors.items() if error <= 1.5 * least)
+        return next(rule for rule, error in errors.items() if error <= max(1.5 * least, tolerance))
 
     def _ladder(self) -> Iterator[Rule]:
         """More searches are tried only where they find more."""
@@ -98,7 +102,7 @@ class Trials:
         for (starts, modes), share in zip(_SEARCHES, missed, strict=True):
             if share < least - TOLERANCE / 4 and (share < 4 * _WORST or starts == 1):
                 least, rule = share, Rule(starts, modes, inner=self._inner)
-                rules = [rule._replace(order=order) for order in _ORDERS[dim == 1 :]]
+                rules = [rule._replace(order=order) for order in _ORDERS]
                 rules += [rule._replace(points=points) for points in _POINTS]
                 yield from (each for each in rules if each.size(dim) <= cubature.MOST_NODES)
 
@@ -108,15 +112,16 @@ class Trials:
         return found
 
     def _total(self, modes: Modes, points: cubature.Points) -> Floats:
-        totals = []
+        total = np.full(len(modes.mean), -np.inf)
         with np.errstate(all="ignore"):
-            u, log_weights = cubature.nodes(modes, points)
-            for start in range(0, u.shape[-1], _BLOCK):
-                places = np.arange(start, min(start + _BLOCK, u.shape[-1]))
-                block = self._mapped(_at_nodes, u.take(np.resize(places, _BLOCK), axis=-1))
-                terms = block[..., : len(places)] + log_weights[..., start : start + _BLOCK]
-                totals.append(terms)
-            return np.asarray(logsumexp(np.concatenate(totals, axis=-1), axis=(1, 2)))
+            for part in points.parts(2 * _BLOCK):
+                u, terms = cubature.nodes(modes, part)
+                for start in range(0, u.shape[-1], _BLOCK):
+                    places = np.arange(start, min(start + _BLOCK, u.shape[-1]))
+                    block = self._mapped(_at_nodes, u.take(np.resize(places, _BLOCK), axis=-1))
+                    terms[..., start : start + _BLOCK] += block[..., : len(places)]
+                total = np.logaddexp(total, logsumexp(terms, axis=(1, 2)))
+        return total
 
     def _mapped(self, compiled: Any, each: Floats, *common: Any) -> Any:
         parts = []
@@ -134,7 +139,7 @@ def rule_within(integral: Integral, latents: Latents, x: Floats) -> Rule | None:
     placed = jax.tree.map(np.asarray, _with_effects(integral, latents, x))
     one = x[np.arange(TRIALS), np.arange(TRIALS) % x.shape[1], None]
     y, truth = simulated(integral.inner, placed, one)
-    return Trials(integral.inner, None, placed, one, y, truth).cheapest(TOLERANCE / 4)
+    return Trials(integral.inner, None, placed, one, y, truth).cheapest(TOLERANCE)
 
 
 def simulated(integral: Integral, latents: Latents, x: Floats) -> tuple[Floats, Floats]:
