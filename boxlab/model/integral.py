@@ -19,7 +19,7 @@ from boxlab.model.program import Latents, Program
 
 _LEAST_DRAWS = 64  # among which one is picked from the effects' posterior
 _MOST_LANES, _MOST_NUMBERS = 256, 2**15  # in an array of one chunk, so that it stays in the cache
-# Searches take finite differences: they compile fast, and suit solvers that JAX cannot differentiate.
+# Searches take finite differences, which compile fast and suit any solver of an ODE.
 _STEP = 1e-6
 
 
@@ -127,8 +127,10 @@ class Integral:
         root = jnp.where(jnp.isfinite(root), root, 0.0)
         if len(root) <= 4:
             found = sum(row[:, None] * row for row in root)
-        else:
+        elif root.shape[1] <= 4:
             found = jnp.sum(root[:, :, None] * root[:, None], axis=0)
+        else:
+            found = jnp.einsum("fil,fjl->ijl", root, root)
         for last in reversed(range(self.dim, root.shape[1])):  # integrates the inner effects out
             cross = found[:last, last]
             found = found[:last, :last] - cross[:, None] * cross / (1 + found[last, last])

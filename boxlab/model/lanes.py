@@ -61,6 +61,6 @@ def repeated(tree: Any, times: int) -> Any:
 
 
 def at_points(function: Callable[..., Any], varying: Any, *fixed: Any) -> Any:
-    """`function(varying, *fixed)` in each lane, where `varying` has points on its axis before last."""
+    """`function(varying, *fixed)` in each lane, and at the points on `varying`'s axis -2."""
     in_each_lane = jax.vmap(function, -1, -1)
     return jax.vmap(in_each_lane, (-2, *[None] * len(fixed)), -2)(varying, *fixed)

@@ -197,7 +197,7 @@ class Marginal(Program):
         self.log_density = _with_differences(density, floors)
 
     def _samples(self, inputs: Any) -> tuple[Any, Any, Any]:
-        """Of any array of rows: each sample's inputs, which new ones exist, the earlier outcomes."""
+        """Of any array of rows: the inputs, which new samples exist, and the earlier outcomes."""
         xp, batch, size = inputs.__array_namespace__(), inputs.shape[:-1], self.whole.outcome_size
         end = (self.capacity + self.earlier) * len(self.whole.inputs)
         x = inputs[..., :end].reshape(*batch, self.capacity + self.earlier, -1)

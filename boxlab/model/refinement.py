@@ -25,6 +25,7 @@ TRIALS = 256
 TOLERANCE, _WORST = 0.02, 0.1
 _GROSS = 5.0  # what one error counts at most: a single missed mode among the trials is too much
 _CHEAP = 700  # densities of single readings
+_COARSE = 512  # points
 _BLOCK = 64  # nodes in one compiled call
 _SEARCHES = (1, 1), (3, 1), (3, 2), (7, 2), (15, 4), (31, 12)  # starts, and modes
 _ORDERS, _POINTS = (2, 3, 5, 7, 11, 21), (64, 128, 256, 512, 1024, 4096)
@@ -46,27 +47,36 @@ class Trials:
         truth: Floats | None = None,
     ) -> None:
         self._integral, self._inner, self._data = integral, inner, Samples(latents, x, y)
-        self._search = cache(self._searched)
-        dim = integral.dim
-        found = [self._search(number, Rule().steps) for number in range(_SEARCHES[-1][0])]
-        if truth is not None:
-            found.append(self._mapped(_search, truth, Rule().steps))
-        best = cubature.best_modes(_joined(found), len(found))  # more than any rule keeps
+        self._search, self._exact = cache(self._searched), cache(self._reference)
+        steps = Rule().steps
+        known = [] if truth is None else [self._mapped(_search, truth, steps)]
+        # The true effects lie in each mode as often as it matters, so few more searches are needed.
+        for starts in (3 if known else 7, _SEARCHES[-1][0]):
+            found = [self._search(number, steps) for number in range(starts)] + known
+            best = cubature.best_modes(_joined(found), len(found))  # more than any rule keeps
+            self._starts, self._mass = starts, logsumexp(best.log_mass, axis=(1, 2))
+            if self._missed(1, 1) < TOLERANCE / 20:
+                break
         with np.errstate(invalid="ignore"):
             count = max(1, np.sum(best.log_mass > best.log_mass[..., :1] - 7, axis=-1).max())
-        best = Modes(*(part[:, :, :count] for part in best))
-        dearness = max(1, count // 2) * len(integral.effects.picks) * (4 if inner else 1)
-        size = max(256, 1 << int(np.log2((1024 if dim == 1 else 4096) / dearness + 1)))
-        self._exact = self._total(best, cubature.fixed_points(0, size, dim, 1))
+        self._modes = Modes(*(part[:, :, :count] for part in best))
 
     def error(self, rule: Rule) -> float:
         """Its mean, over the trials that are possible."""
-        found = _joined([self._search(number, rule.steps) for number in range(rule.starts)])
-        points = cubature.fixed_points(rule.order, rule.points, self._integral.dim)
-        is_possible = np.isfinite(self._exact)
-        errors = self._total(cubature.best_modes(found, rule.modes), points)[is_possible]
-        errors = np.fmin(np.abs(errors - self._exact[is_possible]), _GROSS)
-        return float(errors.mean()) if len(errors) else 0.0
+        dim = self._integral.dim
+        total = self._total(self._found(rule), cubature.fixed_points(rule.order, rule.points, dim))
+
+        def against(exact: Floats) -> float:
+            errors = np.fmin(np.abs(total[np.isfinite(exact)] - exact[np.isfinite(exact)]), _GROSS)
+            return float(errors.mean()) if len(errors) else 0.0
+
+        if rule.size(dim) <= _COARSE // 8:  # a coarse reference settles the clear cases
+            error = against(self._exact(_COARSE))
+            if error < self.allowed(rule, TOLERANCE / 2) or error > 2 * TOLERANCE:
+                return error
+        dearness = max(1, self._modes.mean.shape[2] // 2) * len(self._integral.effects.picks)
+        size = (1024 if dim == 1 else 4096) // (dearness * (4 if self._inner else 1))
+        return against(self._exact(max(_COARSE, 1 << size.bit_length() >> 1)))
 
     def allowed(self, rule: Rule, tolerance: float) -> float:
         """Less, where a finer rule would still be cheap."""
@@ -92,19 +102,29 @@ class Trials:
 
     def _ladder(self) -> Iterator[Rule]:
         """More searches are tried only where they find more."""
-        dim, masses = self._integral.dim, []
+        dim, least = self._integral.dim, np.inf
         for starts, modes in _SEARCHES:
-            found = _joined([self._search(number, Rule().steps) for number in range(starts)])
-            masses.append(logsumexp(cubature.best_modes(found, modes).log_mass, axis=(1, 2)))
-        with np.errstate(invalid="ignore"):
-            missed = np.nan_to_num(masses[-1] - masses).clip(0, _GROSS).mean(axis=1)
-        least = np.inf
-        for (starts, modes), share in zip(_SEARCHES, missed, strict=True):
-            if share < least - TOLERANCE / 4 and (share < 4 * _WORST or starts == 1):
-                least, rule = share, Rule(starts, modes, inner=self._inner)
+            if starts > self._starts:
+                break
+            missed = self._missed(starts, modes)
+            if missed < least - TOLERANCE / 4 and (missed < 4 * _WORST or starts == 1):
+                least, rule = missed, Rule(starts, modes, inner=self._inner)
                 rules = [rule._replace(order=order) for order in _ORDERS]
                 rules += [rule._replace(points=points) for points in _POINTS]
                 yield from (each for each in rules if each.size(dim) <= cubature.MOST_NODES)
+
+    def _missed(self, starts: int, modes: int) -> float:
+        """The mean error that the modes which are not found would cause."""
+        mass = logsumexp(self._found(Rule(starts, modes)).log_mass, axis=(1, 2))
+        with np.errstate(invalid="ignore"):
+            return float(np.nan_to_num(self._mass - mass).clip(0, _GROSS).mean())
+
+    def _found(self, rule: Rule) -> Modes:
+        found = _joined([self._search(number, rule.steps) for number in range(rule.starts)])
+        return cubature.best_modes(found, rule.modes)
+
+    def _reference(self, size: int) -> Floats:
+        return self._total(self._modes, cubature.fixed_points(0, size, self._integral.dim, 1))
 
     def _searched(self, number: int, steps: int) -> Modes:
         start = cubature.starts(number + 1, self._integral.dim)[-1]
