@@ -161,7 +161,8 @@ class SimulatedPosterior(Posterior):
         log_weights = self.simulator.sites_at(z)[1] - wider.log_density(z)
         below = np.cumsum(softmax(np.nan_to_num(log_weights, nan=-np.inf)))
         # In order, so that copies of a draw are not both fitted and held out.
-        return z.take(np.searchsorted(below, (np.arange(count) + 0.5) / count * below[-1]), axis=0)
+        picks = np.searchsorted(below, (np.arange(count) + 0.5) / count * below[-1])
+        return np.asarray(z[picks])
 
 
 def _gap(one: Floats, other: Floats) -> float:
