@@ -6,6 +6,7 @@ from scipy import stats
 
 import boxlab
 from boxlab import progress
+from boxlab.design.batch.criteria import Runs
 from boxlab.design.eig.draws import Gains
 from boxlab.design.inquiry import WorldInquiry
 from boxlab.errors import Interrupted
@@ -89,10 +90,17 @@ def test_ctrl_c_gives_the_best_design_so_far(command, line, interrupt):
     assert stop.value.result.best.design == {"x": 2}
 
 
-def test_ctrl_c_keeps_the_members_of_a_batch_so_far(command, line, interrupt):
-    interrupt(lambda _, given: len(given) == 2)
+def test_ctrl_c_keeps_the_members_of_a_batch_so_far(command, line, monkeypatch):
+    gains = Runs.gains
+
+    def choosing(self, rest, *others):
+        if rest.total() == 2:
+            raise KeyboardInterrupt
+        return gains(self, rest, *others)
+
+    monkeypatch.setattr(Runs, "gains", choosing)
     result = command("design", line, "--json", "--batch", "5")
-    assert (result.code, result.json["batch"]["designs"]) == (130, [{"x": 2}, {"x": -1}])
+    assert (result.code, result.json["batch"]["designs"]) == (130, [{"x": -1}, {"x": 2}])
     rows = np.array([[1, 2], [1, -1]])
     right = np.linalg.slogdet(np.eye(2) + rows.T @ rows / 0.25)[1] / 2
     assert result.json["batch"]["eig"] == pytest.approx(right, abs=0.05)

@@ -120,11 +120,12 @@ class Batcher:
     def _agrees(self, problem: Problem, linear: Study, gain: float, plain: Study) -> bool:
         """Whether the stand-in is right about its own plan, and misses nothing in an unlike one."""
         assert self._smooth is not None
-        values, errors = self._judge.values(list(map(problem.designs, [linear, plain])), True).T
-        excess = values - [gain, (self._fine or self._smooth).value_of(plain)]
+        studies = [linear] if self._cost > 1 else [linear, plain]  # each may take many seconds
+        values, errors = self._judge.values(list(map(problem.designs, studies)), True).T
+        excess = values - [gain, *map((self._fine or self._smooth).value_of, studies[1:])]
         slack = np.minimum(0.05 * values.clip(0), 0.3) + 2 * errors
-        is_right = abs(excess[0]) <= slack[0] and excess[1] <= slack[1]
-        return bool(is_right and self._best_of(problem, [linear, plain]) is linear)
+        is_right = -excess[0] <= slack[0] and np.all(excess <= slack)
+        return bool(is_right and self._best_of(problem, studies) is linear)
 
     def _beats(self, problem: Problem, rival: Study, linear: Study) -> bool:
         """The rival was chosen for its rough estimate, so a narrow lead needs a fresh one."""
@@ -145,6 +146,8 @@ class Batcher:
                 greedy if is_scored else [*greedy, *studies, problem.even(_EVEN // judge.dearness)]
             )
         problem.latest = study = start = self._best_of(problem, studies)
+        if self._smooth and self._cost > 1 and len(problem.designs(start)) > _LARGE:
+            return start  # a few dear estimates would not improve on it
         judge.allowance = _ALLOWANCE * (1 + (dim > 2))
         turns = 2 if is_scored or self.settings.is_closed else 4 + 2 * min(dim, 8)
         for turn in range(turns):
@@ -165,9 +168,10 @@ class Batcher:
         first = loose.admitted(Counter(), distinct(lumps), loose.block)  # those in windows
         blocks = {place: runs // loose.block for place, runs in lumps.items()}
         turns = [(p not in first, i / n, p) for p, n in blocks.items() for i in range(n)]
-        points = self.settings.coordinates()
+        nearby = [problem.neighbours(place, 4 * count) for place, count in blocks.items()]
+        points, pool = self.settings.coordinates(), distinct(np.hstack([problem.pool, *nearby]))
         near = Near(points[[place for *_, place in sorted(turns)]], points)
-        return Exchange(near, constraints, 0.0, watch).start(problem.pool)
+        return Exchange(near, constraints, 0.0, watch).start(pool)
 
     def _improved(self, problem: Problem, study: Study, group: int, is_wide: bool) -> Study:
         """One sweep of one group's plan, over the pool or else round each setting."""

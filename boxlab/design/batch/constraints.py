@@ -94,6 +94,10 @@ class Constraints:
         for name in () if settings.is_closed else self.rules.ordered:
             field, gap = settings.fields[name], self.rules.spacing.get(name)
             (low, high), values = field.ends, list[Any]()
+            sizes = np.abs(settings.values(name)[pool])
+            pool = pool[
+                (sizes == 0) | (sizes >= 1e-6 * (gap or 0))
+            ]  # or rounding would favour them
             spans = [(low, high, blocks)] + [
                 (max(w.low, low), min(w.high, high), w.runs // self.block)
                 for w in self.rules.windows

@@ -241,7 +241,9 @@ class Judge:
         if new := {key: p for key, p in zip(keys, plans, strict=True) if key not in self._known}:
             rows = self.inquiry.compare(list(new.values()), rough)[:, :2]
             self._known.update(zip(new, np.where(np.isnan(rows), [-np.inf, 0], rows), strict=True))
-        self.allowance -= sum(1 + len(set(key)) / 8 + len(key) / 100 for key in new) * self.dearness
+        for plan in new.values():
+            settings = len(set(map(self.inquiry.space.inputs, plan)))
+            self.allowance -= self.dearness * (1 + settings / 8 + len(plan) / 100)
         return np.array([self._known[key] for key in keys])
 
     def scores(self, designs: Sequence[Design], given: Sequence[Design]) -> Floats | None:
