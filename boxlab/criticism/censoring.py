@@ -57,7 +57,8 @@ def completed(
     if np.array_equal(low, high):
         return sample, []
     lost = np.isneginf(low) & np.isposinf(high)
-    sample, notes = _without_status(sample, *np.where(lost, np.nan, [low, high]), designed)
+    least, most = np.where(lost, np.nan, [low, high])
+    sample, notes = _without_status(sample, least, most, designed)
     if lost.any():
         notes.append(f"Checked {lost.sum():,} lost reading(s) at values that the model predicts.")
     rng = np.random.default_rng([seed, 1])

@@ -36,7 +36,7 @@ def sample_of(
         ends = np.stack([limits.at(row, len(data.outcomes)) for row in data.x], axis=1)[..., places]
         if sample.bounds is None and (ends == ends[:, :1]).all():
             designed = [column.name for column in data.inputs]
-        sample = beyond_limits(sample, *ends, seed)
+        sample = beyond_limits(sample, ends[0], ends[1], seed)
     sample = with_gaps(sample)
     if sample.bounds is not None:
         sample, remarks = completed(sample, *sample.bounds, seed, designed)

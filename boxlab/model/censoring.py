@@ -31,6 +31,11 @@ class Censored(dist.Distribution):  # type: ignore[misc]
     """
 
     pytree_data_fields = ("base", "low", "high", "log_below", "log_above")
+    base: Any
+    low: Any
+    high: Any
+    log_below: Any
+    log_above: Any
 
     def __init__(self, base: Any, low: Any, high: Any) -> None:
         shape = np.broadcast_shapes(base.shape(), np.shape(low), np.shape(high))
@@ -39,8 +44,7 @@ class Censored(dist.Distribution):  # type: ignore[misc]
             low, high = _tighter(jnp.maximum, low, base.low), _tighter(jnp.minimum, high, base.high)
             base = base.base
         self.base, is_count = base, base.support.is_discrete
-        self.low = low if low is None or not is_count else low // 1
-        self.high = high if high is None or not is_count else -(-high // 1)
+        self.low, self.high = (_whole(low, 1), _whole(high, -1)) if is_count else (low, high)
         self.log_below = None if low is None else _log_tail(base, self.low, 0)
         self.log_above = None if high is None else _log_tail(base, self.high - is_count, 1)
         super().__init__(shape)
@@ -62,7 +66,7 @@ class Censored(dist.Distribution):  # type: ignore[misc]
 
     def log_prob(self, value: Array) -> Array:
         # A limit that is computed may round differently from one compilation to the next.
-        slack = 4 * jnp.finfo(jnp.result_type(value, 1.0)).eps * jnp.abs(value)
+        slack = 4 * np.finfo(jnp.result_type(value, 1.0)).eps * jnp.abs(value)
         sides = [(self.low, 1, self.log_below), (self.high, -1, self.log_above)]
         depths = [(sign * (value - at), mass) for at, sign, mass in sides if at is not None]
         inner = value
@@ -84,6 +88,12 @@ class Censored(dist.Distribution):  # type: ignore[misc]
         values = jnp.where(widths > 0, jnp.concatenate([values, ends]), jnp.nan)
         weights = widths * jnp.exp(jax.vmap(self.log_prob)(values))
         return jnp.where(weights > 0, values, jnp.nan), jnp.where(weights > 0, weights, 0.0)
+
+
+def _whole(limit: Any, sign: int) -> Any:
+    """The first count that is censored. A fixed limit stays a plain number."""
+    floor = jnp.floor if isinstance(limit, jax.core.Tracer) else np.floor
+    return None if limit is None else sign * floor(1.0 * sign * limit)
 
 
 def _tighter(choose: Callable[[Any, Any], Array], one: Any, other: Any) -> Any:

@@ -117,11 +117,13 @@ def _by_precision(d: Any, value: Array) -> Array:
     flat = value.reshape(*value.shape[: value.ndim - d.event_dim], -1)
     lost = jnp.isnan(flat)
     filled = jnp.where(lost, 0.0, flat)
-    slope, bend = jax.linearize(
-        jax.grad(lambda y: d.log_prob(y.reshape(value.shape)).sum()), filled
-    )
-    columns = jax.vmap(lambda unit: bend(jnp.broadcast_to(unit, flat.shape)), out_axes=-1)
-    root, log_det = _restricted(-columns(jnp.eye(flat.shape[-1])), lost)
+    gradient = jax.grad(lambda y: d.log_prob(y.reshape(value.shape)).sum())
+
+    def column(unit: Array) -> Any:
+        return jax.jvp(gradient, (filled,), (jnp.broadcast_to(unit, flat.shape),))
+
+    slope, hessian = jax.vmap(column, out_axes=(None, -1))(jnp.eye(flat.shape[-1]))
+    root, log_det = _restricted(-hessian, lost)
     mode = filled + cho_solve((root, True), jnp.where(lost, slope, 0.0)[..., None])[..., 0]
     return jnp.asarray(
         d.log_prob(mode.reshape(value.shape)) + lost.sum(-1) * _LOG_2PI / 2 - log_det

@@ -71,6 +71,9 @@ def solve_ode(
     Any of the numbers may be latents or design variables. A state is NaN where the tolerances
     cannot be met. By default, `atol` follows the size of the states.
     """
+    for pair in (doses, inputs):  # a list of two (time, amount) pairs must not pass for one
+        if pair is not None and not (isinstance(pair, tuple) and len(pair) == 2):
+            raise InputError("`doses` and `inputs` are each a tuple: (all times, all values).")
     initial, times, start = _floats(initial), _floats(times), _floats(start)
     dose_times, amounts = (jnp.ravel(_floats(part)) for part in doses or ((), ()))
     switches, values = map(_floats, inputs or ((), ()))
@@ -223,7 +226,7 @@ def _rodas(rates: Rates, t: Array, y: Array, step: Array) -> tuple[Array, Array]
     def slopes(point: Array) -> Array:
         return jnp.append(rates(point[-1], point[:-1]), 1.0)
 
-    def stage(stages: Array, rows: tuple[Array, Array, Array]) -> tuple[Array, None]:
+    def stage(stages: Array, rows: Any) -> tuple[Array, None]:
         a, c, place = rows
         found = inverse @ (step * slopes(point + a @ stages) + c @ stages)
         return stages + place[:, None] * found, None

@@ -89,6 +89,7 @@ def test_a_small_state_beside_a_large_one_is_right_and_a_blow_up_is_not_a_number
     ("options", "message"),
     [
         ({"doses": ([0, 1], [1, 2, 3])}, "one amount or value for each time"),
+        ({"doses": [(0, 5), (12, 5)]}, "each a tuple"),
         ({"doses": (0, 1), "into": 2}, "from 0 to 1"),
         ({}, "gives 1 numbers for 2 states"),
     ],

@@ -45,11 +45,23 @@ def test_both_tails_match_scipy_far_out():
         np.testing.assert_allclose(found[name], expected, rtol=1e-6, atol=1e-6, err_msg=name)
 
 
+def test_a_censored_count_piles_up_at_its_limits():
+    site, counts = Censored(dist.Poisson(4.0), np.array([2.5, -np.inf]), 5.0), np.arange(7.0)
+    exact = np.tile(stats.poisson.pmf(counts, 4), (2, 1))
+    exact[:, 5:], exact[0, :3] = [stats.poisson.sf(4, 4), 0], [0, 0, stats.poisson.cdf(2, 4)]
+    chances, draws = jax.jit(
+        lambda: (jnp.exp(site.log_prob(counts[:, None])), site.sample(jax.random.key(0), (9000,)))
+    )()
+    np.testing.assert_allclose(chances.T, exact, rtol=1e-6)
+    np.testing.assert_allclose((np.asarray(draws)[..., None] == counts).mean(0), exact, atol=0.015)
+
+
 def test_a_tail_has_a_derivative_in_its_shape_where_jax_has_none():
     slope = jax.jit(jax.grad(lambda df: log_tails(dist.StudentT(df), 7.0)[1]))(4.0)
     assert slope == pytest.approx((stats.t.logsf(7, 4.0001) - stats.t.logsf(7, 3.9999)) / 2e-4)
 
 
+@pytest.mark.slow
 def test_the_information_of_censored_outcomes_and_its_slope_in_the_design():
     def information(x):
         def sites(z):
