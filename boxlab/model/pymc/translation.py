@@ -67,8 +67,12 @@ class Translation:
         self._graphs = graphs = Graphs(rows, givens, latents | dict(outcomes))
         self._sites, self._outcomes = {}, {}
         for name, variable in latents.items():
-            if graphs.sources(variable.owner.inputs) & set(rows):
-                raise InputError(f"The latent {name!r} depends on the design. It must not.")
+            # A single number may be new in each experiment, which `Program` checks.
+            if variable.ndim and graphs.sources(variable.owner.inputs) & set(rows):
+                raise InputError(
+                    f"The latent {name!r} depends on the design. It must not. If it is new in each "
+                    "experiment, give it no axis of rows, and list it in `per_experiment`."
+                )
             with _naming(name):
                 self._sites[name] = latent_site(name, variable, model, graphs)
         for name in sorted(outcomes, key=lambda name: model.basic_RVs.index(outcomes[name])):
