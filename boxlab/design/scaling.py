@@ -71,7 +71,8 @@ class Plans:
     @property
     def modest(self) -> int:
         """A size that shows where the runs of any large plan should go."""
-        many = max(_MANY, 8 * len(self.linearised.precision) if self.linearised else 0)
+        dim = len(self.linearised.precision) if self.linearised else 0
+        many = max(_MANY, 8 * dim // (self.samples or 1))
         return min(max(math.ceil(many * self._unit / self.step), self.least), self.most_found)
 
     def plan(self, size: int, like: int | None = None) -> list[Design]:
@@ -139,7 +140,7 @@ class Plans:
                 continue
             gaps[size], error_of_gap = shortfall(size)
             low, high = (low, size) if gaps[size] <= 0 else (size, high)
-            is_tied = -error_of_gap / 2 < gaps[size] <= 0
+            is_tied = -error_of_gap < gaps[size] <= 0
             if is_tied or (high > self.most and gives_up(size)):
                 break
             change, near = -gaps[size] - error_of_gap / 4, sorted(gaps, key=lambda k: abs(gaps[k]))
@@ -162,13 +163,18 @@ class Plans:
         large = [k for k in self._found if min(k, size) >= self.modest]
         if size in self._found:
             return size
-        if large and (size <= 4 * max(large) or self.planner.inquiry.most_options):
+        if self.samples:  # a search for schedules is dear, and few of them serve any study
+            large = [k for k, plan in self._found.items() if k > 1 and self._fits(plan, size)]
+        if large and (size <= 4 * max(large) or self.samples or self.planner.inquiry.most_options):
             return min(large, key=lambda k: abs(math.log(k / size)))
         if size > self.most_found:
             return self.most_found
-        if like and size * self.step // self._unit >= len(self._kinds(self.plan(like))[0]):
+        if like and self._fits(self.plan(like), size):
             return min(self._found, key=lambda k: abs(math.log(k / like)))
         return size
+
+    def _fits(self, plan: Sequence[Design], size: int) -> bool:
+        return size * self.step // self._unit >= len(self._kinds(plan)[0])
 
     def _scaled(self, source: int, size: int) -> list[Design]:
         units, counts = self._kinds(self._found[source])

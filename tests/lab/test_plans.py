@@ -220,7 +220,7 @@ def test_the_runs_for_a_poisson_rate_against_a_sum_over_outcomes(model_file):
         totals = np.arange(20_000)
         return stats.nbinom(2, 1 / (1 + runs)).pmf(totals) @ np.sqrt(2 + totals) / (1 + runs)
 
-    right = next(runs for runs in range(150, 250) if expected_sd(runs) <= 0.1)
-    found = boxlab.Lab(model).needed({"rate": "5%"})
+    right = next(runs for runs in range(30, 60) if expected_sd(runs) <= 0.2)
+    found = boxlab.Lab(model, tolerance=0.05).needed({"rate": "10%"}, candidates=[0.5, 1])
     assert found.between[0] <= right <= found.between[1]
-    assert found.runs == pytest.approx(right, rel=0.025)
+    assert found.runs == pytest.approx(right, abs=1)
