@@ -288,7 +288,8 @@ class _Search:
 
     def _fill_curve(self, size: int) -> None:
         plans = self._plans
-        shares = (1 / 3,) if plans.judge.most_options else (1 / 16, 1 / 4, 1 / 2, 3 / 2)
+        is_dear = plans.judge.most_options or plans.rules.subjects
+        shares = (1 / 6, 1 / 2) if is_dear else (1 / 16, 1 / 4, 1 / 2, 3 / 2)
         for other in (max(round(share * size), plans.least) for share in shares):
             is_new = all(not 0.75 * other < k < other / 0.75 for k in self._points)
             if is_new and other <= max(size, plans.most_found):
