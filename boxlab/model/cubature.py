@@ -201,10 +201,11 @@ def random_points(key: Array, count: int, dim: int) -> Points:
     return Points(near[:dim], np.full(count // 2, -math.log(count // 2)), heavy, prior[:dim])
 
 
-def nodes(modes: Modes, points: Points) -> tuple[Any, Any]:
+def nodes(modes: Modes, points: Points, reach: float) -> tuple[Any, Any]:
     """As columns, and the logs of the weights by which the density is summed over them.
 
-    Each part of a mixture integrates the density's ratio to the whole mixture.
+    Each part of a mixture integrates the density's ratio to the whole mixture. No node lies more
+    than `reach` further out than the modes, since an ODE may be stiff without end there.
     """
     xp, (*batch, count, dim) = modes.mean.__array_namespace__(), modes.mean.shape
     log_normal = -dim * math.log(2 * math.pi) / 2
@@ -228,6 +229,8 @@ def nodes(modes: Modes, points: Points) -> tuple[Any, Any]:
         u = xp.concatenate([u, laid(_WIDE * points.wide), rest], -1)
         others = xp.concatenate([wide * shares, xp.full_like(shares[..., :1, :], prior)], -2) * each
         weights = xp.concatenate([weights, others.reshape(*batch, -1)], -1)
+    bound = reach + abs(modes.mean).max(axis=-2)[..., None]
+    is_inside, u = (abs(u) <= bound).all(axis=-2), xp.clip(u, -bound, bound)
     distances = _distances(modes, u)
     heights = near * xp.exp(log_normal - distances / 2)
     if points.wide is not None:
@@ -239,7 +242,7 @@ def nodes(modes: Modes, points: Points) -> tuple[Any, Any]:
     mixture = sum(heights[..., mode, :] for mode in range(count))
     if points.wide is not None:
         mixture += prior * xp.exp(log_normal - sum(u[..., k, :] ** 2 for k in range(dim)) / 2)
-    return u, xp.log(weights / mixture)
+    return u, xp.log(xp.where(is_inside, weights / mixture, 0.0))
 
 
 def _product(matrix: Any, columns: Any) -> Any:

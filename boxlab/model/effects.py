@@ -31,7 +31,7 @@ class Effects:
         self._whole, self.names = whole, tuple(names)
         self._places: dict[str, tuple[int, tuple[int, ...]]] = {}  # in `u`, or else in `pick`
         self._counts: list[int] = []
-        self.dim = 0
+        self.dim, self.reach = 0, 7.0  # beyond that, the prior of `u` has no mass
         jax.eval_shape(self._survey, example)
         if math.prod(self._counts) > _MAX_COMBINATIONS:
             raise InputError(
@@ -103,7 +103,7 @@ class Effects:
                 self._counts += [len(_support(prior))] * math.prod(shape)
             else:
                 if not quantile_map(prior):
-                    shape = biject_to(prior.support).inverse_shape(shape)
+                    shape, self.reach = biject_to(prior.support).inverse_shape(shape), 50.0
                 self._places[name] = self.dim, shape
                 self.dim += math.prod(shape)
             return placeholder(prior)

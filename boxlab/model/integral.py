@@ -170,7 +170,7 @@ class Integral:
             found = self.search(rule.inner, *many, starts, rule.steps)
             found = Modes(*(part.reshape(lanes, -1, *part.shape[1:]) for part in found))
             modes = cubature.best_modes(found, rule.modes)
-        u, log_weights = cubature.nodes(lax.optimization_barrier(modes), points)
+        u, log_weights = cubature.nodes(lax.optimization_barrier(modes), points, self.effects.reach)
         u = lax.optimization_barrier(jnp.moveaxis(u, 0, -1))
         return u, log_weights.T + self.log_joint(rule.inner, samples, pick, u)
 

@@ -135,7 +135,7 @@ class Trials:
         total = np.full(len(modes.mean), -np.inf)
         with np.errstate(all="ignore"):
             for part in points.parts(2 * _BLOCK):
-                u, terms = cubature.nodes(modes, part)
+                u, terms = cubature.nodes(modes, part, self._integral.effects.reach)
                 for start in range(0, u.shape[-1], _BLOCK):
                     places = np.arange(start, min(start + _BLOCK, u.shape[-1]))
                     block = self._mapped(_at_nodes, u.take(np.resize(places, _BLOCK), axis=-1))
