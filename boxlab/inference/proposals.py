@@ -85,7 +85,9 @@ class _Iterate(NamedTuple):
             values[places[where]] = replacement[where]
 
 
-def laplace(prior: Mixtures, derivatives: Derivatives, starts: Floats, dof: float) -> Mixtures:
+def laplace(
+    prior: Mixtures, derivatives: Derivatives, starts: Floats, dof: float, steps: int | None = None
+) -> Mixtures:
     """A component at the mode that Fisher scoring reaches from each of a row's starts."""
     rows, count, dim = starts.shape
     owners = np.repeat(np.arange(rows), count)
@@ -101,7 +103,8 @@ def laplace(prior: Mixtures, derivatives: Derivatives, starts: Floats, dof: floa
         return _Iterate(z, value + fit, gradient, curvature, step)
 
     first = starts.reshape(-1, dim).copy()
-    z, value, _, curvature, _ = _climb(evaluate, first, prior.take(owners).derivatives(first)[2])
+    metric = prior.take(owners).derivatives(first)[2]
+    z, value, _, curvature, _ = _climb(evaluate, first, metric, steps)
     factors = np.linalg.cholesky(curvature).reshape(rows, count, dim, dim)
     modes = Mixtures(np.zeros((rows, count)), z.reshape(starts.shape), factors, dof)
     # Starts that reached one mode divide its mass between them.
@@ -109,7 +112,12 @@ def laplace(prior: Mixtures, derivatives: Derivatives, starts: Floats, dof: floa
     return replace(modes, log_shares=log_masses - log_sum(log_masses, 1)[:, None])
 
 
-def _climb(evaluate: Callable[[Places, Floats], _Iterate], z: Floats, metric: Floats) -> _Iterate:
+def _climb(
+    evaluate: Callable[[Places, Floats], _Iterate],
+    z: Floats,
+    metric: Floats,
+    steps: int | None = None,
+) -> _Iterate:
     """From every point in lockstep. Steps are measured by `metric`, the prior's precision."""
     active, covariance = np.arange(len(z)), np.linalg.inv(metric)
     now, scale = evaluate(active, z), np.sqrt(covariance.diagonal(axis1=1, axis2=2))
@@ -118,7 +126,7 @@ def _climb(evaluate: Callable[[Places, Floats], _Iterate], z: Floats, metric: Fl
     # Far out in a heavy tail the information overstates the curvature, and a point looks like a
     # mode. So a step is then stretched until it promises this many nats, while that pays.
     stretch, is_slow = np.full(len(z), 2.0), np.zeros(len(z), bool)
-    for _ in range(_MAX_STEPS):
+    for _ in range(steps or _MAX_STEPS):
         decrement = np.sum(best.step * best.gradient, axis=1)
         is_stretched = ((decrement < 0.05) | is_slow) & (np.fmax(decrement, 0.2) < stretch)
         is_stretched &= misses == 0
