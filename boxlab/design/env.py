@@ -16,7 +16,7 @@ from boxlab.core.space import Design, Observation
 from boxlab.design.belief import Belief
 from boxlab.design.eig.precision import InformationGain
 from boxlab.design.inquiries import inquiry_into
-from boxlab.errors import InputError, warn
+from boxlab.errors import InputError, Unsupported, warn
 from boxlab.model.loader import name_of, require_world, simulator_of
 from boxlab.model.program import Latents, Program, derived_rows
 from boxlab.model.world import Narration, World, program_of
@@ -155,6 +155,8 @@ class Env:
         return narrate(observation, self.world.narration(design, outcome), self.narrator)
 
     def _measure(self, design: Design) -> Floats:
+        if any(name in design for name in self.space.groups):
+            raise Unsupported("In an episode each experiment is on a new subject. Leave the label out.")
         if self.world.fixed_outcomes:
             return self.fixed_outcome(design)
         self._steps += 1
