@@ -156,7 +156,9 @@ class Env:
 
     def _measure(self, design: Design) -> Floats:
         if any(name in design for name in self.space.groups):
-            raise Unsupported("In an episode each experiment is on a new subject. Leave the label out.")
+            raise Unsupported(
+                "In an episode each experiment is on a new subject. Leave the label out."
+            )
         if self.world.fixed_outcomes:
             return self.fixed_outcome(design)
         self._steps += 1

@@ -252,7 +252,7 @@ class WorldInquiry(Inquiry):
     def compare(self, plans: Sequence[Sequence[Design]], rough: bool = True) -> Floats:
         effort = Effort(results=256, rough=True) if rough else Effort(results=2048)
         if self.first.sampler.program.cost > 1:
-            effort = replace(effort, results=128 if rough else 256)
+            effort = replace(effort, results=64 if rough else 128)
         found = (plan_gain(self._beliefs, plan, self.aim, effort)[1] for plan in plans)
         return np.array([(each.eig, each.stderr) for each in found])
 

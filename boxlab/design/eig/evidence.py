@@ -40,6 +40,7 @@ class Evidences(NamedTuple):
     low: Floats  # log evidences
     high: Floats
     log_likelihood: Floats  # its posterior mean
+    excess: Floats  # of the generating point's over that, which is zero on average
     mean: Floats  # of the posterior, in the held coordinates
     covariance: Floats
     draws: Floats  # (results, draws, dim), with the generating point first
@@ -115,7 +116,7 @@ class Integrator:
         points = np.tile(self.knowledge.z[0], (count, 1)) if truth is None else truth
         problem = _Problem(self.knowledge, results, points, truth is not None, self.is_held)
         held, size = len(self.knowledge.held), self.draws
-        shapes = (), (), (), (held,), (held, held), (size, points.shape[1]), (size,), (), ()
+        shapes = (), (), (), (), (held,), (held, held), (size, points.shape[1]), (size,), (), ()
         found = Evidences(*(np.zeros((count, *shape)) for shape in shapes))
         pending, methods = np.arange(count), self._methods(results)
         with np.errstate(all="ignore"):
@@ -247,21 +248,23 @@ class Integrator:
 
     def _modes(self, problem: _Problem, reference: Mixtures, starts: int) -> Mixtures:
         free, is_dear = problem.free, problem.results.cost > 3000
-        tried = reference.sample(15 if starts == 1 else 127 if is_dear else 1023, self._rng)
-        centre = np.exp(reference.log_shares)[:, None] @ reference.means
-        tried[:, ::4] += tried[:, ::4] - centre  # an outlying result has a mode far out
-        tried = np.concatenate([centre, tried], axis=1)
-        fits = self._fits(problem.results, problem.whole(tried))
-        best = np.argpartition(-fits, starts, axis=1)[:, :starts, None]
+        tried = centre = np.exp(reference.log_shares)[:, None] @ reference.means
+        if starts > 1 or not is_dear:
+            others = reference.sample(15 if starts == 1 else 127 if is_dear else 1023, self._rng)
+            others[:, ::4] += others[:, ::4] - centre  # an outlying result has a mode far out
+            tried = np.concatenate([centre, others], axis=1)
+            fits = self._fits(problem.results, problem.whole(tried))
+            best = np.argpartition(-fits, starts, axis=1)[:, :starts, None]
+            tried = np.take_along_axis(tried, best, axis=1)
         dof = 5 + 1.5 * len(free) if starts == 1 else 2 + len(free) / 2
         derivatives = partial(self._derivatives, problem)
-        return laplace(reference, derivatives, np.take_along_axis(tried, best, axis=1), dof)
+        return laplace(reference, derivatives, tried, dof)
 
     def _derivatives(
         self, problem: _Problem, rows: Places, z: Floats
     ) -> tuple[Floats, Floats, Floats]:
         some, free = problem.take(rows), problem.free
-        self.work += len(z) * (2000 + (2 + problem.truth.shape[1]) * some.results.cost)
+        self.work += len(z) * (2000 + 6 * some.results.cost)
         value, gradient, information = some.results.derivatives(some.whole(z[:, None])[:, 0])
         return value, gradient[:, free], information[:, free][:, :, free]
 
@@ -315,10 +318,12 @@ class Integrator:
             rest, overlap = np.repeat((1 - own) / others, others, axis=1), overlap + 0.5 / others
         if weighted.is_resampled:  # the variance of SMC's evidence counts its lineages too
             overlap += np.clip(np.mean(np.minimum(weighted.high - weighted.low, 1)) / 2, 0, 0.3)
+        fit = np.sum(weights * weighted.log_likelihoods, axis=1, where=weights > 0)
         return Evidences(
             weighted.low,
             weighted.high,
-            np.sum(weights * weighted.log_likelihoods, axis=1, where=weights > 0),
+            fit,
+            weighted.log_likelihoods[:, 0] - fit,
             mean + problem.truth[:, held],
             covariance,
             np.concatenate([problem.truth[:, None], points], axis=1),

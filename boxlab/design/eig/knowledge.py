@@ -48,7 +48,8 @@ class Knowledge:
         self.is_standard_normal = not run.length and self.program.is_standard_normal
         self._density = sampler.density(slice(run.length), self.factor, self.program)
         # Of `log_density` at one point, as `Results.cost` is.
-        self.cost = run.length * run.program.cost * (3 + 3 * run.program.outcome_size)
+        cost = self._density.program.cost
+        self.cost = run.length * run.program.outcome_size * (6 if cost == 1 else 12 * cost)
 
     @classmethod
     def of(cls, sampler: Sampler, run: Run, chosen: Collection[str] = ()) -> "Knowledge":

@@ -47,6 +47,13 @@ class _Block(NamedTuple):
         outcomes[:, : len(runs)] = np.stack([run[1] for run in runs], axis=1)
         return cls(program, inputs, outcomes, np.resize([0, *ends], _RUNS + 1), len(ends))
 
+    @property
+    def cost(self) -> int:
+        runs, size = int(self.ends[self.count]), self.program.outcome_size
+        if self.program.cost > 1:
+            return 12 * runs * size * self.program.cost
+        return 40 + size * (4 * self.count + 2 * runs)
+
     def take(self, rows: Places) -> "_Block":
         return self._replace(inputs=self.inputs[rows], outcomes=self.outcomes[rows])
 
@@ -89,10 +96,7 @@ class Results:
     @property
     def cost(self) -> int:
         """Of the likelihood at one point, in nanoseconds or so. It is the same on every machine."""
-        readings = (b.program.outcome_size * (2 * b.count + b.ends[b.count]) for b in self.blocks)
-        return sum(
-            40 + 2 * b.program.cost * int(n) for b, n in zip(self.blocks, readings, strict=True)
-        )
+        return sum(block.cost for block in self.blocks)
 
     @property
     def is_marginal(self) -> bool:
@@ -105,7 +109,8 @@ class Results:
 
     def are_defined(self, z: Floats) -> np.ndarray:
         """Whether the point that gave each result gave numbers."""
-        defined = np.isfinite(self.log_likelihood(z[:, None])[:, 0])
+        fits = np.zeros(len(z)) if self.is_marginal else self.log_likelihood(z[:, None])[:, 0]
+        defined = np.isfinite(fits)
         for block in self.blocks:
             defined &= np.isfinite(block.outcomes).all(axis=(1, 2))
         return np.asarray(defined)

@@ -24,7 +24,7 @@ from boxlab.inference.quadrature import GROUPS
 from boxlab.inference.sampler import Run
 from boxlab.model.world import Target
 
-_ENDS = 128, 256, 512, *range(1024, 16_385, 1024)  # of the successive sets of results
+_ENDS = 64, 128, 256, 512, *range(1024, 16_385, 1024)  # of the successive sets of results
 # Work, as `Results.cost` counts it, after which the aim is loosened, and after which it is dropped.
 _PATIENCE, _MOST_WORK = 1e9, 1e10
 _FOR_SDS = 2048  # results
@@ -264,10 +264,9 @@ class Trial:
         return results.take(imagined.kept)
 
     def _about_all(self, imagined: _Imagined) -> _Terms:
-        found, fit = self._posteriors(imagined), self._fit(imagined.results, imagined)
-        control = fit - found.log_likelihood
+        found = self._posteriors(imagined)
         low, high = found.log_likelihood - found.high, found.log_likelihood - found.low
-        return _Terms(low, high, [control], _shared_error(found))
+        return _Terms(low, high, [found.excess], _shared_error(found))
 
     def _about_held(self, imagined: _Imagined) -> _Terms:
         """The log of the posterior's density over the prior's, at the true held values."""
@@ -312,12 +311,7 @@ class Trial:
         alone, both = self._posteriors(imagined), imagined.results + wanted
         other = self._integrator("predictions")(wanted, truth, count)
         joint = self._integrator("joint")(both, truth, count)
-        fits = self._fit(imagined.results, imagined), self._fit(wanted, imagined)
-        controls = [
-            fits[0] - alone.log_likelihood,
-            fits[1] - other.log_likelihood,
-            fits[0] + fits[1] - joint.log_likelihood,
-        ]
+        controls = [alone.excess, other.excess, joint.excess]
         bounds = joint.low - alone.high - other.high, joint.high - alone.low - other.low
         error = _shared_error(alone) + _shared_error(other) - _shared_error(joint)
         return _Terms(*bounds, controls, abs(error))
@@ -368,10 +362,6 @@ class Trial:
         seed = subseed(self.knowledge.seed, *name.encode())
         new = Integrator(knowledge or self.knowledge, seed, is_held, draws, self._effort.rough)
         return self._integrators.setdefault(name, new)
-
-    @staticmethod
-    def _fit(results: Results, imagined: _Imagined) -> Floats:
-        return results.log_likelihood(imagined.truth[:, None])[:, 0]
 
     def _sites_at(self, points: Floats) -> dict[str, Floats]:
         return sites_at(self.knowledge.program, points, self.knowledge.factor)
