@@ -79,7 +79,7 @@ class _Climb:
         first = value = self._at(x)[0]
         if not np.isfinite(first):
             return self.start
-        branch = self.region and self.region.branch_at(self.start)
+        branch = self.region.branch_at(self.start) if self.region else None
         width, idle = self.high - self.low, 0
         for done in range(_ROUNDS):
             # Steps go by each value, for ranges of many decades, and by each range in turn.
@@ -92,7 +92,7 @@ class _Climb:
             if idle > bool(np.any(own < width / 10)):
                 break
         best, highest, length = self.start, first, len(self.space.format(self.start))
-        for design in filter(self.space.allows, self._shortened(x, branch)):
+        for design in (each for each in self._shortened(x, branch) if self.space.allows(each)):
             found = self._at(np.array(self.space.inputs(design))[self.columns])[0]
             is_close = found >= value - _ROUNDED * abs(value)
             if found > highest or (is_close and len(self.space.format(design)) < length):
@@ -179,7 +179,8 @@ class _Climb:
 
         def group(kind: str, rows: Any) -> dict[str, Any]:
             def margins(u: Floats) -> Floats:
-                return np.nan_to_num(branch.margins(self._numbers(place(u))) / sizes, nan=-1)[rows]
+                found = branch.margins(self._numbers(place(u))) / sizes
+                return np.asarray(np.nan_to_num(found, nan=-1)[rows])
 
             def slopes(u: Floats) -> Floats:
                 found = branch.jacobian(self._numbers(place(u)), free) * scale / sizes[:, None]

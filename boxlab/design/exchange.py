@@ -68,10 +68,8 @@ def propose(space: Space, guide: Guide, leader: Design, seed: int) -> list[Desig
 def at_landmarks(space: Space, guide: Guide, leader: Design, size: int, seed: int) -> list[Design]:
     """Up to `size` designs in which one variable, or each, is at a landmark."""
     rng, fields = np.random.default_rng(seed), fields_of(space)
-    marks = {name: _within(field, guide.landmarks) for name, field in fields.items()}
-    marks = {
-        n: [fields[n].snap(v, 8) for v in values] for n, values in marks.items() if len(values)
-    }
+    marks = {n: [f.snap(v, 8) for v in _within(f, guide.landmarks)] for n, f in fields.items()}
+    marks = {name: values for name, values in marks.items() if values}
     moves: list[Move] = [{name: value} for name, values in marks.items() for value in values]
     moves = [moves[place] for place in rng.permutation(len(moves))]
     if len(marks) > 1:

@@ -224,15 +224,16 @@ def _constants(program: Program) -> Floats:
     found: list[Any] = []
     with suppress(Exception):
         row = np.zeros(len(program.inputs))
-        traced = jax.make_jaxpr(lambda z, x: program.outcomes(program.latents(z, 0)[0], x, 0))
-        closed = traced(np.zeros(program.dim), row)
+        traced = jax.make_jaxpr(lambda z, x, i: program.outcomes(program.latents(z, i)[0], x, i))
+        closed = traced(np.zeros(program.dim), row, 0)
         found += closed.consts
         for equation, _ in _equations(closed.jaxpr):
             found += [atom.val for atom in equation.invars if isinstance(atom, core.Literal)]
             found += [c for inner in equation.params.values() for c in getattr(inner, "consts", ())]
-    arrays = [np.ravel(each) for each in found if np.size(each) <= _MOST_CONSTANTS]
-    numbers = np.concatenate([[], *(each for each in arrays if each.dtype.kind in "fiu")])
-    return np.concatenate([numbers, -numbers])[np.tile(np.isfinite(numbers), 2)]
+    found = [each for each in found if jnp.issubdtype(getattr(each, "dtype", float), jnp.number)]
+    small = (np.ravel(each).real for each in found if np.size(each) <= _MOST_CONSTANTS)
+    numbers = np.concatenate([[], *small])
+    return np.union1d(numbers := numbers[np.isfinite(numbers)], -numbers)
 
 
 def _equations(jaxpr: Any, turns: float = 1.0) -> Iterator[tuple[Any, float]]:

@@ -7,7 +7,7 @@ true is one branch of it: a set of equalities and inequalities, whatever `or` an
 import builtins
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -194,7 +194,7 @@ class _Tracked:
 
 def _apply(function: Any, *given: Any, **options: Any) -> Any:
     """`function` of the plain values, with its result tracked in turn."""
-    given = tuple(list(x) if isinstance(x, GeneratorType | map | _VALUES) else x for x in given)
+    given = tuple(list(x) if isinstance(x, GeneratorType | map | ValuesView) else x for x in given)
     options = {key: _plain(option) for key, option in options.items()}
     if not (tracked := _tracked_in(given)):
         return function(*_plain(given), **options)
@@ -249,7 +249,6 @@ class _Float(float):
         return value if isinstance(value, _Tracked) else float(value)
 
 
-_VALUES = type({}.values())
 _BUILTINS = {
     "min": partial(_apply, min),
     "max": partial(_apply, max),

@@ -64,7 +64,7 @@ class Branch:
     def margins(self, x: Floats) -> Floats:
         """NaN where the constraint cannot be worked out."""
         if self._slopes is not None:
-            return self._origin[1] + self._slopes @ (x - self._origin[0])
+            return np.asarray(self._origin[1] + self._slopes @ (x - self._origin[0]))
         found = self._batch(x)
         return np.full(self._count, np.nan) if found is None else found[0]
 
