@@ -10,7 +10,9 @@ import pytest
 from scipy import stats
 
 import boxlab
-from boxlab.design.protocols import read_protocol
+from boxlab.design.planning import Batch
+from boxlab.design.protocols import read_protocol, rules_like
+from boxlab.reports.advice import gain_text
 
 
 def covariance(xs):
@@ -224,3 +226,36 @@ def test_the_runs_for_a_poisson_rate_against_a_sum_over_outcomes(model_file):
     found = boxlab.Lab(model, tolerance=0.05).needed({"rate": "10%"}, candidates=[0.5, 1])
     assert found.between[0] <= right <= found.between[1]
     assert found.runs == pytest.approx(right, abs=1)
+
+
+@pytest.fixture(scope="module")
+def population(model_file):
+    return model_file("""
+        design = {"dose": [1, 2], "t": [0, 1, 2]}
+        outcome = "y"
+        per_group = {"subject": ["eta"]}
+
+        def model(dose, t):
+            mu, eta = sample("mu", dist.Normal()), sample("eta", dist.Normal(0, 0.5))
+            sample("y", dist.Normal(dose * mu + eta + t, 0.3))
+    """)
+
+
+def test_subjects_are_read_from_schedules_and_stay_together(population, tmp_path):
+    lab = boxlab.Lab(population)
+    inquiry = lab.background().inquiry
+    table = {"subject": [*"aabb"], "dose": [1, 1, 2, 2], "t": [0, 2, 1, 2]}
+    protocol = read_protocol(table | {"subjects": [3, 3, 2, 2]}, inquiry)
+    assert rules_like(protocol, inquiry.space, {}) == {"subjects": 5, "per_subject": ["dose"]}
+    lab.write_run_sheet(tmp_path / "runs.csv", protocol)
+    rows = pd.read_csv(tmp_path / "runs.csv")
+    assert list(rows["subject"][::2]) == list(rows["subject"][1::2])
+    assert sorted(rows.groupby("subject")["t"].agg(tuple)) == [(0, 2)] * 3 + [(1, 2)] * 2
+    with pytest.raises(boxlab.InputError, match="Name it 'replicates' or 'subjects'"):
+        read_protocol(table | {"n": [3, 3, 2, 2]}, inquiry)
+
+
+def test_a_gain_that_cannot_be_known_is_given_as_bounds():
+    assert gain_text(Batch([], 3.1, 0.2, (2.7, 3.6)), True) == "between 2.70 and 3.60 nats"
+    assert gain_text(Batch([], 3.1, 0.2, (2.7, math.inf)), True) == "at least 2.70 nats"
+    assert gain_text(Batch([], 1234.5, 21.0), False) == "1234 ± 21"
