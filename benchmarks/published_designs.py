@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/published_designs.py [CASE ...]
 
-Each published criterion is computed here in NumPy, and owes nothing to boxlab. Times are CPU seconds.
+Each published criterion is computed here in NumPy, apart from boxlab. Times are CPU seconds.
 """
 
 import resource
@@ -286,10 +286,9 @@ def warfarin():
     print(f"ln det {poped_log_det(*parts, [(32, published, 1)]):.3f}")
 
 
-CASES = local, ryan, logistic, reactor, poped, plate, warfarin
+CASES = {case.__name__: case for case in (plate, warfarin, local, ryan, logistic, reactor, poped)}
 
 if __name__ == "__main__":
-    for case in CASES:
-        if case.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            print(f"\n## {case.__name__}", flush=True)
-            print(f"({timed(case)[1]:.0f} s in all)", flush=True)
+    for name in sys.argv[1:] or CASES:
+        print(f"\n## {name}", flush=True)
+        print(f"({timed(CASES[name])[1]:.0f} s in all)", flush=True)
