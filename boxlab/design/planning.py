@@ -160,6 +160,8 @@ class Planner:
     def _scored(self, members: Sequence[Design], tolerance: float | None) -> Batch:
         space, found = self.inquiry.space, self.inquiry.evaluate(members, tolerance)
         named = list(map(space.named, members))
+        if space.groups:  # a cost is a function of the design variables alone
+            members = [{n: v for n, v in run.items() if n not in space.groups} for run in named]
         costs = [self.cost(design) for design in members]
         cost = None if costs[0] is None else math.fsum(filter(None, costs))
         return Batch(named, float(found.eig), float(found.stderr), found.bounds, cost, found.sd)

@@ -290,11 +290,13 @@ def test_subjects_get_the_best_schedules_and_doses():
         return np.linalg.slogdet(precision)[1] / 2
 
     design = {"dose": (0, 1), "time": (0, 2)}
-    lab = boxlab.Lab(boxlab.Model(model, design=design, per_group={"subject": ["own"]}))
+    names = {"per_group": {"subject": ["own"]}, "cost": lambda dose, time: 1.0}
+    lab = boxlab.Lab(boxlab.Model(model, design=design, **names))
     rules = {"subjects": 12, "per_subject": "dose", "spacing": {"time": 0.5}}
     options = [(dose, t) for dose in (0, 1) for t in combinations([0, 0.5, 1, 1.5, 2], 2)]
     for groups in (2, None):
-        plan = lab.ask(24, groups=groups, **rules)
+        # A budget of two samples each has the same effect as asking for two.
+        plan = lab.ask(24, groups=2, **rules) if groups else lab.ask(48, budget=24, **rules)
         assert list(values(plan, "subject")) == [f"new {i // 2 + 1}" for i in range(24)]
         doses, times = (values(plan, name).reshape(12, 2) for name in design)
         assert (doses[:, 0] == doses[:, 1]).all()

@@ -247,4 +247,4 @@ class Batcher:
             return None
         is_small = len(smooth.linearised.precision) <= _FINE_DIM
         linearised = self.inquiry.linearised(_FINE_DRAWS) if is_small else None
-        return linearised and Runs(self.inquiry, linearised, self.settings)
+        return Runs(self.inquiry, linearised, self.settings) if linearised else None

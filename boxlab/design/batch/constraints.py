@@ -264,7 +264,7 @@ class Constraints:
 
     def _needs(self, plan: Plan) -> Floats:
         places, counts = unpacked(plan)
-        return np.array([w.runs for w in self.rules.windows]) - self._inside(places) @ counts
+        return np.asarray([w.runs for w in self.rules.windows] - self._inside(places) @ counts)
 
 
 def last_digit(field: Real, digits: int) -> float:

@@ -55,7 +55,7 @@ class Spread(Criterion):
     def gains(self, rest: Plan, options: Places, runs: int, prices: Floats) -> Floats:
         gains = np.full(len(options), -np.inf)
         gains[:_SPREAD] = [1 / (1 + rest[place]) for place in options[:_SPREAD].tolist()]
-        return gains / prices
+        return np.asarray(gains / prices)
 
 
 class Near(Criterion):
@@ -71,7 +71,7 @@ class Near(Criterion):
 
     def gains(self, rest: Plan, options: Places, runs: int, prices: Floats) -> Floats:
         target = self.targets[rest.total() // runs % len(self.targets)]
-        return -np.abs(self.coordinates[options] - target).sum(axis=1)
+        return np.asarray(-np.abs(self.coordinates[options] - target).sum(axis=1))
 
 
 class Smooth(Criterion):
@@ -145,7 +145,7 @@ class Runs(Smooth):
         gains = np.full(len(options), -np.inf)
         after = linearised.gain(total + runs * self._information(options[short]))
         gains[short] = after - linearised.gain(total)
-        return gains / prices
+        return np.asarray(gains / prices)
 
     def slopes(self, rest: Plan, moved: Plan, x: Floats) -> tuple[float, Floats]:
         packed = self.inquiry.each_alone(self._designs(moved, x))
@@ -212,7 +212,7 @@ class Schedules(Smooth):
         after = self.linearised.gain(self.others + self.count * self.information(plans))
         # Without prices any baseline will do, and a shorter schedule may mean a compilation.
         gains[: len(plans)] = after - (self.value(rest) if np.ptp(prices) else 0.0)
-        return gains / prices
+        return np.asarray(gains / prices)
 
     def slopes(self, rest: Plan, moved: Plan, x: Floats) -> tuple[float, Floats]:
         owners = np.repeat(np.arange(len(moved)), list(moved.values()))
@@ -301,7 +301,7 @@ class Exact(Criterion):
         self._last.update(zip(options[short].tolist(), found.tolist(), strict=True))
         gains = np.full(len(options), -np.inf)
         gains[short] = found
-        return gains / prices
+        return np.asarray(gains / prices)
 
     def _shortlist(self, options: Places, prices: Floats, width: int) -> list[int]:
         """Gains fall as a plan grows, so those that were passed over get their turn."""

@@ -109,7 +109,7 @@ class _Ascent:
         return np.asarray(np.clip(self.start + self.scale * u[self.slots], self.low, self.high))
 
     def _in_slots(self, slopes: Floats) -> Floats:
-        return np.bincount(self.slots.ravel(), (slopes * self.scale).ravel())
+        return np.bincount(self.slots.ravel(), (slopes * self.scale).ravel()).astype(float)
 
     def _spacing(self) -> Iterator[dict[str, Any]]:
         rows, margins = [], []
