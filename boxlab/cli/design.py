@@ -125,9 +125,19 @@ def design(
         progress("Reading the model")
         from boxlab.cli.design_inputs import read_inputs
 
-        aim = _names(about), predict_at, parameters, tolerance
-        files = data, candidates, evaluate, sheet, decimal_mark(decimal)
-        lab, tables, notes = read_inputs(models, *aim, *files, seed)
+        lab, tables, notes = read_inputs(
+            models,
+            about=_names(about),
+            predict_at=predict_at,
+            parameters=parameters,
+            tolerance=tolerance,
+            data=data,
+            candidates=candidates,
+            evaluate=evaluate,
+            sheet=sheet,
+            mark=decimal_mark(decimal),
+            seed=seed,
+        )
         from boxlab.design.run_sheet import require_free
         from boxlab.files import write_whole
         from boxlab.reports.plans.study import plan_study

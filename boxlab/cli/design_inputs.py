@@ -23,6 +23,7 @@ class Inputs(NamedTuple):
 
 def read_inputs(
     models: Sequence[str],
+    *,
     about: Sequence[str],
     predict_at: Path | None,
     parameters: Mapping[str, Any],

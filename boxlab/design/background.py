@@ -58,7 +58,7 @@ class Background:
     @property
     def programs(self) -> dict[str, str]:
         """Each model's source, or as much of it as can be had."""
-        found = {}
+        found: dict[str, str] = {}
         for name, source in self.sources.items():
             if isinstance(source, Stored):
                 found |= {each.summary: each.source for each in source.models if each.weight}

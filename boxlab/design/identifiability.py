@@ -17,6 +17,7 @@ from boxlab.core.space import Design
 from boxlab.design.ascent import feasible_designs
 from boxlab.design.batch.criteria import dealt
 from boxlab.design.eig.precision import Evaluation
+from boxlab.design.eig.results import sites_at
 from boxlab.design.parameters import elements, listing, site_of
 from boxlab.design.scaling import Plans
 
@@ -107,7 +108,7 @@ class Geometry:
         self._sites = {n: sd for n, sd in evaluation.sd_now.items() if n in linearised.slopes}
         self.names = list(elements(self._sites))
         self._slopes = np.nan_to_num(np.hstack([linearised.slopes[site] for site in self._sites]))
-        self._now = self._sds(np.linalg.inv(self._precision)) + 1e-300
+        self._now = self._sds(np.asarray(np.linalg.inv(self._precision), float)) + 1e-300
 
     def stuck(
         self, information: Floats, evaluation: Evaluation, at_every_draw: bool = False
@@ -140,7 +141,7 @@ class Geometry:
         if not 1 < len(names) <= _MOST_COMBINED:
             return []
         slopes = self._slopes[:, [self.names.index(name) for name in names]]
-        latents = self._program.all_latents(self._draws, np.zeros((), int))[0]
+        latents = sites_at(self._program, self._draws, 0)
         drawn = [elements({s: v[i] for s, v in latents.items()}) for i in range(len(self._draws))]
         values = np.array([[draw[name] for name in names] for draw in drawn])
         nulls, found = self._nulls(information), []

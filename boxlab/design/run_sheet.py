@@ -40,7 +40,7 @@ def write_run_sheet(path: Path, inquiry: Inquiry, designs: Sequence[Design], see
         columns = [_in_one_style([run[name] for run in runs]) for name in names]
     else:
         columns = [[space.format(space.read(run)) for run in runs]]
-    rows = [[order, *names, *outcomes]]
+    rows: list[list[Any]] = [[order, *names, *outcomes]]
     rows += [[*cells, *[None] * len(outcomes)] for cells in zip(count(1), *columns)]
     content = _workbook(rows) if path.suffix.lower() == ".xlsx" else _csv(rows)
     _require_legible(content, inquiry, runs)

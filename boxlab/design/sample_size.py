@@ -222,7 +222,8 @@ class _Search:
         z = plans.linearised.draws
         z = z.mean(axis=0) + (z - z.mean(axis=0)) * np.geomspace(1, 30, len(z))[:, None]
         rows = inputs[np.linspace(0, len(inputs) - 1, 4).astype(int)]
-        return all(np.allclose(*_curvatures(program, z, row), 1e-6, 1e-9) for row in rows)
+        pairs = (_curvatures(program, z, row) for row in rows)
+        return all(np.allclose(seen, implied, 1e-6, 1e-9) for seen, implied in pairs)
 
     def _more_needed(self, size: int) -> float:
         """The size that would do, by extrapolation from this one."""

@@ -54,9 +54,9 @@ def product(model_file):
 def test_a_protocol_is_scored_beside_ours(command, line, tmp_path):
     (plan := tmp_path / "plan.csv").write_text("x,n\n0,4\n0.5,4\n1,4\n")
     xs, sheet, page = [0] * 4 + [0.5] * 4 + [1] * 4, tmp_path / "runs.csv", tmp_path / "plan.html"
-    result = command(
-        "design", line, "--evaluate", plan, "--json", "--run-sheet", sheet, "--out", page
-    )
+    (offered := tmp_path / "offered.csv").write_text("x\n-1\n0\n2\n")
+    files = "--evaluate", plan, "--candidates", offered, "--run-sheet", sheet, "--out", page
+    result = command("design", line, "--json", *files)
     own, ours = result.json["plan"], result.json["batch"]
     assert own["eig"] == pytest.approx(gain(xs), abs=0.02)
     sds = np.sqrt([*np.diag(covariance(xs)), covariance(xs).sum()])
@@ -69,7 +69,7 @@ def test_a_protocol_is_scored_beside_ours(command, line, tmp_path):
 
 
 def test_nothing_is_saved_on_the_best_protocol(lab):
-    assert lab.evaluate([-1, 2] * 6).saves == 0
+    assert lab.evaluate([-1, 2] * 6, candidates=[-1, 2]).saves == 0
 
 
 def test_repeats_of_one_setting_tell_only_a_sum(lab):
@@ -79,7 +79,7 @@ def test_repeats_of_one_setting_tell_only_a_sum(lab):
     assert (gap.names, gap.cause) == (["b"], "weak")
 
 
-@pytest.mark.parametrize("runs", [1, 37, 401])
+@pytest.mark.parametrize("runs", [1, 37, pytest.param(401, marks=pytest.mark.slow)])
 def test_the_runs_for_a_normal_mean_are_exactly_the_closed_form(lab, runs):
     sd = (1 + runs / 0.25) ** -0.5
     found = lab.needed({"a": sd}, candidates=[0])

@@ -89,15 +89,15 @@ def curve_figure(needed: SampleSize) -> Figure:
             axes.axhline(needed.targets[name], color=colour, lw=1, ls="--")
             shown += [*sd[sd > 0], needed.targets[name]]
         axes.axvline(needed.runs, color=INK, lw=1, ls=":")
-        place = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
-        axes.annotate(f"{needed.runs:,} needed", (needed.runs, 1), (5, -10), **place)
+        along, text = axes.get_xaxis_transform(), f"{needed.runs:,} needed"
+        axes.annotate(text, (needed.runs, 1), (-5, -10), along, "offset points", ha="right")
         if max(shown) > 8 * min(shown):
             log_scale(axes.yaxis, max(shown) / min(shown))
         else:
             axes.set_ylim(0, None)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set(xlim=(0, None), xlabel="runs", ylabel="expected standard deviation")
-        legend(axes, lines, loc="upper right")
+        legend(figure, lines, loc="outside upper center", ncols=len(lines))
 
     return drawn(draw, (WIDE[0], 3.6))
 
