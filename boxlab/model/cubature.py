@@ -24,6 +24,7 @@ MOST_NODES = 4096
 _UNROLLED = 5  # dimensions up to which a factorisation is faster written out
 _SETTLED = 0.01  # the squared distance to the mode, in standard deviations
 _FIRST_RADIUS = 3.0
+_FAR = 15.0  # the excess of a squared distance from the prior's centre over its mean
 _DISTINCT = 4.0  # the squared distance beyond which a mode is another
 _FREEDOM, _WIDE = 2, 1.5  # of the heavy-tailed copy, a Student t
 _SHARES = 0.6, 0.25, 0.15  # of the Gaussians, their copies and the prior
@@ -103,7 +104,7 @@ def search(
         slope, gain = length * now.decrement, value - now.value
         top = jnp.clip(jnp.where(gain >= slope, 4.0, slope / (2 * (slope - gain))), 0.1, 4.0)
         top = jnp.where(jnp.isnan(top), 0.1, top)
-        is_plain = is_held | (now.steps == 0) | (jnp.abs(top * length - 1) < 0.3)
+        is_plain = is_held | jnp.isneginf(now.value) | (jnp.abs(top * length - 1) < 0.3)
         wider = jnp.maximum(now.radius, jnp.where(top > 0.7, 3.0, 1.0) * length * size)
         moved = _Search(
             *(u, value, precision, direction, decrement),
@@ -123,7 +124,17 @@ def search(
     one = jnp.ones(start.shape[1])
     eye = np.eye(len(start))[..., None] * one
     first = _Search(start, -jnp.inf * one, eye, 0 * start, one, one, _FIRST_RADIUS * one, 0 * one)
-    end = lax.while_loop(lambda now: goes_on(now).any(), advance, first)
+
+    def step(state: tuple[_Search, _Search]) -> tuple[_Search, _Search]:
+        """A mode that the prior makes very unlikely gets a second try, from the other side."""
+        now, before = advance(state[0]), state[1]
+        distance = sum(now.u**2)
+        is_far = ~goes_on(now) & (distance > len(start) + _FAR) & (before.steps == 0)
+        again = first._replace(u=-2 * now.u * lax.rsqrt(distance), steps=now.steps)
+        return _either(is_far, again, now), _either(is_far, now, before)
+
+    last, before = lax.while_loop(lambda state: goes_on(state[0]).any(), step, (first, first))
+    end = _either(before.value > last.value, before, last)
     root, log_volume = _inverse_root(end.precision)
     mean = end.u + jnp.where(end.decrement < _SETTLED, end.direction, 0.0)
     parts = mean, end.precision, root, log_volume, end.value + log_volume

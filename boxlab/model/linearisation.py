@@ -171,7 +171,9 @@ def _rough(site: Any, at: Any, y: Array) -> Array:
         return _rough(site.base, at.base, y) * jnp.sqrt(jnp.sqrt(share))
     parts = None
     if not at.event_shape and hasattr(at, "loc") and hasattr(at, "scale"):
-        parts = [site.loc / at.scale, np.sqrt(2) * site.scale / at.scale]
+        # The residual's own slope: far from a reading, noise that grows with the mean flattens it.
+        reading = jnp.log(y) if isinstance(at, dist.LogNormal) else y
+        parts = [(reading - site.loc) / site.scale, site.scale / at.scale]
     elif isinstance(at, dist.GammaPoisson | dist.Gamma | dist.Beta | dist.BetaBinomial):
         parts = [site.mean / jnp.sqrt(at.variance)]
     if parts is None:
