@@ -22,7 +22,7 @@ from boxlab.core.data import Floats
 
 MOST_NODES = 4096
 _UNROLLED = 5  # dimensions up to which a factorisation is faster written out
-_SETTLED = 0.01  # the squared distance to the mode, in standard deviations
+_SETTLED = 1e-4  # the squared distance to the mode, in standard deviations
 _FIRST_RADIUS = 3.0
 _FAR = 15.0  # the excess of a squared distance from the prior's centre over its mean
 _DISTINCT = 4.0  # the squared distance beyond which a mode is another
@@ -98,7 +98,7 @@ def search(
         u = now.u + length * now.direction
         value, gradient, precision = evaluate(u)
         direction = _solve(precision, gradient)
-        decrement = sum(direction * gradient)
+        decrement = jnp.asarray(sum(direction * gradient))
         is_better = (value > now.value) & jnp.isfinite(value + decrement)
         # The top of a parabola through both points, in steps. It corrects a poor curvature.
         slope, gain = length * now.decrement, value - now.value
@@ -117,12 +117,12 @@ def search(
 
     def goes_on(now: _Search) -> Array:
         is_stuck = now.radius**2 * now.decrement <= _SETTLED * sum(now.direction**2) / 100
-        return (
+        return jnp.asarray(
             (now.decrement * jnp.maximum(now.length, 1) > _SETTLED) & ~is_stuck & (now.steps < most)
         )
 
     one = jnp.ones(start.shape[1])
-    eye = np.eye(len(start))[..., None] * one
+    eye = jnp.eye(len(start))[..., None] * one
     first = _Search(start, -jnp.inf * one, eye, 0 * start, one, one, _FIRST_RADIUS * one, 0 * one)
 
     def step(state: tuple[_Search, _Search]) -> tuple[_Search, _Search]:
@@ -276,7 +276,7 @@ def _distances(modes: Modes, u: Any) -> Any:
 
 def _solve(precision: Array, vector: Array) -> Array:
     root = _inverse_root(precision)[0]
-    white = sum(row * each for row, each in zip(root, vector, strict=True))
+    white: Any = sum(row * each for row, each in zip(root, vector, strict=True))
     return jnp.asarray(sum(root.swapaxes(0, 1) * white[:, None]))
 
 
@@ -288,7 +288,7 @@ def _inverse_root(precision: Array) -> tuple[Array, Array]:
         inverse = solve_triangular(lower, jnp.broadcast_to(np.eye(dim), lower.shape), lower=True)
         return inverse.T, jnp.log(inverse.diagonal(axis1=1, axis2=2)).sum(axis=1)
     rows = [[*row, *map(float, unit)] for row, unit in zip(precision, np.eye(dim), strict=True)]
-    volume = 1.0
+    volume = jnp.ones(())
     for k in range(dim):
         scale = lax.rsqrt(jnp.maximum(rows[k][k], 1.0))
         rows[k], volume = [scale * each for each in rows[k]], volume * scale

@@ -63,7 +63,8 @@ class Effects:
 
     def draw(self, key: Array, latents: Latents, inputs: Array) -> tuple[Array, Array]:
         """`u` and `pick` from the prior."""
-        u, pick = [], [jnp.zeros(0, int)]
+        u: list[Array] = []
+        pick = [jnp.zeros(0, int)]
 
         def draw(name: str, prior: Any) -> Array:
             own, shape = jax.random.fold_in(key, self.names.index(name)), self._places[name][1]
