@@ -85,6 +85,8 @@ def planner_for(
         listed[setting(design)] = min(checked(design, cost), listed.get(setting(design), math.inf))
 
     def cost_of(design: Design) -> float | None:
+        if space.groups:  # a model's `cost` takes no subject
+            design = {name: value for name, value in design.items() if name not in space.groups}
         cost = listed.get(setting(design)) if listed else inquiry.cost(design)
         # A rule that is written with NumPy or JAX gives an array.
         return None if cost is None else checked(design, np.asarray(cost).tolist())

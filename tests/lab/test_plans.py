@@ -12,6 +12,8 @@ from scipy import stats
 import boxlab
 from boxlab.design.planning import Batch
 from boxlab.design.protocols import read_protocol, rules_like
+from boxlab.design.requests import planner_for
+from boxlab.design.rules import Rules
 from boxlab.reports.advice import gain_text
 
 
@@ -234,6 +236,7 @@ def population(model_file):
         design = {"dose": [1, 2], "t": [0, 1, 2]}
         outcome = "y"
         per_group = {"subject": ["eta"]}
+        cost = lambda dose, t: dose
 
         def model(dose, t):
             mu, eta = sample("mu", dist.Normal()), sample("eta", dist.Normal(0, 0.5))
@@ -247,6 +250,7 @@ def test_subjects_are_read_from_schedules_and_stay_together(population, tmp_path
     table = {"subject": [*"aabb"], "dose": [1, 1, 2, 2], "t": [0, 2, 1, 2]}
     protocol = read_protocol(table | {"subjects": [3, 3, 2, 2]}, inquiry)
     assert rules_like(protocol, inquiry.space, {}) == {"subjects": 5, "per_subject": ["dose"]}
+    assert sum(map(planner_for(inquiry, None, Rules()).cost, protocol.designs)) == 14
     lab.write_run_sheet(tmp_path / "runs.csv", protocol)
     rows = pd.read_csv(tmp_path / "runs.csv")
     assert list(rows["subject"][::2]) == list(rows["subject"][1::2])
