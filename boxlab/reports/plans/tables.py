@@ -1,5 +1,6 @@
 """A study's plan in tables and sentences, which the terminal and the page share."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -100,7 +101,9 @@ def saving_text(protocol: Assessment, groups: Sequence[str]) -> str:
     if not protocol.saves:
         if protocol.bounds or protocol.ours.bounds:
             return "The bounds do not show that ours saves any runs."
-        return "Ours saves no runs: yours is as good, or nearly."
+        if protocol.ours.eig - protocol.eig > 2 * math.hypot(protocol.ours.stderr, protocol.stderr):
+            return "Ours gains more, but not by enough to save a run."
+        return "Ours saves no runs: yours is as good."
     subjects = sum(count for _, count in schedules(protocol.ours.designs, groups))
     fewer = (runs - protocol.saves) * subjects // len(protocol.ours.designs)
     return (
