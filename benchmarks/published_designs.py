@@ -252,9 +252,10 @@ def costs(lab, size, subjects=None):
         rules = Rules(subjects=subjects and times * subjects)
         planner = Planner(lab._inquiry, lambda _: None, rules=rules)
         plan, choosing = timed(partial(planner.batch, times * size))
+        print(f"{label}: {choosing:.1f} s to choose", end=", ", flush=True)
         found, scoring = timed(partial(lab._inquiry.evaluate, plan, None))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        print(f"{label}: {choosing:.1f} s to choose, {scoring:.1f} s to score, {peak:.2f} GB")
+        print(f"{scoring:.1f} s to score, {peak:.2f} GB")
         if label == "warm":
             yield plan, found
 

@@ -120,9 +120,13 @@ class Batcher:
     def _agrees(self, problem: Problem, linear: Study, gain: float, plain: Study) -> bool:
         """Whether the stand-in is right about its own plan, and misses nothing in an unlike one."""
         assert self._smooth is not None
-        studies = [linear] if self._cost > 1 else [linear, plain]  # each may take many seconds
+        studies = [linear, plain]
+        if self._cost > 1 and len(problem.designs(linear)) > _LARGE:
+            # The whole would take minutes, and a misled plan shows in a sample of it too.
+            values, errors = self._judge.values(list(map(problem.sample, studies)), True).T
+            return problem.worth(values[0] + errors[0], linear) >= problem.worth(values[1], plain)
         values, errors = self._judge.values(list(map(problem.designs, studies)), True).T
-        excess = values - [gain, *map((self._fine or self._smooth).value_of, studies[1:])]
+        excess = values - [gain, (self._fine or self._smooth).value_of(plain)]
         slack = np.minimum(0.05 * values.clip(0), 0.3) + 2 * errors
         is_right = -excess[0] <= slack[0] and np.all(excess <= slack)
         return bool(is_right and self._best_of(problem, studies) is linear)

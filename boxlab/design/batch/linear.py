@@ -16,6 +16,7 @@ from boxlab.design.batch.settings import Plan, distinct, plus
 from boxlab.progress import report
 
 _LARGE = 24  # settings in a plan, beyond which one start and few sweeps are enough
+_FINALISTS = 4  # plans that are polished on more draws
 _MOST_SCHEDULES = 6
 _NEGLIGIBLE = 0.003  # in nats, or as a share of less than one nat
 
@@ -33,13 +34,19 @@ def best_runs(problem: Problem, coarse: Runs, fine: Runs, restarts: int) -> tupl
         some = pool[problem.settings.rng.random(len(pool)) < 0.15]
         if problem.constraints.holds(start := exchange.filled(Counter(), some)):
             plans.append(_polished(problem, exchange, start, pool))
-    plan = max(plans, key=lambda plan: problem.worth(fine.value(plan), [(plan, 1)]))
-    exchange = replace(exchange, criterion=fine, watch=problem.watcher())
+
+    def worth(plan: Plan) -> float:
+        return problem.worth(fine.value(plan), [(plan, 1)])
+
+    plans.sort(key=worth, reverse=True)
+    exchange, plan = replace(exchange, criterion=fine), plans[0]
+    problem.latest = [(plan, 1)]
     if fine is not coarse and len(plan) > _LARGE:
         plan = _climbed(problem, exchange, plan)
     elif fine is not coarse:
         pool = distinct([*pool[:48].tolist(), *sum(plans, plan)])
-        plan = _polished(problem, exchange, plan, pool)
+        unlike = list({f"{worth(each):.4g}": each for each in plans}.values())[:_FINALISTS]
+        plan = max((_polished(problem, exchange, each, pool) for each in unlike), key=worth)
     return [(plan, 1)], fine.value(plan)
 
 

@@ -45,6 +45,15 @@ class Problem:
         schedules.sort(key=lambda each: list(map(self.settings.space.inputs, each[0])))
         return dealt(self.inquiry, [runs for runs, count in schedules for _ in range(count)])
 
+    def sample(self, study: Study) -> list[Design]:
+        """A few of the subjects, or of the runs, in proportion."""
+        designs, subjects = self.designs(study), self.rules.subjects
+        column = self.settings.space.groups[0] if subjects else None
+        units = [design[column] for design in designs] if column else range(len(designs))
+        names, count = list(dict.fromkeys(units)), 4 if subjects else 12
+        kept = {names[int((i + 0.5) * len(names) / count)] for i in range(count)}
+        return [design for design, unit in zip(designs, units, strict=True) if unit in kept]
+
     def worth(self, value: float, study: Study) -> float:
         """With costs and no budget, it is the gain for each unit of cost."""
         if not self.is_per_cost:
