@@ -120,7 +120,7 @@ def test_a_budget_buys_nearly_the_best_runs(size, budget, is_smooth):
 def test_real_settings_spend_a_budget_to_the_end():
     inquiry = Regression()
     found = batch(inquiry, 384, cost=price, budget=300.0)
-    assert 299 < sum(map(price, found)) <= 300
+    assert 299 < round(sum(map(price, found)), 9) <= 300  # a sum of short decimals
     grid = [{"x": x} for x in np.linspace(-1, 1, 9).tolist()]
     rivals = (
         [d for d in three for _ in range(int(100 / price(d)))] for three in combinations(grid, 3)

@@ -99,7 +99,7 @@ class _Ascent:
                 method="SLSQP",
                 bounds=bounds,
                 constraints=constraints,
-                options={"maxiter": _ITERATIONS, "ftol": 1e-5 * min(1.0, abs(first), unit) / unit},
+                options={"maxiter": _ITERATIONS, "ftol": 1e-8 * min(1.0, abs(first), unit) / unit},
             )
         if not (found.fun < 0 and np.isfinite(found.x).all()):
             return first, self.start
