@@ -36,7 +36,7 @@ from boxlab.model.world import Target
 
 MAX_REPLICATES = 16
 UNRESOLVED = 0.0, 0.0, 1e9, 0.0  # the row of a design that no particle estimator can score
-ROUGH, STEADY = Effort(results=128, rough=True), Effort(results=512)
+ROUGH, STEADY = Effort(results=128, rough=True), Effort(results=512, is_hurried=True)
 
 _MANY = 12  # designs, from which each gets only the precision that it needs
 
@@ -151,7 +151,7 @@ class Belief(WorldPosterior):
         is_whole = self._is_whole(aim.target) and not aim.predict_at
         is_lost = rows[:, 2] > (0.3 if is_whole else 0.12 + 0.05 * np.abs(rows[:, 0]))
         if not rough:
-            is_lost = is_biased(rows, 0.05)
+            is_lost = is_biased(rows, 0.25 if is_whole else 0.05)
         elif is_whole and not given and suits_fast_eig(self.sampler.program):
             return rows  # these estimators have no ceiling
         places = np.flatnonzero(is_lost & (rows[:, 3] < 0.999))

@@ -188,7 +188,7 @@ def test_morals_against_one_dimensional_quadrature():
 @pytest.mark.slow
 def test_lotka_volterra_against_scipy():
     means, sds = np.array([0.1, 0.02, 0.4, 0.01]), np.array([0.01, 0.01, 0.04, 0.001])
-    points = special.ndtr(brute_force.sobol_normal(4, 14))
+    points = special.ndtr(brute_force.sobol_normal(4, 17))  # 2^14 would leave 0.02 of bias
     alpha, beta, gamma, delta = stats.truncnorm(-means / sds, np.inf, means, sds).ppf(points).T
 
     def slope(_, state):

@@ -44,10 +44,18 @@ class Quantiles:
         return np.asarray(found)
 
 
-def divergence_from_normal(
-    scores: Floats, weights: Floats, overlap: Floats
-) -> tuple[Floats, Floats]:
-    """Of each row's draws: that of their Gaussian, and what their shape adds. Also its doubt."""
+def divergence_from_normal(scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Of each row's draws, and how far that may be off. Halving the draws measures the bias."""
+    whole, shape = _divergence(scores, weights)
+    is_odd = np.arange(scores.shape[1]) // 64 % 2 == 1  # copies of a draw lie side by side
+    halves = [_divergence(scores[:, own], weights[:, own])[0] for own in (is_odd, ~is_odd)]
+    excess = np.mean(halves, axis=0) - whole
+    return whole - excess, 0.5 * np.abs(excess.mean()) + 0.3 * (shape - excess).clip(-0.5, 0.5)
+
+
+def _divergence(scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """That of the draws' Gaussian plus what their shape adds, and the last alone."""
+    weights = weights / weights.sum(axis=1, keepdims=True)
     mean = np.sum(weights * scores, axis=1, keepdims=True)
     variance = np.sum(weights * (scores - mean) ** 2, axis=1, keepdims=True) + 1e-300
     gaussian = (mean**2 + variance - 1 - np.log(variance))[:, 0] / 2
@@ -61,5 +69,4 @@ def divergence_from_normal(
     widths = np.pad(np.diff(edges, axis=1), ((0, 0), (1, 1)))
     widths = np.minimum(widths[:, 1:-1], 3 * np.maximum(widths[:, :-2], widths[:, 2:]))
     shape = -np.mean(np.log(_BINS * widths + 1e-300), axis=1)
-    excess = (_BINS - 1) * overlap / 2  # each fitted number adds half a nat over the draws
-    return gaussian + shape - excess, 0.5 * excess + 0.3 * np.minimum(shape - excess, 0.5)
+    return gaussian + shape, shape

@@ -37,7 +37,7 @@ _MAX_OUTCOMES = 256  # the most joint outcomes that are summed over
 _CHUNK = 256  # designs in one call
 # The bias that the jackknife leaves, as a multiple of what it removes. It takes that bias to fall
 # as 1/n, but where some outcomes single out a particle, it falls far more slowly.
-_LEFT, _LEFT_IN_TAILS = 0.2, 2.0
+_LEFT, _LEFT_WITH_LABELS, _LEFT_IN_TAILS = 0.2, 0.5, 2.0
 _STEPS = re.compile(r"= (floor|ceil|round|sign|rem|argmax|argmin)\b|:i\d+\[\S* = convert_element")
 
 
@@ -117,7 +117,8 @@ def information(
             estimate, bias, within = channel_information(family, parameter, kept, resolution.bins)
         else:
             arguments = particles, labels, resolution.outer, factor, inputs[row]
-            (estimate, kept), left = nested_information(program, key, *arguments), _LEFT_IN_TAILS
+            estimate, kept = nested_information(program, key, *arguments)
+            left = _LEFT_IN_TAILS if labels is None else _LEFT_WITH_LABELS
         undefined = 1 - jnp.sum(kept) / jnp.sum(particles.weights)
         bias += left * jnp.abs(estimate.correction)
         return results.at[row].set(jnp.stack([*estimate[:2], bias, undefined, within]))

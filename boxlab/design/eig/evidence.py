@@ -39,8 +39,11 @@ class Evidences(NamedTuple):
 
     low: Floats  # log evidences
     high: Floats
-    log_likelihood: Floats  # its posterior mean
-    excess: Floats  # of the generating point's over that, which is zero on average
+    log_likelihood: Floats  # at the generating point
+    excess: Floats  # of that over its posterior mean
+    # 1 where the generating point had no say in the choice of method. Only there is a function's
+    # value at that point, less its posterior mean, zero on average.
+    is_even: Floats
     mean: Floats  # of the posterior, in the held coordinates
     covariance: Floats
     draws: Floats  # (results, draws, dim), with the generating point first
@@ -48,9 +51,9 @@ class Evidences(NamedTuple):
     overlap: Floats  # the chance that two draws are one, which makes their variance too small
     shared_error: Floats  # a standard error that is the same for all results
 
-    def put(self, rows: Places, new: "Evidences", kept: Places) -> None:
+    def put(self, rows: Places, new: "Evidences") -> None:
         for values, replacement in zip(self, new, strict=True):
-            values[rows] = replacement[kept]
+            values[rows] = replacement
 
 
 class _Weighted(NamedTuple):
@@ -116,8 +119,9 @@ class Integrator:
         points = np.tile(self.knowledge.z[0], (count, 1)) if truth is None else truth
         problem = _Problem(self.knowledge, results, points, truth is not None, self.is_held)
         held, size = len(self.knowledge.held), self.draws
-        shapes = (), (), (), (), (held,), (held, held), (size, points.shape[1]), (size,), (), ()
+        shapes = (), (), (), (), (), (held,), (held, held), (size, points.shape[1]), (size,), (), ()
         found = Evidences(*(np.zeros((count, *shape)) for shape in shapes))
+        self._was_missed = np.zeros(count, bool)
         pending, methods = np.arange(count), self._methods(results)
         with np.errstate(all="ignore"):
             for number, (method, size, least) in enumerate(methods):
@@ -169,7 +173,8 @@ class Integrator:
                 return pending
             if (weighted := method(some := problem.take(rows), size)) is None:
                 return pending
-            found.put(rows, self._summary(some, weighted), np.arange(len(rows)))
+            found.put(rows, self._summary(some, weighted, least or 0))
+            found.is_even[rows] *= ~self._was_missed[rows]
             if least is None:
                 continue
             if weighted.is_resampled:
@@ -184,7 +189,7 @@ class Integrator:
                 if len(pending) >= _PROBE // 2:
                     self._verdicts[number] = False
                 return pending
-        self._verdicts[number] = True
+        self._verdicts[number], self._was_missed[pending[is_missed]] = True, True
         found.high[pending] += is_missed.sum() / max(is_good.sum(), 8)
         return pending[~is_good | is_missed]
 
@@ -202,7 +207,7 @@ class Integrator:
         own_fit = self._own_fit(problem)
         low = log_sum(others, 1) - np.log(rest)
         high = np.logaddexp(low + np.log1p(-share), own_fit + np.log(share))
-        self.work += fits.size * (15 + problem.results.cost // 8)
+        self.work += fits.size * (15 + problem.results.cost // 16)
         return _Weighted(
             low,
             high if problem.is_true else low,
@@ -303,7 +308,7 @@ class Integrator:
         fits = self._fits(problem.results, problem.truth[:, None])[:, 0]
         return fits if problem.is_true else np.full(len(fits), -np.inf)
 
-    def _summary(self, problem: _Problem, weighted: _Weighted) -> Evidences:
+    def _summary(self, problem: _Problem, weighted: _Weighted, least: float) -> Evidences:
         count, held, others = len(problem.truth), self.knowledge.held, self.draws - 1
         weights = shares_of(weighted.log_weights)
         own, rest, overlap = weights[:, :1], weights[:, 1:], np.sum(weights**2, axis=1)
@@ -322,8 +327,9 @@ class Integrator:
         return Evidences(
             weighted.low,
             weighted.high,
-            fit,
+            weighted.log_likelihoods[:, 0],
             weighted.log_likelihoods[:, 0] - fit,
+            1.0 * (np.sum(weights**2, axis=1) * (least + 1) <= 1),
             mean + problem.truth[:, held],
             covariance,
             np.concatenate([problem.truth[:, None], points], axis=1),

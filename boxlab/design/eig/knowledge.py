@@ -8,6 +8,7 @@ import numpy as np
 
 from boxlab.core.data import Floats
 from boxlab.core.posterior import Places
+from boxlab.design.eig.results import cost_of
 from boxlab.inference.density import BLOCK
 from boxlab.inference.mixture import Mixture
 from boxlab.inference.proposals import Mixtures, log_sum
@@ -48,8 +49,7 @@ class Knowledge:
         self.is_standard_normal = not run.length and self.program.is_standard_normal
         self._density = sampler.density(slice(run.length), self.factor, self.program)
         # Of `log_density` at one point, as `Results.cost` is.
-        cost = self._density.program.cost
-        self.cost = run.length * run.program.outcome_size * (6 if cost == 1 else 12 * cost)
+        self.cost = run.length * cost_of(run.program, 1, 1)
 
     @classmethod
     def of(cls, sampler: Sampler, run: Run, chosen: Collection[str] = ()) -> "Knowledge":
@@ -65,8 +65,10 @@ class Knowledge:
         below = self.weights.cumsum()
         return np.searchsorted(below, marks * below[-1])
 
-    def features(self, z: Floats) -> Floats:
-        """What a result's gain is likely to vary with, the likeliest first."""
+    @cached_property
+    def features(self) -> Floats:
+        """Of each particle: what its result's gain is likely to vary with, the likeliest first."""
+        z = self.z
         white = (z - self.mean) / np.sqrt(self.covariance.diagonal())
         with np.errstate(all="ignore"):
             log_density = self.reference(np.zeros((1, 0))).log_density(z[None])[0]

@@ -11,9 +11,6 @@ from numpy.typing import NDArray
 from boxlab.core.data import Floats
 from boxlab.errors import InputError, warn
 
-# A standard error counts as small below this many nats, plus this share of the value.
-_ABSOLUTE, _RELATIVE = 0.002, 0.002
-
 
 @dataclass(frozen=True)
 class InformationGain:
@@ -47,6 +44,11 @@ class Evaluation:
 def allowed_error(value: Any) -> Any:
     """In nats: how far from the truth a figure may be."""
     return 0.02 + 0.01 * np.abs(value)
+
+
+def usual_error(value: Any) -> Any:
+    """The standard error to aim for."""
+    return 0.002 + 0.002 * np.abs(value)
 
 
 def is_biased(rows: Floats, tolerance: float | None = None) -> NDArray[np.bool_]:
@@ -97,7 +99,7 @@ def converge(
             rows[place, :3], bounds[place] = (found.eig, found.stderr, 0), found.bounds or np.nan
         pending = pending[~is_unresolved]
         if done >= at_least:
-            aim = tolerance or _ABSOLUTE + _RELATIVE * value[pending]
+            aim = tolerance or usual_error(value[pending])
             pending = pending[stderr[pending] > aim]
     check_defined(value, undefined)
     if has_bounds := not np.isnan(bounds).all():

@@ -22,6 +22,8 @@ _WIDTH = 16  # points that share a result
 _PARTICLES = 1024  # points that share all results
 _RUNS = 16
 
+_TURNS = 30
+
 _compiled = partial(jax.jit, static_argnums=0, compiler_options=SMALL_LOOPS)
 
 
@@ -29,7 +31,7 @@ class _Block(NamedTuple):
     """Up to `_RUNS` runs, padded. Those of one setting share an evaluation of the model."""
 
     program: Program
-    inputs: Floats  # (results, settings, inputs)
+    inputs: Floats  # (results or 1, settings, inputs)
     outcomes: Floats  # (results, runs, outcome size)
     ends: Places  # of each setting's runs, after a first 0
     count: int  # of settings
@@ -47,15 +49,9 @@ class _Block(NamedTuple):
         outcomes[:, : len(runs)] = np.stack([run[1] for run in runs], axis=1)
         return cls(program, inputs, outcomes, np.resize([0, *ends], _RUNS + 1), len(ends))
 
-    @property
-    def cost(self) -> int:
-        runs, size = int(self.ends[self.count]), self.program.outcome_size
-        if self.program.cost > 1:
-            return 12 * runs * size * self.program.cost
-        return 40 + size * (4 * self.count + 2 * runs)
-
     def take(self, rows: Places) -> "_Block":
-        return self._replace(inputs=self.inputs[rows], outcomes=self.outcomes[rows])
+        inputs = self.inputs[rows] if len(self.inputs) > 1 else self.inputs
+        return self._replace(inputs=inputs, outcomes=self.outcomes[rows])
 
 
 @dataclass(frozen=True)
@@ -71,11 +67,17 @@ class Results:
 
         A run's noise depends on its place in the plan, so that plans are compared on equal terms.
         """
-        plan = np.broadcast_to(plan.reshape(*plan.shape[:2], -1), (*plan.shape[:2], len(z)))
+        plan = plan.reshape(*plan.shape[:2], -1)
         runs: dict[bytes, tuple[Floats, list[Floats]]] = {}
         for place, inputs in enumerate(plan.mT):
             drawn = [
-                _simulate(program, subseed(seed, place, start), z[rows], inputs[rows], factor)
+                _simulate(
+                    program,
+                    subseed(seed, place, start),
+                    z[rows],
+                    inputs[rows % len(inputs)],
+                    factor,
+                )
                 for start, rows in enumerate(_chunks(len(z), _RESULTS))
             ]
             replicates = runs.setdefault(inputs.tobytes(), (inputs, []))[1]
@@ -96,7 +98,7 @@ class Results:
     @property
     def cost(self) -> int:
         """Of the likelihood at one point, in nanoseconds or so. It is the same on every machine."""
-        return sum(block.cost for block in self.blocks)
+        return sum(40 + cost_of(b.program, b.count, int(b.ends[b.count])) for b in self.blocks)
 
     @property
     def is_marginal(self) -> bool:
@@ -136,8 +138,8 @@ class Results:
         total = np.zeros((count, len(particles)))
         parts = [particles[rows].T.copy() for rows in _chunks(len(particles), _PARTICLES)]
         for block in self.blocks:
-            inputs = np.nan_to_num(block.inputs[:, : block.count]).reshape(count, -1)
-            is_one = (inputs == inputs[0]).all()
+            inputs = np.nan_to_num(block.inputs[:, : block.count]).reshape(len(block.inputs), -1)
+            is_one = len(inputs) == 1
             kinds = np.zeros(count) if is_one else np.unique(inputs, axis=0, return_inverse=True)[1]
             for kind in np.unique(kinds):
                 own = np.flatnonzero(kinds == kind)
@@ -171,6 +173,12 @@ def sites_at(program: Program, points: Floats, factor: int) -> dict[str, Floats]
     return {name: v.reshape(*points.shape[:-1], *v.shape[1:]) for name, v in joined.items()}
 
 
+def cost_of(program: Program, settings: int, runs: int) -> int:
+    if program.cost > 1:
+        return 12 * runs * program.outcome_size * program.cost
+    return settings * _operations(program) // 2 + 2 * runs * program.outcome_size
+
+
 def _chunks(count: int, size: int) -> Places:
     """Rows of places. The last row is filled up with the last place."""
     return np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
@@ -197,6 +205,16 @@ def _simulate(program: Program, seed: int, z: Array, inputs: Array, factor: Arra
     return jax.vmap(one)(jax.random.split(jax.random.key(seed), len(z)), z, inputs)
 
 
+def _over_results(function: Callable[[Any, Array, Any], Any]) -> Callable[[Any, Array, Any], Any]:
+    """Maps its first argument, and the inputs if they differ: a loop over them is then slower."""
+
+    def mapped(own: Any, inputs: Array, shared: Any) -> Any:
+        axis, inputs = (0, inputs) if len(inputs) > 1 else (None, inputs[0])
+        return jax.vmap(function, (0, axis, None))(own, inputs, shared)
+
+    return mapped
+
+
 def _total(
     sites_at: Callable[[Array], Any],
     density: Callable[[Any, Array], Array],
@@ -219,7 +237,7 @@ def _at_points(program: Program, *arguments: Any) -> Array:
     """The points are shaped (dim, points, results)."""
     *block, z, factor = arguments
     latents = jax.vmap(jax.vmap(program.latents, (1, None)), (1, None))(z, factor)[0]
-    outcomes = jax.vmap(jax.vmap(program.outcomes, (0, 0, None)), (0, None, None))
+    outcomes = jax.vmap(_over_results(program.outcomes), (0, None, None))
     density = jax.vmap(jax.vmap(program.log_density), (0, None))
     zeros = jnp.zeros(z.shape[1:])
     return _total(lambda inputs: outcomes(latents, inputs, factor), density, block, zeros)
@@ -263,7 +281,9 @@ def _derivatives(program: Program, *arguments: Any) -> Array:
         return jnp.concatenate([value[None], gradient, information.ravel()])
 
     def add_setting(setting: Array, total: Array) -> Array:
-        return total + jax.vmap(partial(one, setting))(z, inputs[:, setting], outcomes)
+        return total + _over_results(lambda own, row, _: one(setting, own[0], row, own[1]))(
+            (z, outcomes), inputs[:, setting], None
+        )
 
     zeros = jnp.zeros((len(z), 1 + program.dim + program.dim**2))
     return jnp.asarray(lax.fori_loop(0, count, add_setting, zeros))
@@ -272,9 +292,28 @@ def _derivatives(program: Program, *arguments: Any) -> Array:
 @cache
 def is_differentiable(program: Program) -> bool:
     """A call out of JAX has no derivative."""
-    run = np.zeros((_RESULTS, len(program.inputs))), np.zeros((_RESULTS, program.outcome_size))
+    run = np.zeros((1, len(program.inputs))), np.zeros((_RESULTS, program.outcome_size))
     try:
         _derivatives.trace(*_Block.of(program, [run]), np.zeros((_RESULTS, program.dim)), 0).lower()
     except (ValueError, TypeError, NotImplementedError):
         return False
     return True
+
+
+@cache
+def _operations(program: Program) -> int:
+    """The numbers that one evaluation of the model computes, if an open loop takes `_TURNS`."""
+
+    def count(jaxpr: Any) -> int:
+        total = 0
+        for equation in jaxpr.eqns:
+            inner = [each for each in equation.params.values() if hasattr(each, "eqns")]
+            turns = (
+                _TURNS if equation.primitive is lax.while_p else equation.params.get("length", 1)
+            )
+            own = sum(getattr(result.aval, "size", 1) for result in equation.outvars)
+            total += turns * sum(map(count, inner)) if inner else own
+        return total
+
+    latents = jax.eval_shape(program.latents, np.zeros(program.dim), 0)[0]
+    return count(jax.make_jaxpr(program.outcomes)(latents, np.zeros(len(program.inputs)), 0))

@@ -16,7 +16,7 @@ from boxlab.design.eig.entropy import Quantiles, divergence_from_normal
 from boxlab.design.eig.evidence import Evidences, Integrator
 from boxlab.design.eig.knowledge import Knowledge, holding
 from boxlab.design.eig.nested import MAX_LABELS
-from boxlab.design.eig.precision import Evaluation, allowed_error
+from boxlab.design.eig.precision import Evaluation, allowed_error, usual_error
 from boxlab.design.eig.results import Results, sites_at
 from boxlab.errors import Unsupported
 from boxlab.inference.posterior import WorldPosterior
@@ -48,7 +48,7 @@ class Effort:
     results: int | None = None  # exactly so many, so that plans share all their random numbers
     rough: bool = False  # where only annealing would do, the lower bound is given
     with_sds: bool = False
-    is_hurried: bool = False  # the aim is only what `allowed_error` needs
+    is_hurried: bool = False  # it aims only for `allowed_error`, and may stop short of `results`
 
 
 class Estimate(NamedTuple):
@@ -121,6 +121,7 @@ class Trial:
             self._plan = (program, plan) if is_inputs else posterior.units(plan)
         self._by_values = not (self._is_whole or chosen)
         self._integrators: dict[str, Integrator] = {}
+        self._latest = Results([], self.knowledge.factor)
         self._sds: list[dict[str, Floats]] = []
 
     def estimate(self) -> Estimate:
@@ -174,40 +175,43 @@ class Trial:
         return Futures(self._sites_at(found.draws), found.weights)
 
     def _mean(self, terms_of: Callable[[_Imagined], _Terms]) -> Estimate:
-        effort, parts, truths = self._effort, [], []
+        effort, parts, picks = self._effort, [], []
         for number, (start, stop) in enumerate(zip((0, *_ENDS), _ENDS, strict=False)):
             imagined = self._imagine(number, start, stop)
             if len(imagined.truth):
                 with np.errstate(all="ignore"):
                     parts.append(terms_of(imagined))
-                truths.append(imagined.truth)
-            if (count := sum(map(len, truths))) < 16:
+                picks.append(self.knowledge.picks(start, stop)[imagined.kept])
+                self._latest = imagined.results
+            if (count := sum(map(len, picks))) < 16:
                 if stop >= 1024 or effort.results:
                     return Estimate(np.nan, np.nan, np.nan, 1.0)
                 continue
-            found = self._regressed(parts, np.concatenate(truths), 1 - count / stop)
+            found = self._regressed(parts, np.concatenate(picks), 1 - count / stop)
             work = sum(integrator.work for integrator in self._integrators.values())
-            aim = effort.tolerance or 0.002 + 0.003 * found.value
+            aim = effort.tolerance or usual_error(found.value)
             if not effort.tolerance and (effort.is_hurried or work > _PATIENCE):
                 aim = allowed_error(found.value) / 3.5
             aim = max(aim, min((found.high - found.low) / 8, 1.0), 1.5 * parts[-1].shared_error)
             is_enough = stop >= (_FOR_SDS if effort.with_sds else 256) or work > _PATIENCE
             is_precise = (found.stderr <= aim and is_enough) or work > _MOST_WORK
-            if stop >= effort.results if effort.results else is_precise:
+            if effort.results:
+                is_precise = stop >= effort.results or (effort.is_hurried and work > _PATIENCE / 2)
+            if is_precise:
                 break
         return (
             found._replace(high=found.low) if effort.rough and found.evaluation().bounds else found
         )
 
-    def _regressed(self, parts: Sequence[_Terms], truth: Floats, undefined: float) -> Estimate:
+    def _regressed(self, parts: Sequence[_Terms], picks: Places, undefined: float) -> Estimate:
         """Control variates take out what the results' own posteriors and the particles predict."""
         low, high = (np.concatenate([part[side] for part in parts]) for side in (0, 1))
         gap = float(np.mean(high - low)) if np.isfinite(high - low).all() else np.inf
         values = (low + high) / 2 if gap < np.inf else np.nan_to_num(low, posinf=0, neginf=0)
         controls = np.hstack([np.reshape(part.controls, (-1, len(part.low))) for part in parts]).T
-        features, by_group = (
-            self._features(truth) if not undefined else (truth[:, :0], np.zeros((1, 0)))
-        )
+        features, by_group = np.zeros((len(picks), 0)), np.zeros((1, 0))
+        if not undefined:
+            features, by_group = self._features(picks)
         size = min(features.shape[1], len(values) // 24)
         columns = np.column_stack([np.ones(len(values)), features[:, :size], controls])
         columns = np.nan_to_num(columns, posinf=0, neginf=0)
@@ -225,17 +229,32 @@ class Trial:
             return Estimate(middle, np.inf, stderr, undefined)
         return Estimate(middle - gap / 2, middle + gap / 2, stderr, undefined)
 
-    def _features(self, z: Floats) -> tuple[Floats, Floats]:
-        """Functions of `z` whose mean over the particles is zero, and their means in each group."""
+    def _features(self, picks: Places) -> tuple[Floats, Floats]:
+        """What these particles' gains vary with, less its mean; and its mean in each group."""
         knowledge = self.knowledge
-        if (key := ("features", knowledge.chosen)) not in self._memo:
-            weights = knowledge.weights.reshape(GROUPS, 1, -1)
-            sums = (
-                weights @ knowledge.features(knowledge.z).reshape(GROUPS, weights.shape[2], -1)
-            )[:, 0]
-            self._memo[key] = sums.sum(axis=0), sums / (weights.sum(axis=2) + 1e-300)
-        mean, by_group = self._memo[key]
-        return knowledge.features(z) - mean, by_group
+        features = knowledge.features
+        if len(picks) > 256 and self._volumes is not None:  # by then they are worth their cost
+            features = np.column_stack([self._volumes, features])
+        weights = knowledge.weights.reshape(GROUPS, 1, -1)
+        sums = (weights @ features.reshape(GROUPS, weights.shape[2], -1))[:, 0]
+        return features[picks] - sums.sum(axis=0), sums / (weights.sum(axis=2) + 1e-300)
+
+    @cached_property
+    def _volumes(self) -> Floats | None:
+        """Each particle's linearised gain about all latents, and about those that are not held."""
+        knowledge, results = self.knowledge, self._latest
+        if results.is_marginal or results.cost > 1000 or not results.is_differentiable:
+            return None
+        if knowledge.z.size * knowledge.program.dim > 2**21:
+            return None
+        with np.errstate(all="ignore"):
+            information = results.take(np.zeros(len(knowledge.z), np.intp)).derivatives(
+                knowledge.z
+            )[2]
+            after = np.linalg.inv(knowledge.covariance) + information
+            parts = after, after[:, knowledge.free][:, :, knowledge.free]
+            volumes = np.column_stack([np.linalg.slogdet(each)[1] for each in parts])
+        return np.nan_to_num(volumes, posinf=0, neginf=0)
 
     def _imagine(self, number: int, start: int, stop: int) -> _Imagined:
         knowledge = self.knowledge
@@ -266,7 +285,7 @@ class Trial:
     def _about_all(self, imagined: _Imagined) -> _Terms:
         found = self._posteriors(imagined)
         low, high = found.log_likelihood - found.high, found.log_likelihood - found.low
-        return _Terms(low, high, [found.excess], _shared_error(found))
+        return _Terms(low, high, [found.is_even * found.excess], _shared_error(found))
 
     def _about_held(self, imagined: _Imagined) -> _Terms:
         """The log of the posterior's density over the prior's, at the true held values."""
@@ -282,8 +301,9 @@ class Trial:
             _quadratic(held - knowledge.mean[knowledge.held], before)
             - _quadratic(offset, before)
             - np.sum(before * whole.covariance, axis=(1, 2)),
-            part.log_likelihood - whole.log_likelihood,
+            whole.excess,
         ]
+        controls = [*(whole.is_even * each for each in controls), part.is_even * part.excess]
         bounds = part.low - high - whole.high, part.high - low - whole.low
         return _Terms(*bounds, controls, knowledge.error - _shared_error(whole))
 
@@ -311,7 +331,7 @@ class Trial:
         alone, both = self._posteriors(imagined), imagined.results + wanted
         other = self._integrator("predictions")(wanted, truth, count)
         joint = self._integrator("joint")(both, truth, count)
-        controls = [alone.excess, other.excess, joint.excess]
+        controls = [each.is_even * each.excess for each in (alone, other, joint)]
         bounds = joint.low - alone.high - other.high, joint.high - alone.low - other.low
         error = _shared_error(alone) + _shared_error(other) - _shared_error(joint)
         return _Terms(*bounds, controls, abs(error))
@@ -340,9 +360,9 @@ class Trial:
             rng = np.random.default_rng(imagined.number)
             scores = Quantiles(before[:, 0], knowledge.weights).scores(after[:, 0], rng)
             scores = scores.reshape(found.weights.shape)
-            value, doubt = divergence_from_normal(scores, found.weights, found.overlap)
-        # What the draws miss of a posterior makes it look narrower than it is.
-        return _Terms(value - doubt / 2 - (found.high - found.low), value + doubt / 2)
+            value, doubt = divergence_from_normal(scores, found.weights)
+        doubt += found.high - found.low  # what the draws miss of a posterior
+        return _Terms(value - doubt / 2, value + doubt / 2)
 
     def _posteriors(self, imagined: _Imagined, draws: int = 64) -> Evidences:
         integrator = self._integrator("whole", draws=draws)
