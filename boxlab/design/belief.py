@@ -7,6 +7,7 @@ The particles' own estimators are quick and say how biased they may be. Where th
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -157,7 +158,10 @@ class Belief(WorldPosterior):
         places = np.flatnonzero(is_lost & (rows[:, 3] < 0.999))
         if not len(places):
             return rows
-        some, linearised = [designs[p] for p in places], self.linearised(aim) if rough else None
+        some, linearised = (
+            [designs[p] for p in places.tolist()],
+            self.linearised(aim) if rough else None,
+        )
         values = (
             self._linearised_gains(linearised, some, given) if linearised else np.zeros(len(some))
         )
@@ -225,7 +229,8 @@ class Belief(WorldPosterior):
             if name not in known:
                 futures = trial.futures(count, SET_SIZE, is_held)
                 latents = {name: futures.sites[name] for name in program.latent_names}
-                known[name] = Particles(futures.weights[..., None], latents, futures.weights)
+                parts: Any = futures.weights[..., None], latents, futures.weights
+                known[name] = Particles(*parts)
             if not len(known[name].weights):
                 return np.tile(UNRESOLVED, (len(designs), 1))
             return mean_information(run, known[name], inputs)

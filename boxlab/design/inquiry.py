@@ -219,7 +219,7 @@ class WorldInquiry(Inquiry):
         )
         is_lost = is_biased(rows, 0.25 if rough else 0.05) & (rows[:, 3] < 0.999)
         if len(places := np.flatnonzero(is_lost)):
-            some, effort = [designs[place] for place in places], ROUGH if rough else STEADY
+            some, effort = [designs[place] for place in places.tolist()], ROUGH if rough else STEADY
             rows[places, :2] = added_gains(self._beliefs, some, self.aim, given, effort)
         return rows
 

@@ -6,7 +6,7 @@ posterior draw, and its log is high on average. See Grosse, Ghahramani and Adams
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,9 +30,9 @@ class Walkers(NamedTuple):
     def take(self, rows: Places) -> "Walkers":
         return Walkers(*(values[rows] for values in self))
 
-    def put(self, places: object, new: "Walkers") -> None:
+    def put(self, places: Any, new: "Walkers") -> None:
         for values, replacement in zip(self, new, strict=True):
-            values[places] = replacement  # type: ignore[index]
+            values[places] = replacement
 
     def descend(self, ancestors: Places) -> "Walkers":
         flat = ancestors + np.arange(len(ancestors))[:, None] * self.z.shape[1]

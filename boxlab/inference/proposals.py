@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +42,7 @@ class Mixtures:
             white = (points - self.means[:, k, None]) @ self.factors[:, k]
             np.einsum("ijk,ijk->ij", white, white, out=part)
         if dof is None:
-            return log_peaks.T[..., None] - (parts + dim * np.log(2 * np.pi)) / 2
+            return np.asarray(log_peaks.T[..., None] - (parts + dim * np.log(2 * np.pi)) / 2)
         log_peaks += gammaln((dof + dim) / 2) - gammaln(dof / 2) - dim * np.log(dof * np.pi) / 2
         return np.asarray(log_peaks.T[..., None] - (dof + dim) / 2 * np.log1p(parts / dof))
 
@@ -99,13 +99,13 @@ def laplace(
         gradient += np.where(is_usable[:, None], slope, 0.0)
         # The jitter keeps rounding from spoiling the weak directions of a sharp likelihood.
         curvature += np.where(is_usable[:, None, None], information * (1 + 1e-14 * np.eye(dim)), 0)
-        step = np.linalg.solve(curvature, gradient[..., None])[..., 0]
+        step: Any = np.linalg.solve(curvature, gradient[..., None])[..., 0]
         return _Iterate(z, value + fit, gradient, curvature, step)
 
     first = starts.reshape(-1, dim).copy()
     metric = prior.take(owners).derivatives(first)[2]
     z, value, _, curvature, _ = _climb(evaluate, first, metric, steps)
-    factors = np.linalg.cholesky(curvature).reshape(rows, count, dim, dim)
+    factors: Any = np.linalg.cholesky(curvature).reshape(rows, count, dim, dim)
     modes = Mixtures(np.zeros((rows, count)), z.reshape(starts.shape), factors, dof)
     # Starts that reached one mode divide its mass between them.
     log_masses = np.maximum(value.reshape(rows, count), -1e300) - modes.log_density(modes.means)

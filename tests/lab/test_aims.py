@@ -1,6 +1,8 @@
 """Each kind of EIG, against a closed form or quadrature."""
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from scipy import special, stats
 
@@ -188,3 +190,21 @@ def test_a_sharp_target_is_resolved_as_a_latent_and_as_a_derived_number(model_fi
     exact = 0.5 * np.log1p(25 / 2e-4)
     assert boxlab.Lab(path, about="a").eig([5]).value[0] == pytest.approx(exact, abs=0.02)
     assert boxlab.Lab(path, about="twice").eig([5]).value[0] == pytest.approx(exact, abs=0.03)
+
+
+@pytest.mark.slow
+def test_predictions_under_rivals():
+    def rival(sd):
+        def model(x):
+            numpyro.sample("y", dist.Normal(x * numpyro.sample("a", dist.Normal(0, sd)), 1.0))
+
+        return boxlab.Model(model, design={"x": (0, 3)})
+
+    def entropy(x):
+        grid = np.stack(np.meshgrid(*[np.arange(-40, 40, 0.2)] * len(x)), axis=-1)
+        covariances = [sd**2 * np.outer(x, x) + np.eye(len(x)) for sd in (0.3, 3)]
+        density = np.mean([stats.multivariate_normal(cov=c).pdf(grid) for c in covariances], 0)
+        return special.entr(density).sum() * 0.2 ** len(x)
+
+    found = boxlab.Lab([rival(0.3), rival(3)], predict_at=[2]).eig([1]).value[0]
+    assert found == pytest.approx(entropy([1]) + entropy([2]) - entropy([1, 2]), abs=0.02)

@@ -22,10 +22,10 @@ from boxlab.design.eig.channels import (
     family_of,
     split_channel,
 )
-from boxlab.design.eig.entropy import most_entropy
 from boxlab.design.eig.jackknife import Jackknifed, entropy, group_of, jackknife, leave_out
 from boxlab.design.eig.nested import MAX_LABELS, nested_information
 from boxlab.design.eig.precision import allowed_error
+from boxlab.design.eig.spacings import most_entropy
 from boxlab.inference.quadrature import GROUPS, Particles
 from boxlab.inference.sampler import Run, Sampler
 from boxlab.model.distributions import BERNOULLI, Choice

@@ -63,7 +63,7 @@ class Knowledge:
         reversed_bits = np.arange(2**_BITS).reshape((2,) * _BITS).T.ravel()
         marks = (reversed_bits[np.arange(start, stop) % 2**_BITS] + 0.5) / 2**_BITS
         below = self.weights.cumsum()
-        return np.searchsorted(below, marks * below[-1])
+        return np.asarray(np.searchsorted(below, marks * below[-1]))
 
     @cached_property
     def features(self) -> Floats:
@@ -82,13 +82,12 @@ class Knowledge:
 
     @cached_property
     def covariance(self) -> Floats:
-        return np.atleast_2d(np.cov(self.z.T, aweights=self.weights)) + 1e-28 * np.eye(
-            len(self.mean)
-        )
+        return np.asarray(np.cov(self.z.T, aweights=self.weights) + 1e-28 * np.eye(len(self.mean)))
 
     @cached_property
     def held_precision(self) -> Floats:
-        return np.linalg.pinv(self.covariance[np.ix_(self.held, self.held)], hermitian=True)
+        covariance = self.covariance[np.ix_(self.held, self.held)]
+        return np.asarray(np.linalg.pinv(covariance, hermitian=True), float)
 
     def log_density(self, points: Floats) -> Floats:
         """Normalised, to within `error`."""
@@ -115,7 +114,7 @@ class Knowledge:
         factors = np.linalg.cholesky(
             (within + within.mT) / 2 * (1 + 1e-12 * np.eye(within.shape[1]))
         )
-        return Mixtures(log_shares, means[:, f] - shifts[..., 0], factors[None])
+        return Mixtures(log_shares, means[:, f] - shifts[..., 0], factors[None].astype(float))
 
     def _unnormalised(self, points: Floats) -> Floats:
         flat = points.reshape(-1, points.shape[-1])

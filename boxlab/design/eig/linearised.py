@@ -7,6 +7,7 @@ knows nothing of other modes, and overrates an outcome that has few values.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -50,7 +51,7 @@ class Linearised:
 
     def sensitivity(self, information: Floats) -> Floats:
         """The derivative of `gain` in the information, shaped (draws, dim, dim)."""
-        covariance = np.linalg.inv(self.precision + information)
+        covariance: Any = np.linalg.inv(self.precision + information)
         if self.maps is not None:
             moved = self.maps @ covariance
             covariance = np.mean(moved.mT @ np.linalg.solve(self._about(covariance), moved), axis=0)
@@ -83,7 +84,7 @@ class Linearised:
         about = self._about(np.linalg.inv(precision)[..., None, :, :, :])
         return np.asarray(np.linalg.slogdet(about)[1].mean(axis=(-2, -1)) / 2)
 
-    def _about(self, covariance: Floats) -> Floats:
+    def _about(self, covariance: Any) -> Floats:
         assert self.maps is not None
         floor = (self.noise or 1e-24) * np.eye(self.maps.shape[-2])
         return np.asarray(self.maps @ covariance @ self.maps.mT + floor)

@@ -34,7 +34,7 @@ class _Block(NamedTuple):
     inputs: Floats  # (results or 1, settings, inputs)
     outcomes: Floats  # (results, runs, outcome size)
     ends: Places  # of each setting's runs, after a first 0
-    count: int  # of settings
+    settings: int
 
     @classmethod
     def of(cls, program: Program, runs: Sequence[tuple[Floats, Floats]]) -> "_Block":
@@ -98,7 +98,9 @@ class Results:
     @property
     def cost(self) -> int:
         """Of the likelihood at one point, in nanoseconds or so. It is the same on every machine."""
-        return sum(40 + cost_of(b.program, b.count, int(b.ends[b.count])) for b in self.blocks)
+        return sum(
+            40 + cost_of(b.program, b.settings, int(b.ends[b.settings])) for b in self.blocks
+        )
 
     @property
     def is_marginal(self) -> bool:
@@ -138,7 +140,7 @@ class Results:
         total = np.zeros((count, len(particles)))
         parts = [particles[rows].T.copy() for rows in _chunks(len(particles), _PARTICLES)]
         for block in self.blocks:
-            inputs = np.nan_to_num(block.inputs[:, : block.count]).reshape(len(block.inputs), -1)
+            inputs = np.nan_to_num(block.inputs[:, : block.settings]).reshape(len(block.inputs), -1)
             is_one = len(inputs) == 1
             kinds = np.zeros(count) if is_one else np.unique(inputs, axis=0, return_inverse=True)[1]
             for kind in np.unique(kinds):
@@ -258,8 +260,8 @@ def _at_particles(program: Program, *arguments: Any) -> Array:
 def _derivatives(program: Program, *arguments: Any) -> Array:
     inputs, outcomes, ends, count, z, factor = arguments
 
-    def one(setting: Array, point: Array, row: Array, runs: Array) -> Array:
-        first, last = ends[setting], ends[setting + 1]
+    def one(own: tuple[Array, Array], row: Array, setting: Array) -> Array:
+        (point, runs), first, last = own, ends[setting], ends[setting + 1]
 
         def sites_at(point: Array) -> list[Any]:
             return program.outcomes(program.latents(point, factor)[0], row, factor)
@@ -281,9 +283,8 @@ def _derivatives(program: Program, *arguments: Any) -> Array:
         return jnp.concatenate([value[None], gradient, information.ravel()])
 
     def add_setting(setting: Array, total: Array) -> Array:
-        return total + _over_results(lambda own, row, _: one(setting, own[0], row, own[1]))(
-            (z, outcomes), inputs[:, setting], None
-        )
+        mapped = _over_results(one)((z, outcomes), inputs[:, setting], setting)
+        return total + jnp.asarray(mapped)
 
     zeros = jnp.zeros((len(z), 1 + program.dim + program.dim**2))
     return jnp.asarray(lax.fori_loop(0, count, add_setting, zeros))

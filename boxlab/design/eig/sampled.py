@@ -12,16 +12,18 @@ from boxlab.core.data import Floats
 from boxlab.core.posterior import Places
 from boxlab.core.seeds import subseed
 from boxlab.core.space import Design
-from boxlab.design.eig.entropy import Quantiles, divergence_from_normal
 from boxlab.design.eig.evidence import Evidences, Integrator
 from boxlab.design.eig.knowledge import Knowledge, holding
 from boxlab.design.eig.nested import MAX_LABELS
 from boxlab.design.eig.precision import Evaluation, allowed_error, usual_error
 from boxlab.design.eig.results import Results, sites_at
+from boxlab.design.eig.spacings import Quantiles, divergence_from_normal
 from boxlab.errors import Unsupported
 from boxlab.inference.posterior import WorldPosterior
+from boxlab.inference.proposals import log_sum
 from boxlab.inference.quadrature import GROUPS
 from boxlab.inference.sampler import Run
+from boxlab.model.program import Program
 from boxlab.model.world import Target
 
 _ENDS = 64, 128, 256, 512, *range(1024, 16_385, 1024)  # of the successive sets of results
@@ -87,6 +89,7 @@ class Futures(NamedTuple):
 
 class _Imagined(NamedTuple):
     number: int
+    span: tuple[int, int]  # of the knowledge's picks
     kept: Places  # those of the set whose outcomes are defined
     truth: Floats
     results: Results
@@ -115,10 +118,12 @@ class Trial:
         chosen = set() if is_loose or self._is_whole else chosen
         self.knowledge = Knowledge.of(posterior.sampler, run, chosen)
         self._memo = run.memo
-        self._plan = None
-        if len(plan):
-            is_inputs = isinstance(plan, np.ndarray)
-            self._plan = (program, plan) if is_inputs else posterior.units(plan)
+        self._plan: tuple[Program, Floats] | None = None
+        if isinstance(plan, np.ndarray):
+            self._plan = program, plan
+        elif plan:
+            self._plan = posterior.units(plan)
+        self._wanted = posterior.each_alone(aim.predict_at) if aim.predict_at else None
         self._by_values = not (self._is_whole or chosen)
         self._integrators: dict[str, Integrator] = {}
         self._latest = Results([], self.knowledge.factor)
@@ -131,24 +136,37 @@ class Trial:
             return self._mean(self._about_all)
         return self._mean(self._about_values if self._by_values else self._about_held)
 
-    def about_model(self, rivals: Sequence["Trial"], probabilities: Floats) -> Estimate:
-        """How far this model's results move the probabilities of `rivals`, which include it."""
+    def among(self, rivals: Sequence["Trial"], probabilities: Floats) -> Estimate:
+        """This model's part of the EIG about the model, or about predictions under all of them."""
 
-        def terms(imagined: _Imagined) -> _Terms:
-            found = []
-            for rival in rivals:
-                assert rival._plan is not None
-                integrator = self._integrator(f"rival {len(found)}", rival.knowledge)
-                results, truth = imagined.results.under(rival._plan[0]), imagined.truth
-                found.append(integrator(results, truth if rival is self else None, len(truth)))
-            sides = []
-            for side in np.array([(each.low, each.high) for each in found]).swapaxes(0, 1):
-                after = softmax(side.clip(-1e300) + np.log(probabilities)[:, None], axis=0)
-                sides.append(np.sum(xlogy(after, after / probabilities[:, None]), axis=0))
-            middle, gap = np.mean(sides, axis=0), abs(np.mean(sides[1] - sides[0]))
-            return _Terms(middle - gap / 2, middle + gap / 2, (), _shared_error(*found) / 4)
+        def log_joints(name: str, imagined: _Imagined, *parts: Results | None) -> Floats:
+            """Of each model with the plan's results or the predictions', or both: low and high."""
+            found, truth = [], imagined.truth
+            for place, rival in enumerate(rivals):
+                integrator = self._integrator(f"{name} {place}", rival.knowledge)
+                results = Results([], 0)
+                for part, units in zip(parts, (rival._plan, rival._wanted), strict=True):
+                    results = results + part.under(units[0]) if part and units else results
+                found.append(integrator(results, truth if rival is self else None, len(truth))[:2])
+            return np.asarray(
+                np.swapaxes(found, 0, 1).clip(-1e300) + np.log(probabilities)[:, None]
+            )
 
-        return self._mean(terms)
+        def about_model(imagined: _Imagined) -> _Terms:
+            after = softmax(log_joints("plan", imagined, imagined.results, None), axis=1)
+            sides = np.sum(xlogy(after, after / probabilities[:, None]), axis=1)
+            middle, gap = sides.mean(axis=0), abs(np.mean(sides[1] - sides[0]))
+            return _Terms(middle - gap / 2, middle + gap / 2, (), error / 4)
+
+        def about_predictions(imagined: _Imagined) -> _Terms:
+            results, wanted = imagined.results, self._predictions(imagined)
+            parts = {"plan": (results, None), "wanted": (None, wanted), "both": (results, wanted)}
+            alone, other, both = (log_sum(log_joints(n, imagined, *p), 1) for n, p in parts.items())
+            low, high = both - alone[::-1] - other[::-1]
+            return _Terms(low, high, (), error)
+
+        error = float(np.linalg.norm([rival.knowledge.error for rival in rivals]))
+        return self._mean(about_predictions if self._aim.predict_at else about_model)
 
     def sds(self) -> tuple[dict[str, Floats], dict[str, Floats], dict[str, Floats]]:
         """After `estimate`: each site's expected one, its standard error, and the one now."""
@@ -162,12 +180,10 @@ class Trial:
 
     def futures(self, count: int, draws: int, is_held: bool = False) -> Futures:
         """Given the outcomes at the aim's `predict_at` too. If `is_held`, also given its target."""
-        imagined = self._imagine(0, 0, count)
-        results = imagined.results
+        imagined = self._imagine(0, (0, count))
+        results = imagined.results + self._predictions(imagined)
         if not len(imagined.truth):
             return Futures({name: v[:0] for name, v in self._sites.items()}, np.zeros((0, draws)))
-        if self._aim.predict_at:
-            results += self._predictions(imagined, 0, count)
         integrator = Integrator(
             self.knowledge, self.knowledge.seed, is_held, draws, self._effort.rough
         )
@@ -177,7 +193,7 @@ class Trial:
     def _mean(self, terms_of: Callable[[_Imagined], _Terms]) -> Estimate:
         effort, parts, picks = self._effort, [], []
         for number, (start, stop) in enumerate(zip((0, *_ENDS), _ENDS, strict=False)):
-            imagined = self._imagine(number, start, stop)
+            imagined = self._imagine(number, (start, stop))
             if len(imagined.truth):
                 with np.errstate(all="ignore"):
                     parts.append(terms_of(imagined))
@@ -254,31 +270,28 @@ class Trial:
             after = np.linalg.inv(knowledge.covariance) + information
             parts = after, after[:, knowledge.free][:, :, knowledge.free]
             volumes = np.column_stack([np.linalg.slogdet(each)[1] for each in parts])
-        return np.nan_to_num(volumes, posinf=0, neginf=0)
+        return np.asarray(np.nan_to_num(volumes, posinf=0, neginf=0))
 
-    def _imagine(self, number: int, start: int, stop: int) -> _Imagined:
-        knowledge = self.knowledge
-        truth = knowledge.z[knowledge.picks(start, stop)]
-        if self._plan is None:
-            return _Imagined(number, np.arange(len(truth)), truth, Results([], knowledge.factor))
-        program, seed = holding(self._plan[0], knowledge.chosen), subseed(knowledge.seed, number)
-        results = Results.simulate(program, self._plan[1], truth, knowledge.factor, seed)
-        is_kept = results.are_defined(truth)
-        if self._aim.predict_at:
-            whole = _Imagined(number, np.arange(len(truth)), truth, results)
-            is_kept &= self._predictions(whole, start, stop).are_defined(truth)
-        kept = np.flatnonzero(is_kept)
-        return _Imagined(number, kept, truth[kept], results.take(kept))
+    def _imagine(self, number: int, span: tuple[int, int]) -> _Imagined:
+        knowledge, results = self.knowledge, Results([], self.knowledge.factor)
+        truth = knowledge.z[knowledge.picks(*span)]
+        if self._plan:
+            program, seed = (
+                holding(self._plan[0], knowledge.chosen),
+                subseed(knowledge.seed, number),
+            )
+            results = Results.simulate(program, self._plan[1], truth, knowledge.factor, seed)
+        whole = _Imagined(number, span, np.arange(len(truth)), truth, results)
+        kept = np.flatnonzero((results + self._predictions(whole)).are_defined(truth))
+        return _Imagined(number, span, kept, truth[kept], results.take(kept))
 
-    def _predictions(self, imagined: _Imagined, start: int, stop: int) -> Results:
-        """The results take turns at the inputs, at random and yet evenly."""
-        knowledge, (program, inputs) = (
-            self.knowledge,
-            self._posterior.each_alone(self._aim.predict_at),
-        )
-        seed = subseed(knowledge.seed, imagined.number, 1)
-        turns = np.random.default_rng(seed).permutation(np.arange(start, stop) % len(inputs))
-        truth = knowledge.z[knowledge.picks(start, stop)]
+    def _predictions(self, imagined: _Imagined) -> Results:
+        """The results take turns at the aim's inputs, at random and yet evenly."""
+        knowledge, seed = self.knowledge, subseed(self.knowledge.seed, imagined.number, 1)
+        if not self._wanted:
+            return Results([], knowledge.factor)
+        (program, inputs), truth = self._wanted, knowledge.z[knowledge.picks(*imagined.span)]
+        turns = np.random.default_rng(seed).permutation(np.arange(*imagined.span) % len(inputs))
         results = Results.simulate(program, inputs[turns].T[None], truth, knowledge.factor, seed)
         return results.take(imagined.kept)
 
@@ -294,7 +307,7 @@ class Trial:
         part = self._integrator("held", is_held=True)(imagined.results, truth, len(truth))
         low, high = self._log_marginals(imagined)
         # The same ratio for two Gaussians, less its posterior mean, follows it closely.
-        after = np.linalg.pinv(whole.covariance, hermitian=True, rtol=1e-13)
+        after = np.asarray(np.linalg.pinv(whole.covariance, hermitian=True, rtol=1e-13), float)
         before, offset = knowledge.held_precision, whole.mean - knowledge.mean[knowledge.held]
         controls = [
             _quadratic(held - whole.mean, after) - np.sum(after * whole.covariance, axis=(1, 2)),
@@ -309,7 +322,7 @@ class Trial:
 
     def _log_marginals(self, imagined: _Imagined) -> tuple[Floats, Floats]:
         """Bounds on the log density of the held values before the plan. All plans share them."""
-        knowledge, ends = self.knowledge, (0, *_ENDS)[imagined.number :]
+        knowledge = self.knowledge
         if knowledge.is_standard_normal:
             return (knowledge.log_density(imagined.truth[:, knowledge.held]),) * 2
         key = "marginals", knowledge.chosen, self._effort.rough
@@ -318,7 +331,7 @@ class Trial:
         )
         integrator, known = self._memo.setdefault(key, (integrator, {}))
         if imagined.number not in known:
-            truth, integrator.work = knowledge.z[knowledge.picks(*ends[:2])], 0
+            truth, integrator.work = knowledge.z[knowledge.picks(*imagined.span)], 0
             found = integrator(Results([], knowledge.factor), truth, len(truth))
             known[imagined.number] = found.low, found.high, integrator.work
         low, high, work = known[imagined.number]
@@ -327,7 +340,7 @@ class Trial:
 
     def _about_predictions(self, imagined: _Imagined) -> _Terms:
         truth, count = imagined.truth, len(imagined.truth)
-        wanted = self._predictions(imagined, *(0, *_ENDS)[imagined.number :][:2])
+        wanted = self._predictions(imagined)
         alone, both = self._posteriors(imagined), imagined.results + wanted
         other = self._integrator("predictions")(wanted, truth, count)
         joint = self._integrator("joint")(both, truth, count)
@@ -367,7 +380,7 @@ class Trial:
     def _posteriors(self, imagined: _Imagined, draws: int = 64) -> Evidences:
         integrator = self._integrator("whole", draws=draws)
         found = integrator(imagined.results, imagined.truth, len(imagined.truth))
-        if self._effort.with_sds and _ENDS[imagined.number] <= _FOR_SDS:
+        if self._effort.with_sds and imagined.span[1] <= _FOR_SDS:
             sds = {}
             for name, values in self._sites_at(found.draws).items():
                 overlap = found.overlap.reshape(-1, *[1] * (values.ndim - 2))
@@ -416,19 +429,9 @@ def sampled_gain(
     def trials_for(aim: Aim) -> list[Trial]:
         return [Trial(p, p.sampler.replicate(replicate)[0], plan, aim, effort) for p in likely]
 
-    if aim.predict_at:  # I(y; y*) = I(all; y) + I(all; y*) - I(all; y, y*)
-        plans = [(1, plan), *((1, [d]) for d in aim.predict_at)]
-        plans += [(-1, [*plan, d]) for d in aim.predict_at]
-        parts = [sampled_gain(posteriors, p, Aim(), effort, replicate)[0] for _, p in plans]
-        parts = [
-            e if s > 0 else e._replace(low=-e.high, high=-e.low)
-            for e, (s, _) in zip(parts, plans, strict=True)
-        ]
-        total = total_of(parts, [1.0, *[1 / len(aim.predict_at)] * (len(parts) - 1)])
-        return total, total.evaluation()
-    rivals = trials_for(Aim(model_only=True))
-    parts = [total_of([trial.about_model(rivals, shares) for trial in rivals], shares)]
-    if not aim.model_only:
+    rivals = trials_for(replace(aim, model_only=True))
+    parts = [total_of([trial.among(rivals, shares) for trial in rivals], shares)]
+    if not aim.model_only and not aim.predict_at:
         parts.append(total_of([trial.estimate() for trial in trials_for(aim)], shares))
     total = total_of(parts)
     return total, total.evaluation()
@@ -452,5 +455,5 @@ def _quadratic(offsets: Floats, matrices: Floats) -> Floats:
     return np.asarray(np.sum((offsets[:, None] @ matrices)[:, 0] * offsets, axis=1))
 
 
-def _shared_error(*evidences: Evidences) -> float:
-    return float(np.linalg.norm([each.shared_error.mean() for each in evidences]))
+def _shared_error(evidences: Evidences) -> float:
+    return float(evidences.shared_error.mean())
