@@ -37,7 +37,10 @@ from boxlab.model.world import Target
 
 MAX_REPLICATES = 16
 UNRESOLVED = 0.0, 0.0, 1e9, 0.0  # the row of a design that no particle estimator can score
-ROUGH, STEADY = Effort(results=128, rough=True), Effort(results=512, is_hurried=True)
+ROUGH, STEADY = (
+    Effort(results=128, rough=True, is_hurried=True),
+    Effort(results=512, is_hurried=True),
+)
 
 _MANY = 12  # designs, from which each gets only the precision that it needs
 
@@ -150,6 +153,7 @@ class Belief(WorldPosterior):
         else:
             rows = self.estimate(designs, 0, rough, aim.target)
         is_whole = self._is_whole(aim.target) and not aim.predict_at
+        is_dear = self.sampler.program.cost > 1  # only the figures that are reported are simulated
         is_lost = rows[:, 2] > (0.3 if is_whole else 0.12 + 0.05 * np.abs(rows[:, 0]))
         if not rough:
             is_lost = is_biased(rows, 0.25 if is_whole else 0.05)
@@ -160,7 +164,7 @@ class Belief(WorldPosterior):
             return rows
         some, linearised = (
             [designs[p] for p in places.tolist()],
-            self.linearised(aim) if rough else None,
+            self.linearised(aim) if rough or is_dear else None,
         )
         values = (
             self._linearised_gains(linearised, some, given) if linearised else np.zeros(len(some))

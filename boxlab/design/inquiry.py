@@ -317,7 +317,7 @@ def aim_of(worlds: Mapping[str, World], about: Sequence[str], predict_at: Sequen
             raise InputError("Ask about latents or about predictions, not both.")
         if len(predict_at) > MAX_PREDICTIONS:
             raise InputError(f"Predictions can be at no more than {MAX_PREDICTIONS} inputs.")
-        groups = next(iter(worlds.values())).design_space(np.random.default_rng(0)).groups
+        groups = _groups_of(next(iter(worlds.values())))
         if any(name in design for name in groups for design in predict_at):
             raise Unsupported(f"Predictions are for a new {groups[0]}, so they cannot name one.")
         return Aim(predict_at=predict_at)
@@ -341,6 +341,10 @@ def aim_of(worlds: Mapping[str, World], about: Sequence[str], predict_at: Sequen
     return Aim(Target(", ".join(about), joined, reveals=tuple(about)))
 
 
+def _groups_of(world: World) -> tuple[str, ...]:
+    return world.design_space(np.random.default_rng(0)).groups
+
+
 def _require_comparable(worlds: Mapping[str, World]) -> None:
     def signature(world: World) -> tuple[object, object]:
         inputs = [(column.name, column.levels) for column in program_of(world).inputs]
@@ -355,6 +359,8 @@ def _require_comparable(worlds: Mapping[str, World]) -> None:
                 f"{name} and {first_name} must have the same outcomes, both discrete or both "
                 "continuous: a probability cannot be weighed against a density."
             )
+        if _groups_of(world) != _groups_of(first):
+            raise InputError(f"{name} and {first_name} must name the same column in `per_group`.")
         for ours, theirs in zip(first.outcomes(), world.outcomes(), strict=True):
             if ours.levels != theirs.levels:
                 raise InputError(

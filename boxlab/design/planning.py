@@ -75,17 +75,19 @@ class Planner:
     def advise(self, size: int, costs: Sequence[float] | None = None) -> Advice:
         """With a batch if `size` is above 1 or there are rules. `costs` are the candidates'."""
         self.rules.check(size, self.inquiry.space)
-        designs = self.candidates
+        designs, tolerance = self.candidates, self.tolerance
         if designs is None:
-            ranked = self._search()
-            designs = [ranked[place] for place in apart(self.inquiry.space, ranked, _RUNNERS_UP)]
+            ranked, runners_up = self._search(), _RUNNERS_UP
+            if self.rules.subjects:  # a lone sample is beside the point, and slow to score
+                runners_up, tolerance = 0, max(tolerance or 0, _LOOSE / 2)
+            designs = [ranked[place] for place in apart(self.inquiry.space, ranked, runners_up)]
 
         def watch(places: Any, found: Floats) -> None:
             self._passes.append((False, [designs[place] for place in places], found))
             report(f"Refining the EIG of {len(places):,} design(s)")
 
         report(f"Scoring {len(designs):,} design(s)")
-        gain = self.inquiry.gain(designs, self.tolerance, watch)
+        gain = self.inquiry.gain(designs, tolerance, watch)
         prices = map(self.cost, designs) if costs is None else map(float, costs)
         rows = list(map(self._candidate, designs, gain.value, gain.stderr, prices))
         rows = [replace(row, bounds=gain.bounds_of(place)) for place, row in enumerate(rows)]

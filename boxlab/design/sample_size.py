@@ -203,7 +203,8 @@ class _Search:
             or not judge.units([judge.space.example])[0].is_standard_normal
         ):
             return False
-        is_whole = not np.isnan(judge.posterior.data.y).any()
+        # As a plan, rows of measured subjects would count as further samples of theirs.
+        is_whole = not (judge.space.groups or np.isnan(judge.posterior.data.y).any())
         return not judge.rows or (is_whole and self._is_quadratic(judge.measured))
 
     def _is_exact(self, plan: Sequence[Design]) -> bool:

@@ -82,3 +82,17 @@ def test_annealing_brackets_the_evidence_of_two_modes():
     low, high, _ = anneal(evaluate, lambda n: rng.standard_normal((200, n, 1)), 64, truth, rng)
     exact = np.mean(np.log(2) + stats.norm.logpdf(y))
     assert exact - 0.15 < low.mean() < exact < high.mean() < exact + 0.15
+
+
+def test_expected_sds_count_rare_values_and_long_tails():
+    def model(x):
+        on, _ = sample("on", dist.Bernoulli(0.3)), sample("idle", dist.LogNormal(0.0, 1.2))
+        sample("y", dist.Normal(on * x, 1.0))
+
+    lab = boxlab.Lab(boxlab.Model(model, design={"x": (0, 9)}))
+    found, y = lab.evaluate([5.0], compare=False), np.linspace(-9, 14, 5001)
+    on = np.trapezoid(np.sqrt(0.21 * stats.norm.pdf(y) * stats.norm.pdf(y, 5)), y)
+    assert found.sd["on"] == pytest.approx(on, abs=3 * found.sd_stderr["on"])
+    assert found.sd_stderr["on"] < 0.15 * on
+    idle = stats.lognorm(1.2).std()
+    assert [found.sd["idle"], found.sd_now["idle"]] == pytest.approx([idle, idle], rel=0.03)

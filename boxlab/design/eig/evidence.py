@@ -103,7 +103,8 @@ class Integrator:
     """For results of one plan. It remembers which methods have failed on them.
 
     With `is_held` the evidence is a density in the knowledge's held coordinates too, at their
-    values in the generating point. A `rough` one never anneals.
+    values in the generating point. A `rough` one never anneals. One that is
+    `for_tails` spends more draws where the posterior is thin, since variances are decided there.
     """
 
     knowledge: Knowledge
@@ -111,6 +112,7 @@ class Integrator:
     is_held: bool = False
     draws: int = 64
     rough: bool = False
+    for_tails: bool = False
     work: int = 0  # so far, as `Results.cost` counts it
     _verdicts: dict[int, bool] = field(default_factory=dict)  # on each method that was tried
 
@@ -131,14 +133,19 @@ class Integrator:
 
     def _methods(self, results: Results) -> list[tuple[Method, int, float | None]]:
         """Each with its points for a result, and the effective number that it must reach."""
-        many, least = len(self.knowledge.z), max(12, self.draws / 4 - 4)
+        many, least = len(self.knowledge.z), max(12, self.draws / (10 if self.for_tails else 4) - 4)
         near, wide = self.draws - 1, max(511, 4 * self.draws - 1)
         size = max(256, self.draws, 16 * self.knowledge.program.dim)
         is_cheap = not results.is_marginal
         free = len(self.knowledge.free) if self.is_held else self.knowledge.program.dim
         shared, has_ridges = not self.is_held, free > 1 and bool(results.blocks)
         methods: list[tuple[bool, Method, int, float | None]] = [
-            (shared and is_cheap, self._shared, min(many, 2048), max(48, least)),
+            (
+                shared and is_cheap and not self.for_tails,
+                self._shared,
+                min(many, 2048),
+                max(48, least),
+            ),
             (True, partial(self._importance, starts=1), near, least),
             (shared and is_cheap, self._shared, min(many, 8192), 1.3 * least),
             (has_ridges and is_cheap, self._ridges, near, least),
@@ -219,7 +226,11 @@ class Integrator:
     def _importance(self, problem: _Problem, size: int, starts: int) -> _Weighted:
         """Student's t about the result's own modes, with a defensive share of the reference."""
         reference, free, rng = problem.reference, problem.free, self._rng
-        defensive = size // (8 if starts == 1 else 4) if problem.results.is_differentiable else size
+        defensive = (
+            size // (8 if starts == 1 and not self.for_tails else 4)
+            if problem.results.is_differentiable
+            else size
+        )
         drawn, modes = reference.sample(defensive, rng), None
         if defensive < size:
             modes = self._modes(problem, reference, starts)
@@ -261,9 +272,11 @@ class Integrator:
             fits = self._fits(problem.results, problem.whole(tried))
             best = np.argpartition(-fits, starts, axis=1)[:, :starts, None]
             tried = np.take_along_axis(tried, best, axis=1)
-        dof = 5 + 1.5 * len(free) if starts == 1 else 2 + len(free) / 2
+        dof = 5 + 1.5 * len(free) if starts == 1 and not self.for_tails else 2 + len(free) / 2
         derivatives = partial(self._derivatives, problem)
-        return laplace(reference, derivatives, tried, dof)
+        # An integral's own small error keeps the last steps from settling.
+        steps = 12 if problem.results.is_marginal else None
+        return laplace(reference, derivatives, tried, dof, steps)
 
     def _derivatives(
         self, problem: _Problem, rows: Places, z: Floats
@@ -318,9 +331,16 @@ class Integrator:
         mean = (rest[:, None] @ offsets)[:, 0]
         covariance = (offsets * rest[..., None]).mT @ offsets - mean[:, None] * mean[..., None]
         if rest.shape[1] > others:
-            picks = resample_rows(rest + 1e-300, others, self._rng.random(count))
-            points = points[np.arange(count)[:, None], picks]
-            rest, overlap = np.repeat((1 - own) / others, others, axis=1), overlap + 0.5 / others
+            chances = (np.sqrt(rest) if self.for_tails else rest) + 1e-300
+            picks = (
+                np.arange(count)[:, None],
+                resample_rows(chances, others, self._rng.random(count)),
+            )
+            points, rest = points[picks], (rest + 1e-300)[picks] / chances[picks]
+            rest, overlap = (
+                rest / rest.sum(axis=1, keepdims=True) * (1 - own),
+                overlap + 0.5 / others,
+            )
         if weighted.is_resampled:  # the variance of SMC's evidence counts its lineages too
             overlap += np.clip(np.mean(np.minimum(weighted.high - weighted.low, 1)) / 2, 0, 0.3)
         fit = np.sum(weights * weighted.log_likelihoods, axis=1, where=weights > 0)

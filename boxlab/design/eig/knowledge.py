@@ -68,13 +68,17 @@ class Knowledge:
     @cached_property
     def features(self) -> Floats:
         """Of each particle: what its result's gain is likely to vary with, the likeliest first."""
-        z = self.z
-        white = (z - self.mean) / np.sqrt(self.covariance.diagonal())
+        white = (self.z - self.mean) / np.sqrt(self.covariance.diagonal())
         with np.errstate(all="ignore"):
-            log_density = self.reference(np.zeros((1, 0))).log_density(z[None])[0]
-        offsets = (z - self.mean)[:, self.held]
-        distances = [np.sum(offsets @ self.held_precision * offsets, axis=1)] * bool(len(self.held))
-        return np.column_stack([*distances, log_density, white, white**2])
+            log_density = self.reference(np.zeros((1, 0))).log_density(self.z[None])[0]
+        return np.column_stack([self.distances(self.z), log_density, white, white**2])
+
+    def distances(self, points: Floats) -> Floats:
+        """Squared Mahalanobis ones from the mean, in the held coordinates if there are any."""
+        own = self.held if len(self.held) else self.free
+        precision = np.linalg.pinv(self.covariance[np.ix_(own, own)], hermitian=True)
+        offsets = (points - self.mean)[..., own]
+        return np.asarray(np.sum(offsets @ precision * offsets, axis=-1))
 
     @cached_property
     def mean(self) -> Floats:
@@ -83,11 +87,6 @@ class Knowledge:
     @cached_property
     def covariance(self) -> Floats:
         return np.asarray(np.cov(self.z.T, aweights=self.weights) + 1e-28 * np.eye(len(self.mean)))
-
-    @cached_property
-    def held_precision(self) -> Floats:
-        covariance = self.covariance[np.ix_(self.held, self.held)]
-        return np.asarray(np.linalg.pinv(covariance, hermitian=True), float)
 
     def log_density(self, points: Floats) -> Floats:
         """Normalised, to within `error`."""

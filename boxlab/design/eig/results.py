@@ -157,7 +157,7 @@ class Results:
         for each in self.blocks:
             parts = [
                 _derivatives(*each.take(rows), z[rows], self.factor)
-                for rows in _chunks(len(z), _RESULTS)
+                for rows in _chunks(len(z), _RESULTS // (4 if self.is_marginal else 1))
             ]
             total += np.concatenate(parts)[: len(z)]
         value, gradient, information = np.split(total, [1, 1 + z.shape[1]], axis=1)

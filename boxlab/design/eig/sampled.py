@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ from boxlab.design.eig.nested import MAX_LABELS
 from boxlab.design.eig.precision import Evaluation, allowed_error, usual_error
 from boxlab.design.eig.results import Results, sites_at
 from boxlab.design.eig.spacings import Quantiles, divergence_from_normal
+from boxlab.design.eig.spreads import Spreads, variance
 from boxlab.errors import Unsupported
 from boxlab.inference.posterior import WorldPosterior
 from boxlab.inference.proposals import log_sum
@@ -127,7 +129,7 @@ class Trial:
         self._by_values = not (self._is_whole or chosen)
         self._integrators: dict[str, Integrator] = {}
         self._latest = Results([], self.knowledge.factor)
-        self._sds: list[dict[str, Floats]] = []
+        self._spreads = Spreads(), 0.0  # with the work that a result took
 
     def estimate(self) -> Estimate:
         if self._aim.predict_at:
@@ -170,13 +172,23 @@ class Trial:
 
     def sds(self) -> tuple[dict[str, Floats], dict[str, Floats], dict[str, Floats]]:
         """After `estimate`: each site's expected one, its standard error, and the one now."""
-        found: tuple[dict[str, Floats], ...] = {}, {}, {}
-        for name, values in self._sites.items():
-            each = np.concatenate([part[name] for part in self._sds])
-            weights = self.knowledge.weights
-            found[0][name], found[1][name] = each.mean(axis=0), each.std(axis=0) / len(each) ** 0.5
-            found[2][name] = _spread(values[None], weights[None])[0] ** 0.5
-        return found[0], found[1], found[2]
+        knowledge, (spreads, cost) = self.knowledge, self._spreads
+        now = {n: variance(v[None], knowledge.weights[None]) for n, v in self._sites.items()}
+        if 8 * cost * 256 < _MOST_WORK / 2:  # eight times the draws can be had for enough results
+            integrator = Integrator(knowledge, knowledge.seed, draws=512, for_tails=True)
+            spreads = Spreads()
+            for number, span in enumerate(pairwise((0, *_ENDS))):
+                if len((imagined := self._imagine(number, span)).truth):
+                    found = integrator(imagined.results, imagined.truth, len(imagined.truth))
+                    spreads.add(self._sites_at(found.draws), found.weights, found.overlap)
+                    is_precise = span[1] >= 256 and spreads.are_within(0.004)
+                    if is_precise or span[1] >= _FOR_SDS or integrator.work > 2 * _PATIENCE:
+                        break
+            integrator = Integrator(knowledge, knowledge.seed, draws=512, for_tails=True)
+            found = integrator(Results([], knowledge.factor), None, 128)
+            sites = self._sites_at(found.draws.reshape(1, -1, knowledge.program.dim))
+            now = {n: variance(v, found.weights.reshape(1, -1)) for n, v in sites.items()}
+        return *spreads.means(), {name: each[0] ** 0.5 for name, each in now.items()}
 
     def futures(self, count: int, draws: int, is_held: bool = False) -> Futures:
         """Given the outcomes at the aim's `predict_at` too. If `is_held`, also given its target."""
@@ -192,7 +204,7 @@ class Trial:
 
     def _mean(self, terms_of: Callable[[_Imagined], _Terms]) -> Estimate:
         effort, parts, picks = self._effort, [], []
-        for number, (start, stop) in enumerate(zip((0, *_ENDS), _ENDS, strict=False)):
+        for number, (start, stop) in enumerate(pairwise((0, *_ENDS))):
             imagined = self._imagine(number, (start, stop))
             if len(imagined.truth):
                 with np.errstate(all="ignore"):
@@ -206,10 +218,12 @@ class Trial:
             found = self._regressed(parts, np.concatenate(picks), 1 - count / stop)
             work = sum(integrator.work for integrator in self._integrators.values())
             aim = effort.tolerance or usual_error(found.value)
-            if not effort.tolerance and (effort.is_hurried or work > _PATIENCE):
+            if not effort.tolerance and (
+                effort.is_hurried or work > _PATIENCE or imagined.results.is_marginal
+            ):
                 aim = allowed_error(found.value) / 3.5
             aim = max(aim, min((found.high - found.low) / 8, 1.0), 1.5 * parts[-1].shared_error)
-            is_enough = stop >= (_FOR_SDS if effort.with_sds else 256) or work > _PATIENCE
+            is_enough = stop >= 256 or work > _PATIENCE
             is_precise = (found.stderr <= aim and is_enough) or work > _MOST_WORK
             if effort.results:
                 is_precise = stop >= effort.results or (effort.is_hurried and work > _PATIENCE / 2)
@@ -233,12 +247,12 @@ class Trial:
         columns = np.nan_to_num(columns, posinf=0, neginf=0)
         slopes = np.linalg.lstsq(columns, values, rcond=1e-9)[0]
         freedom = max(len(values) - columns.shape[1], 1)
-        variance = np.sum((values - columns @ slopes) ** 2) * len(values) / freedom**3
-        variance += np.var(by_group[:, :size] @ slopes[1 : 1 + size]) / (GROUPS - 1)
+        squared = np.sum((values - columns @ slopes) ** 2) * len(values) / freedom**3
+        squared += np.var(by_group[:, :size] @ slopes[1 : 1 + size]) / (GROUPS - 1)
         shared = np.average(
             [part.shared_error for part in parts], None, [len(p.low) for p in parts]
         )
-        middle, stderr = float(slopes[0]), float(np.hypot(variance**0.5, shared))
+        middle, stderr = float(slopes[0]), float(np.hypot(squared**0.5, shared))
         if self._is_whole and not self._aim.predict_at and not self._aim.model_only:
             middle += np.log1p(-undefined)  # the evidence is then that of the defined part
         if gap == np.inf:
@@ -298,7 +312,7 @@ class Trial:
     def _about_all(self, imagined: _Imagined) -> _Terms:
         found = self._posteriors(imagined)
         low, high = found.log_likelihood - found.high, found.log_likelihood - found.low
-        return _Terms(low, high, [found.is_even * found.excess], _shared_error(found))
+        return _Terms(low, high, self._controls(found), _shared_error(found))
 
     def _about_held(self, imagined: _Imagined) -> _Terms:
         """The log of the posterior's density over the prior's, at the true held values."""
@@ -306,17 +320,11 @@ class Trial:
         whole, held = self._posteriors(imagined), truth[:, knowledge.held]
         part = self._integrator("held", is_held=True)(imagined.results, truth, len(truth))
         low, high = self._log_marginals(imagined)
-        # The same ratio for two Gaussians, less its posterior mean, follows it closely.
+        # The same ratio for two Gaussians follows it closely.
         after = np.asarray(np.linalg.pinv(whole.covariance, hermitian=True, rtol=1e-13), float)
-        before, offset = knowledge.held_precision, whole.mean - knowledge.mean[knowledge.held]
-        controls = [
-            _quadratic(held - whole.mean, after) - np.sum(after * whole.covariance, axis=(1, 2)),
-            _quadratic(held - knowledge.mean[knowledge.held], before)
-            - _quadratic(offset, before)
-            - np.sum(before * whole.covariance, axis=(1, 2)),
-            whole.excess,
-        ]
-        controls = [*(whole.is_even * each for each in controls), part.is_even * part.excess]
+        offsets = (held - whole.mean)[:, None]
+        distance = np.sum(after * (offsets.mT * offsets - whole.covariance), axis=(1, 2))
+        controls = [whole.is_even * distance, *self._controls(whole), part.is_even * part.excess]
         bounds = part.low - high - whole.high, part.high - low - whole.low
         return _Terms(*bounds, controls, knowledge.error - _shared_error(whole))
 
@@ -344,7 +352,7 @@ class Trial:
         alone, both = self._posteriors(imagined), imagined.results + wanted
         other = self._integrator("predictions")(wanted, truth, count)
         joint = self._integrator("joint")(both, truth, count)
-        controls = [each.is_even * each.excess for each in (alone, other, joint)]
+        controls = [each for found in (alone, other, joint) for each in self._controls(found)]
         bounds = joint.low - alone.high - other.high, joint.high - alone.low - other.low
         error = _shared_error(alone) + _shared_error(other) - _shared_error(joint)
         return _Terms(*bounds, controls, abs(error))
@@ -353,7 +361,10 @@ class Trial:
         """The KL divergence of the target's values, from draws of each result's posterior."""
         target, knowledge = self._aim.target, self.knowledge
         assert target is not None
-        found, before = self._posteriors(imagined, _FOR_SHAPES), target.rows(self._sites)
+        draws = _FOR_SHAPES // (
+            4 if self._effort.rough else 2 if imagined.results.is_marginal else 1
+        )
+        found, before = self._posteriors(imagined, draws), target.rows(self._sites)
         after = target.rows(self._sites_at(found.draws.reshape(-1, knowledge.program.dim)))
         self._integrator("whole").work += 400 * len(after)
         distinct = np.unique(before, axis=0)
@@ -377,16 +388,18 @@ class Trial:
         doubt += found.high - found.low  # what the draws miss of a posterior
         return _Terms(value - doubt / 2, value + doubt / 2)
 
+    def _controls(self, found: Evidences) -> list[Floats]:
+        """At the generating point, less their posterior means: the log-likelihood, and distance."""
+        distances = self.knowledge.distances(found.draws)
+        mean = np.sum(found.weights * distances, axis=1, where=found.weights > 0)
+        return [found.is_even * found.excess, found.is_even * (distances[:, 0] - mean)]
+
     def _posteriors(self, imagined: _Imagined, draws: int = 64) -> Evidences:
         integrator = self._integrator("whole", draws=draws)
         found = integrator(imagined.results, imagined.truth, len(imagined.truth))
         if self._effort.with_sds and imagined.span[1] <= _FOR_SDS:
-            sds = {}
-            for name, values in self._sites_at(found.draws).items():
-                overlap = found.overlap.reshape(-1, *[1] * (values.ndim - 2))
-                variance = _spread(values, found.weights) / (1 - overlap)
-                sds[name] = np.sqrt(variance) * (1 + overlap / 4)
-            self._sds.append(sds)
+            self._spreads = self._spreads[0], integrator.work / imagined.span[1]
+            self._spreads[0].add(self._sites_at(found.draws), found.weights, found.overlap)
         return found
 
     def _integrator(
@@ -441,18 +454,6 @@ def _joined(factors: Sequence[Mapping[str, Floats]]) -> dict[str, Floats]:
     if len(factors) == 1:
         return dict(factors[0])
     return {name: np.concatenate([each[name] for each in factors], -1) for name in factors[0]}
-
-
-def _spread(values: Floats, weights: Floats) -> Floats:
-    """Each row's weighted variance, along axis 1."""
-    weights = weights.reshape(*weights.shape, *[1] * (values.ndim - 2))
-    values = np.where(weights > 0, values, 0.0)
-    centred = values - np.sum(weights * values, axis=1, keepdims=True)
-    return np.asarray(np.sum(weights * centred**2, axis=1))
-
-
-def _quadratic(offsets: Floats, matrices: Floats) -> Floats:
-    return np.asarray(np.sum((offsets[:, None] @ matrices)[:, 0] * offsets, axis=1))
 
 
 def _shared_error(evidences: Evidences) -> float:
