@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Floats
@@ -24,13 +25,30 @@ def beyond_limits(sample: PosteriorSample, low: Floats, high: Floats, seed: int)
     bounds = np.where(y <= low, -np.inf, least), np.where(y >= high, np.inf, most)
     if not ((y <= low) | (y >= high)).any():
         return sample
-    # Only ranks matter beyond a limit, so any tail will do. Counts need none: they tie anyway.
-    scale = np.nan_to_num(np.std(values, axis=0))
-    scale = np.maximum(scale, 1e-3 * scale.max(axis=0)) + 1e-9
-    scale *= [column.kind == "real" for column in sample.data.outcomes]
-    tail = scale * np.random.default_rng([seed, 3]).exponential(size=values.shape)
-    values = values + tail * (1.0 * _reaches(values, high) - _reaches(-values, -low))
-    return replace(sample, replicates=values, bounds=bounds)
+    is_real = [column.kind == "real" for column in sample.data.outcomes]  # counts tie anyway
+    rng = np.random.default_rng([seed, 3])
+    tails = _tail(values, high, rng) - _tail(-values, -low, rng)
+    return replace(sample, replicates=values + tails * is_real, bounds=bounds)
+
+
+def _tail(values: Floats, limit: Floats, rng: np.random.Generator) -> Floats:
+    """How far past the limit each value would lie, in the normal that the others' depths suggest.
+
+    Any tail gives the right ranks. This one also gives a finding the right size.
+    """
+    is_past = _reaches(values, limit)
+    share = is_past.mean(axis=0).clip(1e-3, 1 - 1e-3)
+    edge, inside = ndtri(share), (~is_past).sum(axis=0)
+    depth = np.where(is_past | np.isinf(limit), 0, limit - values).sum(axis=0)
+    scale = (
+        depth
+        / np.maximum(inside, 1)
+        / (np.exp(-(edge**2) / 2) / np.sqrt(2 * np.pi) / (1 - share) - edge)
+    )
+    # A row whose values are all past the limit takes the scale of the others.
+    usual = np.sum(scale * (inside > 4), axis=0) / np.maximum(np.sum(inside > 4, axis=0), 1)
+    scale = np.where(inside > 4, scale, usual) + 1e-9
+    return np.asarray(is_past * scale * (edge - ndtri(share * (1 - rng.random(values.shape)))))
 
 
 def _reaches(values: Floats, limit: Floats) -> Any:

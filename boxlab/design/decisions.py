@@ -36,8 +36,10 @@ _BLOCK = 128  # outcomes in one compiled call, and strata of a single number
 _RESULTS = 256  # for each half of the particles, where an outcome is several numbers
 _FEWEST, _MOST = 4, 16  # replicates
 _SHORT = 4  # runs, up to which a plan is weighed by the particles
+_LONG, _SETTLED = 32, 0.05  # and where the decision is this unlikely to be wrong
 _FUTURES = 2048
 _CONTROL_BIAS = 0.001  # as a share of a value: that of fitting control variates to so few results
+_BEYOND = 0.002  # as a share of perfect information: what results beyond all strata may be worth
 
 
 class _Draws(NamedTuple):
@@ -149,7 +151,8 @@ class DecisionInquiry(WorldInquiry):
         if not (perfect := self._stakes.perfect) or not plan:
             return Evaluation(0.0, 0.0)
         found, low, high, stderr = [], 0.0, np.inf, 0.0
-        for replicate in range(_MOST if len(plan) <= _SHORT and not self._is_dear else 0):
+        longest = _LONG if self._chance_of_error < _SETTLED else _SHORT
+        for replicate in range(_MOST if len(plan) <= longest and not self._is_dear else 0):
             found += list(self._by_particles(plan, replicate, _PRECISE))
             low, high, undefined = np.mean(found, axis=0)
             if undefined > 0.999:
@@ -163,11 +166,12 @@ class DecisionInquiry(WorldInquiry):
                 break
         if high - low > 0.02 * low + 0.002 * perfect:
             other = self._by_futures(plan)
-            if other[1] - other[0] < high - low:
+            if other[1] - other[0] + 4 * other[2] < high - low + 4 * stderr:
                 low, high, stderr = other
         value, gap = max(float(low + high) / 2, 0.0), max(float(high - low), 0.0)
         bounds = max(float(low - 2 * stderr), 0.0), float(high + 2 * stderr)
         error = math.hypot(stderr, gap / 4, self._stakes.grid_error, _CONTROL_BIAS * value)
+        error = math.hypot(error, _BEYOND * perfect)
         is_known = gap < 0.1 * value + 0.01 * perfect
         return Evaluation(value, error, None if is_known else bounds)
 
@@ -187,21 +191,23 @@ class DecisionInquiry(WorldInquiry):
     ) -> tuple[Floats, Floats]:
         """Of each half's results, shaped (2, results, 2, draws), and the results' shares.
 
-        If the plan `is_all` and gives one number, its results are strata, narrow in the tails.
+        Results are strata, narrow in the tails, where a settled decision would change: of the
+        outcome if the plan `is_all` and gives one number, and else of the best rival's advantage.
         """
         draws, (program, rows) = self._draws_of(replicate, size), self.first.units(plan)
         rng, total = np.random.default_rng(subseed(self.seed, replicate)), np.zeros(())
         is_number = is_all and len(rows) == program.outcome_size == program.cost == 1
         particles = draws.particles if is_number else draws.particles._replace(noise=None)
-        edges = np.linspace(0, 1, _RESULTS + 1)
-        if is_number:
-            edges = np.r_[0, ndtr(np.linspace(-3.5, 3.5, _BLOCK - 1)), 1]
+        edges = np.r_[0, ndtr(np.linspace(-3.5, 3.5, (_BLOCK if is_number else _RESULTS) - 1)), 1]
+        rivals = np.max(draws.advantages, axis=2, where=draws.advantages != 0, initial=-np.inf)
         marks = edges[:-1] + np.diff(edges) * rng.random((2, len(edges) - 1))
         for place, inputs in enumerate(rows):
             key = jax.random.fold_in(draws.key, 2 * place + stream)
             halves, chosen = np.split(np.asarray(_outcomes(program, key, particles, inputs)), 2), []
-            for outcomes, weights, own in zip(halves, draws.weights, marks, strict=True):
-                order = np.argsort(outcomes[:, 0]) if is_number else np.arange(len(weights))
+            for outcomes, weights, own, rival in zip(
+                halves, draws.weights, marks, rivals, strict=True
+            ):
+                order = np.argsort(outcomes[:, 0] if is_number else rival, kind="stable")
                 below = np.cumsum(weights[order])
                 chosen.append(outcomes[order[np.searchsorted(below, own * below[-1])]])
             blocks = np.reshape(chosen, (-1, _BLOCK, program.outcome_size))
@@ -243,7 +249,15 @@ class DecisionInquiry(WorldInquiry):
         (low, high), stderr = _adjusted(
             sides, control[:, None], np.full(len(means), 1 / len(means))
         )
-        return low, high, float(np.hypot(stderr, self._perfect_error))
+        # Where hardly a result changes the decision their scatter says nothing, so count one more.
+        one_more = stakes.perfect / max(self._chance_of_error, 1e-9) / len(means)
+        return low, high, math.hypot(stderr, self._perfect_error, min(one_more, stakes.perfect / 2))
+
+    @property
+    def _chance_of_error(self) -> float:
+        """That the decision which is best now is not the best."""
+        draws = self._draws_of(0, _PRECISE)
+        return float(np.sum(draws.weights * (draws.advantages.max(axis=2) > 0)) / 2)
 
     @property
     def _perfect_error(self) -> float:

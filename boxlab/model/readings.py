@@ -145,7 +145,8 @@ def _limit(bound: Bound, column: Column, site: str, low: float, high: float) -> 
     limit, side = (low, "lower") if bound.is_below else (high, "upper")
     if math.isinf(limit):
         number = "LIMIT" if bound.value is None else f"{bound.value:g}"
-        pair = f"({number}, None)" if bound.is_below else f"(None, {number})"
+        ends = ["None" if math.isinf(end) else f"{end:g}" for end in (low, high)]
+        pair = f"({number}, {ends[1]})" if bound.is_below else f"({ends[0]}, {number})"
         raise InputError(
             f"The model has no {side} limit for {column.name!r}, and leaving out a censored "
             f'reading would bias the fit. Declare limits = {{"{site}": {pair}}}.'

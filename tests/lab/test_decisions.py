@@ -138,3 +138,15 @@ def test_an_undefined_utility_is_named():
     decision = decision_of(Source(model(utility=lambda latents, d: np.log(latents["a"]))))
     with pytest.raises(InputError, match=r"nan.* decision 'go', with the latents a = -1\.0"):
         decision.utilities({"a": np.array([1.0, -1.0])}, ["go"])
+
+
+@pytest.mark.slow
+def test_a_decision_that_is_nearly_settled_is_still_worth_something():
+    def bold(latents, decision):
+        return 100 * (latents["total"] + 3.6) if decision == "go" else 0
+
+    plan = [0.0] * 3 + [0.2] * 3
+    sd = np.sqrt(2 - covariance(plan).sum())
+    worth = 100 * (sd * stats.norm.pdf(3.6 / sd) - 3.6 * stats.norm.sf(3.6 / sd))
+    found = boxlab.Lab(model(utility=bold)).evaluate(plan, compare=False)
+    assert abs(found.eig - worth) < 3 * found.stderr < worth
