@@ -15,6 +15,8 @@ from numpyro import sample
 from scipy import signal, special, stats
 
 import boxlab
+from boxlab.design.belief import plan_gain
+from boxlab.design.eig.sampled import Effort
 
 NORMAL = np.log(2 * np.pi * np.e) / 2  # the entropy of unit noise
 
@@ -35,7 +37,9 @@ class Problem:
         if len(self.plan) == 1:
             gain = lab.eig(self.plan)
             return gain.value[0], gain.stderr[0], gain.bounds_of(0)
-        found = lab._inquiry.evaluate(lab._space.read_all(self.plan), None)
+        # As `lab.evaluate`, without its standard deviations and its comparison.
+        inquiry, plan = lab._inquiry, lab._space.read_all(self.plan)
+        found = plan_gain(list(inquiry.beliefs.values()), plan, inquiry.aim, Effort())[1]
         return found.eig, found.stderr, found.bounds
 
 
