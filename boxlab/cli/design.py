@@ -10,7 +10,6 @@ import typer
 
 from boxlab.cli.options import AsJson, DecimalOption, Seed, SheetOption, decimal_mark
 from boxlab.cli.output import print_json, results
-from boxlab.core.criticism import CriticismWarning
 from boxlab.errors import InferenceWarning, InputError
 from boxlab.progress import messages, showing_progress
 from boxlab.text import tidy
@@ -121,6 +120,8 @@ def design(
         warnings.catch_warnings(record=True) as caught,
     ):
         warnings.simplefilter("always", InferenceWarning)
+        from boxlab.core.criticism import CriticismWarning  # it loads NumPy
+
         warnings.simplefilter("ignore", CriticismWarning)  # the findings are printed
         progress("Reading the model")
         from boxlab.cli.design_inputs import read_inputs

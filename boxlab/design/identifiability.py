@@ -91,10 +91,10 @@ def never_identified(
         return None
     known = geometry.combinations(information, names)
     where = "among the candidates" if plans.planner.candidates else "at all"
-    sentence = f"No design {where} can identify {listing(names)}"
-    return Unidentified(
-        names, "model", sentence + _only(names, known, _shares_left(everywhere)), known
-    )
+    left = _shares_left(everywhere)
+    verb = "fully pin down" if not known and _are_narrowed(names, left) else "identify"
+    sentence = f"No design {where} can {verb} {listing(names)}"
+    return Unidentified(names, "model", sentence + _only(names, known, left), known)
 
 
 class Geometry:
@@ -197,9 +197,17 @@ def _spread(plans: Plans) -> list[Design]:
 def _only(names: Sequence[str], known: Sequence[str], left: Mapping[str, float]) -> str:
     if known:
         return f": the outcomes tell only {listing(known)}."
-    if all(left.get(name, 1) > 0.98 for name in names):
-        return f": the outcomes tell nothing about {'them' if names[1:] else 'it'}."
-    return ": the outcomes tell only a combination of parameters."
+    them = "them" if names[1:] else "it"
+    if not _are_narrowed(names, left):
+        return f": the outcomes tell nothing about {them}."
+    return (
+        f": runs narrow {them}, but only so far. The outcomes tell a combination of parameters, or "
+        "a fixed number of groups."
+    )
+
+
+def _are_narrowed(names: Sequence[str], left: Mapping[str, float]) -> bool:
+    return any(left.get(name, 1) <= 0.98 for name in names)
 
 
 def _echelon(rows: Floats) -> Floats:

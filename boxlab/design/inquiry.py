@@ -332,6 +332,11 @@ def aim_of(worlds: Mapping[str, World], about: Sequence[str], predict_at: Sequen
     if len(about) == 1 and about[0] in targets:
         return Aim(targets[about[0]])
     for name in about:
+        if name in getattr(program_of(world), "local", ()):
+            raise InputError(
+                f"{name!r} is each experiment's or each group's own, so it is integrated out. Ask "
+                f"about a latent that all share: {', '.join(latents)}."
+            )
         if name not in latents:
             raise unknown_name("latent", name, [*latents, *(targets if len(about) == 1 else ())])
 

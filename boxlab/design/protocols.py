@@ -154,6 +154,8 @@ def _from_table(table: Table, inquiry: Inquiry, names: Sequence[str]) -> Protoco
     if len(designs := sheet.designs()) < len(table):
         gaps = next(note for note in sheet.notes if "incomplete" in note)
         raise InputError(f"{gaps.replace('left out', 'There are')} Complete or remove them.")
+    if groups and 0 < sum(groups[0] in design for design in designs) < len(designs):
+        raise InputError(f"{table.source}: Some rows have no {groups[0]}. Name one in every row.")
     if not counted:
         return Protocol(designs, sheet.notes, sheet.units)
     ((header, kind),) = counted.items()

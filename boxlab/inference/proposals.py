@@ -166,50 +166,6 @@ def _climb(
     return best
 
 
-def along_ridges(
-    prior: Mixtures,
-    derivatives: Derivatives,
-    modes: Mixtures,
-    first: Floats,
-    size: int,
-    rng: np.random.Generator,
-) -> tuple[Floats, Floats]:
-    """`first` and `size` draws near each row's curved ridge, with their log-densities.
-
-    A draw takes the directions that the likelihood leaves open from the mode's Laplace
-    approximation. Given those it finds the ridge again, and draws the others from there.
-    """
-    centre, (rows, dim) = modes.means[:, 0], first.shape
-    _, slope, precision = prior.derivatives(centre)
-    root = np.linalg.inv(np.linalg.cholesky(precision)).mT
-    axes, sizes, _ = np.linalg.svd(root.mT @ modes.factors[:, 0])
-    basis, stiff = root @ axes, int(np.clip(np.median(np.sum(sizes > 2.5, axis=1)), 1, dim - 1))
-    own = np.linalg.solve(basis, (first - centre)[..., None]).mT
-    factors = sizes[:, None, stiff:, None] * np.eye(dim - stiff)
-    along = Mixtures(np.zeros((rows, 1)), 0 * own[..., stiff:], factors, 4 + dim - stiff)
-    places = np.concatenate([own[..., stiff:], along.sample(size, rng)], axis=1)
-    feet = (centre[:, None] + places @ basis[..., stiff:].mT).reshape(-1, dim)
-    owners = np.repeat(np.arange(rows), size + 1)
-
-    def across(some: Places, offsets: Floats) -> tuple[Floats, Floats, Floats]:
-        maps = basis[owners[some], :, :stiff]
-        points = feet[some] + (maps @ offsets[..., None])[..., 0]
-        value, gradient, information = derivatives(owners[some], points)
-        information = maps.mT @ information @ maps
-        information += 1e-14 * information.max(axis=(1, 2), keepdims=True) * np.eye(stiff)
-        return value, (gradient[:, None] @ maps)[:, 0], information
-
-    means = (slope[:, None] @ basis[..., :stiff])[owners]
-    before = Mixtures(np.zeros((len(owners), 1)), means, np.eye(stiff)[None, None])
-    ridge = laplace(before, across, 0 * means, 6 + 2 * stiff)
-    offsets = ridge.sample(1, rng)
-    offsets[:: size + 1] = own[..., :stiff]
-    log_density = along.log_density(places) + ridge.log_density(offsets).reshape(rows, -1)
-    points = feet.reshape(rows, -1, dim) + offsets.reshape(rows, -1, stiff) @ basis[..., :stiff].mT
-    points[:, 0] = first
-    return points, log_density - np.linalg.slogdet(basis)[1][:, None]
-
-
 def log_sum(logs: Floats, axis: int) -> Floats:
     """SciPy's `logsumexp` takes five times as long."""
     if logs.shape[axis] == 1:

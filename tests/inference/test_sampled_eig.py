@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from numpyro import sample
-from scipy import stats
+from scipy import special, stats
 
 import boxlab
 from boxlab.inference.annealing import anneal
@@ -89,10 +89,40 @@ def test_expected_sds_count_rare_values_and_long_tails():
         on, _ = sample("on", dist.Bernoulli(0.3)), sample("idle", dist.LogNormal(0.0, 1.2))
         sample("y", dist.Normal(on * x, 1.0))
 
-    lab = boxlab.Lab(boxlab.Model(model, design={"x": (0, 9)}))
+    lab = boxlab.Lab(boxlab.Model(model, design={"x": (0, 9)}, outcome="y"))
     found, y = lab.evaluate([5.0], compare=False), np.linspace(-9, 14, 5001)
     on = np.trapezoid(np.sqrt(0.21 * stats.norm.pdf(y) * stats.norm.pdf(y, 5)), y)
     assert found.sd["on"] == pytest.approx(on, abs=3 * found.sd_stderr["on"])
     assert found.sd_stderr["on"] < 0.15 * on
     idle = stats.lognorm(1.2).std()
     assert [found.sd["idle"], found.sd_now["idle"]] == pytest.approx([idle, idle], rel=0.03)
+
+
+@pytest.mark.slow
+def test_a_hierarchy_after_data_against_quadrature_over_its_scale():
+    def model(site):
+        spread = sample("spread", dist.HalfNormal(2.0))
+        effects = sample(
+            "effects", dist.Normal(sample("mean", dist.Normal(0, 5)), spread).expand([12])
+        )
+        sample("y", dist.Normal(effects[site], 1.0))
+
+    rng, spreads = np.random.default_rng(0), np.linspace(0.005, 9, 300)
+    seen, sites = rng.normal(1, 1.5, 4), np.r_[0:4, 0:12, 0:12]
+    covariances = 25 + spreads[:, None, None] ** 2 * (sites[:, None] == sites) + np.eye(28)
+    shares = [stats.multivariate_normal(cov=each[:4, :4]).pdf(seen) for each in covariances]
+    shares = shares * stats.norm.pdf(spreads, 0, 2) / (shares @ stats.norm.pdf(spreads, 0, 2))
+    roots = np.linalg.cholesky(covariances)
+    inverses, volumes = np.linalg.inv(roots), np.log(roots.diagonal(0, 1, 2)[:, 4:]).sum(axis=1)
+    picks = np.searchsorted(shares.cumsum(), (np.arange(3000) + 0.5) / 3000)
+    noise = rng.standard_normal((3000, 24))
+    y = (roots[picks] @ np.c_[inverses[picks, :4, :4] @ seen, noise][..., None])[..., 0]
+    fits = -np.sum((inverses[:, 4:] @ y.T) ** 2, axis=1) / 2 - volumes[:, None]
+    about_spread = fits[picks, range(3000)] - special.logsumexp(fits, axis=0, b=shares[:, None])
+    exact = shares @ volumes + about_spread.mean()
+
+    plan, data = [(site,) for site in sites[4:]], list(zip(sites[:4], seen, strict=True))
+    live = boxlab.Model(model, design={"site": range(12)})
+    value, _, bounds = PROBLEMS["Problem"](live, plan, exact, data=data).solve(seed=0)
+    assert bounds is None
+    assert value == pytest.approx(exact, abs=0.02 + 0.01 * exact)

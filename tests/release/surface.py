@@ -36,7 +36,8 @@ MEMBERS = {
     "boxlab:Env": "run_experiment record step reset validate_input sample_random_input "
     "get_system_message generate_system_message observed_data latents world space include_prior "
     "narrator",
-    "boxlab:Lab": "tell ask advise criticize eig posterior model_probabilities data plot save open",
+    "boxlab:Lab": "tell ask advise evaluate needed should_stop write_run_sheet criticize eig "
+    "posterior model_probabilities data plot save open",
     "boxlab:LanguageModel": "preset ask",
     "boxlab:Proposer": "propose",
     "boxlab:Report": "episodes summary curves pairs breakdown figures save",
@@ -58,10 +59,10 @@ MEMBERS = {
     "boxlab.criticism.planted:Score": "false_alarms found named",
     "boxlab.criticism.planted:Case": "sample fault model",
     "boxlab.formulas.verdicts:Equivalence": "verdict reason counterexample moved",
-    "boxlab.design.eig.precision:InformationGain": "value stderr",
+    "boxlab.design.eig.precision:InformationGain": "value stderr bounds",
     "boxlab.design.planning:Advice": "best candidates batch findings notes",
-    "boxlab.design.planning:Batch": "designs eig stderr",
-    "boxlab.design.planning:Candidate": "design eig stderr cost",
+    "boxlab.design.planning:Batch": "designs eig stderr bounds cost",
+    "boxlab.design.planning:Candidate": "design eig stderr bounds cost",
     "boxlab.design.policies.study:Comparison": "score difference rollouts",
     "boxlab.design.policies.study:Rollout": "history terms",
     "boxlab.adapters.discover:Discovered": "models predict interrupted",

@@ -17,9 +17,10 @@ from boxlab.core.posterior import Places
 from boxlab.design.eig.knowledge import Knowledge
 from boxlab.design.eig.results import Results
 from boxlab.inference.annealing import anneal
+from boxlab.inference.nested_laplace import Nested
 from boxlab.inference.proposals import (
+    Derivatives,
     Mixtures,
-    along_ridges,
     laplace,
     log_sum,
     resample_rows,
@@ -31,6 +32,7 @@ _MISSED = 0.3  # the share of the weight from which the generating point was not
 _MOST_MISSED = 0.015  # of the results. The evidence of the others is about as much too low
 _WIDEST_GAP = 0.4  # between SMC's bounds, in nats, beyond which it gets more particles
 _MOST_FOR_A_MOVE = 2e8  # of annealing, as `Results.cost` counts. It makes hundreds
+_FOR_MASS = 256  # integrals of the posterior itself
 _MAX_POINTS = 2**19  # that are held at once
 
 
@@ -113,6 +115,7 @@ class Integrator:
     draws: int = 64
     rough: bool = False
     for_tails: bool = False
+    normalises: bool = False  # its evidences are of the knowledge's own density, to correct that
     work: int = 0  # so far, as `Results.cost` counts it
     _verdicts: dict[int, bool] = field(default_factory=dict)  # on each method that was tried
 
@@ -138,7 +141,8 @@ class Integrator:
         size = max(256, self.draws, 16 * self.knowledge.program.dim)
         is_cheap = not results.is_marginal
         free = len(self.knowledge.free) if self.is_held else self.knowledge.program.dim
-        shared, has_ridges = not self.is_held, free > 1 and bool(results.blocks)
+        shared = not self.is_held and not self.normalises
+        has_ridges = free > 1 and bool(results.blocks or self.knowledge.table)
         methods: list[tuple[bool, Method, int, float | None]] = [
             (
                 shared and is_cheap and not self.for_tails,
@@ -148,7 +152,8 @@ class Integrator:
             ),
             (True, partial(self._importance, starts=1), near, least),
             (shared and is_cheap, self._shared, min(many, 8192), 1.3 * least),
-            (has_ridges and is_cheap, self._ridges, near, least),
+            (has_ridges and is_cheap, partial(self._nested, has_scales=False), near, least),
+            (free > 2 and is_cheap, partial(self._nested, has_scales=True), near, least),
             (not self.rough, partial(self._importance, starts=8), wide, least),
             (not self.rough, self._annealed, size, 0),
             (not self.rough, self._annealed, 4 * size, None),
@@ -168,7 +173,7 @@ class Integrator:
     ) -> Places:
         """Fills `found`, and gives the rows for which the method was not good enough."""
         is_good, is_missed = np.ones(len(pending), bool), np.zeros(len(pending), bool)
-        start, batch = 0, max(8, _MAX_POINTS // (size * (1 + problem.truth.shape[1] // 8)))
+        start, batch = 0, max(8, _MAX_POINTS // (size * (1 + problem.truth.shape[1] ** 2 // 16)))
         while start < len(pending):
             is_probe = least is not None and number not in self._verdicts and not start
             part = slice(start, start + (min(_PROBE, batch) if is_probe else batch))
@@ -180,16 +185,19 @@ class Integrator:
                 return pending
             if (weighted := method(some := problem.take(rows), size)) is None:
                 return pending
+            if least is not None and weighted.is_resampled:
+                is_good[part] = not np.mean(weighted.high - weighted.low) > _WIDEST_GAP
+            elif least is not None:
+                is_good[part] = least * np.sum(shares_of(weighted.log_weights[:, 1:]) ** 2, 1) <= 1
+                # Where it takes luck to pass, the points that passed would flatter the evidence.
+                if 0.1 < is_good[part].mean() < 0.9 and size < len(self.knowledge.z):
+                    weighted = method(some, size) or weighted
+                is_good[part] &= np.isfinite(weighted.low)
             found.put(rows, self._summary(some, weighted, least or 0))
             found.is_even[rows] *= ~self._was_missed[rows]
             if least is None:
                 continue
-            if weighted.is_resampled:
-                is_good[part] = not np.mean(weighted.high - weighted.low) > _WIDEST_GAP
-            else:
-                effective = 1 / np.sum(shares_of(weighted.log_weights[:, 1:]) ** 2, axis=1)
-                is_good[part] = (effective >= least) & np.isfinite(weighted.low)
-                is_missed[part] = is_good[part] & (found.weights[rows, 0] > _MISSED)
+            is_missed[part] = is_good[part] & (found.weights[rows, 0] > _MISSED)
             is_sound = is_missed.sum() <= 1 + _MOST_MISSED * len(problem.truth)
             is_sound &= is_good[:start].mean() > 0.25
             if not is_sound:
@@ -233,7 +241,7 @@ class Integrator:
         )
         drawn, modes = reference.sample(defensive, rng), None
         if defensive < size:
-            modes = self._modes(problem, reference, starts)
+            modes = self._modes(problem, reference, starts, starts > 1 or self.is_held)
             drawn = np.concatenate([drawn, modes.sample(size - defensive, rng)], axis=1)
         drawn = np.concatenate([problem.truth[:, None, free], drawn], axis=1)
         log_proposal = reference.log_density(drawn) + np.log(defensive / size)
@@ -242,27 +250,37 @@ class Integrator:
             log_proposal = np.logaddexp(log_proposal, near)
         return self._weighed(problem, drawn, log_proposal)
 
-    def _ridges(self, problem: _Problem, size: int) -> _Weighted | None:
+    def _nested(self, problem: _Problem, size: int, has_scales: bool) -> _Weighted | None:
         if not problem.results.is_differentiable:
             return None
-        reference, derivatives = problem.reference, partial(self._derivatives, problem)
-        modes, first = self._modes(problem, reference, 1), problem.truth[:, problem.free]
-        drawn = along_ridges(reference, derivatives, modes, first, size, self._rng)
+        modes, first = (
+            self._modes(problem, problem.reference, 1, True),
+            problem.truth[:, problem.free],
+        )
+        nested = Nested(*self._objective(problem, True), modes, first, self._rng)
+
+        def log_target(free: Floats) -> Floats:
+            points = problem.whole(free)
+            return self.knowledge.log_density(points) + self._fits(problem.results, points)
+
+        drawn = nested.given_scales(size, log_target) if has_scales else nested.along_ridges(size)
         return self._weighed(problem, *drawn)
 
     def _weighed(self, problem: _Problem, drawn: Floats, log_proposal: Floats) -> _Weighted:
         points, size = problem.whole(drawn), drawn.shape[1] - 1
         fits = self._fits(problem.results, points)
-        log_weights = self.knowledge.log_density(points) + fits - log_proposal
+        excess, error = (0.0, 0.0) if self.is_held or self.normalises else _excess(self.knowledge)
+        log_weights = self.knowledge.log_density(points) - excess + fits - log_proposal
         log_weights[np.isnan(log_weights)] = -np.inf
         low = log_sum(log_weights[:, 1:], 1) - np.log(size)
         if not problem.is_true:
             log_weights[:, 0] = -np.inf
         high = log_sum(log_weights, 1) - np.log(size + problem.is_true)
-        error = 0.0 if self.is_held else self.knowledge.error
         return _Weighted(low, high, points, log_weights, fits, error)
 
-    def _modes(self, problem: _Problem, reference: Mixtures, starts: int) -> Mixtures:
+    def _modes(
+        self, problem: _Problem, reference: Mixtures, starts: int, is_exact: bool
+    ) -> Mixtures:
         free, is_dear = problem.free, problem.results.cost > 3000
         tried = centre = np.exp(reference.log_shares)[:, None] @ reference.means
         if starts > 1 or not is_dear:
@@ -273,18 +291,25 @@ class Integrator:
             best = np.argpartition(-fits, starts, axis=1)[:, :starts, None]
             tried = np.take_along_axis(tried, best, axis=1)
         dof = 5 + 1.5 * len(free) if starts == 1 and not self.for_tails else 2 + len(free) / 2
-        derivatives = partial(self._derivatives, problem)
         # An integral's own small error keeps the last steps from settling.
         steps = 12 if problem.results.is_marginal else None
-        return laplace(reference, derivatives, tried, dof, steps)
+        return laplace(*self._objective(problem, is_exact), tried, dof, steps)
 
-    def _derivatives(
-        self, problem: _Problem, rows: Places, z: Floats
-    ) -> tuple[Floats, Floats, Floats]:
-        some, free = problem.take(rows), problem.free
-        self.work += len(z) * (2000 + 6 * some.results.cost)
-        value, gradient, information = some.results.derivatives(some.whole(z[:, None])[:, 0])
-        return value, gradient[:, free], information[:, free][:, :, free]
+    def _objective(self, problem: _Problem, is_exact: bool) -> tuple[Mixtures, Derivatives]:
+        """The reference stands for the data so far. If `is_exact`, a short table speaks itself."""
+        prior, free, count = problem.reference, problem.free, len(problem.truth)
+        if is_exact and (table := self.knowledge.table):
+            problem = replace(problem, results=problem.results + table.repeated(count))
+            means = np.zeros((count, 1, len(free)))
+            prior = Mixtures(np.zeros((count, 1)), means, np.eye(len(free))[None, None])
+
+        def derivatives(rows: Places, z: Floats) -> tuple[Floats, Floats, Floats]:
+            some = problem.take(rows)
+            self.work += len(z) * (2000 + 6 * some.results.cost + 40 * len(free) ** 2)
+            value, gradient, information = some.results.derivatives(some.whole(z[:, None])[:, 0])
+            return value, gradient[:, free], information[:, free][:, :, free]
+
+        return prior, derivatives
 
     def _annealed(self, problem: _Problem, size: int) -> _Weighted:
         """From the particles, or from the reference if coordinates are held."""
@@ -357,3 +382,22 @@ class Integrator:
             np.minimum(overlap, 0.9),
             np.full(count, weighted.shared_error),
         )
+
+
+def _excess(knowledge: Knowledge) -> tuple[float, float]:
+    """The log of the mass of `log_density`, and its standard error.
+
+    Bridge sampling is rough where the reference fits badly. The methods here may do better.
+    """
+    if knowledge.excess is None:
+        knowledge.excess = 0.0, knowledge.error
+        if knowledge.error > 0.01 and knowledge.table:
+            truth = knowledge.z[knowledge.picks(0, _FOR_MASS)]
+            integrator = Integrator(knowledge, knowledge.seed, rough=True, normalises=True)
+            low, high = integrator(Results([], knowledge.factor), truth, len(truth))[:2]
+            error = float(
+                np.hypot(np.std(low + high) / 2 / len(low) ** 0.5, np.mean(high - low) / 4)
+            )
+            if error < knowledge.error:
+                knowledge.excess = float(np.mean(low + high) / 2), error
+    return knowledge.excess

@@ -8,7 +8,7 @@ import numpy as np
 
 from boxlab.core.data import Floats
 from boxlab.core.posterior import Places
-from boxlab.design.eig.results import cost_of
+from boxlab.design.eig.results import Results, cost_of
 from boxlab.inference.density import BLOCK
 from boxlab.inference.mixture import Mixture
 from boxlab.inference.proposals import Mixtures, log_sum
@@ -17,6 +17,7 @@ from boxlab.inference.sampler import Run, Sampler
 from boxlab.model.program import Program
 
 _BITS = 15
+_SHORT = 64  # rows in a table whose own derivatives are worth their cost
 
 
 @cache
@@ -50,6 +51,13 @@ class Knowledge:
         self._density = sampler.density(slice(run.length), self.factor, self.program)
         # Of `log_density` at one point, as `Results.cost` is.
         self.cost = run.length * cost_of(run.program, 1, 1)
+        self.excess: tuple[float, float] | None = None  # see `evidence._excess`
+        self._table = None
+        if 0 < run.length <= _SHORT and self.program.is_standard_normal and self.program.cost == 1:
+            x, y = (
+                np.array(each[: run.length]) for each in sampler.history(run.length, run.factor)[:2]
+            )
+            self._table = Results.measured(self.program, x, y, self.factor)
 
     @classmethod
     def of(cls, sampler: Sampler, run: Run, chosen: Collection[str] = ()) -> "Knowledge":
@@ -57,6 +65,11 @@ class Knowledge:
             run.memo[key] = cls(sampler, run, chosen)
         found: Knowledge = run.memo[key]
         return found
+
+    @property
+    def table(self) -> Results | None:
+        """The data so far, where their derivatives and a standard normal's are the posterior's."""
+        return self._table if self._table and self._table.is_differentiable else None
 
     def picks(self, start: int, stop: int) -> Places:
         """Part of a sequence whose first 2^k are an even sample: of even weights, a Sobol set."""

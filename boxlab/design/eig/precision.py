@@ -143,9 +143,7 @@ def combine(first: Floats, second: Floats, sign: float = 1.0) -> Floats:
 def warn_of_bounds(bounds: Iterable[float]) -> None:
     low, high = bounds
     where = f"between {low:.2f} and {high:.2f}" if high < np.inf else f"at least {low:.2f}"
-    warn(
-        f"An EIG could only be bounded: it is {where} nats. The likelihood is too ragged for more."
-    )
+    warn(f"An EIG could only be bounded: it is {where} nats. Closing that gap would take too long.")
 
 
 def check_defined(value: Floats, undefined: Floats) -> None:

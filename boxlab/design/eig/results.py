@@ -86,6 +86,16 @@ class Results:
         starts = range(0, len(ordered), _RUNS)
         return cls([_Block.of(program, ordered[start : start + _RUNS]) for start in starts], factor)
 
+    @classmethod
+    def measured(cls, program: Program, inputs: Floats, outcomes: Floats, factor: int) -> Self:
+        """One result, which is a table's rows."""
+        runs = [(x[None], y[None]) for x, y in zip(inputs, outcomes, strict=True)]
+        starts = range(0, len(runs), _RUNS)
+        return cls([_Block.of(program, runs[start : start + _RUNS]) for start in starts], factor)
+
+    def repeated(self, count: int) -> Self:
+        return self.take(np.zeros(count, np.intp))
+
     def __add__(self, other: Self) -> Self:
         return replace(self, blocks=[*self.blocks, *other.blocks])
 

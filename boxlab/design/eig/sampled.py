@@ -67,12 +67,14 @@ class Estimate(NamedTuple):
     def value(self) -> float:
         return (self.low + self.high) / 2 if self.high < np.inf else self.low
 
-    def evaluation(self) -> Evaluation:
-        """Two standard errors then reach both bounds."""
+    def evaluation(self, effort: Effort) -> Evaluation:
+        """Two standard errors reach both bounds, which are given if the value is too unsure."""
         gap, value = max(self.high - self.low, 0.0), max(self.value, 0.0)
         bounds = max(self.low - 2 * self.stderr, 0.0), self.high + 2 * self.stderr
         stderr = float(np.hypot(self.stderr, gap / 4 if gap < np.inf else 0))
-        return Evaluation(value, stderr, bounds if gap / 4 > allowed_error(value) else None)
+        doubt = max(gap / 4, 0 if effort.results else stderr / 0.6)
+        is_known = doubt <= max(allowed_error(value), 2 * (effort.tolerance or 0))
+        return Evaluation(value, stderr, None if is_known else bounds)
 
 
 def total_of(estimates: Sequence[Estimate], weights: Sequence[float] | Floats = ()) -> Estimate:
@@ -230,7 +232,9 @@ class Trial:
             if is_precise:
                 break
         return (
-            found._replace(high=found.low) if effort.rough and found.evaluation().bounds else found
+            found._replace(high=found.low)
+            if effort.rough and found.evaluation(effort).bounds
+            else found
         )
 
     def _regressed(self, parts: Sequence[_Terms], picks: Places, undefined: float) -> Estimate:
@@ -278,9 +282,7 @@ class Trial:
         if knowledge.z.size * knowledge.program.dim > 2**21:
             return None
         with np.errstate(all="ignore"):
-            information = results.take(np.zeros(len(knowledge.z), np.intp)).derivatives(
-                knowledge.z
-            )[2]
+            information = results.repeated(len(knowledge.z)).derivatives(knowledge.z)[2]
             after = np.linalg.inv(knowledge.covariance) + information
             parts = after, after[:, knowledge.free][:, :, knowledge.free]
             volumes = np.column_stack([np.linalg.slogdet(each)[1] for each in parts])
@@ -326,7 +328,7 @@ class Trial:
         distance = np.sum(after * (offsets.mT * offsets - whole.covariance), axis=(1, 2))
         controls = [whole.is_even * distance, *self._controls(whole), part.is_even * part.excess]
         bounds = part.low - high - whole.high, part.high - low - whole.low
-        return _Terms(*bounds, controls, knowledge.error - _shared_error(whole))
+        return _Terms(*bounds, controls, _shared_error(whole))
 
     def _log_marginals(self, imagined: _Imagined) -> tuple[Floats, Floats]:
         """Bounds on the log density of the held values before the plan. All plans share them."""
@@ -427,14 +429,13 @@ def sampled_gain(
     """Under one posterior, whose factors' gains add up, or under rivals."""
     if len(posteriors) == 1 and not aim.model_only:
         runs = posteriors[0].sampler.replicate(replicate)
-        if effort.tolerance:
-            effort = replace(effort, tolerance=effort.tolerance / len(runs) ** 0.5)
-        trials = [Trial(posteriors[0], run, plan, aim, effort) for run in runs]
+        each = replace(effort, tolerance=effort.tolerance and effort.tolerance / len(runs) ** 0.5)
+        trials = [Trial(posteriors[0], run, plan, aim, each) for run in runs]
         total = total_of([trial.estimate() for trial in trials])
         if not effort.with_sds or np.isnan(total.low):
-            return total, total.evaluation()
+            return total, total.evaluation(effort)
         sd, sd_stderr, sd_now = map(_joined, zip(*(trial.sds() for trial in trials), strict=True))
-        return total, replace(total.evaluation(), sd=sd, sd_stderr=sd_stderr, sd_now=sd_now)
+        return total, replace(total.evaluation(effort), sd=sd, sd_stderr=sd_stderr, sd_now=sd_now)
     shares = softmax([posterior.log_evidence(replicate) for posterior in posteriors])
     likely = [each for each, share in zip(posteriors, shares, strict=True) if share > 1e-5]
     shares, effort = shares[shares > 1e-5], replace(effort, with_sds=False)
@@ -447,7 +448,7 @@ def sampled_gain(
     if not aim.model_only and not aim.predict_at:
         parts.append(total_of([trial.estimate() for trial in trials_for(aim)], shares))
     total = total_of(parts)
-    return total, total.evaluation()
+    return total, total.evaluation(effort)
 
 
 def _joined(factors: Sequence[Mapping[str, Floats]]) -> dict[str, Floats]:
