@@ -81,10 +81,14 @@ class Knowledge:
     @cached_property
     def features(self) -> Floats:
         """Of each particle: what its result's gain is likely to vary with, the likeliest first."""
-        white = (self.z - self.mean) / np.sqrt(self.covariance.diagonal())
         with np.errstate(all="ignore"):
             log_density = self.reference(np.zeros((1, 0))).log_density(self.z[None])[0]
-        return np.column_stack([self.distances(self.z), log_density, white, white**2])
+        return np.column_stack([self.distances(self.z), log_density, self.moments(self.z)])
+
+    def moments(self, points: Floats) -> Floats:
+        """The standardised coordinates, and their squares."""
+        white = (points - self.mean) / np.sqrt(self.covariance.diagonal())
+        return np.concatenate([white, white**2], axis=-1)
 
     def distances(self, points: Floats) -> Floats:
         """Squared Mahalanobis ones from the mean, in the held coordinates if there are any."""

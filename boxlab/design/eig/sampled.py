@@ -131,6 +131,7 @@ class Trial:
         self._by_values = not (self._is_whole or chosen)
         self._integrators: dict[str, Integrator] = {}
         self._latest = Results([], self.knowledge.factor)
+        self._shifts: list[Floats] = []  # further controls, which many results can afford
         self._spreads = Spreads(), 0.0  # with the work that a result took
 
     def estimate(self) -> Estimate:
@@ -247,6 +248,8 @@ class Trial:
         if not undefined:
             features, by_group = self._features(picks)
         size = min(features.shape[1], len(values) // 24)
+        if self._shifts and size == features.shape[1] > 0:
+            controls = np.hstack([controls, np.vstack(self._shifts)])
         columns = np.column_stack([np.ones(len(values)), features[:, :size], controls])
         columns = np.nan_to_num(columns, posinf=0, neginf=0)
         slopes = np.linalg.lstsq(columns, values, rcond=1e-9)[0]
@@ -399,6 +402,10 @@ class Trial:
     def _posteriors(self, imagined: _Imagined, draws: int = 64) -> Evidences:
         integrator = self._integrator("whole", draws=draws)
         found = integrator(imagined.results, imagined.truth, len(imagined.truth))
+        if not self._by_values:
+            white = self.knowledge.moments(found.draws)
+            means = np.sum(found.weights[..., None] * white, axis=1)
+            self._shifts.append(found.is_even[:, None] * (white[:, 0] - means))
         if self._effort.with_sds and imagined.span[1] <= _FOR_SDS:
             self._spreads = self._spreads[0], integrator.work / imagined.span[1]
             self._spreads[0].add(self._sites_at(found.draws), found.weights, found.overlap)
