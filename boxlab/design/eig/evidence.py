@@ -32,7 +32,6 @@ _MISSED = 0.3  # the share of the weight from which the generating point was not
 _MOST_MISSED = 0.015  # of the results. The evidence of the others is about as much too low
 _WIDEST_GAP = 0.4  # between SMC's bounds, in nats, beyond which it gets more particles
 _MOST_FOR_A_MOVE = 2e8  # of annealing, as `Results.cost` counts. It makes hundreds
-_FOR_MASS = 256  # integrals of the posterior itself
 _MAX_POINTS = 2**19  # that are held at once
 
 
@@ -115,7 +114,6 @@ class Integrator:
     draws: int = 64
     rough: bool = False
     for_tails: bool = False
-    normalises: bool = False  # its evidences are of the knowledge's own density, to correct that
     work: int = 0  # so far, as `Results.cost` counts it
     _verdicts: dict[int, bool] = field(default_factory=dict)  # on each method that was tried
 
@@ -141,7 +139,7 @@ class Integrator:
         size = max(256, self.draws, 16 * self.knowledge.program.dim)
         is_cheap = not results.is_marginal
         free = len(self.knowledge.free) if self.is_held else self.knowledge.program.dim
-        shared = not self.is_held and not self.normalises
+        shared = not self.is_held
         has_ridges = free > 1 and bool(results.blocks or self.knowledge.table)
         methods: list[tuple[bool, Method, int, float | None]] = [
             (
@@ -269,13 +267,13 @@ class Integrator:
     def _weighed(self, problem: _Problem, drawn: Floats, log_proposal: Floats) -> _Weighted:
         points, size = problem.whole(drawn), drawn.shape[1] - 1
         fits = self._fits(problem.results, points)
-        excess, error = (0.0, 0.0) if self.is_held or self.normalises else _excess(self.knowledge)
-        log_weights = self.knowledge.log_density(points) - excess + fits - log_proposal
+        log_weights = self.knowledge.log_density(points) + fits - log_proposal
         log_weights[np.isnan(log_weights)] = -np.inf
         low = log_sum(log_weights[:, 1:], 1) - np.log(size)
         if not problem.is_true:
             log_weights[:, 0] = -np.inf
         high = log_sum(log_weights, 1) - np.log(size + problem.is_true)
+        error = 0.0 if self.is_held else self.knowledge.error
         return _Weighted(low, high, points, log_weights, fits, error)
 
     def _modes(
@@ -382,22 +380,3 @@ class Integrator:
             np.minimum(overlap, 0.9),
             np.full(count, weighted.shared_error),
         )
-
-
-def _excess(knowledge: Knowledge) -> tuple[float, float]:
-    """The log of the mass of `log_density`, and its standard error.
-
-    Bridge sampling is rough where the reference fits badly. The methods here may do better.
-    """
-    if knowledge.excess is None:
-        knowledge.excess = 0.0, knowledge.error
-        if knowledge.error > 0.01 and knowledge.table:
-            truth = knowledge.z[knowledge.picks(0, _FOR_MASS)]
-            integrator = Integrator(knowledge, knowledge.seed, rough=True, normalises=True)
-            low, high = integrator(Results([], knowledge.factor), truth, len(truth))[:2]
-            error = float(
-                np.hypot(np.std(low + high) / 2 / len(low) ** 0.5, np.mean(high - low) / 4)
-            )
-            if error < knowledge.error:
-                knowledge.excess = float(np.mean(low + high) / 2), error
-    return knowledge.excess

@@ -51,7 +51,6 @@ class Knowledge:
         self._density = sampler.density(slice(run.length), self.factor, self.program)
         # Of `log_density` at one point, as `Results.cost` is.
         self.cost = run.length * cost_of(run.program, 1, 1)
-        self.excess: tuple[float, float] | None = None  # see `evidence._excess`
         self._table = None
         if 0 < run.length <= _SHORT and self.program.is_standard_normal and self.program.cost == 1:
             x, y = (

@@ -31,6 +31,7 @@ from boxlab.model.world import Target
 _ENDS = 64, 128, 256, 512, *range(1024, 16_385, 1024)  # of the successive sets of results
 # Work, as `Results.cost` counts it, after which the aim is loosened, and after which it is dropped.
 _PATIENCE, _MOST_WORK = 1e9, 1e10
+_MOST_RUNS = 4  # of the sampler
 _FOR_SDS = 2048  # results
 _FOR_SHAPES = 1024  # draws of each posterior, where the target is a function of the latents
 
@@ -62,6 +63,7 @@ class Estimate(NamedTuple):
     high: float
     stderr: float
     undefined: float  # the share of the posterior that gives no outcome
+    shared: float = 0.0  # the part of `stderr` that only other particles would lower
 
     @property
     def value(self) -> float:
@@ -80,8 +82,9 @@ class Estimate(NamedTuple):
 def total_of(estimates: Sequence[Estimate], weights: Sequence[float] | Floats = ()) -> Estimate:
     """Of independent estimates."""
     rows = np.array(estimates)
-    low, high, errors = rows[:, :3].T * (weights if len(weights) else 1)
-    return Estimate(*map(float, (low.sum(), high.sum(), np.linalg.norm(errors), rows[:, 3].max())))
+    low, high, errors, _, shared = rows.T * (weights if len(weights) else 1)
+    parts = low.sum(), high.sum(), np.linalg.norm(errors), rows[:, 3].max(), np.linalg.norm(shared)
+    return Estimate(*map(float, parts))
 
 
 class Futures(NamedTuple):
@@ -225,7 +228,7 @@ class Trial:
                 effort.is_hurried or work > _PATIENCE or imagined.results.is_marginal
             ):
                 aim = allowed_error(found.value) / 3.5
-            aim = max(aim, min((found.high - found.low) / 8, 1.0), 1.5 * parts[-1].shared_error)
+            aim = max(aim, min((found.high - found.low) / 8, 1.0), 1.4 * found.shared)
             is_enough = stop >= 256 or work > _PATIENCE
             is_precise = (found.stderr <= aim and is_enough) or work > _MOST_WORK
             if effort.results:
@@ -255,16 +258,17 @@ class Trial:
         slopes = np.linalg.lstsq(columns, values, rcond=1e-9)[0]
         freedom = max(len(values) - columns.shape[1], 1)
         squared = np.sum((values - columns @ slopes) ** 2) * len(values) / freedom**3
-        squared += np.var(by_group[:, :size] @ slopes[1 : 1 + size]) / (GROUPS - 1)
+        of_particles = np.std(by_group[:, :size] @ slopes[1 : 1 + size]) / (GROUPS - 1) ** 0.5
         shared = np.average(
             [part.shared_error for part in parts], None, [len(p.low) for p in parts]
         )
+        shared = float(np.hypot(shared, of_particles))
         middle, stderr = float(slopes[0]), float(np.hypot(squared**0.5, shared))
         if self._is_whole and not self._aim.predict_at and not self._aim.model_only:
             middle += np.log1p(-undefined)  # the evidence is then that of the defined part
         if gap == np.inf:
-            return Estimate(middle, np.inf, stderr, undefined)
-        return Estimate(middle - gap / 2, middle + gap / 2, stderr, undefined)
+            return Estimate(middle, np.inf, stderr, undefined, shared)
+        return Estimate(middle - gap / 2, middle + gap / 2, stderr, undefined, shared)
 
     def _features(self, picks: Places) -> tuple[Floats, Floats]:
         """What these particles' gains vary with, less its mean; and its mean in each group."""
@@ -438,7 +442,16 @@ def sampled_gain(
         runs = posteriors[0].sampler.replicate(replicate)
         each = replace(effort, tolerance=effort.tolerance and effort.tolerance / len(runs) ** 0.5)
         trials = [Trial(posteriors[0], run, plan, aim, each) for run in runs]
-        total = total_of([trial.estimate() for trial in trials])
+        found = [total := total_of([trial.estimate() for trial in trials])]
+        # A posterior that is hard to sample needs several runs of the sampler.
+        while len(found) < _MOST_RUNS and not effort.results and len(posteriors[0].sampler):
+            if not total.shared > (effort.tolerance or allowed_error(total.value) / 3.5):
+                break
+            runs = posteriors[0].sampler.replicate(replicate + len(found))
+            found.append(
+                total_of([Trial(posteriors[0], r, plan, aim, each).estimate() for r in runs])
+            )
+            total = total_of(found, [1 / len(found)] * len(found))
         if not effort.with_sds or np.isnan(total.low):
             return total, total.evaluation(effort)
         sd, sd_stderr, sd_now = map(_joined, zip(*(trial.sds() for trial in trials), strict=True))
