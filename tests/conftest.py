@@ -19,7 +19,7 @@ def pytest_configure(config):
 
     Another version of XLA would abort at a flag that it lacks.
     """
-    if config.option.markexpr != "slow" and version("jaxlib").startswith("0.10."):
+    if not config.option.markexpr.startswith("slow") and version("jaxlib").startswith("0.10."):
         os.environ.setdefault(
             "XLA_FLAGS",
             "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false "

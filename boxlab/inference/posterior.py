@@ -49,8 +49,11 @@ class WorldPosterior(Posterior):
     def __init__(self, world: World, space: Space, seed: int) -> None:
         self.world, self.space, self.seed = world, space, seed
         program, size = program_of(world), world.num_particles
-        is_marginal = isinstance(program, Marginal)
-        self.sampler: Sampler = (SubjectSampler if is_marginal else Sampler)(program, seed, size)
+        self.sampler = (
+            SubjectSampler(program, seed, size)
+            if isinstance(program, Marginal)
+            else Sampler(program, seed, size)
+        )
         self.known: dict[str, tuple[float, ...]] = {}  # fixed outcomes, by design
         self.observations: list[Observation] = []
 

@@ -126,7 +126,7 @@ class Integral:
         root = (features[:, 1:] - features[:, :1]) / _STEP
         root = jnp.where(jnp.isfinite(root), root, 0.0)
         if len(root) <= 4:
-            found = sum(row[:, None] * row for row in root)
+            found: Any = sum(row[:, None] * row for row in root)
         elif root.shape[1] <= 4:
             found = jnp.sum(root[:, :, None] * root[:, None], axis=0)
         else:
@@ -166,8 +166,8 @@ class Integral:
         modes = cubature.prior_modes(lanes, self.dim)
         if rule.starts:
             starts = jnp.tile(cubature.starts(rule.starts, self.dim).T, lanes)
-            many = repeated((samples, pick), rule.starts)
-            found = self.search(rule.inner, *many, starts, rule.steps)
+            many, picks = repeated((samples, pick), rule.starts)
+            found = self.search(rule.inner, many, picks, starts, rule.steps)
             found = Modes(*(part.reshape(lanes, -1, *part.shape[1:]) for part in found))
             modes = cubature.best_modes(found, rule.modes)
         u, log_weights = cubature.nodes(lax.optimization_barrier(modes), points, self.effects.reach)

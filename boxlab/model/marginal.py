@@ -59,7 +59,8 @@ class Marginal(Program):
             str, Floats
         ] = {}  # added to a latent's size, to scale a small step in it
         self._variants: dict[object, Marginal] = {}
-        self._take(Rule(order=3 if integral.dim < 4 else 2, inner=integral.inner and Rule(order=2)))
+        inner = Rule(order=2) if integral.inner else None
+        self._take(Rule(order=3 if integral.dim < 4 else 2, inner=inner))
 
     @property
     def whole(self) -> Program:
@@ -127,7 +128,7 @@ class Marginal(Program):
         y[: len(earlier_outcomes)] = earlier_outcomes
         return np.concatenate([x, [len(inputs)], np.nan_to_num(y), ~np.isnan(y)], axis=None)
 
-    def rule_for(self, latents: Latents, rows: Floats) -> Rule:
+    def rule_for(self, latents: dict[str, Any], rows: Floats) -> Rule:
         """For outcomes that are simulated at these units, under these draws of the latents."""
         latents = {n: np.resize(v, (TRIALS, *np.shape(v)[1:])) for n, v in latents.items()}
         order = np.random.default_rng(0).permutation(max(TRIALS, len(rows)))[:TRIALS]
@@ -140,7 +141,7 @@ class Marginal(Program):
         inner = rule_within(self.integral, latents, x)
         return Trials(self.integral, inner, latents, x, y, truth).cheapest(TOLERANCE)
 
-    def trials(self, latents: Latents, rows: Floats, outcomes: Floats) -> Trials:
+    def trials(self, latents: dict[str, Any], rows: Floats, outcomes: Floats) -> Trials:
         """Of measured units, each under some of these draws of the latents."""
         count = -(-len(rows) // TRIALS) * TRIALS
         latents = {n: np.resize(v, (count, *np.shape(v)[1:])) for n, v in latents.items()}
@@ -193,8 +194,9 @@ class Marginal(Program):
         self.outcomes = self._outcomes
         # A new function, since JAX would remember an equal method under the old rule.
         density = jax.jit(lambda *given: self._log_density(*given), inline=True)
-        floors = [Unit({name: self._floors.get(name, 1.0) for name in self.latent_names}, 1.0)], 1.0
-        self.log_density = _with_differences(density, floors)
+        one: Any = 1.0
+        floors: Any = {name: self._floors.get(name, one) for name in self.latent_names}
+        self.log_density = _with_differences(density, ([Unit(floors, one)], one))
 
     def _samples(self, inputs: Any) -> tuple[Any, Any, Any]:
         """Of any array of rows: the inputs, which new samples exist, and the earlier outcomes."""

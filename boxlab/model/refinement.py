@@ -42,8 +42,8 @@ class Trials:
         integral: Integral,
         inner: Rule | None,
         latents: Latents,
-        x: Floats,
-        y: Floats,
+        x: Any,
+        y: Any,
         truth: Floats | None = None,
     ) -> None:
         self._integral, self._inner, self._data = integral, inner, Samples(latents, x, y)
