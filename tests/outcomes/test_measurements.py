@@ -55,7 +55,7 @@ def test_readings_as_people_write_them(world, report, outcome, kept):
     [
         (["<0.5", 2], "lower limit for 'y_0' is 1, not 0.5"),
         ([0.0, 2], "censors 'y_0' at 1, so it cannot be 0"),
-        ([">9", 2], r'no upper limit .* limits = \{"y": \(None, 9\)\}'),
+        ([">9", 2], r'no upper limit .* limits = \{"y": \(1, 9\)\}'),
         (["<1,000", 2], "Cannot read the limit"),
         ("<1 2", "Cannot read the limit"),
         ([None, np.nan], "no reading at all"),
