@@ -149,4 +149,4 @@ def test_a_decision_that_is_nearly_settled_is_still_worth_something():
     sd = np.sqrt(2 - covariance(plan).sum())
     worth = 100 * (sd * stats.norm.pdf(3.6 / sd) - 3.6 * stats.norm.sf(3.6 / sd))
     found = boxlab.Lab(model(utility=bold)).evaluate(plan, compare=False)
-    assert abs(found.eig - worth) < 3 * found.stderr < worth
+    assert abs(found.eig - worth) < min(3 * found.stderr, worth / 4)

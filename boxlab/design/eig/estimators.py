@@ -38,6 +38,7 @@ _CHUNK = 256  # designs in one call
 # The bias that the jackknife leaves, as a multiple of what it removes. It takes that bias to fall
 # as 1/n, but where some outcomes single out a particle, it falls far more slowly.
 _LEFT, _LEFT_WITH_LABELS, _LEFT_IN_TAILS = 0.2, 0.5, 2.0
+_SPACINGS_ERROR = 0.035  # in nats
 _STEPS = re.compile(r"= (floor|ceil|round|sign|rem|argmax|argmin)\b|:i\d+\[\S* = convert_element")
 
 
@@ -153,7 +154,7 @@ def particle_eig(
         arguments = sampler.program, resolution_of(sampler, rough), run.key, run.particles, labels
         rows = in_chunks(partial(compiled, *arguments, factor=run.factor), inputs)
         for row in () if rough else np.flatnonzero(rows[:, 4] > allowed_error(rows[:, 0])):
-            rows[row, 2] += _blur(run, inputs[row], rows[row, 0], rows[row, 4])
+            rows[row, 2] = _checked_bias(run, inputs[row], rows[row])
         rows[:, 2] += 0.06 * (run.stuck_share > 0.5)  # most particles are then copies
         by_factor.append(rows[:, :4])
     total: Floats = np.sum(by_factor, axis=0)
@@ -161,12 +162,15 @@ def particle_eig(
     return total
 
 
-def _blur(run: Run, inputs: Floats, value: float, within: float) -> float:
-    """`within`, if the particles lie in clusters that the bins have merged, and otherwise 0."""
+def _checked_bias(run: Run, inputs: Floats, row: Floats) -> float:
+    """Of a binned row, by the spacings of the particles, which show clusters that bins merge."""
+    value, _, bias, _, within = row.tolist()
     means, weights = map(np.asarray, _stabilised(run.program, run.particles, inputs, run.factor))
     noisy = (means + _noise(len(means)))[weights > 0]
     most = most_entropy(noisy, weights[weights > 0]) - np.log(2 * np.pi * np.e) / 2
-    return within if value > most + 0.04 else 0.0
+    if (excess := float(value - most)) > _SPACINGS_ERROR:
+        return float(bias + (within if excess > 0.3 else excess))
+    return float(min(bias, _SPACINGS_ERROR))
 
 
 @cache
