@@ -5,7 +5,7 @@ knows nothing of other modes, and overrates an outcome that has few values.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -114,14 +114,14 @@ def about_sites(whole: Linearised, names: tuple[str, ...]) -> Linearised:
     slopes /= np.linalg.norm(slopes, axis=-1, keepdims=True) + 1e-300
     _, sizes, basis = np.linalg.svd(slopes, full_matrices=False)
     maps = (basis * (sizes[..., None] > 1e-8))[None]
-    return Linearised(whole.draws, whole.precision, whole.slopes, whole.factor, maps)
+    return replace(whole, maps=maps)
 
 
 def about_outcomes(whole: Linearised, program: Program, inputs: Floats) -> Linearised:
     sizes, axes = np.linalg.eigh(whole.information(program, inputs))
     rank = max(1, int(np.sum(sizes > 1e-12 * sizes[..., -1:], axis=-1).max()))
     maps = (axes * np.sqrt(sizes.clip(0))[..., None, :]).mT[..., -rank:, :]
-    return Linearised(whole.draws, whole.precision, whole.slopes, whole.factor, maps, 1.0)
+    return replace(whole, maps=maps, noise=1.0)
 
 
 def _blocks(rows: Floats) -> list[tuple[Floats, int]]:

@@ -117,7 +117,7 @@ class Trial:
     def __init__(
         self, posterior: WorldPosterior, run: Run, plan: Plan, aim: Aim, effort: Effort
     ) -> None:
-        self._posterior, self._aim, self._effort = posterior, aim, effort
+        self._aim, self._effort = aim, effort
         chosen, program = set(aim.target.reveals if aim.target else ()), run.program
         # A discrete value cannot be held while its parents move.
         is_loose = any(program.parents[name] - chosen for name in chosen & program.discrete_latents)

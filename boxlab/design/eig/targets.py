@@ -25,7 +25,7 @@ from boxlab.design.eig.estimators import (
     particle_eig,
     structure_of,
 )
-from boxlab.design.eig.knowledge import holding
+from boxlab.design.eig.knowledge import coordinates_in, holding
 from boxlab.design.eig.nested import MAX_LABELS
 from boxlab.design.eig.precision import combine, stratified_mean
 from boxlab.errors import Unsupported
@@ -68,7 +68,7 @@ def conditional_particles(
 ) -> Conditionals:
     """Copies of posterior draws, spread out by Metropolis moves on the other latents alone."""
     chart, factor = holding(program, chosen), jnp.zeros((), int)
-    z = jax.vmap(partial(chart.coordinates_from, program))(particles.z, particles.latents)
+    z = coordinates_in(chart, program, particles)
     held = chart.coordinates_of(chosen)
     # With the held coordinates first, moving the later whitened ones leaves them as they are.
     order = np.array(held + [i for i in range(chart.dim) if i not in held])
