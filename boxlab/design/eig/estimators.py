@@ -167,7 +167,7 @@ def _checked_bias(run: Run, inputs: Floats, row: Floats) -> float:
     value, _, bias, _, within = row.tolist()
     means, weights = map(np.asarray, _stabilised(run.program, run.particles, inputs, run.factor))
     noisy = (means + _noise(len(means)))[weights > 0]
-    most = most_entropy(noisy, weights[weights > 0]) - np.log(2 * np.pi * np.e) / 2
+    most = most_entropy(noisy, weights[weights > 0]) - (1 + np.log(2 * np.pi)) / 2
     if (excess := float(value - most)) > _SPACINGS_ERROR:
         return float(bias + (within if excess > 0.3 else excess))
     return float(min(bias, _SPACINGS_ERROR))
