@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Notebook:
         """A quicker fit, unless a language model is paid for each."""
         if self.modeller.calls_per_fit:
             return self.after(observations)
-        return self._entry(observations, self.modeller.sketch)
+        return self._entry(observations, partial(self.modeller.update, (), rough=True))
 
     def _entry(
         self, observations: Sequence[Observation], fit: Callable[[Dataset, int], list[FittedModel]]

@@ -232,9 +232,10 @@ class Apprentice(Modeller):
     def fit(self, data: Dataset, seed: int, progress: Progress = no_progress) -> list[FittedModel]:
         return self._fit(data, seed, progress, rough=False)
 
-    def sketch(self, data: Dataset, seed: int) -> list[FittedModel]:
-        """One round with no critic, short chains and no refits."""
-        return self._fit(data, seed, no_progress, rough=True)
+    def update(
+        self, earlier: Sequence[FittedModel], data: Dataset, seed: int, rough: bool = False
+    ) -> list[FittedModel]:
+        return self._fit(data, seed, no_progress, rough)
 
     def pool(self, models: Sequence[FittedModel]) -> Pool:
         return Pool(models)

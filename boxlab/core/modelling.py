@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 from boxlab.core.criticism import Criticism
@@ -28,6 +29,26 @@ class Revision:
     criticism: Criticism | None
 
 
+@dataclass(frozen=True)
+class ParameterSummary:
+    """A parameter's posterior median, its standard deviation, and its central 95% interval."""
+
+    name: str  # as in the equation, such as `slope_age` or `effect_site[north]`
+    estimate: float
+    sd: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Validation:
+    """What the whole search, with its model average, scored on rows that it had not seen."""
+
+    nlpd: float  # the mean per row
+    stderr: float | None
+    method: str  # such as "5-fold cross-validation of the whole search"
+
+
 class FittedModel(Posterior):
     """A model that was built for a data set. A bare formula has no draws, and only predicts."""
 
@@ -40,7 +61,13 @@ class FittedModel(Posterior):
     elpd_diff: float | None = None  # from the best of the models that were fitted with it
     elpd_diff_se: float | None = None  # of that difference, paired by row
     weight: float | None = None  # in the pool of the models that were fitted with it
-    revisions: Sequence[Revision] = ()  # how the search went; only the best model has them
+    equation: str = ""  # lines in the names of the columns and of `estimates`, if it has one
+    estimates: Sequence[ParameterSummary] = ()
+    terms: Mapping[str, float] = MappingProxyType({})  # the probability that each one belongs
+    # Only the first model has these three, which are about the search.
+    revisions: Sequence[Revision] = ()
+    validation: Validation | None = None
+    other_terms: Mapping[str, float] = MappingProxyType({})  # as `terms`, of those that it lacks
 
     @abstractmethod
     def predict(self, x: Floats) -> Floats:
@@ -48,6 +75,10 @@ class FittedModel(Posterior):
 
     def log_density(self, x: Floats, y: Floats) -> Floats | None:
         """Each row's log predictive density, or None for a model without a likelihood."""
+        return None
+
+    def log_tail(self, x: Floats, y: Floats, censored: Floats) -> Floats | None:
+        """As `log_density`, but where `y` is `censored`, of all that lies beyond it."""
         return None
 
     def pointwise_log_likelihood(self) -> Floats | None:
@@ -67,6 +98,8 @@ class Modeller(ABC):
 
     calls_per_fit = 0  # the most calls to a language model that one fit makes for each outcome
     reads_description = False  # whether its models can name what the description names
+    takes_gaps = False  # in its inputs; if not, it is given the complete rows
+    takes_censored = False  # outcomes; if not, it is given no table that has any
 
     def check(self, inputs: Sequence[Column], outcomes: Sequence[Column]) -> None:  # noqa: B027
         """Raise `Unsupported`, saying why, if these columns cannot be modelled on this machine."""
@@ -78,8 +111,13 @@ class Modeller(ABC):
     def fit(self, data: Dataset, seed: int, progress: Progress = no_progress) -> list[FittedModel]:
         """At least one model, best first. The same data and seed give the same models."""
 
-    def sketch(self, data: Dataset, seed: int) -> list[FittedModel]:
-        """As `fit`, but only as carefully as choosing an experiment needs. Not for reporting."""
+    def update(
+        self, earlier: Sequence[FittedModel], data: Dataset, seed: int, rough: bool = False
+    ) -> list[FittedModel]:
+        """As `fit`, going on from the models of `earlier` rows, if any, and without `validation`.
+
+        If `rough`, it is only as careful as choosing an experiment needs.
+        """
         return self.fit(data, seed)
 
     def pool(self, models: Sequence[FittedModel]) -> FittedModel:
