@@ -57,7 +57,7 @@ class Operon(SymbolicRegression):
             "population_size": _POPULATION,
             "generations": self.generations,
             "max_evaluations": self.evaluations or 2**62,
-            "max_time": self.seconds,
+            "max_time": self.time_limit,
             "max_length": self.max_size,
             "optimizer_iterations": 5,
             "n_threads": 1,

@@ -61,7 +61,7 @@ class PySR(SymbolicRegression):
             "niterations": self.iterations,
             "maxsize": self.max_size,
             "random_state": seed,
-            "timeout_in_seconds": self.seconds,
+            "timeout_in_seconds": self.time_limit,
             "max_evals": self.evaluations,
         }
         request = {"job": "search", "x": x.tolist(), "y": y.tolist(), "options": options}

@@ -54,11 +54,14 @@ class Feature:
 
 
 def choose_features(inputs: Sequence[Column], x: Floats) -> list[Feature]:
-    """The features of the columns that vary: a constant one could only stand in for a number."""
+    """The features of the columns that vary: a constant one could only stand in for a number.
+
+    A group has none, since a formula is meant to hold for the next subject too.
+    """
     features = []
     for index, column in enumerate(inputs):
         seen, counts = np.unique(x[:, index], return_counts=True)
-        if len(seen) < 2:
+        if len(seen) < 2 or column.role == "group":
             continue
         name = label(column.name)
         if column.kind == "category":
@@ -202,6 +205,16 @@ class SymbolicRegression(Modeller):
             if function not in FUNCTIONS:
                 raise unknown_name("function", function, FUNCTIONS)
         self.functions = tuple(name for name in FUNCTIONS if name in functions)
+        self._bound: float | None = None
+
+    def stop_after(self, seconds: float) -> None:
+        """Each search ends by then, if its own budget has not ended it. `seconds` overrules it."""
+        self._bound = seconds
+
+    @property
+    def time_limit(self) -> int | None:
+        """Of one search. The libraries count whole seconds."""
+        return self.seconds or (None if self._bound is None else min(math.ceil(self._bound), 10**5))
 
     def _rounds(self, key: str, given: int | None, default: int) -> int:
         """Generations or iterations. A budget of time or evaluations lifts the default."""
@@ -227,6 +240,11 @@ class SymbolicRegression(Modeller):
 
     def fit(self, data: Dataset, seed: int, progress: Progress = no_progress) -> list[FittedModel]:
         self.check(data.inputs, data.outcomes)
+        if data.censored is not None and data.censored.any():
+            raise Unsupported(f"{self.name} fits by least squares, which censored values bias.")
+        used = [column.role != "group" for column in data.inputs]
+        if np.isnan(np.asarray(data.x, float)[:, used]).any():
+            raise Unsupported(f"{self.name} takes no gaps. Give it the complete rows.")
         rng = np.random.default_rng(seed)
         rows = rng.permutation(len(data))[:FIT_ROWS]
         x, y = np.asarray(data.x[rows], np.float64), np.asarray(data.y[rows], np.float64)
@@ -245,7 +263,10 @@ class SymbolicRegression(Modeller):
                 equations.append(Equation(outcome, sympy.Float(constant), constant))
 
         details = {"library": self.name, "version": self.version(), "rows": len(data)}
-        return [FormulaModel(equations, features, x, details, _cautions(len(data)))]
+        cautions = _cautions(len(data)) + [
+            f"It counts {c.name!r} in days since 1970-01-01." for c in data.inputs if c.dates
+        ]
+        return [FormulaModel(equations, features, x, details, cautions)]
 
     def _equation(
         self, outcome: Column, x: Floats, y: Floats, probes: Floats, seed: int

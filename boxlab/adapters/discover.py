@@ -1,7 +1,9 @@
 """`boxlab.discover`, and the search that it shares with the command of that name."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,18 +16,19 @@ from boxlab.core.data import Floats
 from boxlab.core.modelling import Progress, no_progress
 from boxlab.core.settings import checked_seed, listed
 from boxlab.data.cells import DecimalMark
-from boxlab.data.columns import encode, read_like
-from boxlab.data.dataset import Encoded, admitting, encode_like, to_dataset
+from boxlab.data.dataset import Encoded, admitting, encode_inputs, encode_like, to_dataset
 from boxlab.data.frames import Rows, as_table
-from boxlab.data.table import check_same_unit
+from boxlab.data.roles import Roles
 from boxlab.discovery import display
 from boxlab.discovery.folder import CUT_SHORT, NO_POSTERIOR, Stored
 from boxlab.discovery.lineup import APPRENTICE, Entrant, Setting, choose_baseline, read_settings
 from boxlab.discovery.results import INTERRUPTED, Discovery, fit_and_score, is_repeated
 from boxlab.discovery.script import design_of
-from boxlab.errors import InputError, warn
+from boxlab.errors import InputError, Unsupported, warn
 from boxlab.runner.calls import Calls
 from boxlab.text import printed
+
+_BASELINE_SHARE = 0.1  # of the seconds, for each of its searches: validation repeats them
 
 
 class Job:
@@ -44,20 +47,32 @@ class Job:
         kinds: Mapping[str, str],
         description: str,
         seed: int,
+        roles: Roles,
+        seconds: float | None = None,
         sheet: str | None = None,
         decimal: DecimalMark | None = None,
     ) -> None:
         self._settings, self._seed = list(map(_shown, settings)), seed
+        is_number = isinstance(seconds, Real) and not isinstance(seconds, bool)
+        if seconds is not None and not (is_number and 0 < seconds < np.inf):
+            raise InputError(f"`seconds` must be a number above 0, not {seconds!r}.")
         chosen = read_settings(settings)
         self.calls = Calls(chosen.pop("llms", {}), out and out.expanduser())
-        table = as_table(rows, expected=[*targets, *inputs, *kinds], sheet=sheet, decimal=decimal)
-        training = to_dataset(table, targets, inputs, kinds, description)
+        named = [
+            *targets,
+            *inputs,
+            *kinds,
+            *roles.groups,
+            *filter(None, [roles.time, roles.offset]),
+        ]
+        table = as_table(rows, expected=named, sheet=sheet, decimal=decimal)
+        training = to_dataset(table, targets, inputs, kinds, description, roles)
         del table  # its cells take ten times the memory of the numbers
         self.training, self.test = _with_test(training, test, decimal)
         self.notes = [*self.training.notes]
         self.notes += [f"Test file: {note}" for note in (self.test.notes if self.test else ())]
         self.baseline_note: str | None = None  # if the default baseline is not PySR
-        self._entrants = self._choose(agents, chosen)
+        self._entrants = self._choose(agents, chosen, seconds)
         self.interrupted = False  # in the search, or afterwards
         self.folder = None
         if out is not None:
@@ -113,19 +128,25 @@ class Job:
         return report.meanings()
 
     def _choose(
-        self, agents: Sequence[str], settings: dict[str, dict[str, Any]]
+        self, agents: Sequence[str], settings: dict[str, dict[str, Any]], seconds: float | None
     ) -> dict[str, Entrant]:
         names = [name.strip() for listed in agents for name in listed.split(",")]
+        data = self.training.data
         if not names:
             names = [APPRENTICE, *(name for name in settings if name != APPRENTICE)]
         if len(names) == 1 and not agents:
-            data = self.training.data
-            baselines, self.baseline_note = choose_baseline(data.inputs, data.outcomes)
+            baselines, self.baseline_note = choose_baseline(data)
             names += baselines
         for owner, keys in settings.items():
             if owner not in names:
                 raise InputError(f"{min(keys)!r} is a setting of {owner}, which --with leaves out.")
-        entrants = {n: Entrant(n, settings.get(n), lambda: self.calls.chat) for n in names}
+        entrants = {}
+        for name in names:
+            share = (_BASELINE_SHARE if APPRENTICE in names else 1) / len(data.outcomes)
+            limit = seconds and float(seconds) * (1 if name == APPRENTICE else share)
+            entrants[name] = Entrant(name, settings.get(name), lambda: self.calls.chat, limit)
+            with suppress(Unsupported):  # which is no mistake, and is shown beside the results
+                entrants[name].modeller.check(data.inputs, data.outcomes)
         if self.calls.is_chosen and not any(e.modeller.calls_per_fit for e in entrants.values()):
             raise InputError(
                 "Nothing would use that language model. Add proposer=llm or critic=llm."
@@ -150,7 +171,8 @@ def _with_test(
     if test is None:
         return training, None
     columns = [column.name for column in training.data.outcomes + training.data.inputs]
-    held_out = encode_like(as_table(test, expected=columns, decimal=mark), training.data)
+    table = as_table(test, expected=columns, decimal=mark)
+    held_out = encode_like(table, training.data, training.units)
     training = admitting(training, held_out)
     return training, replace(held_out, data=replace(held_out.data, outcomes=training.data.outcomes))
 
@@ -166,6 +188,11 @@ def discover(
     kinds: Mapping[str, str] | None = None,
     description: str = "",
     seed: int = 0,
+    group: str | Sequence[str] = (),
+    time: str | None = None,
+    offset: str | None = None,
+    event: str | None = None,
+    seconds: float | None = None,
 ) -> "Discovered":
     """Find PyMC programs and formulas that model `target` in a file or a DataFrame.
 
@@ -175,6 +202,9 @@ def discover(
     """
     if not (targets := listed(target)):
         raise InputError("`target` must name at least one column.")
+    for keyword, name in {"time": time, "offset": offset, "event": event}.items():
+        if not isinstance(name, str | None):
+            raise InputError(f"`{keyword}` is the name of one column, not {name!r}.")
     job = Job(
         table,
         targets,
@@ -186,6 +216,8 @@ def discover(
         kinds=kinds or {},
         description=description,
         seed=checked_seed(seed),
+        roles=Roles(listed(() if group is None else group), time, offset, event),
+        seconds=seconds,
     )
     try:
         found = job.run()
@@ -231,13 +263,7 @@ class Discovered:
         rows = as_table(table, expected=[column.name for column in inputs], summaries=True)
         if not len(rows):
             raise InputError(f"{rows.source}: It has no rows.")
-        x = np.column_stack([encode(read_like(rows, column), column) for column in inputs])
-        for name, unit in self._job.training.units.items():
-            if any(column.name == name for column in inputs):
-                check_same_unit(name, unit, rows.unit(name))
-        for row, place in np.argwhere(np.isnan(x))[:1]:
-            problem = "is missing, or is a label that the training rows lack."
-            raise rows.error_at(row, rows.find(inputs[place].name), problem)
+        x = encode_inputs(rows, self._job.training)
         return self._found.models[model].model.predict(x)
 
     def __repr__(self) -> str:

@@ -83,7 +83,7 @@ def discover(
             "--kind",
             metavar="COLUMN=KIND",
             help="Overrule the guess: real, count, binary, category, ordinal, "
-            "or ordinal:LOWEST,...,HIGHEST; repeatable.",
+            "ordinal:LOWEST,...,HIGHEST, date, date:dmy or date:mdy; repeatable.",
         ),
     ] = None,
     categories: Annotated[
@@ -100,10 +100,41 @@ def discover(
     decimal: DecimalOption = None,
     seed: Seed = 0,
     as_json: AsJson = False,
+    groups: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--group",
+            metavar="COLUMN",
+            help="Labels of a sample of units, such as subjects or batches; repeatable.",
+        ),
+    ] = None,
+    time: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Numbers or dates along which new rows come later."),
+    ] = None,
+    offset: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN",
+            help="An exposure, to which the target is in proportion. Not its logarithm.",
+        ),
+    ] = None,
+    event: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN[=LABEL]",
+            help="Says where the target is the time of an event. Elsewhere it is censored.",
+        ),
+    ] = None,
+    seconds: Annotated[
+        float | None,
+        typer.Option(metavar="N", help="Search for about this long, and give the best so far."),
+    ] = None,
 ) -> None:
     """Find PyMC programs and a formula that model a table."""
     from boxlab.adapters.discover import Job
     from boxlab.data.columns import split_kind
+    from boxlab.data.roles import Roles
     from boxlab.discovery import display
 
     job = Job(
@@ -117,6 +148,8 @@ def discover(
         kinds=dict.fromkeys(categories or [], "category") | dict(map(split_kind, kinds or [])),
         description=description,
         seed=seed,
+        roles=Roles(groups or [], time, offset, event),
+        seconds=seconds,
         sheet=sheet,
         decimal=decimal_mark(decimal),
     )

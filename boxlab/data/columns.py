@@ -3,14 +3,15 @@
 import csv
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from boxlab.core.data import Column, Floats, Kind
-from boxlab.data.cells import LABELS_LIKE_GAPS, as_text, is_number
+from boxlab.core.data import Column, Floats, Kind, Role
+from boxlab.data.cells import LABELS_LIKE_GAPS, as_text, is_number, split_bound
+from boxlab.data.dates import ORDERS, holds_dates, read_dates
 from boxlab.data.names import levels_of, positions, spelling
 from boxlab.data.table import Table
 from boxlab.errors import InputError, unknown_name
@@ -18,7 +19,7 @@ from boxlab.text import tidy
 
 Mask: TypeAlias = NDArray[np.bool_]
 
-KINDS = ("real", "count", "binary", "category", "ordinal")
+KINDS = ("real", "count", "binary", "category", "ordinal", "date")
 MAX_GRADES = 30  # of an ordinal column
 
 _IF_LABELS = "If the column holds labels, name it with --category."
@@ -28,7 +29,7 @@ _LONGEST_SCALE = 11  # 0 to 10
 
 @dataclass(frozen=True)
 class Declared:
-    """A kind that the user gave. `order` lists labels, lowest first."""
+    """A kind that the user gave. `order` lists labels, lowest first, or is a date's, as dmy."""
 
     kind: str
     order: tuple[str, ...] = ()
@@ -41,7 +42,9 @@ class Declared:
         if kind not in KINDS:
             raise unknown_name("kind", kind, KINDS)
         order = tuple(map(tidy, next(csv.reader([tidy(listed)], skipinitialspace=True))))
-        if order and kind not in ("ordinal", "binary"):
+        if kind == "date" and order and (len(order) > 1 or order[0] not in ORDERS):
+            raise unknown_name("order of a date", listed.strip(), ORDERS)
+        if order and kind not in ("ordinal", "binary", "date"):
             raise InputError(f"Only ordinal and binary take a list of labels, and {kind} does not.")
         if len(set(map(spelling, order))) < len(order):
             raise InputError(f"A label comes twice in {text!r}.")
@@ -63,6 +66,8 @@ class Values:
     numbers: Floats
     levels: tuple[str, ...] = ()
     notes: Sequence[str] = ()
+    dates: str = ""  # the order of their parts, if the numbers are days since 1970
+    sides: Floats | None = None  # as `Dataset.censored`
 
     @property
     def missing(self) -> Mask:
@@ -78,7 +83,14 @@ class Values:
         return tuple(self.levels[int(index)] for index in self.unique(rows))
 
 
-def read_values(table: Table, name: str, declared: Declared | None) -> Values:
+def read_values(table: Table, name: str, declared: Declared | None, dates: bool = False) -> Values:
+    """With `dates`, a column of them becomes numbers."""
+    if declared and declared.kind == "date":
+        if not dates:
+            raise InputError(f"Only an input can hold dates, and {name!r} is none.")
+        return _read_dates(table, name, "".join(declared.order))
+    if dates and declared in (None, Declared("real")) and holds_dates(table, name):
+        return _read_dates(table, name)
     if declared is None:
         is_numeric = table.is_numeric(name)
         return read_numbers(table, name, _IF_LABELS) if is_numeric else read_labels(table, name)
@@ -119,7 +131,14 @@ def read_numbers(table: Table, name: str, advice: str = "") -> Values:
 
 
 def read_target(table: Table, name: str, declared: Declared | None) -> Values:
-    """As `read_values`, but a target that holds any number is not taken for labels unasked."""
+    """As `read_values`, but a target that holds any number is not taken for labels unasked.
+
+    Cells such as <0.05 are censored values.
+    """
+    if declared in (None, Declared("real")) and _has_bounds(table, name):
+        cells = table.columns[name]
+        if declared or table.is_numeric(name) or any(map(is_number, cells)):
+            return _read_censored(table, name)
     values = read_values(table, name, declared)
     if declared is None and any(map(is_number, values.levels)):
         return read_numbers(table, name, "If the column holds labels, give its kind with --kind.")
@@ -141,12 +160,48 @@ def read_labels(table: Table, name: str, known: Sequence[str] | None = None) -> 
     return Values(positions(labels, levels), levels, notes)
 
 
-def read_like(table: Table, column: Column) -> Values:
-    """A column of another table, read as the one that `column` came from was."""
+def read_like(table: Table, column: Column, order: str = "", is_target: bool = False) -> Values:
+    """A column of another table, read as the one that `column` came from was, in its `order`."""
+    if column.dates:
+        return _dates_like(table, column, order)
+    if is_target and not column.levels and _has_bounds(table, column.name):
+        return _read_censored(table, table.find(column.name))
     is_scale = is_ordinal(column) and all(map(is_number, column.levels))
     if column.levels and not (is_scale and table.is_numeric(column.name)):
         return read_labels(table, column.name, column.levels)
     return read_numbers(table, column.name)
+
+
+def _read_dates(table: Table, name: str, order: str = "") -> Values:
+    days, order, notes = read_dates(table, name, order)
+    return Values(days, notes=notes, dates=order)
+
+
+def _dates_like(table: Table, column: Column, order: str) -> Values:
+    """A design counts them in days, and so may a table. Far from the fitted ones, it does not."""
+    name = table.find(column.name)
+    if table.is_numeric(name) and not holds_dates(table, name):
+        days, low, high = table.legible_numbers(name), column.low or 0.0, column.high or 0.0
+        reach = min(high - low + 365, 3650)
+        if np.nanmin(days) >= low - reach and np.nanmax(days) <= high + reach:
+            note = f"Read the numbers in {name!r} as days since 1970-01-01."
+            return Values(table.numbers(name), notes=[note], dates=order or "iso")
+    return _read_dates(table, name, order)
+
+
+def _has_bounds(table: Table, name: str) -> bool:
+    cells = set(table.columns[table.find(name)])
+    return any(split_bound(cell)[0] for cell in cells if not str(cell)[:1].isdigit())
+
+
+def _read_censored(table: Table, name: str) -> Values:
+    split = {cell: split_bound(cell) for cell in set(table.columns[name])}
+    cells = [split[cell] for cell in table.columns[name]]
+    is_bare = np.array([bool(bound) and not re.search(r"\d", str(rest)) for bound, rest in cells])
+    problem = "gives no limit, and leaving such rows out would bias the fit. Write it as <0.05."
+    _refuse(table, name, is_bare, problem)
+    sides = np.array([1.0 - 2 * bound.is_below if bound else 0.0 for bound, _ in cells])
+    return replace(read_numbers(table.without_bounds([name]), name), sides=sides)
 
 
 def encode(values: Values, column: Column) -> Floats:
@@ -184,18 +239,21 @@ def mostly_unique(distinct: int, rows: int) -> bool:
     return distinct > max(3, rows / 2)
 
 
-def as_input(name: str, values: Values, rows: Mask, declared: Declared | None) -> Column:
+def as_input(
+    name: str, values: Values, rows: Mask, declared: Declared | None, role: Role = ""
+) -> Column:
     seen, kind = values.unique(rows), declared and declared.kind
     if kind == "ordinal":
         return _ordinal(name, values, seen)
     if kind == "binary":
         _check_binary(name, seen)
     if values.levels:
-        return Column(name, "category", levels=values.levels_in(rows))
+        return Column(name, "category", levels=values.levels_in(rows), role=role)
     low, high = float(seen[0]), float(seen[-1])
-    if kind == "binary" or (kind is None and seen.tolist() == [0, 1]):
+    if kind == "binary" or (kind is None and not role and seen.tolist() == [0, 1]):
         return Column(name, "binary", low, high)
-    return Column(name, "count" if kind != "real" and are_counts(seen).all() else "real", low, high)
+    is_count = kind != "real" and not values.dates and are_counts(seen).all()
+    return Column(name, "count" if is_count else "real", low, high, (), role, bool(values.dates))
 
 
 def as_outcome(
@@ -204,6 +262,10 @@ def as_outcome(
     seen, kind = values.unique(rows), declared and declared.kind
     if len(seen) == 1:
         _refuse(table, name, rows, "is in every row: there is nothing to model.")
+    if values.sides is not None:
+        if values.sides[rows].all():
+            raise InputError(f"{table.source}: {name!r} is censored in every row.")
+        return Column(name)
     if kind == "ordinal":
         return _ordinal(name, values, seen)
     if kind == "binary":

@@ -7,7 +7,7 @@ from itertools import compress
 
 import numpy as np
 
-from boxlab.core.data import Column, Dataset
+from boxlab.core.data import Column, Dataset, Floats, Role
 from boxlab.data.columns import (
     Declared,
     Mask,
@@ -21,11 +21,24 @@ from boxlab.data.columns import (
     read_target,
     read_values,
 )
-from boxlab.data.table import Table, Unit, check_same_unit, on_lines
+from boxlab.data.dates import AmbiguousDates, holds_dates
+from boxlab.data.events import choose_event, event_text, likely_statuses, read_event
+from boxlab.data.names import matching
+from boxlab.data.roles import (
+    Roles,
+    as_group,
+    check_positive,
+    hardly_repeats,
+    is_identifier,
+    likely_time,
+    read_in_role,
+)
+from boxlab.data.table import Event, Table, Unit, check_same_unit, on_lines
 from boxlab.errors import InputError
 
 MIN_ROWS = 5
 
+_NEEDED = ("time", "offset")  # a row that lacks one is of no use
 _IDENTIFIER = re.compile(r"(?i:(.*[ _.])?id|row ?(names?)?|index|obs|no\.?|nr\.?|#)|.*[a-z]I[Dd]")
 _MADE_UP = re.compile(r"X(\.\d+)?|V1|Var1|Column ?1|level_0|_c0|__index_level_0__")
 _DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}\b.*|\d{1,2}:\d\d\b.*|\d{4}-\d\d")
@@ -50,74 +63,234 @@ def to_dataset(
     inputs: Sequence[str] = (),
     kinds: Mapping[str, str] | None = None,
     description: str = "",
+    roles: Roles | None = None,
 ) -> Encoded:
     """Predict `targets` from `inputs`, by default from every column that can serve as one.
 
-    `kinds` overrules the guess for some columns: real, count, binary, category or ordinal. Labels
-    are put in order as in "ordinal:low,medium,high".
+    `kinds` overrules the guess for some columns, and that of their role: real, count, binary,
+    category, ordinal or date. Labels are put in order as in "ordinal:low,medium,high". The columns
+    in `roles` are used beside `inputs`.
     """
+    roles = roles or Roles()
     targets = list(
         dict.fromkeys(map(table.find, [targets] if isinstance(targets, str) else targets))
     )
     chosen = list(dict.fromkeys(map(table.find, inputs)))
     declared = {table.find(name): Declared.parse(kind) for name, kind in (kinds or {}).items()}
-    for name in chosen:
-        if name in targets:
-            raise InputError(f"{name!r} is a target, so it cannot be an input too.")
     _check_rows(table, len(table), [])
+    taken, event = dict.fromkeys(targets, "target"), None
+    if roles.event is not None:
+        event = _event_of(table, roles.event, targets, declared)
+        taken[event[0]] = "event column"
+    for name in taken.keys() & chosen:
+        raise InputError(f"{name!r} is the {taken[name]}, so it cannot be an input too.")
+    given = roles.of_inputs(table, taken)
 
-    values = {name: read_target(table, name, declared.get(name)) for name in targets}
-    measured, _ = _complete_rows(table, values)
-    reasons = {}
+    values = {name: _target(table, name, declared.get(name), event) for name in targets}
+    values |= {n: read_in_role(table, n, role, declared.get(n)) for n, role in given.items()}
+    needed = [*targets, *(name for name, role in given.items() if role != "group")]
+    rows, row_notes = _usable_rows(table, values, needed, event)
+    _check_rows(table, int(rows.sum()), row_notes)
+    found = _Inputs(table, rows, declared, given, {name: values[name] for name in given})
+    for target in targets if event is None else ():
+        if not values[target].levels:
+            found.point_out_statuses(target, values[target].numbers, [*taken, *chosen])
+    names = [
+        name for name in dict.fromkeys([*(chosen or table.columns), *given]) if name not in taken
+    ]
+    for name in names:
+        found.read(name, is_wanted=bool(chosen))
+    if roles.time is None and (time := found.guess_time()):
+        found.rows = rows = rows & ~found.values[time].missing
+    found.drop_constants()
 
-    def drop_constants(rows: Mask, why: str) -> None:
-        for name in list(values)[len(targets) :]:
-            if values[name].distinct(rows) == 1:
-                reasons[name] = why
-                del values[name]
-
-    for name in chosen or [name for name in table.columns if name not in targets]:
-        wanted = bool(chosen) or name in declared
-        if not wanted and (reason := why_no_input(table, name, measured)):
-            reasons[name] = reason
-        else:
-            values[name] = read_values(table, name, declared.get(name))
-    drop_constants(measured, "it never changes")
-    complete, row_notes = _complete_rows(table, values)
-    _check_rows(table, int(complete.sum()), row_notes)
-    drop_constants(complete, "it never changes in the complete rows")
-
-    column_notes = [f"Left out the column {name!r}: {why}." for name, why in reasons.items()]
     outcomes = tuple(
-        as_outcome(table, name, values[name], complete, declared.get(name)) for name in targets
+        as_outcome(table, name, values[name], rows, declared.get(name)) for name in targets
     )
-    if len(values) == len(targets):
+    if roles.offset is not None:
+        outcomes = tuple(_in_proportion(each, each.name in declared) for each in outcomes)
+    if not found.values:
         problem = f"{table.source}: No column is left to predict {quoted(outcomes)} from."
-        raise InputError(" ".join([problem, *column_notes]))
-    columns = tuple(
-        as_input(name, values[name], complete, declared.get(name))
-        for name in list(values)[len(targets) :]
-    )
-    encoded = _encode(table, columns, outcomes, values)
+        raise InputError(" ".join([problem, *found.notes]))
+    columns = tuple(found.column(name) for name in names if name in found.values)
+    values = {name: values[name] for name in targets} | found.values
+    encoded = _encode(table, columns, outcomes, values, event)
     return replace(
         encoded,
         data=replace(encoded.data, description=description),
-        notes=[*table.notes, *column_notes, *encoded.notes],
+        notes=[*table.notes, *found.notes, *([event_text(event)] if event else []), *encoded.notes],
         declared=frozenset(declared),
     )
 
 
-def encode_like(table: Table, training: Dataset) -> Encoded:
-    """Encode held-out rows with the training data's columns and levels."""
-    values = {each.name: read_like(table, each) for each in training.outcomes + training.inputs}
-    encoded = _encode(table, training.inputs, training.outcomes, values)
+@dataclass
+class _Inputs:
+    """The inputs as they are chosen, with a note on each guess."""
+
+    table: Table
+    rows: Mask
+    declared: Mapping[str, Declared]
+    roles: dict[str, Role]
+    values: dict[str, Values]
+    notes: list[str] = field(default_factory=list)
+    _left_out: set[str] = field(default_factory=set)
+
+    def point_out_statuses(self, target: str, times: Floats, named: Collection[str]) -> None:
+        for name in likely_statuses(self.table, target, times):
+            advice = f"{name!r} may say which values of {target!r} are censored"
+            advice += f', yet all are fitted as exact. If so, give --event "{name}".'
+            if name in (*named, *self.declared, *self.roles):
+                self.notes.append(advice)
+            else:
+                self._leave_out(name, f"it would not be known beforehand. {advice[:-1]}")
+
+    def read(self, name: str, is_wanted: bool) -> None:
+        table, declared = self.table, self.declared.get(name)
+        if name in self.values or name in self._left_out:
+            return
+        is_wanted = is_wanted or declared is not None
+        if not is_wanted and (why := _why_useless(table, name, self.rows)):
+            self._leave_out(name, why)
+        elif declared is None and (labels := as_group(table, name, self.rows)):
+            self.values[name], self.roles[name] = labels, "group"
+            undo = "real" if table.is_numeric(name) else "category"
+            self.notes.append(
+                f"Took {name!r} as a group, with {labels.distinct(self.rows):,} labels. "
+                f'To undo that, give --kind "{name}={undo}".'
+            )
+        elif not is_wanted and holds_dates(table, name):
+            try:
+                self.values[name] = read_values(table, name, None, dates=True)
+            except AmbiguousDates as doubt:
+                self._leave_out(name, str(doubt).removeprefix(f"{table.source}, ").rstrip("."))
+        elif not is_wanted and (why := _why_no_labels(table, name)):
+            self._leave_out(name, why)
+        else:
+            self.values[name] = read_values(table, name, declared, dates=True)
+
+    def guess_time(self) -> str | None:
+        free = {
+            name: values
+            for name, values in self.values.items()
+            if name not in self.roles and self.declared.get(name, Declared("date")).kind == "date"
+        }
+        if name := likely_time(free, self.rows):
+            self.roles[name] = "time"
+            self.notes.append(
+                f"Took {name!r} as time, so new rows are expected to come later. "
+                f'To undo that, give --kind "{name}=real".'
+            )
+        return name
+
+    def drop_constants(self) -> None:
+        for name, values in list(self.values.items()):
+            role, distinct = self.roles.get(name), values.distinct(self.rows)
+            if distinct == 1 and role == "time":
+                raise InputError(f"{self.table.source}: The time {name!r} never changes.")
+            if distinct <= 1 and role != "offset":
+                del self.values[name]
+                self._leave_out(name, "it never changes" if distinct else "it is empty")
+
+    def column(self, name: str) -> Column:
+        role = self.roles.get(name, "")
+        return as_input(name, self.values[name], self.rows, self.declared.get(name), role)
+
+    def _leave_out(self, name: str, why: str) -> None:
+        self._left_out.add(name)
+        self.notes.append(f"Left out the column {name!r}: {why}.")
+
+
+def _event_of(
+    table: Table, option: str, targets: Sequence[str], declared: Mapping[str, Declared]
+) -> Event:
+    if len(targets) > 1:
+        raise InputError(f"An event column belongs to one target, but there are {len(targets)}.")
+    if matching(option.partition("=")[0].strip(), list(table.columns)) == list(targets):
+        raise InputError(f"{targets[0]!r} cannot be both the target and the event column.")
+    if (kind := declared.get(targets[0], Declared("real")).kind) != "real":
+        raise InputError(f"With an event column, {targets[0]!r} is real, and cannot be {kind}.")
+    return choose_event(table, option)
+
+
+def _target(table: Table, name: str, declared: Declared | None, event: Event | None) -> Values:
+    values = read_target(table, name, Declared("real") if event else declared)
+    return _with_event(table, name, values, event) if event else values
+
+
+def _with_event(table: Table, name: str, values: Values, event: Event) -> Values:
+    sides = read_event(table, event)
+    if values.sides is not None:
+        for row in np.flatnonzero((values.sides != 0) & (sides == (values.sides < 0)))[:1]:
+            raise table.error_at(int(row), table.find(name), f"contradicts {event[0]!r}.")
+        sides = np.where(values.sides != 0, values.sides, sides)
+    return replace(values, sides=sides)
+
+
+def _in_proportion(outcome: Column, is_declared: bool) -> Column:
+    """Beside an offset, two whole numbers are rare counts."""
+    if outcome.kind not in ("binary", "category") and not outcome.levels:
+        return outcome
+    if is_declared or outcome.levels:
+        raise InputError(f"An offset scales an amount or a count, and {outcome.name!r} is neither.")
+    is_count = are_counts(np.array([outcome.low, outcome.high], float)).all()
+    return Column(outcome.name, "count", 0.0) if is_count else Column(outcome.name)
+
+
+def encode_like(
+    table: Table, training: Dataset, units: Mapping[str, Unit] | None = None
+) -> Encoded:
+    """Encode held-out rows with the training data's columns and levels, as its `units` say."""
+    values, event = _inputs_like(table, training.inputs, units or {}), None
+    for outcome in training.outcomes:
+        name = outcome.name
+        values[name] = read_like(table, outcome, is_target=True)
+        own = units[name].event if units and name in units else None
+        # Cells such as >30, as in cleaned.csv, stand in for the event column.
+        if own and (values[name].sides is None or matching(own[0], list(table.columns))):
+            values[name], event = _with_event(table, name, values[name], own), own
+    encoded = _encode(table, training.inputs, training.outcomes, values, event)
     if not len(encoded.data):
         raise InputError(" ".join([f"{table.source}: No row can be scored.", *encoded.notes]))
     notes = [*table.notes, *encoded.notes]
     for column, x in zip(training.inputs, encoded.data.x.T, strict=True):
+        own_labels = values[column.name].levels
+        if own_labels and column.role != "group" and np.isnan(x).all():
+            raise InputError(
+                f"{table.source}: No row can be scored. {column.name!r} has labels such as "
+                f"{own_labels[0]!r}, and the training rows {column.levels[0]!r}."
+            )
         if not column.levels and (beyond := ((x < column.low) | (x > column.high)).sum()):
             notes.append(f"{column.name!r} is outside its training range in {rows_text(beyond)}.")
     return replace(encoded, notes=notes)
+
+
+def encode_inputs(table: Table, training: Encoded) -> Floats:
+    """Every row, to predict at. Only a group may have a new label, since another may be a typo."""
+    values, columns = _inputs_like(table, training.data.inputs, training.units), []
+    for column in training.data.inputs:
+        own, name = values[column.name], table.find(column.name)
+        columns.append(encode(own, column))
+        if column.name in training.units and not column.dates:
+            check_same_unit(column.name, training.units[column.name], table.unit(column.name))
+        if column.role in _NEEDED and own.missing.any():
+            problem = f"is missing, and a prediction needs the {column.role}."
+            raise table.error_at(int(own.missing.argmax()), name, problem)
+        if column.role != "group" and (is_new := np.isnan(columns[-1]) & ~own.missing).any():
+            problem = "is a label that the training rows lack. Correct it or empty the cell."
+            raise table.error_at(int(is_new.argmax()), name, problem)
+    return np.column_stack(columns)
+
+
+def _inputs_like(
+    table: Table, inputs: Sequence[Column], units: Mapping[str, Unit]
+) -> dict[str, Values]:
+    values = {}
+    for column in inputs:
+        order = units[column.name].dates if column.name in units else ""
+        values[column.name] = read_like(table, column, order)
+        if column.role == "offset":
+            check_positive(table, table.find(column.name), values[column.name])
+    return values
 
 
 def admitting(training: Encoded, test: Encoded) -> Encoded:
@@ -128,17 +301,20 @@ def admitting(training: Encoded, test: Encoded) -> Encoded:
     for name in training.units.keys() & test.units.keys():
         check_same_unit(name, training.units[name], test.units[name])
     outcomes, notes = [], list(training.notes)
-    for outcome, values in zip(training.data.outcomes, test.data.y.T, strict=True):
+    censored = np.zeros(test.data.y.shape) if test.data.censored is None else test.data.censored
+    columns = zip(training.data.outcomes, test.data.y.T, censored.T != 0, strict=True)
+    for outcome, values, is_censored in columns:
         fits = {
-            "count": are_counts(values),
-            "binary": (values == outcome.low) | (values == outcome.high),
+            "count": are_counts(values) & ~is_censored,
+            "binary": ((values == outcome.low) | (values == outcome.high)) & ~is_censored,
         }
         if outcome.kind in fits and not fits[outcome.kind].all():
             if outcome.name in training.declared:
                 row = int(fits[outcome.kind].argmin())
+                value = "censored" if is_censored[row] else f"{values[row]:g}"
                 raise InputError(
                     f"{test.source}, line {test.lines[row]}: the {outcome.kind} column "
-                    f"{outcome.name!r} cannot be {values[row]:g}."
+                    f"{outcome.name!r} cannot be {value}."
                 )
             why = "because of its held-out values"
             notes.append(f"Took {outcome.name!r} as real, not {outcome.kind}, {why}.")
@@ -156,6 +332,11 @@ def rows_text(count: int) -> str:
 
 
 def why_no_input(table: Table, name: str, measured: Mask) -> str | None:
+    """For a model that takes plain numbers and labels."""
+    return _why_useless(table, name, measured) or _why_no_labels(table, name)
+
+
+def _why_useless(table: Table, name: str, measured: Mask) -> str | None:
     if name in table.unnamed:
         return "it has no name"
     labels = [label for label in table.labels(name) if label is not None]
@@ -163,10 +344,17 @@ def why_no_input(table: Table, name: str, measured: Mask) -> str | None:
         return "it is mostly empty" if labels else "it is empty"
     if _IDENTIFIER.fullmatch(name) and len(set(filter(str.isdigit, labels))) == len(labels):
         return "it looks like an identifier"
-    if _numbers_the_rows(table, name, labels):
+    if hardly_repeats(len(set(labels)), len(labels)) and is_identifier(table, name):
+        return "it looks like an identifier"
+    if re.fullmatch(r"(?i)row[ ._]?names?", name) or _numbers_the_rows(table, name, labels):
         return "it only numbers the rows"
+    return None
+
+
+def _why_no_labels(table: Table, name: str) -> str | None:
     if table.is_numeric(name):
         return None
+    labels = [label for label in table.labels(name) if label is not None]
     distinct = set(labels)
     if 2 * sum(bool(_DATE_OR_TIME.fullmatch(label)) for label in distinct) > len(distinct):
         return "it holds dates or times, which need converting to numbers"
@@ -196,13 +384,19 @@ def _left_out(table: Table, rows: Mask, why: str) -> list[str]:
     return [f"Left out {rows_text(len(lines))} {why} ({on_lines(lines)})."] if lines else []
 
 
-def _complete_rows(table: Table, values: dict[str, Values]) -> tuple[Mask, list[str]]:
-    complete = np.ones(len(table), dtype=bool)
-    notes = []
-    for name, column in values.items():
-        notes += _left_out(table, complete & column.missing, f"with no {name!r}")
-        complete &= ~column.missing
-    return complete, notes
+def _usable_rows(
+    table: Table, values: Mapping[str, Values], needed: Sequence[str], event: Event | None
+) -> tuple[Mask, list[str]]:
+    gaps = {name: values[name].missing for name in needed}
+    if event:
+        sides = values[needed[0]].sides
+        assert sides is not None
+        gaps[event[0]] = np.isnan(sides)
+    rows, notes = np.ones(len(table), dtype=bool), []
+    for name, missing in gaps.items():
+        notes += _left_out(table, rows & missing, f"with no {name!r}")
+        rows &= ~missing
+    return rows, notes
 
 
 def _encode(
@@ -210,16 +404,48 @@ def _encode(
     inputs: tuple[Column, ...],
     outcomes: tuple[Column, ...],
     values: dict[str, Values],
+    event: Event | None,
 ) -> Encoded:
-    kept, notes = _complete_rows(table, values)
-    columns = []
-    for column in inputs + outcomes:
-        columns.append(encode(values[column.name], column))
-        new = kept & np.isnan(columns[-1])
+    needed = [each.name for each in (*outcomes, *(c for c in inputs if c.role in _NEEDED))]
+    kept, notes = _usable_rows(table, values, needed, event)
+    codes = {column.name: encode(values[column.name], column) for column in inputs + outcomes}
+    for column in outcomes:
+        new = kept & np.isnan(codes[column.name])
         notes += _left_out(table, new, f"with a {column.name!r} that the training rows lack")
         kept &= ~new
-    x, y = np.hsplit(np.column_stack(columns)[kept], [len(inputs)])
+    x, y = np.hsplit(np.column_stack(list(codes.values()))[kept], [len(inputs)])
     notes = [note for column in values.values() for note in column.notes] + notes
+    notes += _on_gaps(inputs, x, [values[column.name].missing[kept] for column in inputs])
+    sides = [values[column.name].sides for column in outcomes]
+    censored = np.column_stack([np.zeros(len(table)) if s is None else s for s in sides])[kept]
+    for column, count in zip(outcomes, np.count_nonzero(censored, axis=0), strict=True):
+        if count:
+            notes.append(f"{column.name!r} is censored in {count:,} of {rows_text(len(y))}.")
     left_out, lines = (list(compress(table.lines, rows)) for rows in (~kept, kept))
-    units = {name: table.unit(name) for name, column in values.items() if not column.levels}
-    return Encoded(Dataset(inputs, outcomes, x, y), left_out, notes, table.source, lines, (), units)
+    units = {
+        name: Unit("", table.source, dates=own.dates) if own.dates else _unit(table, name, own)
+        for name, own in values.items()
+        if not own.levels
+    }
+    if event:
+        units[needed[0]] = units[needed[0]]._replace(event=event)
+    data = Dataset(inputs, outcomes, x, y, censored=censored if censored.any() else None)
+    return Encoded(data, left_out, notes, table.source, lines, (), units)
+
+
+def _unit(table: Table, name: str, values: Values) -> Unit:
+    return (table if values.sides is None else table.without_bounds([name])).unit(name)
+
+
+def _on_gaps(inputs: Sequence[Column], x: Floats, missing: Sequence[Mask]) -> list[str]:
+    notes, gaps = [], []
+    for column, values, is_gap in zip(inputs, x.T, missing, strict=True):
+        if is_gap.any():
+            gaps.append(f"{is_gap.sum():,} in {column.name!r}")
+        if count := int((np.isnan(values) & ~is_gap).sum()):
+            taken = "new" if column.role == "group" else "a gap"
+            notes.append(
+                f"Kept {rows_text(count)} with a {column.name!r} that the training rows lack, "
+                f"and took it as {taken}."
+            )
+    return [f"Kept the rows with gaps: {', '.join(gaps)}."] * bool(gaps) + notes

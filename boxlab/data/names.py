@@ -49,6 +49,12 @@ def _without_unit(name: str) -> str:
     return plain(_UNIT_SUFFIX.sub("", name.strip()))
 
 
+def words_of(name: str) -> list[str]:
+    """In lower case, and without a unit: `subjectID (old)` has `subject` and `id`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _UNIT_SUFFIX.sub("", name.strip()))
+    return re.findall(r"[^\W\d_]+", spaced.casefold())
+
+
 def matching(typed: str, names: Sequence[str]) -> list[str]:
     """The closest tier of matches: exact, then up to case, spaces and accents, then up to a unit.
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import filterfalse, islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -56,12 +56,21 @@ _NOT_PLAIN = re.compile(r"[^-+.eE0-9]")
 _WITH_UNIT = re.compile(r"([-−]?)([$€£¥]?) ?([-+−.,]?\d(?:[\d.,' ]*\d)?) ?(\D.*)?")
 
 
+# A column, its labels for an event, and those for a censored time.
+Event: TypeAlias = tuple[str, Sequence[str], Sequence[str]]
+
+
 class Unit(NamedTuple):
-    """`text` is empty where the table states none."""
+    """How a column of numbers was written, which later tables must follow.
+
+    `text` is empty where the table states no unit.
+    """
 
     text: str
     source: str  # the table's name
     in_cells: bool = False
+    dates: str = ""  # the order of their parts
+    event: Event | None = None  # what tells where it is censored
 
 
 def same_unit(one: str, other: str) -> bool:

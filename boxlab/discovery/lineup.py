@@ -1,13 +1,14 @@
 """The modellers of a discovery, built from their names and from KEY=VALUE settings."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import yaml
 
 from boxlab.core.chat import Chat
-from boxlab.core.data import Column
+from boxlab.core.data import Column, Dataset
 from boxlab.core.modelling import Modeller
 from boxlab.core.settings import build
 from boxlab.errors import InputError, Unsupported
@@ -16,11 +17,16 @@ from boxlab.registry import MODELLERS, PROPOSERS
 APPRENTICE = "apprentice"
 Setting = str | Mapping[str, Any]  # KEY=VALUE, or from Python those keys with any objects
 
+# What the user knows is about columns, whose names are text even where YAML would see more.
+_LISTS_OF_TERMS = ("require", "forbid", "increasing", "decreasing")
+_PRIOR = re.compile(r"""[\s,]*(["']?)([^:=,"']+?)\1\s*[:=]\s*(["']?)(\w+\([^{}]*?\))\3\s*(?=,|$)""")
+
 
 class Entrant:
     """A modeller's name and settings, which are checked at once.
 
-    `chat` is called for a language model only if the modeller needs one.
+    `chat` is called for a language model only if the modeller needs one. `seconds` bounds its
+    search, unless its settings do.
     """
 
     def __init__(
@@ -28,6 +34,7 @@ class Entrant:
         name: str,
         settings: Mapping[str, Any] | None = None,
         chat: Callable[[], Chat] | None = None,
+        seconds: float | None = None,
     ) -> None:
         self._name, self._settings = name, dict(settings or {})
         self._factory = MODELLERS.load(name)
@@ -43,18 +50,31 @@ class Entrant:
             raise InputError("Choose a language model with llms=NAME or llms.model_name=NAME.")
         if chat is not None and "chat" in self._parameters:
             self._settings["chat"] = chat()
-        self.modeller: Modeller = build(self._factory, self._settings, name)
+        # A baseline's own `seconds` is a time to use up, and `stop_after` only a bound.
+        is_baseline = hasattr(self._factory, "stop_after")
+        if seconds and not is_baseline and "seconds" in self._parameters:
+            self._settings.setdefault("seconds", seconds)
+        modeller: Any = build(self._factory, self._settings, name)
+        if seconds and is_baseline:
+            modeller.stop_after(seconds)
+        self.modeller: Modeller = modeller
+
+    @property
+    def formula(self) -> str | None:
+        """The user's own, for its proposer."""
+        return (self._proposer() or {}).get("formula")
 
     @property
     def takes_formula(self) -> bool:
-        """Whether its proposer can start from a formula, and has been given none."""
+        """Whether its proposer can try a baseline's formula, and has been given none."""
         proposer = self._proposer()
-        if proposer is None or "formula" in proposer:
+        if proposer is None or "baseline" in proposer:
             return False
-        return "formula" in inspect.signature(PROPOSERS.load(proposer["name"])).parameters
+        return "baseline" in inspect.signature(PROPOSERS.load(proposer["name"])).parameters
 
-    def seeded(self, formula: str) -> Modeller:
-        proposer = {**(self._proposer() or {}), "formula": formula}
+    def seeded(self, baseline: str | Callable[[Dataset], str]) -> Modeller:
+        """`baseline` is a formula, or finds one for the rows that it is given."""
+        proposer = {**(self._proposer() or {}), "baseline": baseline}
         seeded: Modeller = build(self._factory, self._settings | {"proposer": proposer}, self._name)
         return seeded
 
@@ -75,8 +95,11 @@ def read_settings(settings: Sequence[Setting]) -> dict[str, dict[str, Any]]:
     found: dict[str, Any] = {}
     for key, value in _pairs(settings):
         path = key.strip().removeprefix("agents.").split(".")
-        if not all(part.isidentifier() for part in path):
+        # A parameter may be named after a column, and so hold anything.
+        end = path.index("priors") + 1 if "priors" in path[:-1] else len(path)
+        if not all(part.isidentifier() for part in path[:end]):
             raise _unreadable(key)
+        path[end:] = [".".join(path[end:])] * (end < len(path))
         if path[0] != "llms" and (len(path) == 1 or path[0] not in MODELLERS.names()):
             path.insert(0, APPRENTICE)
         branch = found
@@ -88,6 +111,9 @@ def read_settings(settings: Sequence[Setting]) -> dict[str, dict[str, Any]]:
             branch.setdefault(path[-1], {}).update(
                 value if isinstance(value, dict) else {"name": value}
             )
+        elif path[-1] in _LISTS_OF_TERMS and isinstance(value, str | list | tuple):
+            terms = [value] if isinstance(value, str) else value
+            branch[path[-1]] = [*(branch.get(path[-1]) or ()), *terms]
         else:
             branch[path[-1]] = value
     return found
@@ -97,7 +123,7 @@ def _pairs(settings: Sequence[Setting]) -> Iterator[tuple[str, Any]]:
     for setting in settings:
         if isinstance(setting, Mapping):
             for key, value in setting.items():
-                yield str(key), dict(value) if isinstance(value, Mapping) else value
+                yield str(key), _copied(value)
         else:
             key, equals, typed = str(setting).partition("=")
             if not equals:
@@ -105,24 +131,42 @@ def _pairs(settings: Sequence[Setting]) -> Iterator[tuple[str, Any]]:
             yield key, _value(key, typed)
 
 
+def _copied(value: Any) -> Any:
+    """Later settings are merged into it, which must not change the caller's."""
+    return {key: _copied(v) for key, v in value.items()} if isinstance(value, Mapping) else value
+
+
 def _unreadable(key: str) -> InputError:
     return InputError(f"Cannot read {key!r} as a setting, such as rounds=5.")
 
 
 def _value(key: str, typed: str) -> Any:
+    last, typed = key.strip().rpartition(".")[2], typed.strip()
+    is_quoted = (
+        typed.startswith(("'", '"')) and typed.count(typed[0]) == 2 and typed[0] == typed[-1]
+    )
+    if last in ("formula", "baseline") and not is_quoted and typed not in ("", "null"):
+        return typed
+    if last == "priors" and not _PRIOR.sub("", inner := typed.strip("{}")).strip(", "):
+        return {name: prior for _, name, _, prior in _PRIOR.findall(inner)}
     try:
+        if last in _LISTS_OF_TERMS:
+            terms = yaml.load(typed if typed.startswith("[") else f"[{typed}]", yaml.BaseLoader)
+            if not all(isinstance(term, str) for term in terms):
+                raise InputError(f"Cannot read {key} as a list of terms, such as [age,age:sex].")
+            return terms
         return yaml.safe_load(typed)
     except yaml.YAMLError:
         raise InputError(f"Cannot read the value of {key}. Put it in quotes.") from None
 
 
-def choose_baseline(
-    inputs: Sequence[Column] = (), outcomes: Sequence[Column] = ()
-) -> tuple[list[str], str | None]:
+def choose_baseline(data: Dataset | None = None) -> tuple[list[str], str | None]:
     """PySR where it is ready, or else Operon, or else none; and a line on what is missing."""
+    if data is not None and data.censored is not None:
+        return [], "There is no baseline formula: least squares cannot fit censored values."
     no_operon = _refusal("operon")
-    if _refusal("operon", inputs, outcomes) != no_operon:
-        return ["operon"], None  # it will say why no formula fits these columns
+    if data is not None and (why := _refusal("operon", data.inputs, data.outcomes)) != no_operon:
+        return [], f"There is no baseline formula. {why}"
     if (no_pysr := _refusal("pysr")) is None:
         return ["pysr"], None
     if no_operon is None:

@@ -27,7 +27,8 @@ def encode(outcome: Column, values: Floats) -> Floats:
 
 def decode(outcome: Column, observed: Floats) -> Floats:
     origin, step = origin_and_step(outcome)
-    return np.clip(origin + step * observed, outcome.low, outcome.high)
+    high = len(outcome.levels) - 1 if outcome.kind == "category" else outcome.high
+    return np.clip(origin + step * observed, outcome.low, high)
 
 
 def possible(outcome: Column, values: Floats) -> Floats:
@@ -38,12 +39,21 @@ def possible(outcome: Column, values: Floats) -> Floats:
     return decode(outcome, observed)
 
 
+def sides_of(name: str) -> str:
+    """The key under which `build` finds where an outcome is censored."""
+    return f"{name} censored"
+
+
 def table(data: Dataset) -> dict[str, NDArray[Any]]:
-    """What a program's `build` function takes. Counts and codes are integers."""
+    """What a program's `build` function takes. Counts and codes are integers, if no gap is NaN."""
     found = {}
     for column, values in zip(data.inputs + data.outcomes, [*data.x.T, *data.y.T], strict=True):
         whole = column.kind != "real" and np.array_equal(values, np.rint(values))
         found[column.name] = values.astype(np.int64 if whole else np.float64)
+    if data.censored is not None:
+        for column, sides in zip(data.outcomes, data.censored.T, strict=True):
+            if sides.any():
+                found[sides_of(column.name)] = sides.astype(np.int64)
     return found
 
 
@@ -72,18 +82,24 @@ def _spread(column: Column, rows: int) -> Floats:
     return np.linspace(low, low + 2 if column.high is None else column.high, rows)
 
 
-def checked_inputs(inputs: Sequence[Column], x: Floats) -> Floats:
+def checked_inputs(inputs: Sequence[Column], x: Floats, gaps: bool = True) -> Floats:
+    """With `gaps`, an input that is no time or offset may be NaN."""
     x = np.asarray(x, dtype=np.float64)
-    if x.ndim != 2 or x.shape[1] != len(inputs) or not np.isfinite(x).all():
+    if x.ndim != 2 or x.shape[1] != len(inputs) or np.isinf(x).any():
         raise InputError(f"Inputs must be finite and shaped (rows, {len(inputs)}).")
     for column, values in zip(inputs, x.T, strict=True):
-        if column.kind == "category" and not np.isin(values, range(len(column.levels))).all():
+        known = values[~np.isnan(values)]
+        if len(known) < len(values) and (not gaps or column.role in ("time", "offset")):
+            raise InputError(f"{column.name!r} must be finite: this model takes no gap in it.")
+        if column.kind == "category" and not np.isin(known, range(len(column.levels))).all():
             raise InputError(f"{column.name!r} takes codes from 0 to {len(column.levels) - 1}.")
+        if column.role == "offset" and (known <= 0).any():
+            raise InputError(f"The offset {column.name!r} must be above 0, not {known.min():g}.")
     return x
 
 
-def check_values(data: Dataset) -> None:
-    checked_inputs(data.inputs, data.x)
+def check_values(data: Dataset, gaps: bool = True) -> None:
+    checked_inputs(data.inputs, data.x, gaps)
     if np.shape(data.y) != (len(data), len(data.outcomes)):
         raise InputError(f"Outcomes must be shaped {len(data), len(data.outcomes)}.")
     for outcome, values in zip(data.outcomes, data.y.T, strict=True):

@@ -16,7 +16,8 @@ def pack(value: Any) -> Any:
         return {"$array": [base64.b64encode(content).decode(), value.shape]}
     if isinstance(value, Dataset):
         columns = [[asdict(column) for column in side] for side in (value.inputs, value.outcomes)]
-        return {"$data": pack([*columns, np.asarray(value.x), np.asarray(value.y)])}
+        arrays = [np.asarray(a) for a in (value.x, value.y, value.censored) if a is not None]
+        return {"$data": pack([*columns, *arrays])}
     if isinstance(value, Mapping):
         return {key: pack(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -28,8 +29,9 @@ def unpack(value: Any) -> Any:
     match value:
         case {"$array": [str(content), shape]}:
             return np.frombuffer(bytearray(base64.b64decode(content))).reshape(shape)
-        case {"$data": [inputs, outcomes, x, y]}:
-            return Dataset(_columns(inputs), _columns(outcomes), unpack(x), unpack(y))
+        case {"$data": [inputs, outcomes, x, y, *sides]}:
+            censored = unpack(sides[0]) if sides else None
+            return Dataset(_columns(inputs), _columns(outcomes), unpack(x), unpack(y), "", censored)
         case dict():
             return {key: unpack(item) for key, item in value.items()}
         case list():
