@@ -1,4 +1,4 @@
-"""Dates as people write them, read as days since 1970-01-01. A month or quarter is its first day."""
+"""Dates as people write them, as days since 1970-01-01. A month or quarter is its first day."""
 
 import re
 from collections.abc import Collection, Sequence

@@ -4,14 +4,20 @@ import ast
 import csv
 import hashlib
 import io
+import math
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from boxlab.core.data import Column, Dataset, Floats
 from boxlab.data.cells import guarded
 from boxlab.data.columns import has_labels
+from boxlab.data.dates import date_text
+from boxlab.data.table import Unit
+from boxlab.discovery.values import sides_of
 from boxlab.llm.prompts import Prompts
 
 SCRIPT, DATA = "model.py", "cleaned.csv"
@@ -28,11 +34,15 @@ def is_program(source: str) -> bool:
 
 
 def model_script(
-    source: str, data: Dataset, seed: int, is_foreign: bool = False, interrupted: bool = False
+    source: str,
+    data: Dataset,
+    seed: int,
+    is_foreign: bool = False,
+    interrupted: bool = False,
+    units: Mapping[str, Unit] | None = None,
 ) -> str:
     """`source` defines `build`, and `is_foreign` if a language model may have written it."""
     names = [_quoted(column.name) for column in data.outcomes]
-    columns = zip(data.inputs + data.outcomes, [*data.x.T, *data.y.T], strict=True)
     text = _templates(
         "model.py",
         script_file=SCRIPT,
@@ -43,10 +53,9 @@ def model_script(
         ],
         outcome=names[0] if len(names) == 1 else f"[{', '.join(names)}]",
         labels=[(_quoted(c.name), _listed(c.levels)) for c in data.outcomes if has_labels(c)],
-        readings=[
-            (_quoted(column.name), _reading(column, values, place, column in data.inputs))
-            for place, (column, values) in enumerate(columns)
-        ],
+        notation=[(_quoted(name), how) for name, how in _notation(data, units or {}).items()],
+        has_dates=any(column.dates for column in data.inputs),
+        readings=[(_quoted(name), reading) for name, reading in _readings(data)],
         seed=seed,
         is_foreign=is_foreign,
         interrupted=interrupted,
@@ -56,27 +65,35 @@ def model_script(
 
 def cleaned_table(data: Dataset) -> bytes:
     """With a byte-order mark, without which Excel misreads accents."""
-    columns = data.inputs + data.outcomes
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(guarded(column.name) for column in columns)
-    writer.writerows(zip(*map(_cells, columns, [*data.x.T, *data.y.T]), strict=True))
+    writer.writerow(guarded(column.name) for column in data.inputs + data.outcomes)
+    writer.writerows(zip(*(_cells(*each) for each in _columns(data)), strict=True))
     return text.getvalue().encode("utf-8-sig")
 
 
 def design_of(sources: Sequence[str], data: Dataset) -> dict[str, Any]:
-    """What the table's rows span, as a model file declares it. Whole numbers stay whole."""
+    """What the table's rows span, as a model file declares it. Whole numbers stay whole.
+
+    Dates along which new rows come later are those that follow the table's.
+    """
     design: dict[str, Any] = {}
     for column, values in zip(data.inputs, data.x.T, strict=True):
         low, high = column.low or 0.0, column.high or 0.0
+        values = values[~np.isnan(values)]
+        if column.dates and column.role == "time":
+            step = float(np.diff(np.unique(values)).min())
+            low, high = high + step, high + max(2 * step, (high - low) / 4)
         if has_labels(column):
             design[column.name] = list(column.levels)
         elif column.kind == "binary":
             design[column.name] = [int(end) if end == int(end) else end for end in (low, high)]
         elif any(_names_groups(source, column.name) for source in sources):
             design[column.name] = sorted(set(values.astype(int).tolist()))
-        elif column.kind == "count":
+        elif column.kind == "count" or (column.dates and not (values % 1).any()):
             design[column.name] = range(int(low), int(high) + 1)
+        elif low == high:
+            design[column.name] = [float(low)]
         else:
             design[column.name] = (float(low), float(high))
     return design
@@ -124,26 +141,68 @@ def _names_groups(source: str, name: str) -> bool:
     return bool(symbol and f"pt.eq({symbol[1]}[:, None]" in source)
 
 
+def _columns(data: Dataset) -> list[tuple[Column, Floats, Floats]]:
+    """Each with its values, and the sides on which they are censored."""
+    censored = np.zeros(data.y.shape) if data.censored is None else data.censored
+    sides = np.hstack([np.zeros(data.x.shape), censored]).T
+    return list(zip(data.inputs + data.outcomes, [*data.x.T, *data.y.T], sides, strict=True))
+
+
+def _notation(data: Dataset, units: Mapping[str, Unit]) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for column, _, sides in _columns(data):
+        unit = units.get(column.name, Unit("", ""))
+        if column.dates:
+            found[column.name] = {"dates": unit.dates or "iso"}
+        elif sides.any():
+            found[column.name] = {"event": unit.event, "sides": sides_of(column.name)}
+    return found
+
+
 def _is_whole(column: Column, values: Floats) -> bool:
-    return column.kind != "real" and bool((values == values.round()).all())
+    return column.kind != "real" and not np.nan_to_num(values % 1).any()
 
 
-def _cells(column: Column, values: Floats) -> list[str] | list[float]:
-    if has_labels(column):
-        labels = list(map(guarded, column.levels))
-        return [labels[place] for place in values.astype(int)]
-    numbers: list[float] = values.astype(int if _is_whole(column, values) else float).tolist()
-    return numbers
+def _cells(column: Column, values: Floats, sides: Floats) -> list[str]:
+    """A gap is empty, and a censored value is behind < or >."""
+    labels = list(map(guarded, column.levels)) if has_labels(column) else None
+    is_whole = _is_whole(column, values)
+
+    def cell(value: float, side: float) -> str:
+        if labels:
+            return labels[int(value)]
+        if column.dates:
+            return date_text(value)
+        return ["", ">", "<"][int(side)] + repr(int(value) if is_whole else value)
+
+    pairs = zip(values.tolist(), sides.tolist(), strict=True)
+    return [cell(value, side) if not math.isnan(value) else "" for value, side in pairs]
 
 
-def _reading(column: Column, values: Floats, place: int, is_input: bool) -> str:
-    cells = f"columns[{place}][1:]"
-    if not has_labels(column):
-        return f"np.array({cells}, dtype={'int' if _is_whole(column, values) else 'float'})"
-    labels = f"{'design' if is_input else 'labels'}[{_quoted(column.name)}]"
-    if (written := tuple(map(guarded, column.levels))) != column.levels:
-        labels = _listed(written)
-    return f"np.array([{labels}.index(cell) for cell in {cells}])"
+def _readings(data: Dataset) -> Iterator[tuple[str, str]]:
+    """The expression that gives each of the arrays that `build` takes."""
+    for place, (column, values, sides) in enumerate(_columns(data)):
+        cells, has_gaps = f"columns[{place}][1:]", np.isnan(values).any()
+        if has_labels(column):
+            labels = f"{'design' if place < len(data.inputs) else 'labels'}[{_quoted(column.name)}]"
+            if (written := tuple(map(guarded, column.levels))) != column.levels:
+                labels = _listed(written)
+            value = f"{labels}.index(cell)"
+        elif column.dates:
+            value = "days(cell)"
+        elif sides.any():
+            value = 'float(cell.lstrip("<>"))'
+        elif has_gaps:
+            value = "float(cell)"
+        else:
+            dtype = "int" if _is_whole(column, values) else "float"
+            yield column.name, f"np.array({cells}, dtype={dtype})"
+            continue
+        value += " if cell else np.nan" if has_gaps else ""
+        yield column.name, f"np.array([{value} for cell in {cells}])"
+        if sides.any():
+            side = '(">" in cell) - ("<" in cell)'
+            yield sides_of(column.name), f"np.array([{side} for cell in {cells}])"
 
 
 def _spelled(field: Any) -> str:

@@ -62,7 +62,8 @@ def test_a_label_that_resembles_a_gap_is_a_label(table, label):
 
 
 def test_the_same_text_among_numbers_is_a_gap(table):
-    assert to_dataset(table("x,y", [*DOSE[:5], "-"], Y), "y").lines == [2, 3, 4, 5, 6]
+    x = to_dataset(table("x,y", [*DOSE[:5], "-"], Y), "y").data.x
+    assert pd.isna(x[:, 0]).tolist() == [False] * 5 + [True]
 
 
 def test_times_of_day_are_labels(table):
@@ -70,8 +71,11 @@ def test_times_of_day_are_labels(table):
     assert set(data.inputs[0].levels) == {"6am", "2pm", "10pm"}
 
 
-@pytest.mark.parametrize("limit", ["<0.2", "< LOQ", "≤0.2", ">90", "ND", "BLQ"])
-@pytest.mark.parametrize("header", ["x,y", "y,x"], ids=["input", "target"])
+@pytest.mark.parametrize(
+    ("header", "limit"),
+    [("x,y", limit) for limit in ["<0.2", "≤0.2", ">90"]]
+    + [(header, word) for header in ["x,y", "y,x"] for word in ["< LOQ", "ND", "BLQ"]],
+)
 def test_a_column_that_is_mostly_beyond_a_limit_is_not_binary(table, header, limit):
     with pytest.raises(InputError, match=f"line 2: '{limit}' in column '{header[0]}'"):
         to_dataset(table(header, [limit] * 4 + [0.3] * 2, Y), "y")

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from boxlab.core.data import Column
@@ -64,7 +65,8 @@ def test_genotypes_keep_their_case(table):
         ("lab", "A A A A A A", "never changes"),
         ("ph", "7 7.0 7 NA 7 7", "never changes"),
         ("remark", "NA spilt NA NA NA late", "mostly empty"),
-        ("day", "2020-01-01 2020-01-01 2020-01-01 2020-02-01 2020-02-01 2020-02-01", "dates"),
+        ("at", "9:30 9:30 9:30 14:00 14:00 14:00", "times"),
+        ("patient", "11 12 13 14 15 16", "identifier"),
     ],
 )
 def test_useless_columns_are_left_out_with_the_reason(table, name, cells, reason):
@@ -76,10 +78,10 @@ def test_useless_columns_are_left_out_with_the_reason(table, name, cells, reason
     assert reason in note
 
 
-def test_incomplete_rows_are_counted_and_take_their_levels_with_them(table):
-    encoded = to_dataset(table(g="a b b c c b c", x=f"NA {X}", y=f"1 {Y}"), "y")
+def test_rows_with_no_target_are_counted_and_take_their_levels_with_them(table):
+    encoded = to_dataset(table(g="a b b c c b c", x=f"1 {X}", y=f"NA {Y}"), "y")
     assert encoded.lines_left_out == [2]
-    assert encoded.notes == ["Left out 1 row with no 'x' (line 2)."]
+    assert encoded.notes == ["Left out 1 row with no 'y' (line 2)."]
     assert encoded.data.inputs[0].levels == ("b", "c")
     assert encoded.data.x[:, 0].tolist() == [0, 0, 1, 1, 0, 1]
 
@@ -115,10 +117,10 @@ def test_held_out_rows_take_the_training_columns_and_levels(table):
     training = to_dataset(table(g="low low mid mid top top", x=X, y=Y), "y").data
     test = encode_like(table(Y="1 2 3", extra="p q r", X="1 2 9", G="TOP new mid"), training)
     assert test.data.inputs == training.inputs
-    assert test.data.x.tolist() == [[2, 1], [1, 9]]
-    assert test.data.y.tolist() == [[1], [3]]
+    np.testing.assert_array_equal(test.data.x, [[2, 1], [np.nan, 2], [1, 9]])
+    assert test.data.y.tolist() == [[1], [2], [3]]
     assert test.notes == [
-        "Left out 1 row with a 'g' that the training rows lack (line 3).",
+        "Kept 1 row with a 'g' that the training rows lack, and took it as a gap.",
         "'x' is outside its training range in 1 row.",
     ]
     with pytest.raises(InputError, match="No row can be scored"):
