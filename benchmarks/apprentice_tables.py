@@ -12,7 +12,7 @@ import json
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -229,7 +229,7 @@ def textbook_fold(draws: Callable, held: np.ndarray) -> dict:
 
 def apprentice_fold(data: Dataset, held: np.ndarray) -> dict:
     apprentice, began = Apprentice(), time.monotonic()
-    models = apprentice.fit(replace(data, x=data.x[~held], y=data.y[~held]), SEED)
+    models = apprentice.update((), data.rows(~held), SEED)  # an outer fold needs no inner one
     return {
         "seconds": time.monotonic() - began,
         "summary": models[0].summary,

@@ -1,11 +1,12 @@
 """Time and peak memory of `boxlab discover`, with all its worker processes, as a table grows.
 
-Usage: python benchmarks/discover_speed.py [--rows 200 2000] [--check]
+    python benchmarks/discover_speed.py [--rows 200 400 100000] [--check]
 
-Each table has two numeric inputs and a label, a saturating mean and noise that grows with it. The
-Apprentice runs with Operon and writes its report; Operon alone is the peer. The first run starts
-from an empty cache, and the others reuse it. Memory is the sum of resident sizes, so pages that
-processes share count more than once.
+Each table has a saturating mean that depends on a label, a linear effect, and noise that grows with
+the mean. Its other inputs are correlated, and every second one has a small effect. The Apprentice
+runs with Operon and writes its report; Operon alone is the peer. The first run starts from an empty
+cache, and the others reuse it. Memory is the sum of resident sizes, so pages that processes share
+count more than once.
 """
 
 import argparse
@@ -18,24 +19,23 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-MOST_SECONDS, MOST_GIGABYTES = 60, 2  # at 200 rows
+# By rows: the inputs, and the most seconds and gigabytes that a warm run may take.
+SIZES = {200: (3, 20, 2), 400: (13, 60, 2), 100_000: (10, 300, 4)}
 TEST_ROWS = 200
 
 
-def write_table(path, rows, seed):
+def write_table(path, rows, inputs, seed):
     rng = np.random.default_rng(seed)
-    dose, heat, site = (
-        rng.uniform(0.1, 10, rows),
-        rng.uniform(10, 40, rows),
-        rng.integers(3, size=rows),
-    )
-    mean = (10 + 2 * site) * dose / (2 + dose) + 0.1 * heat
-    response = mean * (1 + 0.08 * rng.normal(size=rows))
-    lines = map(
-        "{:.3f},{:.2f},{},{:.4f}\n".format, dose, heat, np.array(["a", "b", "c"])[site], response
-    )
-    path.write_text("dose,heat,site,response\n" + "".join(lines))
+    dose, heat = rng.uniform(0.1, 10, rows), rng.uniform(10, 40, rows)
+    site = rng.integers(3, size=rows)
+    others = rng.normal(size=(inputs - 3, rows)) + rng.normal(size=rows)
+    mean = (10 + 2 * site) * dose / (2 + dose) + 0.1 * heat + 0.1 * others[::2].sum(axis=0)
+    columns = {"dose": dose, "heat": heat, "site": np.array(["a", "b", "c"])[site]}
+    columns |= {f"marker{place}": each for place, each in enumerate(others, start=1)}
+    columns["response"] = mean * (1 + 0.08 * rng.normal(size=rows))
+    pd.DataFrame(columns).round(4).to_csv(path, index=False)
 
 
 def resident_gigabytes(root):
@@ -49,8 +49,9 @@ def resident_gigabytes(root):
 
 
 def measure(folder, rows, options):
-    """Seconds, gigabytes at the peak, and the best model's scores."""
-    write_table(folder / "train.csv", rows, seed=rows)
+    """Seconds, gigabytes at the peak, and the first model's scores."""
+    write_table(folder / "train.csv", rows, SIZES[rows][0], seed=rows)
+    write_table(folder / "test.csv", TEST_ROWS, SIZES[rows][0], seed=0)
     command = [Path(sys.executable).with_name("boxlab"), "discover", "train.csv", "--json"]
     command += ["--target", "response", "--test", "test.csv", *options]
     environment = os.environ | {"BOXLAB_CACHE": str(folder / "cache")}
@@ -80,45 +81,34 @@ def design_seconds(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, nargs="+", default=[200, 2000])
+    parser.add_argument("--rows", type=int, nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--check", action="store_true", help="exit with 1 if a target is missed")
     arguments = parser.parse_args()
-    first, *larger = sizes = sorted(arguments.rows)
     both, alone = ["--with", "apprentice,operon", "--out", "found"], ["--with", "operon"]
-    runs = [("Apprentice, cold", first, both)]
-    runs += [
-        (name, n, how) for n in sizes for name, how in (("Apprentice", both), ("Operon", alone))
-    ]
+    runs = [("Apprentice, cold", min(SIZES), both)]
+    for rows in sorted(arguments.rows):
+        runs += [("Apprentice", rows, both), ("Operon alone", rows, alone)]
 
-    print("| agent | rows | seconds | peak GB | test RMSE | test NLPD |\n|---|---|---|---|---|---|")
-    times, missed = {}, []
+    print("| agent | rows | inputs | seconds | peak GB | test RMSE | test NLPD |")
+    print("|---" * 7 + "|")
+    missed = []
     with tempfile.TemporaryDirectory() as folder:
-        write_table(Path(folder, "test.csv"), TEST_ROWS, seed=0)
         for name, rows, options in runs:
-            seconds, peak, best = measure(Path(folder), rows, options)
-            times[name, rows] = seconds
-            nlpd = "–" if best["test_nlpd"] is None else f"{best['test_nlpd']:.3f}"
-            figures = f"{seconds:.1f} | {peak:.2f} | {best['test_rmse']:.3f} | {nlpd}"
-            print(f"| {name} | {rows:,} | {figures} |", flush=True)
-            if options is both:
-                advised = design_seconds(Path(folder))
-                print(f"| then `design found` | {rows:,} | {advised:.1f} | | | |", flush=True)
-                if advised >= seconds:
-                    missed.append(f"{name}: designing takes longer than discovering.")
-            if (
-                options is both
-                and rows <= 200
-                and (seconds > MOST_SECONDS or peak > MOST_GIGABYTES)
-            ):
-                missed.append(
-                    f"{name}: over {MOST_SECONDS} s or {MOST_GIGABYTES} GB at {rows} rows."
-                )
-    for rows in larger:
-        growth = times["Apprentice", rows] / times["Apprentice", first]
-        print(f"\n{rows / first:g} times the rows take {growth:.1f} times as long.")
-        if growth > rows / first:
-            missed.append("The time grows faster than the rows.")
-    print(*missed or ["Every target is met."], sep="\n")
+            inputs, most_seconds, most_gigabytes = SIZES[rows]
+            seconds, peak, first = measure(Path(folder), rows, options)
+            size = f"{rows:,} | {inputs}"
+            nlpd = "–" if first["test_nlpd"] is None else f"{first['test_nlpd']:.3f}"
+            figures = f"{seconds:.1f} | {peak:.2f} | {first['test_rmse']:.3f} | {nlpd}"
+            print(f"| {name} | {size} | {figures} |", flush=True)
+            if name != "Apprentice":
+                continue
+            if seconds > most_seconds or peak > most_gigabytes:
+                missed.append(f"{rows:,} rows take over {most_seconds} s or {most_gigabytes} GB.")
+            advised = design_seconds(Path(folder))
+            print(f"| then `design found` | {size} | {advised:.1f} | | | |", flush=True)
+            if advised >= seconds:
+                missed.append(f"At {rows:,} rows, designing takes longer than discovering.")
+    print("", *missed or ["Every target is met."], sep="\n")
     sys.exit(bool(missed) and arguments.check)
 
 
