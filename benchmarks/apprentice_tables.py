@@ -234,22 +234,31 @@ def apprentice_fold(data: Dataset, held: np.ndarray) -> dict:
         "seconds": time.monotonic() - began,
         "summary": models[0].summary,
         "cautions": list(models[0].cautions),
-        "winner": models[0].log_density(data.x[held], data.y[held]).tolist(),
-        "pool": apprentice.pool(models).log_density(data.x[held], data.y[held]).tolist(),
+        "first": models[0].log_density(data.x[held], data.y[held]).tolist(),
+        "average": apprentice.pool(models).log_density(data.x[held], data.y[held]).tolist(),
     }
 
 
-def compare(name: str, data: Dataset, out: Path) -> dict:
-    draws, folds = textbook_sampler(CASES[name], data), []
-    for fold in range(FOLDS):
-        held = folds_of(len(data)) == fold
-        ours = kept(out / f"apprentice/{name}-{fold}.json", lambda h=held: apprentice_fold(data, h))
-        theirs = kept(out / f"textbook/{name}-{fold}.json", lambda h=held: textbook_fold(draws, h))
-        print(f"fold {fold}, {ours['seconds']:.0f} s: {ours['summary']}", flush=True)
+def textbook_folds(name: str, data: Dataset, out: Path) -> list[dict]:
+    score = partial(textbook_fold, textbook_sampler(CASES[name], data))
+    return [
+        kept(out / f"textbook/{name}-{fold}.json", partial(score, folds_of(len(data)) == fold))
+        for fold in range(FOLDS)
+    ]
+
+
+def compare(name: str, data: Dataset, out: Path, again: bool) -> dict:
+    folds = []
+    for fold, theirs in enumerate(textbook_folds(name, data, out)):
+        path = out / f"apprentice/{name}-{fold}.json"
+        if again:
+            path.unlink(missing_ok=True)
+        ours = kept(path, partial(apprentice_fold, data, folds_of(len(data)) == fold))
+        print(f"{name}, fold {fold}, {ours['seconds']:.0f} s: {ours['summary']}", flush=True)
         folds.append(ours | theirs)
     textbook = np.concatenate([fold["textbook"] for fold in folds])
     row = {"table": name, "rows": len(data), "textbook": f"{textbook.sum():.1f}"}
-    for which in ("winner", "pool"):
+    for which in ("average", "first"):
         gains = np.concatenate([fold[which] for fold in folds]) - textbook
         error = np.sqrt(len(gains) * gains.var(ddof=1))
         missed = "" if gains.sum() >= -error else " MISSED"
@@ -272,6 +281,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path())
     parser.add_argument("--out", type=Path, default=Path("runs/apprentice_tables"))
     parser.add_argument("--check", action="store_true")
+    parser.add_argument("--textbook", action="store_true", help="run only the textbook models")
+    parser.add_argument("--again", action="store_true", help="replace the Apprentice's folds")
     options = parser.parse_args()
     if unknown := set(options.tables) - set(CASES):
         parser.error(f"No such table: {', '.join(unknown)}.")
@@ -280,8 +291,12 @@ def main() -> None:
         data = load(name, options.data)
         if options.check:
             check(name, data)
+        elif options.textbook:
+            folds = textbook_folds(name, data, options.out)
+            elpd = sum(sum(fold["textbook"]) for fold in folds)
+            rows.append({"table": name, "rows": len(data), "textbook": f"{elpd:.1f}"})
         else:
-            rows.append(compare(name, data, options.out))
+            rows.append(compare(name, data, options.out, options.again))
     if rows:
         print(pd.DataFrame(rows).to_string(index=False))
 
