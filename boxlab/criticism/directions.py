@@ -22,6 +22,20 @@ class Axis:
 
     column: Column | None
     values: Floats
+    gaps: np.ndarray | None = None  # the rows whose values only stand in, and get no weight
+
+    @classmethod
+    def of(cls, column: Column, x: Floats) -> "Axis":
+        """Gaps borrow known values, which adds no level. Dates are in years, for the charts."""
+        values = 1970 + x / 365.2425 if column.dates else np.array(x)
+        if not (gaps := np.isnan(x)).any():
+            return cls(column, values)
+        values[gaps] = np.random.default_rng(0).choice(values[~gaps], gaps.sum())
+        return cls(column, values, gaps)
+
+    @cached_property
+    def known(self) -> Floats:
+        return np.ones(len(self.values)) if self.gaps is None else 1.0 - self.gaps
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -49,7 +63,7 @@ class Axis:
 
     @property
     def is_repeated(self) -> bool:
-        return 1 < self.levels <= 0.6 * len(self.values)
+        return 1 < self.levels <= 0.6 * float(self.known.sum())
 
     @cached_property
     def line(self) -> Floats:
@@ -68,7 +82,7 @@ class Axis:
         return np.asarray(np.eye(self.levels)[self.codes])
 
     def subset(self, rows: np.ndarray) -> "Axis":
-        return Axis(self.column, self.values[rows])
+        return Axis(self.column, self.values[rows], None if self.gaps is None else self.gaps[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,12 +92,12 @@ class Pattern:
     basis: Any  # orthonormal columns, dense or sparse
 
 
-def mean_patterns(axes: Sequence[Axis], weights: Floats) -> Iterator[Pattern]:
-    """`weights` say how much each row would show of a change on the link's scale."""
-    rows = len(weights)
+def mean_patterns(axes: Sequence[Axis], reach: Floats) -> Iterator[Pattern]:
+    """`reach` says how much each row would show of a change on the link's scale."""
     if not axes:
-        yield Pattern("residual_shape", (), _beyond(np.ones((rows, 1)), None, weights))
+        yield Pattern("residual_shape", (), _beyond(np.ones((len(reach), 1)), None, reach))
     for axis in axes:
+        weights, rows = reach * axis.known, axis.known.sum()
         if axis.is_label:
             if axis.is_repeated:
                 yield Pattern("groups", (axis,), _by_level(axis.codes, weights))
@@ -103,10 +117,12 @@ def mean_patterns(axes: Sequence[Axis], weights: Floats) -> Iterator[Pattern]:
             yield Pattern(name, (axis,), _by_level(axis.codes, weights))
 
 
-def interaction_patterns(axes: Sequence[Axis], weights: Floats) -> Iterator[Pattern]:
+def interaction_patterns(axes: Sequence[Axis], reach: Floats) -> Iterator[Pattern]:
     usable = [axis for axis in axes if axis.is_repeated or not axis.is_label]
     for pair in combinations(usable, 2):
         first, second = sorted(pair, key=lambda axis: axis.is_label)
+        if not (weights := reach * first.known * second.known).any():
+            continue
         if not second.is_label:
             alone = np.column_stack([np.ones(len(weights)), first.line, second.line])
             basis = _beyond((first.line * second.line)[:, None], alone, weights)
@@ -126,7 +142,11 @@ def interaction_patterns(axes: Sequence[Axis], weights: Floats) -> Iterator[Patt
 
 def straight_lines(axes: Sequence[Axis], weights: Floats) -> Floats:
     """A basis of the terms that most models have."""
-    terms = [a.indicators() if a.is_label and a.levels <= 12 else a.line for a in axes]
+    terms = [
+        a.indicators() * a.known[:, None] if a.is_label and a.levels <= 12 else a.line * a.known
+        for a in axes
+    ]
+    terms += [axis.known for axis in axes if axis.gaps is not None]
     return _beyond(np.column_stack([np.ones(len(weights)), *terms]), None, weights)
 
 
@@ -137,9 +157,10 @@ def without(fitted: Floats, basis: Any) -> Any:
     return orthonormal(basis - fitted @ (fitted.T @ basis), 0.3)
 
 
-def spread_patterns(axes: Sequence[Axis], weights: Floats) -> Iterator[Pattern]:
-    level = np.ones((len(weights), 1))
+def spread_patterns(axes: Sequence[Axis], sizes: Floats) -> Iterator[Pattern]:
+    level = np.ones((len(sizes), 1))
     for axis in axes:
+        weights = sizes * axis.known
         if axis.levels < 2:
             continue
         if not axis.is_label:

@@ -60,7 +60,10 @@ def designs_to_try(space: Space, measured: Iterable[Design], seed: int) -> list[
 def _misfits(finding: Finding, sample: PosteriorSample, fitted: Dataset, inputs: Floats) -> Floats:
     data, columns = sample.data, fitted.inputs
     place = [column.name for column in data.outcomes].index(str(finding.outcome))
-    found = Residuals(data.outcomes[place], data.y[:, place], sample.replicates[:, :, place])
+    y, replicates = data.y[:, place], sample.replicates[:, :, place]
+    if data.outcomes[place].kind == "category":  # whether a row has the label that it was given
+        y, replicates = np.ones(len(y)), 1.0 * (replicates == y)
+    found = Residuals(data.outcomes[place], y, replicates)
     residuals = np.arcsinh(found.observed.stretched[:, 0] / 3)  # so that no outlier rules
     # The sample has either the fitted columns, in perhaps fewer rows, or all the rows.
     points = np.vstack([data.x if data.inputs == columns else fitted.x, inputs])
@@ -98,12 +101,12 @@ def _surprise(prior: Floats, posterior: Floats) -> float:
 
 
 def _coordinates(columns: Sequence[Column], points: Floats) -> Floats:
-    """Each input over a range of 1, and an indicator for each label."""
+    """Each input over a range of 1, with a gap in the middle, and an indicator for each label."""
     return np.column_stack(
         [
             x[:, None] == np.unique(x)
             if column.kind == "category"
-            else (x - x.min()) / (np.ptp(x) or 1)
+            else np.nan_to_num((x - np.nanmin(x)) / (np.nanmax(x) - np.nanmin(x) or 1), nan=0.5)
             for column, x in zip(columns, points.T, strict=True)
         ]
     ).astype(float)

@@ -305,6 +305,9 @@ def _quoted(text: str) -> str:
 
 def _summary(role: str, column: Column, values: Floats) -> str:
     head = f"{_quoted(column.name)}: {role}, {column.kind}"
+    head += f", the {column.role}" * bool(column.role) + ", days since 1970" * column.dates
+    if (gaps := np.isnan(values)).any():
+        head, values = f"{head}, NaN in {gaps.sum()} rows", values[~gaps]
     if column.levels:
         first = int(column.low or 0)
         codes = [f"{first + i} = {_quoted(label)}" for i, label in enumerate(column.levels[:12])]

@@ -6,7 +6,7 @@ from itertools import chain, combinations
 
 import numpy as np
 
-from boxlab.core.data import Floats
+from boxlab.core.data import Dataset, Floats
 from boxlab.criticism import charts
 from boxlab.criticism.directions import (
     Axis,
@@ -21,6 +21,7 @@ from boxlab.criticism.regression import DrawRegression
 from boxlab.criticism.residuals import LeftOut, Residuals
 from boxlab.criticism.score_tests import ScoreTests
 from boxlab.criticism.significance import Check, two_sided
+from boxlab.data.dates import is_evenly_spaced
 
 MOST_PAIRED = 15  # inputs whose pairs are searched for interactions
 
@@ -78,7 +79,7 @@ def spread_checks(
         if result := tests.along(pattern.basis, inflation):
             (axis,) = pattern.axes
             parts = axis.codes if axis.is_label else (3 * axis.ranks).astype(int)
-            totals = [np.bincount(parts, values) for values in (sizes, expected)]
+            totals = [np.bincount(parts, values * axis.known) for values in (sizes, expected)]
             levels = (totals[0] / np.maximum(totals[1], 1e-9))[totals[1] > 0]
             ratio = float(levels.max() / max(levels.min(), 0.01))
             part = "level" if axis.is_label else "third"
@@ -89,7 +90,7 @@ def spread_checks(
                 f"the spread of '{residuals.name}' along {axis.quoted}",
                 f"The spread of '{residuals.name}' changes with {axis.quoted} in a way that the "
                 f"model lacks: residuals are {ratio:.1f} times larger in one {part} than another.",
-                partial(charts.along, axis, sizes, "size of residual", float(expected.mean())),
+                partial(_spread_chart, axis, sizes, float(expected.mean())),
                 residuals.name,
                 axis.names,
                 result.gain,
@@ -97,18 +98,22 @@ def spread_checks(
             )
 
 
-def order_checks(residuals: Residuals, tests: ScoreTests, neighbours: Floats) -> Iterator[Check]:
+def order_checks(
+    residuals: Residuals, tests: ScoreTests, neighbours: Floats, time: str | None
+) -> Iterator[Check]:
+    along = "the rows" if time is None else f"'{time}'"
     if result := tests.in_order(neighbours):
         yield Check(
             "autocorrelation",
             result.p_value,
             result.statistic,
-            f"the residuals of '{residuals.name}' in the order of the rows",
+            f"the residuals of '{residuals.name}' in the order of {along}",
             f"Neighbouring rows of '{residuals.name}' are not independent: each residual has a "
-            f"correlation of {result.statistic:.2f} with the next.",
+            f"correlation of {result.statistic:.2f} with the next{f' in {along}' * bool(time)}.",
             partial(charts.in_order, tests.observed),
             residuals.name,
-            gain=result.gain,
+            () if time is None else (time,),
+            result.gain,
         )
 
 
@@ -130,6 +135,30 @@ def correlation_checks(by_outcome: dict[str, ScoreTests]) -> Iterator[Check]:
             partial(charts.against, first, one.observed, second, other.observed),
             first,
         )
+
+
+def in_time(data: Dataset, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray] | None:
+    """The rows along the time, one series after another, and the series of each; if there is one.
+
+    The table's own order does not matter, not even among ties.
+    """
+    times = [x for column, x in zip(data.inputs, data.x.T, strict=True) if column.role == "time"]
+    if not times:
+        return None
+    time, series = times[0], np.zeros(len(data), int)
+    labels = [
+        (column.role == "group", len(column.levels), x)
+        for column, x in zip(data.inputs, data.x.T, strict=True)
+        if column.kind in ("category", "binary")
+    ]
+    for place, (is_group, _, x) in enumerate(sorted(labels, key=lambda own: own[:2], reverse=True)):
+        is_distinct = len(np.unique(np.c_[series, time], axis=0)) == len(data)
+        if not is_distinct or (is_group and place == 0 and not is_evenly_spaced(time)):
+            codes = np.unique(x, return_inverse=True)[1]
+            series = np.unique(series * len(data) + codes, return_inverse=True)[1]
+    order = rng.permutation(np.lexsort([*data.x.T, *data.y.T]))
+    order = order[np.lexsort([time[order], series[order]])]
+    return order, series[order]
 
 
 def is_sorted_by_outcome(y: Floats, axes: Sequence[Axis]) -> bool:
@@ -178,6 +207,13 @@ def _wording(pattern: Pattern, outcome: str) -> tuple[str, str]:
 def _chart(pattern: Pattern, residuals: Floats) -> charts.Chart:
     if not pattern.axes:
         return charts.in_order(residuals)
-    if len(pattern.axes) == 2:
-        return charts.crossed(pattern.axes[0], pattern.axes[1], residuals)
-    return charts.along(pattern.axes[0], residuals, "residual", 0.0, pattern.name == "groups")
+    rows = np.all([axis.known for axis in pattern.axes], axis=0)
+    first, *others = (axis.subset(rows) for axis in pattern.axes)
+    if others:
+        return charts.crossed(first, others[0], residuals[rows])
+    return charts.along(first, residuals[rows], "residual", 0.0, pattern.name == "groups")
+
+
+def _spread_chart(axis: Axis, sizes: Floats, level: float) -> charts.Chart:
+    rows = axis.known > 0
+    return charts.along(axis.subset(rows), sizes[rows], "size of residual", level)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxlab.core.criticism import Critic, Criticism, PosteriorSample
-from boxlab.core.data import Floats
+from boxlab.core.data import Column, Floats
 from boxlab.criticism import patterns
 from boxlab.criticism.directions import Axis
 from boxlab.criticism.margins import Margins, size_checks
@@ -23,6 +23,7 @@ MOST_ROWS, LEAST_ROWS = 5000, 5
 _MOST_CELLS = 20_000_000  # draws times rows
 _LEAST_FOR_SHAPE = 10
 _MOST_OUTCOMES = 12
+_MOST_LABELS = 8  # of a category, the commonest, whose indicators are checked
 _LEAST_EVENTS = 4  # two outcomes that hardly ever vary look alike
 _FEW_ROWS = 20
 _MOST_LEVERAGE = 0.55  # beyond it, importance weights cannot take a row out of the fit
@@ -75,16 +76,21 @@ def examine(sample: PosteriorSample, seed: int) -> Examination:
     prior, prior_notes = prior_checks(sample, sample.log_likelihood.sum(axis=1))
     prior = [*conflict_checks(sample), *prior]
     if is_short:
-        sizes = [c for residuals in _residuals(sample) for c in size_checks(residuals)]
+        sizes = [c for _, residuals in _residuals(sample) for c in size_checks(residuals)]
         note = f"In under {LEAST_ROWS} rows, only the priors and the residuals' size are checked."
         return Examination(sample, [*sizes, *prior], [*notes, note])
-    rows = _chosen_rows(len(sample.data))
+    rows, rng = _chosen_rows(len(sample.data)), np.random.default_rng(seed)
+    neighbours = np.diff(rows) == 1
     if len(rows) < len(sample.data):
         notes.append(f"Checked {len(rows):,} of the {len(sample.data):,} rows, in 50 even runs.")
+    if timed := patterns.in_time(sample.data, rng):
+        order, series = timed
+        neighbours &= np.diff(series[rows]) == 0
+        rows = order[rows]
+    if timed or len(rows) < len(sample.data):
         sample = _with_rows(sample, rows)
-    rng = np.random.default_rng(seed)
     found = Examination(sample, [], notes, DrawRegression(sample, rng))
-    _check_outcomes(found, (np.diff(rows) == 1).astype(float), rng)
+    _check_outcomes(found, neighbours.astype(float), rng)
     found.checks += prior
     found.notes += prior_notes
     if len(rows) < _FEW_ROWS:
@@ -95,12 +101,14 @@ def examine(sample: PosteriorSample, seed: int) -> Examination:
 def _check_outcomes(found: Examination, neighbours: Floats, rng: np.random.Generator) -> None:
     sample, data, regression = found.sample, found.sample.data, found.regression
     assert regression is not None
-    axes = [Axis(c, x) for c, x in zip(data.inputs, data.x.T, strict=True) if np.ptp(x) > 0]
+    columns = zip(data.inputs, data.x.T, strict=True)
+    axes = [Axis.of(column, x) for column, x in columns if len(np.unique(x[~np.isnan(x)])) > 1]
+    time = next((column.name for column in data.inputs if column.role == "time"), None)
     if len(axes) > patterns.MOST_PAIRED:
         found.notes.append(
             f"Interactions were sought among the {patterns.MOST_PAIRED} strongest inputs only."
         )
-    keys = data.y
+    keys = np.column_stack([np.empty((len(data), 0)), *map(_sort_key, data.outcomes, data.y.T)])
     if sample.bounds is not None:
         low, high = sample.bounds
         keys = np.hstack(
@@ -113,36 +121,54 @@ def _check_outcomes(found: Examination, neighbours: Floats, rng: np.random.Gener
         # A lost reading takes the one before it, so that it breaks no order.
         known = np.where(np.isfinite(keys), np.arange(len(keys))[:, None], 0)
         keys = np.nan_to_num(np.take_along_axis(keys, np.maximum.accumulate(known), 0), posinf=0)
-    is_sorted = any(patterns.is_sorted_by_outcome(key, axes) for key in keys.T)
+    is_sorted = time is None and any(patterns.is_sorted_by_outcome(key, axes) for key in keys.T)
     if is_sorted:
         found.notes.append("Autocorrelation was not checked: the rows are sorted by the outcome.")
     by_outcome = {}
-    for residuals in _residuals(sample):
-        column = residuals.column
+    for outcome, residuals in _residuals(sample):
+        column, first = residuals.column, len(found.checks)
         tests = patterns.mean_tests(residuals, regression)
-        if residuals.events >= _LEAST_EVENTS:
+        if residuals.events >= _LEAST_EVENTS and column is outcome:
             by_outcome[column.name] = tests
         found.checks += patterns.mean_checks(residuals, tests, axes)
         if not is_sorted:
-            found.checks += patterns.order_checks(residuals, tests, neighbours)
+            found.checks += patterns.order_checks(residuals, tests, neighbours, time)
         if tests.freedom < 6:
             found.notes.append(
-                f"The model leaves too few rows of '{column.name}' free to seek most patterns."
+                f"The model leaves too few rows of '{outcome.name}' free to seek most patterns."
             )
         if why_not := _check_noise(found, residuals, tests, axes, rng):
             found.checks += size_checks(residuals)
             found.notes.append(
-                f"The spread and shape of the noise in '{column.name}' were not checked: {why_not}."
+                f"The spread and shape of the noise in '{outcome.name}' were not checked: {why_not}."
             )
+        found.checks[first:] = [replace(c, outcome=outcome.name) for c in found.checks[first:]]
+    found.notes = list(dict.fromkeys(found.notes))
     found.checks += patterns.correlation_checks(by_outcome)
 
 
-def _residuals(sample: PosteriorSample) -> Iterator[Residuals]:
+def _sort_key(outcome: Column, y: Floats) -> Floats:
+    """Labels have no order, so each stands for the row where it first comes."""
+    if outcome.kind != "category":
+        return y
+    _, firsts, codes = np.unique(y, return_index=True, return_inverse=True)
+    return firsts[codes].astype(float)
+
+
+def _residuals(sample: PosteriorSample) -> Iterator[tuple[Column, Residuals]]:
+    """Of each outcome, or for a category, of the indicator of each label."""
     for place, column in enumerate(sample.data.outcomes):
-        residuals = Residuals(column, sample.data.y[:, place], sample.replicates[:, :, place])
+        y, replicates = sample.data.y[:, place], sample.replicates[:, :, place]
+        if column.kind == "category" and len(column.levels) > 2:
+            counts = np.bincount(y.astype(int), minlength=len(column.levels))
+            for code in np.argsort(-counts, kind="stable")[:_MOST_LABELS]:
+                label = Column(f"{column.name} = {column.levels[code]}", "binary")
+                yield column, Residuals(label, 1.0 * (y == code), 1.0 * (replicates == code))
+            continue
+        residuals = Residuals(column, y, replicates)
         if sample.bounds is not None:  # beyond a limit the replicates may give only ranks
             residuals.fitted = np.zeros_like(residuals.fitted)
-        yield residuals
+        yield column, residuals
 
 
 def _check_noise(
@@ -156,7 +182,10 @@ def _check_noise(
     sample, regression = found.sample, found.regression
     assert regression is not None
     if residuals.two_valued:
-        return "with two values, the mean fixes them"
+        is_label = residuals.column not in sample.data.outcomes
+        return (
+            "the labels' chances fix them" if is_label else "with two values, the mean fixes them"
+        )
     if len(residuals.y) < _LEAST_FOR_SHAPE:
         return f"that takes {_LEAST_FOR_SHAPE} rows"
     if sample.independent_rows:
@@ -188,8 +217,8 @@ def _check_shapes(sample: PosteriorSample) -> None:
     for name, (values, shape) in expected.items():
         if values is not None and np.shape(values) != shape:
             raise InputError(f"The sample's {name} is shaped {np.shape(values)}, not {shape}.")
-    if not (np.isfinite(sample.data.x).all() and np.isfinite(sample.data.y).all()):
-        raise InputError("The sample's data must be finite.")
+    if np.isinf(sample.data.x).any() or not np.isfinite(sample.data.y).all():
+        raise InputError("The sample's data must be finite, but for gaps in its inputs.")
 
 
 def _usable_draws(sample: PosteriorSample) -> tuple[PosteriorSample, list[str]]:
@@ -218,10 +247,9 @@ def _chosen_rows(count: int) -> np.ndarray:
 
 
 def _with_rows(sample: PosteriorSample, rows: np.ndarray) -> PosteriorSample:
-    data = replace(sample.data, x=sample.data.x[rows], y=sample.data.y[rows])
     return replace(
         sample,
-        data=data,
+        data=sample.data.rows(rows),
         replicates=sample.replicates[:, rows],
         log_likelihood=sample.log_likelihood[:, rows],
         bounds=sample.bounds and (sample.bounds[0][rows], sample.bounds[1][rows]),

@@ -30,7 +30,8 @@ def sample_of(
     if inputs is not None:
         x = np.column_stack([np.empty((rows, 0)), *inputs.values()])
         sample = replace(sample, data=replace(sample.data, inputs=tuple(inputs), x=x))
-    designed: list[str] = []
+    # A table that states its censoring has no status among its inputs.
+    designed = [c.name for c in sample.data.inputs if sample.data.censored is not None]
     if isinstance(posterior, WorldPosterior) and (limits := limits_of(posterior.world)).is_censored:
         data = posterior.data
         ends = np.stack([limits.at(row, len(data.outcomes)) for row in data.x], axis=1)[..., places]

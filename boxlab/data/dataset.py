@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from boxlab.data.columns import (
     read_target,
     read_values,
 )
-from boxlab.data.dates import AmbiguousDates, holds_dates
+from boxlab.data.dates import AmbiguousDates, holds_dates, read_dates
 from boxlab.data.events import choose_event, event_text, likely_statuses, read_event
 from boxlab.data.names import matching
 from boxlab.data.roles import (
@@ -37,6 +38,7 @@ from boxlab.data.table import Event, Table, Unit, check_same_unit, on_lines
 from boxlab.errors import InputError
 
 MIN_ROWS = 5
+KEPT = "Kept the rows"  # begins each note on gaps and new labels
 
 _NEEDED = ("time", "offset")  # a row that lacks one is of no use
 _IDENTIFIER = re.compile(r"(?i:(.*[ _.])?id|row ?(names?)?|index|obs|no\.?|nr\.?|#)|.*[a-z]I[Dd]")
@@ -242,12 +244,8 @@ def encode_like(
     """Encode held-out rows with the training data's columns and levels, as its `units` say."""
     values, event = _inputs_like(table, training.inputs, units or {}), None
     for outcome in training.outcomes:
-        name = outcome.name
-        values[name] = read_like(table, outcome, is_target=True)
-        own = units[name].event if units and name in units else None
-        # Cells such as >30, as in cleaned.csv, stand in for the event column.
-        if own and (values[name].sides is None or matching(own[0], list(table.columns))):
-            values[name], event = _with_event(table, name, values[name], own), own
+        own = units[outcome.name].event if units and outcome.name in units else None
+        values[outcome.name], event = _outcome_like(table, outcome, own)
     encoded = _encode(table, training.inputs, training.outcomes, values, event)
     if not len(encoded.data):
         raise InputError(" ".join([f"{table.source}: No row can be scored.", *encoded.notes]))
@@ -279,6 +277,35 @@ def encode_inputs(table: Table, training: Encoded) -> Floats:
             problem = "is a label that the training rows lack. Correct it or empty the cell."
             raise table.error_at(int(is_new.argmax()), name, problem)
     return np.column_stack(columns)
+
+
+def as_noted(table: Table, notation: Mapping[str, Mapping[str, Any]]) -> Table:
+    """With the plain numbers that a model.py takes, for the columns in its `notation`."""
+    columns = dict(table.columns)
+
+    def put(name: str, numbers: Floats) -> None:
+        columns[name] = ["" if np.isnan(number) else number for number in numbers.tolist()]
+
+    for name, how in notation.items():
+        header = table.find(name)
+        if "dates" in how:
+            put(header, read_dates(table, header, how["dates"]).days)
+            continue
+        values, event = _outcome_like(table, Column(name), how["event"])
+        sides = np.zeros(len(table)) if values.sides is None else values.sides
+        put(header, np.where(np.isnan(sides), np.nan, values.numbers))
+        put(how["sides"], sides)
+        if event:
+            del columns[table.find(event[0])]
+    return replace(table, columns=columns)
+
+
+def _outcome_like(table: Table, column: Column, event: Event | None) -> tuple[Values, Event | None]:
+    """Cells such as >30, as in cleaned.csv, may stand in for the event column."""
+    values = read_like(table, column, is_target=True)
+    if event and (values.sides is None or matching(event[0], list(table.columns))):
+        return _with_event(table, column.name, values, event), event
+    return values, None
 
 
 def _inputs_like(
@@ -445,7 +472,7 @@ def _on_gaps(inputs: Sequence[Column], x: Floats, missing: Sequence[Mask]) -> li
         if count := int((np.isnan(values) & ~is_gap).sum()):
             taken = "new" if column.role == "group" else "a gap"
             notes.append(
-                f"Kept {rows_text(count)} with a {column.name!r} that the training rows lack, "
+                f"{KEPT} with a {column.name!r} that the training rows lack ({count:,}), "
                 f"and took it as {taken}."
             )
-    return [f"Kept the rows with gaps: {', '.join(gaps)}."] * bool(gaps) + notes
+    return [f"{KEPT} with gaps: {', '.join(gaps)}."] * bool(gaps) + notes

@@ -14,7 +14,8 @@ from boxlab.core.data import Column, Dataset, Floats
 from boxlab.core.modelling import FittedModel
 from boxlab.core.space import Design, Space
 from boxlab.data.cells import DecimalMark
-from boxlab.data.dataset import Encoded, encode_like, rows_text
+from boxlab.data.columns import read_like
+from boxlab.data.dataset import KEPT, Encoded, encode_like, rows_text
 from boxlab.data.names import matching, positions
 from boxlab.data.reader import read_table
 from boxlab.data.table import Table, Unit, check_same_unit, on_lines
@@ -56,6 +57,7 @@ class Sheet:
         self._used = set(map(table.find, needed))
         self._lacks_costs = False
         self.units: dict[str, Unit] = {}
+        self._notes = list(table.notes)
         columns: list[list[Any]] = [
             self._values(name, field.values if getattr(field, "are_labels", False) else ())
             for name, field in fields.items()
@@ -74,7 +76,7 @@ class Sheet:
             if outcomes or matching(name, list(table.columns))
         }
         self._used.update(map(table.find, self._groups))
-        self._notes = list(table.notes) + [
+        self._notes += [
             f"Read {name!r} as numbers in {unit.text!r}, which must be the model's unit."
             for name, unit in self.units.items()
             if unit.text
@@ -128,6 +130,10 @@ class Sheet:
         if is_outcome and not levels:
             self.units[name] = self._table.without_bounds([name]).unit(name)
             return self._table.readings(name)
+        for column in (each for each in self._space.columns if each.name == name and each.dates):
+            days = read_like(self._table, column)
+            self._notes += days.notes
+            return [None if math.isnan(day) else day for day in days.numbers.tolist()]
         if not levels:
             numbers = self._table.numbers(name).tolist()
             self.units[name] = self._table.unit(name)
@@ -170,7 +176,8 @@ def further_rows(
     """The rows of a table that a folder's models were not fitted to, its units, and notes."""
     fitted = stored.data
     names = [column.name for column in fitted.outcomes + fitted.inputs]
-    table = encode_like(read_table(path, expected=names, sheet=sheet, decimal=decimal), fitted)
+    read = read_table(path, expected=names, sheet=sheet, decimal=decimal)
+    table = encode_like(read, fitted, stored.units)
     check_units([stored.units, table.units])
     rows, note = with_further_rows(fitted, table, Pool(stored.models))
     try:
@@ -178,8 +185,8 @@ def further_rows(
     except InputError as error:
         advice = "Run `boxlab discover` on the whole table."
         raise InputError(f"{table.source}: {error} {advice}") from None
-    new = replace(rows, x=rows.x[len(fitted) :], y=rows.y[len(fitted) :])
-    return new, table.units, [*(f"{table.source}: {each}" for each in table.notes), note]
+    notes = [f"{table.source}: {each}" for each in table.notes if not each.startswith(KEPT)]
+    return rows.rows(slice(len(fitted), None)), table.units, [*notes, note]
 
 
 def check_units(tables: Sequence[Mapping[str, Unit]]) -> None:
@@ -193,13 +200,14 @@ def with_further_rows(fitted: Dataset, table: Encoded, pool: FittedModel) -> tup
     """All the rows, each once, and a note on how the table was taken.
 
     It holds either every fitted row, in any order, or only new ones. A new measurement may equal
-    an old one, so some matches are allowed: as many as the models give by chance.
+    an old one, so some matches are allowed: as many as the models give by chance. A lab is told
+    whole designs and exact outcomes, so a new row with a gap is left out, and a censored one refused.
     """
-    given, known = table.data, _counted(fitted.x, fitted.y)
-    matches = (_counted(given.x, given.y) & known).total()
+    given, known = table.data, Counter(_keys(fitted))
+    matches = (Counter(_keys(given)) & known).total()
     is_new = np.ones(len(given), dtype=bool)
     if matches == len(fitted):
-        for place, row in enumerate(map(tuple, np.hstack([given.x, given.y]).tolist())):
+        for place, row in enumerate(_keys(given)):
             is_new[place] = known[row] <= 0
             known[row] -= 1
         others = f"the other {rows_text(is_new.sum())}" if is_new.any() else "nothing"
@@ -214,22 +222,43 @@ def with_further_rows(fitted: Dataset, table: Encoded, pool: FittedModel) -> tup
         note = (
             f"Took its {rows_text(len(given))} as new, beside the {len(fitted):,} that were fitted."
         )
-    x, y = np.vstack([fitted.x, given.x[is_new]]), np.vstack([fitted.y, given.y[is_new]])
-    return replace(fitted, x=x, y=y), f"{table.source}: {note}"
+    new = given.rows(is_new)
+    if new.censored is not None and new.censored.any():
+        raise InputError(
+            f"{table.source}: A new row is censored, and only a new search can use that. "
+            "Run `boxlab discover` on the whole table."
+        )
+    if (has_gap := np.isnan(new.x).any(axis=1)).any():
+        lines = np.array(table.lines)[is_new][has_gap].tolist()
+        note += (
+            f" Left out {len(lines):,} of those, for a gap or a new label ({on_lines(lines)}). "
+            "To use them, run `boxlab discover` on the whole table."
+        )
+    return appended(fitted, new.x[~has_gap], new.y[~has_gap]), f"{table.source}: {note}"
 
 
-def _counted(x: Floats, y: Floats) -> Counter[tuple[float, ...]]:
-    return Counter(map(tuple, np.hstack([x, y]).tolist()))
+def appended(data: Dataset, x: Floats, y: Floats) -> Dataset:
+    """With further rows, whose outcomes are exact."""
+    censored = None if data.censored is None else np.vstack([data.censored, np.zeros(y.shape)])
+    return replace(data, x=np.vstack([data.x, x]), y=np.vstack([data.y, y]), censored=censored)
+
+
+def _keys(data: Dataset) -> list[tuple[float, ...]]:
+    """Rows that can be compared, as NaN cannot."""
+    sides = np.zeros(data.y.shape) if data.censored is None else data.censored
+    return list(map(tuple, np.hstack([np.nan_to_num(data.x, nan=np.inf), data.y, sides]).tolist()))
 
 
 def _most_by_chance(given: Dataset, known: Counter[tuple[float, ...]], pool: FittedModel) -> int:
     """The most matches in imagined measurements at the same inputs, to as many decimals."""
-    inputs = {row[: given.x.shape[1]] for row in known}
-    x = given.x[[row in inputs for row in map(tuple, given.x.tolist())]]
+    width = given.x.shape[1]
+    inputs = {row[:width] for row in known}
+    x = given.x[[row[:width] in inputs for row in _keys(given)]]
     some = x[:: len(x) // 1000 + 1]
     imagined = pool.predict(some)
     imagined = imagined[:: max(len(imagined) // _TRIALS, 1)]
     for place, values in enumerate(given.y.T):
         decimals = next((n for n in range(-6, 15) if (values.round(n) == values).all()), 15)
         imagined[..., place] = imagined[..., place].round(decimals)
-    return max((_counted(some, y) & known).total() for y in imagined) * len(x) // len(some)
+    tables = (_keys(replace(given, x=some, y=y, censored=None)) for y in imagined)
+    return max((Counter(rows) & known).total() for rows in tables) * len(x) // len(some)

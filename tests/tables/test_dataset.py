@@ -120,7 +120,7 @@ def test_held_out_rows_take_the_training_columns_and_levels(table):
     np.testing.assert_array_equal(test.data.x, [[2, 1], [np.nan, 2], [1, 9]])
     assert test.data.y.tolist() == [[1], [2], [3]]
     assert test.notes == [
-        "Kept 1 row with a 'g' that the training rows lack, and took it as a gap.",
+        "Kept the rows with a 'g' that the training rows lack (1), and took it as a gap.",
         "'x' is outside its training range in 1 row.",
     ]
     with pytest.raises(InputError, match="No row can be scored"):

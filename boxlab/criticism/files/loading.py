@@ -35,6 +35,7 @@ from boxlab.criticism.files.sampling import (
 from boxlab.criticism.files.worlds import fit_world
 from boxlab.criticism.fitted import Fitted
 from boxlab.data.cells import DecimalMark, is_missing, split_bound
+from boxlab.data.dataset import as_noted
 from boxlab.data.frames import Rows, as_table
 from boxlab.data.names import matching
 from boxlab.data.table import Table
@@ -88,6 +89,9 @@ def fit_model(
             raise InputError(_NO_TABLE)
         is_own = data is None
         table = own_table(source) if is_own else source.table(data, sheet=sheet, decimal=decimal)
+        if notation := getattr(source.read_data, "__globals__", {}).get("notation"):
+            with source.blamed():
+                table = as_noted(table, notation)
         columns = Columns(table, source.declared)
     if (
         source.is_numpyro
