@@ -1,5 +1,6 @@
 """`boxlab demo`: the main job, on a simulated world and then on real measurements."""
 
+import shlex
 import tempfile
 import threading
 from collections.abc import Callable
@@ -16,7 +17,12 @@ from boxlab.errors import InputError, Unsupported
 
 Result = TypeVar("Result")
 
-_RUN = ["envs=death_process_direct", "exp.num_experiments=10", "envs.num_evals=50", "seed=1,2,3"]
+_RUN = [
+    "envs=death_process_direct",
+    "exp.num_experiments=[2,4,6,8,10]",
+    "envs.num_evals=50",
+    "seed=1,2,3",
+]
 
 
 @stopping_quietly()
@@ -34,8 +40,10 @@ def demo() -> None:
     from boxlab.discovery.lineup import Entrant, choose_baseline
     from boxlab.discovery.results import fit_and_score
     from boxlab.reports.comparison import show_comparison
+    from boxlab.reports.learning import errors_sheet, loop_sheet
     from boxlab.reports.runs.exports import default_page, save_page
     from boxlab.reports.runs.report import Contents
+    from boxlab.reports.sheets import show_sheet
     from boxlab.runner.config import expand
 
     try:
@@ -56,13 +64,20 @@ def demo() -> None:
 
     count = "Four" if baselines else "Three"
     _heading(f"1. {count} agents each make 10 experiments on a spreading infection")
-    results.print(f"$ boxlab run {' '.join(overrides)} --out {out}", style="dim", soft_wrap=True)
+    results.print(f"$ boxlab run {shlex.join(overrides)} --out {out}", style="dim", soft_wrap=True)
     if baseline_note:
         results.print(baseline_note, soft_wrap=True)
     episodes = play(expand(overrides), out)
+    contents = Contents([out])
+    loops = [
+        each for each in contents.episodes if (each.agent, each.status) == ("apprentice", "ok")
+    ]
+    for sheet in [*map(loop_sheet, loops[:1]), errors_sheet(contents.chapters[0].section)]:
+        results.print()
+        show_sheet(results, sheet)
     results.print()
     show_comparison(results, episodes)
-    page = save_page(Contents([out]), default_page(out))
+    page = save_page(contents, default_page(out))
 
     _heading("2. Real measurements: an enzyme's reaction rate (R's Puromycin data)")
     results.print(f"$ boxlab discover {table} --target rate", style="dim", soft_wrap=True)

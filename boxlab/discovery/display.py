@@ -14,29 +14,24 @@ from rich.text import Text
 
 from boxlab.core.criticism import Criticism, Finding
 from boxlab.core.data import Dataset
+from boxlab.core.modelling import FittedModel, ParameterSummary
 from boxlab.data.dataset import Encoded
-from boxlab.discovery.results import (
-    INTERRUPTED,
-    Discovery,
-    Row,
-    ScoredModel,
-    finite,
-    kind_text,
-    legend,
-    ranking,
-    with_error,
-)
-from boxlab.text import tidy
+from boxlab.discovery import wording
+from boxlab.discovery.results import INTERRUPTED, Discovery, ScoredModel, finite
+from boxlab.discovery.wording import Row
+from boxlab.text import harmless, tidy
 
 _PROGRAMS_LISTED = 6
+_TERMS_LISTED = 10  # of those left out
 _NARROWEST_SUMMARY = 36
 
 
 def as_json(
     found: Discovery, training: Encoded, test: Encoded | None, notes: Sequence[str]
 ) -> dict[str, Any]:
-    data = training.data
+    data, expected = training.data, found.validation
     return {
+        "contradictions": list(found.contradictions),
         "interrupted": found.interrupted,
         "target": data.outcomes[0].name,
         "targets": [column.name for column in data.outcomes],
@@ -45,7 +40,12 @@ def as_json(
         "rows_left_out": len(training.lines_left_out),
         "test_rows": len(test.data) if test else None,
         "test_rows_left_out": len(test.lines_left_out) if test else None,
-        "notes": list(notes),
+        "notes": [*found.contradictions, *notes, *found.remarks],
+        "expected_nlpd": expected and finite(expected.nlpd),
+        "expected_nlpd_se": expected and finite(expected.stderr),
+        "validation": expected and expected.method,
+        "test_coverage": found.errors.test_coverage,
+        "other_terms": _terms_json(found.models[0].model.other_terms),
         "models": list(map(_model_json, found.models)),
         "pool": found.pool and asdict(found.pool),
         "failures": [{"agent": agent, "reason": why} for agent, why in found.failures.items()],
@@ -58,6 +58,10 @@ def _model_json(scored: ScoredModel) -> dict[str, Any]:
         "agent": scored.agent,
         "summary": model.summary,
         "source": model.source,
+        "equation": model.equation or (model.source if scored.is_formula else None),
+        "estimates": list(map(_estimate_json, model.estimates)),
+        "terms": _terms_json(model.terms),
+        "log_evidence": finite(model.log_evidence()),
         "elpd_loo": finite(model.elpd_loo),
         "elpd_se": finite(model.elpd_se),
         "elpd_diff": scored.elpd_diff,
@@ -67,6 +71,14 @@ def _model_json(scored: ScoredModel) -> dict[str, Any]:
         "cautions": list(scored.cautions),
         "findings": model.criticism and list(map(_finding_json, model.criticism.findings)),
     }
+
+
+def _estimate_json(estimate: ParameterSummary) -> dict[str, Any]:
+    return {key: v if key == "name" else finite(v) for key, v in asdict(estimate).items()}
+
+
+def _terms_json(terms: Mapping[str, float]) -> dict[str, float | None]:
+    return {term: finite(chance) for term, chance in terms.items()}
 
 
 def _finding_json(finding: Finding) -> dict[str, Any]:
@@ -83,55 +95,120 @@ def _finding_json(finding: Finding) -> dict[str, Any]:
 def describe(data: Dataset) -> str:
     """What is about to be modelled, so that a column taken the wrong way is seen at once."""
     outcomes, inputs = (
-        ", ".join(f"{column.name} ({kind_text(column)})" for column in columns)
+        ", ".join(f"{column.name} ({wording.kind_text(column, data)})" for column in columns)
         for columns in (data.outcomes, data.inputs)
     )
     return f"Modelling {outcomes} from {inputs} on {len(data):,} rows."
 
 
 def show(console: Console, found: Discovery, test_rows: int | None) -> None:
-    """Each agent's best model in full, then the scores of those and of the runners-up."""
-    for best in found.winners():
-        console.print()
-        _show_model(console, best, " so far" if found.interrupted else "")
+    """What contradicts the models, each agent's best in full, the ranking, and the programs."""
+    for sentence in found.contradictions:
+        console.print(f"\nWarning: {tidy(sentence)}", style="bold red")
+    winners, when = found.winners(), " so far" * found.interrupted
+    for place, scored in enumerate(found.models, start=1):
+        if any(scored is best for best in winners):
+            kind = "Formula" if scored.is_formula else "Best model"
+            title = f"{kind}{when} from {scored.agent}" + ": your formula" * scored.is_users
+            _show_model(console, title, scored, scored.cautions)
+        elif scored.is_users:
+            _show_model(console, f"Your formula, model {place}", scored, _own(scored, found))
     for agent, reason in found.failures.items():
         console.print(f"\nNo model from {tidy(agent)}: {tidy(reason)}", style="yellow")
-    rows = ranking(found, test_rows is not None)
-    listed = [row for row in rows if not row.place.isdigit() or int(row.place) <= _PROGRAMS_LISTED]
-    console.print()
-    console.print(_scores(listed, console.width))
-    if len(listed) < len(rows):
-        console.print(f"Programs that rank lower: {len(rows) - len(listed)}. See --json or --out.")
-    winners = found.winners()
-    for row in listed:
-        if row.scored and not any(row.scored is best for best in winners):
-            for caution in row.scored.cautions:
-                if caution not in winners[0].cautions:
-                    console.print(tidy(f"Caution on {row.place}: {caution}"))
-    console.print()
-    console.print(" ".join(legend(listed, test_rows)), style="dim")
+    _show_ranking(console, found, test_rows)
+    for best in winners:
+        if not best.is_formula:
+            console.print(f"\nThe best model from {tidy(best.agent)}, in PyMC\n", style="bold")
+            _show_source(console, best.model.source)
     if found.interrupted:
         console.print(f"\n{INTERRUPTED}", style="bold yellow", soft_wrap=True)
 
 
-def _show_model(console: Console, scored: ScoredModel, when: str) -> None:
+def _show_model(console: Console, title: str, scored: ScoredModel, cautions: Sequence[str]) -> None:
     model = scored.model
-    title = "Formula" if scored.is_formula else "Best model"
-    console.print(f"{title}{when} from {tidy(scored.agent)}", style="bold")
+    console.print(f"\n{tidy(title)}", style="bold")
     _indented(console, model.source.split("\n") if scored.is_formula else [model.summary])
-    if model.elpd_loo is not None:
-        _indented(console, [f"elpd {with_error(model.elpd_loo, model.elpd_se)}"])
-    _indented(console, [f"Caution: {caution}" for caution in scored.cautions])
-    if model.criticism is not None:
-        _indented(console, list(_verdict(model.criticism)))
-    if not scored.is_formula:
-        source = "".join(
-            letter for letter in model.source if letter.isprintable() or letter == "\n"
-        )
-        code = Syntax("", "python", theme="ansi_dark", background_color="default").highlight(source)
-        code.rstrip()
+    if model.equation and not scored.is_formula:
         console.print()
-        console.print(code, soft_wrap=True)  # unbroken and unindented, so that it can be pasted
+        console.print(Padding.indent(Text(harmless(model.equation), style="bold"), 4))
+    if model.estimates:
+        _show_estimates(console, model.estimates)
+    if model.terms or model.other_terms:
+        _show_terms(console, model)
+    remarks = [f"Caution: {caution}" for caution in cautions]
+    remarks += _verdict(model.criticism) if model.criticism else []
+    if remarks and (model.equation or model.estimates):
+        console.print()
+    _indented(console, remarks)
+
+
+def _show_estimates(console: Console, estimates: Sequence[ParameterSummary]) -> None:
+    shown, table = wording.Estimates.of(estimates), _table()
+    table.add_column("parameter", overflow="fold")
+    for heading in ("estimate", "sd", "95% interval"):
+        table.add_column(heading, justify="right", overflow="fold")
+    for each in shown.listed:
+        table.add_row(*(Text(tidy(cell)) for cell in wording.estimate_cells(each)))
+    console.print()
+    console.print(Padding.indent(table, 2))
+    _indented(console, [wording.vector_text(*pair) for pair in shown.long.items()])
+    rest = " --json and --out give every value." * bool(shown.long)
+    console.print(Padding.indent(Text(wording.GIVEN_THE_FORM + rest, style="dim"), 2))
+
+
+def _show_terms(console: Console, model: FittedModel) -> None:
+    table, others = _table(), wording.likeliest_first(model.other_terms)
+    table.add_column("term", overflow="fold")
+    table.add_column("probability that it belongs", justify="right")
+    for term, chance in model.terms.items():
+        table.add_row(Text(tidy(term)), wording.probability(chance))
+    console.print()
+    if model.terms:
+        console.print(Padding.indent(table, 2))
+    if others:
+        listed = [f"{term} ({wording.probability(p)})" for term, p in others[:_TERMS_LISTED]]
+        listed += [f"and {len(others) - len(listed)} less likely"] * (len(others) > len(listed))
+        _indented(console, [f"Left out, with the probability of each: {', '.join(listed)}."])
+
+
+def _show_ranking(console: Console, found: Discovery, test_rows: int | None) -> None:
+    rows, winners = wording.ranking(found, test_rows is not None), found.winners()
+    listed = [
+        row
+        for place, row in enumerate(rows)
+        if place < _PROGRAMS_LISTED
+        or not row.scored
+        or row.scored.is_formula
+        or row.scored.is_users
+    ]
+    console.print("\nRanking", style="bold")
+    console.print(_scores(listed, console.width))
+    if len(listed) < len(rows):
+        console.print(f"Programs that rank lower: {len(rows) - len(listed)}. See --json or --out.")
+    for row in listed:
+        if row.scored and not (row.scored.is_users or any(row.scored is best for best in winners)):
+            for caution in _own(row.scored, found):
+                console.print(tidy(f"Caution on {row.place}: {caution}"))
+    console.print()
+    for sentence in wording.outlook(found):
+        console.print(tidy(sentence), style="bold")
+    console.print(" ".join(wording.legend(found, listed, test_rows)), style="dim")
+
+
+def _own(scored: ScoredModel, found: Discovery) -> list[str]:
+    """The cautions that the first model has not given already."""
+    return [caution for caution in scored.cautions if caution not in found.models[0].cautions]
+
+
+def _show_source(console: Console, source: str) -> None:
+    source = "".join(letter for letter in source if letter.isprintable() or letter == "\n")
+    code = Syntax("", "python", theme="ansi_dark", background_color="default").highlight(source)
+    code.rstrip()
+    console.print(code, soft_wrap=True)  # unbroken and unindented, so that it can be pasted
+
+
+def _table() -> Table:
+    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
 def _indented(console: Console, lines: Sequence[str]) -> None:
@@ -159,7 +236,7 @@ def _scores(rows: Sequence[Row], width: int) -> Table | Group:
         for name in headings
     )
     is_beside = width - figures - max(len(row.place) for row in rows) >= _NARROWEST_SUMMARY
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = _table()
     for heading in ["", "model"] if is_beside else [""]:
         table.add_column(heading, overflow="fold")
     for heading in headings:

@@ -1,25 +1,29 @@
 """Fits several modellers to one data set, and scores their models alike."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
-from scipy.special import logsumexp
+from numpy.typing import NDArray
+from scipy.special import betainc, logsumexp
 
-from boxlab.core.data import Column, Dataset, Floats
-from boxlab.core.modelling import FittedModel, Progress, no_progress
-from boxlab.data.dataset import quoted
+from boxlab.core.data import Dataset, Floats
+from boxlab.core.modelling import FittedModel, Modeller, Progress, Validation, no_progress
+from boxlab.data.dataset import MIN_ROWS, quoted, rows_text
 from boxlab.discovery.fitted import FittedProgram
 from boxlab.discovery.lineup import Entrant
+from boxlab.discovery.scoring import BAND, RowScores, draws_for, log_scores, row_scores
 from boxlab.errors import BoxlabError, InputError, Interrupted, Unsupported
+from boxlab.inference.average import Pool, standard_error
 
-_ROWS_AT_ONCE = 2000  # a prediction holds thousands of draws for each row
-
-NOTHING = "–"
 INTERRUPTED = "Interrupted: these are the best models so far, not the result of a whole search."
+
+# Held-out rows contradict a figure if they differ from it both surely and by enough to matter.
+_SURE_ERRORS, _SURE_P_VALUE = 2.5, 0.006
+_LEAST_GAP, _LEAST_SHORTFALL = 0.1, 0.05  # in nats a row, and in coverage
 
 
 def is_repeated(interrupt: BaseException) -> bool:
@@ -33,13 +37,14 @@ def is_repeated(interrupt: BaseException) -> bool:
 
 @dataclass(frozen=True)
 class Errors:
-    """None where a figure does not apply or is not finite. An RMSE is over all outcomes."""
+    """None where a figure does not apply or is not finite. Each is over all outcomes."""
 
     train_rmse: float | None = None
     test_rmse: float | None = None
     test_nlpd: float | None = None  # the mean per row
     test_nlpd_se: float | None = None
-    by_target: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)  # each RMSE
+    test_coverage: float | None = None  # of the central 90% band
+    by_target: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class ScoredModel:
     model: FittedModel
     errors: Errors
     cautions: Sequence[str]
+    takes_gaps: bool = False  # if not, it was fitted and scored on the complete rows
+    is_users: bool = False  # whether its mean is the formula that the user gave
     elpd_diff: float | None = None  # from the first model's
     elpd_diff_se: float | None = None  # paired by row
 
@@ -59,9 +66,12 @@ class ScoredModel:
 @dataclass(frozen=True)
 class Discovery:
     models: Sequence[ScoredModel]  # by agent, each in its own order; formulas last
-    pool: Errors | None  # of the best agent's models, mixed by their weights
+    average: FittedModel  # the best agent's models, mixed by their weights, or else the first
+    pool: Errors | None  # of that mixture, if there are weights
     failures: Mapping[str, str]  # why an agent gave no model
     interrupted: bool = False
+    contradictions: Sequence[str] = ()  # what the held-out rows say against the average's claims
+    remarks: Sequence[str] = ()  # on how the figures were made
 
     @property
     def programs(self) -> list[FittedProgram]:
@@ -69,18 +79,21 @@ class Discovery:
         fitted = [(s.agent, s.model) for s in self.models if isinstance(s.model, FittedProgram)]
         return [model for agent, model in fitted if agent == fitted[0][0]]
 
+    @property
+    def validation(self) -> Validation | None:
+        return self.models[0].model.validation
+
+    @property
+    def errors(self) -> Errors:
+        """Of `average`."""
+        return self.pool or self.models[0].errors
+
     def winners(self) -> list[ScoredModel]:
         """Each agent's best."""
         best: dict[str, ScoredModel] = {}
         for scored in self.models:
             best.setdefault(scored.agent, scored)
         return list(best.values())
-
-
-class _Predictions(NamedTuple):
-    train_means: Floats | None
-    test_means: Floats | None
-    test_densities: Floats | None
 
 
 def fit_and_score(
@@ -96,16 +109,18 @@ def fit_and_score(
     far are scored; if there is none, or at a second Ctrl-C, it is raised.
     """
     fitted: dict[str, list[FittedModel]] = {}
-    scored: dict[str, list[ScoredModel]] = {}
-    pools, failures = {}, {}
+    scored: dict[str, Discovery] = {}
+    failures = {}
 
     def score(agent: str) -> None:
-        predictions = [_predict(model, training, test) for model in fitted[agent]]
-        pools[agent] = _pool(fitted[agent], predictions, training, test)
-        scored[agent] = [
-            ScoredModel(agent, model, _errors(each, training, test), _cautions(model, each))
-            for model, each in zip(fitted[agent], predictions, strict=True)
-        ]
+        scored[agent] = _score(agent, entrants[agent], fitted[agent], training, test)
+
+    def baseline() -> Callable[[Dataset], str] | None:
+        formulas = [each for own in scored.values() for each in own.models if each.is_formula]
+        if not formulas:
+            return None
+        best = min(formulas, key=_rank)
+        return _formula_finder(entrants[best.agent].modeller, training, best.model.source, seed)
 
     @contextmanager
     def noting_failure(agent: str) -> Iterator[None]:
@@ -119,10 +134,8 @@ def fit_and_score(
     agents, interrupted = sorted(entrants, key=lambda name: entrants[name].takes_formula), False
     try:
         for agent in agents:
-            formulas = [each for own in scored.values() for each in own if each.is_formula]
-            formula = min(formulas, key=_rank).model.source if formulas else None
             with noting_failure(agent):
-                fitted[agent] = _fit(entrants[agent], formula, training, seed, progress)
+                fitted[agent] = _fit(entrants[agent], baseline(), training, seed, progress)
                 progress(f"Scoring the models of {agent}")
                 score(agent)
     except KeyboardInterrupt as interrupt:
@@ -140,36 +153,214 @@ def fit_and_score(
                 failures[agent] = "It had none when the search was interrupted."
         if not scored:
             raise
-    # An agent's order stands: it puts last a model whose chains failed, whatever its elpd.
-    ranked = sorted(filter(None, scored.values()), key=lambda own: _rank(own[0]))
-    if not ranked:
+    if not scored:
         reasons = " ".join(f"{agent}: {reason}" for agent, reason in failures.items())
         raise Unsupported(f"No agent could model {quoted(training.outcomes)}. {reasons}")
-    best = ranked[0][0]
-    models = [_compared(each, best) for own in ranked for each in own]
-    return Discovery(models, pools[best.agent], failures, interrupted)
+    # An agent's own order stands, whatever the elpd of its models.
+    ranked = sorted(scored.values(), key=lambda own: _rank(own.models[0]))
+    models = [_compared(each, ranked[0].models[0]) for own in ranked for each in own.models]
+    return replace(ranked[0], models=models, failures=failures, interrupted=interrupted)
 
 
 def finite(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
 
 
+def usable_rows(data: Dataset, takes_gaps: bool) -> NDArray[np.bool_]:
+    return np.asarray(takes_gaps | ~np.isnan(data.x).any(axis=1))
+
+
+def _given_to(modeller: Modeller, data: Dataset) -> Dataset:
+    """The rows that it can be fitted to. Raises `Unsupported` if there are too few."""
+    if data.censored is not None and data.censored.any() and not modeller.takes_censored:
+        raise Unsupported("It cannot fit censored values, and to take them as exact would bias it.")
+    rows = usable_rows(data, modeller.takes_gaps)
+    if rows.all():
+        return data
+    if rows.sum() < MIN_ROWS:
+        raise Unsupported(f"It needs {MIN_ROWS} rows with no gap in an input, not {rows.sum()}.")
+    return data.rows(rows)
+
+
+def _formula_finder(
+    modeller: Modeller, training: Dataset, formula: str, seed: int
+) -> Callable[[Dataset], str]:
+    """A formula that has seen all rows would leak them into a fold, so a fold finds its own."""
+
+    def find(data: Dataset) -> str:
+        if np.array_equal(data.x, training.x, equal_nan=True):
+            return formula
+        return modeller.fit(_given_to(modeller, data), seed)[0].source
+
+    return find
+
+
 def _fit(
-    entrant: Entrant, formula: str | None, data: Dataset, seed: int, progress: Progress
+    entrant: Entrant,
+    baseline: Callable[[Dataset], str] | None,
+    data: Dataset,
+    seed: int,
+    progress: Progress,
 ) -> list[FittedModel]:
     entrant.modeller.check(data.inputs, data.outcomes)
-    if formula is not None and entrant.takes_formula:
+    data = _given_to(entrant.modeller, data)
+    if baseline is not None and entrant.takes_formula:
         try:
-            return entrant.seeded(formula).fit(data, seed, progress)
+            return entrant.seeded(baseline).fit(data, seed, progress)
         except InputError as error:
             progress(f"Searching without the formula. {error}")
     return entrant.modeller.fit(data, seed, progress)
 
 
-def _rank(scored: ScoredModel) -> tuple[int, float]:
-    if (elpd := finite(scored.model.elpd_loo)) is not None:
-        return 0, -elpd
-    return 1, math.inf if scored.errors.train_rmse is None else scored.errors.train_rmse
+def _score(
+    agent: str,
+    entrant: Entrant,
+    models: Sequence[FittedModel],
+    training: Dataset,
+    test: Dataset | None,
+) -> Discovery:
+    """One agent's models, and their average."""
+    takes_gaps = entrant.modeller.takes_gaps
+    scorer = _Scorer(training, test, takes_gaps)
+    users = next((m for m in models if entrant.formula and entrant.formula in m.summary), None)
+    densities = [scorer.densities(model) for model in models]
+    scored = []
+    for model, own in zip(models, densities, strict=True):
+        errors, cautions = scorer.errors(model, own)
+        cautions = [*model.cautions, *scorer.cautions, *cautions]
+        scored.append(ScoredModel(agent, model, errors, cautions, takes_gaps, model is users))
+
+    average, mixed, pool = models[0], densities[0], None
+    if members := [place for place, model in enumerate(models) if model.weight]:
+        average, mixed, pool = models[members[0]], densities[members[0]], scored[members[0]].errors
+    if len(members) > 1:
+        average = Pool([models[place] for place in members])
+        parts = [own for place in members if (own := densities[place]) is not None]
+        weights = np.array([[models[place].weight] for place in members], dtype=float)
+        is_whole = len(parts) == len(members)
+        mixed = logsumexp(parts, axis=0, b=weights / weights.sum()) if is_whole else None
+        pool, _ = scorer.errors(average, mixed)
+    against = _contradictions(models[0], pool or scored[0].errors, mixed, scorer.test)
+    remarks = scorer.remarks(average)
+    return Discovery(scored, average, pool, {}, False, list(against), list(remarks))
+
+
+class _Scorer:
+    """Scores models on the rows that they can predict. `cautions` say which those are."""
+
+    def __init__(self, training: Dataset, test: Dataset | None, takes_gaps: bool) -> None:
+        self.cautions: list[str] = []
+
+        def usable(data: Dataset, done: str, which: str) -> Dataset:
+            if (rows := usable_rows(data, takes_gaps)).all():
+                return data
+            self.cautions.append(
+                f"It was {done} {rows.sum():,} of the {len(data):,} {which} rows, since the "
+                f"others have a gap{' or a new label' * (data is test)} in an input."
+            )
+            return data.rows(rows)
+
+        self.training = usable(training, "fitted to", "training")
+        self.test = (usable(test, "scored on", "held-out") or None) if test else None
+        self._span = np.ptp(self.training.y, axis=0)
+
+    def densities(self, model: FittedModel) -> Floats | None:
+        return log_scores(model, self.test) if self.test else None
+
+    def errors(self, model: FittedModel, densities: Floats | None) -> tuple[Errors, list[str]]:
+        """With cautions on the figures that are missing."""
+        train = self._row_scores(model, self.training, bands=False)
+        test = self._row_scores(model, self.test, bands=True) if self.test else None
+
+        def figures(columns: int | slice) -> dict[str, float | None]:
+            inside = None if test is None else test.covered
+            return {
+                "train_rmse": _rmse(train.squared_errors[:, columns]),
+                "test_rmse": _rmse(test.squared_errors[:, columns]) if test else None,
+                "test_coverage": None if inside is None else float(inside[:, columns].mean()),
+            }
+
+        by_target = {each.name: figures(place) for place, each in enumerate(self.training.outcomes)}
+        errors, cautions = Errors(**figures(slice(None)), by_target=by_target), []
+        if test and np.isinf(test.squared_errors).any():
+            cautions.append("It has no finite prediction for a held-out row, and so no test RMSE.")
+        if densities is None:
+            return errors, cautions
+        if not np.isfinite(densities).all():
+            infinite = "It gives no probability to a held-out row, so its test NLPD is infinite."
+            return errors, [*cautions, infinite]
+        error = standard_error(densities / len(densities))
+        return replace(errors, test_nlpd=-float(densities.mean()), test_nlpd_se=error), cautions
+
+    def remarks(self, model: FittedModel) -> Iterator[str]:
+        tables = {"training": self.training} | ({"held-out": self.test} if self.test else {})
+        if any(data.censored is not None and data.censored.any() for data in tables.values()):
+            yield "An RMSE leaves out the censored values, so judge by the NLPD."
+        for name, data in tables.items():
+            if count := draws_for(model, len(data)):
+                yield f"Each {name} row's mean and band come from {count:,} draws."
+
+    def _row_scores(self, model: FittedModel, data: Dataset, bands: bool) -> RowScores:
+        try:
+            return row_scores(model, data, self._span, bands)
+        except InputError:  # an input so far from the data that the prediction overflows
+            return RowScores(np.full(data.y.shape, np.inf), None)
+
+
+def _rmse(squared_errors: Floats) -> float | None:
+    known = squared_errors[~np.isnan(squared_errors)]
+    with np.errstate(over="ignore"):
+        return finite(math.sqrt(max(known.mean(), 0))) if len(known) else None
+
+
+def _contradictions(
+    first: FittedModel, errors: Errors, densities: Floats | None, test: Dataset | None
+) -> Iterator[str]:
+    if test is None:
+        return
+    if densities is not None and (impossible := int((~np.isfinite(densities)).sum())):
+        yield (
+            f"The models give no probability to {rows_text(impossible)} of the {len(test):,} held "
+            "out, so the test NLPD is infinite."
+        )
+    if (expected := first.validation) and errors.test_nlpd is not None and len(test) > 1:
+        # Log scores are skewed, so a few lucky rows understate their own spread.
+        usual = 0 if first.elpd_by_row is None else first.elpd_by_row.std() / math.sqrt(len(test))
+        gap = errors.test_nlpd - expected.nlpd
+        error = math.hypot(max(errors.test_nlpd_se or 0, usual), expected.stderr or 0)
+        if abs(gap) > max(_SURE_ERRORS * error, _LEAST_GAP):
+            yield (
+                f"The held-out rows score {'worse' if gap > 0 else 'better'} than expected: their "
+                f"NLPD is {errors.test_nlpd:.2f}, not {expected.nlpd:.2f}, a difference of "
+                f"{abs(gap):.2f} ± {error:.2f} a row. "
+                + (
+                    "Do not rely on the models, or on their intervals, for rows like these."
+                    if gap > 0
+                    else "They may differ from the training rows, or be easier than the folds were."
+                )
+            )
+    for name, own in errors.by_target.items():
+        share = own["test_coverage"]
+        if share is not None and share < BAND - _LEAST_SHORTFALL:
+            hits = share * len(test)
+            if betainc(len(test) - hits, hits + 1, 1 - BAND) < _SURE_P_VALUE:  # a binomial's tail
+                yield (
+                    f"The {BAND:.0%} bands for {name!r} hold only {share:.0%} of the "
+                    f"{len(test):,} held-out rows, so the predictions are too sure."
+                )
+
+
+def _rank(scored: ScoredModel) -> tuple[bool, int, float]:
+    """Programs first. An elpd is a sum, so only those of equally many rows can be compared."""
+    model = scored.model
+    if (elpd := finite(model.elpd_loo)) is not None:
+        return scored.is_formula, -_rows_scored(model), -elpd
+    error = scored.errors.train_rmse
+    return scored.is_formula, 1, math.inf if error is None else error
+
+
+def _rows_scored(model: FittedModel) -> int:
+    return 0 if model.elpd_by_row is None else len(model.elpd_by_row)
 
 
 def _compared(scored: ScoredModel, best: ScoredModel) -> ScoredModel:
@@ -177,185 +368,9 @@ def _compared(scored: ScoredModel, best: ScoredModel) -> ScoredModel:
     if elpd is None or top is None:
         return scored
     rows, top_rows = scored.model.elpd_by_row, best.model.elpd_by_row
-    error = None
-    if rows is not None and top_rows is not None:
-        error = math.sqrt(len(rows) * np.var(np.subtract(rows, top_rows), ddof=1))
+    if rows is None or top_rows is None:
+        return replace(scored, elpd_diff=elpd - top)
+    if len(rows) != len(top_rows):
+        return scored
+    error = standard_error(np.subtract(rows, top_rows))
     return replace(scored, elpd_diff=elpd - top, elpd_diff_se=finite(error))
-
-
-def _batches(data: Dataset) -> list[slice]:
-    return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(data), _ROWS_AT_ONCE)]
-
-
-def _means(model: FittedModel, data: Dataset | None) -> Floats | None:
-    """A category has none."""
-    if data is None or any(outcome.kind == "category" for outcome in data.outcomes):
-        return None
-    try:
-        return np.concatenate([model.predict(data.x[rows]).mean(axis=0) for rows in _batches(data)])
-    except InputError:  # an input so far from the data that the prediction overflows
-        return np.full(data.y.shape, np.inf)
-
-
-def _densities(model: FittedModel, data: Dataset) -> Floats | None:
-    parts = []
-    for rows in _batches(data):
-        if (part := model.log_density(data.x[rows], data.y[rows])) is None:
-            return None
-        parts.append(part)
-    return np.concatenate(parts)
-
-
-def _predict(model: FittedModel, training: Dataset, test: Dataset | None) -> _Predictions:
-    densities = None if test is None else _densities(model, test)
-    return _Predictions(_means(model, training), _means(model, test), densities)
-
-
-def _cautions(model: FittedModel, predictions: _Predictions) -> list[str]:
-    cautions = list(model.cautions)
-    _, means, densities = predictions
-    if means is not None and not np.isfinite(means).all():
-        cautions.append("It has no finite prediction for a held-out row, and so no test RMSE.")
-    if densities is not None and not np.isfinite(densities).all():
-        cautions.append("It gives no probability to a held-out row, so its test NLPD is infinite.")
-    return cautions
-
-
-def _pool(
-    models: Sequence[FittedModel],
-    predictions: Sequence[_Predictions],
-    training: Dataset,
-    test: Dataset | None,
-) -> Errors | None:
-    members = [(m.weight, each) for m, each in zip(models, predictions, strict=True) if m.weight]
-    if not members:
-        return None
-    weights = np.array([weight for weight, _ in members], dtype=float)
-    weights /= weights.sum()
-    train, held_out, densities = (
-        None if any(part is None for part in parts) else np.array(parts)
-        for parts in zip(*(each for _, each in members), strict=True)
-    )
-    mixed = _Predictions(
-        None if train is None else np.tensordot(weights, train, 1),
-        None if held_out is None else np.tensordot(weights, held_out, 1),
-        None if densities is None else logsumexp(densities, axis=0, b=weights[:, None]),
-    )
-    return _errors(mixed, training, test)
-
-
-def _errors(predictions: _Predictions, training: Dataset, test: Dataset | None) -> Errors:
-    def rmse(means: Floats | None, data: Dataset | None, columns: int | slice) -> float | None:
-        if means is None or data is None:
-            return None
-        with np.errstate(over="ignore"):
-            return finite(np.sqrt(np.mean((means - data.y)[:, columns] ** 2)))
-
-    def both(columns: int | slice) -> dict[str, float | None]:
-        return {
-            "train_rmse": rmse(predictions.train_means, training, columns),
-            "test_rmse": rmse(predictions.test_means, test, columns),
-        }
-
-    by_target = {outcome.name: both(place) for place, outcome in enumerate(training.outcomes)}
-    nlpd = error = None
-    if (densities := predictions.test_densities) is not None and np.isfinite(densities).all():
-        nlpd = -float(densities.mean())
-        if len(densities) > 1:
-            error = float(densities.std(ddof=1)) / math.sqrt(len(densities))
-    overall = both(slice(None))
-    return Errors(overall["train_rmse"], overall["test_rmse"], nlpd, error, by_target)
-
-
-@dataclass(frozen=True)
-class Row:
-    scored: ScoredModel | None  # None for the pool
-    place: str
-    summary: str
-    cells: dict[str, str]  # by heading
-
-
-def ranking(found: Discovery, has_test: bool) -> list[Row]:
-    """The pool, where it is more than one model, comes between the programs and the formulas."""
-    rows = [
-        Row(
-            scored,
-            scored.agent if scored.model.elpd_loo is None else str(place),
-            scored.model.summary,
-            _comparison(scored) | _error_cells(scored.errors, has_test),
-        )
-        for place, scored in enumerate(found.models, start=1)
-    ]
-    if found.pool is not None and sum(bool(each.model.weight) for each in found.models) > 1:
-        cells = dict.fromkeys(rows[0].cells, NOTHING) | _error_cells(found.pool, has_test)
-        ranked = sum(each.model.elpd_loo is not None for each in found.models)
-        rows.insert(ranked, Row(None, "pool", "the programs, mixed by weight", cells))
-    used = [name for name in rows[0].cells if any(row.cells[name] != NOTHING for row in rows)]
-    return [Row(r.scored, r.place, r.summary, {name: r.cells[name] for name in used}) for r in rows]
-
-
-def legend(rows: Sequence[Row], test_rows: int | None) -> Iterator[str]:
-    headings = rows[0].cells
-    if "elpd" in headings:
-        yield (
-            "elpd: leave-one-out log predictive density ± its standard error. Higher is better, "
-            "and a search flatters its winner a little."
-        )
-    if "diff" in headings:
-        yield "diff: from the best, paired by row. Within two standard errors, it may be chance."
-    if "weight" in headings:
-        yield "weight: the share in the pool."
-    yield "RMSE: on the training rows, so it flatters flexible models."
-    if "\n" in headings.get("RMSE", ""):
-        yield "There is one for each target, in the order given."
-    if test_rows is None:
-        yield "Add --test FILE to score on held-out rows."
-    else:
-        yield f"Test figures: on {test_rows:,} held-out rows. Lower is better."
-    if "test NLPD" in headings:
-        yield "NLPD: negative log predictive density per row, which a formula does not have."
-
-
-def with_error(value: float | None, error: float | None) -> str:
-    if value is None:
-        return NOTHING
-    return f"{value:.1f}" if error is None else f"{value:.1f} ± {error:.1f}"
-
-
-def figure(value: float | None) -> str:
-    """Three significant digits, or more in a whole number."""
-    if value is None:
-        return NOTHING
-    return f"{value:,.0f}" if 99.95 <= abs(value) < 1e7 else f"{value:#.3g}"
-
-
-def kind_text(column: Column) -> str:
-    if column.kind == "category":
-        return f"{len(column.levels)} labels"
-    if column.kind == "count" and column.levels:
-        return f"ordinal, {column.levels[0]} to {column.levels[-1]}"
-    if column.levels:
-        return f"0 = {column.levels[0]}, 1 = {column.levels[1]}"
-    return column.kind
-
-
-def _comparison(scored: ScoredModel) -> dict[str, str]:
-    model, is_best = scored.model, scored.elpd_diff == 0 and not scored.elpd_diff_se
-    return {
-        "elpd": with_error(model.elpd_loo, model.elpd_se),
-        "diff": NOTHING if is_best else with_error(scored.elpd_diff, scored.elpd_diff_se),
-        "weight": NOTHING if model.weight is None else f"{model.weight:.2f}",
-    }
-
-
-def _error_cells(errors: Errors, has_test: bool) -> dict[str, str]:
-    """With several targets there is an RMSE for each, since their units differ."""
-
-    def each(key: str) -> str:
-        figures = [figure(target[key]) for target in errors.by_target.values()]
-        return NOTHING if set(figures) == {NOTHING} else "\n".join(figures)
-
-    cells = {"RMSE": each("train_rmse")}
-    if has_test:
-        cells |= {"test RMSE": each("test_rmse"), "test NLPD": figure(errors.test_nlpd)}
-    return cells

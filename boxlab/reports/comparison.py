@@ -64,7 +64,7 @@ def scores_sheet(
     rows = []
     for row in section.rows:
         counts = [len(row.finished), len(row.episodes) - len(row.finished)][: 1 + has_failures]
-        cells = [_solved(row) if s == "solved" else _mean(row.values(s), s) for s in shown]
+        cells = [_solved(row) if s == "solved" else mean_text(row.values(s), s) for s in shown]
         if detail:
             cells = [f"{c}\n{detail(row, s)}".strip() for c, s in zip(cells, shown, strict=True)]
         rows.append([row.label, *map("{:,}".format, counts), *cells])
@@ -143,7 +143,7 @@ def _solved(row: Row[Any]) -> str:
     return ", ".join(parts) or BLANK
 
 
-def _mean(values: Sequence[float], score: str) -> str:
+def mean_text(values: Sequence[float], score: str) -> str:
     if not values:
         return BLANK
     mean, stderr = mean_and_stderr(values)

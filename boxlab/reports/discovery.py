@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.metadata import version
-from itertools import groupby
+from itertools import compress, groupby
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +17,16 @@ from matplotlib.axes import Axes
 
 from boxlab.compat import effective_size, r_hat
 from boxlab.core.criticism import Finding
-from boxlab.core.data import Dataset
+from boxlab.core.data import Column, Dataset, Floats
 from boxlab.core.modelling import FittedModel
 from boxlab.criticism.plots import draw_finding
 from boxlab.criticism.significance import p_text
 from boxlab.data.dataset import Encoded
-from boxlab.discovery import results, script
+from boxlab.discovery import script, wording
 from boxlab.discovery.fit import ProgramError
 from boxlab.discovery.fitted import FittedProgram
 from boxlab.discovery.folder import FITS, RESULTS, fits_file
-from boxlab.discovery.results import Discovery, ScoredModel
+from boxlab.discovery.results import INTERRUPTED, Discovery, ScoredModel, usable_rows
 from boxlab.errors import BoxlabError
 from boxlab.plotting import COLOURS, FAINT, WIDE, Gallery, Picture, picture
 from boxlab.reports.fit import FitPlots
@@ -37,7 +37,7 @@ _LONGEST_LISTED = 12  # numbers in one parameter
 
 PAGE, POSTERIOR = "report.html", "posterior.nc"
 FILES = {
-    PAGE: "the fit, the checks, the revisions and the ranking",
+    PAGE: "the estimates, the fit, the checks, the revisions and the ranking",
     script.SCRIPT: "the best model: run it, or give it to boxlab design or boxlab criticize",
     script.DATA: "the rows that were fitted",
     POSTERIOR: "the best model's draws, for arviz.from_netcdf",
@@ -57,16 +57,6 @@ class Parameter:
     high: float
     r_hat: float | None
     ess: float | None
-
-    def text(self, value: float) -> str:
-        """To the second digit of the standard deviation."""
-        if not 0 < self.sd < math.inf:
-            return f"{value:.4g}"
-        places = 1 - math.floor(math.log10(self.sd))
-        if -6 <= places <= 7:
-            return f"{round(value, places) + 0.0:,.{max(places, 0)}f}"
-        digits = math.floor(math.log10(max(abs(value), self.sd))) + places
-        return f"{value:.{min(digits, 15)}e}"
 
 
 def summarise(model: FittedModel) -> tuple[list[Parameter], list[str]]:
@@ -107,13 +97,26 @@ def save_for_arviz(
         for variable, column in zip(group.data_vars.values(), columns, strict=True):
             if column.levels:
                 variable.attrs["labels"] = list(column.levels)
+            if column.role:
+                variable.attrs["role"] = column.role
+            if column.dates:
+                variable.attrs["units"] = "days since 1970-01-01"  # which xarray reads as dates
+    if data.censored is not None:
+        meaning = {"meaning": "1 where the truth is above the value, -1 where it is below"}
+        for column, side in zip(data.outcomes, data.censored.T, strict=True):
+            constant[names.new(f"{column.name} censored")] = ("line", side, meaning)
 
     names, variables = _Names(["chain", "draw"]), {}
+    labels, coords = _labels(model), {}
     for stated, draws in model.parameter_draws().items():
         name = names.new(stated)
         axes = [f"{name}_dim_{axis}" for axis in range(draws.ndim - 2)]
         variables[name] = (["chain", "draw", *axes], draws)
-    groups = {"posterior": xr.Dataset(variables, attrs={"interrupted": 1} if interrupted else None)}
+        if draws.shape[2:] == (len(labels.get(stated, ())),):
+            coords[axes[0]] = labels[stated]
+    attrs = {"interrupted": 1} if interrupted else {}
+    about: dict[str, Any] = {"equation": model.equation} if model.equation else {}
+    groups = {"posterior": xr.Dataset(variables, coords, attrs | about)}
     if (log_likelihood := model.pointwise_log_likelihood()) is not None:
         name = str(next(iter(observed))) if len(observed) == 1 else "outcomes"
         groups["log_likelihood"] = xr.Dataset(
@@ -128,6 +131,16 @@ def save_for_arviz(
             inference_library="boxlab", inference_library_version=version("boxlab-discovery")
         )
         group.to_netcdf(path, mode="a" if place else "w", group=name, engine="h5netcdf")
+
+
+def _labels(model: FittedModel) -> dict[str, list[str]]:
+    """Of each vector's entries, as the estimates name them, unless they only number them."""
+    found: dict[str, list[str]] = {}
+    for estimate in model.estimates:
+        name, _, label = estimate.name.partition("[")
+        if label:
+            found.setdefault(name, []).append(label.removesuffix("]"))
+    return {name: own for name, own in found.items() if own != list(map(str, range(len(own))))}
 
 
 class _Names:
@@ -185,7 +198,8 @@ class DiscoveryReport:
         return [name for name in FILES if wanted.get(name, True)]
 
     def writers(self, results: Mapping[str, Any]) -> dict[str, Writer]:
-        model, data, text = self.best.model, self.training.data, ""
+        model, data, text = self.best.model, self._usable(self.training), ""
+        lines = compress(self.training.lines, usable_rows(self.training.data, self.best.takes_gaps))
         partly = self.found.interrupted
         if isinstance(source := self._standalone, str):
             text = script.model_script(source, data, self.seed, bool(results.get("llm")), partly)
@@ -194,9 +208,7 @@ class DiscoveryReport:
             PAGE: lambda path: path.write_bytes(self.page()),
             script.SCRIPT: lambda path: path.write_bytes(text.encode()),
             script.DATA: lambda path: path.write_bytes(script.cleaned_table(data)),
-            POSTERIOR: partial(
-                save_for_arviz, model, data, self.training.lines, interrupted=partly
-            ),
+            POSTERIOR: partial(save_for_arviz, model, data, list(lines), interrupted=partly),
             FITS: lambda path: path.write_bytes(
                 fits_file(
                     self.found.programs, self.training.units, text if is_stored else None, partly
@@ -207,7 +219,7 @@ class DiscoveryReport:
         return {name: writers[name] for name in self.names()}
 
     def page(self) -> bytes:
-        model, rows = self.best.model, results.ranking(self.found, self.test is not None)
+        model, rows = self.best.model, wording.ranking(self.found, self.test is not None)
         formula = next((each for each in self.found.models if each.is_formula), None)
         parameters, long_parameters = summarise(model)
         return render(
@@ -216,11 +228,11 @@ class DiscoveryReport:
             file_name=Path(self.training.source).name,
             data=self.training.data,
             best=self.best,
-            interrupted=[results.INTERRUPTED] * self.found.interrupted,
+            interrupted=[INTERRUPTED] * self.found.interrupted,
             formula=None if formula is self.best else formula,
             fits=self._fits(None if formula is None or formula is self.best else formula.model),
             ranking=rows,
-            legend=" ".join(results.legend(rows, len(self.test.data) if self.test else None)),
+            legend=" ".join(wording.legend(self.found, rows, self.test and len(self.test.data))),
             differences=_differences(self.found.models),
             parameters=parameters,
             long_parameters=long_parameters,
@@ -228,23 +240,28 @@ class DiscoveryReport:
             finding_picture=_finding_picture,
             difference=difference,
             spans=_spans,
-            figure=results.figure,
-            kind_text=results.kind_text,
-            with_error=results.with_error,
+            wording=wording,
+            value_range=_value_range,
             p_text=p_text,
         )
 
+    def _usable(self, table: Encoded) -> Dataset:
+        """The rows that the best model can predict."""
+        return table.data.rows(usable_rows(table.data, self.best.takes_gaps))
+
     def _fits(self, formula: FittedModel | None) -> dict[str, list[Gallery]]:
-        data, test = self.training.data, self.test.data if self.test else None
+        data, test = self._usable(self.training), self._usable(self.test) if self.test else None
+        grouped = getattr(self.best.model, "grouped", ())
         try:
-            plots = FitPlots(self.best.model, formula, data, test)
-            return {
-                outcome.name: list(plots.galleries(place))
-                for place, outcome in enumerate(data.outcomes)
-                if outcome.kind != "category"
-            }
+            plots = FitPlots(self.found.average, formula, data, test, grouped)
+            return {each.name: list(plots.galleries(p)) for p, each in enumerate(data.outcomes)}
         except BoxlabError as error:  # the rest of the page is still worth having
             return {"": [Gallery([], f"The fit could not be drawn. {error}")]}
+
+
+def _value_range(column: Column, values: Floats) -> str:
+    ends = np.nanmin(values), np.nanmax(values)
+    return " to ".join(wording.number_text(column, float(end)) for end in ends)
 
 
 def _finding_picture(finding: Finding) -> Picture | None:
@@ -267,10 +284,10 @@ def _differences(models: Sequence[ScoredModel]) -> Picture | None:
         axes.scatter(middle, places, 36, COLOURS[0], zorder=3)
         axes.set_yticks(places, [f"model {place + 1}" for place in places])
         axes.set_ylim(len(compared) - 0.5, -0.5)
-        axes.set_xlabel("elpd, from the best model's, with one and two paired standard errors")
+        axes.set_xlabel("elpd, from the first model's, with one and two paired standard errors")
 
     size = (WIDE[0], 0.7 + 0.28 * len(compared))
-    return picture(draw, "Each model's elpd, from the best model's", size)
+    return picture(draw, "Each model's elpd, from the first model's", size)
 
 
 def _spans(lines: Sequence[int]) -> str:

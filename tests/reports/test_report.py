@@ -12,8 +12,8 @@ from known_models import Level, Line
 from boxlab.core.data import Column, Dataset
 from boxlab.data.dataset import to_dataset
 from boxlab.data.reader import read_table
+from boxlab.discovery.wording import to_precision
 from boxlab.errors import InputError
-from boxlab.reports.discovery import Parameter
 from boxlab.reports.fit import FitPlots, moved
 from boxlab.reports.folder import OutputFolder
 
@@ -145,7 +145,7 @@ def test_a_row_moved_under_constant_noise_is_its_partial_residual():
     [(161.74, 7.4, "161.7"), (123456, 2300, "123,500"), (1.23456e-9, 2e-12, "1.2346e-09")],
 )
 def test_a_parameter_is_shown_to_its_precision(value, sd, text):
-    assert Parameter("a", value, sd, 0, 0, None, None).text(value) == text
+    assert to_precision(value, sd) == text
 
 
 def writing(**texts):

@@ -1,0 +1,49 @@
+"""How agents learned as their experiments came in, as tables."""
+
+from collections.abc import Sequence
+
+from boxlab.reports.comparison import mean_text
+from boxlab.reports.runs.reading import Episode
+from boxlab.reports.sheets import BLANK, Sheet, rounded
+from boxlab.runner.record import Record
+from boxlab.runner.scores import Section
+from boxlab.text import spelled, spelled_value
+
+
+def loop_sheet(episode: Episode) -> Sheet:
+    """Each experiment of a finished episode, with the leading model at each checkpoint."""
+    events = Record(episode.file).last_attempt()
+    checkpoints = {each["step"]: each for each in events if each["event"] == "checkpoint"}
+    rows = []
+    for event in (each for each in events if each["event"] == "experiment"):
+        step, design, model = event["step"], event["design"], [""] * 3
+        if step in checkpoints:
+            first = checkpoints[step]["notes"]["pool"][0]
+            error = episode.courses["error"].get(step)
+            model = [first["summary"], f"{first['weight']:.2f}", _figure(error)]
+        chosen = spelled(design) if isinstance(design, dict) else spelled_value(design)
+        rows.append([str(step), chosen, spelled_value(event["outcome"]), *model])
+    title = f"The loop of {episode.agent}, with seed {episode.seed}"
+    note = (
+        "It chooses each design under the average of its models, and updates them with the "
+        f"outcome. The error is the average's {episode.metric}, on new questions."
+    )
+    return Sheet(
+        title, ["", "design", "outcome", "leading model", "weight", "error"], rows, note, 4
+    )
+
+
+def errors_sheet(section: Section[Episode]) -> Sheet:
+    """Each agent's mean error after each number of experiments."""
+    courses = {row.label: [e.courses["error"] for e in row.finished] for row in section.rows}
+    steps = sorted({step for own in courses.values() for course in own for step in course})
+
+    def cell(own: Sequence[dict[int, float]], step: int) -> str:
+        return mean_text([course[step] for course in own if step in course], "error")
+
+    rows = [[label, *(cell(own, step) for step in steps)] for label, own in courses.items()]
+    return Sheet("Error, by the number of experiments", ["agent", *map(str, steps)], rows)
+
+
+def _figure(value: float | None) -> str:
+    return BLANK if value is None else rounded(value)
