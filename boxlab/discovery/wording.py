@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
 
 import numpy as np
 
@@ -171,13 +170,6 @@ def kind_text(column: Column, data: Dataset) -> str:
         censored = np.count_nonzero(data.censored[:, data.outcomes.index(column)])
         parts += [f"{censored:,} censored"] * bool(censored)
     return ", ".join(parts)
-
-
-def number_text(column: Column, value: float) -> str:
-    if not column.dates:
-        return f"{value:g}"
-    moment = datetime(1970, 1, 1) + timedelta(seconds=round(value * 86400))
-    return moment.isoformat(" ").removesuffix(" 00:00:00")
 
 
 def _scale(each: ParameterSummary) -> float:

@@ -22,6 +22,7 @@ from boxlab.core.modelling import FittedModel
 from boxlab.criticism.plots import draw_finding
 from boxlab.criticism.significance import p_text
 from boxlab.data.dataset import Encoded
+from boxlab.data.dates import date_text
 from boxlab.discovery import script, wording
 from boxlab.discovery.fit import ProgramError
 from boxlab.discovery.fitted import FittedProgram
@@ -202,7 +203,8 @@ class DiscoveryReport:
         lines = compress(self.training.lines, usable_rows(self.training.data, self.best.takes_gaps))
         partly = self.found.interrupted
         if isinstance(source := self._standalone, str):
-            text = script.model_script(source, data, self.seed, bool(results.get("llm")), partly)
+            is_foreign, units = bool(results.get("llm")), self.training.units
+            text = script.model_script(source, data, self.seed, is_foreign, partly, units=units)
         is_stored = text and model in self.found.programs[:1]
         writers: dict[str, Writer] = {
             PAGE: lambda path: path.write_bytes(self.page()),
@@ -261,7 +263,7 @@ class DiscoveryReport:
 
 def _value_range(column: Column, values: Floats) -> str:
     ends = np.nanmin(values), np.nanmax(values)
-    return " to ".join(wording.number_text(column, float(end)) for end in ends)
+    return " to ".join(date_text(end) if column.dates else f"{end:g}" for end in ends)
 
 
 def _finding_picture(finding: Finding) -> Picture | None:

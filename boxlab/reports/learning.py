@@ -19,7 +19,7 @@ def loop_sheet(episode: Episode) -> Sheet:
         step, design, model = event["step"], event["design"], [""] * 3
         if step in checkpoints:
             first = checkpoints[step]["notes"]["pool"][0]
-            error = episode.courses["error"].get(step)
+            error = episode.courses.get("error", {}).get(step)
             model = [first["summary"], f"{first['weight']:.2f}", _figure(error)]
         chosen = spelled(design) if isinstance(design, dict) else spelled_value(design)
         rows.append([str(step), chosen, spelled_value(event["outcome"]), *model])
@@ -28,14 +28,15 @@ def loop_sheet(episode: Episode) -> Sheet:
         "It chooses each design under the average of its models, and updates them with the "
         f"outcome. The error is the average's {episode.metric}, on new questions."
     )
-    return Sheet(
-        title, ["", "design", "outcome", "leading model", "weight", "error"], rows, note, 4
-    )
+    headings = ["", "design", "outcome", "leading model", "weight", "error"]
+    return Sheet(title, headings, rows, note, labels=4)
 
 
 def errors_sheet(section: Section[Episode]) -> Sheet:
     """Each agent's mean error after each number of experiments."""
-    courses = {row.label: [e.courses["error"] for e in row.finished] for row in section.rows}
+    courses = {
+        row.label: [e.courses.get("error", {}) for e in row.finished] for row in section.rows
+    }
     steps = sorted({step for own in courses.values() for course in own for step in course})
 
     def cell(own: Sequence[dict[int, float]], step: int) -> str:
