@@ -224,6 +224,7 @@ class DiscoveryReport:
         model, rows = self.best.model, wording.ranking(self.found, self.test is not None)
         formula = next((each for each in self.found.models if each.is_formula), None)
         parameters, long_parameters = summarise(model)
+        test_rows = len(self.test.data) if self.test else None
         return render(
             "discovery",
             report=self,
@@ -234,7 +235,7 @@ class DiscoveryReport:
             formula=None if formula is self.best else formula,
             fits=self._fits(None if formula is None or formula is self.best else formula.model),
             ranking=rows,
-            legend=" ".join(wording.legend(self.found, rows, self.test and len(self.test.data))),
+            legend=" ".join(wording.legend(self.found, rows, test_rows)),
             differences=_differences(self.found.models),
             parameters=parameters,
             long_parameters=long_parameters,

@@ -195,9 +195,10 @@ class FitPlots:
 
     def galleries(self, target: int) -> Iterator[Gallery]:
         outcome = self._data.outcomes[target]
-        if not is_stacked(outcome) and (places := self._group_and_input(target)):
+        is_plain = not is_stacked(outcome) and self._grouping(outcome) is None
+        if is_plain and (places := self._group_and_input(target)):
             yield self._each_group(target, *places)
-        elif "time" in self._stated and len(self._stated) > 1 and not is_graded(outcome):
+        elif is_plain and "time" in self._stated and self._stated[1:] and not is_graded(outcome):
             draw = partial(self._in_time, target, self._stated.index("time"))
             caption = "The rows as measured, each with its prediction from all of its inputs."
             yield Gallery([picture(draw, f"{outcome.name} in time", WIDE)], caption)

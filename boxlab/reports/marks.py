@@ -113,7 +113,7 @@ def scatter(
     for side in (1, -1):
         if censored is not None and (own := censored == side).any():
             arrow: Any = Path(np.multiply(_ARROW.vertices, side), _ARROW.codes)
-            style = {"alpha": opacity, "edgecolors": colour, "linewidths": 0.8, "zorder": 3}
+            style: Any = {"alpha": opacity, "edgecolors": colour, "linewidths": 0.8, "zorder": 3}
             axes.scatter(x[own], y[own], 200 + 20 * size, "none", marker=arrow, **style)
     return axes.scatter(
         x, y, size, face, alpha=opacity, edgecolors=colour, linewidths=edge, zorder=3
