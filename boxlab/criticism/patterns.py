@@ -26,10 +26,12 @@ from boxlab.data.dates import is_evenly_spaced
 MOST_PAIRED = 15  # inputs whose pairs are searched for interactions
 
 
-def mean_tests(residuals: Residuals, regression: DrawRegression) -> ScoreTests:
+def mean_tests(
+    residuals: Residuals, regression: DrawRegression, leverage: Floats | None = None
+) -> ScoreTests:
     replicated = residuals.replicated.normal
     observed = residuals.observed.normal[:, 0] - replicated.mean(axis=1)
-    return ScoreTests(observed, replicated, regression, known_scale=residuals.discrete)
+    return ScoreTests(observed, replicated, regression, residuals.discrete, leverage)
 
 
 def fitted_axes(residuals: Residuals, tests: ScoreTests, axes: Sequence[Axis]) -> list[Axis]:

@@ -127,7 +127,9 @@ def _check_outcomes(found: Examination, neighbours: Floats, rng: np.random.Gener
     by_outcome = {}
     for outcome, residuals in _residuals(sample):
         column, first = residuals.column, len(found.checks)
-        tests = patterns.mean_tests(residuals, regression)
+        is_partial = regression.is_partial and sample.independent_rows and not residuals.two_valued
+        leverages = _leverages(sample, residuals) if is_partial else None
+        tests = patterns.mean_tests(residuals, regression, leverages)
         if residuals.events >= _LEAST_EVENTS and column is outcome:
             by_outcome[column.name] = tests
         found.checks += patterns.mean_checks(residuals, tests, axes)
@@ -140,7 +142,8 @@ def _check_outcomes(found: Examination, neighbours: Floats, rng: np.random.Gener
         if why_not := _check_noise(found, residuals, tests, axes, rng):
             found.checks += size_checks(residuals)
             found.notes.append(
-                f"The spread and shape of the noise in '{outcome.name}' were not checked: {why_not}."
+                f"The spread and shape of the noise in '{outcome.name}' were not checked: "
+                f"{why_not}."
             )
         found.checks[first:] = [replace(c, outcome=outcome.name) for c in found.checks[first:]]
     found.notes = list(dict.fromkeys(found.notes))
@@ -171,6 +174,11 @@ def _residuals(sample: PosteriorSample) -> Iterator[tuple[Column, Residuals]]:
         yield column, residuals
 
 
+def _leverages(sample: PosteriorSample, residuals: Residuals) -> Floats:
+    squares = residuals.observed.stretched[:, 0] ** 2
+    return leverage(sample.log_likelihood, squares) / len(sample.data.outcomes)
+
+
 def _check_noise(
     found: Examination,
     residuals: Residuals,
@@ -189,9 +197,7 @@ def _check_noise(
     if len(residuals.y) < _LEAST_FOR_SHAPE:
         return f"that takes {_LEAST_FOR_SHAPE} rows"
     if sample.independent_rows:
-        leverages = leverage(sample.log_likelihood, residuals.observed.stretched[:, 0] ** 2)
-        leverages = np.maximum(leverages / len(sample.data.outcomes), tests.leverage)
-        rows = leverages < _MOST_LEVERAGE
+        rows = np.maximum(_leverages(sample, residuals), tests.leverage) < _MOST_LEVERAGE
         if rows.mean() < 0.7 or rows.sum() < _LEAST_FOR_SHAPE - 2:
             return "the model follows single rows too closely for them to be left out"
         left_out = residuals.left_out(leave_out_weights(sample.log_likelihood), rng)

@@ -42,6 +42,7 @@ class DrawRegression:
         if not 0 < parameters.shape[1] <= most - sketches:
             parameters = parameters[:, :0]
             sketches = min(most, _SKETCHES + int(3 * terms.var(axis=0).sum()))
+        self.is_partial = sketches == most  # it has fewer features than the fit has freedom
         mixtures = unit_columns(terms) @ rng.standard_normal((rows, sketches))
         features = np.hstack([parameters - parameters[0], mixtures])
         self.basis = orthonormal(unit_columns(features - features.mean(axis=0)), 1e-4)

@@ -26,11 +26,17 @@ class ScoreTests:
     """The observed numbers and their replicates, scaled so that each row's noise has variance 1.
 
     For a Normal linear model, `along` is the F test of added terms, and `in_order` is close to
-    Durbin and Watson's. With `known_scale`, as for counts, `along` is the score test.
+    Durbin and Watson's. With `known_scale`, as for counts, `along` is the score test. `leverage` is
+    another measure of each row's, for where the regression sees only a part of the fit.
     """
 
     def __init__(
-        self, observed: Floats, replicated: Floats, regression: DrawRegression, known_scale: bool
+        self,
+        observed: Floats,
+        replicated: Floats,
+        regression: DrawRegression,
+        known_scale: bool,
+        leverage: Floats | None = None,
     ) -> None:
         loadings, noise = regression.split(replicated)
         self.sizes = np.sqrt(np.mean(noise**2, axis=1))
@@ -41,6 +47,8 @@ class ScoreTests:
         self._variance = (self.sizes * scale) ** 2  # below 1 only where a row hardly ever varies
         self._chance = regression.chance
         self.leverage = (self._loadings**2).sum(axis=1) - self._chance * self._variance
+        if leverage is not None:
+            self.leverage = np.maximum(self.leverage, np.minimum(leverage, 1) * self._variance)
         self.rows = float(self._variance.sum())
         self.fitted_size = float(np.clip(self.leverage.sum(), 0, self.rows))
         self.freedom = self.rows - self.fitted_size

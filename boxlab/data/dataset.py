@@ -43,7 +43,7 @@ KEPT = "Kept the rows"  # begins each note on gaps and new labels
 _NEEDED = ("time", "offset")  # a row that lacks one is of no use
 _IDENTIFIER = re.compile(r"(?i:(.*[ _.])?id|row ?(names?)?|index|obs|no\.?|nr\.?|#)|.*[a-z]I[Dd]")
 _MADE_UP = re.compile(r"X(\.\d+)?|V1|Var1|Column ?1|level_0|_c0|__index_level_0__")
-_DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}\b.*|\d{1,2}:\d\d\b.*|\d{4}-\d\d")
+_TIME = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}\b.*|\d{1,2}:\d\d\b.*")
 
 
 @dataclass(frozen=True)
@@ -383,7 +383,9 @@ def _why_no_labels(table: Table, name: str) -> str | None:
         return None
     labels = [label for label in table.labels(name) if label is not None]
     distinct = set(labels)
-    if 2 * sum(bool(_DATE_OR_TIME.fullmatch(label)) for label in distinct) > len(distinct):
+    if holds_dates(table, name) or 2 * sum(map(bool, map(_TIME.fullmatch, distinct))) > len(
+        distinct
+    ):
         return "it holds dates or times, which need converting to numbers"
     if mostly_unique(len(distinct), len(labels)):
         return "it looks like an identifier or free text"

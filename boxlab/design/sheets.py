@@ -201,7 +201,7 @@ def with_further_rows(fitted: Dataset, table: Encoded, pool: FittedModel) -> tup
 
     It holds either every fitted row, in any order, or only new ones. A new measurement may equal
     an old one, so some matches are allowed: as many as the models give by chance. A lab is told
-    whole designs and exact outcomes, so a new row with a gap is left out, and a censored one refused.
+    only whole, exact rows. So a new row with a gap is left out, and a censored one is refused.
     """
     given, known = table.data, Counter(_keys(fitted))
     matches = (Counter(_keys(given)) & known).total()
