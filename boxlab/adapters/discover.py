@@ -6,7 +6,7 @@ from dataclasses import replace
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -236,13 +236,18 @@ class Discovered:
     """What `discover` found. It prints as the command does.
 
     `models` has a row for each model, best first, and the keys of `--json` as its columns.
-    `interrupted` is true if the search was cut short.
+    `expected_nlpd` is what their average should score on a new row, and `test_coverage` the share
+    of held-out rows in its 90% band; either may be None. `interrupted` is true if the search was
+    cut short.
     """
 
     def __init__(self, job: Job, found: Discovery) -> None:
         self._job, self._found = job, found
         self.interrupted = found.interrupted
-        self.models = pd.DataFrame(job.as_json(found)["models"])
+        content = job.as_json(found)
+        self.models = pd.DataFrame(content["models"])
+        self.expected_nlpd: float | None = content["expected_nlpd"]
+        self.test_coverage: float | None = content["test_coverage"]
 
     def stored_fits(self) -> Stored:
         """What a `Lab` designs from."""
@@ -251,20 +256,29 @@ class Discovered:
         design = design_of([model.source for model in models], models[0].data)
         return Stored(models, self._job.training.units, design, [CUT_SHORT] * self.interrupted)
 
-    def predict(self, table: Rows, model: int = 0) -> Floats:
+    def predict(self, table: Rows, model: int | Literal["pool"] = 0) -> Floats:
         """Predictive draws, shaped (draws, rows, targets), from that row of `models`.
 
-        A formula gives one draw.
+        "pool" is their average. A formula gives one draw, and a label comes as its code.
         """
-        if not (isinstance(model, int | np.integer) and 0 <= model < len(self._found.models)):
-            last = len(self._found.models) - 1
-            raise InputError(f"`model` is a row of `models`, from 0 to {last}, not {model!r}.")
+        models, is_pool = self._found.models, isinstance(model, str) and model == "pool"
+        if not (is_pool or (isinstance(model, int | np.integer) and 0 <= model < len(models))):
+            raise InputError(
+                f'`model` is "pool" or a row of `models`, from 0 to {len(models) - 1}, '
+                f"not {model!r}."
+            )
+        chosen = models[0 if is_pool else int(model)]
         inputs = self._job.training.data.inputs
         rows = as_table(table, expected=[column.name for column in inputs], summaries=True)
         if not len(rows):
             raise InputError(f"{rows.source}: It has no rows.")
         x = encode_inputs(rows, self._job.training)
-        return self._found.models[model].model.predict(x)
+        for column, gaps in zip(inputs, np.isnan(x).T, strict=True):
+            is_unused = chosen.is_formula and column.role == "group"
+            if gaps.any() and not (chosen.takes_gaps or is_unused):
+                problem = f"is missing or new, and the models of {chosen.agent} take no gaps."
+                raise rows.error_at(int(gaps.argmax()), rows.find(column.name), problem)
+        return (self._found.average if is_pool else chosen.model).predict(x)
 
     def __repr__(self) -> str:
         def show(console: Console) -> None:

@@ -1,6 +1,7 @@
 """What both baselines do around the search, which here returns a given front."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -164,3 +165,12 @@ def test_an_unreadable_formula_is_skipped_but_a_whole_unreadable_front_is_an_err
     assert best(table(T, T), "exp(1e9)*x0", "log(-x0)", "x0").summary == "y = x"
     with pytest.raises(BoxlabError, match="no formula that can be read"):
         best(table(T, T), "gamma(x0)")
+
+
+def test_a_group_is_no_variable_and_censored_values_are_refused(table):
+    data = table(T, 2 * T)
+    group = Column("id", "category", levels=("a", "b"), role="group")
+    data = replace(data, inputs=(group, *data.inputs), x=np.c_[np.arange(10) % 2, data.x])
+    assert best(data, "x0").predict(np.array([[np.nan, 4.0]])) == pytest.approx(8)
+    with pytest.raises(Unsupported, match="censored"):
+        best(replace(data, censored=np.eye(10, 1)), "x0")

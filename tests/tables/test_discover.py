@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import xarray
@@ -18,9 +19,9 @@ from boxlab import discover as discover_in_python
 from boxlab.cli.discover import discover
 from boxlab.cli.main import main
 from boxlab.core.modelling import Modeller, no_progress
-from boxlab.discovery.lineup import choose_baseline
+from boxlab.discovery.lineup import Entrant, choose_baseline, read_settings
 from boxlab.discovery.results import INTERRUPTED
-from boxlab.errors import InferenceWarning, Interrupted, Unsupported
+from boxlab.errors import InferenceWarning, InputError, Interrupted, Unsupported
 from boxlab.registry import MODELLERS, Registry
 
 TRAINING = "x,y\n1,0.5\n2,1.5\n3,0.5\n4,1.5\n5,0.5\n6,1.5\n7,NA\n"
@@ -121,18 +122,78 @@ def test_the_formula_and_the_settings_reach_the_apprentice(boxlab, modellers):
     seen = []
 
     class Searching(Bayesian):
-        def __init__(self, proposer="grammar", rounds=3):
-            self.settings = proposer, rounds
+        def __init__(self, proposer="grammar", rounds=3, seconds=None):
+            self.settings = proposer, rounds, seconds
 
         def fit(self, data, seed, progress=no_progress):
             seen.append((*self.settings, data.description))
             return super().fit(data, seed)
 
     modellers["apprentice"] = Searching
-    boxlab(
-        "train.csv", "--target", "y", "rounds=5", "proposer.max_forms=9", "--description", "Ours"
-    )
-    assert seen == [({"name": "grammar", "max_forms": 9, "formula": "y = 1.5"}, 5, "Ours")]
+    options = "--target y rounds=5 proposer.formula=a*x --description Ours --seconds 7"
+    boxlab("train.csv", *options.split())
+    ((proposer, *others),) = seen
+    assert (proposer["formula"], "baseline" in proposer, others) == ("a*x", True, [5, 7, "Ours"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "proposer"),
+    [
+        (["require=[age,age:sex]"], {"require": ["age", "age:sex"]}),
+        (["require=a:b", "require=no,1990"], {"require": ["a:b", "no", "1990"]}),
+        (["forbid=['mass, dry', t (s)]"], {"forbid": ["mass, dry", "t (s)"]}),
+        (["formula=[arm = b]*x"], {"formula": "[arm = b]*x"}),
+        (['formula="a*x"'], {"formula": "a*x"}),
+        (
+            ['priors.ka="LogNormal(0,1)"', "priors.slope_Solar.R=Normal(0, 2)"],
+            {"priors": {"ka": "LogNormal(0,1)", "slope_Solar.R": "Normal(0, 2)"}},
+        ),
+        (
+            ['priors={ka: LogNormal(0.4, 0.5), "v":"Normal(1,2)"}'],
+            {"priors": {"ka": "LogNormal(0.4, 0.5)", "v": "Normal(1,2)"}},
+        ),
+    ],
+)
+def test_knowledge_survives_the_parsing(settings, proposer):
+    found = read_settings([f"proposer.{each}" for each in settings])
+    assert found == {"apprentice": {"proposer": proposer}}
+
+
+def test_bad_knowledge_stops_the_command_before_any_fit(boxlab, modellers, monkeypatch):
+    class Checking(CutShort):
+        def check(self, inputs, outcomes):
+            raise InputError("Unknown term 'z'.")
+
+    modellers["apprentice"] = Checking
+    monkeypatch.setattr(Formula, "fit", lambda *_: pytest.fail("It was fitted."))
+    assert boxlab("train.csv", "--target", "y") == (2, "", "boxlab: Unknown term 'z'.\n")
+
+
+def test_seconds_bound_a_baseline_but_do_not_prolong_it():
+    bounded, plain = Entrant("operon", seconds=0.2).modeller, Entrant("operon").modeller
+    assert (bounded.time_limit, bounded.generations) == (1, plain.generations)
+    assert Entrant("operon", {"seconds": 9}, seconds=0.2).modeller.time_limit == 9
+
+
+def test_a_censored_target_has_no_baseline(boxlab, modellers, tmp_path, monkeypatch):
+    monkeypatch.setattr(Bayesian, "takes_censored", True)
+    (tmp_path / "train.csv").write_text(TRAINING.replace("NA", "<0.1"))
+    status, out, err = boxlab("train.csv", "--target", "y", "--json")
+    assert (status, json.loads(out)["failures"]) == (0, [])
+    assert "no baseline formula: least squares" in err
+
+
+def test_predictions_at_gaps_and_new_groups(boxlab, modellers, monkeypatch):
+    monkeypatch.setattr(Bayesian, "takes_gaps", True)
+    rows = pd.read_csv("train.csv").assign(g=[1, 2, 3, 1, 2, 3, 1])
+    found = discover_in_python(rows, target="y", group="g", test=rows)
+    assert (found.expected_nlpd, 0 <= found.test_coverage <= 1) == (None, True)
+    new = pd.DataFrame({"x": [1, None], "g": [9, 1]})
+    means = [found.predict(new, model).mean() for model in (0, "pool")]
+    assert means == pytest.approx([1, 0.75 * 1 + 0.25 * 3], abs=0.05)
+    assert found.predict(new[:1], 2).tolist() == [[[1.5]]]
+    with pytest.raises(InputError, match=r"line 2: '' in column 'x' .* operon take no gaps"):
+        found.predict(new, 2)
 
 
 def test_a_rerun_pays_for_no_call_twice(boxlab, modellers, no_page):
@@ -366,6 +427,12 @@ def test_a_terminals_ctrl_c_ends_a_busy_worker_and_a_pipes_reader(tmp_path):
         ("train.csv --target y --test absent.csv", "absent.csv: No such file"),
         ("train.csv --target y --with aprentice", "Did you mean 'apprentice'?"),
         ("train.csv --target y --with os.getcwd", "is not a modeller"),
+        ("train.csv --target y --seconds 0", "must be a number above 0"),
+        ("train.csv --target y --seconds nan", "must be a number above 0"),
+        ("train.csv --target y --time x --offset x", "both the time and the offset"),
+        ("train.csv --target y --group z", "Unknown column 'z'"),
+        ("train.csv --target y --event x", "does not show what marks an event"),
+        ("train.csv --target y proposer.require=[a,[b]]", "as a list of terms"),
         ("train.csv --target y --kind y", "as COLUMN=KIND"),
         ("train.csv test.csv --target y", "'test.csv' as a setting"),
         ("train.csv --target y round=2", "Unknown key of apprentice: 'round'"),
