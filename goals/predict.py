@@ -1,13 +1,14 @@
 """Predict outcomes at inputs that the agent did not choose."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from boxlab import Env, InputError, World
-from boxlab.core.agent import Question
+from boxlab.core.agent import Briefing, Question
 from boxlab.core.seeds import subseed
 from boxlab.core.space import Design
 from boxlab.design.belief import Belief
@@ -16,6 +17,7 @@ from boxlab.runner.goal import Baseline, ModelGoal
 
 _BASELINE_DRAWS = 2**18
 _BASELINE_QUESTIONS = 2**14
+_LIKE_QUESTIONS = 256
 
 
 class Predict(ModelGoal):
@@ -43,6 +45,13 @@ class Predict(ModelGoal):
             f"{world.describe_answer(include_prior)}"
         )
         return Question(text, space.inputs(design)), truth
+
+    def briefing(self, budget: int, model_informed: bool) -> Briefing:
+        world, seeds = self.env.world, self.env.seeds
+        space = world.question_space() or world.space_for(seeds)  # with nothing held out
+        rng = np.random.default_rng(subseed(seeds.agent, 0, 0))
+        like = tuple(space.inputs(world.draw_question(space, rng)) for _ in range(_LIKE_QUESTIONS))
+        return replace(super().briefing(budget, model_informed), predict_at=like)
 
     def baseline(self) -> Baseline:
         return _baseline(self.env.world.with_default_particles())

@@ -44,6 +44,8 @@ class Briefing:
     toolbox: Toolbox | None = None  # for use at any time, if the task has tools
     facts: Mapping[str, Any] = field(default_factory=dict)  # parts of `text`, as plain data
     warn: Callable[[str], None] = no_progress  # puts a doubt in the record, beside the scores
+    # Inputs drawn as those of the prediction questions are, but independently of them.
+    predict_at: Sequence[tuple[float, ...]] = ()
 
 
 @dataclass(frozen=True)

@@ -30,14 +30,14 @@ class Background:
     @cached_property
     def aim(self) -> str:
         about, count = self.settings["about"], len(self.sources)
+        if self.settings["predict_at"]:
+            return "the predictions"
         if self.is_folder and (count := len(self.inquiry.posterior.members)) > 1:
             return f"which of these {count} models is true, and about their parameters"
         if self.is_folder:
             return "the parameters of this model"
         if about or self.inquiry.for_decision:
             return ", ".join(about) or "the decision"
-        if self.settings["predict_at"]:
-            return "the predictions"
         return "which model is true" if count > 1 else "all latents"
 
     @cached_property
