@@ -1,110 +1,136 @@
-"""The Apprentice on the Predict goals, beside the oracle, PySR and Operon, after 10 experiments.
+"""The Apprentice on the Predict goals: its own designs against random ones, Operon and the mean.
 
-    python benchmarks/apprentice_worlds.py OUT [WORLD ...] [--seeds 20] [--without pysr]
+    python benchmarks/apprentice_worlds.py OUT [WORLD ...] [--seeds 1 40] [--arms own random operon]
 
-It plays seed after seed, so a run that is stopped leaves whole rows. The table is of all episodes
-in OUT, and `--seeds 0` only prints it. Empty OUT after a change to the agents.
+The error is the goal's own, but against the world's noiseless mean. For a binary outcome that is
+the probability that the answer is wrong. At one seed, all arms meet the same world and questions.
+
+The agents are driven directly, since the runner would also score each design's EIG. Episodes are
+added to the file OUT seed by seed, and a run goes on from those that are there. The table is of
+all of them, and `--arms` with no name only prints it. Delete OUT after a change to the agents.
 """
 
 import argparse
+import json
+import time
 from collections import defaultdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+import jax
 import numpy as np
 from scipy import stats
 
 import boxlab
+from boxlab.agents.scientist import apprentice, operon
+from boxlab.core.metrics import ErrorRate
 from boxlab.goals import Predict
+from boxlab.model.world import program_of
 from boxlab.runner.config import choices, expand
-from boxlab.runner.record import Record
-from boxlab.runner.scores import summarise
-from boxlab.runner.sweeps.sweep import Sweep
 
-AGENTS = {  # each one's name and designer
-    "oracle": ("oracle", None),
-    "apprentice": ("apprentice", "pool"),
-    "undesigned": ("apprentice", "random"),
-    "operon": ("operon", "random"),
-    "pysr": ("pysr", "random"),
-}
-RIVALS = ["undesigned", "operon", "pysr"]
+ARMS = {"own": apprentice, "random": partial(apprentice, designer="random"), "operon": operon}
 WORLDS = [name.removesuffix("_direct") for name in choices("envs") if name.endswith("_direct")]
+EXPERIMENTS = 30
 QUESTIONS = {"irt": 10}  # its table has only 36 cells; the others get 100
-FEWEST_SEEDS = 3  # for an interval
+DRAWS = 4096  # for the mean of a distribution that does not state its own
 
 
-def play(world, agent, seed, out):
-    name, designer = AGENTS[agent]
-    overrides = [f"envs={world}_direct", f"envs.num_evals={QUESTIONS.get(world, 100)}"]
-    overrides += [f"agents={name}", *([f"agents.designer={designer}"] if designer else [])]
-    overrides += ["exp.num_experiments=10", "exp.regret=false", f"seed={seed}"]
-    Sweep(expand(overrides), out).run(workers=1)
+@partial(jax.jit, static_argnames="program")
+def noiseless_means(program, latents, x):
+    """Of what predictions are about, shaped (rows, outcomes)."""
+
+    def mean(site):
+        if site["type"] != "sample":
+            return site["value"]
+        try:
+            return site["fn"].mean
+        except NotImplementedError:
+            return site["fn"].sample(jax.random.key(0), (DRAWS,)).mean(axis=0)
+
+    def of_factor(row, own, factor):
+        sites = program.trace(row, factor, lambda name, _: own[name])
+        return jax.numpy.concatenate([mean(sites[name]).ravel() for name in program.predicted])
+
+    def at(row):
+        factors = jax.numpy.arange(program.num_factors)
+        return jax.vmap(partial(of_factor, row))(latents, factors).ravel()
+
+    return jax.vmap(at)(x)
 
 
-def on_record(out):
-    """By world and agent, each seed's error, the prior guess's on the same questions, and EIG."""
-    found, agents = defaultdict(dict), {pair: agent for agent, pair in AGENTS.items()}
-    for path in sorted(out.glob("*.jsonl")):
-        events = Record(path).last_attempt()
-        if not events or events[-1]["event"] != "end":
-            continue
-        config, episode = events[0]["config"], summarise(events)
-        world = config["env"].removesuffix("_direct")
-        agent = agents[config["agents"]["agent_name"], config["agents"].get("designer")]
-        if episode.status != "ok":
-            print(f"{world}, {agent}, seed {episode.seed} failed: {episode.reason}")
-            continue
-        truths = next(event["truths"] for event in events if event["event"] == "briefing")
-        errors = goal_of(config["envs"]["env_name"]).errors([None] * len(truths), truths)[0]
-        scores = {"error": episode.error, "prior": np.mean(errors), "eig": episode.eig}
-        scores["seconds"] = events[-1]["seconds"]
-        found[world, agent][episode.seed] = scores
-    return found
+def error_of(metric, answers, means):
+    if isinstance(metric, ErrorRate):
+        return float(np.mean(np.abs(answers - means)) / (metric.high - metric.low))
+    return float(np.mean([metric.loss(a, m[None]) for a, m in zip(answers, means, strict=True)]))
 
 
 @cache
-def goal_of(env_name):
-    return Predict(boxlab.make(env_name))
+def name_of(world):
+    return expand([f"envs={world}_direct"])[0].envs.env_name
 
 
-def shared(key, *agents):
-    """Each agent's values, on the seeds that all of them have played."""
-    seeds = sorted(set.intersection(*map(set, agents)))
-    return [np.array([agent[seed][key] for seed in seeds]) for agent in agents]
+def play(world, arm, seed):
+    env = boxlab.make(name_of(world), seed=seed)
+    goal, agent = Predict(env), ARMS[arm]()
+    questions = [question for question, _ in goal.questions(QUESTIONS.get(world, 100))]
+    briefing, seconds = goal.briefing(EXPERIMENTS, model_informed=False), 0.0
+
+    def timed(call, *arguments):
+        nonlocal seconds
+        started, result = time.process_time(), call(*arguments)
+        seconds += time.process_time() - started
+        return result
+
+    timed(agent.begin, briefing)
+    for _ in range(EXPERIMENTS):
+        report, is_done = env.run_experiment(timed(agent.propose, tuple(env.observations), None))
+        assert is_done, report
+    answers = np.array(timed(agent.answer, tuple(env.observations), questions).values)
+    x = np.array([question.inputs for question in questions])
+    means = np.asarray(noiseless_means(program_of(env.world), env.factor_latents, x))
+    y = np.array([seen.outcome for seen in env.observations])
+    return {
+        "error": error_of(goal.metric, answers, means),
+        "data_mean": error_of(goal.metric, np.tile(goal.metric.guess(y), (len(x), 1)), means),
+        "seconds": seconds,
+        "x": [seen.inputs for seen in env.observations],
+        "y": y.tolist(),
+    }
 
 
-def paired(first, second, usual):
-    """With a 95% interval, and the number of seeds if it is not the `usual` one."""
-    if (count := len(first)) < FEWEST_SEEDS:
+def on_record(out):
+    """By world and arm, each seed's episode."""
+    found = defaultdict(dict)
+    for line in out.read_text().splitlines() if out.exists() else ():
+        episode = json.loads(line)
+        found[episode["world"], episode["arm"]][episode["seed"]] = episode
+    return found
+
+
+def rounded(value, digits):
+    return f"{float(f'{value:.{digits}g}'):g}"
+
+
+def advantage(own, rival, key="error"):
+    """The rival's error less our own, with its standard error. Past two of those, it is bold."""
+    if len(seeds := sorted(set(own) & set(rival))) < 3:
         return "–"
-    half = stats.t.ppf(0.975, count - 1) * stats.sem(first - second)
-    text = f"{float(f'{np.mean(first - second):.2g}'):+g} ± {float(f'{half:.2g}'):g}"
-    return text if count == usual else f"{text} ({count})"
-
-
-def gap_closed(prior, agent, oracle):
-    """With a 95% interval, by a bootstrap over seeds."""
-    picks = np.random.default_rng(0).integers(len(prior), size=(4000, len(prior)))
-    gaps = (prior - oracle)[picks].mean(axis=1)
-    if np.quantile(gaps, 0.025) <= 0:
-        return "no clear gap"
-    low, high = np.quantile((prior - agent)[picks].mean(axis=1) / gaps, [0.025, 0.975])
-    return f"{(prior - agent).mean() / (prior - oracle).mean():.0%} ({low:.0%} to {high:.0%})"
+    gaps = np.array([rival[seed][key] - own[seed]["error"] for seed in seeds])
+    text = f"{'+' * int(gaps.mean() > 0)}{rounded(gaps.mean(), 2)} ± {rounded(stats.sem(gaps), 2)}"
+    text = f"**{text}**" if abs(gaps.mean()) > 2 * stats.sem(gaps) else text
+    return text.replace("-", "−") + f" ({len(seeds)} seeds)" * (len(seeds) < len(own))
 
 
 def table_row(world, found):
-    ours, oracle = found[world, "apprentice"], found[world, "oracle"]
-    (error, least), (prior, _) = shared("error", ours, oracle), shared("prior", ours, oracle)
-    if (seeds := len(error)) < FEWEST_SEEDS:
-        return [world, str(seeds), *["–"] * 9]
-    (seconds,) = shared("seconds", ours)
+    own = found[world, "own"]
     return [
-        *(world, str(seeds), *(f"{float(f'{e.mean():.3g}'):g}" for e in (prior, least, error))),
-        gap_closed(prior, error, least),
-        *(paired(*shared("error", found[world, rival], ours), seeds) for rival in RIVALS),
-        paired(*shared("eig", ours, found[world, "undesigned"]), seeds),
-        f"{seconds[0]:.0f}, {np.median(seconds[1:]):.0f}, {seconds[1:].max():.0f}",
+        f"`{world}`",
+        str(len(own)),
+        rounded(np.mean([episode["error"] for episode in own.values()]), 3),
+        advantage(own, found[world, "random"]),
+        advantage(own, found[world, "operon"]),
+        advantage(own, own, "data_mean"),
+        f"{np.median([episode['seconds'] for episode in own.values()]):.1f}",
     ]
 
 
@@ -112,25 +138,23 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("worlds", nargs="*", default=WORLDS)
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--without", nargs="*", default=[], choices=RIVALS)
+    parser.add_argument("--seeds", type=int, nargs=2, default=(1, 40), metavar=("FIRST", "LAST"))
+    parser.add_argument("--arms", nargs="*", default=list(ARMS), choices=ARMS)
     options = parser.parse_args()
     found = on_record(options.out)
-    for seed in range(1, options.seeds + 1):
+    options.out.parent.mkdir(parents=True, exist_ok=True)
+    for seed in range(options.seeds[0], options.seeds[1] + 1):
         for world in options.worlds:
-            for agent in AGENTS:
-                if agent not in options.without and seed not in found[world, agent]:
-                    play(world, agent, seed, options.out)
-    if options.seeds:
-        found = on_record(options.out)
-    print(
-        "| world | seeds | prior guess | oracle | Apprentice | gap closed | random design | Operon "
-        "| PySR | EIG over random | seconds: first, later median, later worst |\n"
-        + "|---" * 11
-        + "|"
-    )
+            for arm in (arm for arm in options.arms if seed not in found[world, arm]):
+                episode = {"world": world, "arm": arm, "seed": seed} | play(world, arm, seed)
+                found[world, arm][seed] = episode
+                with options.out.open("a") as file:
+                    print(json.dumps(episode), file=file)
+    print("| world | seeds | error | random designs | Operon | mean of its data | CPU s |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for world in options.worlds:
-        print(f"| {' | '.join(table_row(world, found))} |")
+        if found[world, "own"]:
+            print(f"| {' | '.join(table_row(world, found))} |")
 
 
 if __name__ == "__main__":
