@@ -10,11 +10,14 @@ from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
 from boxlab.core.space import Design, Observation, Space
 from boxlab.design.belief import Belief
-from boxlab.design.eig.draws import pool_gain
+from boxlab.design.eig.fitted import NOISE, Effort, Resolution, estimates_for
+from boxlab.design.search import search
 
 from .notebook import Notebook
 
-CANDIDATES = 32  # for each dimension of the space, up to four
+CANDIDATES = 128  # where the space is not searched
+TARGETS = 32  # of the goal's likely questions, drawn anew for each experiment
+EFFORT = Effort(rough=Resolution(256, 2, 10), precise=Resolution(512, 8, 12))
 
 
 class RandomDesigner(Designer):
@@ -54,7 +57,10 @@ def belief_after(briefing: Briefing, observations: Sequence[Observation]) -> Bel
 
 
 class PoolDesigner(Designer):
-    """Takes the candidate with the highest EIG about model and parameters together."""
+    """Takes the design with the highest EIG about the goal's predictions, under its own models.
+
+    Where the goal is an estimate, the EIG is about model and parameters together.
+    """
 
     fits_to_design = True
 
@@ -66,27 +72,46 @@ class PoolDesigner(Designer):
         self._space = space_of(briefing)
 
     def propose(self, observations: Sequence[Observation], correction: str | None) -> object:
-        rng = np.random.default_rng(subseed(self.briefing.seed, len(observations)))
-        designs = _candidates(self._space, rng)
+        seed, space = subseed(self.briefing.seed, len(observations)), self._space
+        rng = np.random.default_rng(seed)
         if self.briefing.fixed_outcomes:
-            tried = {self._space.format(seen.design) for seen in observations}
-            designs = [d for d in designs if self._space.format(d) not in tried] or designs
-        x = np.array([self._space.inputs(design) for design in designs])
+            untried = space.without(seen.design for seen in observations)
+            if untried.choices() == []:  # nothing is left to learn
+                return space.sample(rng)
+            space = untried
         if len(observations) < self._opening:
+            designs = _candidates(space, rng)
+            x = np.array(list(map(space.inputs, designs)))
             return designs[_farthest(x, [seen.inputs for seen in observations])]
         pool = self._notebook.for_design(observations).pool
-        return designs[int(np.argmax(pool_gain(pool, x, rng)))]
+        if not pool.draw_count:
+            raise Unsupported(f"The model {pool.summary} has no posterior to design from.")
+        estimates = estimates_for(pool, self._targets(rng), seed, EFFORT)
+
+        def score(designs: Sequence[Design], rough: bool) -> Floats:
+            return estimates.at(np.array(list(map(space.inputs, designs))), rough)[:, 0]
+
+        # A search in many variables costs far more than the fit, and so does one in the sandbox.
+        is_dear = space.dim > 2 or self._notebook.modeller.calls_per_fit
+        candidates = _candidates(space, rng) if is_dear else None
+        return search(space, score, (), 1, seed, candidates, NOISE)[0]
+
+    def _targets(self, rng: np.random.Generator) -> Floats | None:
+        if self.briefing.target is not None:
+            return None
+        space = self._space
+        likely = self.briefing.predict_at or list(map(space.inputs, _candidates(space, rng)))
+        return rng.permutation(np.array(likely))[:TARGETS]
 
 
 def _candidates(space: Space, rng: np.random.Generator) -> list[Design]:
-    count = CANDIDATES * min(space.dim, 4)
     designs = space.choices() or [
         design
-        for design in map(space.from_unit, space.starting_points(count, rng))
+        for design in map(space.from_unit, space.starting_points(CANDIDATES, rng))
         if space.allows(design)
     ]
-    designs = designs or [space.sample(rng) for _ in range(count)]
-    return [designs[place] for place in rng.permutation(len(designs))[:count]]
+    designs = designs or [space.sample(rng) for _ in range(CANDIDATES)]
+    return [designs[place] for place in rng.permutation(len(designs))[:CANDIDATES]]
 
 
 def _farthest(x: Floats, tried: Sequence[Sequence[float]]) -> int:

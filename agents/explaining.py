@@ -18,20 +18,31 @@ MOST_PARAMETERS = 30
 
 
 def model_notes(entry: Entry) -> str:
-    """The best program, with its posterior means and its faults."""
+    """The best model, as an equation or else a program, with its estimates and its faults."""
     best = entry.models[0]
     findings = best.criticism.findings if best.criticism else ()
-    return PROMPTS("notes", model=best, rows=len(entry.data), means=_means(best), findings=findings)
+    estimates = [
+        (each.name, f"{_written(each.estimate)} ({_written(each.low)} to {_written(each.high)})")
+        for each in best.estimates[:MOST_PARAMETERS]
+    ]
+    given = {"estimates": estimates, "means": [] if estimates else _means(best)}
+    text = best.equation if estimates and best.equation else best.source
+    return PROMPTS("notes", text=text, rows=len(entry.data), findings=findings, **given)
 
 
 def explanation(entry: Entry, briefing: Briefing, limit: int) -> str:
-    """The model's form, and its predictions at as many inputs as the words allow."""
+    """The model's equation or form, and its predictions at as many inputs as the words allow."""
     space, text = space_of(briefing), ""
     assert briefing.metric is not None
     designs = _spread_out(briefing)
-    draws = entry.pool.predict(np.array([space.inputs(design) for design in designs]))
-    answers = [_written(briefing.metric.decide(draws[:, row])) for row in range(len(designs))]
-    for summary in (entry.models[0].summary, None):
+    x, best = np.array(list(map(space.inputs, designs))), entry.models[0]
+    answers = list(map(_written, entry.answers(x, briefing.metric)))
+    summaries = [best.summary, None]
+    if best.equation and best.estimates:
+        values = ", ".join(f"{each.name} = {_written(each.estimate)}" for each in best.estimates)
+        if count_words(equation := f"{best.equation}\nwhere {values}") <= limit / 3:
+            summaries.insert(0, equation)  # a longer one would crowd out the predictions
+    for summary in summaries:
         for count in range(len(designs), 0, -1):
             places = np.linspace(0, len(designs) - 1, count).round().astype(int)
             examples = [(space.format(designs[place]), answers[place]) for place in places]
@@ -56,6 +67,6 @@ def _means(model: FittedModel) -> list[tuple[str, str]]:
     return [(name, _written(mean)) for name, mean in means.items() if mean.size <= MOST_PARAMETERS]
 
 
-def _written(values: Floats) -> str:
+def _written(values: Floats | float) -> str:
     numbers = [f"{float(f'{value:.4g}'):g}" for value in np.ravel(values)]
     return numbers[0] if len(numbers) == 1 else f"[{', '.join(numbers)}]"

@@ -24,7 +24,7 @@ TARGET_DRAWS = 4096
 
 
 class Scientist(Agent):
-    """Fits the modeller at each checkpoint, and answers from the pool of its models.
+    """Updates its models at each checkpoint, and answers from their pool.
 
     `designer` is a name, a mapping with a `name` and options, or a `Designer`.
     """
@@ -68,8 +68,8 @@ class Scientist(Agent):
         entry, metric = self._notebook.after(observations), self.briefing.metric
         assert metric is not None
         if self.briefing.target is None:
-            draws = entry.pool.predict(np.array([question.inputs for question in questions]))
-            answers = [metric.decide(draws[:, row]).tolist() for row in range(len(questions))]
+            x = np.array([question.inputs for question in questions])
+            answers = [answer.tolist() for answer in entry.answers(x, metric)]
         else:
             found = self._target_draws(entry.models, self.briefing.target, questions[0].size)
             answers = [None if found is None else metric.decide(found).tolist()] * len(questions)
@@ -109,6 +109,7 @@ def _notes(models: Sequence[FittedModel]) -> dict[str, Any]:
     model = {
         "summary": best.summary,
         "source": best.source,
+        "equation": best.equation,
         "elpd_loo": best.elpd_loo,
         "elpd_se": best.elpd_se,
         "cautions": list(best.cautions),

@@ -37,7 +37,6 @@ def read_inputs(
 ) -> Inputs:
     others = {
         "--about": about,
-        "--predict-at": predict_at,
         "--set": parameters,
         "--tolerance": tolerance is not None,
         "a second model": models[1:],

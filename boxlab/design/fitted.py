@@ -1,23 +1,23 @@
-"""An inquiry under the models that `discover` fitted: about them and their parameters together."""
+"""An inquiry under the models that `discover` fitted: about them, or about their predictions."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from boxlab.core.data import Column, Floats
+from boxlab.core.modelling import FittedModel
 from boxlab.core.reading import quote
 from boxlab.core.space import Design, Observation
 from boxlab.data.dataset import Encoded
 from boxlab.design.belief import Watch
-from boxlab.design.eig.draws import Gains, contrastive_bounds, entropy_gains, spread_draws
-from boxlab.design.eig.precision import Evaluation, InformationGain, allowed_error
-from boxlab.design.inquiry import Inquiry
+from boxlab.design.eig.draws import spread_draws
+from boxlab.design.eig.fitted import NOISE, ROWS, Effort, Estimates, SummedEstimates, estimates_for
+from boxlab.design.eig.precision import Evaluation, InformationGain
+from boxlab.design.inquiry import MAX_PREDICTIONS, Inquiry
 from boxlab.design.sheets import with_further_rows
 from boxlab.discovery.fitted import FittedProgram
 from boxlab.discovery.folder import Stored, refitted
@@ -29,16 +29,8 @@ from boxlab.model.spaces import Choices, DeclaredSpace, Field, Real, is_whole
 from boxlab.model.world import plain_numbers
 from boxlab.text import spelled
 
-# Draws, outcomes from each, and strata of one outcome. Several outcomes need more strata.
-_ROUGH, _PRECISE, _MORE_STRATA = (256, 8, 16), (2000, 8, 32), 4
-_NOISE = 0.03  # of a precise estimate, as a share of it
-_ROWS = 48  # in a precise estimate
-_LENGTH = range(33, 65)  # of the tables for which one of our programs is compiled just once
-_FOREIGN_ROWS = 768  # in a rough estimate, where every new table means a compilation
+_SANDBOXED = Effort(rough_rows=768)  # where every new table means a compilation
 _MINOR_WEIGHT = 0.5  # of the models that use an input, below which it is worth saying so
-_FUTURES, _FEW_FUTURES = 512, 128  # imagined results: to score a `_SHORT` plan, and for all else
-_SHORT = 16
-_FEW_DRAWS = 20  # that still have weight after an experiment
 
 
 class FittedSpace(DeclaredSpace):
@@ -107,23 +99,32 @@ class _Subspace(DeclaredSpace):
         return {name: self._held.get(name, design.get(name)) for name in self._whole.fields}
 
 
+class _Models(NamedTuple):
+    pool: Pool
+    usage: dict[str, float]  # for each input, the weight of the models that depend on it
+    notes: list[str]
+    estimates: Estimates | SummedEstimates
+
+
 class FittedInquiry(Inquiry):
     """It uses the stored draws until it is told more rows. Then the programs are sampled again."""
 
     space: FittedSpace
-    noise, most_options = _NOISE, 4 * _ROWS
+    noise, most_options = NOISE, 4 * ROWS
 
-    def __init__(self, stored: Stored, seed: int) -> None:
+    def __init__(self, stored: Stored, seed: int, predict_at: Sequence[object] = ()) -> None:
         self._stored, self.seed, self.outcomes = stored, seed, stored.data.outcomes
         self.space = FittedSpace(stored.design, stored.data.inputs)
-        fits = [fit for model in stored.models for fit in model.fits]
-        self._is_foreign = not all(fit.templated for fit in fits)
-        self.most_rounds = 1 if self._is_foreign else None
+        if len(predict_at) > MAX_PREDICTIONS:
+            raise InputError(f"Predictions can be at no more than {MAX_PREDICTIONS} inputs.")
+        self.predict_at = list(map(self.space.read, predict_at))
+        self._is_sandboxed = not all(fit.templated for model in stored.models for fit in model.fits)
+        self.most_rounds = 1 if self._is_sandboxed else None
         self._told: list[Observation] = []
 
     @property
     def posterior(self) -> Pool:
-        return self._estimates.pool
+        return self._models.pool
 
     @property
     def rows(self) -> int:
@@ -139,7 +140,7 @@ class FittedInquiry(Inquiry):
         x, held = self.posterior.data.x, {}
         some = list(map(self.space.design_at, x[:: len(x) // 99 + 1]))
         for name, field in self.space.fields.items():
-            if not self._estimates.usage[name]:
+            if not self._models.usage[name]:
                 usual = sorted(design[name] for design in some)[len(some) // 2]
                 held[name] = usual if _holds(field, usual) else field.from_unit(0.5)
         return _Subspace(self.space, held)
@@ -155,46 +156,40 @@ class FittedInquiry(Inquiry):
             ) from None
         told = plain_numbers(y[0], self.outcomes)
         self._told.append(Observation(parsed, told, self.space.inputs(parsed), tuple(y[0])))
-        vars(self).pop("_estimates", None)
+        vars(self).pop("_models", None)
         return self._told[-1]
 
     def anew(self) -> Self:
-        return type(self)(self._stored, self.seed)
+        return type(self)(self._stored, self.seed, self.predict_at)
 
     def score(self, designs: Sequence[Design], rough: bool, given: Sequence[Design] = ()) -> Floats:
-        x = self._inputs(designs)
-        return (
-            self._estimates.after(x, self._inputs(given)) if given else self._estimates.at(x, rough)
-        )
+        x, estimates = self._inputs(designs), self._models.estimates
+        return estimates.after(x, self._inputs(given)) if given else estimates.at(x, rough)
 
     def gain(
         self, designs: Sequence[Design], tolerance: float | None, watch: Watch | None = None
     ) -> InformationGain:
-        found = np.empty((len(designs), 2))
-        for start in range(0, len(designs), _ROWS):
-            places = np.arange(start, min(start + _ROWS, len(designs)))
-            found[places] = self.score(designs[start : start + _ROWS], False)
+        rows = np.empty((len(designs), 4))
+        for start in range(0, len(designs), ROWS):
+            found = self._models.estimates.alone(self._inputs(designs[start : start + ROWS]))
+            places = start + np.arange(len(found))
+            rows[places] = [(e.eig, e.stderr, *(e.bounds or (np.nan, np.nan))) for e in found]
             if watch:
-                watch(places, found[places])
-        if (is_undefined := np.isnan(found[:, 0])).any():
+                watch(places, rows[places, :2])
+        if (is_undefined := np.isnan(rows[:, 0])).any():
             where = spelled(designs[int(is_undefined.argmax())])
             raise InputError(f"The models' outcome is undefined (NaN or infinite) at {where}.")
-        bounds = np.full(found.shape, np.nan)
-        if len(self.outcomes) > 1:
-            for place in np.flatnonzero(_is_unresolved(found[:, 0], self.posterior.draw_count)):
-                alone = self._estimates.together(self._inputs([designs[int(place)]]))
-                found[place], bounds[place] = (alone.eig, alone.stderr), alone.bounds or np.nan
-        return InformationGain(found[:, 0], found[:, 1], bounds)
+        return InformationGain(rows[:, 0], rows[:, 1], rows[:, 2:])
 
     def evaluate(self, plan: Sequence[Design], tolerance: float | None) -> Evaluation:
-        return self._estimates.together(self._inputs(plan))
+        return self._models.estimates.together(self._inputs(plan))
 
     def notes(self) -> list[str]:
-        usage, models = self._estimates.usage, len(self.posterior.members)
-        return [*self._stored.notes, *self._estimates.notes, *_on_inputs(usage, models)]
+        usage, models = self._models.usage, len(self.posterior.members)
+        return [*self._stored.notes, *self._models.notes, *_on_inputs(usage, models)]
 
     @cached_property
-    def _estimates(self) -> "Estimates":
+    def _models(self) -> _Models:
         models, notes, data = list(self._stored.models), list[str](), self._stored.data
         if self._told:
             x = np.array([seen.inputs for seen in self._told])
@@ -210,187 +205,35 @@ class FittedInquiry(Inquiry):
         models, left_out = _without_row_latents(models)
         if not models[0].converged:
             warn("The best model's chains disagree on how it fits.")
-        return Estimates(Pool(models), self.seed, self._is_foreign, [*notes, *left_out])
+        pool, effort = Pool(models), _SANDBOXED if self._is_sandboxed else Effort()
+        used = np.array(list(map(_inputs_used, pool.members)))
+        usage = dict(zip(self.space.fields, (pool.weights @ used).tolist(), strict=True))
+        targets = self._inputs(self.predict_at) if self.predict_at else None
+        estimates = estimates_for(pool, targets, self.seed, effort, used.any(axis=0))
+        return _Models(pool, usage, [*notes, *left_out], estimates)
 
     def _inputs(self, designs: Sequence[Design]) -> Floats:
         return np.array(list(map(self.space.inputs, designs)))
 
 
-class Estimates:
-    """EIG at rows of inputs, each worked out once. Rows that the models see as one share it."""
-
-    def __init__(self, pool: Pool, seed: int, is_foreign: bool, notes: Sequence[str]) -> None:
-        self.pool, self.notes, self._rng = pool, notes, np.random.default_rng(seed)
-        self._rough_rows = _FOREIGN_ROWS if is_foreign else _LENGTH[-1]
-        self._found: dict[bool, dict[bytes, Floats]] = {True: {}, False: {}}  # by roughness
-        self._tables: dict[bytes, tuple[Gains, int]] = {}
-        self._futures: dict[tuple[bytes, int], Floats] = {}
-        self._after: tuple[bytes, Floats, dict[Gains, Floats]] = b"", np.empty(0), {}
-        self._draws = spread_draws(pool, _PRECISE[0])
-
-    @cached_property
-    def usage(self) -> dict[str, float]:
-        """For each input, the weight of the models whose likelihood depends on it."""
-        data = self.pool.data
-        spread = [np.linspace(0, len(data) - 1, min(len(data), n)).astype(int) for n in (8, 200)]
-        shares = self._usage_in(spread[0], range(len(data.inputs)))
-        if len(doubtful := np.flatnonzero(shares < _MINOR_WEIGHT)):
-            # An input may matter at only one label, its own or another's.
-            firsts = [np.unique(values, return_index=True)[1] for values in data.x.T]
-            rows = np.concatenate([spread[1], *(each for each in firsts if len(each) <= 200)])
-            shares[doubtful] = self._usage_in(np.unique(rows), doubtful.tolist())
-        return {each.name: float(share) for each, share in zip(data.inputs, shares, strict=True)}
-
-    def _usage_in(self, rows: NDArray[np.intp], places: Sequence[int]) -> Floats:
-        """From these measured rows, and the same with each input in turn at another value."""
-        x = self.pool.data.x
-        moved = np.tile(x[rows], (1 + len(places), 1, 1))
-        for block, place in zip(moved[1:], places, strict=True):
-            distinct, ranks = np.unique(x[:, place], return_inverse=True)
-            steps = 1 + np.arange(len(rows)) * 7 % max(len(distinct) - 1, 1)
-            block[:, place] = distinct[(ranks[rows] + steps) % len(distinct)]
-        probes, size = moved.reshape(-1, x.shape[1]), self._rough_rows
-        # Two tables of outcomes need the same compiled code as the EIG's many.
-        outcomes = np.stack([self.pool.data.y[rows], self.pool.data.y[rows[::-1]]])
-        used = []
-        for member in self.pool.members:
-            draws, parts = np.arange(0, member.draw_count, 125), []
-            for start in range(0, len(probes), size):
-                some = _padded(probes[start : start + size])
-                y = outcomes[:, (start + np.arange(len(some))) % len(rows)]
-                parts.append(member.log_likelihood(some, y, draws))
-            terms = np.concatenate(parts, axis=2)[..., : len(probes)].reshape(-1, *moved.shape[:2])
-            used.append(~np.isclose(terms[:, 1:], terms[:, :1], 1e-10, 0).all(axis=(0, 2)))
-        return np.asarray(self.pool.weights @ np.array(used))
-
-    def at(self, x: Floats, rough: bool) -> Floats:
-        """Rows of the EIG and its standard error."""
-        found = self._found[rough]
-        for keys, some, gains in self._missing(x, found, rough):
-            rows = np.c_[np.maximum(gains.value, 0), gains.stderr]
-            is_sharp = _is_unresolved(rows[:, 0], len(gains.draws))
-            if is_sharp.any() and len(self.pool.data.outcomes) == 1:
-                size = 2 * len(gains.draws)
-                rows[is_sharp] = entropy_gains(self.pool, some, self._rng, size)[is_sharp]
-            rows[gains.undefined > 0.5] = np.nan
-            found.update(zip(keys, rows, strict=False))
-        return np.array([found[key] for key in self._keys(x)])
-
-    def after(self, x: Floats, given: Floats) -> Floats:
-        """The same, on average over the results of the experiments in `given`."""
-        for keys, _, gains in self._missing(x, self._tables, False):
-            self._tables.update({key: (gains, row) for row, key in enumerate(keys)})
-        places = [self._tables[key] for key in self._keys(x)]
-        if self._after[0] != given.tobytes():
-            step = 1 if len(given) <= _SHORT else 8
-            terms = sum(each[::step] for each in self._imagined(given, _FEW_FUTURES))
-            self._after = given.tobytes(), _tempered(np.asarray(terms, float)), {}
-        _, weights, means = self._after
-        for gains in {gains for gains, _ in places} - set(means):
-            means[gains] = gains.given(weights).mean(axis=0)
-        values = np.array([np.nan if g.undefined[i] > 0.5 else means[g][i] for g, i in places])
-        return np.column_stack([values, _NOISE * values])
-
-    def together(self, x: Floats) -> Evaluation:
-        """A short plan gets new outcomes, since choosing it favoured lucky estimates."""
-        count = _FUTURES if len(x) <= _SHORT else _FEW_FUTURES
-        each, truths = list(self._imagined(x, count)), self._truths(count)
-        terms = sum(each, np.zeros(each[0].shape))
-        low, high, stderr = contrastive_bounds(terms, truths)
-        gap, stderr = high - low, float(np.hypot(stderr, _NOISE * np.sqrt(max(low, 0))))
-        is_known = gap < 2 * max(stderr, allowed_error(low))
-        if len(x) == len(self.pool.data.outcomes) == 1:
-            (low, stderr), gap, is_known = self.at(x, False)[0].tolist(), 0.0, True
-        elif is_known and len(x) <= _SHORT:
-            low, stderr = self._by_chain_rule(x, each)
-        found = Evaluation(low + gap / 2, float(np.hypot(stderr, gap / 2)))
-        if not is_known:
-            alone = (
-                self.at(x, False).sum(axis=0) if len(self.pool.data.outcomes) == 1 else [np.inf] * 2
-            )
-            high = min(high + 2 * stderr + 2 * gap / count**0.5, float(alone[0] + 2 * alone[1]))
-            found = Evaluation(low, stderr, (max(low - 2 * stderr, 0), high))
-        return self._with_sds(found, terms, truths)
-
-    def _by_chain_rule(self, x: Floats, terms: Sequence[Floats]) -> tuple[float, float]:
-        """The lower bound again, with far less noise."""
-        final = self._gains(x, False)
-        before = np.cumsum([np.zeros(terms[0].shape), *terms[:-1]], axis=0)
-        steps = np.array([final.given(softmax(own, axis=1))[:, i] for i, own in enumerate(before)])
-        # All steps stand on the same draws, so their errors add up.
-        shared = steps.mean(axis=1) @ (final.stderr / np.maximum(final.value, 1e-12))[: len(x)]
-        totals = steps.sum(axis=0)
-        return float(totals.mean()), float(np.hypot(shared, totals.std() / np.sqrt(len(totals))))
-
-    def _with_sds(self, found: Evaluation, terms: Floats, truths: NDArray[np.intp]) -> Evaluation:
-        """Of the best model's parameters, were it true, if enough of its draws keep any weight."""
-        best, is_own = self.pool.members[0], self.pool.member_of_draw[self._draws] == 0
-        if is_own[truths].sum() < _FEW_DRAWS:
-            return found
-        weights = softmax(terms[is_own[truths]][:, is_own], axis=1)
-        overlap = np.sum(weights**2, axis=1, keepdims=True)
-        if np.median(overlap) > 1 / _FEW_DRAWS:
-            return found
-        sd, errors, now = {}, {}, {}
-        for name, chains in best.parameter_draws().items():
-            if chains.shape[0] * chains.shape[1] == best.draw_count:  # or else they were thinned
-                values = chains.reshape(best.draw_count, -1)[self._draws[is_own]]
-                values, shape = values - values.mean(axis=0), chains.shape[2:]
-                variances = weights @ values**2 - (weights @ values) ** 2
-                each = np.sqrt(variances.clip(0) / (1 - overlap).clip(0.1))
-                error = np.hypot(each.std(axis=0) / len(each) ** 0.5, _NOISE * each.mean(axis=0))
-                sd[name], errors[name] = each.mean(axis=0).reshape(shape), error.reshape(shape)
-                now[name] = values.std(axis=0).reshape(shape)
-        return replace(found, sd=sd, sd_stderr=errors, sd_now=now)
-
-    def _keys(self, x: Floats) -> list[bytes]:
-        return [row.tobytes() for row in x[:, np.flatnonzero(list(self.usage.values()))]]
-
-    def _missing(
-        self, x: Floats, known: Mapping[bytes, object], rough: bool
-    ) -> Iterator[tuple[list[bytes], Floats, Gains]]:
-        new = {key: row for key, row in zip(self._keys(x), x, strict=True) if key not in known}
-        keys, size = list(new), self._rough_rows if rough else _ROWS
-        for start in range(0, len(keys), size):
-            some = keys[start : start + size]
-            rows = _padded(np.array([new[key] for key in some]))
-            yield some, rows, self._gains(rows, rough)
-
-    def _gains(self, x: Floats, rough: bool) -> Gains:
-        draws, repeats, strata = _ROUGH if rough else _PRECISE
-        strata *= 1 if len(self.pool.data.outcomes) == 1 else _MORE_STRATA
-        return Gains(self.pool, _padded(x), self._rng, draws, repeats, strata)
-
-    def _truths(self, count: int) -> NDArray[np.intp]:
-        """The places among the draws of those that give the imagined results."""
-        return np.linspace(0, len(self._draws) - 1, count).astype(np.intp)
-
-    def _imagined(self, x: Floats, count: int) -> Iterator[Floats]:
-        """For each row, the log-likelihood of imagined results, shaped (futures, draws)."""
-        seen, known = Counter[bytes](), self._futures if count == _FEW_FUTURES else {}
-        truths = self._draws[self._truths(count)]
-        for key, row in zip(self._keys(x), x, strict=True):
-            seen[key] += 1  # a replicate has results of its own
-            if (name := (key, seen[key])) not in known:
-                rows = np.repeat(row[None], _LENGTH[-1], axis=0)
-                outcomes = self.pool.simulate(rows, truths, int(self._rng.integers(2**31)))[:, 0]
-                tables = outcomes.reshape(-1, len(rows), outcomes.shape[1])  # a future in each cell
-                terms = self.pool.log_likelihood(rows, tables, self._draws).swapaxes(1, 2)
-                terms = np.concatenate(terms)
-                is_defined = np.isfinite(terms).any(axis=1, keepdims=True)
-                known[name] = np.where(is_defined, np.fmax(terms, -1e6), 0).astype(np.float32)
-            yield known[name]
-
-
-def _is_unresolved(gains: Floats, draws: int) -> NDArray[np.bool_]:
-    return np.asarray(gains > np.log(draws) / 2.5)
-
-
-def _tempered(terms: Floats) -> Floats:
-    """Weights, as after a smaller plan like it, where this one would leave too few draws."""
-    while np.median(np.sum((weights := softmax(terms, axis=1)) ** 2, axis=1)) > 1 / _FEW_DRAWS:
-        terms = terms / 1.5
-    return np.asarray(weights)
+def _inputs_used(model: FittedModel) -> NDArray[np.bool_]:
+    """Whether its likelihood changes as each input in turn is moved, in some measured rows."""
+    x, y = model.data.x, model.data.y
+    if (names := getattr(model, "inputs_used", None)) is not None:
+        return np.array([column.name in names for column in model.data.inputs], dtype=bool)
+    # An input may matter at only one label, its own or another's.
+    firsts = [np.unique(values, return_index=True)[1] for values in x.T]
+    spread = np.linspace(0, len(x) - 1, min(len(x), 200)).astype(int)
+    rows = np.unique(np.concatenate([spread, *(each for each in firsts if len(each) <= 200)]))
+    moved = np.tile(x[rows], (1 + x.shape[1], 1, 1))
+    for place, block in enumerate(moved[1:]):
+        distinct, ranks = np.unique(x[:, place], return_inverse=True)
+        steps = 1 + np.arange(len(rows)) * 7 % max(len(distinct) - 1, 1)
+        block[:, place] = distinct[(ranks[rows] + steps) % len(distinct)]
+    outcomes = np.tile(np.stack([y[rows], y[rows[::-1]]]), (1, len(moved), 1))
+    terms = model.log_likelihood(np.vstack(moved), outcomes, spread_draws(model, 16))
+    terms = terms.reshape(-1, *moved.shape[:2])
+    return np.asarray(~np.isclose(terms[:, 1:], terms[:, :1], 1e-10, 0).all(axis=(0, 2)))
 
 
 def _without_row_latents(models: list[FittedProgram]) -> tuple[list[FittedProgram], list[str]]:
@@ -420,7 +263,3 @@ def _holds(field: Field, value: Any) -> bool:
     if isinstance(field, Choices):
         return value in field.values
     return field.accept(float(value)) is not None
-
-
-def _padded(x: Floats) -> Floats:
-    return np.resize(x, (max(len(x), _LENGTH[0]), x.shape[1]))

@@ -83,7 +83,6 @@ class Lab:
         self._sources: dict[str, World | Stored]
         others = {
             "`about`": about,
-            "`predict_at`": predict_at,
             "`tolerance`": tolerance is not None,
             "a world's parameters": parameters,
             "a second model": len(models) > 1,
@@ -91,7 +90,8 @@ class Lab:
         own = None
         if stored := fits_among(models.values(), others):
             self._sources = dict.fromkeys(models, stored)
-            self._inquiry = FittedInquiry(stored, seed)
+            self._inquiry = fitted = FittedInquiry(stored, seed, predict_at)
+            predict_at = fitted.predict_at
         else:
             worlds = {name: require_world(each, parameters) for name, each in models.items()}
             space = next(iter(worlds.values())).space_for(streams)

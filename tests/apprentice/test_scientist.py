@@ -5,18 +5,21 @@ import pytest
 from commands import events_in
 from players import answer, last, observe
 from scipy import stats
-from scipy.integrate import quad
 from scripted_server import ScriptedServer
 
+import boxlab
 from boxlab import Box, Briefing, Column, Index, Real
 from boxlab.agents.designers import PoolDesigner
+from boxlab.agents.explaining import model_notes
+from boxlab.agents.notebook import Entry
 from boxlab.agents.scientist import Scientist
+from boxlab.core.agent import Question
+from boxlab.core.data import Dataset
 from boxlab.core.metrics import SquaredError
-from boxlab.core.modelling import FittedModel, Modeller
+from boxlab.core.modelling import FittedModel, Modeller, ParameterSummary
 from boxlab.core.reading import count_words
 from boxlab.core.space import Observation
-from boxlab.design.eig.draws import pool_gain
-from boxlab.inference.average import Pool
+from boxlab.goals import Predict
 
 
 class Line(FittedModel):
@@ -26,8 +29,8 @@ class Line(FittedModel):
     details = {}  # noqa: RUF012
     weight = 0.5
 
-    def __init__(self, slopes):
-        self.slopes, self.draw_count = slopes, len(slopes)
+    def __init__(self, slopes, data):
+        self.slopes, self.draw_count, self.data = slopes, len(slopes), data
 
     def predict(self, x):
         return self.slopes[:, None, None] * x
@@ -42,11 +45,28 @@ class Line(FittedModel):
 
 class Lines(Modeller):
     def fit(self, data, seed, progress=None):
-        return [Line(2 + stats.norm.ppf((np.arange(256) + 0.5) / 256))]
+        return [Line(2 + stats.norm.ppf((np.arange(256) + 0.5) / 256), data)]
+
+    def update(self, earlier, data, seed, rough=False):
+        (model,) = self.fit(data, seed)
+        model.history = [*(earlier[0].history if earlier else ()), (len(data), rough)]
+        return [model]
 
 
-def scientist(space, designer="pool", **more):
-    agent = Scientist(f"{__name__}:Lines", designer)
+class Steps(Line):
+    """A level of its own in each unit interval."""
+
+    def predict(self, x):
+        return self.slopes[:, x[:, 0].astype(int).clip(0, 3), None]
+
+
+class Stairs(Modeller):
+    def fit(self, data, seed, progress=None):
+        return [Steps(np.random.default_rng(0).normal(size=(256, 4)) * [9, 1, 1, 1], data)]
+
+
+def scientist(space, designer="pool", modeller="Lines", **more):
+    agent = Scientist(f"{__name__}:{modeller}", designer)
     agent.begin(Briefing("", 9, 0, space, space.columns, (Column("y"),), SquaredError(), **more))
     return agent
 
@@ -54,23 +74,6 @@ def scientist(space, designer="pool", **more):
 @pytest.fixture(autouse=True)
 def importable(monkeypatch, request):
     monkeypatch.setitem(sys.modules, __name__, request.module)
-
-
-def test_the_gain_about_parameters_is_the_linear_gaussian_one():
-    x, line = np.array([[0.0], [0.5], [3.0]]), Line(stats.norm.ppf((np.arange(512) + 0.5) / 512))
-    rng = np.random.default_rng(0)
-    gain = np.mean([pool_gain(line, x, rng, 512) for _ in range(8)], axis=0)  # each is ± 0.02
-    assert gain == pytest.approx(0.5 * np.log1p(x[:, 0] ** 2), abs=0.02)
-
-
-def test_the_gain_counts_which_model_is_true():
-    def mixture(y):
-        return (stats.norm.pdf(y, -1) + stats.norm.pdf(y, 1)) / 2
-
-    exact = quad(lambda y: -mixture(y) * np.log(mixture(y)), -9, 9)[0] - stats.norm.entropy()
-    pool = Pool([Line(np.full(1024, slope)) for slope in (-1.0, 1.0)])
-    gain = pool_gain(pool, np.ones((1, 1)), np.random.default_rng(0), 1024)
-    assert gain == pytest.approx(exact, abs=0.02)
 
 
 def test_the_designer_spreads_out_and_then_goes_where_it_learns_most():
@@ -87,6 +90,59 @@ def test_the_designer_spreads_out_and_then_goes_where_it_learns_most():
 def test_a_fixed_outcome_is_not_asked_for_twice():
     agent = scientist(Box(case=Index(5)), {"name": "pool", "opening": 0}, fixed_outcomes=True)
     assert agent.propose([Observation(4, 1.0, (4.0,), (1.0,))], None) == 3
+
+
+@pytest.mark.parametrize("asked", [1, 2, 3])
+def test_the_designer_measures_what_will_be_asked_and_not_what_it_knows_least(asked):
+    designer = {"name": "pool", "opening": 0}
+    agent = scientist(Box(x=Real(0, 4)), designer, "Stairs", predict_at=[(asked + 0.5,)])
+    assert asked <= agent.propose([], None) <= asked + 1
+
+
+def test_the_briefing_has_inputs_like_the_questions_but_not_those():
+    goal = Predict(boxlab.make("location_finding", seed=3))
+    asked = np.array([question.inputs for question, _ in goal.questions(100)])
+    likely = np.array(goal.briefing(9, False).predict_at)
+    assert stats.kstest(likely.ravel(), "norm").pvalue > 0.01  # the design box is uniform
+    assert len(set(map(tuple, asked)) & set(map(tuple, likely))) <= 2
+
+
+def test_each_fit_goes_on_from_the_last_and_a_fixed_outcome_counts_once():
+    agent = scientist(Box(case=Index(5)), {"name": "pool", "opening": 1}, fixed_outcomes=True)
+    seen = []
+    for _ in range(7):
+        case = agent.propose(seen, None)
+        seen.append(Observation(case, 1.0, (float(case),), (1.0,)))
+    agent.answer(seen, [Question("", (1.0,))])
+    assert sorted(each.design for each in seen[:5]) == [0, 1, 2, 3, 4]
+    history = [(1, True), (2, True), (3, True), (4, True), (5, False)]
+    assert agent._notebook.latest.models[0].history == history
+
+
+@pytest.mark.parametrize(
+    ("draws", "seen", "mean"),
+    [
+        (np.r_[np.linspace(9, 11, 997), [1e12] * 3], 10, 10),
+        (stats.lognorm.ppf((np.arange(4000) + 0.5) / 4000, 0.8), 1, np.exp(0.32)),
+        (np.r_[np.zeros(97), [50] * 3], 50, 1.5),
+    ],
+    ids=["wild", "skewed", "rare but seen"],
+)
+def test_only_wild_draws_are_kept_from_the_mean(draws, seen, mean):
+    data = Dataset((Column("x"),), (Column("y"),), np.ones((1, 1)), np.full((1, 1), seen, float))
+    (found,) = Entry(data, [], Line(draws, data)).answers(np.ones((1, 1)), SquaredError())
+    assert found == pytest.approx([mean], rel=0.005)
+
+
+def test_an_equation_is_explained_with_its_estimates(monkeypatch):
+    monkeypatch.setattr(Line, "equation", "y = slope * x")
+    monkeypatch.setattr(Line, "estimates", [ParameterSummary("slope", 2.0, 1.0, 0.04, 3.96)])
+    agent = scientist(Box(x=Real(0, 4)))
+    assert "y = slope * x\nwhere slope = 2\n" in agent.explain([], "", 200)
+    assert "a line" in agent.explain([], "", 20)
+    notes = model_notes(agent._notebook.latest)
+    assert "y = slope * x" in notes
+    assert "slope: 2 (0.04 to 3.96)" in notes
 
 
 @pytest.mark.parametrize("limit", [14, 200])

@@ -5,11 +5,13 @@ expectation is that of the contrastive bound, with far less variance, and cannot
 Beyond that, one number's gain is a difference of entropies, and a plan's has only bounds.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import entr, logsumexp, ndtr, softmax
+from scipy.special import entr, logsumexp, ndtri, softmax
 from scipy.stats import rankdata
 
 from boxlab.core.data import Floats
@@ -19,15 +21,14 @@ from boxlab.design.belief import Watch
 from boxlab.design.eig.entropies import entropy
 from boxlab.design.eig.precision import Evaluation, InformationGain
 
-DRAWS = 128
-_BLOCKS = 16  # of the jackknife: as many as a fit has chains
+BLOCKS = 16  # of draws, for a standard error: as many as a fit has chains
 _FARTHEST_STRATUM = 3.3  # in normal scores
 
 
-class Gains:
+class Outcomes(ABC):
     """Outcomes at each row of `x`, each with its likelihood under `size` draws.
 
-    Every draw simulates `repeats` outcomes. With `strata`, that many stand for them all.
+    Every draw simulates `repeats` outcomes, and `strata` of those stand for them all.
     """
 
     def __init__(
@@ -35,57 +36,64 @@ class Gains:
         posterior: Posterior,
         x: Floats,
         rng: np.random.Generator,
-        size: int = DRAWS,
-        repeats: int = 1,
-        strata: int | None = None,
+        size: int,
+        repeats: int,
+        strata: int,
     ) -> None:
         self.draws = spread_draws(posterior, size)
-        count = len(self.draws)
         outcomes = posterior.simulate(x, np.tile(self.draws, repeats), int(rng.integers(2**31)))
         is_finite = np.asarray(np.isfinite(outcomes).all(axis=2))
         self.undefined: Floats = 1 - is_finite.mean(axis=0)  # the share of each row's outcomes
-        self._simulated, self._is_scalar = len(outcomes), outcomes.shape[2] == 1
-        masses = np.full(is_finite.shape, 1 / len(outcomes))
-        self._is_summed = np.zeros(len(x), dtype=bool)
-        if strata is not None:
-            rows = [_strata(outcomes[is_finite[:, i], i], strata) for i in range(len(x))]
-            outcomes, masses, self._is_summed = (
-                np.stack(part, axis=min(1, np.ndim(part[0]))) for part in zip(*rows, strict=True)
-            )
-        terms = posterior.log_likelihood(x, outcomes, self.draws).transpose(2, 0, 1)
-        with np.errstate(invalid="ignore"):
-            # Shaped (rows, outcomes, draws): the draws' weights after each outcome.
+        self.simulated, self.is_scalar = len(outcomes), outcomes.shape[2] == 1
+        rows = [_strata(outcomes[is_finite[:, i], i], strata) for i in range(len(x))]
+        outcomes, masses, self.is_summed = map(np.array, zip(*rows, strict=True))
+        is_needed = (masses != 0).any(axis=0)
+        self.masses: Floats = masses[:, is_needed]  # (rows, outcomes)
+        tables = outcomes[:, is_needed].swapaxes(0, 1)
+        terms = posterior.log_likelihood(x, tables, self.draws).transpose(2, 0, 1)
+        exact = np.exp(terms[self.is_summed]).mean(axis=2) * (self.masses[self.is_summed] > 0)
+        self.masses[self.is_summed] = exact / exact.sum(axis=1, keepdims=True)
+        self._keep(terms)
+
+    @abstractmethod
+    def _keep(self, terms: Floats) -> None:
+        """Store what is needed of the log-likelihoods, shaped (rows, outcomes, draws)."""
+
+
+class Gains(Outcomes):
+    """The EIG about all that the draws hold."""
+
+    def _keep(self, terms: Floats) -> None:
+        count = len(self.draws)
+        with np.errstate(invalid="ignore"):  # the draws' weights after each outcome
             self._weights = np.nan_to_num(softmax(terms, axis=2), nan=1 / count)
-        self._masses = masses.T
-        exact = np.exp(terms[self._is_summed]).mean(axis=2) * (self._masses[self._is_summed] > 0)
-        self._masses[self._is_summed] = exact / exact.sum(axis=1, keepdims=True)
         self._entropies = entr(self._weights)
         self._divergences = np.log(count) - self._entropies.sum(axis=2)
 
     @property
     def value(self) -> Floats:
-        return np.asarray((self._masses * self._divergences).sum(axis=1))
+        return np.asarray((self.masses * self._divergences).sum(axis=1))
 
     @property
     def stderr(self) -> Floats:
         """From a jackknife over the draws, and from the simulation of outcomes."""
-        blocks = np.arange(len(self.draws)) * _BLOCKS // len(self.draws)
-        variance = (_BLOCKS - 1) * self.given(blocks != np.arange(_BLOCKS)[:, None]).var(axis=0)
-        spread = (self._masses * (self._divergences - self.value[:, None]) ** 2).sum(axis=1)
-        noise = spread / self._simulated
-        if not self._is_scalar:  # the outcomes in a stratum are then unlike each other
-            noise += ((self._masses[:, 1:] * np.diff(self._divergences)) ** 2).sum(axis=1) / 2
-        return np.asarray(np.sqrt(variance + noise * ~self._is_summed))
+        blocks = np.arange(len(self.draws)) * BLOCKS // len(self.draws)
+        variance = (BLOCKS - 1) * self.given(blocks != np.arange(BLOCKS)[:, None]).var(axis=0)
+        spread = (self.masses * (self._divergences - self.value[:, None]) ** 2).sum(axis=1)
+        noise = spread / self.simulated
+        if not self.is_scalar:  # the outcomes in a stratum are then unlike each other
+            noise += ((self.masses[:, 1:] * np.diff(self._divergences)) ** 2).sum(axis=1) / 2
+        return np.asarray(np.sqrt(variance + noise * ~self.is_summed))
 
     def given(self, weights: NDArray[np.float64 | np.bool_]) -> Floats:
         """The gain at each row, for each row of `weights` that the draws might have by then."""
         weights = weights / weights.sum(axis=1, keepdims=True)
         evidence, entropy = (
-            (each.reshape(-1, len(self.draws)) @ weights.T).reshape(*self._masses.shape, -1)
+            (each.reshape(-1, len(self.draws)) @ weights.T).reshape(*self.masses.shape, -1)
             for each in (self._weights, self._entropies)
         )
-        gain = np.einsum("ro,rof->fr", self._masses, entr(evidence) - entropy)
-        total = np.einsum("ro,rof->fr", self._masses, evidence)
+        gain = np.einsum("ro,rof->fr", self.masses, entr(evidence) - entropy)
+        total = np.einsum("ro,rof->fr", self.masses, evidence)
         return np.asarray(gain / np.maximum(total, 1e-300))
 
 
@@ -96,9 +104,9 @@ def spread_draws(posterior: Posterior, size: int) -> NDArray[np.intp]:
 
 def entropy_gains(posterior: Posterior, x: Floats, rng: np.random.Generator, size: int) -> Floats:
     """Rows of H(y) + E log p(y | latents) and its standard error, for an outcome of one number."""
-    draws = spread_draws(posterior, min(size, posterior.draw_count) // _BLOCKS * _BLOCKS)
+    draws = spread_draws(posterior, min(size, posterior.draw_count) // BLOCKS * BLOCKS)
     outcomes = posterior.simulate(x, draws, int(rng.integers(2**31)))
-    blocks = zip(np.split(outcomes, _BLOCKS), np.split(draws, _BLOCKS), strict=True)
+    blocks = zip(np.split(outcomes, BLOCKS), np.split(draws, BLOCKS), strict=True)
     fits = np.hstack([posterior.log_likelihood(x, y, own).diagonal() for y, own in blocks])
     rows = np.full((len(x), 2), np.nan)
     for row, y, fit in zip(rows, outcomes[..., 0].T, fits, strict=True):
@@ -137,13 +145,6 @@ def gains_of(
     return InformationGain(rows[:, 0], rows[:, 1], rows[:, 2:])
 
 
-def pool_gain(
-    posterior: Posterior, x: Floats, rng: np.random.Generator, size: int = DRAWS
-) -> Floats:
-    """The EIG at each row of `x`, from one outcome for each of `size` draws."""
-    return Gains(posterior, x, rng, size).value
-
-
 def _strata(outcomes: Floats, count: int) -> tuple[Floats, Floats, bool]:
     """Outcomes that stand for these, and their shares. Also whether they are all that differ.
 
@@ -157,10 +158,29 @@ def _strata(outcomes: Floats, count: int) -> tuple[Floats, Floats, bool]:
         shares = (np.arange(count) < len(distinct)) / len(distinct)
         return np.resize(distinct, (count, outcomes.shape[1])), shares, True
     if is_scalar:
-        keys, levels = outcomes[:, 0], ndtr(np.linspace(-1, 1, count - 1) * _FARTHEST_STRATUM)
+        keys = outcomes[:, 0]
+        levels = _levels(np.sort(keys), count)
     else:
         ranks = rankdata(outcomes, axis=0) / (len(outcomes) + 1)
         keys, levels = np.log(ranks * (1 - ranks)).sum(axis=1), (np.arange(1, count) / count) ** 1.5
     edges = np.round(np.r_[0, levels, 1] * len(outcomes)).astype(int)
     middles = np.minimum((edges[:-1] + edges[1:]) // 2, len(outcomes) - 1)
     return outcomes[np.argsort(keys)[middles]], np.diff(edges) / len(outcomes), False
+
+
+def _levels(ordered: Floats, count: int) -> Floats:
+    """The shares below the edges of strata, even in the mean of normal score and value.
+
+    By the score alone, one stratum would span the gap between two models that disagree.
+    """
+    scores = _normal_scores(len(ordered))
+    low, high = ordered[np.searchsorted(scores, [-2, 2]).clip(max=len(ordered) - 1)]
+    values = 4 * (ordered.clip(low, high) - low) / (high - low or 1) - 2
+    places = scores + (values - scores.clip(-2, 2)) / 2 * (high > low)
+    edges = np.linspace(-_FARTHEST_STRATUM, _FARTHEST_STRATUM, count - 1)
+    return np.searchsorted(places, edges) / len(ordered)
+
+
+@lru_cache(maxsize=8)
+def _normal_scores(size: int) -> Floats:
+    return np.asarray(ndtri((np.arange(size) + 0.5) / size))
