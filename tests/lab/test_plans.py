@@ -259,6 +259,47 @@ def test_subjects_are_read_from_schedules_and_stay_together(population, tmp_path
         read_protocol(table | {"n": [3, 3, 2, 2]}, inquiry)
 
 
+def test_a_plan_names_the_subject_of_every_row_or_of_none(population, tmp_path):
+    inquiry = boxlab.Lab(population).background().inquiry
+    (plan := tmp_path / "plan.csv").write_text("subject,dose,t\na,1,0\n,1,2\nb,2,1\n")
+    with pytest.raises(boxlab.InputError, match="Some rows have no subject"):
+        read_protocol(plan, inquiry)
+    plan.write_text("subject,dose,t\n,1,0\n,1,2\n")
+    assert read_protocol(plan, inquiry).designs == [{"dose": 1, "t": 0}, {"dose": 1, "t": 2}]
+
+
+@pytest.mark.slow
+def test_measured_subjects_count_towards_the_subjects_needed(population):
+    lab, run = boxlab.Lab(population, tolerance=0.02, num_particles=2048), {"dose": 1, "t": 0}
+    for subject, y in zip("aabbcc", [0.3, 0.6, -0.2, 0.1, 0.9, 0.7], strict=True):
+        lab.tell(run | {"subject": subject}, y)
+
+    def sd(new):
+        return (1 + (3 + new) / (0.5**2 + 0.3**2 / 2)) ** -0.5
+
+    found = lab.needed({"mu": sd(2.5)}, samples=2, candidates=[run])
+    assert (found.subjects, found.runs) == (3, 6)
+    exact = [sd(point.runs / 2) for point in found.curve]
+    assert [point.sd["mu"] for point in found.curve] == pytest.approx(exact, rel=0.03)
+
+
+@pytest.mark.slow
+def test_the_mean_of_a_few_groups_is_narrowed_and_not_called_unidentifiable(model_file):
+    hierarchy = model_file("""
+        design = {"site": range(3)}
+        outcome = "y"
+
+        def model(site):
+            effects = sample("effects", dist.Normal(sample("mu", dist.Normal()), 1).expand([3]))
+            sample("y", dist.Normal(effects[site], 0.5))
+    """)
+    found = boxlab.Lab(hierarchy, tolerance=0.05).evaluate([0, 1, 2] * 2, compare=False)
+    assert found.sd["mu"] == pytest.approx((1 + 3 / (1 + 0.5**2 / 2)) ** -0.5, rel=0.03)
+    (gap,) = found.unidentified
+    assert gap.names == ["mu"]
+    assert "can fully pin down mu: runs narrow it, but only so far" in gap.sentence
+
+
 def test_a_gain_that_cannot_be_known_is_given_as_bounds():
     assert gain_text(Batch([], 3.1, 0.2, (2.7, 3.6)), True) == "between 2.70 and 3.60 nats"
     assert gain_text(Batch([], 3.1, 0.2, (2.7, math.inf)), True) == "at least 2.70 nats"
