@@ -14,12 +14,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-def pytest_configure(config):
-    """Compiling rules the quick tests' time. The slow ones run on XLA's defaults, as users do.
+def pytest_configure():
+    """Compiling rules the tests' time. With `XLA_FLAGS=` they run on XLA's defaults, as users do.
 
-    Another version of XLA would abort at a flag that it lacks.
+    Another version of XLA would abort at a flag that it lacks, so it always runs on its defaults.
     """
-    if not config.option.markexpr.startswith("slow") and version("jaxlib").startswith("0.10."):
+    gc.set_threshold(20_000, 20, 20)  # tracing makes many lasting objects, and little garbage
+    if version("jaxlib").startswith("0.10."):
         os.environ.setdefault(
             "XLA_FLAGS",
             "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false "

@@ -1,5 +1,7 @@
 import json
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 
 import brute_force
 import numpy as np
@@ -32,11 +34,12 @@ def random_history(name, seed, size):
 def test_the_reference_values(outside_data, part):
     cases = json.loads((outside_data / "eig-reference.json").read_text())
     assert len(cases) >= 40
-    for case in cases[part]:
-        env = given(case["env"], case["data"])
-        tolerance = 0.05 if case["env"] == "location_finding" else 0.02
-        value = Predict(env).expected_information_gain(case["design"])
-        assert value == pytest.approx(case["eig"], abs=tolerance), case
+    for (name, data), same_history in groupby(cases[part], itemgetter("env", "data")):
+        goal = Predict(given(name, data))
+        tolerance = 0.05 if name == "location_finding" else 0.02
+        for case in same_history:
+            value = goal.expected_information_gain(case["design"])
+            assert value == pytest.approx(case["eig"], abs=tolerance), case
 
 
 @pytest.mark.parametrize(
