@@ -19,6 +19,7 @@ ORDERS = {"dmy": "day/month/year", "mdy": "month/day/year", "ymd": "year/month/d
 _EPOCH = datetime(1970, 1, 1)
 _FIRST_YEAR, _LAST_YEAR = 1500, 2299
 _FIRST_SHORT = 1940  # of the hundred years that two digits stand for
+_SERIAL_EPOCH, _LAST_SERIAL = 25569, 55000  # a spreadsheet's counts for 1970-01-01, and for 2050
 _ENOUGH = 200  # different cells to judge a column by
 _MONTH_NAMES = (
     *("jan(uary|uar|vier)?", "feb(ruary|ruar)?|févr?(ier)?", "mar(ch|s)?|märz?|mrz"),
@@ -68,6 +69,8 @@ class Dates(NamedTuple):
 
 def holds_dates(table: Table, name: str) -> bool:
     """Whether most of its different cells are dates. Those such as 20240131 need a date's name."""
+    if _are_serial(table, name):
+        return True
     cells = (as_text(cell) for cell in dict.fromkeys(table.columns[name]) if not is_missing(cell))
     texts = [without_decimal(text) for text in islice(cells, _ENOUGH)]
     found = [text for text in texts if any(_days(text, order) is not None for order in ORDERS)]
@@ -82,6 +85,12 @@ def holds_dates(table: Table, name: str) -> bool:
 
 def read_dates(table: Table, name: str, order: str = "") -> Dates:
     """`order` is needed only where the column does not show which part is the day."""
+    if _are_serial(table, name):
+        days = ((table.numbers(name) - _SERIAL_EPOCH) * 864e5).round() / 864e5
+        first = date_text(float(np.nanmin(days)))
+        return Dates(
+            days, order or "iso", [f"Read {name!r} as a spreadsheet's dates, from {first}."]
+        )
     cells = table.columns[name]
     texts = {c: without_decimal(as_text(c)) for c in dict.fromkeys(cells) if not is_missing(c)}
     open_to_order = [text for text in texts.values() if _parts_in_any_order(text)]
@@ -132,6 +141,17 @@ def is_evenly_spaced(values: Floats, least_share: float = 0.5) -> bool:
     ratios = steps / np.quantile(steps, 0.25, method="lower")
     whole = ratios.round()
     return bool((np.abs(ratios - whole) <= 0.11 * whole).all() and whole.mean() <= 1 / least_share)
+
+
+def _are_serial(table: Table, name: str) -> bool:
+    """Counts of days from 1900. Those of R, SAS and Stata begin later, and so are smaller."""
+    if {"date", "datum", "datetime", "timestamp"}.isdisjoint(words_of(name)):
+        return False
+    numbers = table.legible_numbers(name)
+    known = numbers[~np.isnan(numbers)]
+    return (
+        2 * len(known) > len(numbers) and _SERIAL_EPOCH < known.min() <= known.max() < _LAST_SERIAL
+    )
 
 
 def _possible_orders(texts: Collection[str]) -> list[str]:

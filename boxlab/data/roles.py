@@ -19,7 +19,7 @@ _UNITS_OF_A_SAMPLE = (
     "cage|tank|pen|plant|tree|plot|subplot|block|farm|site|school|classroom|teacher|rater|judge|"
     "observer|operator|worker|hospital|clinic|centre|center|inst|institution|lab|laboratory|"
     "household|family|firm|company|store|district|county|village|cluster|run|batch|lot|plate|"
-    "wafer|machine|specimen|sample|replicate|rep"
+    "wafer|machine|specimen|sample|station|replicate|rep"
 )
 _IDENTIFIER = re.compile(
     rf"({_UNITS_OF_A_SAMPLE}|[ps]|usubj)( ?(id|no|nr|num|number|code))|{_UNITS_OF_A_SAMPLE}"
@@ -84,7 +84,7 @@ def is_identifier(table: Table, name: str) -> bool:
         return False
     if not table.is_numeric(name):
         return True
-    if table.unit(name).text:
+    if table.unit(name).text or (name[-1].isdigit() and "id" not in words):  # as run1, run2…
         return False
     numbers = table.legible_numbers(name)
     seen, sizes = np.unique(numbers[~np.isnan(numbers)], return_counts=True)

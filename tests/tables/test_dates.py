@@ -37,6 +37,7 @@ FORMS = [
     [
         *((dates, dates.strftime(form)) for dates, forms in FORMS for form in forms.split("|")),
         (DAYS, DAYS),
+        (DAYS, (DAYS - pd.Timestamp("1899-12-30")).days),
         (DAYS, DAYS.date),
         (HOURS, HOURS.tz_localize("UTC").tz_convert("Asia/Kolkata")),
         (HOURS, HOURS.tz_localize("UTC").tz_convert("America/St_Johns")),
@@ -84,7 +85,7 @@ def test_later_tables_follow_the_order_of_the_training_rows():
     assert encode_like(later, training.data, training.units).data.x[0] == right
     assert encode_inputs(later, training)[0] == right
     assert encode_inputs(table(["2020-05-06"]), training)[0] == right
-    for wrong in ("25/06/2020", 43957, 2020):  # the other order, a spreadsheet's count, a year
+    for wrong in ("25/06/2020", 43957, 2020):  # the other order, and numbers that may be anything
         with pytest.raises(InputError, match="is not a date"):
             encode_inputs(table([wrong]), training)
 

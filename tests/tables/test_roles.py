@@ -44,6 +44,7 @@ def test_an_identifier_is_a_group(name, labels):
         ("year", np.repeat([2001, 2002, 2003, 2004], 6)),
         ("patients", [3, 8, 5, 9]),
         ("acid", [3, 8, 5, 9]),
+        ("run1", [3, 8, 5, 9]),
         ("plot (ha)", [3, 8, 5, 9]),
         ("run", [0.5, 1.5, 2.5]),
         ("hospital", [0] * 9 + [1, 2, 5]),
