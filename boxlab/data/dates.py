@@ -1,7 +1,7 @@
 """Dates as people write them, as days since 1970-01-01. A month or quarter is its first day."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import date, datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxlab.core.data import Floats
-from boxlab.data.cells import as_text, is_missing
+from boxlab.data.cells import Cell, as_text, is_missing
 from boxlab.data.names import without_decimal, words_of
 from boxlab.data.table import Table
 from boxlab.errors import InputError
@@ -71,8 +71,7 @@ def holds_dates(table: Table, name: str) -> bool:
     """Whether most of its different cells are dates. Those such as 20240131 need a date's name."""
     if _are_serial(table, name):
         return True
-    cells = (as_text(cell) for cell in dict.fromkeys(table.columns[name]) if not is_missing(cell))
-    texts = [without_decimal(text) for text in islice(cells, _ENOUGH)]
+    texts = [text for _, text in islice(_texts(table.columns[name]), _ENOUGH)]
     found = [text for text in texts if any(_days(text, order) is not None for order in ORDERS)]
     if any(map(str.isdecimal, found)):
         is_named = {"date", "datum", "day", "month", "period", "yyyymm", "yyyymmdd"}
@@ -86,13 +85,13 @@ def holds_dates(table: Table, name: str) -> bool:
 def read_dates(table: Table, name: str, order: str = "") -> Dates:
     """`order` is needed only where the column does not show which part is the day."""
     if _are_serial(table, name):
-        days = ((table.numbers(name) - _SERIAL_EPOCH) * 864e5).round() / 864e5
-        first = date_text(float(np.nanmin(days)))
+        counts = ((table.numbers(name) - _SERIAL_EPOCH) * 864e5).round() / 864e5
+        first = date_text(float(np.nanmin(counts)))
         return Dates(
-            days, order or "iso", [f"Read {name!r} as a spreadsheet's dates, from {first}."]
+            counts, order or "iso", [f"Read {name!r} as a spreadsheet's dates, from {first}."]
         )
     cells = table.columns[name]
-    texts = {c: without_decimal(as_text(c)) for c in dict.fromkeys(cells) if not is_missing(c)}
+    texts = dict(_texts(cells))
     open_to_order = [text for text in texts.values() if _parts_in_any_order(text)]
     notes = []
     if not open_to_order:
@@ -141,6 +140,12 @@ def is_evenly_spaced(values: Floats, least_share: float = 0.5) -> bool:
     ratios = steps / np.quantile(steps, 0.25, method="lower")
     whole = ratios.round()
     return bool((np.abs(ratios - whole) <= 0.11 * whole).all() and whole.mean() <= 1 / least_share)
+
+
+def _texts(cells: Sequence[Cell]) -> Iterator[tuple[Cell, str]]:
+    for cell in dict.fromkeys(cells):
+        if not is_missing(cell, among_numbers=True) and cell != "NaT":
+            yield cell, without_decimal(as_text(cell))
 
 
 def _are_serial(table: Table, name: str) -> bool:
