@@ -126,15 +126,26 @@ def gam(case: Case, y: np.ndarray, kind: str):
     weights = best.distribution.V(mean)  # as every link is canonical
     precision = basis.T * weights @ basis + best.terms.build_penalties().toarray()
     precision += 1e-8 * np.eye(len(precision))  # pyGAM's own ridge
-    variance = scale**2 * (new_basis * np.linalg.solve(precision, new_basis.T).T).sum(axis=1)
-    centre = new_basis @ best.coef_
-    linear = centre + np.sqrt(variance) * stats.norm.ppf((np.arange(4000)[:, None] + 0.5) / 4000)
-    if isinstance(best, pygam.LogisticGAM):
-        predictive = stats.bernoulli(special.expit(linear))
+
+    def spread(rows):
+        return scale * np.sqrt((rows * np.linalg.solve(precision, rows.T).T).sum(axis=1))
+
+    def linear(rows):
+        nodes = stats.norm.ppf((np.arange(4000)[:, None] + 0.5) / 4000)
+        return rows @ best.coef_ + spread(rows) * nodes
+
+    if isinstance(best, pygam.LinearGAM):
+        centre = (new_basis @ best.coef_)[None]
+        predictive = stats.t(len(y) - edof, centre, np.hypot(spread(new_basis), scale))
     elif isinstance(best, pygam.PoissonGAM):
-        predictive = stats.poisson(np.exp(linear.clip(max=40)))
+        predictive = stats.poisson(np.exp(linear(new_basis).clip(max=40)))
     else:
-        predictive = stats.t(len(y) - edof, centre[None], np.sqrt(variance + scale**2))
+        shares = special.expit(linear(new_basis))
+        blurred = stats.bernoulli(special.expit(linear(basis)).mean(axis=0)).logpmf(y).sum()
+        if blurred < stats.bernoulli(mean).logpmf(y).sum() - edof:
+            # The classes are nearly separated, and a Gaussian is far too wide for the coefficients.
+            shares = (len(y) * special.expit(new_basis @ best.coef_)[None] + 0.5) / (len(y) + 1)
+        predictive = stats.bernoulli(shares)
     return predictive, {"summary": f"{type(best).__name__}, {edof:.1f} degrees of freedom"}
 
 
