@@ -253,7 +253,7 @@ class Discovered:
         """What a `Lab` designs from."""
         if not (models := self._found.programs):
             raise InputError(NO_POSTERIOR.format("The search found"))
-        design = design_of([model.source for model in models], models[0].data)
+        design = design_of(models[0].data, [name for model in models for name in model.grouped])
         return Stored(models, self._job.training.units, design, [CUT_SHORT] * self.interrupted)
 
     def predict(self, table: Rows, model: int | Literal["pool"] = 0) -> Floats:

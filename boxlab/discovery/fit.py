@@ -1,21 +1,23 @@
 """Screens and samples programs. A fit keeps its draws, so it outlives the worker that made it."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.special import logsumexp
 
 from boxlab.cache import cache_folder
 from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Dataset, Floats
 from boxlab.core.modelling import Screening
+from boxlab.core.posterior import Places
 from boxlab.discovery.extraction import extract_code
-from boxlab.errors import InputError
+from boxlab.errors import InputError, Unsupported
 from boxlab.process.sandbox import Limits, Sandbox
 from boxlab.process.wire import pack, unpack
 from boxlab.process.worker import WorkerError
@@ -67,22 +69,18 @@ def ask(trusted: bool, job: str, timeout: float, **arguments: Any) -> Any:
     return unpack(reply["result"])
 
 
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """A program's posterior, or its prior if there are no data."""
+class Fit(ABC):
+    """A model's posterior, or its prior if there are no data."""
 
     source: str
     data: Dataset
     seed: int
-    trusted: bool
-    timeout: float
-    chains: Floats  # (chains, draws, parameters), on the sampler's scale
-    elpd: Floats  # one term for each row
+    chains: Floats  # (chains, draws, parameters)
+    elpd: Floats  # one term for each row, or none after a rough fit
     parameters: Mapping[str, Floats]  # (chains * draws, ...), as the program states them
     diagnostics: Mapping[str, Any]
-    nodes: int  # points at which a density was integrated to give a count's mass
     versions: Mapping[str, str]
-    templated: bool  # whether it predicts without the measured rows
+    sandboxed: ClassVar[bool]
 
     @property
     def draws(self) -> Floats:
@@ -94,7 +92,7 @@ class Fit:
         return bool(self.diagnostics.get("r_hat_of_likelihood", 1) < HOPELESS_R_HAT)
 
     def cautions(self) -> Iterator[str]:
-        if not (found := self.diagnostics):
+        if "r_hat" not in (found := self.diagnostics):
             return
         name = ", ".join(repr(outcome.name) for outcome in self.data.outcomes)
         if found["r_hat"] > GOOD_R_HAT or found["ess"] < GOOD_ESS or not self.converged:
@@ -110,16 +108,85 @@ class Fit:
                 f"rows. They were scored by {found['refits']}-fold cross-validation instead."
             )
 
-    def simulate(self, x: Floats, draws: NDArray[np.intp], seed: int) -> Floats:
+    def posterior_sample(self) -> PosteriorSample:
+        """What a critic needs. A large table gives fewer draws, and then a subset of its rows."""
+        rows = _subset(len(self.data), CRITICISED_ROWS)
+        count = min(max(2_000_000 // len(rows), 200), 1000, len(self.draws))
+        draws, data = np.linspace(0, len(self.draws) - 1, count).astype(int), self.data.rows(rows)
+        parameters = {name: values[draws] for name, values in self.parameters.items()}
+        found = self.replicate(rows, draws) | {"parameters": parameters, "source": self.source}
+        if (sides := data.censored) is not None and sides.any():
+            found["bounds"] = tuple(np.where(sides == s, s * np.inf, data.y) for s in (-1, 1))
+        return PosteriorSample(data, **found)
+
+    def log_density(self, x: Floats, y: Floats, censored: Floats | None) -> Floats:
+        """Each row's predictive one."""
+        if censored is not None:
+            raise Unsupported("A program in the sandbox cannot score a censored outcome.")
+        draws = np.arange(len(self.draws))
+        parts = [
+            logsumexp(self.log_likelihood(x[rows], y[None, rows], draws)[0], axis=0)
+            for rows in _chunks(len(x), len(draws))
+        ]
+        return np.concatenate([np.zeros(0), *parts]) - math.log(len(draws))
+
+    @property
+    @abstractmethod
+    def derived(self) -> Mapping[str, Floats]:
+        """The draws of each Deterministic, except those with a value for each row."""
+
+    @abstractmethod
+    def simulate(self, x: Floats, draws: Places, seed: int) -> Floats:
         """Outcomes shaped (draws, rows, outcomes)."""
+
+    @abstractmethod
+    def log_likelihood(self, x: Floats, y: Floats, draws: Places) -> Floats:
+        """Of each table of outcomes in `y` under each draw, shaped (tables, draws, rows)."""
+
+    @abstractmethod
+    def pointwise_log_likelihood(self, draws: Places) -> Floats:
+        """Of the measured rows, shaped (draws, rows)."""
+
+    @abstractmethod
+    def replicate(self, rows: Places, draws: Places) -> dict[str, Any]:
+        """The `replicates`, `log_likelihood` and `log_prior` of a `PosteriorSample`."""
+
+    @abstractmethod
+    def again(self, data: Dataset) -> "Fit":
+        """The same model, with the same priors, on other rows. Raises `ProgramError`."""
+
+    @abstractmethod
+    def stored(self) -> dict[str, Any]:
+        """All but its data, as numbers, arrays and text."""
+
+
+@dataclass(frozen=True, eq=False)
+class SandboxedFit(Fit):
+    """Of a PyMC program, whose draws are on the sampler's scale."""
+
+    source: str
+    data: Dataset
+    seed: int
+    trusted: bool
+    timeout: float
+    chains: Floats
+    elpd: Floats
+    parameters: Mapping[str, Floats]
+    diagnostics: Mapping[str, Any]
+    nodes: int  # points at which a density was integrated to give a count's mass
+    versions: Mapping[str, str]
+    templated: bool  # whether it predicts without the measured rows
+
+    sandboxed = True
+
+    def simulate(self, x: Floats, draws: Places, seed: int) -> Floats:
         found = np.empty((len(draws), len(x), len(self.data.outcomes)))
         for place, rows in enumerate(_chunks(len(x), len(draws) * len(self.data.outcomes))):
             given = {"x": x[rows], "draws": self.draws[draws]}
             found[:, rows] = self._ask("simulate", **given, seed=seed + 100 * place)
         return found
 
-    def log_likelihood(self, x: Floats, y: Floats, draws: NDArray[np.intp]) -> Floats:
-        """Of each table of outcomes in `y` under each draw, shaped (tables, draws, rows)."""
+    def log_likelihood(self, x: Floats, y: Floats, draws: Places) -> Floats:
         y, places = _distinct_by_row(y)
         found = np.empty((len(y), len(draws), len(x)))
         for rows in _chunks(len(x), len(y) * len(draws)):
@@ -127,14 +194,12 @@ class Fit:
             found[..., rows] = self._ask("log_likelihood", **given, seed=self.seed)
         return np.take_along_axis(found, places[:, None], axis=0)
 
-    def pointwise_log_likelihood(self, draws: NDArray[np.intp]) -> Floats:
-        """Of the measured rows, shaped (draws, rows)."""
+    def pointwise_log_likelihood(self, draws: Places) -> Floats:
         chunks = _chunks(len(draws), len(self.data))
         return np.vstack([self._ask("pointwise", draws=self.draws[draws[one]]) for one in chunks])
 
     @cached_property
     def derived(self) -> Mapping[str, Floats]:
-        """The draws of each Deterministic, except those with a value for each row."""
         return dict(self._ask("derived", draws=self.draws))
 
     def standalone_source(self) -> str:
@@ -142,21 +207,21 @@ class Fit:
         draws = self.draws[np.linspace(0, len(self.draws) - 1, COMPARED_DRAWS).astype(int)]
         return str(self._ask("standalone", draws=draws))
 
-    def posterior_sample(self) -> PosteriorSample:
-        """What a critic needs. A large table gives fewer draws, and then a subset of its rows."""
-        rows = _subset(len(self.data), CRITICISED_ROWS)
-        count = min(max(2_000_000 // len(rows), 200), 1000, len(self.draws))
-        draws = np.linspace(0, len(self.draws) - 1, count).astype(int)
-        data = _some(self.data, rows)
+    def replicate(self, rows: Places, draws: Places) -> dict[str, Any]:
         # A template does not need the other rows, and a large table has twenty times as many.
-        given = {"data": data, "rows": np.arange(len(rows))} if self.templated else {"rows": rows}
-        found = self._ask("replicate", draws=self.draws[draws], seed=self.seed, **given)
-        parameters = {name: values[draws] for name, values in self.parameters.items()}
-        return PosteriorSample(data, **found, parameters=parameters, source=self.source)
+        some = {"data": self.data.rows(rows), "rows": np.arange(len(rows))}
+        given = some if self.templated else {"rows": rows}
+        return dict(self._ask("replicate", draws=self.draws[draws], seed=self.seed, **given))
+
+    def again(self, data: Dataset) -> "SandboxedFit":
+        return Fitter(data, self.seed, self.trusted, self.timeout).sample(self.source)
+
+    def stored(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "data"}
 
     def _ask(self, job: str, **arguments: Any) -> Any:
         alone = self.templated and "x" in arguments
-        data = _some(self.data, np.arange(0)) if alone else self.data
+        data = self.data.rows(np.arange(0)) if alone else self.data
         given = {"source": self.source, "data": data, "templated": alone, **arguments}
         return ask(self.trusted, job, self.timeout, nodes=self.nodes, **given)
 
@@ -173,16 +238,16 @@ class Fitter:
 
     def screen(self, source: str) -> Screening:
         """The Laplace approximation to the log evidence, after every check on the program."""
-        data = _some(self.data, _subset(len(self.data), SCREENED_ROWS))
+        data = self.data.rows(_subset(len(self.data), SCREENED_ROWS))
         try:
             return Screening(float(self._ask("screen", extract_code(source), data)))
         except ProgramError as error:
             return Screening(-math.inf, str(error))
 
-    def sample(self, source: str) -> Fit:
+    def sample(self, source: str) -> SandboxedFit:
         """Raises `ProgramError`."""
         found = self._ask("sample", source := extract_code(source), self.data)
-        fit = Fit(source, self.data, self.seed, self.trusted, self.timeout, **found)
+        fit = SandboxedFit(source, self.data, self.seed, self.trusted, self.timeout, **found)
         if fit.elpd.shape != (len(self.data),) or not np.isfinite(fit.elpd).all():
             raise ProgramError("Its leave-one-out score is not finite.")
         return fit
@@ -192,7 +257,7 @@ class Fitter:
         return ask(self.trusted, job, self.timeout, **given)
 
 
-def _subset(rows: int, most: int) -> NDArray[np.intp]:
+def _subset(rows: int, most: int) -> Places:
     """Evenly spread runs of rows, in which a pattern between neighbours still shows."""
     if rows <= most:
         return np.arange(rows)
@@ -200,7 +265,7 @@ def _subset(rows: int, most: int) -> NDArray[np.intp]:
     return np.ravel(starts[:, None] + np.arange(RUN_OF_ROWS))
 
 
-def _distinct_by_row(y: Floats) -> tuple[Floats, NDArray[np.intp]]:
+def _distinct_by_row(y: Floats) -> tuple[Floats, Places]:
     """The fewest tables that hold each row's outcomes, and the table in which each one now is.
 
     Simulated ratings and counts repeat, and each value needs scoring only once.
@@ -214,10 +279,6 @@ def _distinct_by_row(y: Floats) -> tuple[Floats, NDArray[np.intp]]:
         distinct[: len(values), row], places[:, row] = values, inverse.ravel()
         most = max(most, len(values))
     return distinct[:most], places
-
-
-def _some(data: Dataset, rows: NDArray[np.intp]) -> Dataset:
-    return replace(data, x=data.x[rows], y=data.y[rows])
 
 
 def _chunks(count: int, cells_each: int) -> list[slice]:

@@ -1,15 +1,17 @@
 """The fits in the output folder of `boxlab discover`: written with it, and read to design from."""
 
+import ast
 import csv
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,8 +22,10 @@ from boxlab.data.cells import guarded
 from boxlab.data.columns import labelled_outcome
 from boxlab.data.table import Unit
 from boxlab.discovery import script
-from boxlab.discovery.fit import Fit, Fitter, ProgramError, worker_for
-from boxlab.discovery.fitted import FittedProgram, rank_and_weigh
+from boxlab.discovery.fit import Fit, Fitter, ProgramError, SandboxedFit, worker_for
+from boxlab.discovery.fitted import FittedProgram, compare, floored, log_evidences
+from boxlab.discovery.regression.fit import RegressionFit
+from boxlab.discovery.regression.model import Regression
 from boxlab.errors import BoxlabError, InputError
 from boxlab.process.wire import pack, unpack
 from boxlab.progress import report
@@ -35,9 +39,10 @@ NO_POSTERIOR = (
     "Run `boxlab discover` with the Apprentice."
 )
 
+Named = TypeVar("Named", Proposal, FittedProgram)
+
 _TIMEOUT = 300.0
 _OWN_BUILD = '    """`data` maps each column\'s name to an array."""\n'
-_FIT_KEYS = [each.name for each in fields(Fit) if each.name != "data"]
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ def fits_file(
                 "source": model.source,
                 "weight": model.weight,
                 "findings": _findings_of(model),
-                "fits": [{key: getattr(fit, key) for key in _FIT_KEYS} for fit in model.fits],
+                "fits": [fit.stored() for fit in model.fits],
             }
             for model in models
         ],
@@ -92,8 +97,8 @@ def refuse_beside_a_folder(options: Sequence[str]) -> None:
     if options:
         raise InputError(
             f"A folder cannot be combined with {options[0]}: its stored draws give the EIG about "
-            f"its models and all their parameters. Name its {script.SCRIPT} instead, with your "
-            "table as the data."
+            "its models with all their parameters, or about predictions. Name its "
+            f"{script.SCRIPT} instead, with your table as the data."
         )
 
 
@@ -122,52 +127,58 @@ def read_folder(path: Path) -> Stored:
         data, models = content["data"], []
         for each in content["models"][: 1 if best_alone else None]:
             parts = _parts(data, len(each["fits"]))
-            fits = [Fit(data=part, **fit) for part, fit in zip(parts, each["fits"], strict=True)]
+            fits = list(map(_restored, each["fits"], parts))
             models.append(FittedProgram(fits, Proposal(each["source"], each["summary"]), data, ()))
             models[-1].weight, models[-1].criticism = each["weight"], _criticism(each["findings"])
         units = {name: Unit(*unit) for name, unit in content["units"].items()}
-        design = script.design_of([model.source for model in models], data)
-        design |= _edited_design(folder, data, models[0].source)
-        worker_for(models[0].fits[0].trusted).start()
+        design = script.design_of(data, [name for model in models for name in model.grouped])
+        design |= _edited_design(folder, data, models[0].grouped)
+        for fit in (fit for model in models for fit in model.fits if isinstance(fit, SandboxedFit)):
+            worker_for(fit.trusted).start()
     notes = [CUT_SHORT] * bool(content.get("interrupted"))
     return Stored(models, units, design, notes, path.resolve(), _digest(folder / FITS))
 
 
+def _restored(fields: dict[str, Any], data: Dataset) -> Fit:
+    if "regression" not in fields:
+        return SandboxedFit(data=data, **fields)
+    return RegressionFit(
+        data=data, **fields | {"regression": Regression.from_json(fields["regression"])}
+    )
+
+
 def refitted(stored: Stored, data: Dataset) -> tuple[list[FittedProgram], list[str]]:
-    """The same programs on other rows, ranked and weighed anew, and notes on any that failed."""
-    plans = [
-        (
-            Proposal(model.source, model.summary),
-            [
-                (Fitter(part, fit.seed, fit.trusted, fit.timeout), fit.source)
-                for part, fit in zip(_parts(data, len(model.fits)), model.fits, strict=True)
-            ],
+    """The same models on more rows, and notes on any that failed. The new rows move the weights."""
+
+    def again(model: FittedProgram) -> FittedProgram:
+        parts = _parts(data, len(model.fits))
+        fits = [fit.again(part) for fit, part in zip(model.fits, parts, strict=True)]
+        return FittedProgram(
+            fits, Proposal(model.source * fits[0].sandboxed, model.summary), data, ()
         )
-        for model in stored.models
-    ]
-    return _sampled(plans, data)
+
+    models, notes = _sampled({each: partial(again, each) for each in stored.models})
+    before, after = (
+        log_evidences([each.fits for each in side]) for side in (models, models.values())
+    )
+    weights = floored(np.log([each.weight or 1e-300 for each in models]) + after - before)
+    order = np.argsort(-weights, kind="stable")
+    compare(ranked := [list(models.values())[place] for place in order], weights[order])
+    return ranked, notes
 
 
 def _sampled(
-    plans: Sequence[tuple[Proposal, list[tuple[Fitter, str]]]], data: Dataset
-) -> tuple[list[FittedProgram], list[str]]:
-    models, notes, done = [], [], dict[tuple[int, str], Fit]()
-    for program, parts in plans:
-        report(f"Sampling {program.summary}")
+    plans: Mapping[Named, Callable[[], FittedProgram]],
+) -> tuple[dict[Named, FittedProgram], list[str]]:
+    models, notes = {}, []
+    for each, sample in plans.items():
+        report(f"Sampling {each.summary}")
         try:
-            for place, (fitter, source) in enumerate(parts):
-                if (place, source) not in done:
-                    done[place, source] = fitter.sample(source)
+            models[each] = sample()
         except ProgramError as error:
-            notes.append(
-                f"Left out {program.summary}, which cannot be fitted to these rows. {error}"
-            )
-        else:
-            fits = [done[place, source] for place, (_, source) in enumerate(parts)]
-            models.append(FittedProgram(fits, program, data, ()))
+            notes.append(f"Left out {each.summary}, which cannot be fitted to these rows. {error}")
     if not models:
         raise InputError(f"No model is left. {notes[0]} Run `boxlab discover` on the whole table.")
-    rank_and_weigh(models)
     return models, notes
 
 
@@ -178,7 +189,8 @@ def _without_fits(folder: Path) -> Stored:
     with _reading(folder / RESULTS):
         results = json.loads((folder / RESULTS).read_bytes())
         listed = [each for each in results["models"] if each["weight"] is not None]
-        programs = [Proposal(each["source"], each["summary"]) for each in listed]
+        weights = {Proposal(each["source"], each["summary"]): each["weight"] for each in listed}
+        programs = list(weights)
         criticisms = {each["source"]: _criticism(each["findings"]) for each in listed}
         targets, inputs, has_llm = results["targets"], results["inputs"], bool(results["llm"])
     if not programs:
@@ -188,24 +200,33 @@ def _without_fits(folder: Path) -> Stored:
             f"{folder} has neither {FITS} nor {script.SCRIPT}. Run `boxlab discover` again."
         )
     data = _cleaned_rows(folder, inputs, targets, programs[0].source)
-    design = script.design_of([each.source for each in programs], data)
-    for name, field in _edited_design(folder, data, programs[0].source).items():
+    grouped = [_read_as_labels(each.source, inputs) for each in programs]
+    design = script.design_of(data, [name for names in grouped for name in names])
+    for name, field in _edited_design(folder, data, grouped[0]).items():
         column = data.inputs[inputs.index(name)]
         if field != (column.low, column.high):  # as which that format gave whole numbers too
             design[name] = field
-    plans = [
-        (
-            each,
-            [(Fitter(data, 0, not has_llm and _OWN_BUILD in each.source, _TIMEOUT), each.source)],
-        )
-        for each in programs
-    ]
-    models, notes = _sampled(plans, data)
+
+    def sample(program: Proposal) -> FittedProgram:
+        fitter = Fitter(data, 0, not has_llm and _OWN_BUILD in program.source, _TIMEOUT)
+        return FittedProgram([fitter.sample(program.source)], program, data, ())
+
+    sampled, notes = _sampled({each: partial(sample, each) for each in programs})
+    compare(models := list(sampled.values()), [weights[each] for each in sampled])
     for model in models:
         model.criticism = criticisms.get(model.source)
     why = f"{folder} has no {FITS}, as when an earlier boxlab kept only the best model's draws"
     notes = [f"{why}. So its programs were sampled again.", *notes]
     return Stored(models, {}, design, notes, folder.resolve(), _digest(folder / RESULTS))
+
+
+def _read_as_labels(source: str, names: Sequence[str]) -> list[str]:
+    """The whole numbers that a program of the first format took as naming groups."""
+    lookups = re.findall(
+        r'^ +(x\d*) = pm\.Data\("\1", data\[(".*?"|\'.*?\')\]\)', source, re.MULTILINE
+    )
+    found = {ast.literal_eval(name) for x, name in lookups if f"pt.eq({x}[:, None]" in source}
+    return [name for name in names if name in found]
 
 
 def _digest(file: Path) -> str:
@@ -249,7 +270,7 @@ def _column(name: str, values: Floats, is_whole: bool, observed_by: str) -> Colu
     return Column(name, "count", low if is_shifted else 0.0) if is_whole else Column(name)
 
 
-def _edited_design(folder: Path, data: Dataset, best: str) -> dict[str, Any]:
+def _edited_design(folder: Path, data: Dataset, grouped: Sequence[str]) -> dict[str, Any]:
     """Those of the ranges in model.py that differ from what was written there."""
     if not (path := folder / script.SCRIPT).exists():
         return {}
@@ -261,7 +282,7 @@ def _edited_design(folder: Path, data: Dataset, best: str) -> dict[str, Any]:
                 f"{path} defines `{min(rules)}`, but a folder's script is never run. List the "
                 f"experiments in --candidates, or run `boxlab design {path} --data TABLE`."
             )
-    written = script.design_of([best], data)
+    written = script.design_of(data, grouped)
     if design.keys() != written.keys():
         raise InputError(f"`design` in {path} must name {', '.join(map(repr, written))}.")
     return {name: field for name, field in design.items() if field != written[name]}
@@ -271,7 +292,7 @@ def _parts(data: Dataset, count: int) -> list[Dataset]:
     """The rows of each of a model's fits: there is one for all outcomes, or one for each."""
     if count == 1:
         return [data]
-    return [replace(data, outcomes=(one,), y=data.y[:, [i]]) for i, one in enumerate(data.outcomes)]
+    return list(map(data.alone, range(count)))
 
 
 def _findings_of(model: FittedProgram) -> list[dict[str, Any]] | None:

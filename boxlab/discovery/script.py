@@ -7,7 +7,7 @@ import io
 import math
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ def model_script(
     is_foreign: bool = False,
     interrupted: bool = False,
     units: Mapping[str, Unit] | None = None,
+    grouped: Collection[str] = (),
 ) -> str:
     """`source` defines `build`, and `is_foreign` if a language model may have written it."""
     names = [_quoted(column.name) for column in data.outcomes]
@@ -49,7 +50,7 @@ def model_script(
         data_file=DATA,
         program=_with_imports(source),
         design=[
-            (_quoted(name), _spelled(field)) for name, field in design_of([source], data).items()
+            (_quoted(name), _spelled(field)) for name, field in design_of(data, grouped).items()
         ],
         outcome=names[0] if len(names) == 1 else f"[{', '.join(names)}]",
         labels=[(_quoted(c.name), _listed(c.levels)) for c in data.outcomes if has_labels(c)],
@@ -72,7 +73,7 @@ def cleaned_table(data: Dataset) -> bytes:
     return text.getvalue().encode("utf-8-sig")
 
 
-def design_of(sources: Sequence[str], data: Dataset) -> dict[str, Any]:
+def design_of(data: Dataset, grouped: Collection[str] = ()) -> dict[str, Any]:
     """What the table's rows span, as a model file declares it. Whole numbers stay whole.
 
     Dates along which new rows come later are those that follow the table's.
@@ -88,7 +89,7 @@ def design_of(sources: Sequence[str], data: Dataset) -> dict[str, Any]:
             design[column.name] = list(column.levels)
         elif column.kind == "binary":
             design[column.name] = [int(end) if end == int(end) else end for end in (low, high)]
-        elif any(_names_groups(source, column.name) for source in sources):
+        elif column.name in grouped:
             design[column.name] = sorted(set(values.astype(int).tolist()))
         elif column.kind == "count" or (column.dates and not (values % 1).any()):
             design[column.name] = range(int(low), int(high) + 1)
@@ -132,13 +133,6 @@ def digest_without_design(text: str) -> str:
     lines, design = text.split("\n"), assigned(text)["design"]
     del lines[design.lineno - 1 : design.end_lineno]
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()
-
-
-def _names_groups(source: str, name: str) -> bool:
-    """Whether one of the grammar's programs takes these whole numbers as labels."""
-    lookup = re.escape(f"data[{_quoted(name)}]")
-    symbol = re.search(rf'^ +(x\d*) = pm\.Data\("\1", {lookup}\)', source, re.MULTILINE)
-    return bool(symbol and f"pt.eq({symbol[1]}[:, None]" in source)
 
 
 def _columns(data: Dataset) -> list[tuple[Column, Floats, Floats]]:

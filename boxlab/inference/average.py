@@ -5,16 +5,14 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 
 from boxlab.core.data import Dataset, Floats
 from boxlab.core.modelling import FittedModel
 from boxlab.core.posterior import Places, Posterior, checked_draws
 from boxlab.errors import InputError
 
-BOOTSTRAPS = 2000
-MANY_ROWS = 500  # from which a sum over rows is as good as Gaussian
-LEAST_WEIGHT = 0.002
+LEAST_WEIGHT = 0.0005
 
 Member = TypeVar("Member", bound=Posterior, covariant=True)
 
@@ -22,24 +20,6 @@ Member = TypeVar("Member", bound=Posterior, covariant=True)
 def standard_error(terms: Floats) -> float | None:
     """Of the sum of one term for each row."""
     return float(np.sqrt(len(terms) * terms.var(ddof=1))) if len(terms) > 1 else None
-
-
-def pool_weights(elpd: Floats) -> Floats:
-    """Pseudo-BMA+ weights from leave-one-out terms shaped (models, rows). No rows give equal ones.
-
-    They are `exp(elpd)`, normalised, and averaged over a Bayesian bootstrap of the rows. Stacking
-    would optimise the weights, which with a few rows puts them all on one lucky model.
-    """
-    rng, (models, rows) = np.random.default_rng(0), elpd.shape
-    differences = elpd - elpd[0]
-    if not rows or models == 1:
-        return np.full(models, 1 / models)
-    if rows < MANY_ROWS:
-        totals = rows * rng.dirichlet(np.ones(rows), BOOTSTRAPS) @ differences.T
-    else:
-        mean, covariance = differences.sum(axis=1), rows * np.cov(differences)
-        totals = rng.multivariate_normal(mean, covariance, BOOTSTRAPS, check_valid="ignore")
-    return np.asarray(softmax(totals, axis=1).mean(axis=0))
 
 
 class ModelAverage(Posterior, Generic[Member]):
@@ -92,13 +72,17 @@ class Pool(ModelAverage[FittedModel], FittedModel):
         super().__init__(named, np.array([model.weight or 1 for model in named.values()]))
         shares = list(zip(self.weights.tolist(), self.members, strict=True))
         self.summary = " | ".join(f"{weight:.0%} {model.summary}" for weight, model in shares)
-        self.source, self.cautions = self.members[0].source, self.members[0].cautions
+        self.cautions = self.members[0].cautions
         self.details = {
             "members": [
                 {"summary": model.summary, "weight": weight, "elpd_loo": model.elpd_loo}
                 for weight, model in shares
             ]
         }
+
+    @cached_property
+    def source(self) -> str:  # type: ignore[override]
+        return self.members[0].source
 
     def predict(self, x: Floats) -> Floats:
         found = self._from_those_able(lambda model: model.predict(x)[: self.draw_count])
@@ -111,7 +95,13 @@ class Pool(ModelAverage[FittedModel], FittedModel):
         return mixed
 
     def log_density(self, x: Floats, y: Floats) -> Floats:
-        found = self._from_those_able(lambda model: np.asarray(model.log_density(x, y)))
+        return self._mixed(lambda model: np.asarray(model.log_density(x, y)))
+
+    def log_tail(self, x: Floats, y: Floats, censored: Floats) -> Floats:
+        return self._mixed(lambda model: np.asarray(model.log_tail(x, y, censored)))
+
+    def _mixed(self, log_terms: Callable[[FittedModel], Floats]) -> Floats:
+        found = self._from_those_able(log_terms)
         weights = self.weights[list(found), None]
         return np.asarray(logsumexp(list(found.values()), axis=0, b=weights / weights.sum()))
 

@@ -1,380 +1,316 @@
-"""The grammar's curves: how one input moves the outcome, on the scale of the likelihood's link."""
+"""The grammar's curves: how one input moves the outcome.
+
+Most are terms, which add up on the scale of the link. A mechanism is the whole mean on the
+outcome's own scale, and any other terms multiply it.
+"""
 
 import math
-import textwrap
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from boxlab.core.data import Column, Floats
+from boxlab.discovery.regression.expressions import kept_positive, named, rounded, total, unknown
+from boxlab.discovery.regression.parameters import Parameter
 from boxlab.formulas.tree import Expression, apply, number
 
-from .expressions import (
-    SUFFIX,
-    Parameter,
-    at_least,
-    combination,
-    known,
-    named,
-    rounded,
-    source,
-    total,
-    unknown,
-    value_of,
-)
+from .families import positive
+from .setting import Axis
 
-MOST_LEVELS = 100  # of a category, that the search tells apart
-ROWS_FOR_SPREAD = 20  # from which the values seen say more about an input than its range
-
-LEVELS_FOR_POOLING = 7  # fewer say too little about their own spread
-_OVERTONES = ("", "_twice", "_thrice", "_fourfold")
-
-SPLINE = '''def spline(u, steps, size):
-    """Cubic B-splines, level outside 0 < u < 1, whose heights are a random walk."""
-    distance = abs(pt.clip(u, 0, 1)[:, None] * (size - 3) + 1 - pt.arange(size))
-    basis = (pt.maximum(2 - distance, 0) ** 3 - 4 * pt.maximum(1 - distance, 0) ** 3) / 6
-    heights = pt.cumsum(steps)
-    return basis @ (heights - heights.mean())
-'''
+ONE = number(1)
 
 
-@dataclass(frozen=True, eq=False)
-class Axis:
-    column: Column
-    tag: str  # ends the names of its parameters
-    expression: Expression
-    low: float
-    high: float
-    transform: str = ""
-
-    @classmethod
-    def of(cls, column: Column, tag: str, values: Floats, rows: NDArray[np.intp]) -> "Axis":
-        """It covers all the `values`, and keeps those in `rows`."""
-        limits = (0, len(column.levels) - 1) if column.kind == "category" else ()
-        ends = [*limits, *(end for end in (column.low, column.high) if end is not None)]
-        ends += [values.min(), values.max()] if len(values) else []
-        ends = [float(end) for end in ends if math.isfinite(end)] or [0.0]
-        low, high = min(ends), max(ends)
-        if low == high:
-            margin = abs(low) / 2 or 1.0
-            low, high = low - margin, high + margin
-        return cls(column, tag, known(f"x{tag}", values[rows]), low, high)
-
-    @property
-    def label(self) -> str:
-        return f"{self.transform} {self.column.name}".strip()
-
-    @property
-    def place(self) -> int:
-        return int(self.tag or 0)
-
-    @cached_property
-    def values(self) -> Floats:
-        return np.asarray(value_of(self.expression))
-
-    @property
-    def width(self) -> float:
-        return self.high - self.low
-
-    @cached_property
-    def distinct(self) -> int:
-        return len(np.unique(self.values))
-
-    @property
-    def has_levels(self) -> bool:
-        """Two levels are handled as the numbers 0 and 1."""
-        return self.column.kind == "category" and len(self.column.levels) != 2
-
-    @cached_property
-    def is_group(self) -> bool:
-        two_values = self.distinct == 2 and len(self.values) >= ROWS_FOR_SPREAD
-        return self.column.kind in ("category", "binary") or two_values
-
-    @cached_property
-    def is_skewed(self) -> bool:
-        """Whether it spans orders of magnitude, and is far more even on a log scale."""
-        if self.high < 10 * self.low or "log" not in self.transformed:
-            return False
-        lean, log_lean = (_skewness(each) for each in (self, self.transformed["log"]))
-        return lean > max(1.0, 2 * abs(log_lean))
-
-    @cached_property
-    def middle(self) -> float:
-        if self.is_group or len(self.values) < ROWS_FOR_SPREAD:
-            return (self.low + self.high) / 2
-        return round(float(self.values.mean()), 2 - math.floor(math.log10(self.span)))
-
-    @cached_property
-    def span(self) -> float:
-        """The width that holds most rows."""
-        if self.is_group or len(self.values) < ROWS_FOR_SPREAD or self.distinct < 2:
-            return self.width
-        return self.width * min(1.0, 4 * float(np.std((self.values - self.low) / self.width)))
-
-    @cached_property
-    def centred(self) -> Expression:
-        return self.minus(self.middle)
-
-    @cached_property
-    def indicators(self) -> Floats:
-        """A column for each level, or for the commonest."""
-        counts = np.bincount(self.values.astype(int), minlength=len(self.column.levels))
-        kept = np.sort(np.argsort(-counts, kind="stable")[:MOST_LEVELS])
-        return np.asarray(self.values[:, None] == kept, dtype=np.float64)
-
-    def minus(self, origin: float) -> Expression:
-        origin = rounded(origin, self.span)
-        if origin == 0:
-            return self.expression
-        return self.expression - origin if origin > 0 else self.expression + -origin
-
-    @cached_property
-    def transformed(self) -> dict[str, "Axis"]:
-        """By name, the transforms that are defined and that make a difference."""
-        if self.is_group or self.low < 0 or self.high < 2 * self.low or self.distinct < 3:
-            return {}
-        shift = 0.0
-        if self.low == 0:
-            shift = rounded(min(self.values[self.values > 0].min(), self.high / 20) / 2)
-
-        def positive(x: Expression) -> Expression:
-            return at_least(x, 0) + shift if shift else at_least(x, rounded(self.low / 10))
-
-        rules: dict[str, Callable[[Expression], Expression]] = {
-            "log": lambda x: apply("log", positive(x)),
-        }
-        if len(self.values) >= ROWS_FOR_SPREAD:  # fewer rows would choose among them by chance
-            rules["sqrt"] = lambda x: apply("sqrt", at_least(x, 0))
-            if self.low > 0:
-                rules["inverse"] = lambda x: number(1) / positive(x)
-        return {name: self._through(name, rule) for name, rule in rules.items()}
-
-    def as_labels(self, seen: Floats) -> "Axis":
-        """Whole numbers that name groups. Any but those `seen` falls into a group of its own."""
-        x, listed = source(self.expression), ", ".join(map(repr, seen.tolist()))
-        listed = textwrap.fill(listed, 88, initial_indent="    ", subsequent_indent="    ")
-        labels = known(
-            f"[\n{listed}\n]" if "\n" in listed or len(listed) > 80 else f"[{listed.strip()}]", seen
-        )
-        labels = named(f"labels{self.tag}", labels)
-        text = f"(pt.eq({x}[:, None], {labels.value}) * pt.arange(1, {len(seen) + 1})).sum(axis=1)"
-        codes = known(text, np.searchsorted(seen, self.values) + 1.0, labels)
-        column = Column(self.column.name, "category", levels=("", *map(str, seen)))
-        return Axis(column, self.tag, named(f"group{self.tag}", codes), 0, len(seen))
-
-    def _through(self, name: str, rule: Callable[[Expression], Expression]) -> "Axis":
-        low, high = sorted(float(value_of(rule(number(end)))) for end in (self.low, self.high))
-        expression = named(f"{name}_x{self.tag}", rule(self.expression))
-        return Axis(self.column, self.tag, expression, low, high, name)
-
-
-def _skewness(axis: Axis) -> float:
-    excess = (axis.values - axis.values.mean()) / axis.width
-    return float(np.mean(excess**3) / max(np.mean(excess**2) ** 1.5, 1e-300))
-
-
-def parameter(name: str, centre: float, scale: float, **traits: object) -> Parameter:
+def real(name: str, centre: float, scale: float, **traits: Any) -> Parameter:
     """With the numbers that the program will show."""
-    return Parameter(name, rounded(centre, scale), rounded(scale), **traits)  # type: ignore[arg-type]
-
-
-def positive(name: str, typical: float, scale: float = 1.0, **traits: object) -> Parameter:
-    return parameter(name, round(math.log(typical), 2), scale, positive=True, **traits)
-
-
-def group_effect(name: str, group: Axis, scale: float) -> Expression:
-    """A shift of about `scale` for each level of a category, or between two values."""
-    if not group.has_levels:
-        return unknown(parameter(name, 0, 1.5 * scale / group.width)) * group.centred
-    levels = len(group.column.levels)
-    pooled = levels >= LEVELS_FOR_POOLING
-    effects = parameter(name, 0, scale / 2 if pooled else scale, size=levels, pooled=pooled)
-    return combination("{}[{}]", effects, group.indicators, group.expression)
-
-
-@dataclass
-class Unknowns:
-    """Makes one curve's parameters. Each of `varying` lets the nth differ along a group."""
-
-    pattern: str  # of their names
-    change: float  # a plausible change in the curve across the axis
-    owner: str = ""
-    varying: Sequence[tuple[int, Axis]] = ()
-    made: int = field(default=0, init=False)
-
-    def real(self, name: str, scale: float, centre: float = 0.0, **traits: bool) -> Expression:
-        name = self.pattern.format(name)
-        shared = unknown(parameter(name, centre, scale, owner=self.owner, **traits))
-        shifts = self.shifts(name, scale / 4)
-        return named(f"own_{name}{SUFFIX}", total([shared, *shifts])) if shifts else shared
-
-    def positive(self, name: str, typical: float, **traits: bool) -> Expression:
-        name = self.pattern.format(name)
-        shared = unknown(positive(name, typical, owner=self.owner, **traits))
-        shifts = self.shifts(name, 0.4)
-        if not shifts:
-            return shared
-        return named(f"own_{name}{SUFFIX}", shared * apply("exp", total(shifts)))
-
-    def shifts(self, name: str, scale: float) -> list[Expression]:
-        groups = [group for place, group in self.varying if place == self.made]
-        self.made += 1
-        return [group_effect(f"{name}_by{group.tag}", group, scale) for group in groups]
+    return Parameter(name, rounded(centre, scale), rounded(scale), **traits)
 
 
 @dataclass(frozen=True)
-class Shape:
-    name: str
-    parameters: int
-    build: Callable[[Axis, Unknowns], Expression]
-    suits: Callable[[Axis], bool] = lambda axis: True
-    transforms: tuple[str, ...] = ()  # of the input, to which it is also applied
-    with_level: bool = True
-    without_level: bool = False  # it starts from 0 or dies away, so it can be a whole mean
+class Unknowns:
+    """Makes one curve's parameters."""
 
-    @property
-    def is_smooth(self) -> bool:
-        return self.name.startswith("smooth")
+    ending: str  # of their names
+    spread: float  # the outcome's on this scale, or for a mechanism its magnitude
+    owner: str
+    whole: bool = False
+    sign: int = 0  # of the trend, if it is known
+    pool: Parameter | None = None  # of a regularised model's slopes
+    varying: Mapping[str, Sequence[Axis]] = field(default_factory=dict)  # by parameter
+    labelled: Collection[int] = ()  # the places of whole numbers that are read as labels
+    # A group's effect on the level, with which its other effects are correlated, and its spread.
+    couplings: Mapping[int, tuple[Expression, float]] = field(default_factory=dict)
 
-    @property
-    def variable(self) -> int:
-        """How many of its parameters can differ by group. A smooth can only tilt."""
-        return 1 if self.is_smooth else self.parameters
+    def gain(self, name: str, scale: float = 1.0, trend: int = 1) -> Expression:
+        """The factor of a curve that has this `trend`. `scale` is in the outcome's spread."""
+        if self.whole:
+            return self.positive(name, self.spread * scale)
+        if not self.sign:
+            return self.real(name, 3 * self.spread * scale)
+        size = self.positive(name, self.spread * scale, 1.2)
+        return size if self.sign * trend > 0 else -size
+
+    def real(self, name: str, scale: float, centre: float = 0.0, **traits: Any) -> Expression:
+        shared = unknown(real(name + self.ending, centre, scale, owner=self.owner, **traits))
+        shifts = self.shifts(name, scale / 3)
+        return named(f"own_{name}{self.ending}", total([shared, *shifts])) if shifts else shared
+
+    def positive(self, name: str, typical: float, scale: float = 1.0) -> Expression:
+        parameter = positive(name + self.ending, typical, round(scale, 2), curved=True)
+        return self.scaled(name, parameter)
+
+    def scaled(self, name: str, parameter: Parameter) -> Expression:
+        """It differs among groups by a factor."""
+        shared, shifts = unknown(replace(parameter, owner=self.owner)), self.shifts(name, 0.5)
+        if not shifts:
+            return shared
+        return named(f"own_{parameter.name}", shared * apply("exp", total(shifts)))
+
+    def shifts(self, name: str, scale: float) -> list[Expression]:
+        found = []
+        for by in self.varying.get(name, ()):
+            own = f"{name}{self.ending}_by_{by.word}"
+            if by.has_levels or by.place in self.labelled:
+                found.append(group_effect(own, by, scale, self.owner))
+            else:
+                slope = unknown(real(own, 0, 2 * scale / by.span, owner=self.owner))
+                found.append(slope * (by.minus(by.low) if by.is_group else by.centred))
+            if by.place in self.couplings:
+                effect, spread = self.couplings[by.place]
+                tie = real(f"{own}_coupling", 0, scale / spread / 2, owner=self.owner)
+                found.append(unknown(tie) * effect)
+        return found
+
+    def vector(self, name: str, size: int, scale: float) -> Expression:
+        """Of a basis, with a learnt spread."""
+        pool = positive(f"{name}{self.ending}_sd", self.spread * scale, 1.4, owner=self.owner)
+        return unknown(Parameter(name + self.ending, size=size, pool=pool, owner=self.owner))
+
+
+def group_effect(
+    name: str, group: Axis, scale: float, owner: str, pool: Parameter | None = None
+) -> Expression:
+    """A shift of about `scale` for each level. A few levels' shifts are from their average."""
+    effects = Parameter(name, size=group.size, labels=group.level_names, owner=owner)
+    if group.is_pooled:
+        effects = replace(effects, pool=positive(f"{name}_sd", scale / 2, owner=owner))
+    else:
+        effects = replace(effects, pool=pool, scale=1.0 if pool else rounded(scale))
+    return apply("effect" if group.is_pooled else "contrast", unknown(effects), group.code)
+
+
+def _line(axis: Axis, new: Unknowns) -> Expression:
+    if new.sign or not new.pool:
+        return new.gain("slope", 1 / axis.span) * axis.centred
+    slope = real("slope" + new.ending, 0, 4 / axis.span, pool=new.pool, owner=new.owner)
+    return total([unknown(slope), *new.shifts("slope", new.spread / axis.span)]) * axis.centred
 
 
 def _polynomial(degree: int, axis: Axis, new: Unknowns) -> Expression:
-    terms = [new.real("slope", new.change / axis.span) * axis.centred]
-    scale = new.change / axis.span
-    for power, name in ((2, "bend"), (3, "twist"))[: degree - 1]:
-        scale /= axis.span / 2
-        terms.append(new.real(name, scale) * axis.centred**power)
-    return total(terms)
+    names = list(enumerate(("bend", "twist")[: degree - 1], start=2))
+    bends = [new.gain(name, (2 / axis.span) ** k / 2) * axis.centred**k for k, name in names]
+    return total([new.gain("slope", 1 / axis.span) * axis.centred, *bends])
+
+
+def _smooth(axis: Axis, new: Unknowns) -> Expression:
+    size = max(min(axis.distinct, len(axis.rows) // 5 + 2, 26), 8)
+    return _line(axis, replace(new, pool=None)) + apply(
+        "smooth", new.vector("smooth", size, 0.7), axis.unit
+    )
+
+
+def _stairs(axis: Axis, new: Unknowns) -> Expression:
+    size = min(axis.distinct, 10)
+    heights = positive("stairs" + new.ending, new.spread / size, 1.5, size=size, owner=new.owner)
+    curve = apply("stairs", unknown(heights), axis.unit)
+    return curve if new.sign > 0 else -curve
+
+
+def _since(axis: Axis) -> Expression:
+    return axis.expression if axis.starts_at_zero else axis.minus(axis.low)
+
+
+def _fading(name: str, typical: float, axis: Axis, new: Unknowns) -> Expression:
+    return apply("exp", -new.positive(name, typical / axis.width, 1.2) * _since(axis))
+
+
+def _half(name: str, axis: Axis, new: Unknowns) -> Expression:
+    return new.positive(name, axis.typical, 1.5)
+
+
+def _hyperbola(name: str, gain: Expression, axis: Axis, new: Unknowns) -> Expression:
+    return gain * axis.expression / (_half(name, axis, new) + kept_positive(axis.expression, 0.0))
+
+
+def _hill(name: str, axis: Axis, new: Unknowns, sign: int = 1) -> Expression:
+    steepness = new.positive("hill", 1.5, 0.7)
+    log_ratio = apply("log", kept_positive(axis.expression, 1e-100) / _half(name, axis, new))
+    return apply("sigmoid", (steepness if sign > 0 else -steepness) * log_ratio)
 
 
 def _power(axis: Axis, new: Unknowns) -> Expression:
-    gain, high = new.real("gain", new.change), rounded(axis.high)
-    # Zero to a power has no gradient.
-    return gain * at_least(axis.expression / high, 1e-12) ** new.positive("power", 1.0)
-
-
-def _saturating(axis: Axis, new: Unknowns) -> Expression:
-    gap = new.real("gap", new.change)
-    return gap * apply("exp", -new.positive("rate", 3 / axis.span) * axis.minus(axis.low))
-
-
-def _rise(axis: Axis, new: Unknowns) -> Expression:
-    top, rate = new.real("top", new.change), new.positive("rate", 3 / axis.high)
-    return top * (number(1) - apply("exp", -rate * axis.expression))
-
-
-def _michaelis_menten(axis: Axis, new: Unknowns) -> Expression:
-    top, x = new.real("top", 1.5 * new.change), axis.expression
-    return top * x / (new.positive("half", (axis.low + axis.span) / 5) + at_least(x, 0))
+    share = kept_positive(axis.expression / rounded(axis.high))
+    return new.gain("gain") * share ** new.positive("power", 1.0)
 
 
 def _exponential(axis: Axis, new: Unknowns) -> Expression:
-    gain = new.real("gain", new.change)
-    return gain * apply("exp", new.positive("rate", 3 / axis.width) * axis.minus(axis.high))
+    gain, rate = new.gain("gain"), new.positive("rate", 3 / axis.width)
+    return gain * apply("exp", rate * axis.minus(axis.high))
 
 
 def _standardised(axis: Axis, new: Unknowns, width: float) -> Expression:
-    centre = new.real("centre", axis.span / 3, axis.middle, elusive=True)
-    return (axis.expression - centre) / new.positive("width", width, elusive=True)
+    centre = new.real("centre", axis.span / 3, axis.middle, curved=True)
+    return (axis.expression - centre) / new.positive("width", width * axis.span)
 
 
 def _logistic(axis: Axis, new: Unknowns) -> Expression:
-    return new.real("gain", new.change) * apply("sigmoid", _standardised(axis, new, axis.span / 10))
+    return new.gain("top" if new.whole else "gain") * apply(
+        "sigmoid", _standardised(axis, new, 0.1)
+    )
+
+
+def _gompertz(axis: Axis, new: Unknowns) -> Expression:
+    return new.gain("top") * apply("exp", -apply("exp", -_standardised(axis, new, 0.15)))
 
 
 def _peaked(axis: Axis, new: Unknowns) -> Expression:
-    gain = new.real("gain", new.change)
-    return gain * apply("exp", -(_standardised(axis, new, axis.span / 4) ** 2))
+    gain = new.gain("top" if new.whole else "gain")
+    return gain * apply("exp", -(_standardised(axis, new, 0.25) ** 2))
 
 
-def spline_basis(axis: Axis, size: int) -> tuple[Expression, Floats]:
-    """The arguments of `SPLINE`: u, and the matrix by which it multiplies the steps."""
-    u = axis.minus(axis.low) / rounded(axis.width)
-    distance = abs(np.clip(value_of(u), 0, 1)[:, None] * (size - 3) + 1 - np.arange(size))
-    basis = (np.maximum(2 - distance, 0) ** 3 - 4 * np.maximum(1 - distance, 0) ** 3) / 6
-    heights = np.tri(size)
-    return u, basis @ (heights - heights.mean(axis=0))
+def _inhibited(axis: Axis, new: Unknowns) -> Expression:
+    x, top, half = kept_positive(axis.expression, 0.0), new.gain("vmax", 2), _half("km", axis, new)
+    return top * x / (half + x + x**2 / new.positive("ki", axis.high, 1.2))
 
 
-def _smooth(size: int, axis: Axis, new: Unknowns) -> Expression:
-    u, basis = spline_basis(axis, size)
-    scale = new.change / 2 / math.sqrt(size)
-    steps = parameter(
-        new.pattern.format("steps"), 0, scale, size=size, pooled=True, owner=new.owner
-    )
-    curve = combination(f"spline({{1}}, {{0}}, {size})", steps, basis, u)
-    slopes = new.shifts(new.pattern.format("slope"), new.change / axis.span / 4)
-    return curve + total(slopes) * axis.centred if slopes else curve
+def _absorbed(axis: Axis, new: Unknowns) -> Expression:
+    """Bateman's function: one compartment, with first-order absorption and elimination."""
+    scale, time = new.gain("c0"), kept_positive(axis.expression, 0.0)
+    ka, ke = new.positive("ka", 20 / axis.high), new.positive("ke", 2 / axis.high)
+    return scale * ka / (ka - ke) * (apply("exp", -ke * time) - apply("exp", -ka * time))
+
+
+def _exponentials(count: int, axis: Axis, new: Unknowns) -> Expression:
+    phases = enumerate((1.5, 12, 70)[:count], start=1)
+    return total(new.gain(f"a{k}", 0.4) * _fading(f"k{k}", rate, axis, new) for k, rate in phases)
+
+
+def _between(
+    shape: Callable[[Axis, Unknowns], Expression], axis: Axis, new: Unknowns
+) -> Expression:
+    start, end = (new.positive(name, new.spread / 3, 2.0) for name in ("start", "end"))
+    return start + (end - start) * shape(axis, new)
 
 
 def _groups(axis: Axis, new: Unknowns) -> Expression:
-    return group_effect(new.pattern.format("effect"), axis, new.change / 3)
+    return group_effect("effect" + new.ending, axis, new.spread, new.owner, new.pool)
 
 
-def cycle(axis: Axis, new: Unknowns, period: float, harmonics: int) -> Expression:
-    """A wave whose period is known to within a small part of a turn across the axis."""
-    length = new.real("period", 0.2 * period * min(period / axis.width, 0.7), period)
-    turn = known("2 * np.pi", 2 * np.pi) * axis.centred / length
-    angle = named(new.pattern.format("angle") + SUFFIX, turn)
-    return total(
-        new.real(f"{name}{_OVERTONES[times - 1]}", new.change / 3 / times)
-        * apply(name, number(times) * angle if times > 1 else angle)
-        for times in range(1, harmonics + 1)
-        for name in ("sin", "cos")
-    )
+def _proportional(axis: Axis, new: Unknowns) -> Expression:
+    log = apply("log", kept_positive(axis.expression))
+    return log + number(-round(math.log(axis.typical), 2))
 
 
-def interaction(first: Axis, second: Axis, change: float) -> Expression:
-    """What two inputs do together, beyond the sum of what each does alone."""
-    name = f"joint{first.tag}_{second.tag}"
-    if first.has_levels and second.has_levels:
-        across, size = len(second.column.levels), cells(first, second)
-        effects = parameter(name, 0, change / 8, size=size, pooled=size > 2 * LEVELS_FOR_POOLING)
-        cell = number(across) * first.expression + second.expression
-        return combination("{}[{}]", effects, np.eye(size)[value_of(cell).astype(int)], cell)
-    if first.has_levels or second.has_levels:
-        group, other = (first, second) if first.has_levels else (second, first)
-        return group_effect(name, group, change / 4 / other.span) * other.centred
-    scale = change / first.span / second.span / (2 if first.is_group and second.is_group else 1)
-    return unknown(parameter(name, 0, scale)) * first.centred * second.centred
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    build: Callable[[Axis, Unknowns], Expression]
+    size: int  # its number of parameters, or what it counts as
+    variable: tuple[str, ...] = ()  # the parameters that may differ from group to group
+    trend: int = 0  # 1 or -1 if it is monotone
+    from_zero: bool = False  # it needs an input whose natural origin is 0
+    transforms: tuple[str, ...] = ()  # of the input, to which it is also applied
+    whole: bool = False  # a mechanism
+    additive_noise: bool = False  # under a log link it would be a straight line
+
+    @property
+    def is_generic(self) -> bool:
+        """Whether it is linear in its parameters, and so quick to fit."""
+        return self.name in ("linear", "proportional", "quadratic", "cubic", "smooth", "groups")
 
 
-def cells(first: Axis, second: Axis) -> int:
-    return len(first.column.levels) * len(second.column.levels)
+_mechanism = partial(Curve, whole=True)
+_dose = partial(Curve, whole=True, from_zero=True)
+_SHAPE = "centre", "width"
 
-
-def _never_negative(axis: Axis) -> bool:
-    return 0 <= 2 * axis.low <= axis.high
-
-
-def _smooth_curve(size: int, distinct: int) -> Shape:
-    def suits(axis: Axis) -> bool:
-        return axis.distinct >= distinct and len(axis.values) >= 2 * size
-
-    return Shape(f"smooth ({size} splines)", 4, partial(_smooth, size), suits, ("log",))
-
-
-LINEAR = Shape("linear", 1, partial(_polynomial, 1), transforms=("log", "sqrt", "inverse"))
-GROUPS = Shape("group effects", 1, _groups)
-SMOOTHS = (_smooth_curve(8, 6), _smooth_curve(14, 10), _smooth_curve(26, 24))
-CURVES = (
-    LINEAR,
-    Shape("quadratic", 2, partial(_polynomial, 2), transforms=("log",)),
-    Shape("cubic", 3, partial(_polynomial, 3)),
-    Shape("saturating exponential", 2, _saturating),
-    Shape("exponential decay", 2, _saturating, with_level=False, without_level=True),
-    Shape("exponential rise", 2, _rise, _never_negative, with_level=False, without_level=True),
-    Shape("Michaelis-Menten", 2, _michaelis_menten, _never_negative, without_level=True),
-    Shape("power", 2, _power, _never_negative, without_level=True),
-    Shape("exponential", 2, _exponential, without_level=True),
-    Shape("logistic", 3, _logistic, transforms=("log",), without_level=True),
-    Shape("peaked", 3, _peaked, transforms=("log",), without_level=True),
-    *SMOOTHS,
+LINEAR, GROUPS, PROPORTIONAL, SMOOTH = "linear", "groups", "proportional", "smooth"
+MONOTONE = "monotone smooth"
+_CURVES = (
+    Curve(LINEAR, _line, 1, ("slope",), 1, transforms=("log", "sqrt", "inverse")),
+    Curve(GROUPS, _groups, 2),
+    Curve(PROPORTIONAL, _proportional, 0, (), 1),
+    Curve("quadratic", partial(_polynomial, 2), 2, ("slope", "bend"), transforms=("log",)),
+    Curve("cubic", partial(_polynomial, 3), 3, ("slope",)),
+    Curve(SMOOTH, _smooth, 4, ("slope",), transforms=("log",)),
+    Curve(MONOTONE, _stairs, 4, (), 1, transforms=("log",)),
+    Curve(
+        "saturating exponential",
+        lambda x, new: new.gain("gap", trend=-1) * _fading("rate", 3, x, new),
+        *(2, ("gap", "rate"), -1),
+    ),
+    Curve("exponential", _exponential, 2, ("gain", "rate"), 1),
+    Curve(
+        "Emax",
+        lambda x, new: _hyperbola("ec50", new.gain("emax", 1.5), x, new),
+        *(2, ("emax", "ec50"), 1, True),
+    ),
+    Curve(
+        "sigmoid Emax (logistic in the log)",
+        lambda x, new: new.gain("emax", 1.5) * _hill("ec50", x, new),
+        *(3, ("emax", "ec50", "hill"), 1, True),
+    ),
+    Curve("power", _power, 2, ("gain", "power"), 1, True),
+    Curve("logistic", _logistic, 3, ("gain", *_SHAPE), 1),
+    Curve("peaked", _peaked, 3, ("gain", *_SHAPE), transforms=("log",)),
+    _dose(
+        "a line through zero",
+        lambda x, new: new.gain("slope", 1 / x.high) * x.expression,
+        *(1, (), 1),
+        additive_noise=True,
+    ),
+    _dose("power law", _power, 2, ("power",), 1, additive_noise=True),
+    _dose(
+        "Michaelis-Menten", lambda x, new: _hyperbola("km", new.gain("vmax"), x, new), 2, ("km",), 1
+    ),
+    _dose("substrate inhibition", _inhibited, 3, ("km", "ki")),
+    _dose(
+        "Hill (logistic in the log)",
+        lambda x, new: new.gain("top") * _hill("ec50", x, new),
+        *(3, ("ec50", "hill"), 1),
+    ),
+    _dose(
+        "Hill inhibition (logistic in the log)",
+        lambda x, new: new.gain("top") * _hill("ic50", x, new, -1),
+        *(3, ("ic50", "hill"), -1),
+    ),
+    _dose(
+        "four-parameter logistic in the log",
+        partial(_between, partial(_hill, "ec50")),
+        *(4, ("start", "end", "ec50", "hill")),
+    ),
+    _dose(
+        "exponential rise",
+        lambda x, new: new.gain("top") * (ONE - _fading("rate", 3, x, new)),
+        2,
+        ("rate",),
+        1,
+    ),
+    _mechanism(
+        "approach to a plateau",
+        partial(_between, lambda x, new: ONE - _fading("rate", 3, x, new)),
+        *(3, ("start", "end", "rate")),
+    ),
+    _mechanism(
+        "exponential decay",
+        lambda x, new: new.gain("start") * _fading("rate", 3, x, new),
+        *(2, ("rate",), -1),
+        additive_noise=True,
+    ),
+    _mechanism("exponential growth", _exponential, 2, ("rate",), 1, additive_noise=True),
+    _mechanism("two exponentials", partial(_exponentials, 2), 4, ("k1", "a2", "k2"), -1),
+    _mechanism("three exponentials", partial(_exponentials, 3), 6, ("k1", "k2", "k3"), -1),
+    _dose("absorption and elimination", _absorbed, 3, ("ka", "ke")),
+    _mechanism("logistic growth", _logistic, 3, _SHAPE, 1),
+    _mechanism("Gompertz growth", _gompertz, 3, _SHAPE, 1),
+    _mechanism("Gaussian peak", _peaked, 3, _SHAPE, transforms=("log",), additive_noise=True),
 )
+CURVES = {curve.name: curve for curve in _CURVES}

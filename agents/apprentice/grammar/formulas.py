@@ -1,39 +1,45 @@
-"""A symbolic regression's formula as a mean, with its constants as parameters.
-
-The text is parsed, and never evaluated.
-"""
+"""A formula as the mean: the user's, or a symbolic regression's. It is parsed, never evaluated."""
 
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from difflib import get_close_matches
 
 import numpy as np
+from scipy.optimize import least_squares
 
+from boxlab.core.data import Column, Floats
+from boxlab.data.gaps import is_labelled
+from boxlab.discovery.regression.expressions import Input, kept_positive, unknown
+from boxlab.discovery.regression.functions import function_of
+from boxlab.discovery.regression.model import Argument
+from boxlab.discovery.regression.parameters import Layout, Parameter
 from boxlab.errors import InputError
 from boxlab.formulas import Expression, evaluate, parse
-from boxlab.formulas.tree import apply, number
+from boxlab.formulas.tree import apply, number, symbol
 
-from .curves import Axis, parameter
-from .expressions import Parameter, at_least, differentiable, known, parameters_of, source, unknown
-from .families import Link
+from .curves import Unknowns
 from .setting import Setting
 
+DECADES = 12  # among which the prior of a constant of unknown size is spread
 _NAME = r'"(?:[^"\\]|\\.)*"|[^\W\d]\w*'
 _TOKEN = re.compile(
     rf"(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
     rf"|\[\s*(?P<group>{_NAME})\s*=\s*(?P<level>{_NAME})\s*\]"
-    rf"|(?P<function>[a-z]+(?=\s*\())"
+    rf"|(?P<function>[a-z][a-z0-9]*(?=\s*\())"
     rf"|(?P<name>{_NAME})"
 )
 _EQUATION = re.compile(rf'(?:{_NAME}|[^;\n"])+')
 _SIDES = re.compile(rf"\s*({_NAME})\s*=(.*)", re.DOTALL)
+_RESERVED = re.compile(
+    r"mu|sigma|noise.*|nu|tails|shape|size|zeros|memory|rho|y|y_.*|x_.*|level.*|side"
+)
 _LONGEST_TEXT = 40_000
-_TINY = 1e-12
 _OPERATIONS = ("add", "neg", "mul", "div", "pow", "sqrt", "exp", "log", "sin", "cos", "tanh")
 _LARGEST_WHOLE_POWER = 16
+_MOST_PARAMETERS, _STARTS, _ROWS = 60, 40, 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,49 +47,125 @@ class Formula:
     """It gives the outcome's mean, on the outcome's own scale."""
 
     text: str
-    expression: Expression
-    penalty: float  # its priors sit on values that were fitted to these rows
+    tree: Expression
+    parameters: Mapping[str, Parameter]
+    unscaled: Sequence[str]  # the parameters that have no prior from the user
+    operations: int  # its number of nodes, as it was written
 
-    @cached_property
-    def constants(self) -> list[Parameter]:
-        return parameters_of(self.expression)
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return tuple(sorted({n.meaning.place for n in self.tree.walk() if n.meaning}))
 
-    def on(self, link: Link) -> Expression:
-        mean = self.expression
-        if link.name == "identity":
-            return mean
-        log_mean = apply("log", at_least(mean, _TINY if link.name == "log" else 1e-3))
-        if link.name == "log":
-            return log_mean
-        return log_mean - apply("log", at_least(number(1) - mean, 1e-3))
+    def build(self, new: Unknowns | None = None) -> Expression:
+        made = {n: new.scaled(n, p) if new else unknown(p) for n, p in self.parameters.items()}
+        return self.tree.map(lambda n: made[n.value] if n.op == "symbol" and not n.meaning else n)
+
+    def description_length(self, inputs: int) -> float:
+        """In nats: what it costs to pick out this one among all formulas."""
+        return self.operations * math.log(len(_OPERATIONS) + 1 + inputs)
+
+    @np.errstate(all="ignore")
+    def scaled_to(self, setting: Setting) -> "Formula":
+        """A constant of unknown size has a mixture prior: Normal about 0, with any of the DECADES.
+
+        Least squares finds the decade that matters, and where the optimiser should start.
+        """
+        if not (self.unscaled and len(setting.rows)):
+            return self
+        some = np.linspace(0, len(setting.rows) - 1, min(len(setting.rows), _ROWS)).astype(int)
+        y, layout = setting.rows.y[some], Layout(self.parameters.values())
+        mean = Argument(
+            function_of(self.build(), setting.rows.at(setting.data.x[some])), layout, len(y)
+        )
+        has_prior = np.array([name not in self.unscaled for name in self.parameters], float)
+        is_wide = y.min() > 0 and y.max() > 100 * y.min()
+        noise = 0.1 * (y if is_wide else np.full(len(y), y.std() or setting.magnitude))
+
+        def residuals(u: Floats) -> Floats:
+            misses = (mean(layout.natural(u)[0], False)[0] - y) / noise
+            return np.r_[np.nan_to_num(misses, nan=1e12).clip(-1e12, 1e12), has_prior * u]
+
+        def jacobian(u: Floats) -> Floats:
+            vector, stretch = layout.natural(u)
+            (_, slopes), *_ = mean.jacobian(mean(vector, True)[1])
+            slopes = np.nan_to_num(slopes.T * stretch / noise[:, None]).clip(-1e100, 1e100)
+            return np.vstack([slopes, np.diag(has_prior)])
+
+        fits = (
+            least_squares(residuals, start, jacobian, x_scale="jac", max_nfev=60)
+            for start in self._starts(setting, layout, has_prior > 0)
+        )
+        best = min(fits, key=lambda each: each.cost)
+        values, scatter = layout.natural(best.x)[0], np.sqrt(np.mean(best.fun[: len(y)] ** 2))
+        alone = scatter / np.maximum(np.linalg.norm(best.jac, axis=0), 1e-300)
+        jointly = scatter * np.sqrt(np.abs(np.linalg.pinv(best.jac.T @ best.jac).diagonal()))
+        sizes = np.maximum(abs(values), np.minimum(alone, 1e3 * np.maximum(abs(values), 1)))
+        sizes = np.clip(np.maximum(sizes, np.minimum(jointly, 3 * sizes)), 1e-150, 1e150)
+        parameters = {}
+        for (name, each), value, size in zip(self.parameters.items(), values, sizes, strict=True):
+            scale = 10.0 ** math.ceil(math.log10(4 * size)) if name in self.unscaled else each.scale
+            parameters[name] = replace(each, scale=scale, start=float(value))
+        return replace(self, parameters=parameters)
+
+    def _starts(self, setting: Setting, layout: Layout, has_prior: Floats) -> Floats:
+        if all(each.start is not None for each in self.parameters.values()):
+            return layout.standard({})[0][None]
+        rng, top = np.random.default_rng(0), setting.magnitude
+        sizes = [setting.axes[place].typical for place in self.inputs]
+        units = [1.0, top, *(unit for x in sizes for unit in (x, 1 / x, top / x))]
+        shape = _STARTS, layout.size
+        guesses = rng.choice(units, shape) * rng.lognormal(0, 0.7, shape)
+        guesses *= np.where(rng.random(shape) < np.linspace(-0.5, 0.5, _STARTS)[:, None], -1, 1)
+        return np.where(has_prior, rng.standard_normal(shape), guesses)
 
 
-def read_formula(text: str, setting: Setting) -> Formula | None:
-    """The formula for this outcome, if `text` has one. Equations are separated by `;` or lines."""
+def read_formula(
+    text: str, inputs: Sequence[Column], outcome: Column, priors: Mapping[str, Parameter]
+) -> Formula | None:
+    """The formula for this outcome, if `text` has one. Equations are separated by `;` or lines.
+
+    A name that is no input is a parameter. Only if there is none are its numbers parameters.
+    """
     if len(text) > _LONGEST_TEXT:
         raise InputError(f"A formula may have at most {_LONGEST_TEXT} characters.")
-    right = _right_side(text, setting.outcome.name)
-    if right is None:
+    if (right := _right_side(text, outcome.name)) is None:
         return None
-    variables: dict[str, Expression] = {}
+    meanings: dict[str, Expression] = {}
+    parameters: dict[str, Parameter] = {}
+    names = [column.name for column in inputs]
 
     def rename(match: re.Match[str]) -> str:
-        if match["number"] or match["function"]:
+        if match["number"] or match["function"] or (match[0] == "pi" and "pi" not in names):
             return match[0]
-        variable = _variable(setting, match["name"] or match["group"], match["level"])
-        variables.setdefault(source(variable), variable)
-        return f"x{list(variables).index(source(variable))}"
+        name = _unquoted(match["name"] or match["group"])
+        if name in names:
+            meaning = _variable(inputs, names.index(name), match["level"])
+        else:
+            _check_parameter(match[0], names, outcome, name in priors)
+            own = name + "_" * bool(_RESERVED.fullmatch(name))
+            parameters[own] = replace(priors.get(name, Parameter("", curved=True)), name=own)
+            meaning = symbol(own)
+        meanings[key := f"x{len(meanings)}"] = meaning
+        return key
 
     renamed = _TOKEN.sub(rename, right)
-    inputs = {f"x{place}": variable for place, variable in enumerate(variables.values())}
+    unscaled = [own for own in parameters if not {own, own.removesuffix("_")} & priors.keys()]
     try:
-        tree = parse(renamed, inputs)
-        first = _Builder(inputs, {}).build(tree)
+        written, builder = parse(renamed, meanings), _Builder(meanings, not parameters)
+        tree = builder.build(written)
     except InputError as error:
         raise InputError(f"Cannot read the formula {right.strip()[:80]!r}: {error}") from error
-    expression = _Builder(inputs, _scales(first, setting)).build(tree)
-    penalty = len(parameters_of(expression)) + math.log(len(setting.axes) + 1) * len(variables)
-    return Formula(" ".join(right.split()), expression, penalty)
+    parameters |= builder.constants
+    if len(parameters) > _MOST_PARAMETERS:
+        raise InputError(f"A formula may have at most {_MOST_PARAMETERS} parameters.")
+    return Formula(
+        " ".join(right.split()), tree, parameters, [*unscaled, *builder.constants], written.size
+    )
+
+
+def left_sides(text: str) -> list[str]:
+    sides = map(_SIDES.fullmatch, _EQUATION.findall(text[:_LONGEST_TEXT]))
+    return [_unquoted(each[1]) for each in sides if each]
 
 
 def _right_side(text: str, outcome: str) -> str | None:
@@ -103,55 +185,53 @@ def _unquoted(name: str) -> str:
         raise InputError(f"Cannot read the name {name[:80]} in the formula.") from error
 
 
-def _variable(setting: Setting, quoted: str, quoted_level: str | None) -> Expression:
-    name = _unquoted(quoted)
-    axis: Axis | None = setting.by_name.get(name)
-    if axis is None:
-        inputs = ", ".join(map(repr, setting.by_name)) or "none"
-        raise InputError(f"The formula names {name!r}, which is no input. The inputs are {inputs}.")
+def _check_parameter(typed: str, inputs: Sequence[str], outcome: Column, has_prior: bool) -> None:
+    """A misspelt column must not turn into a parameter."""
+    folded = {name.casefold(): name for name in inputs if len(name) > 2}
+    close = [] if has_prior else get_close_matches(typed.casefold(), folded, 1, 0.8)
+    if close or typed == outcome.name or not (typed.isidentifier() and typed.isascii()):
+        hint = (
+            f" Did you mean {folded[close[0]]!r}? If it is a parameter, give it a prior."
+            if close
+            else ""
+        )
+        listed = ", ".join(map(repr, inputs)) or "none"
+        raise InputError(
+            f"The formula names {typed}, which is no input. The inputs are {listed}.{hint}"
+        )
+
+
+def _variable(inputs: Sequence[Column], place: int, quoted_level: str | None) -> Expression:
+    column = inputs[place]
     if quoted_level is None:
-        if axis.has_levels:
-            raise InputError(f"{name!r} is a category: write [{quoted} = LEVEL] in the formula.")
-        return axis.expression
-    level = _unquoted(quoted_level)
-    if level not in axis.column.levels:
-        raise InputError(f"The formula names {level!r}, which is no level of {name!r}.")
-    code = axis.column.levels.index(level)
-    text = f"pm.math.eq({source(axis.expression)}, {code}).astype(float)"
-    return known(text, 1.0 * (axis.values == code))
-
-
-@np.errstate(all="ignore")
-def _scales(expression: Expression, setting: Setting) -> dict[str, float]:
-    """Prior widths by which each constant alone moves the mean about as far as the data vary."""
-    if not setting.rows:
-        return {}
-    values = {each.name: np.float64(each.centre) for each in parameters_of(expression)}
-    mean, slopes = differentiable(expression)(values)
-    spread = float(np.std(mean)) or setting.magnitude or 1.0
-    scales = {}
-    for name, factor, _ in slopes:
-        scale = spread / np.sqrt(np.mean(np.square(factor)))
-        if np.isfinite(scale) and scale > 0:
-            scales[name] = float(min(scale, 2 * abs(values[name]) or scale))
-    return scales
+        if is_labelled(column):
+            raise InputError(f"{column.name!r} is a category: write [NAME = LEVEL] in the formula.")
+        return symbol(f"x{place}", Input(place))
+    if (level := _unquoted(quoted_level)) not in column.levels:
+        raise InputError(f"The formula names {level!r}, which is no level of {column.name!r}.")
+    codes = Input(place, "code", tuple(map(float, range(len(column.levels)))))
+    return apply("equal", symbol(f"x{place}", codes), number(column.levels.index(level)))
 
 
 class _Builder:
-    """Makes each constant a parameter. No new row, or draw of those, leaves a result undefined."""
+    """No new row, and no draw of the parameters, leaves a power or a logarithm undefined."""
 
-    def __init__(self, inputs: Mapping[str, Expression], scales: Mapping[str, float]) -> None:
-        self._inputs, self._scales, self._count = inputs, scales, 0
+    def __init__(self, meanings: Mapping[str, Expression], numbers_are_free: bool) -> None:
+        self._meanings, self._numbers_are_free = meanings, numbers_are_free
+        self.constants: dict[str, Parameter] = {}
 
     def build(self, part: Expression) -> Expression:
         if not part.symbols:
-            self._count += 1
-            name, value = f"c{self._count}", _constant(part)
-            scale = self._scales.get(name, abs(value) / 2 or 1.0)
-            rough = parameter(name, value, scale, seeded=True)
-            return unknown(replace(rough, centre=float(f"{value:.8g}")))
+            value = _constant(part)
+            if not self._numbers_are_free:
+                return number(int(value) if value.is_integer() and abs(value) < 1e6 else value)
+            name = f"c{len(self.constants) + 1}"
+            self.constants[name] = Parameter(
+                name, scale=abs(value) or 1.0, curved=True, start=value
+            )
+            return symbol(name)
         if part.op == "symbol":
-            return self._inputs[part.value]
+            return self._meanings[part.value]
         if part.op not in _OPERATIONS:
             raise InputError(f"{part.op} is not allowed.")
         args = part.args
@@ -165,7 +245,7 @@ class _Builder:
             if power.is_integer() and abs(power) <= _LARGEST_WHOLE_POWER:
                 return first ** int(power)
         if part.op in ("pow", "sqrt", "log"):
-            first = at_least(first, _TINY)
+            first = kept_positive(first, 1e-100)
         return apply(part.op, first, *map(self.build, args[1:]))
 
 

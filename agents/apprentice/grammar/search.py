@@ -1,205 +1,211 @@
-"""Hill-climbing through the grammar by Laplace evidence, for one outcome."""
+"""Looks for the forms that hold the posterior's mass, within a budget of work."""
 
 import math
+import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from typing import TypeAlias
 
-from .curves import ROWS_FOR_SPREAD, Axis
-from .evidence import FormFit, Guess, estimate
-from .expressions import Parameter
-from .families import Family
-from .forms import Form, Term
-from .formulas import Formula
-from .moves import ADDITIVE, EVERY_MOVE, Move, Position, inputs, likelihoods
-from .setting import Setting
+import numpy as np
+
+from boxlab.core.data import Floats
+from boxlab.discovery.regression.evidence import Mode, mode_of
+from boxlab.discovery.regression.model import Regression
+from boxlab.discovery.regression.parameters import Key
+
+from . import moves
+from .curves import GROUPS, LINEAR, PROPORTIONAL
+from .forms import BENDS, FORMULA, Form
+from .moves import ADDITIVE, EVERY_MOVE, Move, Position
+from .prior import Grammar
+
+Seeds: TypeAlias = Mapping[Form, Mapping[Key, Floats]]  # forms, and their parameters' values
 
 LEAST_GAIN = 0.05  # in nats, for a step to be taken
-ROWS_FOR_AIC = 12  # with fewer, it is too noisy
-HOPELESS = 10.0  # nats behind the best, at which a link is searched no further
-
-WINDOW = 5.0  # nats behind the best, within which a form is still worth sampling
-NARROW_WINDOW = 3.0  # with few rows, LOO would often prefer a poor form by chance
-BENDIER_WINDOW = 2.0  # LOO flatters a bend that was picked from dozens
-LEAD_OVER_OVERDISPERSION = 2.5  # in nats, which a Poisson or a binomial needs
+HOPELESS = 10.0  # nats behind the best, at which a line of search is dropped
+NEARBY = 3.0  # nats behind the best, within which a form's neighbours are scored too
+_IMPOSSIBLE = Mode(-math.inf, 0.0)
 
 
-class HillClimb:
-    """It remembers every form that it has scored. `allowance` is how many more it may fit."""
+class Search:
+    """A form's score is its log posterior probability, up to a constant.
 
-    def __init__(self, setting: Setting) -> None:
-        self.setting = setting
-        self.allowance = 0
-        self._plain_only = False
-        self._estimates: dict[Form, FormFit] = {}
-        self._scores: dict[Form, float] = {}
-        self.best: Form | None = None
-        self._best_evidence = -math.inf
-        self._by_curves: dict[object, list[Form]] = {}
+    Work is counted and not timed, so the same rows give the same search, unless there is a deadline.
+    """
 
-    def fit(self, form: Form, near: Form | None = None) -> FormFit:
-        if form not in self._estimates:
-            self.allowance -= 1
-            found = estimate(form, self._starts(form, near), self._best_evidence)
-            self._best_evidence = max(self._best_evidence, found.log_evidence)
-            self._scores[form] = _merit(found, self.setting.rows) - form.penalty
-            if self.best is None or self._scores[form] > self._scores[self.best]:
-                self.best = form
-            self._estimates[form] = found
-            self._by_curves.setdefault(form.curve_choices, []).append(form)
-            form.forget()
-        return self._estimates[form]
+    def __init__(self, grammar: Grammar, deadline: float = math.inf) -> None:
+        self.grammar, self.deadline = grammar, deadline
+        self.modes: dict[Form, Mode] = {}
+        self.scores: dict[Form, float] = {}
+        self.work, self._most_work, self._most_forms = 0.0, 0.0, 0
+        self._best = {False: -math.inf, True: -math.inf}  # by whether it is regularised
+        self._values: dict[Key, Floats] = {}  # from the best form that had each
+        self._sources: dict[Key, float] = {}
+
+    def allow(self, work: float, forms: int) -> None:
+        """So much more of each."""
+        self._most_work, self._most_forms = self.work + work, len(self.modes) + forms
+
+    @property
+    def is_spent(self) -> bool:
+        is_late = time.monotonic() > self.deadline
+        return self.work >= self._most_work or len(self.modes) >= self._most_forms or is_late
+
+    def regression(self, form: Form) -> Regression:
+        return self.grammar.builder.regression(form)
+
+    def fit(
+        self, form: Form, near: Mapping[Key, Floats] | None = None, force: bool = False
+    ) -> Mode:
+        """Whatever the budget. A form that the grammar does not allow is fitted only by `force`."""
+        if form in self.modes:
+            return self.modes[form]
+        is_allowed = self.grammar.allows(form)
+        if not (is_allowed or force):
+            self.work += 3e-5
+            return _IMPOSSIBLE
+        log_prior = self.grammar.log_prior(form) if is_allowed else -math.inf
+        needed = self._best[form.is_regularised] - log_prior if is_allowed else -math.inf
+        try:
+            with np.errstate(all="ignore"):
+                regression = self.regression(form)
+        except (ArithmeticError, ValueError):  # the table's units are beyond double precision
+            mode = _IMPOSSIBLE
+        else:
+            mode = mode_of(
+                regression, self.grammar.setting.rows, {**self._values, **(near or {})}, needed
+            )
+        self.modes[form], self.scores[form] = mode, (score := mode.log_evidence + log_prior)
+        self.work += mode.work
+        self._best[form.is_regularised] = max(self._best[form.is_regularised], score)
+        for key, value in mode.values.items():
+            if score > self._sources.get(key, -math.inf):
+                self._values[key], self._sources[key] = value, score
+        return mode
 
     def score(self, form: Form, near: Form | None = None) -> float:
-        if form not in self._scores:
-            self.fit(form, near)
-        return self._scores[form]
+        if form not in self.scores:
+            self.fit(form, self.modes[near].values if near in self.modes else None)
+        return self.scores.get(form, -math.inf)
 
-    def ranked(self) -> list[Form]:
-        """Those that give the data any probability, best first."""
-        forms = [form for form, score in self._scores.items() if math.isfinite(score)]
-        return sorted(forms, key=lambda form: -self._scores[form])
+    def ranked(self, regularised: bool | None = None) -> list[Form]:
+        """Those that have any probability, best first."""
+        forms = [f for f, score in self.scores.items() if math.isfinite(score)]
+        forms = [form for form in forms if regularised in (None, form.is_regularised)]
+        return sorted(forms, key=lambda form: -self.scores[form])
 
-    def linear(self, family: Family) -> Form:
-        return Form(self.setting, family, frozenset(map(Term.plain, self.setting.usable)))
+    def seeds(self, count: int) -> Seeds:
+        """The leading forms of both kinds, from which a search of other rows can go on."""
+        forms = [*self._leaders(), *self.ranked(False)[:count], *self.ranked(True)[: count // 3]]
+        return {form: self.modes[form].values for form in forms}
+
+    def adopt(self, seeds: Seeds) -> None:
+        for form, values in seeds.items():
+            if not (self.is_spent and self.ranked(form.is_regularised)):
+                self.fit(form, values)
+
+    def references(self, every_family: bool = True) -> None:
+        """Score the constant and the regularised model. Formulas too, since they must be listed."""
+        grammar = self.grammar
+        families = list(grammar.setting.families)
+        if not every_family:
+            families = list(dict.fromkeys([families[0], *(f.family for f in self.ranked()[:1])]))
+        for name in families:
+            self.fit(grammar.constant(name), force=name == families[0])
+            self.score(grammar.regularised(name))
+            for each in grammar.formulas:
+                self.score(grammar.least(name, grammar.formula(each)))
+            if self.is_spent and self.ranked(True) and name != families[0]:
+                break
+        if self.ranked(True):
+            self.score(self.ranked(True)[0].plus(BENDS), self.ranked(True)[0])
+        if not self.ranked(False):
+            self.score(grammar.least(families[0]))
 
     def start(self) -> None:
-        """Search additive means under the plain likelihoods, on each link."""
-        starts, self._plain_only = [], True
-        for family in self._first_of_each_link():
-            form = self.linear(family)
-            if 2 * form.size > self.setting.rows:
-                self.score(form)
-                form = replace(form, terms=frozenset())
-            starts.append(found := self.climb(form, (likelihoods, inputs)))
-            # Overdispersion may only be hiding a straight line's misfit.
-            if family.noise is None and found.family is not family:
-                starts.append(replace(found, family=family))
+        """Search additive means on each link."""
+        self.references()
+        starts = []
+        for leader in self._leaders():
+            starts += [leader, self._sparse(leader)] if leader.is_regularised else [leader]
+        starts = [self.climb(form, (moves.powers, moves.inputs)) for form in self._by_line(starts)]
         # A straight line says little about which link is right, so each gets a first pass.
-        self._race(starts, ADDITIVE, grace=(math.inf, 0.05, 0, 0))
-        self._plain_only = False
-
-    def around(self, formula: Formula | None) -> list[Form]:
-        """The formula as the mean of each plain likelihood that can take it."""
-        links = ("identity", "log", *["logit"] * (self.setting.outcome.kind == "binary"))
-        return [
-            Form(self.setting, family, formula=formula, level=not formula.constants)
-            for family in self.setting.families
-            if formula and family.plain and family.link.name in links
-        ]
+        self._race(starts, ADDITIVE, grace=(0.5, 0.05, 0))
 
     def widen(self) -> None:
-        """Search the whole grammar, from the best form on each link."""
-        leaders: dict[object, Form] = {}
-        for form in sorted(self._scores, key=lambda form: -self._scores[form]):
-            leaders.setdefault((form.family.link, form.formula), form)
-        self._race(leaders.values(), EVERY_MOVE, grace=(0.25, 0.05, 0, 0))
+        """Search the whole grammar, from the best form of each line."""
+        self._race(self._leaders(), EVERY_MOVE, grace=(0.15, 0.03, 0, 0))
+        for regularised in (False, True):
+            for form in self.ranked(regularised)[:1]:
+                self._race([self.climb(form, (moves.links,))], EVERY_MOVE, grace=(0, 0))
 
-    def climb(self, form: Form, moves: Sequence[Move], suspects: Sequence[Axis] = ()) -> Form:
+    def explore(self, count: int) -> None:
+        """Score the nearest neighbours of the leading forms, among which mass may be spread."""
+        done: set[Form] = set()
+        while len(done) < count and not self.is_spent:
+            ranked = self.ranked(False)
+            near = [
+                f for f in ranked if self.scores[f] > self._best[False] - NEARBY and f not in done
+            ]
+            if not near:
+                return
+            done.add(near[0])
+            for move in (moves.inputs, moves.swaps, moves.likelihoods):
+                for rivals in move(Position(near[0], self.grammar, self.fit)):
+                    self._best_of(near[0], rivals(near[0]))
+
+    def climb(self, form: Form, steps: Sequence[Move], suspects: Sequence[int] = ()) -> Form:
         """One pass through the moves, taking each that helps."""
-        if math.isfinite(self.score(form)):
-            for move in moves:
-                for rivals in move(Position(form, self.fit, suspects)):
-                    if self.allowance > 0:
+        for move in steps:
+            if self.is_spent or not math.isfinite(self.score(form)):
+                break
+            self.work += 1e-4 + 2e-8 * len(self.grammar.setting.rows) * len(self.grammar.axes)
+            with np.errstate(all="ignore"):
+                for rivals in move(Position(form, self.grammar, self.fit, suspects)):
+                    if not self.is_spent:
                         form = self._best_of(form, rivals(form))
         return form
-
-    def _starts(self, form: Form, near: Form | None) -> Mapping[Parameter, Guess]:
-        """From its neighbour, but for new curves from the best form that already had them."""
-        known = dict(self._estimates[near].guesses) if near in self._estimates else {}
-        if near is None or near.curve_choices == form.curve_choices:
-            return known
-        if earlier := self._by_curves.get(form.curve_choices):
-            link = form.family.link
-            donor = max(earlier, key=lambda each: (each.family.link is link, self._scores[each]))
-            for parameter, guess in self._estimates[donor].guesses.items():
-                if parameter not in known or parameter.name == "level":
-                    known[parameter] = guess
-        return known
 
     def _best_of(self, form: Form, rivals: Iterable[Form]) -> Form:
         best, bar = form, self.score(form) + LEAST_GAIN
         for rival in rivals:
-            too_big = rival.size > max(self.setting.affordable, form.size) and not _is_linear(rival)
-            if too_big or (self._plain_only and not rival.family.plain):
-                continue
-            if (self.allowance > 0 or rival in self._scores) and self.score(rival, form) > bar:
+            if (rival in self.scores or not self.is_spent) and self.score(rival, form) > bar:
                 best, bar = rival, self.score(rival)
         return best
 
-    def _race(self, forms: Iterable[Form], moves: Sequence[Move], grace: Sequence[float]) -> None:
+    def _race(self, forms: Iterable[Form], steps: Sequence[Move], grace: Sequence[float]) -> None:
         """Passes from each form. Before each, a form may lag by `grace` more nats for each row."""
+        settled: set[Form] = set()
         for leeway in grace:
-            forms = sorted(dict.fromkeys(forms), key=lambda form: -self.score(form))
-            bar = self.score(forms[0]) - HOPELESS - leeway * self.setting.rows
-            forms = [self.climb(form, moves) for form in forms if self.score(form) >= bar]
+            forms = sorted(self._by_line(forms), key=lambda form: -self.score(form))
+            bar = max(self._best.values()) - HOPELESS - leeway * len(self.grammar.setting.rows)
+            firsts = [
+                next((f for f in forms if f.is_regularised == kind), None) for kind in (False, True)
+            ]
+            forms = [form for form in forms if self.score(form) >= bar or form is firsts[0]]
+            moved = [form if form in settled else self.climb(form, steps) for form in forms]
+            settled |= set(forms) & set(moved)
+            forms = moved
 
-    def _first_of_each_link(self) -> list[Family]:
-        firsts: dict[object, Family] = {}
-        for family in self.setting.families:
-            firsts.setdefault(family.link, family)
-        return list(firsts.values())
+    def _leaders(self) -> list[Form]:
+        return self._by_line(self.ranked())
 
+    def _by_line(self, forms: Iterable[Form]) -> list[Form]:
+        """The best for each link, with and without regularisation, a mechanism or a formula."""
+        best: dict[object, Form] = {}
+        for form in sorted(forms, key=lambda form: -self.score(form)):
+            if math.isfinite(self.score(form)):
+                link = self.grammar.setting.families[form.family].link.name
+                whole = form.terms.get(FORMULA) or bool(form.mechanism)
+                best.setdefault((form.mechanism is None and link, form.is_regularised, whole), form)
+        return list(best.values())
 
-def _merit(found: FormFit, rows: int) -> float:
-    """Under wide priors the evidence drops small effects that would have helped to predict."""
-    if rows < ROWS_FOR_AIC:
-        return found.log_evidence
-    share = 0.5 * min(rows / (2 * ROWS_FOR_AIC), 1)
-    return (1 - share) * found.log_evidence + share * found.elpd
-
-
-def _is_linear(form: Form) -> bool:
-    return form.size == 1 + len(form.terms) and all(term.is_plain for term in form.terms)
-
-
-def finalists(search: HillClimb, count: int) -> list[Form]:
-    """At most `count`, best first.
-
-    LOO chooses among the finalists, and among near-equal ones it chooses by chance. A form that
-    leaves out something real then costs far more on new rows than one that keeps something
-    needless. So a special case of another finalist has to earn its place.
-    """
-    chosen: list[Form] = []
-    for found in distinct(each for each in search.ranked() if is_close(search, each)):
-        form = _overdispersed_if_in_doubt(search, found)
-        if not any(_kind(each) == _kind(form) or each.extends(form) for each in chosen):
-            chosen.append(form)
-        if len(chosen) == count:
-            break
-    return chosen
-
-
-def distinct(forms: Iterable[Form]) -> list[Form]:
-    """The first for each mean, with and without a likelihood's extra slack."""
-    firsts: dict[object, Form] = {}
-    for form in forms:
-        firsts.setdefault(_kind(form), form)
-    return list(firsts.values())
-
-
-def is_close(search: HillClimb, form: Form) -> bool:
-    best = search.best or form
-    window = BENDIER_WINDOW if _bends(form) > _bends(best) else WINDOW
-    if search.setting.rows < ROWS_FOR_SPREAD:
-        window = NARROW_WINDOW
-    return search.score(form) >= search.score(best) - window
-
-
-def _bends(form: Form) -> int:
-    return sum(term.curve.parameters - 1 for term in form.terms) + 3 * len(form.cycles)
-
-
-def _kind(form: Form) -> object:
-    return form.mean_choices, bool(form.family.extras)
-
-
-def _overdispersed_if_in_doubt(search: HillClimb, form: Form) -> Form:
-    """Real counts mostly vary more than a Poisson's, and a few rows can hide it."""
-    family = form.family
-    if family.noise is None and not family.extras:
-        for wider in form.setting.families:
-            if wider.link is family.link and wider.extras and wider.plain:
-                rival = replace(form, family=wider)
-                if search.score(rival, form) > search.score(form) - LEAD_OVER_OVERDISPERSION:
-                    return rival
-    return form
+    def _sparse(self, regularised: Form) -> Form:
+        """With the inputs that stand out in it."""
+        position = Position(regularised, self.grammar, self.fit)
+        parts = [
+            part
+            for place, part in regularised.terms.items()
+            if part.name in (LINEAR, GROUPS, PROPORTIONAL)
+            if position.clarity(self.grammar.setting.axes[place]) > 2
+        ]
+        return self.grammar.least(regularised.family, *parts)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp
 
 from boxlab.compat import r_hat
 from boxlab.core.data import Floats
@@ -101,6 +102,7 @@ def infer(density: LogDensity, start: Laplace, seed: int) -> tuple[Floats, Float
         "pareto_k": float(loo.pareto_k.max()) if np.isfinite(loo.pareto_k).all() else None,
         "refitted_rows": loo.refitted,
         "refits": loo.refits,
+        "p_loo": _p_loo(terms, loo.elpd),
     }
     return chains.draws, loo.elpd, diagnostics
 
@@ -110,4 +112,10 @@ def sketch(density: LogDensity, start: Laplace, seed: int) -> tuple[Floats, Floa
     schedule = Schedule(draws=256 // density.width, warmup=(8, 10, 6), most_steps=12)
     rng = np.random.default_rng(seed)
     draws = begin(density.potential, [start], density.width, rng, schedule).draws
-    return draws, importance_sampled(density.log_likelihood(np.concatenate(draws)), 1.0)[0], {}
+    elpd = importance_sampled(terms := density.log_likelihood(np.concatenate(draws)), 1.0)[0]
+    return draws, elpd, {"p_loo": _p_loo(terms, elpd)}
+
+
+def _p_loo(terms: Floats, elpd: Floats) -> float:
+    """The effective number of parameters."""
+    return float((logsumexp(terms, axis=0, b=1 / len(terms)) - elpd).sum())

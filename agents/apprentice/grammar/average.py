@@ -1,0 +1,154 @@
+"""What a search concludes: the model average, the model to report, and each term's probability."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from scipy.special import logsumexp, softmax
+
+from boxlab.discovery.fitted import WINDOW, floored
+from boxlab.errors import Unsupported
+
+from .forms import BENDS, CROSSED, FORMULA, REGULARISED, WIDE, Form, Part, label
+from .prior import GIVEN
+from .search import Search
+
+LEAST_MEMBER = 0.005
+ODDS_FOR_REGULARISED = 10.0  # against all the sparse forms together, for it to come first
+LEADERS = 4  # round which a term's probability is worked out
+LEAST_LISTED = 0.05  # the probability of a part that the first model lacks
+
+
+def candidates_for_first(search: Search) -> list[Form]:
+    """Those that the data cannot tell from the best, simplest first. Then the next best."""
+    sparse, dense = search.ranked(False), search.ranked(True)
+    if not (sparse or dense):
+        name = search.grammar.setting.outcome.name
+        raise Unsupported(f"No model of {name!r} could be fitted. Its values may be beyond 1e±150.")
+    odds = _mass(search, dense) - _mass(search, sparse)
+    forms = dense if odds > math.log(ODDS_FOR_REGULARISED) else sparse
+    close = [form for form in forms if search.scores[form] > search.scores[forms[0]] - WINDOW]
+    return list(dict.fromkeys([*sorted(close, key=search.grammar.size), *forms[:4]]))
+
+
+def references(search: Search) -> list[Form]:
+    """The best constant, the best regularised model of all inputs, and each formula as it stands."""
+    grammar, families = search.grammar, search.grammar.setting.families
+    constants = [form for form in map(grammar.constant, families) if form in search.modes]
+    constants.sort(key=lambda form: families[form.family].cost - search.modes[form].log_evidence)
+    found = [*constants[:1], *search.ranked(True)[:1]]
+    if all(families[form.family].has_limits for form in found):  # a new outcome may be beyond them
+        found += [f for f in search.ranked(True) if not families[f.family].has_limits][:1]
+    for name in grammar.formulas:
+        own = [form for form in search.ranked(False) if grammar.formula(name) in form]
+        found += [form for form in own if form.terms.keys() <= {FORMULA, *grammar.fixed}][:1]
+    return [form for form in found if math.isfinite(search.modes[form].log_evidence)]
+
+
+def is_given(form: Form) -> bool:
+    return FORMULA in form.terms and form.terms[FORMULA].name == GIVEN
+
+
+def weights_of(search: Search, forms: Sequence[Form]) -> dict[Form, float]:
+    """Their posterior probabilities, with a floor that keeps each of them in the average."""
+    shares = floored([search.scores[form] for form in forms])
+    return dict(zip(forms, shares.tolist(), strict=True))
+
+
+def members(search: Search, first: Form, most: int) -> list[Form]:
+    """The first, the `most` probable, and the references."""
+    ranked = search.ranked()[:most]
+    shares = softmax([search.scores[form] for form in ranked])
+    likely = [form for form, share in zip(ranked, shares, strict=True) if share >= LEAST_MEMBER]
+    return list(dict.fromkeys([first, *likely, *references(search)]))
+
+
+class Probabilities:
+    """That an input or a part belongs, given the rest of each of the leading forms.
+
+    Counting only the forms that a search happened to visit would flatter what it kept. A
+    regularised model has every input whatever the data, so it has no say on those.
+    """
+
+    def __init__(self, search: Search) -> None:
+        self._search, self._setting = search, search.grammar.setting
+        self._known: dict[object, float] = {}
+        is_slow = search.work > 0.02 * len(search.modes)
+        self._leaders = {
+            kind: search.ranked(kind)[: 1 if is_slow else LEADERS] for kind in (False, True)
+        }
+
+    def within(self, form: Form) -> dict[str, float]:
+        """Of its inputs, then of its curves and other parts."""
+        grammar, found = self._search.grammar, {}
+        for place in sorted(form.inputs):
+            found[self._setting.axes[place].column.name] = self._of_input(place)
+        for part in form.ordered:
+            is_plain = part.kind == "term" and part == grammar.plain(part.inputs[0], form)
+            if not is_plain and part not in (REGULARISED, WIDE):
+                found[label(part, self._setting)] = self._of_part(part, form.is_regularised)
+        return found
+
+    def beyond(self, form: Form) -> dict[str, float]:
+        """Of the inputs that it lacks, and of the likely parts that it lacks."""
+        absent = [axis for axis in self._search.grammar.axes if axis.place not in form.inputs]
+        trials = self._setting.families[form.family].trials
+        found = {
+            axis.column.name: self._of_input(axis.place) for axis in absent if axis.place != trials
+        }
+        rivals = {part for rival in self._leaders[form.is_regularised] for part in rival.parts}
+        for part in sorted(rivals - form.parts - {WIDE, BENDS, CROSSED}):
+            if part.kind != "term" or part.inputs[0] in form.terms:
+                if (probability := self._of_part(part, form.is_regularised)) >= LEAST_LISTED:
+                    found[label(part, self._setting)] = probability
+        return dict(sorted(found.items(), key=lambda item: -item[1]))
+
+    def _of_input(self, place: int) -> float:
+        grammar = self._search.grammar
+        if place in grammar.fixed:
+            return 1.0
+        return self._share(
+            place,
+            False,
+            lambda form: form.without_input(place),
+            lambda form: form.plus(grammar.plain(place, form)),
+            lambda form: place in form.inputs,
+        )
+
+    def _of_part(self, part: Part, regularised: bool) -> float:
+        def strip(form: Form) -> Form:
+            if part.kind == "term":
+                return form.without_input(part.inputs[0])
+            return form.minus(
+                *(
+                    p
+                    for p in form.parts
+                    if p == part or (p[:2] == part[:2] and p.kind in ("noise", "formula"))
+                )
+            )
+
+        return self._share(
+            part, regularised, strip, lambda form: form.plus(part), lambda form: part in form
+        )
+
+    def _share(
+        self,
+        key: object,
+        regularised: bool,
+        strip: Callable[[Form], Form],
+        add: Callable[[Form], Form],
+        has: Callable[[Form], bool],
+    ) -> float:
+        if (key, regularised) not in self._known:
+            search, bases = self._search, {strip(form): form for form in self._leaders[regularised]}
+            for base, leader in bases.items():
+                if not regularised or len(base.terms) == len(leader.terms):
+                    search.score(base, leader)
+                search.score(add(base), leader)
+            alike = [form for form in search.ranked(regularised)[:400] if strip(form) in bases]
+            share = _mass(search, filter(has, alike)) - _mass(search, alike)
+            self._known[key, regularised] = min(math.exp(share), 1.0) if alike else 0.0
+        return self._known[key, regularised]
+
+
+def _mass(search: Search, forms: Iterable[Form]) -> float:
+    return float(logsumexp([-1e300, *(search.scores[form] for form in forms)]))

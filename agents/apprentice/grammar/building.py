@@ -1,0 +1,291 @@
+"""From a form to the regression that it stands for."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import replace
+from itertools import combinations
+
+from boxlab.discovery.regression.expressions import (
+    Input,
+    kept_positive,
+    named,
+    rounded,
+    total,
+    unknown,
+)
+from boxlab.discovery.regression.model import Regression
+from boxlab.discovery.regression.parameters import Parameter
+from boxlab.discovery.regression.writing import identifiers
+from boxlab.formulas.tree import Expression, apply, number, symbol
+
+from .curves import CURVES, GROUPS, LINEAR, ONE, PROPORTIONAL, Unknowns, group_effect, real
+from .families import Family, Link, positive
+from .forms import (
+    BENDS,
+    CORRELATED,
+    CROSSED,
+    FORMULA,
+    IN_PROPORTION,
+    SERIAL,
+    WALK,
+    WIDE,
+    WITH_THE_MEAN,
+    Form,
+    Part,
+)
+from .formulas import Formula
+from .setting import Axis, Setting
+
+WIDENING = 3.0
+NOISE_SPREAD = 0.5  # of the log of sigma along an input
+LEAST_GAPS = 3  # for rows with a gap to get a shift of their own
+MOST_CROSSED = 130  # parameters
+_OVERTONES = ("", "_twice", "_thrice", "_fourfold")
+
+
+class Builder:
+    """It keeps each summand, so that the thousand forms of a search share their arrays."""
+
+    def __init__(self, setting: Setting, signs: Mapping[int, int], formulas: Mapping[str, Formula]):
+        self.setting, self.signs, self.formulas = setting, signs, formulas
+        self._kept: dict[Hashable, Expression] = {}
+
+    def regression(self, form: Form) -> Regression:
+        setting, family = self.setting, self.setting.families[form.family]
+        endings = [""]
+        if family.likelihood == "categorical":
+            endings = [f"_{word}" for word in identifiers(setting.outcome.levels)[1:]]
+        arguments = [named(f"mu{end}", self._mean(form, family, end)) for end in endings]
+        if family.noise:
+            arguments.append(named("sigma", self._sigma(form, family, arguments[0])))
+        memory, derived = None, self._correlations(form, arguments[0])
+        if SERIAL in form and setting.step:
+            length = unknown(positive("memory", 2 * setting.step, 1.5))
+            memory = length, setting.step
+            derived["rho"] = apply("exp", number(-setting.step) / length)
+        arguments += family.extras
+        return Regression(family.likelihood, tuple(arguments), family.rounded, memory, derived)
+
+    def along(self, part: Part) -> Axis:
+        axis = self.setting.axes[part.inputs[0]]
+        return axis.transformed[part.transform] if part.transform else axis
+
+    def crossed(self, form: Form) -> list[tuple[Part, Part]]:
+        """The pairs of a regularised model's interactions. There are none if they are too many."""
+        terms = [
+            part
+            for place, part in form.terms.items()
+            if place not in self.signs and part.name != PROPORTIONAL
+            if part.name != GROUPS or self.along(part).size <= 12
+        ]
+        sizes = {part: self.along(part).size if part.name == GROUPS else 1 for part in terms}
+        pairs = list(combinations(terms, 2))
+        return pairs if sum(sizes[a] * sizes[b] for a, b in pairs) <= MOST_CROSSED else []
+
+    def bent(self, form: Form) -> list[Axis]:
+        """The inputs that get a regularised model's bends."""
+        lines = [self.along(part) for part in form.terms.values() if part.name == LINEAR]
+        least = 4 if len(self.setting.rows) >= 20 else 2
+        numbers = [axis for axis in lines if axis.distinct >= least and not axis.is_group]
+        return [axis for axis in numbers if axis.place not in self.signs][:40]
+
+    def _keep(self, key: Hashable, make: Callable[[], Expression]) -> Expression:
+        if key not in self._kept:
+            self._kept[key] = make()
+        return self._kept[key]
+
+    def _link(self, form: Form) -> Link:
+        link = self.setting.families[form.family].link
+        if form.mechanism and (
+            link.name == "log" or (link.name == "identity" and self.setting.is_positive)
+        ):
+            return self.setting.factors
+        return replace(link, spread=link.spread * WIDENING) if WIDE in form else link
+
+    def _mean(self, form: Form, family: Family, ending: str) -> Expression:
+        link = self._link(form)
+        summands = list(self._summands(form, link, ending))
+        if not form.mechanism:
+            level = real("level" + ending, link.centre, 2 * link.spread, owner=link.name)
+            mean = total([self._keep(level, lambda: unknown(level)), *summands])
+            return apply("exp", mean) if family.is_exponentiated else mean
+        curve = self._term(form.mechanism, form, link, ending)
+        if family.link.name == "log":
+            return total([apply("log", kept_positive(curve)), *summands])
+        if family.link.name != "identity":
+            odds = kept_positive(curve, 1e-12) / kept_positive(ONE - curve, 1e-12)
+            return total([apply("log", odds), *summands])
+        if link.name == "identity":
+            return total([curve, *summands])
+        for part in (each for each in form.of("term") if each.name == PROPORTIONAL):
+            summands.remove(self._term(part, form, link, ending))
+            curve = curve * self.along(part).expression / self.along(part).typical
+        return curve * apply("exp", total(summands)) if summands else curve
+
+    def _summands(self, form: Form, link: Link, ending: str) -> Iterator[Expression]:
+        new = Unknowns(ending, link.spread, link.name)
+        for part in form.of("term"):
+            if part is not form.mechanism:
+                yield self._term(part, form, link, ending)
+        for axis in self._with_gaps(form):
+            if axis.gaps >= LEAST_GAPS:
+                name = f"missing_{axis.word}_shift"
+                yield self._keep(
+                    (name, link, ending), lambda: new.real(name, link.spread / 3) * _gap(axis)
+                )
+        for part in form.of("cycle"):
+            yield self._keep((part, link, ending), lambda: self._cycle(part, new))  # noqa: B023
+        pairs = [(*map(form.terms.__getitem__, each.inputs), None) for each in form.of("pair")]
+        if CROSSED in form:
+            pool = positive("interactions_sd", link.spread / 6, 1.2, owner=link.name)
+            named_pairs = [pair[:2] for pair in pairs]
+            pairs += [(*pair, pool) for pair in self.crossed(form) if pair not in named_pairs]
+        for pair in pairs:
+            yield self._keep((pair, link, ending), lambda: self._interaction(*pair, new))  # noqa: B023
+        for axis in self.bent(form) if BENDS in form else ():
+            key = BENDS, axis.place, axis.transform, link, ending
+            yield self._keep(key, lambda: self._bend(axis, new))  # noqa: B023
+        if WALK in form and (time := self.setting.time):
+            size = min(max(time.distinct // 2, 8), 40)
+            yield self._keep(
+                (WALK, link, ending),
+                lambda: apply("walk", new.vector("walk", size, 0.7), time.unit),
+            )
+
+    def _term(self, part: Part, form: Form, link: Link, ending: str) -> Expression:
+        place = FORMULA if part.kind == "formula" else part.inputs[0]
+        variations = tuple(each for each in form.of("variation") if each.inputs[0] == place)
+        others = tuple(form.terms[each.inputs[1]] for each in variations)
+        is_pooled = form.is_regularised and part.name in (LINEAR, GROUPS)
+        is_correlated = CORRELATED in form and bool(variations)
+
+        def make() -> Expression:
+            varying: dict[str, list[Axis]] = {}
+            for each, other in zip(variations, others, strict=True):
+                varying.setdefault(each.name, []).append(self.along(other))
+            groups = [each for each in others if each.name == GROUPS]
+            couplings = {
+                each.inputs[0]: (self._term(each, form, link, ending), link.spread / 2)
+                for each in groups
+                if is_correlated and self.along(each).is_pooled
+            }
+            labelled = [each.inputs[0] for each in groups]
+            new = Unknowns(
+                "", 1.0, part.name, varying=varying, labelled=labelled, couplings=couplings
+            )
+            if part.kind == "formula":
+                return self.formulas[part.name].build(new)
+            axis, curve = self.along(part), CURVES[part.name]
+            owner = f"{part.name} {part.transform} {place}"
+            if curve.whole:
+                return curve.build(
+                    axis, replace(new, spread=self.setting.magnitude, owner=owner, whole=True)
+                )
+            count = math.sqrt(max(len(self.setting.usable), 1))
+            pool = positive("slopes_sd", 0.6 * link.spread / count, owner=link.name)
+            traits = {"sign": self.signs.get(place, 0), "pool": pool if is_pooled else None}
+            owner, named_as = f"{owner} {link.name}", f"_{axis.word}{ending}"
+            return curve.build(
+                axis, replace(new, ending=named_as, spread=link.spread, owner=owner, **traits)
+            )  # type: ignore[arg-type]
+
+        return self._keep((part, link, ending, variations, others, is_pooled, is_correlated), make)
+
+    def _bend(self, axis: Axis, new: Unknowns) -> Expression:
+        pool = positive("bends_sd", new.spread / 3, 1.4, owner=new.owner)
+        size = 8 if len(self.setting.usable) > 3 else 14
+        name, owner = f"bends_{axis.word}{new.ending}", f"{new.owner} {axis.transform}"
+        return apply(
+            "smooth", unknown(Parameter(name, size=size, pool=pool, owner=owner)), axis.unit
+        )
+
+    def _cycle(self, part: Part, new: Unknowns) -> Expression:
+        axis, period = self.setting.axes[part.inputs[0]], part.period
+        if not part.harmonics:
+            seen = period / (self.setting.step or axis.width / max(axis.distinct - 1, 1))
+            size = 2 * int(min(max(seen / 2 + 0.1, 1), 12))
+            name = f"season{period:.0f}_{axis.word}"
+            return apply("season", new.vector(name, size, 0.3), axis.minus(axis.low) / period)
+        # The prior over periods is cut into cells of half a turn across the axis, and this is one.
+        new = replace(new, ending=f"_{axis.word}{new.ending}", owner=f"{new.owner} {period}")
+        length = new.real("period", 0.2 * period * min(period / axis.width, 0.7), period)
+        angle = named(f"angle{new.ending}", number(round(2 * math.pi, 9)) * axis.centred / length)
+        return total(
+            new.real(name + _OVERTONES[times - 1], new.spread / times)
+            * apply(name, number(times) * angle if times > 1 else angle)
+            for times in range(1, part.harmonics + 1)
+            for name in ("sin", "cos")
+        )
+
+    def _interaction(
+        self, first: Part, second: Part, pool: Parameter | None, new: Unknowns
+    ) -> Expression:
+        """What two inputs do together, beyond the sum of what each does alone."""
+        first, second = sorted((first, second), key=lambda part: part.name != GROUPS)
+        a, b, owner = (
+            self.along(first),
+            self.along(second),
+            f"{new.owner} {first[2:4]} {second[2:4]}",
+        )
+        name = f"joint_{a.word}_{b.word}{new.ending}"
+        if second.name == GROUPS:
+            labels = tuple(
+                f"{one}, {other}"
+                for one in (*a.level_names, "new")[: a.size]
+                for other in (*b.level_names, "new")[: b.size]
+            )
+            own = pool or positive(f"{name}_sd", new.spread / 3, owner=owner)
+            cells = Parameter(name, size=len(labels), labels=labels, pool=own, owner=owner)
+            return apply("effect", unknown(cells), number(b.size) * a.code + b.code)
+        if first.name == GROUPS:
+            if pool is None:
+                return group_effect(name, a, new.spread / b.span, owner) * b.centred
+            slopes = real(name, 0, 4 / b.span, size=a.size, pool=pool, owner=owner)
+            return apply("effect", unknown(slopes), a.code) * b.centred
+        scale = (16 if pool else 5 * new.spread) / a.span / b.span
+        return unknown(real(name, 0, scale, pool=pool, owner=owner)) * a.centred * b.centred
+
+    def _sigma(self, form: Form, family: Family, mu: Expression) -> Expression:
+        assert family.noise is not None
+        (typical, least), link, factors = family.noise, family.link, []
+        owner = "additive" if family.likelihood in ("Normal", "Student-t") else "relative"
+        for part in (each for each in form.of("noise") if each.inputs):
+            axis = self.along(part)
+            new = Unknowns(f"_of_noise_{axis.word}", NOISE_SPREAD, f"{part.name} {part.transform}")
+            factors.append(self._keep(part, lambda: CURVES[part.name].build(axis, new)))  # noqa: B023
+        for axis in self._with_gaps(form):
+            factors.append(unknown(Parameter(f"missing_{axis.word}_noise", 0.2, 0.7)) * _gap(axis))
+        if WITH_THE_MEAN in form:
+            growth = unknown(real("noise_growth", 0, 0.5 / link.spread, owner=link.name))
+            factors.append(growth * (mu + -rounded(link.centre, link.spread)))
+        noise = unknown(positive("noise", typical, 2.0, owner=owner))
+        noise = noise * apply("exp", total(factors)) if factors else noise
+        if IN_PROPORTION in form:
+            noise = apply("hypot", noise, unknown(positive("noise_share", 0.1, 1.5)) * mu)
+        return apply("hypot", noise, number(rounded(least)))
+
+    def _with_gaps(self, form: Form) -> list[Axis]:
+        axes = (self.setting.axes[place] for place in sorted(form.inputs))
+        is_labels = {place for place, part in form.terms.items() if part.name == GROUPS}
+        return [axis for axis in axes if axis.gaps and axis.place not in is_labels]
+
+    def _correlations(self, form: Form, mu: Expression) -> dict[str, Expression]:
+        """Of a group's effect on a parameter with its effect on the level."""
+        if CORRELATED not in form:
+            return {}
+        known, found = {each.name: each for each in Regression("", (mu,)).layout.parameters}, {}
+        for name, tie in known.items():
+            if name.endswith("_coupling"):
+                own = known[name.removesuffix("_coupling")]
+                level = known.get(f"effect_{own.name.rpartition('_by_')[2]}")
+                if own.pool and level and level.pool:
+                    shared = unknown(tie) * unknown(level.pool)
+                    found[f"{own.name}_total_sd"] = whole = apply(
+                        "hypot", shared, unknown(own.pool)
+                    )
+                    found[f"{own.name}_correlation"] = shared / whole
+        return found
+
+
+def _gap(axis: Axis) -> Expression:
+    return symbol(axis.word, Input(axis.place, "gap"))

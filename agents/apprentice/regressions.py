@@ -1,0 +1,344 @@
+"""Box's loop over the built-in grammar, for one outcome."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from boxlab.core.criticism import Critic, Finding
+from boxlab.core.data import Dataset, Floats
+from boxlab.core.modelling import Progress, Proposal
+from boxlab.discovery.fit import GOOD_ESS, GOOD_R_HAT, ProgramError
+from boxlab.discovery.regression.fit import Care, RegressionFit, fit_regression
+from boxlab.discovery.regression.rows import group_places, time_place
+from boxlab.errors import BoxlabError, InputError
+
+from . import validation
+from .grammar.average import (
+    Probabilities,
+    candidates_for_first,
+    is_given,
+    members,
+    references,
+    weights_of,
+)
+from .grammar.forms import FORMULA, Form, label, summary
+from .grammar.moves import EVERY_MOVE, REMEDIES
+from .grammar.prior import BASELINE
+from .grammar.proposer import GrammarProposer
+from .grammar.search import Search, Seeds
+from .ranking import Candidate, HeldOut
+
+PILOT_ROWS = 2500  # a larger table is first searched on so many
+MOST_MEMBERS, ROUGH_MEMBERS = 10, 6
+MOST_WORK, QUICK_WORK, STEP_WORK = 40.0, 0.3, 0.04  # in seconds: of a search, a rough one, a step
+GROWTH = 1.6  # of the rows, after which a rough update searches the whole grammar again
+
+
+class Memory(NamedTuple):
+    """What a later search of more rows goes on from."""
+
+    seeds: Seeds
+    rows: int  # at the last whole search
+
+
+def default_work(data: Dataset) -> float:
+    """The budget of one search, in seconds of an ordinary core."""
+    inputs = len(data.inputs)
+    return min(1.0 + 0.12 * inputs + len(data) * (inputs + 2) / 6000, MOST_WORK)
+
+
+@dataclass
+class GrammarLoop:
+    proposer: GrammarProposer
+    critic: Critic | None
+    data: Dataset
+    seed: int
+    progress: Progress
+    wanted: int  # the models that get checked chains, and so estimates
+    work: float
+    deadlines: tuple[float, float] = (math.inf, math.inf)  # for the search, and for all
+    rough: bool = False
+    memory: Memory | None = None
+    whole: Dataset | None = None  # with every outcome, for the baseline
+    ranked: list[Candidate] = field(default_factory=list)
+    leaders: list[Candidate] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)
+    other_terms: Mapping[str, float] = field(default_factory=dict)
+    held_out: HeldOut | None = None
+    _search: Search | None = None
+    _forms: list[Form] = field(default_factory=list)  # of the leaders
+    _fits: dict[tuple[Form, Care], RegressionFit] = field(default_factory=dict)
+    _rounds: int = 1
+    _has_baseline: bool = False
+
+    def run(self, rounds: int) -> None:
+        self._rounds, name = rounds, repr(self.data.outcomes[0].name)
+        self.progress(f"Searching for models of {name}, round 1")
+        baseline = self.proposer.baseline_for(self._table)
+        self._search = search = self.proposer.search(self.data, self.deadlines[0], baseline)
+        if self.rough or not len(self.data):
+            return self._step(search)
+        self._begin(search, baseline, self.memory.seeds if self.memory else {})
+        for number in range(1, rounds):
+            findings = self._lead(search, "scored")
+            if number > 1 and not findings:
+                break
+            self.progress(f"Searching for models of {name}, round {number + 1}")
+            before, form = search.ranked()[0], self._forms[-1]
+            search.allow(0.1 * self.work, self.proposer.max_forms)
+            for finding in findings:
+                columns = enumerate(self.data.inputs)
+                suspects = [place for place, column in columns if column.name in finding.inputs]
+                form = search.climb(form, REMEDIES.get(finding.name, EVERY_MOVE), suspects)
+            if number > 1 and search.ranked()[0] == before:
+                break
+            self._widen(search, self.work - search.work if number == 1 else 0.2 * self.work)
+        self.memory = Memory(search.seeds(9), len(self.data))
+        return None
+
+    def conclude(self, hurry: bool = False) -> None:
+        if self.ranked:
+            return
+        search = self._search = self._search or self.proposer.search(self.data)
+        if hurry and not search.ranked(True):
+            search.references(every_family=False)
+        is_quick = self.rough or not len(self.data)
+        first = candidates_for_first(search)[0] if is_quick or hurry else self._converged(search)
+        forms = members(search, first, ROUGH_MEMBERS if is_quick or hurry else MOST_MEMBERS)
+        forms[1:] = sorted(forms[1:], key=lambda form: -search.scores[form])
+        fits, always = {}, references(search)
+        for place, form in enumerate(forms):
+            is_due = not place or (place < self.wanted and not self._is_late and self._is_cheap)
+            care: Care = "careful" if (is_due and not hurry) or is_given(form) else "scored"
+            try:
+                fits[form] = self._fit(search, form, "rough" if self.rough else care)
+            except ProgramError as error:
+                self.dropped.append(f"{summary(form, search.grammar.setting)}: {error}")
+        if not fits:
+            raise BoxlabError(
+                f"No model of {self.data.outcomes[0].name!r} could be fitted. {self.dropped[0]}"
+            )
+        ranked = []
+        for form, weight in weights_of(search, list(fits)).items():
+            ranked.append(self._candidate(search, form, fits[form]))
+            ranked[-1].weight, ranked[-1].reference = (
+                weight,
+                always.index(form) if form in always else None,
+            )
+            is_baseline = FORMULA in form.terms and form.terms[FORMULA].name == BASELINE
+            self._has_baseline |= is_baseline and weight > 0.02
+        first = next(iter(fits))
+        if first in self._forms[-1:]:  # it is the last leader, sampled more carefully
+            ranked[0].proposal, old = self.leaders[-1].proposal, self.leaders[-1]
+            ranked[0].criticism = old.criticism if hurry or old.fits == ranked[0].fits else None
+            self.leaders = [ranked[0] if each is old else each for each in self.leaders]
+        elif not self.rough:
+            self.leaders.append(ranked[0])
+        self.ranked = ranked
+        if not (is_quick or hurry):
+            self.progress(f"Criticising {ranked[0].proposal.summary}")
+            ranked[0].criticise(self.critic, self.data, self.seed)
+            probabilities = Probabilities(search)
+            for form, each in zip(fits, ranked, strict=True):
+                each.terms = probabilities.within(form)
+            self.other_terms = probabilities.beyond(first)
+
+    def validate(self, seed: int) -> None:
+        """The critic is left out of the folds: it only steers a search that tries every move."""
+        folds, scores = validation.folds_of(self.data, seed), list[Floats]()
+        for number, (fitted, held) in enumerate(folds, start=1):
+            if self._is_late:
+                return
+            self.progress(f"Validating the whole search, fold {number} of {len(folds)}")
+            data, baseline = validation.as_a_table(self.data, fitted), None
+            try:
+                if self._has_baseline:
+                    baseline = self.proposer.baseline_for(
+                        validation.as_a_table(self._table, fitted)
+                    )
+                search = self.proposer.search(data, math.inf, baseline)
+                self._begin(search, baseline, {})
+                if self._rounds > 1:
+                    self._widen(search, self.work - search.work)
+                scores.append(self._held_out_scores(search, self.data.rows(held)))
+            except BoxlabError:  # these rows alone cannot be modelled as was asked
+                return
+            how = validation.method(self.data, len(scores))
+            self.held_out = HeldOut(list(scores), how, validation.is_series(self.data))
+
+    @property
+    def _table(self) -> Dataset:
+        return self.data if self.whole is None else self.whole
+
+    @property
+    def _is_late(self) -> bool:
+        return time.monotonic() > self.deadlines[1]
+
+    @property
+    def _is_cheap(self) -> bool:
+        return len(self.data) <= PILOT_ROWS
+
+    def _begin(self, search: Search, baseline: str | None, seeds: Seeds) -> None:
+        data, most = search.grammar.setting.data, self.proposer.max_forms
+        if len(data) <= 1.2 * PILOT_ROWS:
+            search.allow(0.5 * self.work, most)
+            search.adopt(seeds)
+            search.start()
+            return
+        some = _pilot_rows(data, np.random.default_rng(self.seed))
+        pilot, work = (
+            self.proposer.search(some, search.deadline, baseline),
+            min(default_work(some), self.work / 3),
+        )
+        pilot.allow(work / 2, most)
+        pilot.start()
+        if self._rounds > 1:
+            self._widen(pilot, work - pilot.work)
+        search.work += pilot.work
+        search.allow(0.2 * self.work, most)
+        search.adopt({**pilot.seeds(6), **seeds})
+        search.references(every_family=False)
+
+    def _widen(self, search: Search, work: float) -> None:
+        work = max(work, 0.2 * min(self.work, MOST_WORK / 4))
+        search.allow(0.85 * work, self.proposer.max_forms)
+        search.widen()
+        search.allow(0.15 * work, self.proposer.max_forms)
+        search.explore(6)
+
+    def _step(self, search: Search) -> None:
+        """Score the last step's leading forms again, and try some moves from them."""
+        seeds, searched = self.memory or Memory({}, 0)
+        search.allow(math.inf, len(seeds) + 1)
+        search.adopt(seeds)
+        if len(self.data) >= GROWTH * searched or not search.ranked():
+            searched = len(self.data)
+            search.allow(QUICK_WORK / 2, self.proposer.max_forms)
+            search.start() if searched > 1 else search.references()
+            search.allow(QUICK_WORK / 2 * (searched > 1), self.proposer.max_forms)
+            search.widen()
+        else:
+            search.references(every_family=False)
+            order = np.random.default_rng(len(self.data)).permutation(len(EVERY_MOVE))
+            for leader in dict.fromkeys([*search.ranked()[:1], *search.ranked(False)[:1]]):
+                search.allow(STEP_WORK / 2, self.proposer.max_forms)
+                search.climb(leader, [EVERY_MOVE[place] for place in order])
+        self.memory = Memory(search.seeds(6), searched)
+
+    def _lead(self, search: Search, care: Care) -> Sequence[Finding]:
+        """End a round: sample the model that would now come first, and criticise it."""
+        for form in candidates_for_first(search):
+            if form in self._forms[-1:]:
+                self.leaders.append(self.leaders[-1])
+                break
+            with suppress(ProgramError):
+                self.leaders.append(self._candidate(search, form, self._fit(search, form, care)))
+                break
+        else:
+            raise BoxlabError(f"No model of {self.data.outcomes[0].name!r} could be sampled.")
+        self._forms.append(form)
+        self.progress(f"Criticising {self.leaders[-1].proposal.summary}")
+        self.leaders[-1].criticise(self.critic, self.data, self.seed)
+        return self.leaders[-1].criticism.findings if self.leaders[-1].criticism else ()
+
+    def _converged(self, search: Search) -> Form:
+        """The first of those that may come first whose chains mix."""
+        forms = candidates_for_first(search)
+        for form in forms[: 4 if self._is_cheap else 2]:
+            with suppress(ProgramError):
+                found = self._fit(search, form, "careful").diagnostics
+                mixed = found["r_hat"] <= GOOD_R_HAT and found["ess"] >= GOOD_ESS
+                if (mixed and found["divergences"] <= 10) or self._is_late:
+                    return form
+        return forms[0]
+
+    def _fit(self, search: Search, form: Form, care: Care) -> RegressionFit:
+        if (known := self._fits.get((form, "careful")) or self._fits.get((form, care))) is None:
+            if not self.rough:
+                self.progress(f"Sampling {summary(form, search.grammar.setting)}")
+            known = self._fits[form, care] = _sampled(search, form, self.seed, care)
+        return known
+
+    def _candidate(self, search: Search, form: Form, fit: RegressionFit) -> Candidate:
+        change = ""
+        if self._forms and form != self._forms[-1]:
+            criticism = self.leaders[-1].criticism
+            change = _change(search, self._forms[-1], form, criticism.findings if criticism else ())
+        return Candidate(Proposal("", summary(form, search.grammar.setting), change), [fit])
+
+    def _held_out_scores(self, search: Search, held: Dataset) -> Floats:
+        terms = {}
+        for form in members(search, candidates_for_first(search)[0], MOST_MEMBERS):
+            with suppress(ProgramError):
+                fit = _sampled(search, form, self.seed, "rough")
+                terms[form] = fit.log_density(held.x, held.y, held.censored)
+        if not terms:
+            raise InputError("No model could be fitted.")
+        weights = np.array(list(weights_of(search, list(terms)).values()))
+        return np.asarray(logsumexp(list(terms.values()), axis=0, b=weights[:, None]))
+
+
+def _sampled(search: Search, form: Form, seed: int, care: Care) -> RegressionFit:
+    rows, mode = search.grammar.setting.rows, search.modes[form]
+    fit = fit_regression(search.regression(form), rows, mode.values, seed, care)
+    return replace(fit, log_evidence=mode.log_evidence)
+
+
+def reference_models(data: Dataset, seed: int) -> list[Candidate]:
+    """A constant and a regularised model of all inputs, to rank beside other programs."""
+    each_outcome = []
+    for place in range(len(data.outcomes)):
+        search = GrammarProposer().search(data.alone(place))
+        search.allow(QUICK_WORK, 100)
+        search.references()
+        forms = references(search)[:2]
+        each_outcome.append([(summary(f, search.grammar.setting), search, f) for f in forms])
+    found = []
+    for parts in zip(*each_outcome, strict=False):
+        with suppress(ProgramError):
+            fits = [_sampled(search, form, seed, "careful") for _, search, form in parts]
+            found.append(Candidate(Proposal("", "; ".join(part[0] for part in parts)), fits))
+    return found
+
+
+def _pilot_rows(data: Dataset, rng: np.random.Generator) -> Dataset:
+    """Whole groups, so that their effects still show, and of a series its end."""
+    order = rng.random(len(data))
+    if (time_column := time_place(data)) is not None:
+        order = -data.x[:, time_column]
+    keys = [order]
+    for place in group_places(data)[:1]:
+        labels, codes = np.unique(np.nan_to_num(data.x[:, place], nan=-1), return_inverse=True)
+        keys += [rng.permutation(len(labels))[codes]] * (len(labels) > 100)
+    return validation.as_a_table(data, np.sort(np.lexsort(keys)[:PILOT_ROWS]))
+
+
+def _change(search: Search, old: Form, new: Form, findings: Sequence[Finding]) -> str:
+    """What differs, after the findings that point to it."""
+    setting = search.grammar.setting
+    gone, come = (
+        [label(p, setting) for p in sorted(a.parts - b.parts)] for a, b in ((old, new), (new, old))
+    )
+    steps = [f"changed the likelihood from {old.family} to {new.family}"] * (
+        old.family != new.family
+    )
+    steps += [
+        f"{verb} {' and '.join(parts)}"
+        for verb, parts in (("dropped", gone), ("added", come))
+        if parts
+    ]
+    text = " ".join("; ".join(steps).split())
+    prompts = [
+        f"{each.name}{' in ' * bool(each.inputs)}{' and '.join(each.inputs)}"
+        for each in findings
+        if not each.inputs or any(name in text for name in each.inputs)
+    ]
+    if not prompts:
+        return f"From a wider search, not a finding: {text}."
+    return f"After the finding{'s' * (len(prompts) > 1)} {', '.join(prompts)}: {text}."

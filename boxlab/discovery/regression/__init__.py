@@ -1,0 +1,1 @@
+"""Regression models that are stated once, as expressions, then fitted in NumPy or written as PyMC."""

@@ -1,0 +1,164 @@
+"""A regression as an equation in the columns' own names, and its parameters' intervals."""
+
+import json
+from collections.abc import Iterator
+from datetime import date, timedelta
+
+import numpy as np
+
+from boxlab.core.data import Column, Floats
+from boxlab.core.modelling import ParameterSummary
+from boxlab.discovery.regression.bases import BASES
+from boxlab.discovery.regression.expressions import Input, nodes, parameters_of, total, unknown
+from boxlab.discovery.regression.functions import function_of
+from boxlab.discovery.regression.likelihoods import LIKELIHOODS
+from boxlab.discovery.regression.model import Regression
+from boxlab.discovery.regression.parameters import Parameter
+from boxlab.discovery.regression.rows import Rows, time_place
+from boxlab.discovery.values import origin_and_step
+from boxlab.formulas.tree import Expression, symbol
+
+_ON_THEIR_OWN_LINE = ("mu", "sigma", "own_")
+
+
+def plain_name(name: str) -> str:
+    """As a formula spells it."""
+    return name if name.isidentifier() else json.dumps(name, ensure_ascii=False)
+
+
+class Equation:
+    """Lines are fitted about their inputs' centres, and shown with the usual intercept."""
+
+    def __init__(self, regression: Regression, rows: Rows) -> None:
+        self._regression, self._rows, self._inputs = regression, rows, rows.data.inputs
+        self.derived = dict(regression.derived)
+        self.definitions = {
+            node.value: self._uncentred(node.meaning)
+            for node in nodes(*regression.arguments)
+            if _has_a_line(node)
+        }
+        match self.definitions.get("sigma"):  # an even noise is shown with its floor taken in
+            case Expression("hypot", (Expression(meaning=Parameter()), _)):
+                self.derived["sigma"] = self.definitions.pop("sigma")
+
+    def __str__(self) -> str:
+        regression, (outcome,) = self._regression, self._rows.data.outcomes
+        texts, y = list(map(self._text, regression.arguments)), plain_name(outcome.name)
+        origin, step = origin_and_step(outcome)
+        if outcome.kind == "binary" and (outcome.levels or (origin, step) != (0, 1)):
+            y = f"[{y} = {plain_name(outcome.levels[1]) if outcome.levels else f'{outcome.high:g}'}]"
+        elif origin:
+            y = f"{y} - {origin:g}"
+        spelling = {"y": y, "all": ", ".join(texts), "rest": ", ".join(texts[1:])}
+        lines = [LIKELIHOODS[regression.likelihood].text.format(*texts, **spelling)]
+        order = sorted(self.definitions, key=lambda name: (name[:2] != "mu", name == "sigma"))
+        lines += [f"{name} = {self._text(self.definitions[name])}" for name in order]
+        if regression.memory:
+            time = plain_name(self._inputs[time_place(self._rows.data) or 0].name)
+            lines.append(
+                f"The errors are autoregressive: rows {regression.memory[1]:.4g} apart in {time} "
+                "have the correlation rho, and each such step adds noise of the size above."
+            )
+        for each in sorted(each for each in regression.inputs if each.reading == "gap"):
+            name = plain_name(self._inputs[each.place].name)
+            lines.append(f"A gap in {name} takes the value expected from the other inputs.")
+        return "\n".join(lines)
+
+    def estimates(self, draws: Floats) -> list[ParameterSummary]:
+        found = []
+        for name, values in self._reported(draws):
+            low, median, high = np.quantile(values, [0.025, 0.5, 0.975]).tolist()
+            found.append(ParameterSummary(name, median, float(values.std()), low, high))
+        return found
+
+    def _reported(self, draws: Floats) -> Iterator[tuple[str, Floats]]:
+        layout, arguments = self._regression.layout, self._regression.arguments
+        values = layout.values(draws)
+        centred = {node.args[0].value for node in nodes(*arguments) if node.op == "contrast"}
+        shown = {each.name for each in parameters_of(*self.definitions.values())}
+        intercepts = [name for name in self.derived if name not in self._regression.derived]
+        hidden = {each.name for each in parameters_of(*map(self.derived.__getitem__, intercepts))}
+        for name in (each for each in intercepts if each != "sigma"):
+            yield name, function_of(self.derived[name], self._rows)(values)[0]
+        for each in (*layout.parameters, *layout.pools):
+            own = values(each.name)
+            if each.size:
+                own = own - own.mean(axis=1, keepdims=True) * (each.name in centred)
+                yield from (
+                    (f"{each.name}[{label}]", own[:, i]) for i, label in enumerate(each.labels)
+                )
+            elif each.name in shown or each.name not in hidden:
+                yield each.name, own
+        for name in (each for each in self.derived if each == "sigma" or each not in intercepts):
+            yield name, function_of(self.derived[name], self._rows)(values)[0]
+
+    def _uncentred(self, expression: Expression) -> Expression:
+        if expression.op == "exp":
+            return expression.with_args(self._uncentred(expression.args[0]))
+        level, *others = expression.args if expression.op == "add" else [expression]
+        if not (isinstance(level.meaning, Parameter) and level.value.startswith("level")):
+            return expression
+        constants, terms = [], []
+        for term in others:
+            match term:
+                case _ if not term.symbols:
+                    constants.append(term)
+                case Expression("mul", (Expression(meaning=Parameter()) as slope, Expression("add", (x, centre)))) if (
+                    not centre.symbols and not self._is_far(x)
+                ):  # fmt: skip
+                    constants.append(slope * centre)
+                    terms.append(slope * x)
+                case _:
+                    terms.append(term)
+        name = level.value.replace("level", "intercept", 1)
+        self.derived[name] = total([level, *constants])
+        return total([unknown(Parameter(name)), *terms])
+
+    def _is_far(self, x: Expression) -> bool:
+        """Whether an intercept would lie at a year or a date of 0."""
+        column = self._inputs[x.meaning.place] if isinstance(x.meaning, Input) else None
+        return bool(column and (column.dates or column.role == "time") and (column.low or 0) > 1000)
+
+    def _text(self, expression: Expression) -> str:
+        return expression.map(self._spelled).text(lambda name: name)
+
+    def _spelled(self, node: Expression) -> Expression:
+        if isinstance(node.meaning, Expression) and not _has_a_line(node):
+            return node.meaning.map(self._spelled)
+        if isinstance(given := node.meaning, Input):
+            return symbol(_input_text(given, self._inputs[given.place]), given)
+        if node.op == "positive":
+            return node.args[0]
+        first = node.args[0].meaning if node.args else None
+        column = self._inputs[first.place] if isinstance(first, Input) else None
+        if node.op == "equal" and column:
+            level = column.levels[int(node.args[1].value)]
+            return symbol(f"[{plain_name(column.name)} = {plain_name(level)}]")
+        if node.op == "add" and column and column.dates and node.args[1].op == "neg":
+            if not (origin := node.args[1].args[0]).args and origin.op != "symbol":
+                day = date(1970, 1, 1) + timedelta(float(origin.value))
+                is_whole = float(origin.value).is_integer()
+                since = symbol(f"days({plain_name(column.name)} since {day})")
+                return total([since, *node.args[2:]]) if is_whole else node
+        if node.op in BASES:
+            inputs = (
+                each.meaning for each in node.args[1].walk() if isinstance(each.meaning, Input)
+            )
+            names = ", ".join(plain_name(self._inputs[each.place].name) for each in inputs)
+            is_index = node.op in ("effect", "contrast")
+            return symbol(node.args[0].value + (f"[{names}]" if is_index else f"({names})"))
+        return node
+
+
+def _has_a_line(node: Expression) -> bool:
+    is_named = isinstance(node.meaning, Expression)
+    return is_named and node.value.startswith(_ON_THEIR_OWN_LINE)
+
+
+def _input_text(given: Input, column: Column) -> str:
+    name = plain_name(column.name)
+    if given.reading == "gap":
+        return f"[{name} is missing]"
+    if given.reading == "value" and column.kind == "category":
+        return f"[{name} = {plain_name(column.levels[-1])}]"
+    return name

@@ -1,0 +1,260 @@
+"""A regression's posterior. It predicts in NumPy, and its PyMC program is written on demand."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any, Literal
+
+import numpy as np
+from scipy.special import logsumexp
+
+from boxlab.compat import r_hat
+from boxlab.core.data import Dataset, Floats
+from boxlab.core.posterior import Places
+from boxlab.data.gaps import is_labelled
+from boxlab.discovery.fit import Fit, ProgramError
+from boxlab.discovery.regression.equation import Equation
+from boxlab.discovery.regression.functions import function_of
+from boxlab.discovery.regression.likelihoods import LIKELIHOODS
+from boxlab.discovery.regression.model import Problem, Regression
+from boxlab.discovery.regression.parameters import Key
+from boxlab.discovery.regression.rows import Rows
+from boxlab.discovery.regression.sampling import CHAINS, DRAWS, Sampler
+from boxlab.discovery.regression.writing import Draft, write_program
+from boxlab.discovery.values import encode, origin_and_step
+from boxlab.inference.loo import leave_one_out
+
+Care = Literal["rough", "scored", "careful"]  # a few draws; all, with LOO; also checked chains
+
+ROUGH_DRAWS = 512
+MOST_LOO_CELLS = 10_000_000  # of draws by rows
+IMPUTATIONS = 16
+_CELLS_AT_ONCE = 200_000
+_KERNEL = 0.1  # the share of a prediction's doubt that is moved into its noise
+_SMALL_MASS = 0.1  # below which a density at a whole number is its mass to within 1%
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionFit(Fit):
+    regression: Regression
+    data: Dataset
+    seed: int
+    chains: Floats  # of natural values
+    log_evidence: float
+    elpd: Floats = field(default_factory=lambda: np.zeros(0))
+    diagnostics: Mapping[str, Any] = field(default_factory=dict)
+
+    sandboxed = False
+    versions = {name: version(name) for name in ("numpy", "scipy", "arviz")}  # noqa: RUF012
+
+    @cached_property
+    def parameters(self) -> Mapping[str, Floats]:  # type: ignore[override]
+        return self.regression.layout.named(self.draws)
+
+    @cached_property
+    def source(self) -> str:  # type: ignore[override]
+        return write_program([self.draft])
+
+    @property
+    def draft(self) -> Draft:
+        return Draft(self.regression, self.data, self.parameters)
+
+    @cached_property
+    def equation(self) -> Equation:
+        return Equation(self.regression, self._rows)
+
+    @cached_property
+    def derived(self) -> Mapping[str, Floats]:
+        return {}
+
+    @np.errstate(all="ignore")
+    def simulate(self, x: Floats, draws: Places, seed: int) -> Floats:
+        origin, step = origin_and_step(self.data.outcomes[0])
+        return origin + step * self._simulated(x, draws, seed, True)[..., None]
+
+    @np.errstate(all="ignore")
+    def log_likelihood(self, x: Floats, y: Floats, draws: Places) -> Floats:
+        y, found = (
+            encode(self.data.outcomes[0], y[:, None, :, 0]),
+            np.empty((len(y), len(draws), len(x))),
+        )
+        for which, rows, arguments in self._arguments(x, draws, True, len(y)):
+            found[:, which, rows] = self._terms(y[..., rows], None, arguments)
+        return found
+
+    @np.errstate(all="ignore")
+    def log_density(self, x: Floats, y: Floats, censored: Floats | None) -> Floats:
+        y, found = encode(self.data.outcomes[0], y[:, 0]), np.full(len(x), -np.inf)
+        draws = self._some(max(MOST_LOO_CELLS // max(len(self.data), 1), 200))
+        for _, rows, arguments in self._arguments(x, draws, True):
+            if LIKELIHOODS[self.regression.likelihood].noisy:
+                arguments[:2] = _smoothed(*arguments[:2])
+            terms = self._terms(y[rows], None if censored is None else censored[rows, 0], arguments)
+            found[rows] = np.logaddexp(found[rows], logsumexp(terms, axis=0))
+        return found - np.log(len(draws))
+
+    def pointwise_log_likelihood(self, draws: Places) -> Floats:
+        return self._pointwise(self.data, draws)
+
+    @np.errstate(all="ignore")
+    def replicate(self, rows: Places, draws: Places) -> dict[str, Any]:
+        data, (origin, step) = self.data.rows(rows), origin_and_step(self.data.outcomes[0])
+        return {
+            "replicates": origin
+            + step * self._simulated(data.x, draws, self.seed, False)[..., None],
+            "log_likelihood": self._pointwise(data, draws),
+            "log_prior": self.regression.layout.log_prior(self.draws[draws]),
+        }
+
+    def again(self, data: Dataset) -> "RegressionFit":
+        known = self.regression.layout.keyed(np.median(self.draws, axis=0))
+        care: Care = "careful" if "r_hat" in self.diagnostics else "scored"
+        return fit_regression(self.regression, Rows(data), known, self.seed, care)
+
+    def stored(self) -> dict[str, Any]:
+        keys = "seed", "chains", "log_evidence", "elpd", "diagnostics"
+        return {"regression": self.regression.as_json()} | {key: getattr(self, key) for key in keys}
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return Rows(self.data)
+
+    def _some(self, count: int) -> Places:
+        return np.linspace(0, len(self.draws) - 1, min(count, len(self.draws))).astype(np.intp)
+
+    @np.errstate(all="ignore")
+    def _pointwise(self, data: Dataset, draws: Places) -> Floats:
+        """With autoregressive errors, each row's is given the rows before it."""
+        y, found = encode(data.outcomes[0], data.y[:, 0]), np.empty((len(draws), len(data)))
+        for which, rows, arguments in self._arguments(data.x, draws, False):
+            sides = None if data.censored is None else data.censored[rows, 0]
+            found[which, rows] = self._terms(y[rows], sides, arguments)
+        return found
+
+    def _simulated(self, x: Floats, draws: Places, seed: int, both_sides: bool) -> Floats:
+        rng, found = np.random.default_rng(seed % 2**64), np.empty((len(draws), len(x)))
+        for which, rows, arguments in self._arguments(x, draws, both_sides):
+            _, *every = np.broadcast_arrays(found[which, rows], *arguments)
+            found[which, rows] = LIKELIHOODS[self.regression.likelihood].draw(rng, *every)
+        return np.rint(found) if self.regression.rounded else found
+
+    def _terms(self, y: Floats, sides: Floats | None, arguments: Sequence[Any]) -> Floats:
+        likelihood = LIKELIHOODS[self.regression.likelihood].censored(sides)
+        is_narrow = self.regression.rounded and self._is_narrow
+        terms = (likelihood.log_mass if is_narrow else likelihood.log_density)(y, *arguments)
+        return np.asarray(np.fmax(terms, -np.inf))
+
+    @cached_property
+    def _is_narrow(self) -> bool:
+        rows = np.linspace(0, len(self.data) - 1, min(len(self.data), 500)).astype(int)
+        log_density, y = LIKELIHOODS[self.regression.likelihood].log_density, self._rows.y[rows]
+        blocks = self._arguments(self.data.x[rows], self._some(8), False)
+        return any(
+            (log_density(y[some], *each) > np.log(_SMALL_MASS)).any() for _, some, each in blocks
+        )
+
+    @cached_property
+    def _expressions(self) -> Callable[[bool], Sequence[Any]]:
+        return {side: self.regression.given_neighbours(side) for side in (False, True)}.__getitem__
+
+    def _arguments(
+        self, x: Floats, draws: Places, both_sides: bool, tables: int = 1
+    ) -> Iterator[tuple[Any, slice, list[Any]]]:
+        """For blocks of the draws and the rows."""
+        size = max(_CELLS_AT_ONCE // max(len(draws) * tables, 1), 128)
+        for rows in (
+            slice(start, start + size) for start in range(0, len(x) * bool(len(draws)), size)
+        ):
+            for which, filled in self._imputed(x[rows], draws):
+                at, values = (
+                    self._rows.at(filled),
+                    self.regression.layout.values(self.draws[draws[which]]),
+                )
+                mu, *rest = (
+                    function_of(each, at)(values)[0] for each in self._expressions(both_sides)
+                )
+                yield which, rows, [np.broadcast_to(mu, (len(draws[which]), len(at))), *rest]
+
+    def _imputed(self, x: Floats, draws: Places) -> Iterator[tuple[Any, Floats]]:
+        """A gap of a kind that the fit never met has no terms, so it takes several likely values."""
+        places = {each.place for each in self.regression.inputs if np.isnan(x[:, each.place]).any()}
+        places -= {each.place for each in self.regression.inputs if each.reading == "gap"}
+        places -= self.regression.open_groups
+        if not places:
+            yield slice(None), x
+            return
+        for number in np.unique(draws % IMPUTATIONS):
+            filled, rng = x.copy(), np.random.default_rng(number)
+            for place in sorted(places):
+                values = self._rows.imputation(place).at(x, rng)
+                values = values.round() if is_labelled(self.data.inputs[place]) else values
+                filled[:, place] = np.where(np.isnan(x[:, place]), values, x[:, place])
+            yield draws % IMPUTATIONS == number, filled
+
+
+def _smoothed(mu: Floats, sigma: Any) -> tuple[Floats, Any]:
+    """Where the draws lie far apart beside the noise, as in a forecast, their mixture has holes.
+
+    Liu and West's kernel fills those, and keeps the variance.
+    """
+    low, middle, high = np.quantile(mu[:256], [0.16, 0.5, 0.84], axis=0)
+    doubt = (high - low) / 2
+    share = _KERNEL * (doubt > np.median(np.atleast_2d(sigma)[:256], axis=0))
+    return middle + np.sqrt(1 - share) * (mu - middle), np.sqrt(sigma**2 + share * doubt**2)
+
+
+def fit_regression(
+    regression: Regression, rows: Rows, known: Mapping[Key, Floats], seed: int, care: Care
+) -> RegressionFit:
+    """Start from what is `known` of its parameters. Raises `ProgramError`."""
+    rng = np.random.default_rng(seed % 2**64)
+    try:
+        sampler = Sampler(Problem(regression, rows), known)
+    except (ArithmeticError, ValueError):
+        raise ProgramError("It gives the data no probability.") from None
+    diagnostics: dict[str, Any] = {}
+    if care == "careful" and len(rows):
+        chains = sampler.careful(rng)
+        points, sizes = chains.draws, chains.effective_sizes
+        if not np.isfinite([chains.r_hat, *sizes]).all():
+            raise ProgramError("Its chains did not move.")
+        diagnostics = {"r_hat": chains.r_hat, "ess": min(sizes), "divergences": chains.divergences}
+    else:
+        count = ROUGH_DRAWS if care == "rough" else CHAINS * DRAWS
+        points = sampler.rough(count, rng).reshape(CHAINS, count // CHAINS, -1)
+    with np.errstate(all="ignore"):
+        fit = RegressionFit(
+            regression, rows.data, seed, sampler.natural(points), sampler.start.log_evidence
+        )
+    if care == "rough" or not len(rows):
+        return fit
+
+    def refit(left_out: Sequence[int], power: float) -> Floats:
+        powers = np.ones(len(rows))
+        powers[left_out] = power
+        others = Sampler(Problem(regression, rows, powers), known)
+        draws = others.natural(others.rough(2 * ROUGH_DRAWS, rng))
+        without = replace(fit, chains=draws[None])
+        return without._pointwise(rows.data.rows(left_out), np.arange(len(draws)))
+
+    terms = fit.pointwise_log_likelihood(fit._some(max(MOST_LOO_CELLS // len(rows), 100)))
+    try:
+        with np.errstate(all="ignore"):
+            loo = leave_one_out(terms, 0.5, refit, 5 if diagnostics and len(rows) <= 200 else 1)
+    except (ArithmeticError, ValueError):
+        raise ProgramError("It cannot be fitted without some of the rows.") from None
+    if not np.isfinite(loo.elpd).all():
+        raise ProgramError("Its leave-one-out score is not finite.")
+    p_loo = float((logsumexp(terms, axis=0, b=1 / len(terms)) - loo.elpd).sum())
+    if diagnostics:
+        totals = terms.sum(axis=1)[: len(terms) // len(points) * len(points)].reshape(
+            len(points), -1
+        )
+        diagnostics |= {
+            "r_hat_of_likelihood": r_hat(totals) if np.ptp(totals) > 1e-9 else 1.0,
+            "pareto_k": float(loo.pareto_k.max()) if np.isfinite(loo.pareto_k).all() else None,
+            "refitted_rows": loo.refitted,
+            "refits": loo.refits,
+        }
+    return replace(fit, elpd=loo.elpd, diagnostics=diagnostics | {"p_loo": p_loo})
