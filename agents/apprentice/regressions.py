@@ -115,7 +115,8 @@ class GrammarLoop:
         fits, always = {}, references(search)
         for place, form in enumerate(forms):
             is_due = not place or (place < self.wanted and not self._is_late and self._is_cheap)
-            care: Care = "careful" if (is_due and not hurry) or is_given(form) else "scored"
+            care: Care = "checked" if is_due and not hurry else "scored"
+            care = "careful" if is_given(form) else care
             try:
                 fits[form] = self._fit(search, form, "rough" if self.rough else care)
             except ProgramError as error:

@@ -13,6 +13,7 @@ from .prior import GIVEN
 from .search import Search
 
 LEAST_MEMBER = 0.005
+WORTH_LISTING = 20.0  # nats behind, within which a mechanism is
 ODDS_FOR_REGULARISED = 10.0  # against all the sparse forms together, for it to come first
 LEADERS = 4  # round which a term's probability is worked out
 LEAST_LISTED = 0.05  # the probability of a part that the first model lacks
@@ -55,11 +56,13 @@ def weights_of(search: Search, forms: Sequence[Form]) -> dict[Form, float]:
 
 
 def members(search: Search, first: Form, most: int) -> list[Form]:
-    """The first, the `most` probable, and the references."""
+    """The first, the `most` probable, the best mechanism, and the references."""
     ranked = search.ranked()[:most]
     shares = softmax([search.scores[form] for form in ranked])
     likely = [form for form, share in zip(ranked, shares, strict=True) if share >= LEAST_MEMBER]
-    return list(dict.fromkeys([first, *likely, *references(search)]))
+    bar = search.scores[ranked[0]] - WORTH_LISTING
+    mechanisms = [f for f in search.ranked(False) if f.mechanism and search.scores[f] > bar]
+    return list(dict.fromkeys([first, *likely, *mechanisms[:1], *references(search)]))
 
 
 class Probabilities:
@@ -97,9 +100,10 @@ class Probabilities:
         }
         rivals = {part for rival in self._leaders[form.is_regularised] for part in rival.parts}
         for part in sorted(rivals - form.parts - {WIDE, BENDS, CROSSED}):
-            if part.kind != "term" or part.inputs[0] in form.terms:
-                if (probability := self._of_part(part, form.is_regularised)) >= LEAST_LISTED:
-                    found[label(part, self._setting)] = probability
+            is_new_input = part.kind == "term" and part.inputs[0] not in form.terms
+            probability = 0.0 if is_new_input else self._of_part(part, form.is_regularised)
+            if probability >= LEAST_LISTED:
+                found[label(part, self._setting)] = probability
         return dict(sorted(found.items(), key=lambda item: -item[1]))
 
     def _of_input(self, place: int) -> float:

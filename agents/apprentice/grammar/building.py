@@ -89,9 +89,9 @@ class Builder:
         numbers = [axis for axis in lines if axis.distinct >= least and not axis.is_group]
         return [axis for axis in numbers if axis.place not in self.signs][:40]
 
-    def _keep(self, key: Hashable, make: Callable[[], Expression]) -> Expression:
-        if key not in self._kept:
-            self._kept[key] = make()
+    def _keep(self, make: Callable[..., Expression], *arguments: Hashable) -> Expression:
+        if (key := (make, arguments)) not in self._kept:
+            self._kept[key] = make(*arguments)
         return self._kept[key]
 
     def _link(self, form: Form) -> Link:
@@ -107,7 +107,7 @@ class Builder:
         summands = list(self._summands(form, link, ending))
         if not form.mechanism:
             level = real("level" + ending, link.centre, 2 * link.spread, owner=link.name)
-            mean = total([self._keep(level, lambda: unknown(level)), *summands])
+            mean = total([self._keep(unknown, level), *summands])
             return apply("exp", mean) if family.is_exponentiated else mean
         curve = self._term(form.mechanism, form, link, ending)
         if family.link.name == "log":
@@ -127,74 +127,60 @@ class Builder:
         for part in form.of("term"):
             if part is not form.mechanism:
                 yield self._term(part, form, link, ending)
-        for axis in self._with_gaps(form):
-            if axis.gaps >= LEAST_GAPS:
-                name = f"missing_{axis.word}_shift"
-                yield self._keep(
-                    (name, link, ending), lambda: new.real(name, link.spread / 3) * _gap(axis)
-                )
-        for part in form.of("cycle"):
-            yield self._keep((part, link, ending), lambda: self._cycle(part, new))  # noqa: B023
-        pairs = [(*map(form.terms.__getitem__, each.inputs), None) for each in form.of("pair")]
-        if CROSSED in form:
+        for axis in (each for each in self._with_gaps(form) if each.gaps >= LEAST_GAPS):
+            yield self._keep(_gap_shift, axis, new)
+        yield from (self._keep(self._cycle, part, new) for part in form.of("cycle"))
+        pairs = [tuple(map(form.terms.__getitem__, each.inputs)) for each in form.of("pair")]
+        yield from (self._keep(self._interaction, *pair, None, new) for pair in pairs)
+        if CROSSED in form and (
+            others := [each for each in self.crossed(form) if each not in pairs]
+        ):
             pool = positive("interactions_sd", link.spread / 6, 1.2, owner=link.name)
-            named_pairs = [pair[:2] for pair in pairs]
-            pairs += [(*pair, pool) for pair in self.crossed(form) if pair not in named_pairs]
-        for pair in pairs:
-            yield self._keep((pair, link, ending), lambda: self._interaction(*pair, new))  # noqa: B023
-        for axis in self.bent(form) if BENDS in form else ():
-            key = BENDS, axis.place, axis.transform, link, ending
-            yield self._keep(key, lambda: self._bend(axis, new))  # noqa: B023
-        if WALK in form and (time := self.setting.time):
-            size = min(max(time.distinct // 2, 8), 40)
-            yield self._keep(
-                (WALK, link, ending),
-                lambda: apply("walk", new.vector("walk", size, 0.7), time.unit),
-            )
+            products = (self._keep(self._interaction, *pair, pool, new) for pair in others)
+            yield named("interactions" + ending, total(products))
+        if BENDS in form and (axes := self.bent(form)):
+            yield named("bends" + ending, total(self._keep(self._bend, axis, new) for axis in axes))
+        if WALK in form and self.setting.time:
+            yield self._keep(_walk, self.setting.time, new)
 
     def _term(self, part: Part, form: Form, link: Link, ending: str) -> Expression:
         place = FORMULA if part.kind == "formula" else part.inputs[0]
-        variations = tuple(each for each in form.of("variation") if each.inputs[0] == place)
-        others = tuple(form.terms[each.inputs[1]] for each in variations)
-        is_pooled = form.is_regularised and part.name in (LINEAR, GROUPS)
-        is_correlated = CORRELATED in form and bool(variations)
-
-        def make() -> Expression:
-            varying: dict[str, list[Axis]] = {}
-            for each, other in zip(variations, others, strict=True):
-                varying.setdefault(each.name, []).append(self.along(other))
-            groups = [each for each in others if each.name == GROUPS]
-            couplings = {
-                each.inputs[0]: (self._term(each, form, link, ending), link.spread / 2)
-                for each in groups
-                if is_correlated and self.along(each).is_pooled
-            }
-            labelled = [each.inputs[0] for each in groups]
-            new = Unknowns(
-                "", 1.0, part.name, varying=varying, labelled=labelled, couplings=couplings
-            )
-            if part.kind == "formula":
-                return self.formulas[part.name].build(new)
-            axis, curve = self.along(part), CURVES[part.name]
-            owner = f"{part.name} {part.transform} {place}"
-            if curve.whole:
-                return curve.build(
-                    axis, replace(new, spread=self.setting.magnitude, owner=owner, whole=True)
+        variations = (each for each in form.of("variation") if each.inputs[0] == place)
+        varying, couplings = [], []
+        for each in variations:
+            axis = self.along(other := form.terms[each.inputs[1]])
+            varying.append((each.name, axis, other.name == GROUPS))
+            if CORRELATED in form and other.name == GROUPS and axis.is_pooled:
+                couplings.append(
+                    (axis, self._keep(self._curve, other, Unknowns(ending, link.spread, link.name)))
                 )
-            count = math.sqrt(max(len(self.setting.usable), 1))
-            pool = positive("slopes_sd", 0.6 * link.spread / count, owner=link.name)
-            traits = {"sign": self.signs.get(place, 0), "pool": pool if is_pooled else None}
-            owner, named_as = f"{owner} {link.name}", f"_{axis.word}{ending}"
-            return curve.build(
-                axis, replace(new, ending=named_as, spread=link.spread, owner=owner, **traits)
-            )  # type: ignore[arg-type]
+        is_pooled = form.is_regularised and part.name in (LINEAR, GROUPS)
+        typical = 0.6 * link.spread / math.sqrt(max(len(self.setting.usable), 1))
+        pool = positive("slopes_sd", typical, owner=link.name) if is_pooled else None
+        new = Unknowns(ending, link.spread, link.name, pool=pool, varying=tuple(varying))
+        return self._keep(self._curve, part, replace(new, couplings=tuple(couplings)))
 
-        return self._keep((part, link, ending, variations, others, is_pooled, is_correlated), make)
+    def _curve(self, part: Part, new: Unknowns) -> Expression:
+        new = replace(new, coupled_spread=new.spread / 2, is_factor=new.owner == "factor")
+        if part.kind == "formula":
+            return self.formulas[part.name].build(replace(new, owner=part.name))
+        axis, curve = self.along(part), CURVES[part.name]
+        owner = f"{part.name} {part.transform} {axis.place}"
+        if curve.whole:
+            return curve.build(
+                axis, replace(new, spread=self.setting.magnitude, owner=owner, whole=True)
+            )
+        sign, ending = self.signs.get(axis.place, 0), f"_{axis.word}{new.ending}"
+        if part.kind == "noise":
+            sign, ending = 0, f"_of_noise_{axis.word}"
+        return curve.build(
+            axis, replace(new, ending=ending, owner=f"{owner} {new.owner}", sign=sign)
+        )
 
     def _bend(self, axis: Axis, new: Unknowns) -> Expression:
         pool = positive("bends_sd", new.spread / 3, 1.4, owner=new.owner)
         size = 8 if len(self.setting.usable) > 3 else 14
-        name, owner = f"bends_{axis.word}{new.ending}", f"{new.owner} {axis.transform}"
+        name, owner = f"bend_heights_{axis.word}{new.ending}", f"{new.owner} {axis.transform}"
         return apply(
             "smooth", unknown(Parameter(name, size=size, pool=pool, owner=owner)), axis.unit
         )
@@ -250,9 +236,7 @@ class Builder:
         (typical, least), link, factors = family.noise, family.link, []
         owner = "additive" if family.likelihood in ("Normal", "Student-t") else "relative"
         for part in (each for each in form.of("noise") if each.inputs):
-            axis = self.along(part)
-            new = Unknowns(f"_of_noise_{axis.word}", NOISE_SPREAD, f"{part.name} {part.transform}")
-            factors.append(self._keep(part, lambda: CURVES[part.name].build(axis, new)))  # noqa: B023
+            factors.append(self._keep(self._curve, part, Unknowns("", NOISE_SPREAD, "noise")))
         for axis in self._with_gaps(form):
             factors.append(unknown(Parameter(f"missing_{axis.word}_noise", 0.2, 0.7)) * _gap(axis))
         if WITH_THE_MEAN in form:
@@ -285,6 +269,14 @@ class Builder:
                     )
                     found[f"{own.name}_correlation"] = shared / whole
         return found
+
+
+def _walk(time: Axis, new: Unknowns) -> Expression:
+    return apply("walk", new.vector("walk", min(max(time.distinct // 2, 8), 40), 0.7), time.unit)
+
+
+def _gap_shift(axis: Axis, new: Unknowns) -> Expression:
+    return new.real(f"missing_{axis.word}_shift", new.spread / 3) * _gap(axis)
 
 
 def _gap(axis: Axis) -> Expression:

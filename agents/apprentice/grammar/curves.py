@@ -5,8 +5,8 @@ outcome's own scale, and any other terms multiply it.
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -35,10 +35,12 @@ class Unknowns:
     whole: bool = False
     sign: int = 0  # of the trend, if it is known
     pool: Parameter | None = None  # of a regularised model's slopes
-    varying: Mapping[str, Sequence[Axis]] = field(default_factory=dict)  # by parameter
-    labelled: Collection[int] = ()  # the places of whole numbers that are read as labels
-    # A group's effect on the level, with which its other effects are correlated, and its spread.
-    couplings: Mapping[int, tuple[Expression, float]] = field(default_factory=dict)
+    is_factor: bool = False  # of a mechanism, whose parameters are then the first group's
+    # The parameters that differ along another input, and whether that is read as labels.
+    varying: tuple[tuple[str, Axis, bool], ...] = ()
+    # The groups whose effects here are correlated with these, their effects on the level.
+    couplings: tuple[tuple[Axis, Expression], ...] = ()
+    coupled_spread: float = 1.0
 
     def gain(self, name: str, scale: float = 1.0, trend: int = 1) -> Expression:
         """The factor of a curve that has this `trend`. `scale` is in the outcome's spread."""
@@ -67,16 +69,15 @@ class Unknowns:
 
     def shifts(self, name: str, scale: float) -> list[Expression]:
         found = []
-        for by in self.varying.get(name, ()):
+        for by, is_labels in (each[1:] for each in self.varying if each[0] == name):
             own = f"{name}{self.ending}_by_{by.word}"
-            if by.has_levels or by.place in self.labelled:
+            if is_labels:
                 found.append(group_effect(own, by, scale, self.owner))
             else:
                 slope = unknown(real(own, 0, 2 * scale / by.span, owner=self.owner))
                 found.append(slope * (by.minus(by.low) if by.is_group else by.centred))
-            if by.place in self.couplings:
-                effect, spread = self.couplings[by.place]
-                tie = real(f"{own}_coupling", 0, scale / spread / 2, owner=self.owner)
+            if (effect := dict(self.couplings).get(by)) is not None:
+                tie = real(f"{own}_coupling", 0, scale / self.coupled_spread / 2, owner=self.owner)
                 found.append(unknown(tie) * effect)
         return found
 
@@ -100,7 +101,8 @@ def group_effect(
 
 def _line(axis: Axis, new: Unknowns) -> Expression:
     if new.sign or not new.pool:
-        return new.gain("slope", 1 / axis.span) * axis.centred
+        excess = axis.minus(axis.low) if new.is_factor and axis.is_group else axis.centred
+        return new.gain("slope", 1 / axis.span) * excess
     slope = real("slope" + new.ending, 0, 4 / axis.span, pool=new.pool, owner=new.owner)
     return total([unknown(slope), *new.shifts("slope", new.spread / axis.span)]) * axis.centred
 

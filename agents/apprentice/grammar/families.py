@@ -108,8 +108,8 @@ def _measurements(outcome: Column, y: Floats, is_censored: bool = False) -> list
 
 
 def _resolution(y: Floats) -> float:
-    """The last decimal place of values that often tie, and else 0."""
-    if len(y) < 2 or not 1 < len(np.unique(y)) <= 0.8 * len(y):
+    """The last decimal place to which the values were written, or 0 if they have many."""
+    if len(y) < ROWS_FOR_TAILS or not 0 < np.ptp(y) < np.inf:
         return 0.0
     first = math.floor(math.log10(np.ptp(y)))
     units = (10.0**power for power in range(first, first - 6, -1))
@@ -136,7 +136,11 @@ def _counts(
             families = _out_of(expression, values, y)
             found += [replace(each, cost=each.cost + cost, **traits) for each in families]
     if outcome.high is None:
-        found += _unbounded(y)
+        # Whole numbers that stay far from 0 are more often rounded measurements than counts.
+        far = 1.5 * (len(y) >= ROWS_FOR_TAILS and y.min() >= 10)
+        found += [
+            replace(each, cost=each.cost + far * (2 - len(each.extras))) for each in _unbounded(y)
+        ]
         # One grade more than was seen, for whatever lies above.
         grades = int(y.max()) + 2 if len(y) >= 2 * ROWS_FOR_SUPPORT else 0
     else:

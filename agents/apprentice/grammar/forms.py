@@ -76,8 +76,8 @@ class Form:
     @cached_property
     def terms(self) -> dict[int, Part]:
         """By input. A formula is at -1."""
-        formulas = {FORMULA: part for part in self.of("formula")}
-        return formulas | {part.inputs[0]: part for part in self.of("term")}
+        parts = (*self.of("formula"), *self.of("term"))
+        return {part.inputs[0] if part.kind == "term" else FORMULA: part for part in parts}
 
     @cached_property
     def mechanism(self) -> Part | None:
@@ -115,15 +115,18 @@ class Form:
     def without_input(self, place: int) -> "Form":
         return self.minus(*(p for p in self.parts if place in p.inputs and p.kind != "noise"))
 
+    def _supports(self, part: Part) -> bool:
+        if not self.terms.keys() >= set(part.inputs):
+            return False
+        own = self.terms[part.inputs[0]]
+        return (
+            part.kind == "pair" or own.kind == "formula" or part.name in CURVES[own.name].variable
+        )
+
     def _tidied(self) -> "Form":
         """Without what has lost its footing."""
-        terms, lost = self.terms, set()
-        for part in self.parts:
-            if part.kind in ("pair", "variation") and not terms.keys() >= set(part.inputs):
-                lost.add(part)
-            elif part.kind == "variation" and part.inputs[0] != FORMULA:
-                if part.name not in CURVES[terms[part.inputs[0]].name].variable:
-                    lost.add(part)
+        joint = (part for part in self.parts if part.kind in ("pair", "variation"))
+        lost = {part for part in joint if not self._supports(part)}
         if not any(part.kind == "variation" for part in self.parts - lost):
             lost.add(CORRELATED)
         return Form(self.family, self.parts - lost) if lost & self.parts else self

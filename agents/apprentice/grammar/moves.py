@@ -227,10 +227,9 @@ def mechanisms(position: Position) -> Iterator[Rivals]:
                 form.family,
                 frozenset([*scaling, *form.of("cycle"), *{SERIAL, IN_PROPORTION} & form.parts]),
             )
-            for each in (each for each in grammar.shapes(place) if each.is_mechanism):
-                yield (form if form.mechanism and form.mechanism.inputs == (place,) else base).plus(
-                    each
-                )
+            base = form if form.mechanism and form.mechanism.inputs == (place,) else base
+            for each in (base.plus(each) for each in grammar.shapes(place) if each.is_mechanism):
+                yield each.plus(dose) if (dose := grammar.dosed(each)) else each
 
         return rivals
 

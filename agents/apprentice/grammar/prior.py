@@ -5,6 +5,7 @@ Each choice among many has a beta-binomial prior, so that a larger search needs 
 """
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -44,6 +45,14 @@ ROWS_FOR_STRUCTURE = 12  # fewer rows cannot show a cycle, or noise that changes
 ROWS_PER_NOISE_PARAMETER = 15
 ROWS_PER_BINARY_PARAMETER = 3  # a yes or no says far less than a measurement
 MOST_HARMONICS = 4
+DOSE_ODDS = 50.0
+_DOSE = re.compile(r"(dos(e|age|is)|amt)(?![a-z])", re.IGNORECASE)
+_KINETICS = (
+    "absorption and elimination",
+    "exponential decay",
+    "two exponentials",
+    "three exponentials",
+)
 _USUAL_SHAPES = ((LINEAR, "log"), (SMOOTH, ""), (PROPORTIONAL, ""), (MONOTONE, ""))
 
 
@@ -94,6 +103,16 @@ class Grammar:
         usual = plain_term(self.setting.axes[place], form.is_regularised)
         others = sorted(self._shapes[place], key=lambda each: (each.name != LINEAR, each))
         return usual if usual in self._shapes[place] or not others else others[0]
+
+    def dosed(self, form: Form) -> Part | None:
+        """A drug's concentration is expected to be in proportion to an input named as its dose."""
+        curve = form.mechanism
+        for axis in self.numbers if curve and curve.name in _KINETICS else ():
+            part = term(axis.place, PROPORTIONAL)
+            is_dose = _DOSE.match(axis.column.name) and part in self._shapes[axis.place]
+            if is_dose and curve and curve.inputs != part.inputs:
+                return part
+        return None
 
     def shapes(self, place: int) -> list[Part]:
         return sorted(self._shapes[place])
@@ -187,6 +206,10 @@ class Grammar:
         family, terms = self.setting.families[form.family], form.of("term")
         cost = family.cost + 4.0 * (family.trials in form.inputs)  # then they are hardly trials
         free = {axis.place for axis in self.axes} - self.fixed - {family.trials}
+        if dose := self.dosed(form):
+            free.discard(*dose.inputs)
+            terms = [part for part in terms if part != dose]
+            cost += math.log(DOSE_ODDS) * (dose not in form)
         if formula := form.terms.get(FORMULA):
             free -= set(formula.inputs)
             cost += len(self.formulas[formula.name].unscaled) * math.log(DECADES)

@@ -19,6 +19,10 @@ from boxlab.discovery.values import origin_and_step
 from boxlab.formulas.tree import Expression, symbol
 
 _ON_THEIR_OWN_LINE = ("mu", "sigma", "own_")
+_LUMPED = {
+    "bends": "a smooth curve in each number, all shrunk towards 0 by one learnt spread",
+    "interactions": "a product for each pair of inputs, all shrunk towards 0 by one learnt spread",
+}
 
 
 def plain_name(name: str) -> str:
@@ -53,6 +57,8 @@ class Equation:
         lines = [LIKELIHOODS[regression.likelihood].text.format(*texts, **spelling)]
         order = sorted(self.definitions, key=lambda name: (name[:2] != "mu", name == "sigma"))
         lines += [f"{name} = {self._text(self.definitions[name])}" for name in order]
+        for name in dict.fromkeys(n.value for n in nodes(*regression.arguments) if _is_lumped(n)):
+            lines.append(f"{name}: {_LUMPED[name.partition('_')[0]]}")
         if regression.memory:
             time = plain_name(self._inputs[time_place(self._rows.data) or 0].name)
             lines.append(
@@ -80,14 +86,16 @@ class Equation:
         hidden = {each.name for each in parameters_of(*map(self.derived.__getitem__, intercepts))}
         for name in (each for each in intercepts if each != "sigma"):
             yield name, function_of(self.derived[name], self._rows)(values)[0]
-        for each in (*layout.parameters, *layout.pools):
+        lumped = [node.meaning for node in nodes(*arguments) if _is_lumped(node)]
+        unlisted = set(parameters_of(*lumped))
+        for each in (each for each in (*layout.parameters, *layout.pools) if each not in unlisted):
             own = values(each.name)
             if each.size:
                 own = own - own.mean(axis=1, keepdims=True) * (each.name in centred)
                 yield from (
                     (f"{each.name}[{label}]", own[:, i]) for i, label in enumerate(each.labels)
                 )
-            elif each.name in shown or each.name not in hidden:
+            elif each.name not in hidden or (each.name in shown and each.name[:5] != "level"):
                 yield each.name, own
         for name in (each for each in self.derived if each == "sigma" or each not in intercepts):
             yield name, function_of(self.derived[name], self._rows)(values)[0]
@@ -123,6 +131,12 @@ class Equation:
         return expression.map(self._spelled).text(lambda name: name)
 
     def _spelled(self, node: Expression) -> Expression:
+        if _is_lumped(node):
+            return symbol(node.value)
+        if node.op == "hypot" and not node.args[1].symbols:  # a floor that the noise is far above
+            noise = next((each for each in parameters_of(node) if each.name == "noise"), None)
+            if noise and np.log(float(node.args[1].value) + 1e-300) < noise.centre - 7:
+                return node.args[0]
         if isinstance(node.meaning, Expression) and not _has_a_line(node):
             return node.meaning.map(self._spelled)
         if isinstance(given := node.meaning, Input):
@@ -134,12 +148,10 @@ class Equation:
         if node.op == "equal" and column:
             level = column.levels[int(node.args[1].value)]
             return symbol(f"[{plain_name(column.name)} = {plain_name(level)}]")
-        if node.op == "add" and column and column.dates and node.args[1].op == "neg":
-            if not (origin := node.args[1].args[0]).args and origin.op != "symbol":
-                day = date(1970, 1, 1) + timedelta(float(origin.value))
-                is_whole = float(origin.value).is_integer()
-                since = symbol(f"days({plain_name(column.name)} since {day})")
-                return total([since, *node.args[2:]]) if is_whole else node
+        is_shifted = node.op == "add" and node.args[1].op == "neg" and not node.args[1].symbols
+        if is_shifted and column and column.dates and float(node.args[1].args[0].value) % 1 == 0:
+            day = date(1970, 1, 1) + timedelta(float(node.args[1].args[0].value))
+            return total([symbol(f"days({plain_name(column.name)} since {day})"), *node.args[2:]])
         if node.op in BASES:
             inputs = (
                 each.meaning for each in node.args[1].walk() if isinstance(each.meaning, Input)
@@ -148,6 +160,10 @@ class Equation:
             is_index = node.op in ("effect", "contrast")
             return symbol(node.args[0].value + (f"[{names}]" if is_index else f"({names})"))
         return node
+
+
+def _is_lumped(node: Expression) -> bool:
+    return isinstance(node.meaning, Expression) and node.value.partition("_")[0] in _LUMPED
 
 
 def _has_a_line(node: Expression) -> bool:

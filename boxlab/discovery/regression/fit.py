@@ -25,7 +25,8 @@ from boxlab.discovery.regression.writing import Draft, write_program
 from boxlab.discovery.values import encode, origin_and_step
 from boxlab.inference.loo import leave_one_out
 
-Care = Literal["rough", "scored", "careful"]  # a few draws; all, with LOO; also checked chains
+# A few draws; all of them, with LOO; also chains that are checked; and run again if need be.
+Care = Literal["rough", "scored", "checked", "careful"]
 
 ROUGH_DRAWS = 512
 MOST_LOO_CELLS = 10_000_000  # of draws by rows
@@ -214,8 +215,8 @@ def fit_regression(
     except (ArithmeticError, ValueError):
         raise ProgramError("It gives the data no probability.") from None
     diagnostics: dict[str, Any] = {}
-    if care == "careful" and len(rows):
-        chains = sampler.careful(rng)
+    if care in ("checked", "careful") and len(rows):
+        chains = sampler.careful(rng, patient=care == "careful")
         points, sizes = chains.draws, chains.effective_sizes
         if not np.isfinite([chains.r_hat, *sizes]).all():
             raise ProgramError("Its chains did not move.")
@@ -233,17 +234,13 @@ def fit_regression(
     def refit(left_out: Sequence[int], power: float) -> Floats:
         powers = np.ones(len(rows))
         powers[left_out] = power
-        others = Sampler(Problem(regression, rows, powers), known)
-        draws = others.natural(others.rough(2 * ROUGH_DRAWS, rng))
+        draws = sampler.natural(sampler.with_powers(powers, np.concatenate(points), rng))
         without = replace(fit, chains=draws[None])
         return without._pointwise(rows.data.rows(left_out), np.arange(len(draws)))
 
     terms = fit.pointwise_log_likelihood(fit._some(max(MOST_LOO_CELLS // len(rows), 100)))
-    try:
-        with np.errstate(all="ignore"):
-            loo = leave_one_out(terms, 0.5, refit, 5 if diagnostics and len(rows) <= 200 else 1)
-    except (ArithmeticError, ValueError):
-        raise ProgramError("It cannot be fitted without some of the rows.") from None
+    with np.errstate(all="ignore"):
+        loo = leave_one_out(terms, 0.5, refit, 4 if diagnostics and len(rows) <= 100 else 1)
     if not np.isfinite(loo.elpd).all():
         raise ProgramError("Its leave-one-out score is not finite.")
     p_loo = float((logsumexp(terms, axis=0, b=1 / len(terms)) - loo.elpd).sum())

@@ -161,7 +161,7 @@ class Point(NamedTuple):
 
 
 class Problem:
-    """A regression on the fitted rows. Each row's likelihood may have a power, such as 0."""
+    """A regression on the fitted rows. For sampling, each row's likelihood may have a power."""
 
     def __init__(self, regression: Regression, rows: Rows, powers: Floats | None = None) -> None:
         self.regression, self.rows, self.layout = regression, rows, regression.layout
@@ -195,11 +195,7 @@ class Problem:
         found = self.likelihood.derivatives(y, point.arguments, terms, free or self.free, second)
         if (powers := self.powers) is None:
             return found
-        scores, information = (
-            {key: np.where(powers > 0, values * powers, 0.0) for key, values in each.items()}
-            for each in found
-        )
-        return scores, information  # type: ignore[return-value]
+        return {k: np.where(powers > 0, each * powers, 0.0) for k, each in found[0].items()}, {}
 
     def log_likelihood(self, u: Floats, derive: bool) -> tuple[Floats, Floats]:
         """The totals at points shaped (points, coordinates), and if asked their gradients."""

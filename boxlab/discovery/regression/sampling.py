@@ -1,6 +1,7 @@
 """Draws from a regression's posterior: corrected draws of its Laplace approximation, or else HMC."""
 
 from collections.abc import Mapping
+from copy import copy
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -20,39 +21,53 @@ MOST_HMC_CELLS = 100_000  # of chains by rows, in one gradient
 
 
 class Sampler:
-    """Its coordinates are between the centred and the non-centred, either of which can be a funnel.
+    """Its coordinates are neither centred nor non-centred, either of which can be a funnel.
 
-    Each pooled element is as centred as the data pin it down. The pools' log spreads come last.
+    Each pooled element is standardised by the mean and spread that it would have, given its pool's,
+    if its likelihood were Normal and apart from the others'. The pools' log spreads come last.
     """
 
     def __init__(self, problem: Problem, known: Mapping[Key, Floats]) -> None:
         self.problem, self._layout = problem, problem.layout
         with np.errstate(all="ignore"):
             local, pools = Scoring(problem).solve(known)
-        self._centring = np.clip(1 - local.precision * local.covariance.diagonal(), 0, 1)
-        shrink = np.exp((self._centring - 1) * (local.log_spreads @ self._layout.members))
+        variances = local.covariance.diagonal()
+        self._information = np.maximum(1 / variances - local.precision, 0)
+        self._evidence = local.point.u / variances
         widths = (pools.information + self._layout.pool_scales**-2.0) ** -0.5
         self.start = Laplace(
-            np.r_[local.point.u * shrink, local.log_spreads],
-            block_diag(shrink[:, None] * local.root, np.diag(widths)),
+            np.r_[np.zeros(len(variances)), local.log_spreads],
+            block_diag(local.root / np.sqrt(variances)[:, None], np.diag(widths)),
             local.log_evidence + pools.log_evidence,
         )
 
     def natural(self, points: Floats) -> Floats:
-        u, _, log_spreads = self._standard(points)
-        return self._layout.with_pools(self._layout.natural(u)[0], log_spreads)
+        values = self._layout.natural(self._standard(points)[0])[0]
+        return self._layout.with_pools(values, points[..., self._layout.size :])
 
     @np.errstate(all="ignore")
     def potential(self, points: Floats, derive: bool = True) -> tuple[Floats, Floats]:
-        u, each, log_spreads = self._standard(points)
+        u, mean, variance, precision = self._standard(points)
         log_likelihood, pull = self.problem.log_likelihood(u, derive)
-        centring, z = self._centring, u * np.exp(-each)
+        log_spreads, share = points[:, self._layout.size :], precision * variance
         push = log_spreads / self._layout.pool_scales**2
-        energy = (z**2 / 2 + centring * each).sum(axis=1) + (push * log_spreads).sum(axis=1) / 2
-        energy = np.where(np.isnan(log_likelihood), np.inf, energy - log_likelihood)
-        along = z * np.exp(-centring * each) - pull * np.exp((1 - centring) * each)
-        across = centring * (1 - z**2) - (1 - centring) * pull * u
-        return energy, np.hstack([along, across @ self._layout.members.T + push])
+        energy = (precision * u**2 - np.log(share)).sum(axis=1) + (push * log_spreads).sum(axis=1)
+        energy = np.where(np.isnan(log_likelihood), np.inf, energy / 2 - log_likelihood)
+        along = precision * u - pull
+        across = along * share * (mean + u) - precision * u**2 + 1 - share
+        return energy, np.hstack(
+            [along * np.sqrt(variance), across @ self._layout.members.T + push]
+        )
+
+    def with_powers(self, powers: Floats, points: Floats, rng: np.random.Generator) -> Floats:
+        """Some draws in which each row's likelihood has a power, from these draws of the whole."""
+        other, width = copy(self), int(np.clip(MOST_HMC_CELLS // len(powers), 4, 32))
+        other.problem = Problem(self.problem.regression, self.problem.rows, powers)
+        first = points[rng.integers(len(points), size=width)]
+        schedule = Schedule(16, (8,), 0.8, most_steps=10)
+        return np.concatenate(
+            run_chains(other.potential, first, self.start.root, rng, schedule).draws
+        )
 
     def rough(self, count: int, rng: np.random.Generator) -> Floats:
         """So many draws with no diagnostics, of which some may be alike."""
@@ -65,7 +80,9 @@ class Sampler:
                 points, log_weights = np.vstack([points, more[0]]), np.r_[log_weights, more[1]]
             return points[_resampled(log_weights, count, rng)]
         width = min(32, MOST_HMC_CELLS // rows)
-        if (self.problem.is_linear and len(points.T) > 20) or width < 4:  # where weights always fail
+        if (
+            self.problem.is_linear and len(points.T) > 20
+        ) or width < 4:  # where weights always fail
             return self.start.mode + rng.standard_normal((count, len(points.T))) @ self.start.root.T
         first = points[_resampled(log_weights, width, rng)]
         schedule = Schedule(min(-(-count // width), 32), (6, 6, 4), 0.8, most_steps=8)
@@ -87,14 +104,16 @@ class Sampler:
             chains = run_again(self.potential, chains, rng, chains.draws.shape[1], chains.diverged)
         return chains
 
-    def _standard(self, points: Floats) -> tuple[Floats, Floats, Floats]:
-        """u, the log relative spread of each of its elements, and that of each pool."""
-        log_spreads = points[..., self._layout.size :]
-        each = log_spreads @ self._layout.members
+    def _standard(self, points: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """u, then its conditional mean and variance, and its prior precision."""
+        precision = np.exp(-2 * points[..., self._layout.size :] @ self._layout.members)
+        variance = 1 / (self._information + precision)
+        mean = variance * self._evidence
         return (
-            points[..., : self._layout.size] * np.exp((1 - self._centring) * each),
-            each,
-            log_spreads,
+            mean + np.sqrt(variance) * points[..., : self._layout.size],
+            mean,
+            variance,
+            precision,
         )
 
     def _proposals(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
