@@ -190,7 +190,10 @@ def _formula_finder(
     def find(data: Dataset) -> str:
         if np.array_equal(data.x, training.x, equal_nan=True):
             return formula
-        return modeller.fit(_given_to(modeller, data), seed)[0].source
+        try:
+            return modeller.fit(_given_to(modeller, data), seed)[0].source
+        except BoxlabError:  # such as too few rows; the fold goes on without one
+            return ""
 
     return find
 

@@ -1,6 +1,7 @@
 """What the terminal and the page both say of a discovery, in the same words and digits."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -96,9 +97,15 @@ class Estimates:
     def of(cls, estimates: Sequence[ParameterSummary]) -> "Estimates":
         named: dict[str, list[ParameterSummary]] = {}
         for each in estimates:
-            named.setdefault(each.name.partition("[")[0], []).append(each)
+            named.setdefault(name_and_label(each)[0], []).append(each)
         long = {name: own for name, own in named.items() if len(own) > _LONGEST_LISTED}
         return cls([each for name, own in named.items() if name not in long for each in own], long)
+
+
+def name_and_label(each: ParameterSummary) -> tuple[str, str]:
+    """`effect[north]` is an entry of `effect`. A target's name with brackets may precede it."""
+    entry = re.fullmatch(r"((?:.*: )?\w+)\[(.*)\]", each.name, re.DOTALL)
+    return (entry[1], entry[2]) if entry else (each.name, "")
 
 
 def estimate_cells(each: ParameterSummary) -> list[str]:

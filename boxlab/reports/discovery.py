@@ -138,9 +138,9 @@ def _labels(model: FittedModel) -> dict[str, list[str]]:
     """Of each vector's entries, as the estimates name them, unless they only number them."""
     found: dict[str, list[str]] = {}
     for estimate in model.estimates:
-        name, _, label = estimate.name.partition("[")
+        name, label = wording.name_and_label(estimate)
         if label:
-            found.setdefault(name, []).append(label.removesuffix("]"))
+            found.setdefault(name, []).append(label)
     return {name: own for name, own in found.items() if own != list(map(str, range(len(own))))}
 
 
@@ -170,6 +170,10 @@ class DiscoveryReport:
     @property
     def best(self) -> ScoredModel:
         return self.found.models[0]
+
+    @property
+    def _grouped(self) -> list[str]:
+        return self.best.model.grouped if isinstance(self.best.model, FittedProgram) else []
 
     @cached_property
     def _standalone(self) -> str | ProgramError | None:
@@ -204,7 +208,9 @@ class DiscoveryReport:
         partly = self.found.interrupted
         if isinstance(source := self._standalone, str):
             is_foreign, units = bool(results.get("llm")), self.training.units
-            text = script.model_script(source, data, self.seed, is_foreign, partly, units=units)
+            text = script.model_script(
+                source, data, self.seed, is_foreign, partly, units, self._grouped
+            )
         is_stored = text and model in self.found.programs[:1]
         writers: dict[str, Writer] = {
             PAGE: lambda path: path.write_bytes(self.page()),
@@ -254,9 +260,8 @@ class DiscoveryReport:
 
     def _fits(self, formula: FittedModel | None) -> dict[str, list[Gallery]]:
         data, test = self._usable(self.training), self._usable(self.test) if self.test else None
-        grouped = getattr(self.best.model, "grouped", ())
         try:
-            plots = FitPlots(self.found.average, formula, data, test, grouped)
+            plots = FitPlots(self.found.average, formula, data, test, self._grouped)
             return {each.name: list(plots.galleries(p)) for p, each in enumerate(data.outcomes)}
         except BoxlabError as error:  # the rest of the page is still worth having
             return {"": [Gallery([], f"The fit could not be drawn. {error}")]}
