@@ -53,19 +53,21 @@ def glm(case: Case, y: np.ndarray, kind: str):
     unit = y.std() if family == "gaussian" else 1
     training, test = inputs(case)
     model = bambi.Model("y ~ " + " + ".join(training), training.assign(y=y / unit), family=family)
-    for tune in (500, 2000):  # again, if the chains disagree
-        fit = model.fit(
-            draws=500,
-            tune=tune,
-            chains=2,
-            random_seed=SEED,
-            inference_method="nutpie",
-            progressbar=False,
-            nuts_sampler_kwargs=NUTPIE,
-        )
-        if (r_hat := float(az.rhat(fit).to_array().max())) <= 1.05:
-            break
-    diagnostics = {"r_hat": r_hat, "divergences": int(fit.sample_stats.diverging.sum())}
+    fit = model.fit(
+        draws=500,
+        tune=500,
+        chains=2,
+        random_seed=SEED,
+        cores=1,
+        inference_method="nutpie",
+        progressbar=False,
+        compute_convergence_checks=False,
+        nuts_sampler_kwargs=NUTPIE,
+    )
+    diagnostics = {
+        "r_hat": float(az.rhat(fit).to_array().max()),
+        "divergences": int(fit.sample_stats.diverging.sum()),
+    }
     posterior = model.predict(fit, data=test, inplace=False).posterior
 
     def draws(name):

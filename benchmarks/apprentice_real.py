@@ -196,7 +196,8 @@ def compare(ours: dict[str, dict], theirs: dict[str, dict]) -> Iterator[str]:
     yield f"within one standard error, or better: {share((gains >= -errors).sum(), len(names))}"
     yield (
         f"gain per row: mean {gains.mean():+.3f} ± {stderr(gains):.3f}, "
-        f"median {np.median(gains):+.3f} ± {medians.std():.3f}"
+        f"median {np.median(gains):+.3f} ± {medians.std():.3f}, "
+        f"10% trimmed mean {stats.trim_mean(gains, 0.1):+.3f}"  # an exact identity swamps a mean
     )
     yield (
         f"{(gains > 0).sum()} wins and {(gains < 0).sum()} losses; beyond one standard error, "
