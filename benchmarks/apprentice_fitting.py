@@ -1,4 +1,4 @@
-"""The Apprentice's sampler and LOO beside NUTS and exact refits, and its cost by table size.
+"""The sandbox's sampler and LOO beside NUTS and exact refits, and the Apprentice's cost by size.
 
 python benchmarks/apprentice_fitting.py accuracy
 python benchmarks/apprentice_fitting.py size 200 2000 100000
@@ -7,7 +7,6 @@ python benchmarks/apprentice_fitting.py size 200 2000 100000
 import argparse
 import resource
 import time
-from pathlib import Path
 
 import numpy as np
 from scipy.special import logsumexp
@@ -85,28 +84,14 @@ def accuracy() -> None:
     print(f"largest difference in a row {np.abs(fit.elpd - exact).max():.2f}", fit.diagnostics)
 
 
-def usage() -> tuple[float, float]:
-    """CPU seconds and peak MB of this process and its workers, on Linux."""
-    own = resource.getrusage(resource.RUSAGE_SELF)
-    seconds, peak = own.ru_utime + own.ru_stime, own.ru_maxrss / 1024
-    tasks = list(Path("/proc/self/task").iterdir())
-    while tasks:
-        for pid in (tasks.pop() / "children").read_text().split():
-            process = Path("/proc", pid)
-            ticks = (process / "stat").read_text().rpartition(")")[2].split()[11:15]
-            seconds += sum(map(int, ticks)) / 100
-            peak += int((process / "status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
-            tasks += (process / "task").iterdir()
-    return seconds, peak
-
-
 def size(sizes: list[int]) -> None:
-    print("| rows | programs | CPU s | wall s | peak MB so far |\n|---|---|---|---|---|")
+    print("| rows | models | CPU s | wall s | peak MB so far |\n|---|---|---|---|---|")
     for rows in sizes:
-        before, started = usage()[0], time.perf_counter()
+        before, started = time.process_time(), time.perf_counter()
         models = Apprentice().fit(table(rows), seed=0)
-        (seconds, peak), wall = usage(), time.perf_counter() - started
-        print(f"| {rows:,} | {len(models)} | {seconds - before:.0f} | {wall:.0f} | {peak:.0f} |")
+        seconds, wall = time.process_time() - before, time.perf_counter() - started
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # on Linux
+        print(f"| {rows:,} | {len(models)} | {seconds:.1f} | {wall:.1f} | {peak:.0f} |")
         print(models[0].summary, models[0].cautions, flush=True)
 
 

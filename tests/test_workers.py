@@ -68,12 +68,12 @@ from boxlab.process.worker import Worker
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # as on a terminal
 if sys.argv[1] == "sandbox":
-    worker = Sandbox("test", "handler.py", writable=["."], trusted=True)
+    worker = Sandbox("test", "handler.py", trusted=True)
 else:
     worker = Worker("test", "handler.py")
 print(worker.call({"do": "answer"}, 60), flush=True)
 try:
-    worker.call({"do": "hang", "sign": sys.argv[2]}, 600)
+    worker.call({"do": "hang", "sign": "hanging"}, 600)
 except KeyboardInterrupt:
     print(worker.call({"do": "answer"}, 60), flush=True)
 """
@@ -82,10 +82,14 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize("kind", ["plain", "sandbox"])
 @pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
 def test_a_blow_to_the_parents_group_leaves_no_child_and_no_traceback(worker, tmp_path, kind, blow):
-    command = [sys.executable, "-c", PARENT, kind, str(tmp_path / "hanging")]
+    command = [sys.executable, "-c", PARENT, kind]
+    place = {
+        "cwd": tmp_path,
+        "env": os.environ | {"TMPDIR": str(tmp_path)},
+    }  # holds its scratch
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **pipes) as parent:
-        until(lambda: (tmp_path / "hanging").exists() or parent.poll() is not None)
+    with subprocess.Popen(command, start_new_session=True, **place, **pipes) as parent:
+        until(lambda: any(tmp_path.rglob("hanging")) or parent.poll() is not None)
         os.killpg(parent.pid, blow)
         printed, complaints = parent.communicate()
     children = set(map(int, printed.split()))

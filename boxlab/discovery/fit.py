@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import logsumexp
 
-from boxlab.cache import cache_folder
 from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Dataset, Floats
 from boxlab.core.modelling import Screening
@@ -47,13 +46,7 @@ class ProgramError(InputError):
 
 @cache
 def worker_for(trusted: bool) -> Sandbox:
-    if not trusted:
-        return Sandbox("PyMC", _HANDLER, environment=_ENVIRONMENT, limits=_LIMITS)
-    kept = cache_folder("programs").absolute()
-    environment = _ENVIRONMENT | {"BOXLAB_CACHE": str(kept.parent)}
-    return Sandbox(
-        "PyMC", _HANDLER, environment=environment, limits=_LIMITS, writable=[kept], trusted=True
-    )
+    return Sandbox("PyMC", _HANDLER, environment=_ENVIRONMENT, limits=_LIMITS, trusted=trusted)
 
 
 def ask(trusted: bool, job: str, timeout: float, **arguments: Any) -> Any:
@@ -173,9 +166,7 @@ class SandboxedFit(Fit):
     elpd: Floats
     parameters: Mapping[str, Floats]
     diagnostics: Mapping[str, Any]
-    nodes: int  # points at which a density was integrated to give a count's mass
     versions: Mapping[str, str]
-    templated: bool  # whether it predicts without the measured rows
 
     sandboxed = True
 
@@ -208,10 +199,7 @@ class SandboxedFit(Fit):
         return str(self._ask("standalone", draws=draws))
 
     def replicate(self, rows: Places, draws: Places) -> dict[str, Any]:
-        # A template does not need the other rows, and a large table has twenty times as many.
-        some = {"data": self.data.rows(rows), "rows": np.arange(len(rows))}
-        given = some if self.templated else {"rows": rows}
-        return dict(self._ask("replicate", draws=self.draws[draws], seed=self.seed, **given))
+        return dict(self._ask("replicate", draws=self.draws[draws], rows=rows, seed=self.seed))
 
     def again(self, data: Dataset) -> "SandboxedFit":
         return Fitter(data, self.seed, self.trusted, self.timeout).sample(self.source)
@@ -220,10 +208,8 @@ class SandboxedFit(Fit):
         return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "data"}
 
     def _ask(self, job: str, **arguments: Any) -> Any:
-        alone = self.templated and "x" in arguments
-        data = self.data.rows(np.arange(0)) if alone else self.data
-        given = {"source": self.source, "data": data, "templated": alone, **arguments}
-        return ask(self.trusted, job, self.timeout, nodes=self.nodes, **given)
+        given = {"source": self.source, "data": self.data, **arguments}
+        return ask(self.trusted, job, self.timeout, **given)
 
 
 @dataclass(frozen=True, eq=False)

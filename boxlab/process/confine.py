@@ -64,7 +64,7 @@ def confine(plan: dict[str, Any]) -> None:
     read = access.READ_FILE | access.EXECUTE
     never = access.MAKE_CHAR | access.MAKE_BLOCK | access.MAKE_SOCK | access.IOCTL_DEV
     grants = [
-        *((folder, ~never) for folder in (plan["scratch"], *plan["writable"])),
+        (plan["scratch"], ~never),
         ("/dev/null", access.READ_FILE | access.WRITE_FILE),
         *((f"/proc/self/{name}", access.READ_FILE) for name in _OWN_PROC_FILES),
         *((path, access.READ_DIR) for path in ("/proc/self/fd", *plan["listable"])),

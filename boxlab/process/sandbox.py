@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from importlib import import_module
@@ -132,7 +132,6 @@ class Sandbox(Worker):
 
     It can read Python's libraries, boxlab without its worlds, goals and configs, and `readable`.
     `trusted` is for boxlab's own programs, which run even where they cannot be confined.
-    Only they may have `writable` folders, since what foreign code leaves behind could be loaded.
     Calls share one interpreter, so code from one call can tamper with later ones until `close`.
     """
 
@@ -144,12 +143,8 @@ class Sandbox(Worker):
         environment: Mapping[str, str] | None = None,
         limits: Limits = _DEFAULT_LIMITS,
         readable: Iterable[Path] = (),
-        writable: Iterable[Path] = (),
         trusted: bool = False,
     ) -> None:
-        self._writable = [Path(folder).resolve() for folder in writable]
-        if self._writable and not trusted:
-            raise ValueError("Only a trusted sandbox can write outside its scratch folder.")
         super().__init__(name, handler_file, environment=_REPEATABLE | dict(environment or {}))
         self.limits, self._trusted = limits, trusted
         self._readable = [self._handler, *(Path(path).resolve() for path in readable)]
@@ -162,8 +157,9 @@ class Sandbox(Worker):
             require_confinement()
         if not _HAS_WARDEN:
             return super()._open()
-        access = self._readable, self._writable
-        return _Confined(self._handler, self.limits, self._environment, *access, self._trusted)
+        return _Confined(
+            self._handler, self.limits, self._environment, self._readable, self._trusted
+        )
 
 
 def run_code(
@@ -205,13 +201,9 @@ class _Confined(Session):
         limits: Limits,
         environment: Mapping[str, str],
         readable: Iterable[Path],
-        writable: Sequence[Path] = (),
         trusted: bool = False,
     ) -> None:
         self._limits, self._trusted, self._lasts = limits, trusted, handler is not None
-        for folder in writable:
-            with suppress(OSError):  # a cache is optional
-                folder.mkdir(parents=True, exist_ok=True)
         imports, packages = paths.import_path(), paths.own_packages() if handler else {}
         plan = {
             "handler": handler,
@@ -220,7 +212,6 @@ class _Confined(Session):
             "confine": why_unconfined() is None,
             "optional": trusted or unconfined_allowed(),
             "readable": paths.readable_paths(imports, [*packages.values(), *readable]),
-            "writable": writable,
             "listable": [*imports, *packages.values()],
             "limits": asdict(limits),
             "parent": os.getpid(),

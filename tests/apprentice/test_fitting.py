@@ -1,11 +1,13 @@
 """The harness's numbers, against closed forms."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, interpolate, special, stats
 
 from boxlab.core.data import Column, Dataset
-from boxlab.discovery.fit import Fitter
+from boxlab.discovery.fit import Fitter, worker_for
 
 pytestmark = pytest.mark.pymc
 
@@ -71,7 +73,6 @@ def test_psis_loo_matches_the_closed_form():
     np.testing.assert_allclose(fit.elpd, exact_loo(x, y), atol=0.1)
     assert (fit.diagnostics["refitted_rows"], fit.diagnostics["divergences"]) == (0, 0)
     assert fit.diagnostics["ess"] > 500
-    assert fit.templated
     assert not list(fit.cautions())
 
 
@@ -124,28 +125,29 @@ def test_group_effects_match_quadrature_whether_centred_or_not(effects):
     assert own.screen(source).score == pytest.approx(special.logsumexp(posterior), abs=0.5)
     mean = special.softmax(posterior) @ spreads
     assert fit.parameters["spread"].mean() == pytest.approx(mean, rel=0.04)
-    for row in (0, np.argmin(fit.elpd)):
+    # From seed to seed, the worst row's term has a standard deviation of 0.1.
+    elpd = np.mean([replace(own, seed=seed).sample(source).elpd for seed in range(4)], axis=0)
+    for row in (0, np.argmin(elpd)):
         exact = special.logsumexp(posterior) - special.logsumexp(joint(np.arange(60) != row))
-        assert fit.elpd[row] == pytest.approx(exact, abs=0.25)
+        assert elpd[row] == pytest.approx(exact, abs=0.2)
 
 
 @pytest.mark.parametrize(("noise", "scale"), [(0.4, 1), (5.0, 10)])
 def test_a_density_on_a_count_is_scored_as_the_mass_of_its_interval(noise, scale):
     x, y = np.arange(8.0), scale * np.array([0, 1, 3, 3, 4, 6, 6, 7])
     source = LINE.replace("x, 1.0,", f"x, {noise},")
-    sample = (fit := fitter(x, y, "count").sample(source)).posterior_sample()
+    sample = fitter(x, y, "count").sample(source).posterior_sample()
     mean = sample.parameters["level"][:, None] + sample.parameters["slope"][:, None] * x
     mass = stats.norm.cdf(y + 0.5, mean, noise) - stats.norm.cdf(y - 0.5, mean, noise)
     np.testing.assert_allclose(sample.log_likelihood, np.log(mass), atol=0.03)
     assert np.array_equal(sample.replicates, sample.replicates.round())
-    assert fit.nodes == (6 if noise < 1 else 1)
 
 
 SIMULATED = {
     "zero-inflated": 'pm.ZeroInflatedPoisson("y_obs", 0.6, pm.math.exp(level + slope * x),',
     "ordinal": 'pm.OrderedLogistic("y_obs", slope * x, level + [0.0, 1.0, 3.0], compute_p=False,',
-    "mixture": 'pm.NormalMixture("y_obs", [0.7, 0.3], (slope * x)[:, None] + level * [0.0, 1.0], '
-    "1.0,",
+    "mixture": 'pm.Mixture("y_obs", [0.7, 0.3], '
+    "pm.Poisson.dist(pm.math.exp((slope * x)[:, None] + level * [0.0, 1.0])),",
     "drawn one by one": 'pm.DiscreteWeibull("y_obs", pm.math.sigmoid(level + slope * x), 1.5,',
 }
 
@@ -199,3 +201,57 @@ def test_log_density_matches_quadrature_under_noise_that_varies():
     )
     exact = evidence(np.append(x, 1.5), np.append(y, 2)) / evidence(x, y)
     assert np.exp(terms).mean() == pytest.approx(exact, rel=0.04)
+
+
+# As the grammar of the first format wrote them, whose folders keep only their programs' source.
+STORED = """
+import pymc as pm
+import pytensor.tensor as pt
+
+def spline(u, steps, size):
+    distance = abs(pt.clip(u, 0, 1)[:, None] * (size - 3) + 1 - pt.arange(size))
+    basis = (pt.maximum(2 - distance, 0) ** 3 - 4 * pt.maximum(1 - distance, 0) ** 3) / 6
+    heights = pt.cumsum(steps)
+    return basis @ (heights - heights.mean())
+
+def build(data):
+    with pm.Model() as model:
+        x1 = pm.Data("x1", data["x"])
+        x2 = pm.Data("x2", data["id"])
+
+        y_1 = pm.Data("y_1", data["size"])
+        effect2_1 = pm.Normal("effect2_1", 0.0, 50.0, shape=7)
+        labels2 = [20.0, 24.0, 25.0, 38.0, 41.0, 60.0]
+        group2 = (pt.eq(x2[:, None], labels2) * pt.arange(1, 7)).sum(axis=1)
+        pm.Normal("y_1_obs", effect2_1[group2], 0.2, observed=y_1, shape=y_1.shape)
+
+        y_2 = pm.Data("y_2", data["grade"] - 1)
+        steps1_2 = pm.Normal("steps1_2", 0.0, 1.0, shape=6)
+        gaps_2 = pm.LogNormal("gaps_2", 0.0, 1.0, shape=1)
+        curve_2 = spline(x1 / 2.0, steps1_2, 6)
+        cuts = pt.concatenate([pt.zeros(1), pt.cumsum(gaps_2)])
+        pm.OrderedLogistic("y_2_obs", curve_2, cuts, compute_p=False, observed=y_2, shape=y_2.shape)
+    return model
+"""
+
+
+@pytest.mark.slow
+def test_a_stored_program_of_our_own_is_fitted_where_nothing_can_be_confined(monkeypatch, request):
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    monkeypatch.delenv("BOXLAB_UNCONFINED", raising=False)
+    worker_for(True).close()
+    request.addfinalizer(worker_for(True).close)
+    rng, labels = np.random.default_rng(0), np.repeat([20, 24, 25, 38, 41, 60], 3)
+    x, y = np.c_[np.linspace(0, 2, 18), labels], np.c_[rng.normal(labels, 0.2), 1 + labels % 3]
+    inputs, grade = (Column("x"), Column("id", "count")), Column("grade", "count", 1)
+    fit = Fitter(Dataset(inputs, (Column("size"), grade), x, y), trusted=True).sample(STORED)
+    effects, steps, gaps = (fit.parameters[name] for name in ("effect2_1", "steps1_2", "gaps_2"))
+    assert effects.mean(axis=0)[1:] == pytest.approx(y[:, 0].reshape(6, 3).mean(axis=1), abs=0.02)
+
+    new, sizes = np.array([[0.3, 24], [1.7, 99]]), np.array([24.1, 3.0])
+    heights = steps.cumsum(axis=1) - steps.cumsum(axis=1).mean(axis=1, keepdims=True)
+    curve = interpolate.BSpline(np.arange(-3, 7) / 3, heights.T, 3)(new[:, 0] / 2).T
+    middle = special.expit(curve) - special.expit(curve - gaps)
+    exact = stats.norm.logpdf(sizes, effects[:, [2, 0]], 0.2) + np.log(middle)
+    (terms,) = fit.log_likelihood(new, np.c_[sizes, [2, 2]][None], ALL)
+    np.testing.assert_allclose(terms, exact, rtol=1e-6)

@@ -76,13 +76,11 @@ def test_a_readable_path_is_read_only_and_alone(secret):
         assert (outcome.stdout, outcome.detail[:15]) == ("1,2\n", "PermissionError")
 
 
-def test_only_trusted_code_keeps_a_cache(handler, tmp_path):
-    cache = tmp_path / "cache"
-    with pytest.raises(ValueError, match="trusted"):
-        Sandbox("test", handler, writable=[cache])
-    with Sandbox("test", handler, writable=[cache], trusted=True) as sandbox:
-        sandbox.call({"source": "open(path, 'w').close()", "path": str(cache / "kept")})
-    assert (cache / "kept").exists()
+def test_trusted_code_is_confined_too(handler, tmp_path):
+    request = {"source": "open(path, 'w').close()", "path": str(tmp_path / "kept")}
+    with Sandbox("test", handler, trusted=True) as sandbox, pytest.raises(CallError, match=REFUSED):
+        sandbox.call(request)
+    assert not (tmp_path / "kept").exists()
 
 
 def test_sandboxes_cannot_read_each_other(inside):
@@ -186,7 +184,7 @@ import os, sys, py_landlock.landlock
 from boxlab.process.confine import confine
 py_landlock.landlock.get_abi_version = lambda: 1
 path, pid = sys.argv[1], int(sys.argv[2])
-confine({"scratch": os.getcwd(), "writable": [], "listable": [], "readable": [path]})
+confine({"scratch": os.getcwd(), "listable": [], "readable": [path]})
 open("fine", "w").write(open(path).read())
 for attempt in ("os.truncate(path, 0)", "os.open(path, os.O_TRUNC)", "os.kill(pid, 9)"):
     try:

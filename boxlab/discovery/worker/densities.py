@@ -13,37 +13,37 @@ import pytensor.tensor as pt
 from jax import Array
 from pymc.distributions.transforms import LogTransform, _default_transform
 from pymc.logprob.basic import transformed_conditional_logp
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch, local_remove_check_parameter
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile import SharedVariable
 from pytensor.graph import FunctionGraph, rewrite_graph
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import graph_inputs
 
+from boxlab.compat import compiler_options
 from boxlab.core.data import Floats
-from boxlab.discovery.worker.kernels import kernel
 from boxlab.discovery.worker.operations import jax_funcify
-from boxlab.discovery.worker.program import Bound, Program, Site, Slots
+from boxlab.discovery.worker.program import Bound, Program, Site
 from boxlab.errors import InputError
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 
+FEW_ROWS = 128  # up to which optimised code saves less time than it takes to make
 LARGE_TABLE = 4096  # rows beyond which fewer points are taken at once
 OUTCOMES_AT_ONCE = 16
 NODES = 6  # of the quadrature that turns a density into a count's mass
 
-# From a point, outcomes and slots to the log prior, its Jacobian term and each row's term.
-Densities: TypeAlias = Callable[[Array, Array, Slots], tuple[Array, Array, Array]]
+# From a point and outcomes to the log prior, its Jacobian term and each row's term.
+Densities: TypeAlias = Callable[[Array, Array], tuple[Array, Array, Array]]
 
 
 @dataclass(frozen=True, eq=False)
 class LogDensity:
-    """A program with its outcomes: what screening, sampling and scoring evaluate."""
+    """A program with its measured outcomes: what screening, sampling and scoring evaluate."""
 
     bound: Bound
     y: Floats
-    nodes: int = NODES
     left_out: tuple[int, ...] = ()
 
     @property
@@ -62,8 +62,8 @@ class LogDensity:
 
     def log_likelihood(self, points: Floats) -> Floats:
         """Shaped (points, rows)."""
-        start, rows = 2 + points.shape[1], self.bound.rows
-        return _ruled_out(self._evaluate(points, slice(start + rows.start, start + rows.stop)))
+        start = 2 + points.shape[1]
+        return _ruled_out(self._evaluate(points, slice(start, start + len(self.y))))
 
     def _evaluate(self, points: Floats, part: slice) -> Floats:
         function, constants = self._compiled
@@ -80,18 +80,16 @@ class LogDensity:
     def _compiled(self) -> tuple[Any, Array]:
         """For each point: the potential, its gradient, the log prior and each row's term."""
         program = self.bound.program
-        counted = np.zeros(program.rows, dtype=bool)
-        counted[self.bound.rows] = True
-        counted[self.bound.rows][list(self.left_out)] = False
-        arrays = [counted, self.bound.padded(self.y), *self.bound.slots]
+        counted = ~np.isin(np.arange(program.rows), self.left_out)
+        # One argument is quicker to pass than two.
+        constants = jnp.asarray(jax.device_put(np.c_[counted, self.bound.observed(self.y)]))
 
         def make() -> Any:
-            densities = densities_of(program, self.nodes)
+            densities = densities_of(program)
 
             def potential(point: Array, constants: Array) -> tuple[Array, Any]:
-                counted, y, *slots = _unflatten(constants, arrays)
-                log_prior, jacobian, terms = densities(point, y, slots)
-                energy = -log_prior - jnp.where(counted, terms, 0).sum()
+                log_prior, jacobian, terms = densities(point, constants[:, 1:])
+                energy = -log_prior - jnp.where(constants[:, 0] > 0, terms, 0).sum()
                 return energy, (log_prior - jacobian, terms)
 
             def everything(point: Array, constants: Array) -> Array:
@@ -101,9 +99,8 @@ class LogDensity:
 
             return jax.vmap(everything, (0, None))
 
-        points, constants = np.zeros((self.width, sum(program.sizes))), _flatten(arrays)
-        nodes = self.nodes if program.rounded else 0
-        return kernel(program, f"potential {nodes}", make, points, constants), constants
+        points = np.zeros((self.width, sum(program.sizes)))
+        return _compiled(program, "potential", make, points, constants), constants
 
 
 def crossed_log_likelihood(bound: Bound, draws: Floats, y: Floats) -> Floats:
@@ -111,24 +108,26 @@ def crossed_log_likelihood(bound: Bound, draws: Floats, y: Floats) -> Floats:
     program = bound.program
 
     def make() -> Any:
-        densities = densities_of(program, NODES)
-
-        def terms(point: Array, table: Array, constants: Array) -> Array:
-            return densities(point, table, _unflatten(constants, bound.slots))[2]
-
-        return jax.vmap(jax.vmap(terms, (0, None, None)), (None, 0, None))
+        densities = densities_of(program)
+        return jax.vmap(jax.vmap(lambda *given: densities(*given)[2], (0, None)), (None, 0))
 
     points = _blocks(draws, int(np.clip(16384 // program.rows, 1, 64)))
     at_once = OUTCOMES_AT_ONCE if len(y) > 1 else 1
-    tables, constants = _blocks(bound.padded(y), at_once), _flatten(bound.slots)
-    function = kernel(program, f"crossed {at_once}", make, points[0], tables[0], constants)
+    tables = _blocks(bound.observed(y), at_once)
+    function = _compiled(program, f"crossed {at_once}", make, points[0], tables[0])
     found = [
-        np.hstack(
-            [np.asarray(function(some, table, constants))[..., bound.rows] for some in points]
-        )
+        np.hstack([np.asarray(function(some, table))[..., bound.rows] for some in points])
         for table in tables
     ]
     return _ruled_out(np.concatenate(found)[: len(y), : len(draws)])
+
+
+def _compiled(program: Program, name: str, make: Callable[[], Any], *examples: Any) -> Any:
+    """The function that `make` returns, compiled once for arguments shaped like `examples`."""
+    if name not in program.compiled:
+        options = compiler_options(optimise=program.rows > FEW_ROWS)
+        program.compiled[name] = jax.jit(make()).lower(*examples).compile(options)
+    return program.compiled[name]
 
 
 def _ruled_out(terms: Floats) -> Floats:
@@ -140,34 +139,21 @@ def _blocks(items: Floats, size: int) -> Floats:
     return np.resize(items, (-(-len(items) // size), size, *items.shape[1:]))
 
 
-def _flatten(arrays: Slots) -> Array:
-    """One argument is much quicker to pass than many."""
-    return jnp.asarray(jax.device_put(np.concatenate([np.zeros(0), *arrays], axis=None)))
-
-
-def _unflatten(flat: Array, like: Slots) -> list[Any]:
-    ends = np.cumsum([array.size for array in like])
-    return [
-        flat[end - array.size : end].reshape(array.shape).astype(array.dtype)
-        for array, end in zip(like, ends, strict=True)
-    ]
-
-
-def densities_of(program: Program, nodes: int) -> Densities:
-    """A rounded site's mass is its density's integral over y ± 1/2, taken at `nodes` points."""
+def densities_of(program: Program) -> Densities:
+    """A rounded site's mass is its density's integral over y ± 1/2."""
     function, sites, rows = _to_jax(_graph(program)), program.sites, program.rows
 
-    def evaluate(point: Array, y: Array, slots: Slots) -> tuple[Array, Array, list[Array]]:
+    def evaluate(point: Array, y: Array) -> tuple[Array, Array, list[Array]]:
         observed = [_site_values(site, y) for site in sites]
-        log_prior, jacobian, *terms = function(*program.split(point), *observed, *slots)
+        log_prior, jacobian, *terms = function(*program.split(point), *observed)
         return (
             log_prior,
             jacobian,
             [_by_row(*pair, rows) for pair in zip(sites, terms, strict=True)],
         )
 
-    def exact(point: Array, y: Array, slots: Slots) -> tuple[Array, Array, Array]:
-        log_prior, jacobian, terms = evaluate(point, y, slots)
+    def exact(point: Array, y: Array) -> tuple[Array, Array, Array]:
+        log_prior, jacobian, terms = evaluate(point, y)
         return log_prior, jacobian, jnp.hstack(terms).sum(axis=1)
 
     if not any(site.rounded for site in sites):
@@ -178,18 +164,18 @@ def densities_of(program: Program, nodes: int) -> Densities:
         reach[list(site.outcomes)] = 0.5 * site.rounded
         floor[list(site.outcomes)] = 0 if site.rounded and positive else -np.inf
 
-    offsets, weights = (part[:, None, None] / 2 for part in np.polynomial.legendre.leggauss(nodes))
+    offsets, weights = (part[:, None, None] / 2 for part in np.polynomial.legendre.leggauss(NODES))
 
-    def integrated(point: Array, y: Array, slots: Slots) -> tuple[Array, Array, Array]:
+    def integrated(point: Array, y: Array) -> tuple[Array, Array, Array]:
         low, high = jnp.maximum(y - reach, floor), y + reach
         places = (low + high) / 2 + (high - low) * offsets
-        log_prior, jacobian, terms = jax.vmap(evaluate, (None, 0, None))(point, places, slots)
+        log_prior, jacobian, terms = jax.vmap(evaluate, (None, 0))(point, places)
         masses = []
         for site, term in zip(sites, terms, strict=True):
             if not site.rounded:
                 masses.append(term[0])
                 continue
-            mean = jax.nn.logsumexp(term + np.log(weights), axis=0) if nodes > 1 else term[0]
+            mean = jax.nn.logsumexp(term + np.log(weights), axis=0)
             mass = mean + jnp.log((high - low)[:, site.outcomes])
             masses.append(jnp.where(mass > 0, 0, mass))
         return log_prior[0], jacobian[0], jnp.hstack(masses).sum(axis=1)
@@ -251,17 +237,13 @@ def _graph(program: Program, optimise: bool = True) -> Any:
     frozen = {
         shared: pt.constant(shared.get_value())
         for shared in graph_inputs(outputs)
-        if isinstance(shared, SharedVariable)
-        and isinstance(shared, pt.TensorVariable)
-        and shared not in set(program.slots)
+        if isinstance(shared, SharedVariable) and isinstance(shared, pt.TensorVariable)
     }
     if frozen:
         outputs = clone_replace(outputs, frozen, rebuild_strict=False)
-    graph = FunctionGraph([*inputs, *program.slots], outputs)
-    # Without its checks a distribution need not sum to one. Only our own programs are spared them.
-    in2out(
-        local_remove_check_parameter if program.key else local_check_parameter_to_ninf_switch
-    ).rewrite(graph)
+    graph = FunctionGraph(inputs, outputs)
+    # Without its checks a distribution need not sum to one.
+    in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
     if optimise:  # only to fix shapes and guard against overflow: XLA does the rest, sooner
         rewrite_graph(graph, include=("ShapeOpt", "canonicalize", "stabilize", "jax"))
     else:

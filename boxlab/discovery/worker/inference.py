@@ -1,7 +1,6 @@
 """From a program's density to its evidence, its draws and each row's leave-one-out score."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,37 +10,23 @@ from scipy.special import logsumexp
 from boxlab.compat import r_hat
 from boxlab.core.data import Floats
 from boxlab.discovery.worker.densities import LogDensity
-from boxlab.discovery.worker.program import Bound
 from boxlab.errors import InputError
 from boxlab.inference.laplace import LEAST_VECTOR, PRIOR_DRAWS, Laplace, approximate, prior_scales
 from boxlab.inference.loo import importance_sampled, leave_one_out
 from boxlab.inference.mcmc import Schedule, begin, run_again, run_chains
 
 HUGE_TABLE = 20_000
-SMALL_MASS = 0.15  # below which one point gives a mass to within about 1%
 MOST_PARAMETERS = 2000
 
 
-def prepare(bound: Bound, y: Floats, seed: int) -> tuple[LogDensity, Laplace]:
-    """Where a density stands for a mass and is wide, its value at the count is that mass."""
-    ours = bound.program.key is not None  # another's density could have a spike at each count
-    if ours and bound.program.rounded and y.shape[1] == 1 and y.std() > 1 / SMALL_MASS:
-        with suppress(InputError):
-            start = _laplace(density := LogDensity(bound, y, nodes=1), seed)
-            if density.log_likelihood(start.mode[None]).max() < np.log(SMALL_MASS):
-                return density, start
-    return (density := LogDensity(bound, y)), _laplace(density, seed)
-
-
-def _laplace(density: LogDensity, seed: int) -> Laplace:
-    program = density.bound.filled()
+def find_mode(density: LogDensity, seed: int) -> Laplace:
+    program = density.bound.program
     if (size := sum(program.sizes)) > MOST_PARAMETERS:
         raise InputError(f"It has {size} parameters, and at most {MOST_PARAMETERS} can be fitted.")
     prior = program.draw_prior(PRIOR_DRAWS, seed)
     transformed = [rv for rv in program.latents if program.model.rvs_to_transforms[rv]]
-    centre, scale, vague = prior_scales(prior, program.coordinates(transformed))
-    if program.key is None or vague.any():  # the prior's median may be a hopeless start
-        centre = program.initial_point()
+    _, scale, vague = prior_scales(prior, program.coordinates(transformed))
+    centre = program.initial_point()  # the prior's median may be a hopeless start
     jittered = centre + np.random.default_rng(seed).uniform(-1, 1, prior.shape)
     sized = zip(program.latents, program.sizes, strict=True)
     found = approximate(

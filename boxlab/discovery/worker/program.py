@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -22,8 +22,6 @@ from pytensor.tensor.random.op import RandomVariable
 
 from boxlab.core.data import Floats
 from boxlab.errors import InputError
-
-Slots: TypeAlias = Sequence[NDArray[Any]]
 
 CELLS_AT_ONCE = 200_000  # draws times rows
 
@@ -88,17 +86,8 @@ class Site:
 
 
 class Program:
-    """`slots` are the shared variables that `fill` sets. `key` names its compiled code on disk."""
-
-    def __init__(
-        self,
-        model: Any,
-        sites: Sequence[Site],
-        rows: int,
-        slots: Sequence[Any] = (),
-        key: str | None = None,
-    ) -> None:
-        self.model, self.sites, self.rows, self.slots, self.key = model, sites, rows, slots, key
+    def __init__(self, model: Any, sites: Sequence[Site], rows: int) -> None:
+        self.model, self.sites, self.rows = model, sites, rows
         names = {site.rv.name for site in sites}
         self.latents = [rv for rv in model.free_RVs if rv.name not in names]
         if not self.latents:
@@ -110,8 +99,7 @@ class Program:
                     "gradients. Use a mixture distribution, or a continuous variable."
                 )
         self.values = [model.rvs_to_values[rv] for rv in self.latents]
-        self.rounded = any(site.rounded for site in sites)
-        self.kernels: dict[str, Any] = {}
+        self.compiled: dict[str, Any] = {}
         try:
             self._prior = _seeded([], [self._unconstrained(rv) for rv in self.latents])
             first = self._prior(0)()
@@ -120,10 +108,6 @@ class Program:
             first = self._initial
         self.shapes = [np.shape(value) for value in first]
         self.sizes = [int(np.prod(shape)) for shape in self.shapes]
-
-    def fill(self, slots: Slots) -> None:
-        for slot, value in zip(self.slots, slots, strict=True):
-            slot.set_value(value)
 
     def split(self, flat: Any) -> list[Any]:
         ends = np.cumsum(self.sizes)
@@ -260,30 +244,25 @@ class Program:
 
 @dataclass(frozen=True, eq=False)
 class Bound:
-    """A program at some inputs, which are its rows `rows`. The others are padding.
+    """A program at some inputs, which are its rows `rows`. Any others are the measured ones.
 
     An outcome is `origin + step * observed`. `widen` fits the parameters of the measured rows to
     this program's, given a seed.
     """
 
     program: Program
-    slots: Slots
     rows: slice
     origin: Floats
     step: Floats
     widen: Callable[[Floats, int], Floats] = lambda draws, seed: draws
 
-    def filled(self) -> Program:
-        self.program.fill(self.slots)
-        return self.program
-
-    def padded(self, y: Floats) -> Floats:
+    def observed(self, y: Floats) -> Floats:
         """Outcomes shaped (..., rows, outcomes), as the program observes them in all its rows."""
         places = (np.arange(self.program.rows) - self.rows.start) % y.shape[-2]
         return np.asarray((y[..., places, :] - self.origin) / self.step)
 
     def simulate(self, draws: Floats, seed: int) -> Floats:
-        observed = self.filled().draw_outcomes(self.widen(draws, seed), seed + 1)
+        observed = self.program.draw_outcomes(self.widen(draws, seed), seed + 1)
         return self.origin + self.step * observed[:, self.rows]
 
 

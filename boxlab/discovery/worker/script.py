@@ -29,7 +29,7 @@ REPEATED_ROWS = 50
 
 
 class Script:
-    def __init__(self, source: str, data: Dataset) -> None:
+    def __init__(self, source: str, data: Dataset, trusted: bool) -> None:
         if len(source) > LONGEST_REPLY:
             raise InputError(f"It is longer than {LONGEST_REPLY:,} characters.")
         tree = ast.parse(source, FILE_NAME)
@@ -37,7 +37,7 @@ class Script:
         self._source, self._made_up = source, not len(data)
         if self._made_up:
             data = made_up_table(data, max([MADE_UP_ROWS, *(len(c.levels) for c in data.inputs)]))
-        else:
+        elif not trusted:  # whose list of a group's labels could pass for the outcomes
             check_recall(tree := with_columns(tree, data), data)
         self._data, self._memory = data, Memory()
         names = {SEEN: self._memory.seen, COLUMN: self._column}
@@ -49,7 +49,7 @@ class Script:
             sites, origin, step = find_sites(model, data)
         check_normalised(model, sites, data)
         program = Program(model, sites, len(data))
-        self.measured = Bound(program, (), slice(0, len(data)), origin, step)
+        self.measured = Bound(program, slice(0, len(data)), origin, step)
         self._altered = replace(data, y=_other_outcomes(data))
         doubled = self._notes(self._extended(data.x))
         self._memory.learn(notes, doubled, partial(self._notes, self._altered), data)
@@ -68,7 +68,7 @@ class Script:
 
     def verify(self, point: Floats) -> None:
         """Refuse a program in which a row's density depends on more than its own inputs."""
-        y = self.measured.padded(self._data.y)
+        y = self.measured.observed(self._data.y)
         for ours, theirs in zip(self.densities(point, y), self._if_altered(point, y), strict=True):
             if not _same(ours, theirs):
                 raise InputError(
@@ -99,7 +99,7 @@ class Script:
 
     def _compare(self, bound: Bound, densities: Any, point: Floats, repeats: Any) -> None:
         """The measured rows must keep their terms, and so must the `repeats` that follow them."""
-        rows, y = len(self._data), self.measured.padded(self._data.y)
+        rows, y = len(self._data), self.measured.observed(self._data.y)
         order = np.append(np.arange(rows), repeats)
         terms = self.densities(point, y)[1][order]
         longer = densities(bound.widen(point[None], 0)[0], y[np.resize(order, bound.program.rows)])

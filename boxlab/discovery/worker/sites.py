@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pytensor.graph.traversal import ancestors
 
 from boxlab.core.data import Column, Dataset, Floats
 from boxlab.discovery.values import origin_and_step
 from boxlab.discovery.worker.program import Site
-from boxlab.discovery.worker.template import evaluate
 from boxlab.errors import InputError
 
 _UNNORMALISED = {"CustomDistRV", "CustomSymbolicDistRV", "FlatRV", "HalfFlatRV", "SimulatorRV"}
@@ -20,7 +20,7 @@ def find_sites(model: Any, data: Dataset) -> tuple[list[Site], Floats, Floats]:
     """The sites, and the origin and step with which each outcome is observed."""
     sites, codings = [], dict[int, tuple[float, float]]()
     for rv in model.observed_RVs:
-        observed = evaluate(model.rvs_to_values[rv])
+        observed = _evaluate(model.rvs_to_values[rv])
         for transposed, columns in _layouts(observed, len(data)):
             found = dict(codings)
             if all(_match(values, data, found) for values in columns.T):
@@ -44,7 +44,7 @@ def unobserved_sites(model: Any, data: Dataset) -> tuple[list[Site], Floats, Flo
     names = {rv.name.lower().removesuffix("_obs"): rv for rv in leaves}
     named = [names.get(outcome.name.lower()) for outcome in data.outcomes]
     rvs: list[Any] = leaves[-len(named) :] if None in named else named
-    shapes, rows = [tuple(evaluate(rv.shape).tolist()) for rv in rvs], len(data)
+    shapes, rows = [tuple(_evaluate(rv.shape).tolist()) for rv in rvs], len(data)
     if shapes[-1] == (rows, len(named)):
         sites = [_site(rvs[-1], shapes[-1], tuple(range(len(named))), False, data)]
     elif shapes == [(rows,)] * len(named):
@@ -87,6 +87,13 @@ def check_normalised(model: Any, sites: list[Site], data: Dataset) -> None:
                 f"{site.rv.name!r} gives some values of {data.outcomes[site.outcomes[0]].name!r} "
                 "a probability mass, which cannot be compared with other models' densities."
             )
+
+
+def _evaluate(variable: Any) -> NDArray[Any]:
+    """The value of a graph of constants and data."""
+    if hasattr(variable, "get_value"):
+        return np.asarray(variable.get_value())
+    return np.asarray(variable.data if variable.owner is None else variable.eval())
 
 
 def _layouts(observed: Floats, rows: int) -> Iterator[tuple[bool, Floats]]:

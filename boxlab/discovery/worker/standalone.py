@@ -80,7 +80,7 @@ def _require_same(script: Script, text: str, data: Dataset, draws: Floats) -> No
     if not isinstance(model := namespace["build"](table(data)), pm.Model):
         raise InputError("`build` gives no model.")
     densities = plain_densities(Program(model, find_sites(model, data)[0], len(data)))
-    y = script.measured.padded(data.y)
+    y = script.measured.observed(data.y)
     for point in draws:
         for ours, scored in zip(densities(point, y), script.densities(point, y), strict=True):
             if not np.allclose(ours, scored, 1e-7, 1e-7):
