@@ -99,7 +99,7 @@ class Apprentice(Modeller):
         for name in names:
             if names.count(name) > 1:
                 raise Unsupported(f"The Apprentice cannot tell apart two columns named {name!r}.")
-        if not (isinstance(self.proposer, GrammarProposer) or self.proposer.trusted):
+        if not isinstance(self.proposer, GrammarProposer):
             require_confinement()
         self.proposer.check(inputs, outcomes)
         if check_critic := getattr(self.critic, "check", None):
@@ -107,11 +107,11 @@ class Apprentice(Modeller):
 
     def warm_up(self) -> None:
         if not isinstance(self.proposer, GrammarProposer):
-            worker_for(self.proposer.trusted).start()
+            worker_for(False).start()
 
     def close(self) -> None:
         if not isinstance(self.proposer, GrammarProposer):
-            worker_for(self.proposer.trusted).close()
+            worker_for(False).close()
 
     def fit(self, data: Dataset, seed: int, progress: Progress = no_progress) -> list[FittedModel]:
         return self._fit((), data, seed, progress, rough=False, validated=True)
@@ -174,7 +174,7 @@ class Apprentice(Modeller):
         for number, (part, own) in enumerate(zip(parts, seeds, strict=True), start=1):
             if not isinstance(self.proposer, GrammarProposer):
                 timeout = min(self.timeout * max(1, len(data) / ROWS_PER_TIMEOUT), LONGEST_TIMEOUT)
-                fitter = Fitter(part, own, self.proposer.trusted, timeout, rough)
+                fitter = Fitter(part, own, timeout=timeout, rough=rough)
                 deadline = now + seconds * number / len(parts)
                 loops.append(
                     ProgramLoop(

@@ -168,7 +168,6 @@ class Proposer(ABC):
     """Its constructor's arguments are its config keys."""
 
     joint = True  # whether one program covers all outcomes; if not, each gets a search of its own
-    trusted = False  # whether its programs are boxlab's own, and so need no checks
     reads_description = False  # whether its programs can name what the description names
 
     def check(self, inputs: Sequence[Column], outcomes: Sequence[Column]) -> None:  # noqa: B027

@@ -205,7 +205,9 @@ class SandboxedFit(Fit):
         return Fitter(data, self.seed, self.trusted, self.timeout).sample(self.source)
 
     def stored(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "data"}
+        """A file cannot vouch for itself, so `trusted` is left out too."""
+        names = (each.name for each in fields(self) if each.name not in ("data", "trusted"))
+        return {name: getattr(self, name) for name in names}
 
     def _ask(self, job: str, **arguments: Any) -> Any:
         given = {"source": self.source, "data": self.data, **arguments}
@@ -214,7 +216,10 @@ class SandboxedFit(Fit):
 
 @dataclass(frozen=True, eq=False)
 class Fitter:
-    """Runs programs on one data set. Only boxlab's own may be `trusted`."""
+    """Runs programs on one data set.
+
+    `trusted` is for those that boxlab 0.1.0 wrote, which run even where they cannot be confined.
+    """
 
     data: Dataset
     seed: int = 0

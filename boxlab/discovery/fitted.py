@@ -202,7 +202,7 @@ class FittedProgram(FittedModel):
     def standalone_source(self) -> str:
         """A module whose `build(data)` gives this model in plain PyMC. Raises `ProgramError`."""
         fit = self.fits[0]
-        if isinstance(fit, SandboxedFit) and not fit.trusted and len(self.fits) == 1:
+        if isinstance(fit, SandboxedFit) and len(self.fits) == 1:
             return fit.standalone_source()
         return self.source
 

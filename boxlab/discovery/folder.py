@@ -133,15 +133,15 @@ def read_folder(path: Path) -> Stored:
         units = {name: Unit(*unit) for name, unit in content["units"].items()}
         design = script.design_of(data, [name for model in models for name in model.grouped])
         design |= _edited_design(folder, data, models[0].grouped)
-        for fit in (fit for model in models for fit in model.fits if isinstance(fit, SandboxedFit)):
-            worker_for(fit.trusted).start()
+        if any(fit.sandboxed for model in models for fit in model.fits):
+            worker_for(False).start()
     notes = [CUT_SHORT] * bool(content.get("interrupted"))
     return Stored(models, units, design, notes, path.resolve(), _digest(folder / FITS))
 
 
 def _restored(fields: dict[str, Any], data: Dataset) -> Fit:
     if "regression" not in fields:
-        return SandboxedFit(data=data, **fields)
+        return SandboxedFit(data=data, trusted=False, **fields)
     return RegressionFit(
         data=data, **fields | {"regression": Regression.from_json(fields["regression"])}
     )
