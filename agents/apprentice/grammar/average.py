@@ -12,6 +12,7 @@ from .forms import BENDS, CROSSED, FORMULA, REGULARISED, WIDE, Form, Part, label
 from .prior import GIVEN
 from .search import Search
 
+STRONG_EVIDENCE = 20.0  # Kass and Raftery's Bayes factor
 LEAST_MEMBER = 0.005
 WORTH_LISTING = 20.0  # nats behind, within which a mechanism is
 ODDS_FOR_REGULARISED = 10.0  # against all the sparse forms together, for it to come first
@@ -28,7 +29,21 @@ def candidates_for_first(search: Search) -> list[Form]:
     odds = _mass(search, dense) - _mass(search, sparse)
     forms = dense if odds > math.log(ODDS_FOR_REGULARISED) else sparse
     close = [form for form in forms if search.scores[form] > search.scores[forms[0]] - WINDOW]
-    return list(dict.fromkeys([*sorted(close, key=search.grammar.size), *forms[:4]]))
+    close.sort(key=search.grammar.size)
+    plainer = [form for form in forms if _is_plainer(search, form, close[0])]
+    return list(dict.fromkeys([*sorted(plainer, key=search.grammar.size)[:1], *close, *forms[:4]]))
+
+
+def _is_plainer(search: Search, form: Form, other: Form) -> bool:
+    """Whether it has a curve with fewer parameters, which the evidence does not strongly reject."""
+    differing = form.parts ^ other.parts
+    if form.family != other.family or len(differing) != 2 or form.terms.keys() != other.terms.keys():
+        return False
+    odds = search.scores[other] - search.scores[form]
+    bayes_factor = search.modes[other].log_evidence - search.modes[form].log_evidence
+    is_curve = all(part.kind == "term" for part in differing)
+    is_smaller = search.grammar.size(form) < search.grammar.size(other)
+    return is_curve and is_smaller and max(odds, bayes_factor) < math.log(STRONG_EVIDENCE)
 
 
 def references(search: Search) -> list[Form]:

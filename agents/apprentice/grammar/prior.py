@@ -251,12 +251,12 @@ class Grammar:
     def _cost_of_shapes(self, bent: list[Part]) -> float:
         """A Pólya urn: a shape that one input has is likelier for the next, as in a power law.
 
-        With one number as input all shapes are equally likely. With more, the usual ones lead.
+        Each parameter past two halves a shape's chance. Among several inputs, the usual ones lead.
         """
         cost, seen, lead = 0.0, Counter[tuple[str, str]](), min(len(self.numbers), 4) ** 1.5
         for part in bent:
             weights = {
-                p[2:4]: lead if p[2:4] in _USUAL_SHAPES else 1.0
+                p[2:4]: lead if p[2:4] in _USUAL_SHAPES else 2.0 ** (2 - max(CURVES[p.name].size, 2))
                 for p in self._shapes[part.inputs[0]]
             }
             share = weights[part[2:4]] / sum(weights.values())

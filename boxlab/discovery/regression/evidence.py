@@ -88,11 +88,12 @@ class Scoring:
     def __init__(self, problem: Problem) -> None:
         self.problem, self._layout = problem, problem.layout
         rows, size = len(problem.rows), problem.layout.size
-        parts = sum(len(each.function.curved) for each in problem.arguments)
+        steps = sum(each.function.steps for each in problem.arguments)
         dense = sum(each.size or 1 for each in self._layout.parameters if (each.size or 1) <= 100)
-        slow = 1 if problem.likelihood.scores else 2.5
-        self._evaluation = (4e-5 + 2.5e-5 * parts) + rows * (2e-8 * slow + 2e-8 * parts)
-        self._expansion = 1.5e-4 * slow + rows * dense * (6e-9 + dense * 1e-10) + size**3 * 6e-11
+        slow, free = 1 if problem.likelihood.scores else 2, len(problem.free)
+        self._evaluation = 4e-5 + 5e-6 * steps + rows * (2e-8 * slow + 4e-9 * steps)
+        self._expansion = 6e-5 * (1 + free) * slow + 3e-6 * steps + size**3 * 6e-11
+        self._expansion += rows * (dense * (4e-9 + dense * 1e-10) + 3e-8 * free * slow)
         self.work = 3e-4 + 2e-5 * len(self._layout.parameters) + 4e-9 * rows * dense
 
     def solve(

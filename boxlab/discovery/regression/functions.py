@@ -26,6 +26,7 @@ class Function(NamedTuple):
     offset: Any = 0.0
     slopes: tuple[Slope, ...] = ()
     curved: tuple[Callable[[Values, bool], Result], ...] = ()
+    steps: int = 0  # the operations in the rest
 
     @property
     def is_constant(self) -> bool:
@@ -53,7 +54,10 @@ def function_of(node: Expression, rows: Rows) -> Function:
 def _compiled(node: Expression, rows: Rows) -> Function:
     match node.meaning:
         case Expression():
-            return function_of(node.meaning, rows)
+            inner = function_of(node.meaning, rows)
+            if not inner.curved or inner.slopes:  # a design matrix is quicker still
+                return inner
+            return Function(curved=(partial(_once, inner),), steps=inner.steps)
         case Parameter(name):
             return Function(slopes=((name, 1.0, None),))
         case Input():
@@ -68,8 +72,8 @@ def _compiled(node: Expression, rows: Rows) -> Function:
         basis = BASES[node.op].matrix(parts[1].offset, vector.size)
         return Function(slopes=((vector.name, 1.0, basis),))
     if node.op == "add":
-        offsets, slopes, curved = zip(*parts, strict=True)
-        return Function(sum(offsets), sum(slopes, ()), sum(curved, ()))
+        offsets, slopes, curved, steps = zip(*parts, strict=True)
+        return Function(sum(offsets), sum(slopes, ()), sum(curved, ()), sum(steps))
     if node.op == "neg":
         return _product(Function(-1.0), parts[0])
     if node.op == "div" and parts[1].is_constant:
@@ -89,7 +93,21 @@ def _product(first: Function, second: Function) -> Function:
 def _applied(op: str, *parts: Function) -> Function:
     if all(part.is_constant for part in parts):
         return Function(RULES[op][0](*[part.offset for part in parts]))
-    return Function(curved=(partial(_chain_rule, RULES[op], parts),))
+    steps = 1 + sum(part.steps + len(part.slopes) for part in parts)
+    return Function(curved=(partial(_chain_rule, RULES[op], parts),), steps=steps)
+
+
+def _once(function: Function, values: Values, derive: bool) -> Result:
+    """For what has a name, and so may be used several times. Like slopes are added up."""
+    if (found := values.get(id(function))) is None:
+        value, slopes = function(values, derive)
+        merged: dict[tuple[str, int], Slope] = {}
+        for name, factor, basis in slopes if derive else ():
+            if known := merged.get((name, id(basis))):
+                factor = factor + known[1]
+            merged[name, id(basis)] = name, factor, basis
+        found = values[id(function)] = value, list(merged.values())
+    return found  # type: ignore[no-any-return]
 
 
 def _chain_rule(

@@ -19,7 +19,7 @@ from boxlab.discovery.regression.expressions import (
 )
 from boxlab.discovery.regression.functions import Function, Slope, function_of
 from boxlab.discovery.regression.likelihoods import LIKELIHOODS, Information
-from boxlab.discovery.regression.parameters import Layout
+from boxlab.discovery.regression.parameters import Layout, Values
 from boxlab.discovery.regression.rows import Rows
 from boxlab.formulas.tree import Expression, apply, number, symbol
 
@@ -103,9 +103,9 @@ class Argument:
         self._rest = function._replace(slopes=tuple(s for s in function.slopes if not _is_dense(s)))
         self._design = self._dense_block(dense) if dense else None
 
-    def __call__(self, vector: Floats, derive: bool) -> tuple[Any, list[Slope]]:
+    def __call__(self, vector: Floats, derive: bool, values: Values | None = None) -> tuple[Any, list[Slope]]:
         """Its value, and the slopes that are not in the design matrix."""
-        value, slopes = self._rest(self._layout.values(vector), derive)
+        value, slopes = self._rest(self._layout.values(vector) if values is None else values, derive)
         if self._design:
             value = vector[..., self._design[0]] @ self._design[1] + value
         return value, slopes
@@ -180,7 +180,8 @@ class Problem:
 
     def at(self, u: Floats, derive: bool = True) -> Point:
         vector, stretch = self.layout.natural(u)
-        arguments, slopes = zip(*[each(vector, derive) for each in self.arguments], strict=True)
+        values = self.layout.values(vector)
+        arguments, slopes = zip(*[each(vector, derive, values) for each in self.arguments], strict=True)
         terms = self.likelihood.log_density(self.rows.y, *arguments)
         if self.powers is not None:
             terms = np.where(self.powers > 0, terms * self.powers, 0.0)

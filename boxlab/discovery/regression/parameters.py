@@ -15,7 +15,6 @@ from boxlab.errors import InputError
 
 Prior: TypeAlias = tuple[str, tuple[float, ...]]  # PyMC's name, and its arguments in order
 Key: TypeAlias = tuple[str, str]
-Values: TypeAlias = Callable[[str], Floats]  # by name; the last axis has 1 entry for a scalar
 
 # PyMC's arguments, then SciPy's distribution and how its arguments follow from them.
 PRIORS: dict[str, tuple[tuple[str, ...], str, Callable[..., tuple[float, ...]]]] = {
@@ -90,6 +89,16 @@ def _distribution(prior: Prior) -> Any:
     return getattr(stats, name)(*arguments(*prior[1]))
 
 
+class Values(dict[Any, Any]):
+    """Parameters by name, with 1 entry on the last axis for a scalar. It also keeps results."""
+
+    def __init__(self, vector: Floats, places: Mapping[str, slice]) -> None:
+        self._vector, self._places = vector, places
+
+    def __call__(self, name: str) -> Floats:
+        return self._vector[..., self._places[name]]
+
+
 class Layout:
     """Coordinates u that are standard normal a priori, times their pool's relative spread.
 
@@ -150,7 +159,7 @@ class Layout:
         return np.concatenate([values, np.exp(centres + log_spreads)], axis=-1)
 
     def values(self, vector: Floats) -> Values:
-        return lambda name: vector[..., self.places[name]]
+        return Values(vector, self.places)
 
     def named(self, vectors: Floats) -> dict[str, Floats]:
         """Each parameter's draws, in its own shape."""
