@@ -55,6 +55,6 @@ class Posterior(ABC):
 
 def checked_draws(draws: Places, count: int) -> Places:
     draws = np.asarray(draws)
-    if draws.ndim != 1 or draws.dtype.kind not in "iu" or not np.isin(draws, range(count)).all():
+    if draws.ndim != 1 or draws.dtype.kind not in "iu" or ((draws < 0) | (draws >= count)).any():
         raise InputError(f"Draws must be a list of whole numbers from 0 to {count - 1}.")
     return draws

@@ -57,7 +57,9 @@ class Builder:
             endings = [f"_{word}" for word in identifiers(setting.outcome.levels)[1:]]
         arguments = [named(f"mu{end}", self._mean(form, family, end)) for end in endings]
         if family.noise:
-            arguments.append(named("sigma", self._sigma(form, family, arguments[0])))
+            is_even = not (form.of("noise") or self._with_gaps(form))
+            even = self._keep(self._sigma, Form(form.family))
+            arguments.append(even if is_even else self._sigma(form, arguments[0]))
         memory, derived = None, self._correlations(form, arguments[0])
         if SERIAL in form and setting.step:
             length = unknown(positive("memory", 2 * setting.step, 1.5))
@@ -231,7 +233,8 @@ class Builder:
         scale = (16 if pool else 5 * new.spread) / a.span / b.span
         return unknown(real(name, 0, scale, pool=pool, owner=owner)) * a.centred * b.centred
 
-    def _sigma(self, form: Form, family: Family, mu: Expression) -> Expression:
+    def _sigma(self, form: Form, mu: Expression = ONE) -> Expression:
+        family = self.setting.families[form.family]
         assert family.noise is not None
         (typical, least), link, factors = family.noise, family.link, []
         owner = "additive" if family.likelihood in ("Normal", "Student-t") else "relative"
@@ -246,7 +249,7 @@ class Builder:
         noise = noise * apply("exp", total(factors)) if factors else noise
         if IN_PROPORTION in form:
             noise = apply("hypot", noise, unknown(positive("noise_share", 0.1, 1.5)) * mu)
-        return apply("hypot", noise, number(rounded(least)))
+        return named("sigma", apply("hypot", noise, number(rounded(least))))
 
     def _with_gaps(self, form: Form) -> list[Axis]:
         axes = (self.setting.axes[place] for place in sorted(form.inputs))

@@ -67,7 +67,7 @@ class Grammar:
         roles = {axis.place for axis in self.axes if axis.column.role in ("group", "offset")}
         required = {place for each in knowledge.required for place in each.inputs}
         self.fixed = (roles | required) & {axis.place for axis in self.axes}
-        self._shapes = {axis.place: set(self._terms(axis)) for axis in self.axes}
+        self._shapes = {axis.place: dict.fromkeys(self._terms(axis)) for axis in self.axes}
         for each in knowledge.required:
             if each.name and term(*each.inputs, *each[1:]) not in self._shapes.get(
                 each.inputs[0], ()
@@ -164,7 +164,7 @@ class Grammar:
                 return False
             if not all(any(map(each.matches, form.parts)) for each in self.knowledge.required):
                 return False
-        if not all(self._suits(part, form) for part in form.parts):
+        if not all(self._suits(part, form) for part in (*form.terms.values(), *form.ordered)):
             return False
         if (
             family.is_exponentiated

@@ -83,7 +83,7 @@ def _compiled(node: Expression, rows: Rows) -> Function:
 
 def _product(first: Function, second: Function) -> Function:
     for constant, other in ((first, second), (second, first)):
-        if constant.is_constant and not other.curved:
+        if constant.is_constant and other.slopes and not other.curved:
             by = constant.offset
             slopes = tuple((name, by * factor, basis) for name, factor, basis in other.slopes)
             return Function(by * other.offset if np.any(other.offset) else 0.0, slopes)
