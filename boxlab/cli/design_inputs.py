@@ -42,7 +42,9 @@ def read_inputs(
         "a second model": models[1:],
     }
     stored = fits_among(models, others)
-    # Only now, so that these load while PyMC does in the folder's worker.
+    # Only now, so that these load while PyMC does in a sandboxed program's worker.
+    import numpy as np
+
     from boxlab.core.seeds import Seeds
     from boxlab.design.fitted import FittedSpace
     from boxlab.design.lab import Lab
@@ -53,11 +55,17 @@ def read_inputs(
     measured, further, notes, units = None, None, list[str](), []
     if stored:
         stored = replace(stored, may_be_told_again=False)  # it is told only the further rows
-        space: Space = (fitted := FittedSpace(stored.design, stored.data.inputs))
+        space: Space = (fitted := FittedSpace(stored))
         units.append(stored.units)
         if data:
             further, own_units, notes = further_rows(data, stored, mark, sheet)
             units.append(own_units)
+            is_censored = further.censored is not None and further.censored.any()
+            if is_censored or np.isnan(further.x).any():
+                raise InputError(
+                    f"{data} adds rows with gaps or censored outcomes. "
+                    "Run `boxlab discover` on the whole table."
+                )
     else:
         reading: dict[str, Any] = {"sheet": sheet, "decimal": mark} if data else {}
         worlds = {name: require_world(name, parameters, data, **reading) for name in models}

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from boxlab.core.data import Column, Floats
-from boxlab.core.modelling import FittedModel
+from boxlab.core.data import Floats
 from boxlab.core.reading import quote
 from boxlab.core.space import Design, Observation
 from boxlab.data.dataset import Encoded
+from boxlab.data.dates import date_text
 from boxlab.design.belief import Watch
 from boxlab.design.eig.draws import spread_draws
 from boxlab.design.eig.fitted import NOISE, ROWS, Effort, Estimates, SummedEstimates, estimates_for
 from boxlab.design.eig.precision import Evaluation, InformationGain
 from boxlab.design.inquiry import MAX_PREDICTIONS, Inquiry
-from boxlab.design.sheets import with_further_rows
+from boxlab.design.sheets import appended, with_further_rows
 from boxlab.discovery.fitted import FittedProgram
 from boxlab.discovery.folder import Stored, refitted
 from boxlab.discovery.values import check_values
-from boxlab.errors import ImpossibleObservation, InputError, warn
+from boxlab.errors import ImpossibleObservation, InputError, Unsupported, warn
 from boxlab.inference.average import Pool
 from boxlab.model.loader import read_outcome
 from boxlab.model.spaces import Choices, DeclaredSpace, Field, Real, is_whole
@@ -31,16 +31,32 @@ from boxlab.text import spelled
 
 _SANDBOXED = Effort(rough_rows=768)  # where every new table means a compilation
 _MINOR_WEIGHT = 0.5  # of the models that use an input, below which it is worth saying so
+_NEGLIGIBLE_WEIGHT = 0.05  # of models with autoregressive errors, below which they are left out
+_CENSORED = (
+    "Cannot design from fits to censored rows: they do not say how a new run would be censored. "
+    "Write the model as a file with `limits`, and give your table as its data."
+)
 
 
 class FittedSpace(DeclaredSpace):
     """Labels have the codes that were fitted, whichever of them the design lists.
 
     A measurement or a candidate may lie outside the ranges, but has a known label, and is whole
-    if the fitted values were.
+    if the fitted values were. The numbers of groups are labels too.
     """
 
-    def __init__(self, design: Mapping[str, Any], inputs: tuple[Column, ...]) -> None:
+    def __init__(self, stored: Stored) -> None:
+        inputs, design = stored.data.inputs, dict(stored.design)
+        grouped = {name for model in stored.models for name in model.grouped}
+        self.numbered = {
+            column.name: np.unique(values[~np.isnan(values)]).astype(int).tolist()
+            for column, values in zip(inputs, stored.data.x.T, strict=True)
+            if column.name in grouped and not column.levels
+        }
+        for name, known in self.numbered.items():
+            if not (listed := [number for number in known if _spans(design[name], number)]):
+                raise InputError(f"The design of {name!r} must hold a group that was measured.")
+            design[name] = listed
         super().__init__({column.name: design[column.name] for column in inputs})
         self.columns, widest = inputs, dict[str, Any]()
         for column, field in zip(inputs, self.fields.values(), strict=True):
@@ -51,6 +67,8 @@ class FittedSpace(DeclaredSpace):
                 raise InputError(f"The design of {column.name!r} must be a list of its labels.")
             if labels:
                 widest[column.name] = list(column.levels)
+            elif column.name in self.numbered:
+                widest[column.name] = self.numbered[column.name]
             elif column.kind == "real" or isinstance(field, Real):
                 widest[column.name] = Real(0, 1, bounded=False)
             else:
@@ -114,11 +132,13 @@ class FittedInquiry(Inquiry):
 
     def __init__(self, stored: Stored, seed: int, predict_at: Sequence[object] = ()) -> None:
         self._stored, self.seed, self.outcomes = stored, seed, stored.data.outcomes
-        self.space = FittedSpace(stored.design, stored.data.inputs)
+        self.space = FittedSpace(stored)
+        if stored.data.censored is not None and stored.data.censored.any():
+            raise Unsupported(_CENSORED)
         if len(predict_at) > MAX_PREDICTIONS:
             raise InputError(f"Predictions can be at no more than {MAX_PREDICTIONS} inputs.")
         self.predict_at = list(map(self.space.read, predict_at))
-        self._is_sandboxed = not all(fit.templated for model in stored.models for fit in model.fits)
+        self._is_sandboxed = any(fit.sandboxed for model in stored.models for fit in model.fits)
         self.most_rounds = 1 if self._is_sandboxed else None
         self._told: list[Observation] = []
 
@@ -132,12 +152,12 @@ class FittedInquiry(Inquiry):
 
     @property
     def measured(self) -> list[Design]:
-        return list(map(self.space.design_at, self.posterior.data.x))
+        return list(map(self.space.design_at, _filled(self.posterior.data.x)))
 
     @property
     def searched(self) -> DeclaredSpace:
         """An input that no model uses is held at a usual value."""
-        x, held = self.posterior.data.x, {}
+        x, held = _filled(self.posterior.data.x), {}
         some = list(map(self.space.design_at, x[:: len(x) // 99 + 1]))
         for name, field in self.space.fields.items():
             if not self._models.usage[name]:
@@ -149,7 +169,7 @@ class FittedInquiry(Inquiry):
         parsed, data = self.space.read(design), self._stored.data
         try:
             y = read_outcome(outcome, self.outcomes)[None]
-            check_values(replace(data, x=np.array([self.space.inputs(parsed)]), y=y))
+            check_values(replace(data, x=self._inputs([parsed]), y=y, censored=None))
         except InputError as error:
             raise ImpossibleObservation(
                 f"Impossible observation {quote(outcome)} at {spelled(parsed)}. {error}"
@@ -186,7 +206,8 @@ class FittedInquiry(Inquiry):
 
     def notes(self) -> list[str]:
         usage, models = self._models.usage, len(self.posterior.members)
-        return [*self._stored.notes, *self._models.notes, *_on_inputs(usage, models)]
+        roles = _on_roles(self.space, usage)
+        return [*self._stored.notes, *self._models.notes, *roles, *_on_inputs(usage, models)]
 
     @cached_property
     def _models(self) -> _Models:
@@ -194,19 +215,19 @@ class FittedInquiry(Inquiry):
         if self._told:
             x = np.array([seen.inputs for seen in self._told])
             y = np.array([seen.outcome for seen in self._told])
-            rows = replace(data, x=np.vstack([data.x, x]), y=np.vstack([data.y, y]))
+            rows = appended(data, x, y)
             if self._stored.may_be_told_again:
-                told = Encoded(replace(data, x=x, y=y), (), (), "The lab", ())
+                told = Encoded(replace(data, x=x, y=y, censored=None), (), (), "The lab", ())
                 rows, note = with_further_rows(data, told, Pool(models))
                 notes.append(note)
             if len(rows) > len(data):
                 models, failures = refitted(self._stored, rows)
                 notes += failures
-        models, left_out = _without_row_latents(models)
+        models, left_out = _with_independent_runs(models)
         if not models[0].converged:
             warn("The best model's chains disagree on how it fits.")
         pool, effort = Pool(models), _SANDBOXED if self._is_sandboxed else Effort()
-        used = np.array(list(map(_inputs_used, pool.members)))
+        used = np.array([_inputs_used(model) for model in models if model in pool.members])
         usage = dict(zip(self.space.fields, (pool.weights @ used).tolist(), strict=True))
         targets = self._inputs(self.predict_at) if self.predict_at else None
         estimates = estimates_for(pool, targets, self.seed, effort, used.any(axis=0))
@@ -216,10 +237,10 @@ class FittedInquiry(Inquiry):
         return np.array(list(map(self.space.inputs, designs)))
 
 
-def _inputs_used(model: FittedModel) -> NDArray[np.bool_]:
-    """Whether its likelihood changes as each input in turn is moved, in some measured rows."""
+def _inputs_used(model: FittedProgram) -> NDArray[np.bool_]:
+    """A foreign program is probed, with each input in turn moved in some of the measured rows."""
     x, y = model.data.x, model.data.y
-    if (names := getattr(model, "inputs_used", None)) is not None:
+    if (names := model.inputs_used) is not None:
         return np.array([column.name in names for column in model.data.inputs], dtype=bool)
     # An input may matter at only one label, its own or another's.
     firsts = [np.unique(values, return_index=True)[1] for values in x.T]
@@ -236,14 +257,42 @@ def _inputs_used(model: FittedModel) -> NDArray[np.bool_]:
     return np.asarray(~np.isclose(terms[:, 1:], terms[:, :1], 1e-10, 0).all(axis=(0, 2)))
 
 
-def _without_row_latents(models: list[FittedProgram]) -> tuple[list[FittedProgram], list[str]]:
-    """The EIG would count what a row tells of its own latent, which is of no use for the next."""
-    unfit = [model for model in models if model.weight and model.has_row_latents()]
+def _with_independent_runs(models: list[FittedProgram]) -> tuple[list[FittedProgram], list[str]]:
+    """Those under whose draws new runs are independent, and a note on each of the others."""
+    serial = [model for model in models if model.has_serial_errors]
+    if sum(model.weight or 0 for model in serial) > _NEGLIGIBLE_WEIGHT:
+        raise Unsupported(
+            f"Cannot design under {serial[0].summary}: its errors are autoregressive, so each run "
+            "depends on the others. If runs are separate experiments, discover without --time."
+        )
+    faults = dict.fromkeys(serial, "has autoregressive errors, so each run depends on the others.")
+    # The EIG would count what a row tells of its own latent, which is of no use for the next.
     why = "has a latent for each row, which the stored draws cannot integrate out."
-    kept = [model for model in models if model not in unfit]
+    faults |= {model: why for model in models if model.weight and model.has_row_latents()}
+    kept = [model for model in models if model not in faults]
     if not any(model.weight for model in kept):
-        raise InputError(f"Cannot design under {unfit[0].summary}: it {why}")
-    return kept, [f"Left out {each.summary} ({each.weight:.1%}): it {why}" for each in unfit]
+        raise InputError(f"Cannot design under {next(iter(faults)).summary}: it {why}")
+    return kept, [f"Left out {m.summary} ({m.weight:.1%}): it {why}" for m, why in faults.items()]
+
+
+def _filled(x: Floats) -> Floats:
+    """With each gap at the middle one of its column's values."""
+    middles = np.sort(x, axis=0)[(~np.isnan(x)).sum(axis=0) // 2, np.arange(x.shape[1])]
+    return np.where(np.isnan(x), middles, x)
+
+
+def _on_roles(space: FittedSpace, usage: Mapping[str, float]) -> Iterator[str]:
+    for column, (name, field) in zip(space.columns, space.fields.items(), strict=True):
+        if column.dates:
+            first, last = field.from_unit(0.0), field.from_unit(1.0)
+            yield (
+                f"{name!r} counts days since 1970-01-01: {first:.15g} is {date_text(first)}, and "
+                f"{last:.15g} is {date_text(last)}."
+            )
+        elif column.role == "time" and usage[name]:
+            yield f"For a {name!r} beyond the table's, give candidates or edit the model's design."
+        elif (column.role == "group" or name in space.numbered) and usage[name]:
+            yield f"A run is on a {name!r} that was measured, whose own effect is a parameter too."
 
 
 def _on_inputs(usage: Mapping[str, float], models: int) -> Iterator[str]:
@@ -257,6 +306,11 @@ def _on_inputs(usage: Mapping[str, float], models: int) -> Iterator[str]:
 
 def _declared(field: Field) -> Any:
     return list(field.values) if isinstance(field, Choices) else field
+
+
+def _spans(declared: Any, number: int) -> bool:
+    is_range = isinstance(declared, tuple)
+    return bool(declared[0] <= number <= declared[1] if is_range else number in declared)
 
 
 def _holds(field: Field, value: Any) -> bool:

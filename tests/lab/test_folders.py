@@ -16,7 +16,7 @@ from boxlab.data.dataset import Encoded
 from boxlab.design.eig.draws import Gains
 from boxlab.design.sheets import with_further_rows
 from boxlab.discovery.folder import Stored
-from boxlab.errors import InputError
+from boxlab.errors import InputError, Unsupported
 
 
 def exact(values, covariance=COVARIANCE, noise=1.0):
@@ -67,7 +67,7 @@ def test_the_best_corner_of_five_inputs_is_found(is_foreign):
     ends = np.array([[-1, 3], [-4, 2], [0, 2], [-3, 1], [1, 2]])
 
     class Plane(Linear):
-        fits = (SimpleNamespace(templated=not is_foreign),)
+        fits = (SimpleNamespace(sandboxed=is_foreign),)
         slopes = np.random.default_rng(2).normal(0, 0.25, (2000, 5))
 
         def means(self, x, draws):
@@ -150,6 +150,37 @@ def test_a_long_plan_gets_its_value_and_sds_or_else_bounds(runs, scale):
 def test_an_unknown_label_in_the_design_is_refused():
     with pytest.raises(InputError, match="no 'lot' labelled 'd'"):
         planner(Linear(), lot=["a", "d"])
+
+
+def test_gaps_in_the_fitted_rows_do_not_change_the_advice():
+    model, x = Linear(), np.where(np.arange(18).reshape(9, 2) % 3, ROWS, np.nan)
+    model.inputs_used = ["x"]
+    lab = planner(model, Dataset(INPUTS, (Column("y"),), x, np.zeros((9, 1))))
+    best = lab.advise().best
+    assert best.design["x"] == 5
+    assert best.eig == pytest.approx(exact([5]), rel=0.03)
+    assert len(lab.background().inquiry.measured) == 9
+
+
+def test_a_numbered_group_must_have_been_measured():
+    model, inputs = Linear(), (INPUTS[0], Column("id", "count", 10, 30))
+    model.inputs_used, model.grouped = ["x", "id"], ["id"]
+    data = Dataset(inputs, (Column("y"),), ROWS * [1, 10] + [0, 10], np.zeros((9, 1)))
+    lab = planner(model, data, id=range(15, 31))
+    assert lab.background().inquiry.space.fields["id"].values == (20, 30)
+    assert "'id' that was measured" in lab.advise(candidates=[[1, 10]]).notes[0]
+    with pytest.raises(InputError):
+        lab.eig([[1, 25]])
+
+
+def test_censored_rows_and_autoregressive_errors_are_refused():
+    y = np.zeros((9, 1))
+    with pytest.raises(Unsupported, match="how a new run would be censored"):
+        planner(Linear(), Dataset(INPUTS, (Column("y"),), ROWS, y, censored=y + 1))
+    serial = Linear()
+    serial.has_serial_errors = True
+    with pytest.raises(Unsupported, match="autoregressive"):
+        planner(serial).ask()
 
 
 def further(model, fitted, given):

@@ -17,6 +17,7 @@ class Linear(FittedModel):
 
     summary, source, details, weight, draw_count = "line", "", {}, 1.0, 2000
     fits, converged, criticism = (), True, boxlab.Criticism()
+    inputs_used, grouped, has_serial_errors = None, (), False
 
     def __init__(self, covariance=COVARIANCE, outcomes=1):
         z = np.random.default_rng(0).normal(size=(2000, 2))
