@@ -10,14 +10,14 @@ from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
 from boxlab.core.space import Design, Observation, Space
 from boxlab.design.belief import Belief
-from boxlab.design.eig.fitted import NOISE, Effort, Resolution, estimates_for
+from boxlab.design.eig.fitted import Effort, Resolution, estimates_for
 from boxlab.design.search import search
 
 from .notebook import Notebook
 
-CANDIDATES = 128  # where the space is not searched
+CANDIDATES, FEWEST_CANDIDATES = 256, 48  # shared among the outcomes, where there is no search
 TARGETS = 32  # of the goal's likely questions, drawn anew for each experiment
-EFFORT = Effort(rough=Resolution(256, 2, 10), precise=Resolution(512, 8, 12))
+EFFORT = Effort(rough=Resolution(draws=256, repeats=4, strata=10), rough_rows=CANDIDATES)
 
 
 class RandomDesigner(Designer):
@@ -89,12 +89,14 @@ class PoolDesigner(Designer):
         estimates = estimates_for(pool, self._targets(rng), seed, EFFORT)
 
         def score(designs: Sequence[Design], rough: bool) -> Floats:
-            return estimates.at(np.array(list(map(space.inputs, designs))), rough)[:, 0]
+            """Always roughly: near their best, the gains differ less than the models may err."""
+            return estimates.at(np.array(list(map(space.inputs, designs))), True)[:, 0]
 
         # A search in many variables costs far more than the fit, and so does one in the sandbox.
         is_dear = space.dim > 2 or self._notebook.modeller.calls_per_fit
-        candidates = _candidates(space, rng) if is_dear else None
-        return search(space, score, (), 1, seed, candidates, NOISE)[0]
+        count = max(CANDIDATES // len(self.briefing.outcomes), FEWEST_CANDIDATES)
+        candidates = _candidates(space, rng)[:count] if is_dear else None
+        return search(space, score, (), 1, seed, candidates, most_rounds=1)[0]
 
     def _targets(self, rng: np.random.Generator) -> Floats | None:
         if self.briefing.target is not None:
@@ -105,11 +107,9 @@ class PoolDesigner(Designer):
 
 
 def _candidates(space: Space, rng: np.random.Generator) -> list[Design]:
-    designs = space.choices() or [
-        design
-        for design in map(space.from_unit, space.starting_points(CANDIDATES, rng))
-        if space.allows(design)
-    ]
+    if not (designs := space.choices()):
+        points = rng.permutation(space.starting_points(CANDIDATES, rng))[: 2 * CANDIDATES]
+        designs = list(filter(space.allows, map(space.from_unit, points)))
     designs = designs or [space.sample(rng) for _ in range(CANDIDATES)]
     return [designs[place] for place in rng.permutation(len(designs))[:CANDIDATES]]
 

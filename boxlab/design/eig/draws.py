@@ -152,35 +152,41 @@ def _strata(outcomes: Floats, count: int) -> tuple[Floats, Floats, bool]:
     """
     if len(outcomes) < count:
         return np.zeros((count, outcomes.shape[1])), np.full(count, np.nan), False
-    is_scalar = outcomes.shape[1] == 1
-    distinct = np.unique(outcomes)[:, None] if is_scalar else np.unique(outcomes, axis=0)
+    if is_scalar := outcomes.shape[1] == 1:
+        outcomes = np.sort(outcomes, axis=0)
+        distinct = outcomes[np.append(True, outcomes[1:, 0] > outcomes[:-1, 0])]
+    else:
+        distinct = np.unique(outcomes, axis=0)
     if len(distinct) <= count:
-        shares = (np.arange(count) < len(distinct)) / len(distinct)
-        return np.resize(distinct, (count, outcomes.shape[1])), shares, True
+        places = np.arange(count)
+        return distinct[places % len(distinct)], (places < len(distinct)) / len(distinct), True
     if is_scalar:
-        keys = outcomes[:, 0]
-        levels = _levels(np.sort(keys), count)
+        inner = _edges(outcomes[:, 0], count)
     else:
         ranks = rankdata(outcomes, axis=0) / (len(outcomes) + 1)
-        keys, levels = np.log(ranks * (1 - ranks)).sum(axis=1), (np.arange(1, count) / count) ** 1.5
-    edges = np.round(np.r_[0, levels, 1] * len(outcomes)).astype(int)
+        outcomes = outcomes[np.argsort(np.log(ranks * (1 - ranks)).sum(axis=1))]
+        inner = np.round((np.arange(1, count) / count) ** 1.5 * len(outcomes)).astype(np.intp)
+    edges = np.concatenate([[0], inner, [len(outcomes)]])
     middles = np.minimum((edges[:-1] + edges[1:]) // 2, len(outcomes) - 1)
-    return outcomes[np.argsort(keys)[middles]], np.diff(edges) / len(outcomes), False
+    return outcomes[middles], (edges[1:] - edges[:-1]) / len(outcomes), False
 
 
-def _levels(ordered: Floats, count: int) -> Floats:
-    """The shares below the edges of strata, even in the mean of normal score and value.
+def _edges(ordered: Floats, count: int) -> NDArray[np.intp]:
+    """Where strata meet: evenly in the mean of the normal score and the standardised value.
 
     By the score alone, one stratum would span the gap between two models that disagree.
     """
-    scores = _normal_scores(len(ordered))
-    low, high = ordered[np.searchsorted(scores, [-2, 2]).clip(max=len(ordered) - 1)]
-    values = 4 * (ordered.clip(low, high) - low) / (high - low or 1) - 2
-    places = scores + (values - scores.clip(-2, 2)) / 2 * (high > low)
-    edges = np.linspace(-_FARTHEST_STRATUM, _FARTHEST_STRATUM, count - 1)
-    return np.searchsorted(places, edges) / len(ordered)
+    scores, central, marks = _scores(len(ordered), count)
+    low, high = ordered[central][[0, -1]]
+    if high > low:
+        scores = scores.copy()
+        scores[central] = scores[central] / 2 + 2 * (ordered[central] - low) / (high - low) - 1
+    return scores.searchsorted(marks)
 
 
 @lru_cache(maxsize=8)
-def _normal_scores(size: int) -> Floats:
-    return np.asarray(ndtri((np.arange(size) + 0.5) / size))
+def _scores(size: int, count: int) -> tuple[Floats, slice, Floats]:
+    """Those of a normal sample, the part of it within 2, and those of the edges of its strata."""
+    scores = ndtri((np.arange(size) + 0.5) / size)
+    marks = np.linspace(-_FARTHEST_STRATUM, _FARTHEST_STRATUM, count - 1)
+    return scores, slice(*scores.searchsorted([-2, 2])), marks

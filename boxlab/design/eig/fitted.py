@@ -1,6 +1,6 @@
 """EIG at rows of inputs under fitted models: about all that is unknown, or about predictions."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +27,7 @@ from boxlab.design.eig.predictions import (
     information,
     plan_information,
 )
+from boxlab.discovery.fit import Fit
 from boxlab.discovery.fitted import FittedProgram
 from boxlab.errors import InputError, Unsupported
 from boxlab.inference.average import ModelAverage
@@ -350,11 +351,13 @@ def _factors(posterior: Posterior) -> Sequence[Posterior]:
         return [posterior]
     factors = []
     for place in range(count):
-        members, weights = {}, dict[str, float]()
-        for fit, weight in zip((m.fits[place] for m in models), posterior.weights, strict=True):
-            weights[fit.source] = weights.get(fit.source, 0) + weight
-            if fit.source not in members:
-                members[fit.source] = FittedProgram([fit], Proposal(fit.source, ""), fit.data, ())
+        weights = defaultdict[Fit, float](float)  # several models may share a fit
+        for model, weight in zip(models, posterior.weights, strict=True):
+            weights[model.fits[place]] += weight
+        members = {
+            str(number): FittedProgram([fit], Proposal("", ""), fit.data, ())
+            for number, fit in enumerate(weights)
+        }
         factors.append(ModelAverage(members, np.array(list(weights.values()))))
     return factors
 
