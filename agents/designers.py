@@ -13,10 +13,11 @@ from boxlab.design.belief import Belief
 from boxlab.design.eig.fitted import Effort, Resolution, estimates_for
 from boxlab.design.search import search
 
-from .notebook import Notebook
+from .notebook import Entry, Notebook
 
 CANDIDATES, FEWEST_CANDIDATES = 256, 48  # shared among the outcomes, where there is no search
-TARGETS = 32  # of the goal's likely questions, drawn anew for each experiment
+QUESTIONS, TARGETS = 128, 32  # likely ones, drawn anew for each experiment, and those aimed at
+LEAST_RISK = 0.1  # beside the mean: an answer that seems sure may be wrong
 EFFORT = Effort(rough=Resolution(draws=256, repeats=4, strata=10), rough_rows=CANDIDATES)
 
 
@@ -79,14 +80,18 @@ class PoolDesigner(Designer):
             if untried.choices() == []:  # nothing is left to learn
                 return space.sample(rng)
             space = untried
+        likely = rng.permutation(
+            np.array(self.briefing.predict_at or list(map(space.inputs, _candidates(space, rng))))
+        )[:QUESTIONS]
         if len(observations) < self._opening:
             designs = _candidates(space, rng)
             x = np.array(list(map(space.inputs, designs)))
-            return designs[_farthest(x, [seen.inputs for seen in observations])]
-        pool = self._notebook.for_design(observations).pool
-        if not pool.draw_count:
-            raise Unsupported(f"The model {pool.summary} has no posterior to design from.")
-        estimates = estimates_for(pool, self._targets(rng), seed, EFFORT)
+            return designs[_best_cover(x, likely, [seen.inputs for seen in observations])]
+        entry = self._notebook.for_design(observations)
+        if not entry.pool.draw_count:
+            raise Unsupported(f"The model {entry.pool.summary} has no posterior to design from.")
+        targets = None if self.briefing.target else self._targets(entry, likely, seed)
+        estimates = estimates_for(entry.pool, targets, seed, EFFORT)
 
         def score(designs: Sequence[Design], rough: bool) -> Floats:
             """Always roughly: near their best, the gains differ less than the models may err."""
@@ -98,12 +103,15 @@ class PoolDesigner(Designer):
         candidates = _candidates(space, rng)[:count] if is_dear else None
         return search(space, score, (), 1, seed, candidates, most_rounds=1)[0]
 
-    def _targets(self, rng: np.random.Generator) -> Floats | None:
-        if self.briefing.target is not None:
-            return None
-        space = self._space
-        likely = self.briefing.predict_at or list(map(space.inputs, _candidates(space, rng)))
-        return rng.permutation(np.array(likely))[:TARGETS]
+    def _targets(self, entry: Entry, likely: Floats, seed: int) -> Floats:
+        """Drawn in proportion to their expected loss, of which a nat removes a fixed share."""
+        assert self.briefing.metric is not None
+        likely = likely[np.lexsort(likely.T)]  # so that the sample is stratified
+        risks = entry.risks(likely, self.briefing.metric, seed)
+        shares = np.cumsum(risks + LEAST_RISK * (risks.mean() or 1))
+        return np.asarray(
+            likely[shares.searchsorted((np.arange(TARGETS) + 0.5) / TARGETS * shares[-1])]
+        )
 
 
 def _candidates(space: Space, rng: np.random.Generator) -> list[Design]:
@@ -114,10 +122,10 @@ def _candidates(space: Space, rng: np.random.Generator) -> list[Design]:
     return [designs[place] for place in rng.permutation(len(designs))[:CANDIDATES]]
 
 
-def _farthest(x: Floats, tried: Sequence[Sequence[float]]) -> int:
-    """The row nearest the centre at first, and then the one farthest from all that were tried."""
-    scale = np.where(np.ptp(x, axis=0) > 0, np.ptp(x, axis=0), 1)
-    if not tried:
-        return int(np.argmin(np.linalg.norm((x - x.mean(axis=0)) / scale, axis=1)))
-    distances = np.linalg.norm((x[:, None] - np.array(tried)) / scale, axis=2)
-    return int(np.argmax(distances.min(axis=1)))
+def _best_cover(x: Floats, likely: Floats, tried: Sequence[Sequence[float]]) -> int:
+    """The row after which the likely questions lie nearest to an experiment, in mean square."""
+    scale = np.where(likely.std(axis=0) > 0, likely.std(axis=0), 1)
+    points = np.vstack([x, *tried])
+    squares = (((points[:, None] - likely) / scale) ** 2).sum(axis=2)
+    now = squares[len(x) :].min(axis=0, initial=np.inf)
+    return int(np.argmin(np.minimum(squares[: len(x)], now).sum(axis=1)))

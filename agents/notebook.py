@@ -10,8 +10,10 @@ from boxlab.core.data import Dataset, Floats
 from boxlab.core.metrics import Metric
 from boxlab.core.modelling import FittedModel, Modeller
 from boxlab.core.space import Observation
+from boxlab.design.eig.draws import spread_draws
 
 TAIL, REACH = 0.05, 3.0  # a draw is wild this many times the central draws' width beyond them
+RISK_DRAWS = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,16 +23,25 @@ class Entry:
     pool: FittedModel
 
     def answers(self, x: Floats, metric: Metric) -> list[Floats]:
-        """The best one at each row. Wild draws are pulled in, since a few would decide a mean.
+        """The best one at each row."""
+        return list(map(metric.decide, self._clipped(self.pool.predict(x))))
+
+    def risks(self, x: Floats, metric: Metric, seed: int) -> Floats:
+        """Roughly, the expected loss of the best answer at each row."""
+        draws = self.pool.simulate(x, spread_draws(self.pool, RISK_DRAWS), seed)
+        rows = self._clipped(np.nan_to_num(draws))
+        return np.array([metric.loss(metric.decide(own), own).mean() for own in rows])
+
+    def _clipped(self, draws: Floats) -> Floats:
+        """Each row's draws, with the wild ones pulled in, since a few would decide a mean.
 
         Under a log link the predictive mean may not even exist. No value that was seen is wild.
         """
-        draws = self.pool.predict(x)
         low, high = np.quantile(draws, [TAIL, 1 - TAIL], axis=0)
         low, high = low - REACH * (high - low), high + REACH * (high - low)
         low = np.minimum(low, self.data.y.min(axis=0, initial=np.inf))
         high = np.maximum(high, self.data.y.max(axis=0, initial=-np.inf))
-        return list(map(metric.decide, draws.clip(low, high).swapaxes(0, 1)))
+        return np.asarray(draws.clip(low, high).swapaxes(0, 1))
 
 
 class Notebook:

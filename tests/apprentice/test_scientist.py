@@ -81,7 +81,8 @@ def test_the_designer_spreads_out_and_then_goes_where_it_learns_most():
     for _ in range(6):
         x = agent.propose(seen, None)
         seen.append(Observation(x, 0.0, (x,), (0.0,)))
-    assert sorted(s.design for s in seen[:5]) == pytest.approx([0, 1, 2, 3, 4], abs=0.2)
+    gaps = np.diff([0, *sorted(s.design for s in seen[:5]), 4])
+    assert 0.15 < gaps.min() < gaps.max() < 1.5
     assert seen[-1].design > 3
     assert isinstance(agent.designer, PoolDesigner)
     assert not agent.model_informed

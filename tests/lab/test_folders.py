@@ -217,8 +217,6 @@ DOSES = np.array([1, 2, 3, 3, 4, 4, 5, 5, 6, 6, 6, 9, 9, 9, 9])
 
 
 class Line(boxlab.Proposer):
-    trusted = True
-
     def propose(self, round):
         return [] if round.number else [boxlab.Proposal(LINE, "a line")]
 
