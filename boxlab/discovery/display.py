@@ -130,7 +130,8 @@ def _show_model(console: Console, title: str, scored: ScoredModel, cautions: Seq
     _indented(console, model.source.split("\n") if scored.is_formula else [model.summary])
     if model.equation and not scored.is_formula:
         console.print()
-        console.print(Padding.indent(Text(harmless(model.equation), style="bold"), 4))
+        for line in harmless(model.equation).splitlines():  # unbroken, so that it can be pasted
+            console.print(Text(f"    {line}", style="bold"), soft_wrap=True)
     if model.estimates:
         _show_estimates(console, model.estimates)
     if model.terms or model.other_terms:
@@ -152,7 +153,7 @@ def _show_estimates(console: Console, estimates: Sequence[ParameterSummary]) -> 
     console.print()
     console.print(Padding.indent(table, 2))
     _indented(console, [wording.vector_text(*pair) for pair in shown.long.items()])
-    rest = " --json and --out give every value." * bool(shown.long)
+    rest = " --json has every value." * bool(shown.long)
     console.print(Padding.indent(Text(wording.GIVEN_THE_FORM + rest, style="dim"), 2))
 
 
@@ -172,7 +173,7 @@ def _show_terms(console: Console, model: FittedModel) -> None:
 
 
 def _show_ranking(console: Console, found: Discovery, test_rows: int | None) -> None:
-    rows, winners = wording.ranking(found, test_rows is not None), found.winners()
+    rows = wording.ranking(found, test_rows is not None)
     listed = [
         row
         for place, row in enumerate(rows)
@@ -185,14 +186,21 @@ def _show_ranking(console: Console, found: Discovery, test_rows: int | None) -> 
     console.print(_scores(listed, console.width))
     if len(listed) < len(rows):
         console.print(f"Programs that rank lower: {len(rows) - len(listed)}. See --json or --out.")
-    for row in listed:
-        if row.scored and not (row.scored.is_users or any(row.scored is best for best in winners)):
-            for caution in _own(row.scored, found):
-                console.print(tidy(f"Caution on {row.place}: {caution}"))
+    doubted = [
+        row.place
+        for row in listed
+        if row.scored and _own(row.scored, found) and not _is_shown_in_full(row.scored, found)
+    ]
+    if doubted:
+        console.print(f"There are cautions on {', '.join(doubted)}. See --json or --out.")
     console.print()
     for sentence in wording.outlook(found):
         console.print(tidy(sentence), style="bold")
-    console.print(" ".join(wording.legend(found, listed, test_rows)), style="dim")
+    console.print(*wording.legend(found, listed, test_rows), sep="\n", style="dim")
+
+
+def _is_shown_in_full(scored: ScoredModel, found: Discovery) -> bool:
+    return scored.is_users or any(scored is best for best in found.winners())
 
 
 def _own(scored: ScoredModel, found: Discovery) -> list[str]:

@@ -47,12 +47,9 @@ def ranking(found: Discovery, has_test: bool) -> list[Row]:
 def legend(found: Discovery, rows: Sequence[Row], test_rows: int | None) -> Iterator[str]:
     headings = rows[0].cells
     if "log evidence" in headings:
-        yield (
-            "The first model is the simplest that the data cannot tell from the best, so it may "
-            "not have the most weight."
-        )
+        yield "First is the simplest that the data cannot tell from the best; it may weigh less."
         yield "weight: the model's posterior probability, and its share in the average."
-        yield "log evidence: how probable it made the data; weight also counts its prior."
+        yield "log evidence: how probable the model made the data. Weight also counts its prior."
     elif "weight" in headings:
         yield "weight: the model's share in the average."
     if "elpd" in headings:

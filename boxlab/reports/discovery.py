@@ -34,6 +34,7 @@ from boxlab.reports.fit import FitPlots
 from boxlab.reports.folder import Writer
 from boxlab.reports.page import difference, render
 
+_MUCH_WEIGHT = 0.05
 _LONGEST_LISTED = 12  # numbers in one parameter
 
 PAGE, POSTERIOR = "report.html", "posterior.nc"
@@ -258,10 +259,18 @@ class DiscoveryReport:
         """The rows that the best model can predict."""
         return table.data.rows(usable_rows(table.data, self.best.takes_gaps))
 
+    def _unused(self) -> set[str]:
+        """The inputs that no model of much weight depends on, unless that is all of them."""
+        names = {column.name for column in self.training.data.inputs}
+        models = [m for m in self.found.programs if (m.weight or 0) >= _MUCH_WEIGHT]
+        used = [model.inputs_used for model in [*self.found.programs[:1], *models]]
+        unused = names.difference(*(names if own is None else own for own in used))
+        return set() if unused == names else unused
+
     def _fits(self, formula: FittedModel | None) -> dict[str, list[Gallery]]:
         data, test = self._usable(self.training), self._usable(self.test) if self.test else None
         try:
-            plots = FitPlots(self.found.average, formula, data, test, self._grouped)
+            plots = FitPlots(self.found.average, formula, data, test, self._grouped, self._unused())
             return {each.name: list(plots.galleries(p)) for p, each in enumerate(data.outcomes)}
         except BoxlabError as error:  # the rest of the page is still worth having
             return {"": [Gallery([], f"The fit could not be drawn. {error}")]}

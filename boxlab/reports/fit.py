@@ -117,11 +117,12 @@ def _along(row: Floats, place: int, values: Floats) -> Floats:
     return x
 
 
-def influences(model: FittedModel, data: Dataset) -> Floats:
-    """How far each input moves each outcome's distribution, shaped (inputs, outcomes)."""
-    row, found = typical_row(data), np.empty((len(data.inputs), len(data.outcomes)))
-    for place, (column, values) in enumerate(zip(data.inputs, data.x.T, strict=True)):
-        every = predictive_draws(model, _along(row, place, grid_of(column, values, 9)), 4000)
+def influences(model: FittedModel, data: Dataset, places: Sequence[int]) -> Floats:
+    """How far these inputs move each outcome's distribution, shaped (inputs, outcomes)."""
+    row, found = typical_row(data), np.zeros((len(data.inputs), len(data.outcomes)))
+    for place in places:
+        grid = grid_of(data.inputs[place], data.x[:, place], 9)
+        every = predictive_draws(model, _along(row, place, grid), 4000)
         for target, outcome in enumerate(data.outcomes):
             draws = every[..., target]
             if outcome.kind == "category":
@@ -170,7 +171,10 @@ class _Panel:
 
 
 class FitPlots:
-    """`formula` is a dashed line beside `model`, which reads `grouped` inputs as labels."""
+    """`formula` is a dashed line beside `model`, which reads `grouped` inputs as labels.
+
+    The `unused` inputs get no panels.
+    """
 
     def __init__(
         self,
@@ -179,9 +183,17 @@ class FitPlots:
         data: Dataset,
         test: Dataset | None,
         grouped: Collection[str] = (),
+        unused: Collection[str] = (),
     ) -> None:
         self._stated = [column.role for column in data.inputs]
-        inputs = (replace(c, role="group") if c.name in grouped else c for c in data.inputs)
+        self._used = [p for p, column in enumerate(data.inputs) if column.name not in unused]
+        every = np.vstack([each.x for each in (data, test) if each])
+        inputs = (
+            replace(column, role="group")
+            if column.name in grouped or (len(np.unique(_known(values))) == 2 and not column.dates)
+            else column
+            for column, values in zip(data.inputs, every.T, strict=True)
+        )
         self._model, self._formula = model, formula
         self._data = replace(data, inputs=tuple(inputs))
         self._rows = [some_rows(each) for each in (data, test) if each]
@@ -191,14 +203,14 @@ class FitPlots:
 
     @cached_property
     def _influences(self) -> Floats:
-        return influences(self._model, self._data)
+        return influences(self._model, self._data, self._used)
 
     def galleries(self, target: int) -> Iterator[Gallery]:
         outcome = self._data.outcomes[target]
         is_plain = not is_stacked(outcome) and self._grouping(outcome) is None
         if is_plain and (places := self._group_and_input(target)):
             yield self._each_group(target, *places)
-        elif is_plain and "time" in self._stated and self._stated[1:] and not is_graded(outcome):
+        elif is_plain and "time" in self._stated and self._used[1:] and not is_graded(outcome):
             draw = partial(self._in_time, target, self._stated.index("time"))
             caption = "The rows as measured, each with its prediction from all of its inputs."
             yield Gallery([picture(draw, f"{outcome.name} in time", WIDE)], caption)
@@ -206,20 +218,20 @@ class FitPlots:
         yield agreement(self._rows, self._draws, target)
 
     def _group_and_input(self, target: int) -> tuple[int, int] | None:
-        """The user's group, or many labels within which one number varies; and that number."""
+        """A group, or many labels, within which time or little else varies; and what does."""
         inputs, x = self._data.inputs, self._rows[0].x
-        for group in sorted(range(len(inputs)), key=lambda place: self._stated[place] != "group"):
+        for group in sorted(self._used, key=lambda place: self._stated[place] != "group"):
             levels, is_stated = np.unique(_known(x[:, group])), self._stated[group] == "group"
             if not is_stated and not (is_stepped(inputs[group]) and len(levels) > len(COLOURS)):
                 continue
             parts = [x[x[:, group] == level] for level in levels[:MOST_LEVELS]]
             varying = [
                 place
-                for place in range(len(inputs))
+                for place in self._used
                 if any(len(np.unique(_known(part[:, place]))) > 1 for part in parts)
             ]
             numbers = [place for place in varying if not is_stepped(inputs[place])]
-            if numbers and (is_stated or len(varying) == 1):
+            if numbers and (len(varying) == 1 or (is_stated and "time" in self._stated)):
                 return group, self._most_telling(numbers, target)[0]
         return None
 
@@ -259,6 +271,7 @@ class FitPlots:
             every[0].set(xlabel="", ylabel="")
 
         caption = f"The rows and the predictions for each {labels.name}, at its own other inputs."
+        caption += " A row at other values is moved to those, and keeps its quantile."
         if len(levels) < (count := len(np.unique(_known(data.x[:, group])))):
             caption += f" These are the {len(levels)} commonest of {count:,}."
         figure = drawn(draw, (WIDE[0], 0.7 + down * min(8 / across, 3)))
@@ -269,7 +282,7 @@ class FitPlots:
         times = np.concatenate([rows.x[:, place] for rows in self._rows])
         order = np.argsort(times)[: len(_known(times))]
         draws = np.hstack([each[..., target] for each in self._draws])[:, order]
-        self._bands(panel, Axis(times[order], False, 0, 0), draws, COLOURS[0], width=1)
+        self._bands(panel, Axis(times[order], False, 0, 0), draws, COLOURS[0])
         for is_test, rows in enumerate(self._rows):
             x, y = rows.x[:, place], rows.y[:, target]
             scatter(axes, x, y, COLOURS[0], bool(is_test), len(times), sides(rows, target))
@@ -282,8 +295,8 @@ class FitPlots:
     def _along_inputs(self, target: int) -> Gallery:
         inputs, outcome = self._data.inputs, self._data.outcomes[target]
         group = self._grouping(outcome)
-        places = self._most_telling([p for p in range(len(inputs)) if p != group], target)
-        is_whole = len(places) == 1  # no input is held still
+        places = self._most_telling([place for place in self._used if place != group], target)
+        is_whole = len(places) == 1  # no input that matters is held still
         pictures = [
             picture(
                 partial(self._panel, target, place, group, is_whole),
@@ -297,9 +310,9 @@ class FitPlots:
     def _grouping(self, outcome: Column) -> int | None:
         """One of two inputs, if it has few enough values to be shown by colour."""
         inputs, x = self._data.inputs, self._data.x
-        if len(inputs) != 2 or is_stacked(outcome):
+        if len(self._used) != 2 or is_stacked(outcome):
             return None
-        stepped = [place for place in (0, 1) if is_stepped(inputs[place])]
+        stepped = [place for place in self._used if is_stepped(inputs[place])]
         sizes = {place: len(np.unique(_known(x[:, place]))) for place in stepped}
         few = [place for place in stepped if sizes[place] <= len(COLOURS)]
         return min(few, key=sizes.__getitem__, default=None)
@@ -325,8 +338,11 @@ class FitPlots:
         if any(sides(rows, target).any() for rows in self._rows):
             yield "An arrow marks a censored value, and points to where the truth lies."
         if not is_graded(outcome) and any(np.isnan(rows.x).any() for rows in self._rows):
-            yield "A row with a gap or a new label in an input is missing only from that panel."
-        if len(data.inputs) > _MOST_PANELS:
+            yield "A row with a gap or a new label in an input is absent from that input's panel."
+        if unused := [short(c.name) for p, c in enumerate(data.inputs) if p not in self._used]:
+            names = ", ".join(unused[:_MOST_PANELS]) + " and others" * (len(unused) > _MOST_PANELS)
+            yield f"No model with much weight uses {names}."
+        if len(self._used) > _MOST_PANELS:
             yield f"These are the {_MOST_PANELS} inputs that matter most, of {len(data.inputs)}."
         if len(data) > MOST_POINTS:
             yield f"{MOST_POINTS:,} of the {len(data):,} rows are drawn, picked at random."
@@ -388,7 +404,7 @@ class FitPlots:
             draws = draws.mean(axis=0, keepdims=True) if is_chance else draws
         self._bands(panel, axis, draws, colour)
 
-    def _bands(self, panel: _Panel, axis: Axis, draws: Floats, colour: str, width: int = 2) -> None:
+    def _bands(self, panel: _Panel, axis: Axis, draws: Floats, colour: str) -> None:
         span = np.ptp(scaled(self._data.y[:, panel.target], self._data.outcomes[panel.target]))
         (mean, _), known = predictive_mean(draws, span), _known(self._data.x[:, panel.place])
         inside = (known.min() <= axis.grid) & (axis.grid <= known.max())
@@ -396,7 +412,9 @@ class FitPlots:
             for low, high in np.quantile(draws, BANDS, axis=0):
                 axis.band(panel.axes, low, high, colour, 0.17)
                 panel.seen += [low[inside], high[inside]]
-        axis.line(panel.axes, mean, color=colour, linewidth=width)
+        axis.line(
+            panel.axes, mean, color=colour, linewidth=1.2 if len(mean) > _GRID_POINTS else 1.7
+        )
         panel.seen.append(mean[inside])
         panel.axes.use_sticky_edges = False
 
@@ -412,7 +430,8 @@ class FitPlots:
                 shown &= every.x[:, group] == row[group]
             rows = every.rows(shown)
             x, y = _along(row, place, rows.x[:, place]), rows.y[:, target]
-            if not (is_graded(outcome) or np.array_equal(x, rows.x, equal_nan=True)):
+            is_there = np.array_equal(x[:, self._used], rows.x[:, self._used], equal_nan=True)
+            if not (is_graded(outcome) or is_there):
                 there = predictive_draws(self._model, x, _ROW_DRAWS)
                 y = moved(y, draws[:, shown, target], there[..., target], rng)
             where, y = axis.place(x[:, place]), scaled(y, outcome)
@@ -443,5 +462,5 @@ class FitPlots:
 
 def _group_text(column: Column, value: float) -> str:
     text = value_text(column, value)
-    is_word = has_labels(column) and len(text) > 3
+    is_word = has_labels(column) and len(text) > 3 and any(map(str.isalpha, text))
     return text if is_word else f"{short(column.name, 16)} = {text}"
