@@ -8,6 +8,7 @@ import pytest
 
 from boxlab.agents.apprentice.modeller import Apprentice
 from boxlab.core.data import Column, Dataset
+from boxlab.core.modelling import Proposer
 from boxlab.errors import InputError, Unsupported
 
 X, Y = Column("x"), Column("y")
@@ -21,7 +22,10 @@ def table(inputs, outcome, x, y):
 @pytest.mark.parametrize(
     ("outcomes", "words"),
     [
-        ([Column("colour", "category", levels=("r", "g", "b"))], "'colour', which is a category"),
+        (
+            [Column("colour", "category", levels=tuple(map(str, range(21))))],
+            "'colour' has 21 labels",
+        ),
         ([X], "two columns named 'x'"),
         ([], "needs an outcome"),
     ],
@@ -31,13 +35,22 @@ def test_check_says_what_cannot_be_modelled(outcomes, words):
         Apprentice().check([X], outcomes)
 
 
+def test_only_the_grammar_models_a_category():
+    class Own(Proposer):
+        def propose(self, round):
+            return []
+
+    with pytest.raises(Unsupported, match="'colour', which is a category"):
+        Apprentice(proposer=Own()).check([X], [Column("colour", "category", levels=tuple("rgb"))])
+
+
 @pytest.mark.parametrize(
     ("column", "outcome", "x", "y", "words"),
     [
         (X, Column("y", "count", 0, 50), 1, 51, "cannot be 51"),
         (X, Column("y", "count"), 1, 1.5, "cannot be 1.5"),
         (X, Column("y", "binary", 1, 2), 1, 0, "cannot be 0"),
-        (X, Y, np.nan, 1, "must be finite"),
+        (X, Y, np.inf, 1, "must be finite"),
         (Column("g", "category", levels=("a", "b")), Y, 2, 1, "codes from 0 to 1"),
     ],
 )
