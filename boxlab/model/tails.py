@@ -13,6 +13,7 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.nn import log_sigmoid
 from jax.scipy.special import gammaln, log_ndtr, logsumexp
+from numpyro.distributions.discrete import ZeroInflatedProbs
 
 from boxlab.model.distributions import BINOMIAL, log_density
 from boxlab.model.priors import TRUNCATED, TruncatedNormal, unwrap
@@ -20,7 +21,7 @@ from boxlab.model.priors import TRUNCATED, TruncatedNormal, unwrap
 Tails = tuple[Array, Array]
 
 _MIXTURES = (dist.MixtureSameFamily, dist.MixtureGeneral)
-_COUNTS = (dist.Poisson, dist.GammaPoisson, dist.discrete.ZeroInflatedProbs, *BINOMIAL, *_MIXTURES)
+_COUNTS = (dist.Poisson, dist.GammaPoisson, ZeroInflatedProbs, *BINOMIAL, *_MIXTURES)
 _MOST_SUMMED = 10_000  # counts
 _TINY = 1e-300
 
@@ -81,7 +82,7 @@ def _tails(d: Any, x: Any) -> Tails:
     if isinstance(d, BINOMIAL):
         logit = jnp.log(d.probs + _TINY) - jnp.log(1 - d.probs + _TINY)
         return _beta(x + 1.0, d.total_count - x, logit)[::-1]
-    if isinstance(d, dist.discrete.ZeroInflatedProbs) and d.support.is_discrete:
+    if isinstance(d, ZeroInflatedProbs) and d.support.is_discrete:
         above = jnp.log1p(-d.gate) + log_tails(d.base_dist, x)[1]
         return _complement(above), above
     if isinstance(d, (TruncatedNormal, *TRUNCATED)):

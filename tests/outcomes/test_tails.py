@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -85,3 +88,10 @@ def test_the_information_of_censored_outcomes_and_its_slope_in_the_design():
     np.testing.assert_allclose(values, [exact(x) for x in at], rtol=1e-3)
     expected = [(exact(x + 1e-5) - exact(x - 1e-5)) / 2e-5 for x in at]
     np.testing.assert_allclose(slopes, expected, rtol=5e-3)
+
+
+@pytest.mark.pymc
+@pytest.mark.slow
+def test_it_loads_after_arviz():
+    """ArviZ 1 loads NumPyro lazily, after which `dist` lacks most of its submodules."""
+    subprocess.run([sys.executable, "-c", "import arviz, boxlab.model.tails"], check=True)
