@@ -371,8 +371,6 @@ ENDLESS = '''
 import boxlab
 
 class Endless(boxlab.Proposer):
-    trusted = True
-
     def propose(self, round):
         line = """
 import pymc as pm
