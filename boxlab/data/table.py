@@ -205,6 +205,11 @@ class Table:
                 problem = f"{_ONLY_A_LIMIT} {advice}".strip()
             elif is_number(cell):
                 problem = f"does not fit the decimal mark {mark!r}. Use one mark in a column."
+            elif re.match(r"\d{1,4}([-/])\w{1,3}\1\d{2,4}|\d\d\.\d\d\.\d{4}", cell):
+                problem = (
+                    "is a date, where a number is needed. A model that `boxlab discover` wrote "
+                    f"counts dates in days since 1970-01-01. {advice}"
+                ).strip()
             raise self.error_at(cells.index(cell), name, problem)
         column = np.array([values[cell] for cell in cells], dtype=float)
         if np.isinf(column).any():

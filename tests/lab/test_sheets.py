@@ -1,7 +1,12 @@
 import pytest
+from known_models import Level
 
 from boxlab.core.data import Column
-from boxlab.design.sheets import Sheet, check_units
+from boxlab.data.dataset import to_dataset
+from boxlab.data.reader import read_table
+from boxlab.data.roles import Roles
+from boxlab.design.sheets import Sheet, check_units, further_rows
+from boxlab.discovery.folder import Stored
 from boxlab.errors import InputError
 from boxlab.model.spaces import Box, DeclaredSpace, Real
 
@@ -73,3 +78,21 @@ def test_measurements_must_name_their_subjects_and_candidates_may(tmp_path):
         designs("t,y\n1,2\n", "y")
     with pytest.raises(InputError, match=r"line 3: .* names no subject"):
         designs("subject,t,y\nAnn,1,2\n,2,3\n", "y")
+
+
+def test_a_grown_table_with_dates_gaps_and_an_event_column(tmp_path):
+    path, rows = tmp_path / "t.csv", ["when,x,y,status"]
+    rows += [
+        f"{day}/01/2020,{'' if day == 14 else day % 3},{day}.5,{day % 2}" for day in range(13, 20)
+    ]
+    path.write_text("\n".join(rows))
+    fitted = to_dataset(read_table(path), "y", roles=Roles(event="status"))
+    model = Level(fitted.data, 0.0, 1.0)
+    stored = Stored([model], fitted.units, {})
+    path.write_text("\n".join([*rows, "01/02/2020,1,7,1", "02/02/2020,,8,1"]))
+    new, _, notes = further_rows(path, stored, None, None)
+    assert (new.x.tolist(), new.y.tolist()) == ([[50 * 365 + 12 + 31, 1]], [[7]])
+    assert "Left out 1 of those, for a gap or a new label (line 10)" in notes[-1]
+    path.write_text("\n".join([*rows, "01/02/2020,1,7,0"]))
+    with pytest.raises(InputError, match="A new row is censored"):
+        further_rows(path, stored, None, None)

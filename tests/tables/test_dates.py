@@ -90,6 +90,11 @@ def test_later_tables_follow_the_order_of_the_training_rows():
             encode_inputs(table([wrong]), training)
 
 
+def test_a_model_that_takes_numbers_says_how_to_count_dates():
+    with pytest.raises(InputError, match=r"is a date, where a number .* since 1970"):
+        table(DAYS).numbers("when")
+
+
 @pytest.mark.parametrize("wrong", ["2020-02-30", "soon"])
 def test_a_faulty_date_is_named(wrong):
     with pytest.raises(InputError, match=f"line 25: '{wrong}' in column 'when' is not a date"):

@@ -408,7 +408,8 @@ def test_a_terminals_ctrl_c_ends_a_busy_worker_and_a_pipes_reader(tmp_path):
     assert workers
     assert not any(worker.is_running() for worker in workers)
     result = json.loads((tmp_path / "found" / "results.json").read_text())
-    assert (result["interrupted"], [m["summary"] for m in result["models"]]) == (True, ["level"])
+    proposed = [m["summary"] for m in result["models"] if not m["equation"]]
+    assert (result["interrupted"], proposed) == (True, ["level"])
 
 
 @pytest.mark.parametrize(
