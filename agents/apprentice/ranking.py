@@ -9,7 +9,7 @@ import numpy as np
 from boxlab.core.criticism import Critic, Criticism
 from boxlab.core.data import Dataset, Floats
 from boxlab.core.modelling import FittedModel, Proposal, Proposer, Revision, Validation
-from boxlab.criticism.review import sample_of
+from boxlab.criticism.censoring import completed
 from boxlab.discovery.fit import Fit, ProgramError
 from boxlab.discovery.fitted import LEAST_WEIGHT, FittedProgram, compare, floored
 
@@ -36,10 +36,14 @@ class Candidate:
         if critic is None or self.criticism is not None or not len(data):
             return
         try:
-            sample, notes = sample_of(FittedProgram(self.fits, self.proposal, data, ()), seed)
+            model, outcomes = FittedProgram(self.fits, self.proposal, data, ()), len(data.outcomes)
+            sample = model.sample(model.draw_count, np.arange(outcomes), seed)
         except ProgramError as error:
             self.criticism = Criticism(notes=[f"No check could be made. {error}"])
         else:
+            sample, notes = (
+                completed(sample, *sample.bounds, seed) if sample.bounds else (sample, [])
+            )
             found = critic.criticise(sample, seed)
             self.criticism = replace(found, notes=[*notes, *found.notes])
 

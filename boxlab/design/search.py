@@ -179,7 +179,8 @@ def _at_ends(space: Space, design: Design, reach: float) -> Design:
     moved = space.named(design)
     for name, field in fields_of(space).items():
         if isinstance(field, Real | Integer):
-            end = min(field.low, field.high, key=lambda end: abs(end - moved[name]))
+            ends = field.ends if isinstance(field, Real) else (field.low, field.high)
+            end = min(ends, key=lambda end: abs(end - moved[name]))
             scale = field.high - field.low
             if abs(end - moved[name]) < reach * (min(scale, 5 * abs(end)) if end else scale / 50):
                 moved[name] = end

@@ -37,7 +37,11 @@ def candidates_for_first(search: Search) -> list[Form]:
 def _is_plainer(search: Search, form: Form, other: Form) -> bool:
     """Whether it has a curve with fewer parameters, which the evidence does not strongly reject."""
     differing = form.parts ^ other.parts
-    if form.family != other.family or len(differing) != 2 or form.terms.keys() != other.terms.keys():
+    if (
+        form.family != other.family
+        or len(differing) != 2
+        or form.terms.keys() != other.terms.keys()
+    ):
         return False
     odds = search.scores[other] - search.scores[form]
     bayes_factor = search.modes[other].log_evidence - search.modes[form].log_evidence

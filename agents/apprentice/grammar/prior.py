@@ -172,6 +172,9 @@ class Grammar:
             and not setting.offset
         ):
             return False  # the mechanisms have these
+        groups = (self.builder.along(part) for part in form.terms.values() if part.name == GROUPS)
+        if family.likelihood == "Student-t" and any(3 * a.distinct > len(a.rows) for a in groups):
+            return False  # an outlier could not be told from its group's effect
         noise = sum(CURVES[each.name].size if each.inputs else 1 for each in form.of("noise"))
         if noise and (not family.noise or SERIAL in form or len(setting.rows) < ROWS_FOR_STRUCTURE):
             return False
@@ -256,7 +259,9 @@ class Grammar:
         cost, seen, lead = 0.0, Counter[tuple[str, str]](), min(len(self.numbers), 4) ** 1.5
         for part in bent:
             weights = {
-                p[2:4]: lead if p[2:4] in _USUAL_SHAPES else 2.0 ** (2 - max(CURVES[p.name].size, 2))
+                p[2:4]: lead
+                if p[2:4] in _USUAL_SHAPES
+                else 2.0 ** (2 - max(CURVES[p.name].size, 2))
                 for p in self._shapes[part.inputs[0]]
             }
             share = weights[part[2:4]] / sum(weights.values())

@@ -105,7 +105,7 @@ class Scoring:
             u = self._best_start(u, fresh)
         point, damping, stalls = self.problem.at(u), 0.0, 0
         for number in range(MOST_STEPS + 1):
-            local = self._expand(point, log_spreads)
+            local = self.expand(point, log_spreads)
             gain, pools = local.gradient @ local.covariance @ local.gradient / 2, self._pools(local)
             behind = needed - local.log_evidence - pools.log_evidence
             tolerance = TOLERANCE * (1 + min(max(behind - OUT_OF_THE_RACE, 0), 100))
@@ -169,7 +169,7 @@ class Scoring:
         )
         return np.asarray(best[np.argmax(top)])
 
-    def _expand(self, point: Point, log_spreads: Floats) -> Expansion:
+    def expand(self, point: Point, log_spreads: Floats) -> Expansion:
         problem, size = self.problem, self._layout.size
         self.work += self._expansion
         precision = np.exp(-2 * log_spreads @ self._layout.members)

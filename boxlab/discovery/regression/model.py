@@ -103,9 +103,13 @@ class Argument:
         self._rest = function._replace(slopes=tuple(s for s in function.slopes if not _is_dense(s)))
         self._design = self._dense_block(dense) if dense else None
 
-    def __call__(self, vector: Floats, derive: bool, values: Values | None = None) -> tuple[Any, list[Slope]]:
+    def __call__(
+        self, vector: Floats, derive: bool, values: Values | None = None
+    ) -> tuple[Any, list[Slope]]:
         """Its value, and the slopes that are not in the design matrix."""
-        value, slopes = self._rest(self._layout.values(vector) if values is None else values, derive)
+        value, slopes = self._rest(
+            self._layout.values(vector) if values is None else values, derive
+        )
         if self._design:
             value = vector[..., self._design[0]] @ self._design[1] + value
         return value, slopes
@@ -181,7 +185,9 @@ class Problem:
     def at(self, u: Floats, derive: bool = True) -> Point:
         vector, stretch = self.layout.natural(u)
         values = self.layout.values(vector)
-        arguments, slopes = zip(*[each(vector, derive, values) for each in self.arguments], strict=True)
+        arguments, slopes = zip(
+            *[each(vector, derive, values) for each in self.arguments], strict=True
+        )
         terms = self.likelihood.log_density(self.rows.y, *arguments)
         if self.powers is not None:
             terms = np.where(self.powers > 0, terms * self.powers, 0.0)

@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import block_diag
 from scipy.special import softmax
 
 from boxlab.core.data import Floats
+from boxlab.discovery.regression.coordinates import Coordinates
 from boxlab.discovery.regression.evidence import Scoring
 from boxlab.discovery.regression.model import Problem
 from boxlab.discovery.regression.parameters import Key
 from boxlab.inference.laplace import Laplace
-from boxlab.inference.mcmc import Chains, Schedule, begin, run_again, run_chains
+from boxlab.inference.mcmc import Chains, Schedule, begin, run_chains
 
 CHAINS, DRAWS = 16, 125
 PROBES = 256
@@ -21,43 +22,26 @@ MOST_HMC_CELLS = 100_000  # of chains by rows, in one gradient
 
 
 class Sampler:
-    """Its coordinates are neither centred nor non-centred, either of which can be a funnel.
-
-    Each pooled element is standardised by the mean and spread that it would have, given its pool's,
-    if its likelihood were Normal and apart from the others'. The pools' log spreads come last.
-    """
-
     def __init__(self, problem: Problem, known: Mapping[Key, Floats]) -> None:
         self.problem, self._layout = problem, problem.layout
         with np.errstate(all="ignore"):
-            local, pools = Scoring(problem).solve(known)
-        variances = local.covariance.diagonal()
-        self._information = np.maximum(1 / variances - local.precision, 0)
-        self._evidence = local.point.u / variances
-        widths = (pools.information + self._layout.pool_scales**-2.0) ** -0.5
-        self.start = Laplace(
-            np.r_[np.zeros(len(variances)), local.log_spreads],
-            block_diag(local.root / np.sqrt(variances)[:, None], np.diag(widths)),
-            local.log_evidence + pools.log_evidence,
-        )
+            local, pools = (scoring := Scoring(problem)).solve(known)
+            self._coordinates = found = Coordinates(scoring, local, pools)
+        evidence = local.log_evidence + pools.log_evidence
+        self.start = Laplace(found.mode, found.root, evidence)
 
+    @np.errstate(all="ignore")
     def natural(self, points: Floats) -> Floats:
-        values = self._layout.natural(self._standard(points)[0])[0]
-        return self._layout.with_pools(values, points[..., self._layout.size :])
+        flat = points.reshape(-1, points.shape[-1])
+        values = self._layout.natural(self._coordinates(flat).u)[0]
+        return self._layout.with_pools(values, flat[:, self._layout.size :]).reshape(points.shape)
 
     @np.errstate(all="ignore")
     def potential(self, points: Floats, derive: bool = True) -> tuple[Floats, Floats]:
-        u, mean, variance, precision = self._standard(points)
-        log_likelihood, pull = self.problem.log_likelihood(u, derive)
-        log_spreads, share = points[:, self._layout.size :], precision * variance
-        push = log_spreads / self._layout.pool_scales**2
-        energy = (precision * u**2 - np.log(share)).sum(axis=1) + (push * log_spreads).sum(axis=1)
-        energy = np.where(np.isnan(log_likelihood), np.inf, energy / 2 - log_likelihood)
-        along = precision * u - pull
-        across = along * share * (mean + u) - precision * u**2 + 1 - share
-        return energy, np.hstack(
-            [along * np.sqrt(variance), across @ self._layout.members.T + push]
-        )
+        at = self._coordinates(points)
+        log_likelihood, pull = self.problem.log_likelihood(at.u, derive)
+        energy = np.where(np.isnan(log_likelihood), np.inf, at.energy - log_likelihood)
+        return energy, self._coordinates.gradient(points, at, -pull) if derive else pull
 
     def with_powers(self, powers: Floats, points: Floats, rng: np.random.Generator) -> Floats:
         """Some draws in which each row's likelihood has a power, from these draws of the whole."""
@@ -100,21 +84,18 @@ class Sampler:
         chains = begin(
             self.potential, [self.start], width, rng, Schedule(DRAWS * (1 + (width == 4)))
         )
-        if not chains.mixed and patient:
-            chains = run_again(self.potential, chains, rng, chains.draws.shape[1], chains.diverged)
+        if patient and not chains.mixed:
+            draws, acceptance = chains.draws.shape[1], 0.95 if chains.diverged else 0.88
+            schedule = Schedule(draws, (20, 30, 15), acceptance, 5, 24, thinning=2)
+            chains = run_chains(
+                self.potential, chains.draws[:, -1], chains.root, rng, schedule, chains.step
+            )
+        if patient and 1.05 <= chains.r_hat < 1.2 and width * rows <= MOST_HMC_CELLS / 4:
+            schedule = replace(chains.schedule, warmup=(5,), thinning=6)
+            chains = run_chains(
+                self.potential, chains.draws[:, -1], chains.root, rng, schedule, chains.step
+            )
         return chains
-
-    def _standard(self, points: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """u, then its conditional mean and variance, and its prior precision."""
-        precision = np.exp(-2 * points[..., self._layout.size :] @ self._layout.members)
-        variance = 1 / (self._information + precision)
-        mean = variance * self._evidence
-        return (
-            mean + np.sqrt(variance) * points[..., : self._layout.size],
-            mean,
-            variance,
-            precision,
-        )
 
     def _proposals(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """From a Student-t, whose tails keep the importance weights bounded. Also their logs."""

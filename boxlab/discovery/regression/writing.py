@@ -105,11 +105,15 @@ def _input_lines(drafts: Sequence[Draft]) -> Iterator[str]:
     helpers = {place for fill in fills.values() for place, _, _ in fill.helpers}
     for place in sorted({each.place for each in inputs} | helpers):
         column = data.inputs[place]
-        yield _data(f"x_{words[place]}", column, _lookup(column), is_input=True)
+        # pm.Data takes no NaN, so a gap is infinite.
+        values = (
+            f"np.nan_to_num({_lookup(column)}, nan=np.inf)" if has_gaps[place] else _lookup(column)
+        )
+        yield _data(f"x_{words[place]}", column, values, is_input=True)
     for each in inputs:
         x, name = f"x_{words[each.place]}", _name(each, data)
         if each.reading == "gap":
-            yield f"{name} = pt.isnan({x})"
+            yield f"{name} = pt.isinf({x})"
         elif name.startswith("filled"):
             fill = fills[each.place]
             terms = [
@@ -117,7 +121,7 @@ def _input_lines(drafts: Sequence[Draft]) -> Iterator[str]:
             ]
             guess = " + ".join([repr(fill.usual), *terms])
             guess = f"pt.clip({guess}, {fill.low!r}, {fill.high!r})" if terms else guess
-            yield f"{name} = pt.where(pt.isnan({x}), {guess}, {x})"
+            yield f"{name} = pt.where(pt.isinf({x}), {guess}, {x})"
         elif name != x:
             listed = textwrap.fill(", ".join(f"{label:.15g}" for label in each.labels), 72)
             yield f"{name} = code({x}, np.array([{listed}]))".replace("\n", "\n    ")
