@@ -192,7 +192,7 @@ def _show_ranking(console: Console, found: Discovery, test_rows: int | None) -> 
         if row.scored and _own(row.scored, found) and not _is_shown_in_full(row.scored, found)
     ]
     if doubted:
-        console.print(f"There are cautions on {', '.join(doubted)}. See --json or --out.")
+        console.print(f"Models with cautions of their own: {', '.join(doubted)}.")
     console.print()
     for sentence in wording.outlook(found):
         console.print(tidy(sentence), style="bold")

@@ -21,6 +21,8 @@ from boxlab.inference.average import Pool, standard_error
 
 INTERRUPTED = "Interrupted: these are the best models so far, not the result of a whole search."
 
+_MOST_SCORED = {"training": 10_000, "held-out": 50_000}
+
 # Held-out rows contradict a figure if they differ from it both surely and by enough to matter.
 _SURE_ERRORS, _SURE_P_VALUE = 2.5, 0.006
 _LEAST_GAP, _LEAST_SHORTFALL = 0.1, 0.05  # in nats a row, and in coverage
@@ -253,19 +255,23 @@ class _Scorer:
 
     def __init__(self, training: Dataset, test: Dataset | None, takes_gaps: bool) -> None:
         self.cautions: list[str] = []
+        self._remarks: list[str] = []
 
-        def usable(data: Dataset, done: str, which: str) -> Dataset:
-            if (rows := usable_rows(data, takes_gaps)).all():
-                return data
-            self.cautions.append(
-                f"It was {done} {rows.sum():,} of the {len(data):,} {which} rows, since the "
-                f"others have a gap{' or a new label' * (data is test)} in an input."
-            )
+        def scored_rows(data: Dataset, which: str, done: str) -> Dataset:
+            rows = usable_rows(data, takes_gaps)
+            if not rows.all():
+                self.cautions.append(
+                    f"It was {done} {rows.sum():,} of the {len(data):,} {which} rows, since the "
+                    f"others have a gap{' or a new label' * (which != 'training')} in an input."
+                )
+            if len(data) > (most := _MOST_SCORED[which]):
+                self._remarks.append(f"Scores use {most:,} of the {which} rows, picked at random.")
+                rows &= np.random.default_rng(0).permutation(len(data)) < most
             return data.rows(rows)
 
-        self.training = usable(training, "fitted to", "training")
-        self.test = (usable(test, "scored on", "held-out") or None) if test else None
-        self._span = np.ptp(self.training.y, axis=0)
+        self.training = scored_rows(training, "training", "fitted to")
+        self.test = (scored_rows(test, "held-out", "scored on") or None) if test else None
+        self._span = np.ptp(training.y, axis=0)
 
     def densities(self, model: FittedModel) -> Floats | None:
         return log_scores(model, self.test) if self.test else None
@@ -299,6 +305,7 @@ class _Scorer:
         tables = {"training": self.training} | ({"held-out": self.test} if self.test else {})
         if any(data.censored is not None and data.censored.any() for data in tables.values()):
             yield "An RMSE leaves out the censored values, so judge by the NLPD."
+        yield from self._remarks
         for name, data in tables.items():
             if count := draws_for(model, len(data)):
                 yield f"Each {name} row's mean and band come from {count:,} draws."

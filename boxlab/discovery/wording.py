@@ -76,6 +76,8 @@ def outlook(found: Discovery) -> Iterator[str]:
     if expected := found.validation:
         score = with_error(expected.nlpd, expected.stderr, 2)
         yield f"Expected on new rows: NLPD {score}, by {expected.method}."
+    elif found.models[0].model.elpd_loo is not None:
+        yield "The search was not validated, and its elpd may promise more than new rows will give."
     errors = found.errors
     if errors.test_nlpd is not None:
         score, share = with_error(errors.test_nlpd, errors.test_nlpd_se, 2), errors.test_coverage

@@ -39,7 +39,7 @@ _LONGEST_LISTED = 12  # numbers in one parameter
 
 PAGE, POSTERIOR = "report.html", "posterior.nc"
 FILES = {
-    PAGE: "the estimates, the fit, the checks, the revisions and the ranking",
+    PAGE: "the estimates, the fit, the ranking and the checks",
     script.SCRIPT: "the best model: run it, or give it to boxlab design or boxlab criticize",
     script.DATA: "the rows that were fitted",
     POSTERIOR: "the best model's draws, for arviz.from_netcdf",

@@ -141,7 +141,8 @@ def moved(y: Floats, own: Floats, there: Floats, rng: np.random.Generator) -> Fl
     For a linear model with constant noise, these are the partial residuals.
     """
     below, level = (own < y).sum(axis=0), (own == y).sum(axis=0)
-    rank = np.minimum(below + rng.random(len(y)) * level, len(own) - 1).astype(int)
+    share = (below + rng.random(len(y)) * level) / len(own)
+    rank = np.minimum(share * len(there), len(there) - 1).astype(int)
     same_rank = np.sort(there, axis=0)[rank, np.arange(len(y))]
     beyond = y - np.clip(y, own.min(axis=0), own.max(axis=0))
     return np.asarray(same_rank + beyond)
@@ -198,7 +199,9 @@ class FitPlots:
         self._data = replace(data, inputs=tuple(inputs))
         self._rows = [some_rows(each) for each in (data, test) if each]
         self._typical = typical_row(self._data)
-        self._draws = [predictive_draws(model, rows.x, _ROW_DRAWS) for rows in self._rows]
+        # Held-out rows get the draws that scored them, so that the page gives one coverage.
+        counts = zip(self._rows, (_ROW_DRAWS, None), strict=False)
+        self._draws = [predictive_draws(model, rows.x, count) for rows, count in counts]
         self._has_bands = len(self._draws[0]) > 1
 
     @cached_property
@@ -456,11 +459,13 @@ class FitPlots:
         """Bands that fan out beyond the data must not flatten the data."""
         seen = np.concatenate(panel.seen)
         if self._data.outcomes[panel.target].kind != "binary" and (room := np.ptp(seen) / 2):
-            low, high = panel.axes.get_ylim()
-            panel.axes.set_ylim(max(low, seen.min() - room), min(high, seen.max() + room))
+            every = panel.axes.get_shared_y_axes().get_siblings(panel.axes)
+            ends = np.array([axes.dataLim.intervaly for axes in every if axes.has_data()])
+            low, high = max(ends.min(), seen.min() - room), min(ends.max(), seen.max() + room)
+            panel.axes.set_ylim(low - 0.1 * room, high + 0.1 * room)
 
 
 def _group_text(column: Column, value: float) -> str:
     text = value_text(column, value)
-    is_word = has_labels(column) and len(text) > 3 and any(map(str.isalpha, text))
+    is_word = has_labels(column) and len(text) > 3 and not text.replace(".", "").isdigit()
     return text if is_word else f"{short(column.name, 16)} = {text}"

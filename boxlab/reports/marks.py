@@ -31,7 +31,7 @@ def is_stepped(column: Column) -> bool:
 def is_logarithmic(column: Column, values: Floats) -> bool:
     """Whether a linear axis would squeeze most rows into its first tenth."""
     low, middle, high = np.nanquantile(values, [0, 0.5, 1])
-    is_plain = not (is_stepped(column) or column.dates)
+    is_plain = not (is_stepped(column) or column.dates or column.role)
     return bool(is_plain and 0 < 100 * low < high and 10 * middle < high)
 
 

@@ -83,12 +83,13 @@ def test_wild_draws_leave_the_mean_but_skew_and_rare_events_stay():
 
 
 def test_few_draws_on_many_rows_do_not_inflate_the_rmse():
-    data = line(100_000)
-    found = found_by(Sloping, training=data)
-    exact = np.sqrt(np.mean((data.y - 2 * data.x) ** 2))
-    # Uncorrected, 64 draws would add 0.8%.
-    assert found.models[0].errors.train_rmse == pytest.approx(exact, rel=0.002)
-    assert found.remarks == ["Each training row's mean and band come from 64 draws."]
+    data = line(50_000)
+    found = found_by(Sloping, training=data, test=data)
+    errors, exact = found.models[0].errors, np.sqrt(np.mean((data.y - 2 * data.x) ** 2))
+    assert errors.test_rmse == pytest.approx(exact, rel=0.002)  # uncorrected, 0.6% more
+    assert errors.train_rmse == pytest.approx(exact, rel=0.02)
+    assert found.remarks[0] == "Scores use 10,000 of the training rows, picked at random."
+    assert found.remarks[-1] == "Each held-out row's mean and band come from 80 draws."
 
 
 def test_censored_rows_are_scored_by_their_tails_and_are_in_no_rmse():
@@ -132,7 +133,7 @@ def test_a_modeller_that_takes_no_gaps_is_fitted_and_scored_on_the_complete_rows
         (1, 200, []),
         (2, 200, ["worse than expected", "bands for 'y' hold only"]),
         (0.3, 200, ["better than expected"]),
-        (1.08, ROWS, []),  # sure, but too little to matter
+        (1.08, 5000, []),  # sure, but too little to matter
         (1.4, 6, []),  # large, but it may be chance
     ],
 )
