@@ -164,6 +164,7 @@ class GrammarLoop:
                         validation.as_a_table(self._table, fitted)
                     )
                 search = self.proposer.search(data, math.inf, baseline)
+                search.values |= self._search.values if self._search else {}  # to optimise from
                 self._begin(search, baseline, {})
                 if self._rounds > 1:
                     self._widen(search, self.work - search.work)

@@ -179,8 +179,7 @@ def _at_ends(space: Space, design: Design, reach: float) -> Design:
     moved = space.named(design)
     for name, field in fields_of(space).items():
         if isinstance(field, Real | Integer):
-            ends = field.ends if isinstance(field, Real) else (field.low, field.high)
-            end = min(ends, key=lambda end: abs(end - moved[name]))
+            end = min(field.ends, key=lambda end: abs(end - moved[name]))
             scale = field.high - field.low
             if abs(end - moved[name]) < reach * (min(scale, 5 * abs(end)) if end else scale / 50):
                 moved[name] = end

@@ -99,6 +99,8 @@ class Form:
         """A new curve replaces its input's old one, and keeps the variations that it can."""
         kept = set(self.parts)
         for new in parts:
+            if new.kind == "term" and (old := self.terms.get(new.inputs[0])):
+                kept = {_carried(part, old, new) for part in kept}
             if new.kind in ("term", "noise"):
                 kept -= {old for old in kept if old[:2] == new[:2]}
             if new.kind == "cycle":
@@ -130,6 +132,13 @@ class Form:
         if not any(part.kind == "variation" for part in self.parts - lost):
             lost.add(CORRELATED)
         return Form(self.family, self.parts - lost) if lost & self.parts else self
+
+
+def _carried(part: Part, old: Part, new: Part) -> Part:
+    """Groups that scale one curve scale the next."""
+    before, after = (CURVES[each.name].variable[: not CURVES[each.name].whole] for each in (old, new))
+    is_gain = part.kind == "variation" and part.inputs[0] == old.inputs[0] and part.name in before
+    return part._replace(name=after[0]) if is_gain and after else part
 
 
 def label(part: Part, setting: Setting) -> str:

@@ -255,6 +255,17 @@ def powers(position: Position) -> Iterator[Rivals]:
     yield rivals
 
 
+def seasons(position: Position) -> Iterator[Rivals]:
+    yield from map(_each, position.grammar.calendar())
+
+
+def pruning(position: Position) -> Iterator[Rivals]:
+    """What was added early may have stood in for what came later."""
+    for part in position.form.ordered:
+        if part.kind in ("cycle", "pair", "variation", "noise"):
+            yield lambda form, part=part: [form.minus(part)]  # type: ignore[misc]
+
+
 def cycles(position: Position) -> Iterator[Rivals]:
     grammar = position.grammar
 
@@ -281,7 +292,6 @@ def cycles(position: Position) -> Iterator[Rivals]:
 
         return rivals
 
-    yield from map(_each, grammar.calendar())
     yield from (along(axis) for axis in grammar.numbers if axis.distinct >= ROWS_FOR_STRUCTURE)
 
 
@@ -402,22 +412,16 @@ def priors(position: Position) -> Iterator[Rivals]:
 
 
 ADDITIVE: tuple[Move, ...] = (
-    powers,
-    inputs,
-    shrinkage,
-    cycles,
-    processes,
-    curves,
-    mechanisms,
-    likelihoods,
+    *(powers, inputs, shrinkage, seasons, processes),
+    *(curves, mechanisms, cycles, likelihoods, pruning),
 )
 EVERY_MOVE: tuple[Move, ...] = (
     *(noise, labels, interactions, likelihoods, inputs, swaps, shrinkage),
-    *(cycles, processes, curves, mechanisms, priors),
+    *(seasons, processes, curves, mechanisms, cycles, priors, pruning),
 )
 REMEDIES: Mapping[str, tuple[Move, ...]] = {
     "residual_shape": (curves, mechanisms, cycles, inputs, shrinkage),
-    "autocorrelation": (processes, cycles, curves, inputs),
+    "autocorrelation": (seasons, processes, cycles, curves, inputs),
     "interaction": (interactions, shrinkage),
     "groups": (labels, inputs, interactions),
     "changing_spread": (noise, links),

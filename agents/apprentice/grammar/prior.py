@@ -35,7 +35,7 @@ from .forms import (
 )
 from .formulas import DECADES, Formula
 from .knowledge import Knowledge
-from .setting import FEW_LEVELS, Axis, Setting
+from .setting import FEW_LEVELS, LEVELS_FOR_POOLING, Axis, Setting
 
 GIVEN, BASELINE = "given", "baseline"
 REGULARISED_SHARE = 0.25
@@ -327,7 +327,7 @@ class Grammar:
         if part == CORRELATED:
             others = (form.terms[each.inputs[1]] for each in form.of("variation"))
             return any(
-                each.name == GROUPS and self.builder.along(each).is_pooled for each in others
+                each.name == GROUPS and self.builder.along(each).distinct >= LEVELS_FOR_POOLING for each in others
             )
         if part in (BENDS, CROSSED):
             return form.is_regularised and bool(

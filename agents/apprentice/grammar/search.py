@@ -13,8 +13,8 @@ from boxlab.discovery.regression.model import Regression
 from boxlab.discovery.regression.parameters import Key
 
 from . import moves
-from .curves import GROUPS, LINEAR, PROPORTIONAL
-from .forms import BENDS, FORMULA, Form
+from .curves import CURVES
+from .forms import BENDS, CROSSED, FORMULA, REGULARISED, WIDE, Form
 from .moves import ADDITIVE, EVERY_MOVE, Move, Position
 from .prior import Grammar
 
@@ -22,6 +22,7 @@ Seeds: TypeAlias = Mapping[Form, Mapping[Key, Floats]]  # forms, and their param
 
 LEAST_GAIN = 0.05  # in nats, for a step to be taken
 HOPELESS = 10.0  # nats behind the best, at which a line of search is dropped
+OUTCLASSED = 15.0  # nats behind a rival curve, at which a slow one is not tried again
 NEARBY = 3.0  # nats behind the best, within which a form's neighbours are scored too
 _IMPOSSIBLE = Mode(-math.inf, 0.0)
 
@@ -38,8 +39,9 @@ class Search:
         self.scores: dict[Form, float] = {}
         self.work, self._most_work, self._most_forms = 0.0, 0.0, 0
         self._best = {False: -math.inf, True: -math.inf}  # by whether it is regularised
-        self._values: dict[Key, Floats] = {}  # from the best form that had each
+        self.values: dict[Key, Floats] = {}  # from the best form that had each
         self._sources: dict[Key, float] = {}
+        self._outclassed: set[object] = set()
 
     def allow(self, work: float, forms: int) -> None:
         """So much more of each."""
@@ -72,14 +74,14 @@ class Search:
             mode = _IMPOSSIBLE
         else:
             mode = mode_of(
-                regression, self.grammar.setting.rows, {**self._values, **(near or {})}, needed
+                regression, self.grammar.setting.rows, {**self.values, **(near or {})}, needed
             )
         self.modes[form], self.scores[form] = mode, (score := mode.log_evidence + log_prior)
         self.work += mode.work
         self._best[form.is_regularised] = max(self._best[form.is_regularised], score)
         for key, value in mode.values.items():
             if score > self._sources.get(key, -math.inf):
-                self._values[key], self._sources[key] = value, score
+                self.values[key], self._sources[key] = value, score
         return mode
 
     def score(self, form: Form, near: Form | None = None) -> float:
@@ -126,7 +128,7 @@ class Search:
         self.references()
         starts = []
         for leader in self._leaders():
-            starts += [leader, self._sparse(leader)] if leader.is_regularised else [leader]
+            starts += [leader, self._twin(leader)] if leader.is_regularised else [leader]
         starts = [self.climb(form, (moves.powers, moves.inputs)) for form in self._by_line(starts)]
         # A straight line says little about which link is right, so each gets a first pass.
         self._race(starts, ADDITIVE, grace=(0.5, 0.05, 0))
@@ -134,7 +136,9 @@ class Search:
     def widen(self) -> None:
         """Search the whole grammar, from the best form of each line."""
         self._race(self._leaders(), EVERY_MOVE, grace=(0.15, 0.03, 0, 0))
-        for regularised in (False, True):
+        for regularised in (False, True, False):
+            for form in self.ranked(not regularised)[:1] if not self.is_spent else ():
+                self.score(self._twin(form), form)
             for form in self.ranked(regularised)[:1]:
                 self._race([self.climb(form, (moves.links,))], EVERY_MOVE, grace=(0, 0))
 
@@ -167,9 +171,22 @@ class Search:
 
     def _best_of(self, form: Form, rivals: Iterable[Form]) -> Form:
         best, bar = form, self.score(form) + LEAST_GAIN
+        link, curves = self.grammar.setting.families[form.family].link.name, {}
         for rival in rivals:
-            if (rival in self.scores or not self.is_spent) and self.score(rival, form) > bar:
-                best, bar = rival, self.score(rival)
+            new = [
+                p
+                for p in rival.parts - form.parts
+                if p.kind == "term" and not CURVES[p.name].is_generic
+            ]
+            if (link, *new) in self._outclassed or (self.is_spent and rival not in self.scores):
+                continue
+            if (score := self.score(rival, form)) > bar:
+                best, bar = rival, score
+            if len(new) == 1 and math.isfinite(score):
+                curves[link, *new] = score
+        self._outclassed |= {
+            key for key, score in curves.items() if score < max(curves.values()) - OUTCLASSED
+        }
         return best
 
     def _race(self, forms: Iterable[Form], steps: Sequence[Move], grace: Sequence[float]) -> None:
@@ -199,13 +216,21 @@ class Search:
                 best.setdefault((form.mechanism is None and link, form.is_regularised, whole), form)
         return list(best.values())
 
-    def _sparse(self, regularised: Form) -> Form:
-        """With the inputs that stand out in it."""
-        position = Position(regularised, self.grammar, self.fit)
-        parts = [
-            part
-            for place, part in regularised.terms.items()
-            if part.name in (LINEAR, GROUPS, PROPORTIONAL)
-            if position.clarity(self.grammar.setting.axes[place]) > 2
+    def _twin(self, form: Form) -> Form:
+        """A sparse form with all other inputs, or a regularised one with those that stand out."""
+        if not form.is_regularised:
+            own = [
+                p
+                for p in form.parts
+                if p.kind != "term" or p != self.grammar.plain(p.inputs[0], form)
+            ]
+            return self.grammar.regularised(form.family).plus(*own).minus(WIDE)
+        position, axes = Position(form, self.grammar, self.fit), self.grammar.setting.axes
+        joint = {place for part in form.parts if len(part.inputs) > 1 for place in part.inputs}
+        needed = joint | self.grammar.fixed
+        weak = [
+            p
+            for place, p in form.terms.items()
+            if place not in needed and position.clarity(axes[place]) < 2
         ]
-        return self.grammar.least(regularised.family, *parts)
+        return form.minus(REGULARISED, BENDS, CROSSED, *weak)

@@ -96,7 +96,9 @@ def from_build(
 
 _UNTRACED = (
     "The model is not a function of one row of the design. Put each column into pm.Data as it is, "
-    "transform it with pm.math, and give a column that indexes a range or a list as its design."
+    "transform it with pm.math, and give a column that indexes a range or a list as its design. "
+    "A model.py from `discover` with censoring, gaps or autoregressive errors can be used only as "
+    "its folder stores it: without --about, --set, --tolerance, or an edit outside `design`."
 )
 
 
