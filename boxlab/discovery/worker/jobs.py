@@ -107,11 +107,12 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
 def _load(given: dict[str, Any]) -> Script:
     source, data = given["source"], given["data"]
     key = hash((source, data.inputs, data.outcomes, data.x.tobytes(), data.y.tobytes()))
-    _scripts[key] = _scripts.pop(key, None) or Script(source, data, given["trusted"])
+    script = _scripts.pop(key) if key in _scripts else Script(source, data, given["trusted"])
+    _scripts[key] = script
     # Trusted programs share this process, and a model average takes them in turn.
     if len(_scripts) > (KEPT_TRUSTED if given["trusted"] else 1):
         del _scripts[next(iter(_scripts))]
-    return _scripts[key]
+    return script
 
 
 def _prior_draws(script: Script, count: int, seed: int) -> Floats:
