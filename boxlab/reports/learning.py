@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from boxlab.discovery.wording import figure, probability
 from boxlab.reports.comparison import mean_text
 from boxlab.reports.runs.reading import Episode
-from boxlab.reports.sheets import BLANK, Sheet, rounded
+from boxlab.reports.sheets import Sheet
 from boxlab.runner.record import Record
 from boxlab.runner.scores import Section
 from boxlab.text import spelled, spelled_value
@@ -20,7 +21,7 @@ def loop_sheet(episode: Episode) -> Sheet:
         if step in checkpoints:
             first = checkpoints[step]["notes"]["pool"][0]
             error = episode.courses.get("error", {}).get(step)
-            model = [first["summary"], f"{first['weight']:.2f}", _figure(error)]
+            model = [first["summary"], probability(first["weight"]), figure(error)]
         chosen = spelled(design) if isinstance(design, dict) else spelled_value(design)
         rows.append([str(step), chosen, spelled_value(event["outcome"]), *model])
     title = f"The loop of {episode.agent}, with seed {episode.seed}"
@@ -44,7 +45,3 @@ def errors_sheet(section: Section[Episode]) -> Sheet:
 
     rows = [[label, *(cell(own, step) for step in steps)] for label, own in courses.items()]
     return Sheet("Error, by the number of experiments", ["agent", *map(str, steps)], rows)
-
-
-def _figure(value: float | None) -> str:
-    return BLANK if value is None else rounded(value)
