@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from boxlab.core.data import Column, Floats, Kind, Role
 from boxlab.data.cells import LABELS_LIKE_GAPS, as_text, is_number, split_bound
 from boxlab.data.dates import ORDERS, holds_dates, read_dates
-from boxlab.data.names import levels_of, positions, spelling
+from boxlab.data.names import levels_of, positions, spelling, without_decimal
 from boxlab.data.table import Table
 from boxlab.errors import InputError, unknown_name
 from boxlab.text import tidy
@@ -151,6 +151,8 @@ def read_target(table: Table, name: str, declared: Declared | None) -> Values:
 
 def read_labels(table: Table, name: str, known: Sequence[str] | None = None) -> Values:
     labels = table.labels(name, known)
+    if all(without_decimal(label).isdecimal() for label in set(labels) if label):
+        labels = [label and without_decimal(label) for label in labels]
     levels, notes = levels_of(name, labels)
     notes += [
         f"Read {level!r} in {name!r} as a label. If it marks a gap, empty the cell."

@@ -75,6 +75,10 @@ def test_a_series_has_a_time(name, cells):
     assert column_of(name, cells, kinds={name: "real"}).role == ""
 
 
+def test_numbered_labels_lose_the_decimal_that_pandas_gives_beside_a_gap():
+    assert column_of("inst", ["3.0", "22.0", "", "1.0"]).levels == ("1", "3", "22")
+
+
 def test_named_roles_join_the_inputs_and_only_they_cost_rows():
     rows = table(g=[1, 2, None], t=[*STEPS[1:] % 7, None], n=[None, *STEPS[1:]], z=[1.5, None, 2])
     found = to_dataset(rows, "y", ["z"], roles=Roles(["G"], "t", "n"))
