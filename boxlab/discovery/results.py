@@ -1,6 +1,7 @@
 """Fits several modellers to one data set, and scores their models alike."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ from boxlab.inference.average import Pool, standard_error
 
 INTERRUPTED = "Interrupted: these are the best models so far, not the result of a whole search."
 
+_LEFT_SIDE = re.compile(r'^\s*("[^"]*"\s*|[^=\["]*)=')
 _MOST_SCORED = {"training": 10_000, "held-out": 50_000}
 
 # Held-out rows contradict a figure if they differ from it both surely and by enough to matter.
@@ -227,7 +229,8 @@ def _score(
     """One agent's models, and their average."""
     takes_gaps = entrant.modeller.takes_gaps
     scorer = _Scorer(training, test, takes_gaps)
-    users = next((m for m in models if entrant.formula and entrant.formula in m.summary), None)
+    sides = _right_sides(entrant.formula or "")
+    users = next((m for m in models if any(side in m.summary for side in sides)), None)
     densities = [scorer.densities(model) for model in models]
     scored = []
     for model, own in zip(models, densities, strict=True):
@@ -248,6 +251,12 @@ def _score(
     against = _contradictions(models[0], pool or scored[0].errors, mixed, scorer.test)
     remarks = scorer.remarks(average)
     return Discovery(scored, average, pool, {}, False, list(against), list(remarks))
+
+
+def _right_sides(formula: str) -> list[str]:
+    """As a summary gives them: without the target's name, and with single spaces."""
+    sides = (_LEFT_SIDE.sub("", line) for line in re.split(r"[;\n]", formula))
+    return [" ".join(side.split()) for side in sides if side.strip()]
 
 
 class _Scorer:

@@ -29,7 +29,7 @@ def shown(tmp_path_factory):
     """The text, page and JSON of a search whose held-out rows are three times as noisy."""
     out, rng, x = tmp_path_factory.mktemp("out"), np.random.default_rng(0), np.linspace(0, 5, 60)
     train, test = (pd.DataFrame({"x": x, "y": rng.normal(2 * x, noise)}) for noise in (1, 3))
-    settings = "apprentice.proposer.formula=3*x"
+    settings = "apprentice.proposer.formula=y =  3*x"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("boxlab.agents.apprentice.modeller.Apprentice.fit", fit_slopes)
         found = boxlab.discover(
