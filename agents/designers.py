@@ -6,19 +6,19 @@ import numpy as np
 
 from boxlab import Briefing, Unsupported
 from boxlab.core.agent import Designer
-from boxlab.core.data import Column, Floats
+from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
 from boxlab.core.space import Design, Observation, Space
 from boxlab.design.belief import Belief
 from boxlab.design.eig.fitted import Effort, Resolution, estimates_for
 from boxlab.design.search import search
 
+from .misspecification import discount, with_doubt
 from .notebook import Entry, Notebook
 
 CANDIDATES, FEWEST_CANDIDATES = 256, 48  # shared among the outcomes, where there is no search
 QUESTIONS, TARGETS = 128, 32  # likely ones, drawn anew for each experiment, and those aimed at
 LEAST_RISK = 0.1  # beside the mean: an answer that seems sure may be wrong
-FRINGE, LEAST_TRUST = 0.1, 0.25  # the share of questions at each end of an input, and past them
 EFFORT = Effort(rough=Resolution(draws=256, repeats=4, strata=10), rough_rows=CANDIDATES)
 
 
@@ -92,13 +92,13 @@ class PoolDesigner(Designer):
         if not entry.pool.draw_count:
             raise Unsupported(f"The model {entry.pool.summary} has no posterior to design from.")
         targets = None if self.briefing.target else self._targets(entry, likely, seed)
-        estimates = estimates_for(entry.pool, targets, seed, EFFORT)
+        estimates = estimates_for(with_doubt(entry.pool), targets, seed, EFFORT)
 
         def score(designs: Sequence[Design], rough: bool) -> Floats:
             """Always roughly: near their best, the gains differ less than the models may err."""
             x = np.array(list(map(space.inputs, designs)))
             gains = estimates.at(x, True)[:, 0]
-            return gains if targets is None else gains * _trust(x, likely, space.columns)
+            return gains if targets is None else gains * discount(x, entry.data, likely)
 
         # A search in many variables costs far more than the fit, and so does one in the sandbox.
         is_dear = space.dim > 2 or self._notebook.modeller.calls_per_fit
@@ -123,17 +123,6 @@ def _candidates(space: Space, rng: np.random.Generator) -> list[Design]:
         designs = list(filter(space.allows, map(space.from_unit, points)))
     designs = designs or [space.sample(rng) for _ in range(CANDIDATES)]
     return [designs[place] for place in rng.permutation(len(designs))[:CANDIDATES]]
-
-
-def _trust(x: Floats, likely: Floats, columns: Sequence[Column]) -> Floats:
-    """Less than 1 beyond nearly all questions, where a gain rests on the models' form being right.
-
-    The EIG alone seeks the ends of ranges, where a form that is wrong misleads the most.
-    """
-    ordered = [column.kind != "category" for column in columns]
-    differences = (x[:, None] - likely)[..., ordered]
-    beyond = np.minimum((differences <= 0).mean(axis=1), (differences >= 0).mean(axis=1))
-    return np.asarray(np.sqrt(beyond.min(axis=1, initial=FRINGE) / FRINGE).clip(LEAST_TRUST))
 
 
 def _best_cover(x: Floats, likely: Floats, tried: Sequence[Sequence[float]]) -> int:
