@@ -11,14 +11,14 @@ from boxlab.core.posterior import Posterior
 from boxlab.inference.average import ModelAverage
 
 RULED_OUT = 0.002  # a weight that only keeps a model in the list
-DISCREPANCY = 0.25  # the variance of the models' local error, as a share of the noise's
+DISCREPANCY = 0.125  # the variance of the models' local error, as a share of the noise's
 LENGTH = 0.3  # over which that error changes, in standard deviations of the questions
 FRINGE, WIDEST_FRINGE = 0.03, 0.1  # the share of questions at an end, for each input and at most
 LEAST_TRUST = 0.25  # in a gain beyond them all
 
 
 def with_doubt(pool: Posterior) -> Posterior:
-    """With the square roots of the weights, so that rivals to the leading model are still tested."""
+    """With the square roots of the weights, so that the leading model's rivals are tested."""
     if not isinstance(pool, ModelAverage):
         return pool
     weights = np.where(pool.weights > RULED_OUT, np.sqrt(pool.weights), pool.weights)

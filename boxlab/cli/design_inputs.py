@@ -43,8 +43,6 @@ def read_inputs(
     }
     stored = fits_among(models, others)
     # Only now, so that these load while PyMC does in a sandboxed program's worker.
-    import numpy as np
-
     from boxlab.core.seeds import Seeds
     from boxlab.design.fitted import FittedSpace
     from boxlab.design.lab import Lab
@@ -60,12 +58,6 @@ def read_inputs(
         if data:
             further, own_units, notes = further_rows(data, stored, mark, sheet)
             units.append(own_units)
-            is_censored = further.censored is not None and further.censored.any()
-            if is_censored or np.isnan(further.x).any():
-                raise InputError(
-                    f"{data} adds rows with gaps or censored outcomes. "
-                    "Run `boxlab discover` on the whole table."
-                )
     else:
         reading: dict[str, Any] = {"sheet": sheet, "decimal": mark} if data else {}
         worlds = {name: require_world(name, parameters, data, **reading) for name in models}

@@ -93,6 +93,16 @@ def test_a_fixed_outcome_is_not_asked_for_twice():
     assert agent.propose([Observation(4, 1.0, (4.0,), (1.0,))], None) == 3
 
 
+def test_a_line_is_not_measured_only_at_its_end():
+    agent, seen = scientist(Box(x=Real(0, 4)), {"name": "pool", "opening": 0}), []
+    for _ in range(20):
+        x = agent.propose(seen, None)
+        seen.append(Observation(x, 0.0, (x,), (0.0,)))
+    designs = np.array([each.design for each in seen])
+    assert designs.mean() > 2.4  # the EIG alone would put all at 4
+    assert np.histogram(designs, [1.5, 2.5, 3.3, 4])[0].min() >= 2
+
+
 @pytest.mark.parametrize("asked", [1, 2, 3])
 def test_the_designer_measures_what_will_be_asked_and_not_what_it_knows_least(asked):
     designer = {"name": "pool", "opening": 0}

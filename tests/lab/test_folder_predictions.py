@@ -6,8 +6,11 @@ from linear_draws import COVARIANCE, INPUTS, ROWS, Linear, Logistic
 from scipy import special, stats
 
 import boxlab
+from boxlab.agents.apprentice.modeller import Apprentice
 from boxlab.core.data import Column, Dataset
+from boxlab.core.modelling import Proposal
 from boxlab.design.eig.fitted import Effort, estimates_for
+from boxlab.discovery.fitted import FittedProgram
 from boxlab.discovery.folder import Stored
 from boxlab.errors import InputError
 
@@ -104,6 +107,29 @@ def test_the_advice_and_the_batch_serve_the_predictions():
     batch = lab.advise(4, candidates=at([-2, 0, 1, 2, 5])).batch
     assert sorted(design["x"] for design in batch.designs) == [-2, -2, 5, 5]
     assert lab.background().aim == "the predictions"
+
+
+def test_outcomes_with_searches_of_their_own_add_their_gains():
+    rng = np.random.default_rng(0)
+    x = np.linspace(0, 1, 12)[:, None]
+    y = np.hstack([3 * x, -5 * x]) + rng.normal(0, 0.3, (12, 2))
+    data = Dataset((Column("x", "real", 0, 1),), (Column("y"), Column("z")), x, y)
+    models = Apprentice().update((), data, 0, rough=True)
+
+    def gain(place=None):
+        own = models
+        if place is not None:
+            own = [
+                FittedProgram([m.fits[place]], Proposal("", m.summary), data.alone(place), ())
+                for m in models
+            ]
+            for part, whole in zip(own, models, strict=True):
+                part.weight = whole.weight
+        return boxlab.Lab(Stored(own, {}, {"x": (0, 1)}), predict_at=[1]).eig([0.9])
+
+    both, *each = gain(), gain(0), gain(1)
+    assert both.value > 5 * both.stderr
+    assert both.value == pytest.approx(each[0].value + each[1].value, abs=3 * both.stderr[0])
 
 
 def test_predictions_that_cannot_be_made_are_refused():

@@ -245,7 +245,12 @@ def discovered(tmp_path_factory):
 
 @pytest.fixture
 def found(discovered, tmp_path):
-    return shutil.copytree(discovered[0], tmp_path / "found")
+    """With the line alone, whose gains have a closed form."""
+    folder = shutil.copytree(discovered[0], tmp_path / "found")
+    content = json.loads((folder / "fits.json").read_text())
+    content["models"] = [each for each in content["models"] if each["summary"] == "a line"]
+    (folder / "fits.json").write_text(json.dumps(content))
+    return folder
 
 
 def edit(path, old, new):
@@ -285,6 +290,16 @@ def test_new_rows_are_added(command, found, tmp_path, rows):
     assert (result["rows"], result["findings"]) == (15, [])
     right = [exact_after(15, [dose]) for dose in (12, 1)]
     assert [each["eig"] for each in result["candidates"]] == pytest.approx(right, rel=0.1)
+
+
+@pytest.mark.pymc
+@pytest.mark.slow
+def test_the_command_designs_for_predictions(command, found, tmp_path):
+    (tmp_path / "at.csv").write_text("dose,lot\n9,a\n")
+    best = command("design", found, "--predict-at", tmp_path / "at.csv", "--json").json["best"]
+    assert best["design"]["dose (mg)"] == 6
+    right = exact_after(11, [6]) + exact_after(11, [9]) - exact_after(11, [6, 9])
+    assert best["eig"] == pytest.approx(right, abs=3 * best["stderr"])
 
 
 @pytest.mark.pymc
