@@ -351,12 +351,7 @@ def _contradictions(
             yield (
                 f"The held-out rows score {'worse' if gap > 0 else 'better'} than expected: their "
                 f"NLPD is {errors.test_nlpd:.2f}, not {expected.nlpd:.2f}, a difference of "
-                f"{abs(gap):.2f} ± {error:.2f} a row. "
-                + (
-                    "Do not rely on the models, or on their intervals, for rows like these."
-                    if gap > 0
-                    else "They may differ from the training rows, or be easier than the folds were."
-                )
+                f"{abs(gap):.2f} ± {error:.2f} a row. {_meaning_of(gap, test)}"
             )
     for name, own in errors.by_target.items():
         share = own["test_coverage"]
@@ -367,6 +362,15 @@ def _contradictions(
                     f"The {BAND:.0%} bands for {name!r} hold only {share:.0%} of the "
                     f"{len(test):,} held-out rows, so the predictions are too sure."
                 )
+
+
+def _meaning_of(gap: float, test: Dataset) -> str:
+    if gap < 0:
+        return "They may differ from the training rows, or be easier than the folds were."
+    groups = [column.role == "group" for column in test.inputs]
+    if new := int(np.isnan(test.x[:, groups]).any(axis=1).sum()):
+        return f"A group that was never measured is harder to predict, as in {rows_text(new)} here."
+    return "Expect less of the models on rows like these."
 
 
 def _rank(scored: ScoredModel) -> tuple[bool, int, float]:

@@ -146,6 +146,15 @@ def test_held_out_rows_contradict_only_surely_and_by_enough(noise, rows, said):
     assert all(part in sentence for part, sentence in zip(said, found.contradictions, strict=True))
 
 
+def test_new_groups_are_named_as_a_cause_of_a_worse_score():
+    def grouped(data, label):
+        inputs = Column("who", "category", levels=("a",), role="group"), *data.inputs
+        return replace(data, inputs=inputs, x=np.insert(data.x, 0, label, axis=1))
+
+    found = found_by(Sloping, training=grouped(line(50), 0), test=grouped(line(90, 3), np.nan))
+    assert found.contradictions[0].endswith("harder to predict, as in 90 rows here.")
+
+
 def test_a_fold_gets_a_formula_that_has_seen_only_its_rows():
     fitted, given = [], []
 
