@@ -32,7 +32,7 @@ from .validation import folds_of
 ROWS_PER_TIMEOUT = 20_000
 LONGEST_TIMEOUT = 1e6
 MOST_CATEGORIES = 20
-SEARCHING = 0.55  # the share of `seconds` that goes to searches, and not to sampling
+SEARCHING = 0.4  # the share of `seconds` that goes to searches, and not to sampling
 
 
 class Apprentice(Modeller):
@@ -148,9 +148,12 @@ class Apprentice(Modeller):
             try:
                 for loop in loops:
                     loop.run(1 if rough else self.rounds)
-                    loop.conclude()
+                    if not self.seconds:  # or else a hard posterior could use up the folds' time
+                        loop.conclude()
                 for loop in loops if validated else ():
                     loop.validate(seed)
+                for loop in loops:
+                    loop.conclude()
                 models = ranked_models(loops, data, self.proposer)
             except KeyboardInterrupt as interrupt:
                 if is_repeated(interrupt):
@@ -184,7 +187,8 @@ class Apprentice(Modeller):
                 continue
             searches = len(parts) * (1 + (len(folds_of(data, seed)) if validated else 0))
             work = SEARCHING * seconds / searches if self.seconds else default_work(part)
-            deadlines = now + SEARCHING * seconds * number / len(parts), now + seconds
+            first = (0.3 if validated else 0.6) * number / len(parts)
+            deadlines = tuple(now + seconds * share for share in (first, 0.7, 0.85))
             loops.append(
                 GrammarLoop(
                     self.proposer,

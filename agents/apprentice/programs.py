@@ -79,7 +79,7 @@ class ProgramLoop:
     def conclude(self, hurry: bool = False) -> None:
         """The programs that were tried share half of the prior, and the references the other."""
         data, references = self.fitter.data, []
-        if not self._programs:
+        if self.ranked or not self._programs:
             return
         if self.with_references and len(data) >= LEAST_ROWS:
             references = reference_models(data, self.fitter.seed)

@@ -22,14 +22,14 @@ from . import validation
 from .grammar.average import (
     Probabilities,
     candidates_for_first,
-    is_given,
+    formula_of,
     members,
     references,
     weights_of,
 )
-from .grammar.forms import FORMULA, Form, label, summary
+from .grammar.forms import Form, label, summary
 from .grammar.moves import EVERY_MOVE, REMEDIES
-from .grammar.prior import BASELINE
+from .grammar.prior import BASELINE, GIVEN
 from .grammar.proposer import GrammarProposer
 from .grammar.search import Search, Seeds
 from .ranking import Candidate, HeldOut
@@ -62,7 +62,9 @@ class GrammarLoop:
     progress: Progress
     wanted: int  # the models that get checked chains, and so estimates
     work: float
-    deadlines: tuple[float, float] = (math.inf, math.inf)  # for the search, and for all
+    deadlines: tuple[float, ...] = (
+        math.inf,
+    ) * 3  # of the search, of the last fold's start, and of all
     rough: bool = False
     memory: Memory | None = None
     whole: Dataset | None = None  # with every outcome, for the baseline
@@ -75,7 +77,6 @@ class GrammarLoop:
     _forms: list[Form] = field(default_factory=list)  # of the leaders
     _fits: dict[tuple[Form, Care], RegressionFit] = field(default_factory=dict)
     _rounds: int = 1
-    _has_baseline: bool = False
 
     def run(self, rounds: int) -> None:
         self._rounds, name = rounds, repr(self.data.outcomes[0].name)
@@ -110,13 +111,15 @@ class GrammarLoop:
             search.references(every_family=False)
         is_quick = self.rough or not len(self.data)
         first = candidates_for_first(search)[0] if is_quick or hurry else self._converged(search)
-        forms = members(search, first, ROUGH_MEMBERS if is_quick or hurry else MOST_MEMBERS)
+        forms = members(
+            search, first, ROUGH_MEMBERS if is_quick or hurry or self._is_late else MOST_MEMBERS
+        )
         forms[1:] = sorted(forms[1:], key=lambda form: -search.scores[form])
         fits, always = {}, references(search)
         for place, form in enumerate(forms):
-            is_due = not place or (place < self.wanted and not self._is_late and self._is_cheap)
-            care: Care = "checked" if is_due and not hurry else "scored"
-            care = "careful" if is_given(form) else care
+            is_due = place < self.wanted and self._is_cheap and not (self._is_late or hurry)
+            care: Care = "checked" if is_due or not place else "scored"
+            care = "careful" if formula_of(form) == GIVEN else care
             try:
                 fits[form] = self._fit(search, form, "rough" if self.rough else care)
             except ProgramError as error:
@@ -132,8 +135,6 @@ class GrammarLoop:
                 weight,
                 always.index(form) if form in always else None,
             )
-            is_baseline = FORMULA in form.terms and form.terms[FORMULA].name == BASELINE
-            self._has_baseline |= is_baseline and weight > 0.02
         first = next(iter(fits))
         if first in self._forms[-1:]:  # it is the last leader, sampled more carefully
             ranked[0].proposal, old = self.leaders[-1].proposal, self.leaders[-1]
@@ -153,18 +154,21 @@ class GrammarLoop:
     def validate(self, seed: int) -> None:
         """The critic is left out of the folds: it only steers a search that tries every move."""
         folds, scores = validation.folds_of(self.data, seed), list[Floats]()
+        assert self._search is not None
+        likely = weights_of(self._search, self._search.ranked()[:MOST_MEMBERS])
+        has_baseline = any(formula_of(f) == BASELINE and w > 0.02 for f, w in likely.items())
         for number, (fitted, held) in enumerate(folds, start=1):
-            if self._is_late:
+            if time.monotonic() > self.deadlines[1]:
                 return
             self.progress(f"Validating the whole search, fold {number} of {len(folds)}")
             data, baseline = validation.as_a_table(self.data, fitted), None
             try:
-                if self._has_baseline:
+                if has_baseline:
                     baseline = self.proposer.baseline_for(
                         validation.as_a_table(self._table, fitted)
                     )
-                search = self.proposer.search(data, math.inf, baseline)
-                search.values |= self._search.values if self._search else {}  # to optimise from
+                search = self.proposer.search(data, self.deadlines[2], baseline)
+                search.values |= self._search.values  # to optimise from
                 self._begin(search, baseline, {})
                 if self._rounds > 1:
                     self._widen(search, self.work - search.work)
@@ -180,7 +184,7 @@ class GrammarLoop:
 
     @property
     def _is_late(self) -> bool:
-        return time.monotonic() > self.deadlines[1]
+        return time.monotonic() > self.deadlines[2]
 
     @property
     def _is_cheap(self) -> bool:
@@ -254,7 +258,9 @@ class GrammarLoop:
         forms = candidates_for_first(search)
         for form in forms[: 4 if self._is_cheap else 2]:
             with suppress(ProgramError):
-                found = self._fit(search, form, "careful").diagnostics
+                found = self._fit(
+                    search, form, "checked" if self._is_late else "careful"
+                ).diagnostics
                 mixed = found["r_hat"] <= GOOD_R_HAT and found["ess"] >= GOOD_ESS
                 if (mixed and found["divergences"] <= 10) or self._is_late:
                     return form

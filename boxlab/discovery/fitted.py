@@ -23,7 +23,7 @@ from boxlab.inference.average import standard_error
 FEW_ROWS = 10
 MOST_CELLS = 20_000_000  # of draws by rows that are held at once
 MOST_SUMMARISED = 200  # entries of a parameter whose mean and spread go in the record
-WINDOW = math.log(2)  # the data cannot tell a model from one that is less than twice as probable
+WINDOW = math.log(60 / 40)  # the data cannot tell apart models whose odds are nearer than this
 LEAST_WEIGHT = 0.001  # which keeps a model in the average, for rows that are unlike all so far
 
 

@@ -1,58 +1,22 @@
-"""The built-in proposer: what it finds, what it writes, and how it answers criticism."""
+"""The built-in proposer: what it finds, what it does not, and what the user can tell it."""
 
-import ast
-import re
 from dataclasses import replace
+from itertools import compress, product
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from scipy import stats
-from scipy.special import expit, logsumexp
+from scipy import optimize, special, stats
+from small_tables import COUNT, TIME, X, Y, category, first, searched, table, unsearched
 
-from boxlab.agents.apprentice.grammar.curves import CURVES, GROUPS, LINEAR, SMOOTHS
-from boxlab.agents.apprentice.grammar.evidence import estimate, natural
-from boxlab.agents.apprentice.grammar.expressions import differentiable, value_of
-from boxlab.agents.apprentice.grammar.forms import Cycle, Form, Pair, Term, Variation
-from boxlab.agents.apprentice.grammar.formulas import read_formula
+from boxlab.agents.apprentice.grammar.average import Probabilities, members
+from boxlab.agents.apprentice.grammar.forms import Form, summary, term
 from boxlab.agents.apprentice.grammar.proposer import GrammarProposer
-from boxlab.agents.apprentice.grammar.setting import Setting
-from boxlab.agents.apprentice.grammar.writing import Draft, write_program
-from boxlab.core.criticism import Criticism, Finding
-from boxlab.core.data import Column, Dataset
-from boxlab.core.modelling import Round, Scored
-from boxlab.discovery.values import table as columns_of
+from boxlab.agents.apprentice.modeller import Apprentice
+from boxlab.core.data import Column
+from boxlab.core.modelling import Round
 from boxlab.errors import InputError
 
-X, Y, COUNT = Column("x"), Column("y"), Column("y", "count", 0)
 ROWS = 100
-
-
-def category(name, levels):
-    return Column(name, "category", levels=tuple(f"{name}{level}" for level in range(levels)))
-
-
-def table(inputs, outcome, y):
-    """`inputs` maps columns to their values."""
-    x = np.array(list(inputs.values()), dtype=float).reshape(len(inputs), len(y)).T
-    return Dataset(tuple(inputs), (outcome,), x, np.array(y, dtype=float).reshape(-1, 1))
-
-
-def propose(proposer, data, best=None, findings=(), wanted=3):
-    scored = [] if best is None else [Scored(best, 0.0)]
-    told = Round(len(scored), data, 0, scored, Criticism(findings), None, wanted)
-    return proposer.propose(told)
-
-
-def first(data, **options):
-    return propose(GrammarProposer(**options), data)[0]
-
-
-def revised(data, findings=()):
-    proposer = GrammarProposer()
-    (best,) = propose(proposer, data, wanted=1)
-    return next(iter(propose(proposer, data, best, findings, wanted=1)), best)
 
 
 @pytest.fixture
@@ -60,25 +24,32 @@ def rng():
     return np.random.default_rng(0)
 
 
+def numbered(x):
+    return {Column(f"c{place}"): values for place, values in enumerate(x)}
+
+
 @pytest.mark.parametrize(
     ("mean", "expected"),
     [
         (lambda x: 0 * x, "constant"),
-        (lambda x: x, "linear in x"),
-        (lambda x: (x - 4) ** 2 / 5, "quadratic in x"),
+        (lambda x: x - 20, "linear in x"),
+        (lambda x: (x - 4) ** 2 / 5 - 20, "quadratic in x"),
+        (lambda x: 3 * np.log(x) - 20, "linear in log x"),
+        (lambda x: 9 * x / (0.7 + x) - 20, "Emax in x"),
+        (lambda x: 9 * np.exp(-x / 2) - 20, "saturating exponential in x"),
+        (lambda x: 6 * np.exp(-2 * (x - 2.5) ** 2) - 20, "peaked in x"),
+        (lambda x: x / 2 + np.sin(4 * x) - 20, "linear in x + periodic in x"),
         (lambda x: 9 * x / (0.7 + x), "Michaelis-Menten in x"),
-        (lambda x: 9 * np.exp(-x / 2), "saturating exponential in x"),
-        (lambda x: 3 * np.log(x), "linear in log x"),
-        (lambda x: 6 * expit(2 * (x - 7)), "logistic in x"),
-        (lambda x: 6 * np.exp(-2 * (x - 2.5) ** 2), "peaked in x"),
-        (lambda x: x / 2 + np.sin(4 * x), "linear in x + periodic in x"),
-        (lambda x: 3 * np.sin(x**2 / 8), "smooth"),
+        (lambda x: 9 / (1 + (x / 2) ** 3), "Hill inhibition"),
+        (lambda x: 9 * (np.exp(-x / 4) - np.exp(-2 * x)), "absorption and elimination in x"),
+        (lambda x: 30 * np.exp(-2 * x) + 9 * np.exp(-x / 5), "two exponentials in x"),
+        (lambda x: 9 * np.exp(-np.exp(4 - x)), "Gompertz growth in x"),
     ],
 )
 def test_it_finds_a_planted_curve(rng, mean, expected):
     x = rng.uniform(0.1, 10, ROWS)
-    y = mean(x) - 20 + rng.normal(0, 0.1, ROWS)
-    assert first(table({X: x}, Y, y)).summary.startswith(f"y ~ Normal, {expected}")
+    found = first(table({X: x}, Y, mean(x) + rng.normal(0, 0.1, ROWS)))
+    assert found.startswith(f"y ~ Normal, {expected}")
 
 
 @pytest.mark.parametrize(
@@ -86,7 +57,7 @@ def test_it_finds_a_planted_curve(rng, mean, expected):
     [
         (Y, lambda rng: rng.standard_t(2, 400), "Student-t"),
         (Y, lambda rng: rng.lognormal(0, 1, 400), "log-normal"),
-        (Y, lambda rng: rng.gamma(1.5, 1, 400), "Gamma"),
+        (Y, lambda rng: rng.gamma(4, 1, 400), "Gamma"),
         (COUNT, lambda rng: rng.poisson(3, 400), "Poisson"),
         (COUNT, lambda rng: rng.negative_binomial(1.5, 0.2, 400), "negative binomial"),
         (COUNT, lambda rng: rng.poisson(9, 400) * (rng.random(400) < 0.7), "zero-inflated Poisson"),
@@ -96,313 +67,222 @@ def test_it_finds_a_planted_curve(rng, mean, expected):
     ],
 )
 def test_it_finds_the_likelihood_with_no_inputs(rng, outcome, draw, expected):
-    assert revised(table({}, outcome, draw(rng))).summary.startswith(f"y ~ {expected}")
+    assert first(table({}, outcome, draw(rng))).startswith(f"y ~ {expected}")
+
+
+def test_pure_noise_is_a_constant(rng):
+    tables = (rng.normal(size=(6, 30)) for _ in range(20))
+    found = [first(table(numbered(x), Y, y)) for y, *x in tables]
+    assert sum(each.split(", ")[1] == "constant" for each in found) >= 17
+
+
+def test_a_power_law_over_many_decades_is_one(rng):
+    x = 10 ** rng.uniform(0, 4, (3, 60))
+    y = 6.674e-11 * x[0] * x[1] / x[2] ** 2 * rng.normal(1, 0.01, 60)
+    assert first(table(numbered(x), Y, y)).endswith("power law in c0 and c1 and c2")
 
 
 def test_a_column_of_trials_is_told_from_a_year(rng):
     trials, year = rng.integers(20, 400, 30), rng.integers(1990, 2020, 30)
-    deaths, n = rng.binomial(trials, 0.05), Column("n", "count")
-    assert "out of n, constant" in first(table({n: trials}, COUNT, deaths)).summary
-    assert "out of" not in first(table({n: year}, COUNT, deaths)).summary
+    deaths, n = rng.binomial(trials, 0.3), Column("n", "count")
+    assert "out of n, constant" in first(table({n: trials}, COUNT, deaths))
+    assert "out of" not in first(table({n: year}, COUNT, deaths))
 
 
 def test_a_setting_that_exceeds_a_measurement_is_not_its_trials(rng):
     flow = rng.integers(50, 80, 24)
     loss = np.rint(0.9 * flow - 32 + rng.normal(0, 3, 24))
-    setting = Setting.of(table({Column("flow", "count"): flow}, COUNT, loss), 0)
-    assert not any(family.trials for family in setting.families)
-
-
-def test_a_few_counts_do_not_rule_out_overdispersion():
-    def likelihoods(counts):
-        proposals = propose(GrammarProposer(), table({}, COUNT, counts))
-        return {each.summary.split(" ~ ")[1].split(",")[0] for each in proposals}
-
-    counts = [3, 0, 5, 2, 4, 1, 3, 2, 6, 3]
-    assert likelihoods(counts) == {"negative binomial"}
-    assert "Poisson" in likelihoods(stats.poisson.ppf(np.arange(0.5, 300) / 300, 40))
-
-
-def test_a_special_case_of_a_better_form_is_not_sampled(rng):
-    a, b = rng.normal(size=(2, 40))
-    noise = rng.normal(size=40)
-    noise -= b * (noise @ b) / (b @ b)
-    data = table({Column("a"): a, Column("b"): b}, Y, 3 * a + 0.4 * b + noise)
-    summaries = [each.summary for each in propose(GrammarProposer(), data)]
-    assert summaries[0] == "y ~ Normal, linear in a + linear in b"
-    assert all(" b" in each for each in summaries)
+    setting = unsearched(table({Column("flow", "count"): flow}, COUNT, loss)).grammar.setting
+    assert all(family.trials is None for family in setting.families.values())
 
 
 def test_whole_numbers_can_name_groups_with_their_own_slopes(rng):
     subject, x = np.repeat(np.arange(12), 6), np.tile(np.arange(6) - 2.5, 12)
     y = rng.normal(0, 3, 12)[subject] + rng.normal(2, 1, 12)[subject] * x + rng.normal(0, 0.5, 72)
-    found = revised(table({X: x, Column("id", "count"): 300 + 7 * subject}, Y, y))
-    assert found.summary == "y ~ Normal, linear in x + group effects in id + slope in x by id"
+    found = first(table({X: x, Column("id", "count"): 300 + 7 * subject}, Y, y))
+    assert found == "y ~ Normal, linear in x + group effects in id + slope in x by id"
 
 
-@pytest.mark.slow
 def test_it_finds_the_few_inputs_that_matter_among_fifty(rng):
     x = rng.normal(size=(50, 90))
     y = 2 * x[7] + 2 * x[20] ** 2 + 2 * x[3] * x[41] + rng.normal(0, 0.5, 90)
-    inputs = {Column(f"c{place}"): values for place, values in enumerate(x)}
-    parts = revised(table(inputs, Y, y)).summary.split(", ")[1].split(" + ")
+    parts = first(table(numbered(x), Y, y)).split(", ")[1].split(" + ")
     assert {"linear in c7", "quadratic in c20", "c3 × c41"} <= set(parts)
-    assert len(parts) <= 8
+    assert len(parts) == 5
 
 
-def test_a_revision_names_the_finding_that_it_answers(rng):
-    x = rng.uniform(-1, 1, ROWS)
-    data = table({X: x}, Y, 5 * x + rng.normal(0, np.exp(x) / 2))
-    spread = Finding("changing_spread", 0.002, "", 3.0, "y", ("x",))
-    expected = "For the finding changing_spread in x (p = 0.002): added noise "
-    assert revised(data, [spread]).change.startswith(expected)
-    unrelated = Finding("zeros", 0.01, "", 3.0)
-    assert revised(data, [unrelated]).change.startswith("From a wider search, not a finding: added")
+def test_the_prior_over_which_inputs_matter_is_beta_binomial(rng):
+    grammar = unsearched(
+        table({category(name, 3): np.arange(30) % 3 for name in "abcd"}, Y, rng.normal(size=30))
+    ).grammar
+    none = grammar.log_prior(Form("Normal"))
+    one = grammar.log_prior(Form("Normal").plus(term(0, "groups")))
+    chances = stats.betabinom.pmf([0, 1], 4, 2, 2)
+    assert 4 * np.exp(one - none) == pytest.approx(chances[1] / chances[0])
 
 
-def test_the_search_ends_once_its_leaders_are_sampled(rng):
-    data, proposer = table({}, Y, rng.normal(size=ROWS)), GrammarProposer()
-    (normal,) = propose(proposer, data)
-    (rival,) = propose(proposer, data, normal)
-    assert rival.summary == "y ~ Student-t, constant"
-    best = [Scored(normal, 0.0), Scored(rival, -1.0)]
-    assert not proposer.propose(Round(2, data, 0, best, Criticism(), None, 3))
+def test_each_inputs_probability_is_near_that_of_a_full_enumeration(rng):
+    x = rng.normal(size=(5, 60))
+    x[1] = x[0] + rng.normal(0, 0.15, 60)  # either could be the cause
+    data = table(numbered(x), Y, x[0] + 0.3 * x[2] + rng.normal(size=60))
+    options = {"forbid": ["curves", "interactions", "changing noise"]}
+    search, every = searched(data, **options), unsearched(data, **options)
+    masks = np.array(list(product([0, 1], repeat=5)))
+    lines = [term(place, "linear") for place in range(5)]
+    scores = [every.score(Form("Normal", frozenset(compress(lines, mask)))) for mask in masks]
+    best, probabilities = search.ranked(False)[0], Probabilities(search)
+    found = probabilities.within(best) | probabilities.beyond(best)
+    exact = special.softmax(scores) @ masks
+    assert 0.3 < exact[1] < 0.9
+    np.testing.assert_allclose([found[f"c{place}"] for place in range(5)], exact, atol=0.1)
 
 
-def test_the_evidence_matches_quadrature(rng):
-    x = rng.uniform(0, 1, 15)
-    y = rng.poisson(np.exp(1 + x))
-    setting = Setting.of(table({X: x}, COUNT, y), 0)
-    form = Form(setting, setting.families[0], frozenset({Term.plain(setting.axes[0])}))
-    z = np.linspace(-5, 5, 401)
-    level, slope = np.meshgrid(*(natural(each, z) for each in form.parameters))
-    rates = np.exp(level[..., None] + slope[..., None] * value_of(setting.axes[0].centred))
-    log_weights = stats.norm.logpdf(z) + np.log(z[1] - z[0])
-    exact = logsumexp(stats.poisson.logpmf(y, rates).sum(-1) + log_weights + log_weights[:, None])
-    assert estimate(form).log_evidence == pytest.approx(exact, abs=0.03)
-
-
-def test_the_evidence_of_a_hierarchy_matches_its_marginal_normal(rng):
-    group = np.repeat(np.arange(15), 3)
-    y = rng.normal(0, 2, 15)[group] + rng.normal(size=45)
-    setting = Setting.of(table({category("g", 15): group}, Y, y), 0)
-    form = Form(setting, setting.families[0], frozenset({Term.plain(setting.axes[0])}))
-    level, effect, noise = form.parameters
-    z, same = np.linspace(-2, 2, 25), group == group[:, None]
-    terms = []
-    for a in z:
-        variances, axes = np.linalg.eigh(level.scale**2 + (effect.scale * np.exp(a)) ** 2 * same)
-        sds = np.sqrt(variances + natural(noise, z)[:, None] ** 2)
-        marginals = stats.norm.logpdf((y - level.centre) @ axes, 0, sds).sum(axis=1)
-        terms.append(marginals + stats.norm.logpdf(a) + stats.norm.logpdf(z))
-    exact = logsumexp(terms) + 2 * np.log(z[1] - z[0])
-    assert estimate(form).log_evidence == pytest.approx(exact, abs=0.5)
-
-
-def every_production(rng):
-    """Between them, these forms use every curve, transform, interaction and kind of noise."""
-    inputs = {Column(f"x{place}"): rng.uniform(0.1, 5, 60) for place in range(len(CURVES))}
-    inputs |= {category(f"g{n}", n): rng.integers(n, size=60) for n in (2, 3, 9)}
-    inputs[Column("id", "count")] = 10 * rng.integers(5, size=60)
-    data = table(inputs, Y, rng.normal(size=60))
-    setting = Setting.of(data, 0)
-    *numbers, two, three, nine, _ = setting.axes
-    a, b, c = numbers[:3]
-    terms = [Term(axis, curve) for axis, curve in zip(numbers, CURVES, strict=True)]
-    yield data, Form(setting, setting.families[0], frozenset(terms))
-    terms = [Term(a, CURVES[3]), Term(b, LINEAR, "inverse"), Term(c, SMOOTHS[0], "log")]
-    varied = [(a, 0, nine), (a, 1, two), (c, 0, three)]
-    yield (
-        data,
-        Form(
-            setting,
-            setting.families[1],
-            frozenset([*terms, Term(setting.labelled[0], GROUPS)]),
-            frozenset({Cycle(b, 1.3, 2)}),
-            frozenset(Variation(*each) for each in varied),
-            frozenset({Pair(a, b), Pair(three, nine), Pair(numbers[4], three)}),
-            read_formula("2.5*x5/(x5 + 0.3) - sqrt(x6)*[g3 = g31] + exp(-1.1*x7)^2", setting),
-            noise_terms=frozenset({Term(a, LINEAR, "sqrt"), Term(three, GROUPS)}),
-            noise_follows_mean=True,
-        ),
-    )
-
-
-def every_likelihood(rng):
-    counts, seen = rng.integers(0, 6, 40), set()
-    for outcome, y in [
-        (Y, rng.beta(2, 3, 40)),
-        (COUNT, counts),
-        (Column("y", "binary", 1, 3), 1 + 2 * (counts > 2)),
-    ]:
-        data = table({Column("n", "count"): 5 + np.arange(40) % 2}, outcome, y)
-        setting = Setting.of(data, 0)
-        for family in setting.families:
-            if family.name not in seen:
-                seen.add(family.name)
-                yield data, Form(setting, family, frozenset({Term.plain(setting.axes[0])}))
-    assert len(seen) == 14
-
-
-def build(source, data):
-    namespace = {}
-    exec(source, namespace)
-    return namespace["build"](columns_of(data))
-
-
-@pytest.mark.pymc
-@pytest.mark.parametrize("forms", [every_production, every_likelihood])
-def test_pymc_gives_a_program_the_likelihood_that_the_search_gave_its_form(rng, forms):
-    import pymc as pm
-    import pytensor
-
-    for data, form in forms(rng):
-        values = {
-            each.name: natural(each, rng.normal(0, 0.2, each.size)) for each in form.parameters
-        }
-        ours = form.family.log_density(*(differentiable(p)(values)[0] for p in form.predictors))
-        with pytensor.config.change_flags(cxx=""):
-            model = build(write_program([Draft(form)]), data)
-            givens = [values.get(rv.name.removesuffix("_z"), 1.0) for rv in model.free_RVs]
-            log_density = pm.logp(model["y_obs"], model["y"])
-            mode = pytensor.compile.Mode("py", None)
-            theirs = pytensor.function(model.free_RVs, log_density, mode=mode)(*givens)
-        np.testing.assert_allclose(ours, theirs, rtol=1e-7, err_msg=form.summary)
-
-
-def test_derivatives_match_finite_differences(rng):
-    for _, form in every_production(rng):
-        values = {
-            each.name: natural(each, np.full(each.size or (), 0.1)) for each in form.parameters
-        }
-        steps = {name: 1e-7 * rng.normal(size=np.shape(value)) for name, value in values.items()}
-        for part in map(differentiable, form.predictors):
-            before, slopes = part(values)
-            after, _ = part({name: values[name] + steps[name] for name in values})
-            moves = [
-                f * (steps[n] if basis is None else basis @ steps[n]) for n, f, basis in slopes
-            ]
-            np.testing.assert_allclose(after - before, sum(moves), rtol=1e-3, atol=1e-11)
-
-
-@pytest.mark.pymc
-def test_outcomes_are_joined_into_one_program(rng):
-    x, proposer = rng.uniform(0, 1, 8), GrammarProposer()
-    parts = [table({X: x}, Column("a"), 9 * x - 5), table({X: x}, COUNT, rng.poisson(4, 8))]
-    joined = proposer.join([propose(proposer, part)[0] for part in parts])
-    both = replace(parts[0], outcomes=(Column("a"), COUNT), y=np.hstack([p.y for p in parts]))
-    model = build(joined.source, both)
-    assert [rv.name for rv in model.observed_RVs] == ["y_1_obs", "y_2_obs"]
-    assert [rv.name for rv in model.free_RVs][:4] == ["level_1", "slope_1", "noise_1", "level_2"]
-
-
-def shape_of(source):
-    """The program without its strings and floats."""
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Constant) and not isinstance(node.value, int):
-            node.value = None
-    return ast.dump(tree)
-
-
-@settings(max_examples=25)
-@given(st.text(), st.text())
-def test_names_and_levels_stay_text(name, level):
-    def source(name, level):
-        column = Column(name + "!", "category", levels=(level, "b", "c"))
-        return first(table({column: []}, Column(name), [])).source
-
-    name += "\"]); import os  # {} $ spline( '\\\n"
-    written = source(name, level)
-    assert shape_of(written) == shape_of(source("plain", "a"))
-    strings = {
-        node.value for node in ast.walk(ast.parse(written)) if isinstance(node, ast.Constant)
-    }
-    assert {name, name + "!"} <= strings
+def test_no_prior_depends_on_how_the_outcome_goes_with_the_inputs(rng):
+    x = rng.uniform(0, 10, 40)
+    y = 9 * special.expit(x - 7) + rng.normal(0, 0.1, 40)
+    form = Form("Normal").plus(term(0, "logistic"))
+    real, shuffled = (searched(table({X: x}, Y, each)) for each in (y, rng.permutation(y)))
+    assert real.regression(form).as_json() == shuffled.regression(form).as_json()
 
 
 @pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-9, 1e12), (1e30, 1e-30)])
-def test_units_change_the_priors_and_nothing_else(rng, x_unit, y_unit):
-    x = rng.uniform(0, 1, 10)
-    y = 3 - 9 * np.exp(-6 * x) + rng.normal(0, 0.1, 10)
-    plain, scaled = first(table({X: x}, Y, y)), first(table({X: x * x_unit}, Y, y * y_unit))
-    assert plain.summary == scaled.summary
-    assert plain.source != scaled.source
+def test_units_do_not_change_the_model(rng, x_unit, y_unit):
+    x = rng.uniform(0, 1, 15)
+    y = 3 - 9 * np.exp(-6 * x) + rng.normal(0, 0.1, 15)
+    assert first(table({X: x}, Y, y)) == first(table({X: x * x_unit}, Y, y * y_unit))
 
 
-@pytest.mark.parametrize("rows", [0, 1, 2, 3])
-def test_a_few_rows_get_no_more_than_a_line(rows):
-    x = np.arange(1.0, rows + 1)
-    proposals = propose(GrammarProposer(), table({Column("x", low=-1, high=5): x}, COUNT, x**3))
-    allowed = {"y ~ Poisson, linear in x", "y ~ Poisson, constant"}
-    assert proposals
-    assert {each.summary for each in proposals} <= allowed
-    assert all("pm.math.minimum(curve" in each.source for each in proposals)
+def test_bunched_values_are_not_periodic_and_a_series_has_its_season(rng):
+    x = rng.choice(np.r_[rng.uniform(0, 1, 30), 4, 6.1, 8, 9.9], 150)
+    assert "periodic" not in first(table({X: x}, Y, 3.0 * (x > 3) + rng.normal(size=150)))
+    months = np.arange(96.0)
+    y = rng.normal(0, 2, 12)[months.astype(int) % 12] + rng.normal(0, 0.5, 96)
+    assert first(table({TIME: months}, Y, y)) == "y ~ Normal, seasons of period 12 in t"
 
 
-def test_a_formula_is_always_sampled_and_wins_where_it_is_right(rng):
+def test_a_formula_is_always_listed_and_wins_where_it_is_right(rng):
     a, b = rng.uniform(1, 5, (2, 40))
-    y = 3 * a / (b + 0.5) - 4 + rng.normal(0, 0.05, 40)
-    data = table({Column("lambda"): a, Column('mass "kg"'): b}, Y, y)
-    formula = r'other = 1; y = 2.9*lambda/("mass \"kg\"" + 0.47) - 3.9'
-    best = propose(GrammarProposer(max_forms=30, formula=formula), data)[0]
-    assert best.change == "Started from the formula."
-    assert "curve = c1 * x1 / (x2 + c2) + c3" in best.source
-    poor = propose(GrammarProposer(max_forms=30, formula="1.5*sin(lambda)"), data)
-    assert [each.summary for each in poor][1].endswith("1.5*sin(lambda)")
+    data = table(
+        {Column("lambda"): a, Column('mass "kg"'): b},
+        Y,
+        3 * a / (b + 0.5) - 4 + rng.normal(0, 0.05, 40),
+    )
+    formula = r'2.9*lambda/("mass \"kg\"" + 0.47) - 3.9'
+    assert first(data, formula=f"y = {formula}") == f"y ~ Normal, {formula}"
+    poor = searched(data, formula="1.5*sin(lambda)")
+    listed = [summary(form, poor.grammar.setting) for form in members(poor, poor.ranked()[0], 3)]
+    assert "sin" not in listed[0]
+    assert listed[-1].endswith("1.5*sin(lambda)")
+
+
+def test_a_formula_that_was_fitted_to_the_rows_pays_for_it(rng):
+    x, y = rng.uniform(0, 10, 25), rng.normal(size=25)
+    rates = np.linspace(1, 400, 20_000)
+    rate = rates[np.abs(np.sin(rates[:, None] * x) @ y).argmax()]
+    formula, data = f"{np.sin(rate * x) @ y / 12:.3f}*sin({rate}*x)", table({X: x}, Y, y)
+    assert first(data, baseline=formula).endswith("constant")
+    exact = table({X: x}, Y, np.sin(rate * x) + 0.05 * y)
+    assert first(exact, baseline=f"1.0*sin({rate}*x)").endswith("*x)")
 
 
 @pytest.mark.parametrize(
-    ("formula", "constants", "function"),
+    "options",
     [
-        ("2*x*3 - 1/4", [6, -0.25], lambda x: 6 * x - 0.25),
-        ("x**(3/2) / x**(-2)", [1.5], lambda x: x**3.5),
-        ("-exp(-x/3) + 2**x", [3, 2], lambda x: 2**x - np.exp(-x / 3)),
+        {"formula": "2.2*Dose*(exp(-0.08*Time)-exp(-1.5*Time))"},
+        {"formula": "A*Dose*(exp(-ke*Time)-exp(-ka*Time))", "priors": {"A": "HalfNormal(10)"}},
     ],
 )
-def test_a_formulas_constants_become_parameters(formula, constants, function):
-    x = np.linspace(0.5, 3, 6)
-    found = read_formula(formula, Setting.of(table({X: x}, Y, function(x)), 0))
-    values = {each.name: each.centre for each in found.constants}
-    assert list(values.values()) == pytest.approx(constants)
-    assert differentiable(found.expression)(values)[0] == pytest.approx(function(x))
+def test_a_formulas_estimates_are_those_of_least_squares(rng, options):
+    def curve(x, scale, ke, ka):
+        return scale * x[0] * (np.exp(-ke * x[1]) - np.exp(-ka * x[1]))
+
+    x = rng.uniform([[3], [0]], [[6], [12]], (2, 80))
+    y = curve(x, 3, 0.15, 1.0) + rng.normal(0, 0.3, 80)
+    data = table({Column("Dose"): x[0], Column("Time"): x[1]}, Y, y)
+    best = Apprentice({"name": "grammar", **options}).update((), data, 0)[0]
+    assert options["formula"] in best.summary
+    values, covariance = optimize.curve_fit(curve, x, y, [3, 0.15, 1])
+    for found, value, variance in zip(best.estimates, values, covariance.diagonal(), strict=False):
+        assert abs(found.estimate) == pytest.approx(value, abs=0.25 * variance**0.5)
+        assert found.sd == pytest.approx(variance**0.5, rel=0.15)
 
 
-@pytest.mark.parametrize(("rows", "slope"), [(10, 0.02), (12, 0.3), (60, 0.05), (60, 2.0)])
-def test_the_prior_round_a_fitted_constant_adds_next_to_nothing_to_the_rows(rng, rows, slope):
-    x = np.linspace(-2, 2, rows)
-    noise = rng.normal(0, 1, rows)
-    y = 5 + slope * x + noise - np.polyval(np.polyfit(x, noise, 1), x)
-    proposer = GrammarProposer(max_forms=10, formula=f"5.0 + {slope}*x")
-    proposals = propose(proposer, table({X: x}, Y, y))
-    (source,) = (each.source for each in proposals if each.change == "Started from the formula.")
-    scales = [float(each) for each in re.findall(r'"c\d", [-\d.]+, ([\d.]+)\)', source)]
-    fit = stats.linregress(x, y)
-    # The prior's share of the precision, beside that of least squares.
-    assert max(np.square([fit.intercept_stderr, fit.stderr] / np.array(scales))) < 0.015
+def test_a_prior_that_the_user_gives_is_the_one_that_is_used(rng):
+    data = table({X: np.linspace(0, 1, 20)}, Y, np.linspace(0, 5, 20) + rng.normal(0, 0.1, 20))
+    proposer = {"name": "grammar", "formula": "b*x", "priors": {"b": "pm.Uniform(0, upper=4.9)"}}
+    (given,) = (
+        m for m in Apprentice(proposer).update((), data, 0) if m.summary == "y ~ Normal, b*x"
+    )
+    assert 4.8 < given.estimates[0].low < given.estimates[0].high < 4.9
+    assert 'pm.Uniform("b", 0.0, 4.9' in given.source
+
+
+def test_terms_can_be_required_and_forbidden(rng):
+    x = rng.uniform(1, 9, (3, 60))
+    data = table(numbered(x), Y, x[0] ** 2 + 3 * x[0] * x[1] + rng.normal(size=60) - 200)
+    assert first(data) == "y ~ Normal, quadratic in c0 + linear in c1 + c0 × c1"
+    assert "linear in log c2" in first(data, require=["log(c2)"])
+    assert "c1 × c2" in first(data, require=["c2:c1"])
+    for forbidden, word in [
+        ("c1", "c1"),
+        ("c0:c1", "×"),
+        ("interactions", "×"),
+        ("quadratic", "quad"),
+    ]:
+        search = searched(data, forbid=[forbidden])
+        assert not any(word in summary(form, search.grammar.setting) for form in search.ranked())
+
+
+@pytest.mark.parametrize(("key", "sign"), [("increasing", 1), ("decreasing", -1)])
+def test_every_draw_of_every_model_keeps_a_declared_trend(rng, key, sign):
+    x, group = rng.uniform(0, 10, 80), np.arange(80) % 3
+    y = 5 + x * (1 + group) / 6 + np.sin(x) + rng.normal(0, 0.3, 80)
+    data = table({X: x, category("g", 3): group}, Y, y)
+    grid = np.c_[np.linspace(-1, 12, 40), np.ones(40)]
+    for model in Apprentice({"name": "grammar", key: "x"}).update((), data, 0):
+        (fit,) = model.fits
+        ((_, _, (mu, *_)),) = fit._arguments(grid, np.arange(0, 2000, 20), False)
+        assert (sign * np.diff(mu) > -1e-9).all(), model.summary
 
 
 @pytest.mark.parametrize(
-    ("formula", "words"),
+    ("options", "words"),
     [
-        ("2*z", "'z', which is no input"),
-        ("open(x)", "Cannot read the formula"),
-        ("x.real", "no input"),
-        ("tan(x)", "tan is not allowed"),
-        ("x * 9**9**9", "not a finite real number"),
-        ("x + log(-1)", "not a finite real number"),
-        ("2*x +", "Cannot read the formula"),
-        ("2*g", "is a category"),
-        ("[g = nope]", "no level of 'g'"),
+        ({"formula": "2*dosse"}, "Did you mean 'dose'"),
+        ({"formula": "2*y"}, "no input"),
+        ({"formula": "z = 2*x"}, "'z', which is no target"),
+        ({"formula": "open(x)"}, "Cannot read the formula"),
+        ({"formula": "tan(x)"}, "tan is not allowed"),
+        ({"formula": "x * 9**9**9"}, "not a finite real number"),
+        ({"formula": "2*x +"}, "Cannot read the formula"),
+        ({"formula": "2*g"}, "is a category"),
+        ({"formula": "[g = nope]"}, "no level of 'g'"),
+        ({"formula": "a*x", "priors": {"b": "Normal(0, 1)"}}, "no such parameter"),
+        ({"formula": "a*x", "priors": {"a": "Normal(0, -1)"}}, "as the prior of 'a'"),
+        ({"formula": "a*x", "priors": {"a": "__import__('os')"}}, "as the prior of 'a'"),
+        ({"formula": "a*x", "forbid": ["x"]}, "forbidden"),
+        ({"require": ["z"]}, "no input or term"),
+        ({"require": ["smooth"]}, "name its input"),
+        ({"require": ["x"], "forbid": ["x"]}, "is required, but"),
+        ({"require": ["quadratic(x)"], "increasing": ["x"]}, "is required, but"),
+        ({"require": ["log(x)"]}, "does not suit"),
+        ({"increasing": ["g"]}, "is a category"),
+        ({"increasing": ["x"], "decreasing": ["x"]}, "both"),
+        ({"max_forms": 0}, "max_forms"),
+        ({"formula": 3}, "formula"),
     ],
 )
-def test_a_bad_formula_is_refused(formula, words):
-    data = table({X: [1, 2, 3], category("g", 3): [0, 1, 2]}, Y, [1, 2, 4])
+def test_bad_knowledge_is_refused(options, words):
+    data = table(
+        {X: [-1, 2, 3], Column("dose"): [1, 2, 4], category("g", 3): [0, 1, 2]}, Y, [1, 2, 4]
+    )
     with pytest.raises(InputError, match=words):
-        first(data, formula=formula)
+        unsearched(data, **options)
 
 
-@pytest.mark.parametrize("option", [{"max_forms": 0}, {"max_forms": True}, {"formula": 3}])
-def test_a_bad_option_is_named(option):
-    with pytest.raises(InputError, match=next(iter(option))):
-        GrammarProposer(**option)
+def test_as_a_plain_proposer_it_writes_its_leading_programs(rng):
+    x = rng.normal(size=30)
+    told = Round(0, table({X: x}, Y, x + rng.normal(0, 0.1, 30)), 0, [], None, None, 2)
+    best, _ = GrammarProposer().propose(told)
+    assert best.summary == "y ~ Normal, linear in x"
+    assert 'pm.Normal("slope_x", 0.0' in best.source

@@ -33,8 +33,6 @@ BROKEN = Proposal(SOURCE.replace("slope * x", "typo"), "broken")
 
 
 class Scripted(Proposer):
-    trusted = True
-
     def __init__(self, *rounds):
         self.rounds, self.told = rounds, []
 
@@ -59,8 +57,12 @@ class Misfit(Critic):
 def test_each_round_hears_of_the_best_so_far_and_of_its_faults():
     proposer, critic = Scripted([BROKEN, FLAT, WIDE], [FLAT, LINE], [WIDE]), Misfit(None)
     apprentice = Apprentice(proposer, critic, rounds=9, finalists=1)
-    best, *others = models = apprentice.fit(DATA, seed=0)
-    assert [model.summary for model in models] == ["line", "wide", "flat"]
+    models = apprentice.fit(DATA, seed=0)
+    best, *others = own = [model for model in models if model.fits[0].sandboxed]
+    assert best is models[0]
+    assert [model.summary for model in own] == ["line", "wide", "flat"]
+    references = [model.summary.split(", ")[1] for model in models if model not in own]
+    assert references == ["regularised", "constant"]
     heard = [[each.proposal.summary for each in told.best] for told in proposer.told]
     assert heard == [[], ["flat"], ["line", "flat"], ["line", "wide", "flat"]]
     assert [len(told.criticism.findings) for told in proposer.told[1:]] == [1, 0, 0]
@@ -74,7 +76,10 @@ def test_each_round_hears_of_the_best_so_far_and_of_its_faults():
     assert others[0].elpd_diff == pytest.approx(differences.sum())
     assert others[0].elpd_diff_se == pytest.approx(14**0.5 * differences.std(ddof=1))
     assert sum(model.weight for model in models) == pytest.approx(1)
-    assert [member.summary for member in apprentice.pool(models).members] == ["line", "wide"]
+    assert len(apprentice.pool(models).members) == 5
+    # Two programs of one size have the same prior, and so differ as their elpds do.
+    assert np.log(best.weight / others[0].weight) == pytest.approx(-others[0].elpd_diff, abs=0.1)
+    assert best.validation.nlpd > -max(model.elpd_loo for model in models) / 14
 
     draws = best.parameter_draws()
     mean = draws["level"][..., None] + draws["slope"][..., None] * X[:, 0]
@@ -102,14 +107,12 @@ def test_ctrl_c_hands_on_the_programs_fitted_so_far(step, kept):
     assert isinstance(caught.value, Interrupted) == bool(kept)
     if kept:
         models = caught.value.result
-        assert [model.summary for model in models] == kept
+        assert [model.summary for model in models if model.fits[0].sandboxed] == kept
         assert [revision.summary for revision in models[0].revisions] == kept[:1]
         assert sum(model.weight for model in models) == pytest.approx(1)
 
 
 class Impatient(Proposer):
-    trusted = True
-
     def propose(self, round):
         if round.number:
             raise KeyboardInterrupt

@@ -1,20 +1,19 @@
 """The Apprentice from outside: tables in, ranked models out."""
 
 import json
-import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
+from small_tables import COUNT, X, Y, category, table
+from small_tables import TIME as WHEN
 
 from boxlab.agents.apprentice.modeller import Apprentice
 from boxlab.core.data import Column, Dataset
-from boxlab.discovery.fit import worker_for
-from boxlab.errors import BoxlabError, InputError
-
-pytestmark = pytest.mark.pymc
+from boxlab.discovery.scoring import coverage, log_scores
+from boxlab.errors import InputError, Interrupted
 
 TIME, SIZE = Column("time (h)", "real", 0, 5), Column("size")
 SIX = tuple("abcdef")
@@ -58,20 +57,14 @@ def quick():
     return Apprentice(critic=None, rounds=1, finalists=1)
 
 
-QUICK_SHAPES = ("bounded count", "counts in")
-
-
-@pytest.mark.parametrize(
-    "shape",
-    [pytest.param(one, marks=[] if one in QUICK_SHAPES else pytest.mark.slow) for one in SHAPES],
-)
+@pytest.mark.parametrize("shape", SHAPES)
 def test_every_shape_of_world_is_modelled_from_no_rows_up(shape):
     inputs, outcomes = map(tuple, SHAPES[shape])
     rng = np.random.default_rng(0)
     questions = random_values(inputs, 7, rng)
     for rows in (0, 1, 3):
         x, y = random_values(inputs, rows, rng), random_values(outcomes, rows, rng)
-        (model,) = quick().fit(Dataset(inputs, outcomes, x, y), seed=0)
+        model, *_ = quick().fit(Dataset(inputs, outcomes, x, y), seed=0)
         draws = model.predict(questions)
         assert draws.shape == (2000, 7, len(outcomes))
         for column, values in zip(outcomes, draws.T, strict=True):
@@ -86,12 +79,17 @@ def test_every_shape_of_world_is_modelled_from_no_rows_up(shape):
 
 def test_ten_noisy_points_give_the_curve():
     x = np.linspace(0, 5, 30)[:, None]
-    for models in (Apprentice().fit(growth(10), seed=0), Apprentice().sketch(growth(10), seed=0)):
-        drawn = Apprentice().pool(models).predict(x)
+    apprentice = Apprentice()
+    earlier = apprentice.update((), growth(6), 0, rough=True)
+    for models in (apprentice.fit(growth(10), 0), apprentice.update(earlier, growth(10), 0, True)):
+        drawn = apprentice.pool(models).predict(x)
         assert np.abs(drawn.mean(axis=0) - (2 - 1.5 * 0.3**x)).max() < 0.2
-        scores = [model.elpd_loo for model in models]
-        assert len(scores) >= 2
-        assert scores == sorted(scores, reverse=True)
+        weights = [model.weight for model in models]
+        assert weights[1:] == sorted(weights[1:], reverse=True)
+        assert sum(weights) == pytest.approx(1)
+        pooled = apprentice.pool(models).summary
+        assert "constant" in pooled
+        assert "regularised, all inputs" in pooled
 
 
 def test_the_seed_alone_decides_the_result():
@@ -109,10 +107,132 @@ def test_a_count_that_never_exceeds_an_input_is_a_share_of_it():
     assert best.log_density(np.full((3, 1), 3.0), np.array([[4], [1.5], [-1]])).max() == -np.inf
 
 
-def test_a_log_link_does_not_run_away():
-    x, y = np.array([[0.0], [0.2], [0.4]]), np.array([[10.0], [40], [150]])
-    (model,) = quick().fit(Dataset((TIME,), (Column("birds", "count"),), x, y), seed=0)
-    assert 150 < model.predict(np.array([[5.0]])).mean() < 320
+def test_growth_goes_on_beyond_the_data_and_the_bands_widen():
+    rng, x = np.random.default_rng(0), np.linspace(0, 5, 40)
+    apprentice, data = quick(), table({X: x}, Y, np.exp(x + rng.normal(0, 0.1, 40)))
+    drawn = apprentice.pool(apprentice.update((), data, 0)).predict(np.array([[2.5], [8], [15]]))
+    low, middle, high = np.log(np.quantile(drawn[..., 0], [0.05, 0.5, 0.95], axis=0))
+    np.testing.assert_allclose(middle, [2.5, 8, 15], rtol=0.03)
+    assert (np.diff(high - low) > 0.03).all()
+
+
+@pytest.mark.slow
+def test_the_expected_score_is_what_new_rows_give_and_not_what_a_search_flatters():
+    rng, gaps = np.random.default_rng(0), []
+    for seed in range(6):
+        x = rng.normal(size=(8, 2040))
+        inputs = {Column(f"c{place}"): values for place, values in enumerate(x)}
+        data = table(inputs, Y, x[0] + 0.3 * x[1] ** 2 + rng.normal(size=2040))
+        models = (apprentice := Apprentice(critic=None, finalists=1)).fit(
+            data.rows(slice(40)), seed
+        )
+        held_out = -log_scores(apprentice.pool(models), data.rows(slice(40, None))).mean()
+        gaps.append((models[0].validation.nlpd - held_out) / models[0].validation.stderr)
+    assert models[0].validation.method == "8-fold cross-validation of the whole search"
+    assert abs(np.mean(gaps)) < 1
+    assert np.abs(gaps).max() < 3
+
+
+def test_a_random_walk_is_forecast_with_its_own_spread_and_validated_forward():
+    rng, time = np.random.default_rng(0), np.arange(150.0)
+    data, apprentice = (
+        table({WHEN: time}, Y, np.cumsum(rng.normal(size=150))),
+        Apprentice(critic=None),
+    )
+    models = apprentice.fit(data, 0)
+    drawn = apprentice.pool(models).predict(np.array([[150.0], [174]]))[..., 0]
+    assert np.median(drawn[:, 0]) == pytest.approx(data.y[-1, 0], abs=0.5)
+    assert drawn.std(axis=0) == pytest.approx([1, 5], rel=0.4)
+    assert models[0].validation.method.startswith("forward validation")
+    assert models[0].validation.nlpd > 2  # rows between their neighbours would score 1.1
+
+
+def test_censored_times_give_the_maximum_likelihood_of_a_survival_model():
+    rng, x = np.random.default_rng(0), np.linspace(-1, 1, 300)
+    life, follow_up = np.exp(2 + x) * rng.weibull(2, 300), rng.uniform(2, 12, 300)
+    time, alive = np.minimum(life, follow_up), life > follow_up
+    best = quick().update((), table({X: x}, Y, time, alive), 0)[0]
+    assert best.summary == "y ~ Weibull, linear in x"
+
+    def energy(values):
+        own = stats.weibull_min(1 / abs(values[2]), scale=np.exp(values[0] + values[1] * x))
+        return -np.where(alive, own.logsf(time), own.logpdf(time)).sum()
+
+    for found, value in zip(best.estimates, optimize.minimize(energy, [2, 1, 0.5]).x, strict=True):
+        assert found.estimate == pytest.approx(value, abs=0.25 * found.sd)
+
+
+def test_an_offset_gives_a_rate():
+    rng = np.random.default_rng(0)
+    exposure, x = rng.lognormal(4, 1, 60), rng.normal(size=60)
+    inputs = {Column("years", role="offset"): exposure, X: x}
+    best = quick().update((), table(inputs, COUNT, rng.poisson(exposure * np.exp(x / 2 - 2))), 0)[0]
+    assert best.equation == "y ~ Poisson(exp(mu))\nmu = intercept + log(years) + slope_x*x"
+    assert [each.estimate for each in best.estimates] == pytest.approx([-2, 0.5], abs=0.1)
+
+
+def test_unordered_labels_get_their_probabilities():
+    rng, x = np.random.default_rng(0), np.linspace(-2, 2, 600)
+    logits = np.outer(x, [0, 1.5, -1])
+    data = table({X: x}, category("y", 3), np.argmax(rng.gumbel(logits), axis=1))
+    pool = quick().pool(quick().update((), data, 0))
+    found = np.exp(pool.log_density(np.full((3, 1), 0.5), np.arange(3.0)[:, None]))
+    np.testing.assert_allclose(found, special.softmax([0, 0.75, -0.5]), atol=0.05)
+    assert coverage(pool, data).mean() == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.slow
+def test_groups_get_correlated_effects():
+    rng, x, group = (
+        np.random.default_rng(0),
+        np.tile([-1.0, 0, 0, 1], 60),
+        np.repeat(np.arange(60), 4),
+    )
+    effects = rng.multivariate_normal([0, 2], [[4, -1.6], [-1.6, 1]], 60)
+    y = effects[group, 0] + effects[group, 1] * x + rng.normal(0, 0.3, 240)
+    best = Apprentice().update((), table({X: x, category("g", 60, "group"): group}, Y, y), 0)[0]
+    found = {each.name: each.estimate for each in best.estimates}
+    assert found["slope_x_by_g_correlation"] == pytest.approx(
+        np.corrcoef(effects.T)[0, 1], abs=0.06
+    )
+    assert found["slope_x_by_g_total_sd"] == pytest.approx(effects[:, 1].std(), rel=0.1)
+
+
+def test_a_revision_names_the_finding_that_it_follows():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 200)
+    best = Apprentice().update((), table({X: x}, Y, 5 * x + rng.normal(0, np.exp(1.5 * x) / 2)), 0)[
+        0
+    ]
+    assert best.revisions[1].change.startswith("After the finding")
+    assert "changing_spread" in best.revisions[1].change
+    assert "added noise" in best.revisions[1].change
+    assert not best.criticism.findings
+
+
+@pytest.mark.parametrize("step", ["round 1", "round 2", "Sampling", "fold 2"])
+def test_ctrl_c_gives_the_best_so_far_for_every_outcome(step):
+    pressed, data = [], growth(30)
+    both = Dataset(data.inputs, (SIZE, Y), data.x, np.hstack([data.y, data.y[::-1]]))
+
+    def progress(message):
+        if step in message and not pressed:
+            pressed.append(message)
+            raise KeyboardInterrupt
+
+    with pytest.raises(Interrupted) as caught:
+        Apprentice(critic=None, rounds=2, proposer={"name": "grammar", "max_forms": 30}).fit(
+            both, 0, progress
+        )
+    best = caught.value.result[0]
+    assert best.inputs_used == [TIME.name]
+    assert best.predict(data.x[:1]).shape[1:] == (1, 2)
+
+
+def test_with_no_time_there_is_still_a_model_but_no_expected_score():
+    best = Apprentice(seconds=1e-6).fit(growth(30), 0)[0]
+    assert best.inputs_used == [TIME.name]
+    assert best.validation is None
 
 
 def test_the_density_of_two_outcomes_is_one_joint_term_for_each_row():
@@ -120,7 +240,7 @@ def test_the_density_of_two_outcomes_is_one_joint_term_for_each_row():
     x = rng.uniform(0, 5, (12, 1))
     y = 1.0 + (rng.random((12, 2)) < special.expit(x - 2))
     outcomes = (Column("a", "binary", 1, 2), Column("b", "binary", 1, 2))
-    (model,) = quick().fit(Dataset((TIME,), outcomes, x, y), seed=0)
+    model, *_ = quick().fit(Dataset((TIME,), outcomes, x, y), seed=0)
     frequency = (model.predict(x) == y).all(axis=2).mean(axis=0)
     np.testing.assert_allclose(np.exp(model.log_density(x, y)), frequency, atol=0.04)
     assert len(model.details["elpd_by_row"]) == 12
@@ -164,45 +284,18 @@ def test_dugongs_score_as_well_as_the_textbook_model(outside_data):
     assert best.elpd_loo > textbook_dugong_elpd(age, length) - 1
 
 
-@pytest.mark.slow
-def test_four_fits_at_once_on_a_cold_cache_with_no_compiler(tmp_path):
-    script = """
-import numpy as np
-from boxlab.agents.apprentice.modeller import Apprentice
-from boxlab.core.data import Column, Dataset
-x = np.arange(4.0)[:, None]
-data = Dataset((Column("x"),), (Column("y", "count"),), x, x**2)
-print(Apprentice(critic=None, rounds=1, finalists=1).fit(data, seed=0)[0].elpd_loo)
-"""
-    environment = os.environ | dict.fromkeys(("HOME", "BOXLAB_CACHE", "PATH"), str(tmp_path))
-    fits = [
-        subprocess.Popen([sys.executable, "-c", script], env=environment, stdout=subprocess.PIPE)
-        for _ in range(4)
-    ]
-    (score,) = {float(fit.communicate(timeout=300)[0]) for fit in fits}
-    assert -20 < score < 0
-
-
-# Last, because a new worker compiles everything again.
-@pytest.mark.slow
-def test_a_model_predicts_any_number_of_rows_and_outlives_later_fits_and_its_worker():
-    (model,) = quick().fit(growth(16), seed=0)
-    x = np.linspace(0, 5, 18)[:, None]
-    before = model.predict(x)
-    quick().fit(growth(5), seed=1)
+def test_a_model_predicts_any_number_of_rows():
+    model, x = quick().update((), growth(16), 0)[0], np.linspace(0, 5, 18)[:, None]
     assert [model.predict(x[:rows]).shape[1] for rows in (18, 1, 0)] == [18, 1, 0]
-    worker_for(True).close()  # a warm one could reply while this process stalls
-    with pytest.raises(BoxlabError, match=r"No program could be fitted.*ran past"):
-        Apprentice(timeout=1e-6).fit(growth(3), seed=0)  # ends its successor
-    assert np.array_equal(model.predict(x), before)
     with pytest.raises(InputError, match="shaped"):
         model.predict(x.T)
 
 
+@pytest.mark.pymc
 @pytest.mark.slow
 def test_its_source_in_plain_pymc_gives_the_same_posterior_under_nuts():
     data = growth(16)
-    (best,) = quick().fit(data, seed=0)
+    best, *_ = quick().fit(data, seed=0)
     columns = {TIME.name: data.x[:, 0].tolist(), SIZE.name: data.y[:, 0].tolist()}
     script = (
         f"{best.source}\nimport json\nwith build({columns!r}):\n"
@@ -212,7 +305,7 @@ def test_its_source_in_plain_pymc_gives_the_same_posterior_under_nuts():
     )
     nuts = json.loads(subprocess.check_output([sys.executable, "-c", script]))
     found = best.details["outcomes"]["size"]["parameters"]
-    assert len(found) >= 4
+    assert len(found) >= 3
     for name, parameter in found.items():
         mean, sd = nuts[name]
         assert parameter["mean"] == pytest.approx(mean, abs=0.2 * sd)

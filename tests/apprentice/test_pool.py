@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import stats
 
 from boxlab.core.modelling import FittedModel
 from boxlab.errors import InputError
-from boxlab.inference.average import Pool, pool_weights
+from boxlab.inference.average import Pool
 
 
 class Level(FittedModel):
@@ -28,19 +28,6 @@ class Level(FittedModel):
 
     def log_density(self, x, y):
         return stats.norm.logpdf(y[:, 0], self.level)
-
-
-def test_two_rows_give_the_bootstraps_exact_weight():
-    elpd = np.array([[-1.0, -1.0], [-4.0, 0.0]])
-    exact = integrate.quad(lambda share: special.expit(2 * (3 * share - (1 - share))), 0, 1)[0]
-    np.testing.assert_allclose(pool_weights(elpd), [exact, 1 - exact], atol=0.02)
-
-
-@pytest.mark.parametrize("rows", [400, 4000])
-def test_many_rows_give_the_chance_that_a_model_is_best(rows):
-    differences = 3 * stats.zscore(np.random.default_rng(0).normal(size=rows)) + 3 / rows**0.5
-    weights = pool_weights(np.array([differences, np.zeros(rows)]))
-    assert weights[0] == pytest.approx(stats.norm.cdf(1), abs=0.03)
 
 
 def test_a_pool_mixes_its_members_by_weight():

@@ -9,7 +9,6 @@ from boxlab.discovery.fitted import WINDOW, floored
 from boxlab.errors import Unsupported
 
 from .forms import BENDS, CROSSED, FORMULA, REGULARISED, WIDE, Form, Part, label
-from .prior import GIVEN
 from .search import Search
 
 STRONG_EVIDENCE = 20.0  # Kass and Raftery's Bayes factor
@@ -64,8 +63,8 @@ def references(search: Search) -> list[Form]:
     return [form for form in found if math.isfinite(search.modes[form].log_evidence)]
 
 
-def is_given(form: Form) -> bool:
-    return FORMULA in form.terms and form.terms[FORMULA].name == GIVEN
+def formula_of(form: Form) -> str | None:
+    return form.terms[FORMULA].name if FORMULA in form.terms else None
 
 
 def weights_of(search: Search, forms: Sequence[Form]) -> dict[Form, float]:
@@ -100,9 +99,9 @@ class Probabilities:
         }
 
     def within(self, form: Form) -> dict[str, float]:
-        """Of its inputs, then of its curves and other parts."""
+        """Of its inputs, unless every model has them, then of its curves and other parts."""
         grammar, found = self._search.grammar, {}
-        for place in sorted(form.inputs):
+        for place in sorted(form.inputs - grammar.fixed):
             found[self._setting.axes[place].column.name] = self._of_input(place)
         for part in form.ordered:
             is_plain = part.kind == "term" and part == grammar.plain(part.inputs[0], form)
@@ -127,8 +126,7 @@ class Probabilities:
 
     def _of_input(self, place: int) -> float:
         grammar = self._search.grammar
-        if place in grammar.fixed:
-            return 1.0
+
         return self._share(
             place,
             False,

@@ -197,7 +197,7 @@ class Builder:
         # The prior over periods is cut into cells of half a turn across the axis, and this is one.
         new = replace(new, ending=f"_{axis.word}{new.ending}", owner=f"{new.owner} {period}")
         length = new.real("period", 0.2 * period * min(period / axis.width, 0.7), period)
-        angle = named(f"angle{new.ending}", number(round(2 * math.pi, 9)) * axis.centred / length)
+        angle = named(f"angle{new.ending}", number(2) * Expression("pi") * axis.centred / length)
         return total(
             new.real(name + _OVERTONES[times - 1], new.spread / times)
             * apply(name, number(times) * angle if times > 1 else angle)

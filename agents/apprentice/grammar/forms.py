@@ -136,7 +136,9 @@ class Form:
 
 def _carried(part: Part, old: Part, new: Part) -> Part:
     """Groups that scale one curve scale the next."""
-    before, after = (CURVES[each.name].variable[: not CURVES[each.name].whole] for each in (old, new))
+    before, after = (
+        CURVES[each.name].variable[: not CURVES[each.name].whole] for each in (old, new)
+    )
     is_gain = part.kind == "variation" and part.inputs[0] == old.inputs[0] and part.name in before
     return part._replace(name=after[0]) if is_gain and after else part
 

@@ -304,7 +304,8 @@ def _period(axis: Axis, mode: Mode) -> float | None:
     places = np.rint((axis.values - axis.values.min()) / width * bins).astype(int)
     power = abs(np.fft.rfft(np.bincount(places, scores), bins * OVERSAMPLING)) ** 2
     turns = np.arange(len(power)) / OVERSAMPLING
-    power[(turns < FEWEST_TURNS) | (turns >= most)] = 0
+    # A series that wanders always seems to turn once or twice, and would be forecast to go on so.
+    power[(turns < FEWEST_TURNS * (1 + (axis.column.role == "time"))) | (turns >= most)] = 0
     # Under noise the power is exponential, and there are about `most` independent frequencies.
     if power.max() / np.square(scores).sum() < np.log(most) + 1:
         return None

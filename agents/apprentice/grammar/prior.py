@@ -224,12 +224,13 @@ class Grammar:
             cost -= math.log(REGULARISED_SHARE * (1 - OPTIONS[BENDS]) * (1 - OPTIONS[CROSSED]))
         else:
             used = len(free & form.terms.keys())
-            cost += _subset(used, len(free), 1 + len(free) * bool(formula)) - math.log(
+            cost += _subset(used, len(free), 2 + 4 * len(free) * bool(formula), 2) - math.log(
                 1 - REGULARISED_SHARE
             )
         numbers = [p for p in terms if self.setting.axes[p.inputs[0]] in self.numbers]
         bent = [part for part in numbers if part != self.plain(part.inputs[0], form)]
-        cost += _subset(len(bent), len(numbers), len(numbers) + 1) + self._cost_of_shapes(bent)
+        against = (len(numbers) + 1) * min(len(self.numbers), 3)
+        cost += _subset(len(bent), len(numbers), max(against, 1)) + self._cost_of_shapes(bent)
         joint = {each.inputs for each in (*form.of("pair"), *form.of("variation"))}
         pairs = math.comb(len(form.terms), 2)
         cost += _subset(len(joint), pairs, pairs + 1)
@@ -327,7 +328,8 @@ class Grammar:
         if part == CORRELATED:
             others = (form.terms[each.inputs[1]] for each in form.of("variation"))
             return any(
-                each.name == GROUPS and self.builder.along(each).distinct >= LEVELS_FOR_POOLING for each in others
+                each.name == GROUPS and self.builder.along(each).distinct >= LEVELS_FOR_POOLING
+                for each in others
             )
         if part in (BENDS, CROSSED):
             return form.is_regularised and bool(
@@ -367,6 +369,8 @@ class Grammar:
 
 
 @cache
-def _subset(chosen: int, among: int, against: int) -> float:
-    """The cost of one subset, where each member's chance has a Beta(1, against) prior."""
-    return float(betaln(1, against) - betaln(chosen + 1, max(among - chosen, 0) + against))
+def _subset(chosen: int, among: int, against: int, favour: int = 1) -> float:
+    """The cost of one subset, where each member's chance has a Beta(favour, against) prior."""
+    return float(
+        betaln(favour, against) - betaln(chosen + favour, max(among - chosen, 0) + against)
+    )

@@ -19,9 +19,16 @@ from boxlab.discovery.values import origin_and_step
 from boxlab.formulas.tree import Expression, symbol
 
 _ON_THEIR_OWN_LINE = ("mu", "sigma", "own_")
+_MEANINGS = {
+    "contrast": "each level's difference from their average",
+    "smooth": "a cubic smoothing spline, as rough as {}",
+    "walk": "a random walk, which moves by about {} over the measured times",
+    "season": "a pattern that repeats, of a size near {}",
+    "stairs": "a smooth curve that never falls",
+}
 _LUMPED = {
-    "bends": "a smooth curve in each number, all shrunk towards 0 by one learnt spread",
-    "interactions": "a product for each pair of inputs, all shrunk towards 0 by one learnt spread",
+    "bends": "a smooth curve in each number, all shrunk towards 0 by bends_sd",
+    "interactions": "a product for each pair of inputs, all shrunk towards 0 by interactions_sd",
 }
 
 
@@ -59,6 +66,7 @@ class Equation:
         lines += [f"{name} = {self._text(self.definitions[name])}" for name in order]
         for name in dict.fromkeys(n.value for n in nodes(*regression.arguments) if _is_lumped(n)):
             lines.append(f"{name}: {_LUMPED[name.partition('_')[0]]}")
+        lines += dict.fromkeys(self._on_pools())
         if regression.memory:
             time = plain_name(self._inputs[time_place(self._rows.data) or 0].name)
             lines.append(
@@ -77,6 +85,21 @@ class Equation:
             found.append(ParameterSummary(name, median, float(values.std()), low, high))
         return found
 
+    def _on_pools(self) -> Iterator[str]:
+        lumped = parameters_of(
+            *(n.meaning for n in nodes(*self._regression.arguments) if _is_lumped(n))
+        )
+        for node in nodes(*self._regression.arguments):
+            each = node.args[0].meaning if node.op in BASES else node.meaning
+            if not isinstance(each, Parameter) or each in lumped:
+                continue
+            if each.pool and each.pool.name == "slopes_sd":
+                yield "The standardised slopes and effects are shrunk towards 0, by slopes_sd."
+            elif node.op == "effect" and each.pool:
+                yield f"{each.name} ~ Normal(0, {each.pool.name})"
+            elif node.op in _MEANINGS:
+                yield f"{each.name}: {_MEANINGS[node.op].format(each.pool and each.pool.name)}"
+
     def _reported(self, draws: Floats) -> Iterator[tuple[str, Floats]]:
         layout, arguments = self._regression.layout, self._regression.arguments
         values = layout.values(draws)
@@ -87,7 +110,7 @@ class Equation:
         for name in (each for each in intercepts if each != "sigma"):
             yield name, function_of(self.derived[name], self._rows)(values)[0]
         lumped = [node.meaning for node in nodes(*arguments) if _is_lumped(node)]
-        unlisted = set(parameters_of(*lumped))
+        unlisted = set(parameters_of(*lumped, *(self._regression.memory or ())[:1]))
         for each in (each for each in (*layout.parameters, *layout.pools) if each not in unlisted):
             own = values(each.name)
             if each.size:

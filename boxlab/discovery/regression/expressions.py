@@ -76,7 +76,7 @@ def as_json(node: Expression) -> Any:
             return {"name": node.value, "input": list(node.meaning)}
         case Expression():
             return {"name": node.value, "is": as_json(node.meaning)}
-    return [node.op, *map(as_json, node.args)] if node.args else {node.op: str(node.value)}
+    return [node.op, *map(as_json, node.args)] if node.value is None else {node.op: str(node.value)}
 
 
 def from_json(stored: Any) -> Expression:

@@ -63,7 +63,7 @@ def _compiled(node: Expression, rows: Rows) -> Function:
         case Input():
             return Function(rows.read(node.meaning))
     if not node.args:
-        return Function(np.float64(node.value))
+        return Function(np.float64(np.pi if node.op == "pi" else node.value))
     if node.op in ("previous", "next"):
         return function_of(node.args[0], getattr(rows, node.op))
     parts = [function_of(each, rows) for each in node.args]

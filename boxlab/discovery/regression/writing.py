@@ -226,7 +226,7 @@ _SPECIAL = {"previous", "positive", "equal", *BASES}
 
 
 def _text(expression: Expression) -> str:
-    return expression.text(lambda name: f"pm.math.{name}", " ")
+    return expression.text(lambda name: "np.pi" if name == "pi" else f"pm.math.{name}", " ")
 
 
 def _assignment(name: str, text: str) -> list[str]:
