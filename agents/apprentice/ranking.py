@@ -92,7 +92,7 @@ def ranked_models(loops: Sequence[Loop], data: Dataset, proposer: Proposer) -> l
 
 
 def _paired_off(lists: Sequence[Sequence[Candidate]]) -> dict[tuple[Candidate, ...], float]:
-    """Joint models under which each outcome's own models keep their weights, to within a stratum."""
+    """Joint models, under which each outcome's models keep their weights to within a stratum."""
     if len(lists) == 1:
         return {(each,): each.weight for each in lists[0]}
     shares = {tuple(own[0] for own in lists): LEAST_WEIGHT}

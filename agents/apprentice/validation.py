@@ -33,7 +33,8 @@ def folds_of(data: Dataset, seed: int) -> list[Fold]:
 
 def method(data: Dataset, done: int) -> str:
     if is_series(data):
-        return f"forward validation of the whole search: {done} forecast{'s' * (done > 1)} of the next fifth"
+        forecasts = f"{done} forecast{'s' * (done > 1)}"
+        return f"forward validation of the whole search: {forecasts} of the next fifth"
     count = _count(len(data))
     some = f"{done} of the folds of " * (done < count)
     return f"{some}{count}-fold cross-validation of the whole search"

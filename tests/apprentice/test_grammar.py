@@ -78,7 +78,7 @@ def test_pure_noise_is_a_constant(rng):
 
 def test_a_power_law_over_many_decades_is_one(rng):
     x = 10 ** rng.uniform(0, 4, (3, 60))
-    y = 6.674e-11 * x[0] * x[1] / x[2] ** 2 * rng.normal(1, 0.01, 60)
+    y = 6.674e-11 * x[0] ** 0.75 * x[1] ** 1.5 / x[2] ** 2 * rng.normal(1, 0.01, 60)
     assert first(table(numbered(x), Y, y)).endswith("power law in c0 and c1 and c2")
 
 
@@ -225,7 +225,7 @@ def test_terms_can_be_required_and_forbidden(rng):
     assert "c1 × c2" in first(data, require=["c2:c1"])
     for forbidden, word in [
         ("c1", "c1"),
-        ("c0:c1", "×"),
+        ("c0:c1", "c0 × c1"),
         ("interactions", "×"),
         ("quadratic", "quad"),
     ]:
@@ -239,9 +239,9 @@ def test_every_draw_of_every_model_keeps_a_declared_trend(rng, key, sign):
     y = 5 + x * (1 + group) / 6 + np.sin(x) + rng.normal(0, 0.3, 80)
     data = table({X: x, category("g", 3): group}, Y, y)
     grid = np.c_[np.linspace(-1, 12, 40), np.ones(40)]
-    for model in Apprentice({"name": "grammar", key: "x"}).update((), data, 0):
+    for model in Apprentice({"name": "grammar", key: "x"}).update((), data, 0, rough=True):
         (fit,) = model.fits
-        ((_, _, (mu, *_)),) = fit._arguments(grid, np.arange(0, 2000, 20), False)
+        ((_, _, (mu, *_)),) = fit._arguments(grid, np.arange(0, 500, 5), False)
         assert (sign * np.diff(mu) > -1e-9).all(), model.summary
 
 

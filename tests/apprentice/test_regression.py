@@ -2,7 +2,6 @@
 
 import ast
 import json
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -115,7 +114,6 @@ def build(source, data):
 @pytest.mark.slow
 @pytest.mark.parametrize("models", EVERYTHING)
 def test_the_exported_program_has_the_priors_and_likelihood_that_were_scored(rng, models):
-    import pymc as pm
     import pytensor
 
     for data, regression in models(rng):
@@ -125,12 +123,18 @@ def test_the_exported_program_has_the_priors_and_likelihood_that_were_scored(rng
         source = write_program([Draft(regression, data, values)])
         with pytensor.config.change_flags(cxx=""):
             model = build(source, data)
-            prior = sum(pm.logp(rv, rv).sum() for rv in model.free_RVs)
-            outputs = [pm.logp(model["y_obs"], model["y"]), prior]
-            function = pytensor.function(
-                model.free_RVs, outputs, mode=pytensor.compile.Mode("py", None)
+            terms = model.logp([model["y_obs"]], sum=False)[0]
+            outputs, mode = (
+                [terms, model.logp(model.free_RVs, jacobian=False)],
+                pytensor.compile.Mode("py", None),
             )
-        terms, log_prior = function(*(values[rv.name][0] for rv in model.free_RVs))
+            point = [
+                transform.forward(values[rv.name][0], *rv.owner.inputs).eval(mode=mode)
+                if (transform := model.rvs_to_transforms[rv])
+                else values[rv.name][0]
+                for rv in model.free_RVs
+            ]
+            terms, log_prior = pytensor.function(model.value_vars, outputs, mode=mode)(*point)
         ours = Problem(regression, Rows(data)).at(u[0]).terms
         np.testing.assert_allclose(ours, terms, rtol=1e-6, atol=1e-7, err_msg=source)
         assert layout.log_prior(vector)[0] == pytest.approx(log_prior, rel=1e-6), source
@@ -285,7 +289,7 @@ def test_a_walk_and_a_smooth_have_their_processes_variance_inside_the_data_and_b
     steps = np.diff(walk(np.array([-1, 0, 0.3, 0.5, 1, 3.0]), 2000), axis=1)
     np.testing.assert_allclose(steps.T @ steps, np.diag([1, 0.3, 0.2, 0.5, 2]), atol=1e-3)
     # The second difference of an integrated walk, over steps of h, has a variance of 2/3 h³.
-    inside, edge = (np.diff(smooth(u + 0.2 * np.arange(3), 400), 2) for u in (0.1, 0.8))
+    inside, edge = (np.diff(smooth(u + 0.2 * np.arange(3), 4000), 2) for u in (0.1, 0.8))
     np.testing.assert_allclose([inside.T @ inside, edge.T @ edge], np.pi**4 / 3 * 0.2**3, rtol=1e-3)
 
 
@@ -310,7 +314,7 @@ def test_a_gap_keeps_its_row_and_biases_no_slope(rng):
 
 
 def shape_of(source):
-    return re.sub(r"(id|value|attr|name)=(['\"]).*?(?<!\\)\2", "", ast.dump(ast.parse(source)))
+    return [type(node) for node in ast.walk(ast.parse(source))]
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def _is_plainer(search: Search, form: Form, other: Form) -> bool:
 
 
 def references(search: Search) -> list[Form]:
-    """The best constant, the best regularised model of all inputs, and each formula as it stands."""
+    """The best constant, the best regularised model of all inputs, and each bare formula."""
     grammar, families = search.grammar, search.grammar.setting.families
     constants = [form for form in map(grammar.constant, families) if form in search.modes]
     constants.sort(key=lambda form: families[form.family].cost - search.modes[form].log_evidence)

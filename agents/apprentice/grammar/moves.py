@@ -36,7 +36,8 @@ WORTH_A_LOOK = 0.8  # in standard deviations of a statistic above its mean under
 SHORTLIST = 4  # the most inputs, or pairs of them, that get a close look in one pass
 CLEAR = 6.0  # the z-score of an input that is not worth dropping
 FEWEST_TURNS, MOST_TURNS, OVERSAMPLING = 1.5, 300, 8
-_MOST_ROWS, _LEVELS = 5000, 20
+MOST_PAIRED = 60  # inputs; among more, only those in the model are paired
+_LEVELS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -348,8 +349,8 @@ def interactions(position: Position) -> Iterator[Rivals]:
     axes = [
         axis for axis in grammar.axes if axis.place not in taken and axis.column.role != "offset"
     ]
-    if len(axes) > 30:
-        axes = [axis for axis in axes if axis.place in form.terms][:30]
+    if len(axes) > MOST_PAIRED:
+        axes = [axis for axis in axes if axis.place in form.terms][:MOST_PAIRED]
     present = [(min(p.inputs), max(p.inputs)) for p in (*form.of("pair"), *form.of("variation"))]
     present += [(FORMULA, axis.place) for axis in axes if FORMULA in form.terms and axis.is_group]
     if len(position.suspects) == 2 and {axis.place for axis in axes} >= set(position.suspects):

@@ -228,7 +228,9 @@ class Grammar:
                 1 - REGULARISED_SHARE
             )
         numbers = [p for p in terms if self.setting.axes[p.inputs[0]] in self.numbers]
-        bent = [part for part in numbers if part != self.plain(part.inputs[0], form)]
+        # A line in the logarithm of a skewed input is as usual as one in the input.
+        usual = {plain_term(axis, kind) for axis in self.numbers for kind in (False, True)}
+        bent = [part for part in numbers if part not in usual]
         against = (len(numbers) + 1) * min(len(self.numbers), 3)
         cost += _subset(len(bent), len(numbers), max(against, 1)) + self._cost_of_shapes(bent)
         joint = {each.inputs for each in (*form.of("pair"), *form.of("variation"))}

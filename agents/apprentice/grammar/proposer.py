@@ -82,7 +82,7 @@ class GrammarProposer(Proposer):
         setting, knowledge = Setting(data), Knowledge(data.inputs, *self._known)
         if not setting.families:
             raise InputError(
-                f"{setting.outcome.name!r} cannot be in proportion to an offset: it is not positive."
+                f"{setting.outcome.name!r} is not positive, so it cannot have an offset."
             )
         formulas = {
             GIVEN: read_formula(self.formula or "", data.inputs, setting.outcome, self._priors)

@@ -30,7 +30,7 @@ _IMPOSSIBLE = Mode(-math.inf, 0.0)
 class Search:
     """A form's score is its log posterior probability, up to a constant.
 
-    Work is counted and not timed, so the same rows give the same search, unless there is a deadline.
+    Work is counted and not timed, so but for a deadline the same rows give the same search.
     """
 
     def __init__(self, grammar: Grammar, deadline: float = math.inf) -> None:

@@ -1,1 +1,1 @@
-"""Regression models that are stated once, as expressions, then fitted in NumPy or written as PyMC."""
+"""Regressions that are stated once, as expressions, then fitted in NumPy or written as PyMC."""

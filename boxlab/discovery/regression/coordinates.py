@@ -1,7 +1,7 @@
 """Coordinates in which a hierarchical posterior is close to a standard normal.
 
 Centred and non-centred effects can both make a funnel. Here each block of parameters is
-standardised by the mean and spread that Laplace's approximation gives it, given the blocks before it
+standardised by the mean and spread that Laplace's approximation gives it, given the earlier blocks
 and the scales: those of the noise, and each pool's spread. The scales are the last coordinates.
 """
 

@@ -57,7 +57,8 @@ class Equation:
         texts, y = list(map(self._text, regression.arguments)), plain_name(outcome.name)
         origin, step = origin_and_step(outcome)
         if outcome.kind == "binary" and (outcome.levels or (origin, step) != (0, 1)):
-            y = f"[{y} = {plain_name(outcome.levels[1]) if outcome.levels else f'{outcome.high:g}'}]"
+            level = plain_name(outcome.levels[1]) if outcome.levels else f"{outcome.high:g}"
+            y = f"[{y} = {level}]"
         elif origin:
             y = f"{y} - {origin:g}"
         spelling = {"y": y, "all": ", ".join(texts), "rest": ", ".join(texts[1:])}
@@ -131,24 +132,28 @@ class Equation:
             return expression
         constants, terms = [], []
         for term in others:
-            match term:
-                case _ if not term.symbols:
-                    constants.append(term)
-                case Expression("mul", (Expression(meaning=Parameter()) as slope, Expression("add", (x, centre)))) if (
-                    not centre.symbols and not self._is_far(x)
-                ):  # fmt: skip
-                    constants.append(slope * centre)
-                    terms.append(slope * x)
-                case _:
-                    terms.append(term)
+            if not term.symbols:
+                constants.append(term)
+            elif self._is_centred_line(term):
+                slope, (x, centre) = term.args[0], term.args[1].args
+                constants.append(slope * centre)
+                terms.append(slope * x)
+            else:
+                terms.append(term)
         name = level.value.replace("level", "intercept", 1)
         self.derived[name] = total([level, *constants])
         return total([unknown(Parameter(name)), *terms])
 
-    def _is_far(self, x: Expression) -> bool:
-        """Whether an intercept would lie at a year or a date of 0."""
-        column = self._inputs[x.meaning.place] if isinstance(x.meaning, Input) else None
-        return bool(column and (column.dates or column.role == "time") and (column.low or 0) > 1000)
+    def _is_centred_line(self, term: Expression) -> bool:
+        """But for one whose intercept would lie at a year or a date of 0."""
+        match term:
+            case Expression("mul", (slope, Expression("add", (x, centre)))) if not centre.symbols:
+                column = (
+                    self._inputs[x.meaning.place] if isinstance(x.meaning, Input) else Column("")
+                )
+                is_far = (column.dates or column.role == "time") and (column.low or 0) > 1000
+                return isinstance(slope.meaning, Parameter) and not is_far
+        return False
 
     def _text(self, expression: Expression) -> str:
         return expression.map(self._spelled).text(lambda name: name)

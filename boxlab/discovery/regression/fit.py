@@ -178,7 +178,7 @@ class RegressionFit(Fit):
                 yield which, rows, [np.broadcast_to(mu, (len(draws[which]), len(at))), *rest]
 
     def _imputed(self, x: Floats, draws: Places) -> Iterator[tuple[Any, Floats]]:
-        """A gap of a kind that the fit never met has no terms, so it takes several likely values."""
+        """A gap that the fit never met has no terms of its own, so it takes several values."""
         places = {each.place for each in self.regression.inputs if np.isnan(x[:, each.place]).any()}
         places -= {each.place for each in self.regression.inputs if each.reading == "gap"}
         places -= self.regression.open_groups

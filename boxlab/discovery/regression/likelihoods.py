@@ -237,7 +237,8 @@ def _beta_binomial(y: Floats, mu: Any, size: Any, trials: Any) -> Any:
 
 def _between(y: Floats, mu: Any, cuts: Sequence[Any]) -> tuple[Any, Any]:
     """How far mu is over the grade's lower cutpoint, and under its upper. The first one is 0."""
-    ends = np.concatenate(np.broadcast_arrays([-np.inf], 0.0, *cuts, np.inf), axis=-1)
+    same = (each[..., :1] for each in cuts)  # in all rows
+    ends = np.concatenate(np.broadcast_arrays([-np.inf], 0.0, *same, np.inf), axis=-1)
     grades = np.clip(y, 0, len(cuts) + 1).astype(int)
     if y.ndim == 3:  # tables of outcomes, which go before the draws
         lower, upper = (np.atleast_2d(ends)[:, grades[:, 0] + i].swapaxes(0, 1) for i in (0, 1))

@@ -1,4 +1,4 @@
-"""Draws from a regression's posterior: corrected draws of its Laplace approximation, or else HMC."""
+"""A regression's posterior: corrected draws of its Laplace approximation, or else HMC."""
 
 from collections.abc import Mapping
 from copy import copy
