@@ -230,7 +230,7 @@ class FittedInquiry(Inquiry):
         used = np.array([_inputs_used(model) for model in models if model in pool.members])
         usage = dict(zip(self.space.fields, (pool.weights @ used).tolist(), strict=True))
         targets = self._inputs(self.predict_at) if self.predict_at else None
-        estimates = estimates_for(pool, targets, self.seed, effort, used.any(axis=0))
+        estimates = estimates_for(pool, targets, self.seed, effort, list(used.sum(axis=0) > 0))
         return _Models(pool, usage, [*notes, *left_out], estimates)
 
     def _inputs(self, designs: Sequence[Design]) -> Floats:
@@ -252,7 +252,7 @@ def _inputs_used(model: FittedProgram) -> NDArray[np.bool_]:
         steps = 1 + np.arange(len(rows)) * 7 % max(len(distinct) - 1, 1)
         block[:, place] = distinct[(ranks[rows] + steps) % len(distinct)]
     outcomes = np.tile(np.stack([y[rows], y[rows[::-1]]]), (1, len(moved), 1))
-    terms = model.log_likelihood(np.vstack(moved), outcomes, spread_draws(model, 16))
+    terms = model.log_likelihood(moved.reshape(-1, x.shape[1]), outcomes, spread_draws(model, 16))
     terms = terms.reshape(-1, *moved.shape[:2])
     return np.asarray(~np.isclose(terms[:, 1:], terms[:, :1], 1e-10, 0).all(axis=(0, 2)))
 

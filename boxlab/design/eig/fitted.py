@@ -133,7 +133,7 @@ class Estimates:
             size = 2 * len(gains.draws)
             rows[is_sharp] = entropy_gains(self.posterior, x[is_sharp], self._rng, size)
         rows[gains.undefined > 0.5] = np.nan
-        return rows
+        return np.asarray(rows)
 
     def _by_chain_rule(self, x: Floats, terms: Sequence[Floats]) -> tuple[float, float]:
         """The lower bound again, with far less noise."""
@@ -262,7 +262,7 @@ class PredictionEstimates(Estimates):
         found = information(made, self._wanted(rough), with_stderr=not rough)
         rows = np.c_[found.low.mean(axis=1).clip(0), found.stderr]
         rows[made.undefined > 0.5] = np.nan
-        return rows
+        return np.asarray(rows)
 
     def _reported(self, lows: Floats, highs: Floats, stderr: Floats) -> Evaluation:
         """From the bounds for each target. None can be told more than its own EIG."""
@@ -363,7 +363,7 @@ def _factors(posterior: Posterior) -> Sequence[Posterior]:
 
 
 def _summed(parts: Sequence[Floats]) -> Floats:
-    values, errors = np.moveaxis(parts, 2, 0)
+    values, errors = np.moveaxis(np.array(parts), 2, 0)
     return np.column_stack([values.sum(axis=0), np.linalg.norm(errors, axis=0)])
 
 
