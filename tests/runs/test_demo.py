@@ -21,7 +21,7 @@ def test_the_demo_compares_four_agents_and_models_a_real_table(command, tmp_path
         ("2", "infected ~"),
         ("3", "infected ~"),
     ]
-    scores = rest.partition("death_process_direct")[2].splitlines()
+    scores = rest.partition("death_process_direct")[2].splitlines()[1:]
     rows = [line.split()[0] for line in scores if line.startswith(" ") and line.strip()]
     assert rows[:5] == ["agent", "oracle*", "random*", "apprentice", "operon"]
     assert result.out.count("The baseline is Operon.") == 1
