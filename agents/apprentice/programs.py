@@ -81,6 +81,7 @@ class ProgramLoop:
         data, references = self.fitter.data, []
         if self.ranked or not self._programs:
             return
+        self.leaders = self.leaders or self._programs[:1]
         if self.with_references and len(data) >= LEAST_ROWS:
             references = reference_models(data, self.fitter.seed)
         counts = [len(self._tried)] * len(self._programs) + [len(references)] * len(references)

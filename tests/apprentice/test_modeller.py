@@ -93,7 +93,7 @@ def test_ten_noisy_points_give_the_curve():
 
 
 def test_the_seed_alone_decides_the_result():
-    first, other, again = (quick().fit(growth(8), seed)[0] for seed in (1, 2, 1))
+    first, other, again = (quick().update((), growth(8), seed)[0] for seed in (1, 2, 1))
     assert first.details == again.details != other.details
 
 
@@ -205,7 +205,7 @@ def test_a_revision_names_the_finding_that_it_follows():
         0
     ]
     assert best.revisions[1].change.startswith("After the finding")
-    assert "changing_spread" in best.revisions[1].change
+    assert best.revisions[0].criticism.findings[0].name in best.revisions[1].change
     assert "added noise" in best.revisions[1].change
     assert not best.criticism.findings
 

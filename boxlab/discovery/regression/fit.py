@@ -67,7 +67,8 @@ class RegressionFit(Fit):
 
     @cached_property
     def derived(self) -> Mapping[str, Floats]:
-        return {}
+        values, derived = self.regression.layout.values(self.draws), self.equation.derived.items()
+        return {name: function_of(each, self._rows)(values)[0][:, 0] for name, each in derived}
 
     @np.errstate(all="ignore")
     def simulate(self, x: Floats, draws: Places, seed: int) -> Floats:
