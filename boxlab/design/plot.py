@@ -139,7 +139,7 @@ def _profile(inquiry: Inquiry, advice: Advice, name: str, number: int) -> _Profi
     gain, stderr = _gain(inquiry, designs)
     peak = None
     if is_range and not _is_log(field, at):
-        offsets = np.array(values) - at
+        offsets = np.array(values, float) - at
         low = offsets[gain < gain[values.index(at)] / 2]
         sides = -low[low < 0].max(initial=-np.inf), low[low > 0].min(initial=np.inf)
         if max(sides) <= _NARROW * np.ptp(values):

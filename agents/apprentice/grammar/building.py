@@ -18,7 +18,7 @@ from boxlab.discovery.regression.parameters import Parameter
 from boxlab.discovery.regression.writing import identifiers
 from boxlab.formulas.tree import Expression, apply, number, symbol
 
-from .curves import CURVES, GROUPS, LINEAR, ONE, PROPORTIONAL, Unknowns, group_effect, real
+from .curves import CURVES, GROUPS, LINEAR, ONE, PROPORTIONAL, SMOOTH, Unknowns, group_effect, real
 from .families import Family, Link, positive
 from .forms import (
     BENDS,
@@ -86,9 +86,11 @@ class Builder:
 
     def bent(self, form: Form) -> list[Axis]:
         """The inputs that get a regularised model's bends."""
-        lines = [self.along(part) for part in form.terms.values() if part.name == LINEAR]
-        least = 4 if len(self.setting.rows) >= 20 else 2
-        numbers = [axis for axis in lines if axis.distinct >= least and not axis.is_group]
+        parts = (
+            part for part in form.of("term") if part.name not in (GROUPS, SMOOTH, PROPORTIONAL)
+        )
+        least = 3 if len(self.setting.rows) >= 20 else 2
+        numbers = [a for a in map(self.along, parts) if a.distinct >= least and not a.is_group]
         return [axis for axis in numbers if axis.place not in self.signs][:40]
 
     def _keep(self, make: Callable[..., Expression], *arguments: Hashable) -> Expression:
@@ -137,11 +139,15 @@ class Builder:
         if CROSSED in form and (
             others := [each for each in self.crossed(form) if each not in pairs]
         ):
-            pool = positive("interactions_sd", link.spread / 6, 1.2, owner=link.name)
+            typical = 0.35 * link.spread / math.sqrt(len(others))
+            pool = positive("interactions_sd", typical, 1.2, owner=link.name)
             products = (self._keep(self._interaction, *pair, pool, new) for pair in others)
             yield named("interactions" + ending, total(products))
         if BENDS in form and (axes := self.bent(form)):
-            yield named("bends" + ending, total(self._keep(self._bend, axis, new) for axis in axes))
+            yield named(
+                "bends" + ending,
+                total(self._keep(self._bend, axis, new, len(axes)) for axis in axes),
+            )
         if WALK in form and self.setting.time:
             yield self._keep(_walk, self.setting.time, new)
 
@@ -179,9 +185,9 @@ class Builder:
             axis, replace(new, ending=ending, owner=f"{owner} {new.owner}", sign=sign)
         )
 
-    def _bend(self, axis: Axis, new: Unknowns) -> Expression:
-        pool = positive("bends_sd", new.spread / 3, 1.4, owner=new.owner)
-        size = 8 if len(self.setting.usable) > 3 else 14
+    def _bend(self, axis: Axis, new: Unknowns, count: int) -> Expression:
+        pool = positive("bends_sd", 0.6 * new.spread / math.sqrt(count), 1.4, owner=new.owner)
+        size = 8 if count > 3 else max(min(axis.distinct, len(axis.rows) // 5, 40 // count, 22), 8)
         name, owner = f"bend_heights_{axis.word}{new.ending}", f"{new.owner} {axis.transform}"
         return apply(
             "smooth", unknown(Parameter(name, size=size, pool=pool, owner=owner)), axis.unit

@@ -16,6 +16,7 @@ from boxlab.formulas.tree import Expression, number
 ROWS_FOR_TAILS = 5  # fewer rows say nothing about skew, outliers or overdispersion
 ROWS_FOR_SUPPORT = 20  # fewer say too little about which values can occur
 MOST_GRADES = 12
+EQUIDISPERSION = 0.7  # its cost, since most real counts vary more than a Poisson or a binomial
 
 
 @dataclass(frozen=True)
@@ -182,7 +183,7 @@ def _unbounded(y: Floats) -> list[Family]:
     link = Link("log", min(centre, rare) if len(y) else centre, spread)
     shape = unknown(positive("shape", 7.0, 2.0))
     found = [
-        Family("Poisson", "Poisson", link),
+        Family("Poisson", "Poisson", link, cost=EQUIDISPERSION),
         Family("negative binomial", "negative binomial", link, extras=(shape,)),
     ]
     if len(y) < ROWS_FOR_SUPPORT or (y == 0).sum() < 3:
@@ -202,8 +203,15 @@ def _out_of(trials: Expression, values: Floats, y: Floats) -> list[Family]:
     mean = float(shares.mean()) if len(shares) else 0.5
     size = unknown(positive("size", 2.5 / (mean * (1 - mean)), 1.5))
     return [
-        Family("binomial" + label, "binomial", odds, None, (trials,)),
-        Family("binomial (cloglog)" + label, "binomial (cloglog)", hazard, None, (trials,), 0.7),
+        Family("binomial" + label, "binomial", odds, None, (trials,), EQUIDISPERSION),
+        Family(
+            "binomial (cloglog)" + label,
+            "binomial (cloglog)",
+            hazard,
+            None,
+            (trials,),
+            EQUIDISPERSION + 0.5,
+        ),
         Family("beta-binomial" + label, "beta-binomial", odds, None, (size, trials)),
     ]
 

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
 
+import numpy as np
 from scipy.special import betaln
 
 from boxlab.discovery.regression.expressions import parameters_of
@@ -38,9 +39,9 @@ from .knowledge import Knowledge
 from .setting import FEW_LEVELS, LEVELS_FOR_POOLING, Axis, Setting
 
 GIVEN, BASELINE = "given", "baseline"
-REGULARISED_SHARE = 0.25
+REGULARISED_SHARE, POWER_LAW = 0.4, 0.4
 TRUST = 9.0  # the odds on the user's formula against all the rest
-OPTIONS = {BENDS: 0.5, CROSSED: 0.3, WALK: 0.5, SERIAL: 0.5, CORRELATED: 0.5, WIDE: 0.1}
+OPTIONS = {BENDS: 0.5, CROSSED: 0.5, WALK: 0.4, SERIAL: 0.5, CORRELATED: 0.5, WIDE: 0.1}
 ROWS_FOR_STRUCTURE = 12  # fewer rows cannot show a cycle, or noise that changes
 ROWS_PER_NOISE_PARAMETER = 15
 ROWS_PER_BINARY_PARAMETER = 3  # a yes or no says far less than a measurement
@@ -228,11 +229,7 @@ class Grammar:
                 1 - REGULARISED_SHARE
             )
         numbers = [p for p in terms if self.setting.axes[p.inputs[0]] in self.numbers]
-        # A line in the logarithm of a skewed input is as usual as one in the input.
-        usual = {plain_term(axis, kind) for axis in self.numbers for kind in (False, True)}
-        bent = [part for part in numbers if part not in usual]
-        against = (len(numbers) + 1) * min(len(self.numbers), 3)
-        cost += _subset(len(bent), len(numbers), max(against, 1)) + self._cost_of_shapes(bent)
+        cost += self._cost_of_curves(numbers, family.link.name == "log" or bool(form.mechanism))
         joint = {each.inputs for each in (*form.of("pair"), *form.of("variation"))}
         pairs = math.comb(len(form.terms), 2)
         cost += _subset(len(joint), pairs, pairs + 1)
@@ -253,6 +250,23 @@ class Grammar:
         for option, share in OPTIONS.items():
             cost -= math.log(share / (1 - share)) * (option in form)
         return -cost
+
+    def _cost_of_curves(self, terms: list[Part], are_factors: bool) -> float:
+        """Most inputs have the usual term: a line, or where terms multiply, perhaps all a power."""
+        lines = {plain_term(axis) for axis in self.numbers}
+        if several := len(self.numbers) > 1:
+            lines |= {plain_term(axis, True) for axis in self.numbers}
+        lines |= {term(axis.place, SMOOTH) for axis in self.numbers if axis.column.role == "time"}
+        usual, against = [(1.0, lines)], (len(terms) + 1) * min(len(self.numbers), 2) or 1
+        if several and are_factors:
+            powers = {term(axis.place, LINEAR, "log" * (axis.low > 0)) for axis in self.numbers}
+            usual = [(1 - POWER_LAW, lines), (POWER_LAW, powers)]
+        chances = []
+        for share, plain in usual:
+            bent = [part for part in terms if part not in plain]
+            cost = _subset(len(bent), len(terms), against) + self._cost_of_shapes(bent)
+            chances.append(math.log(share) - cost)
+        return -float(np.logaddexp.reduce(chances))
 
     def _cost_of_shapes(self, bent: list[Part]) -> float:
         """A Pólya urn: a shape that one input has is likelier for the next, as in a power law.
@@ -354,10 +368,10 @@ class Grammar:
                 continue
             if axis.distinct < least or (curve.name == PROPORTIONAL and axis.low <= 0):
                 continue
+
             # A forecast by a polynomial or a peak would be sure of itself, and wrong.
-            if axis.column.role == "time" and not (
-                curve.whole or curve.name in (LINEAR, SMOOTH, MONOTONE)
-            ):
+            is_trend = curve.whole or curve.name in (LINEAR, SMOOTH, MONOTONE)
+            if axis.column.role == "time" and not is_trend:
                 continue
             transforms = [
                 each
