@@ -323,7 +323,7 @@ def _pilot_rows(data: Dataset, rng: np.random.Generator) -> Dataset:
     keys = [order]
     for place in group_places(data)[:1]:
         labels, codes = np.unique(np.nan_to_num(data.x[:, place], nan=-1), return_inverse=True)
-        keys += [rng.permutation(len(labels))[codes]] * (len(labels) > 100)
+        keys += [rng.random(len(labels))[codes]] * (len(labels) > 100)
     return validation.as_a_table(data, np.sort(np.lexsort(keys)[:PILOT_ROWS]))
 
 

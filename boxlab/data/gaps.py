@@ -64,7 +64,7 @@ class Imputation:
             values += slope * np.nan_to_num(x[:, place] - centre)
         if rng is not None:
             values += rng.choice(self.residuals, len(x))
-        return np.clip(values, self.low, self.high)
+        return np.asarray(np.clip(values, self.low, self.high))
 
 
 def _short(value: float) -> float:

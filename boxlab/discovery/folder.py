@@ -142,9 +142,8 @@ def read_folder(path: Path) -> Stored:
 def _restored(fields: dict[str, Any], data: Dataset) -> Fit:
     if "regression" not in fields:
         return SandboxedFit(data=data, trusted=False, **fields)
-    return RegressionFit(
-        data=data, **fields | {"regression": Regression.from_json(fields["regression"])}
-    )
+    others = {key: value for key, value in fields.items() if key != "regression"}
+    return RegressionFit(Regression.from_json(fields["regression"]), data, **others)
 
 
 def refitted(stored: Stored, data: Dataset) -> tuple[list[FittedProgram], list[str]]:

@@ -207,6 +207,42 @@ def test_a_formulas_estimates_are_those_of_least_squares(rng, options):
         assert found.sd == pytest.approx(variance**0.5, rel=0.15)
 
 
+def test_constants_that_trade_off_over_decades_and_negative_ones_are_estimated(rng):
+    kelvin = rng.uniform(280, 340, 40)
+    y = 1e12 * np.exp(-8000 / kelvin + rng.normal(0, 0.05, 40))
+    proposer, exact = (
+        {"name": "grammar", "formula": "A*exp(E/x)"},
+        stats.linregress(1 / kelvin, np.log(y)),
+    )
+    models = Apprentice(proposer, finalists=1).update((), table({X: kelvin}, Y, y), 0)
+    given = next(model for model in models if model.summary.endswith("A*exp(E/x)"))
+    found = {each.name: each for each in given.estimates}
+    assert found.keys() == {"A", "E", "sigma"}
+    assert found["E"].estimate == pytest.approx(exact.slope, abs=0.4 * exact.stderr)
+    assert found["E"].sd == pytest.approx(exact.stderr, rel=0.15)
+
+
+def test_constants_that_the_rows_cannot_tell_apart_are_named(rng):
+    x = np.linspace(0, 5, 30)
+    data = table({X: x}, Y, 100 * np.exp(-x) + rng.normal(size=30))
+    models = Apprentice({"name": "grammar", "formula": "A*B*exp(-k*x)"}, finalists=1).update(
+        (), data, 0
+    )
+    given = next(model for model in models if model.summary.endswith("A*B*exp(-k*x)"))
+    assert [each.split()[5] for each in given.cautions if "not determine" in each] == ["A,", "B,"]
+
+
+@pytest.mark.parametrize("others", [0, 4])
+def test_the_difference_of_two_close_inputs_is_found_and_not_shrunk(rng, others):
+    x = rng.normal(size=(2 + others, 60))
+    x[1] = x[0] + 0.03 * x[1]
+    y = 30 * (x[0] - x[1]) + rng.normal(0, 0.3, 60)
+    best = Apprentice(finalists=1).update((), table(numbered(x), Y, y), 0)[0]
+    exact = np.linalg.lstsq(np.c_[np.ones(60), x[:2].T], y)[0]
+    for found, value in zip(best.estimates, exact, strict=False):
+        assert found.estimate == pytest.approx(value, abs=0.25 * found.sd)
+
+
 def test_a_prior_that_the_user_gives_is_the_one_that_is_used(rng):
     data = table({X: np.linspace(0, 1, 20)}, Y, np.linspace(0, 5, 20) + rng.normal(0, 0.1, 20))
     proposer = {"name": "grammar", "formula": "b*x", "priors": {"b": "pm.Uniform(0, upper=4.9)"}}

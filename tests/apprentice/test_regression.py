@@ -125,7 +125,7 @@ def test_the_exported_program_has_the_priors_and_likelihood_that_were_scored(rng
             model = build(source, data)
             terms = model.logp([model["y_obs"]], sum=False)[0]
             outputs, mode = (
-                [terms, model.logp(model.free_RVs, jacobian=False)],
+                [terms, *model.logp(model.free_RVs, jacobian=False, sum=False)],
                 pytensor.compile.Mode("py", None),
             )
             point = [
@@ -134,11 +134,13 @@ def test_the_exported_program_has_the_priors_and_likelihood_that_were_scored(rng
                 else values[rv.name][0]
                 for rv in model.free_RVs
             ]
-            terms, log_prior = pytensor.function(model.value_vars, outputs, mode=mode)(*point)
+            terms, *priors = pytensor.function(model.value_vars, outputs, mode=mode)(*point)
         ours = Problem(regression, Rows(data)).at(u[0]).terms
         kept = (ours > -20) | (data.censored is None)  # further out, PyMC's tails underflow
         np.testing.assert_allclose(ours[kept], terms[kept], rtol=1e-6, atol=1e-7, err_msg=source)
-        assert layout.log_prior(vector)[0] == pytest.approx(log_prior, rel=1e-6), source
+        assert layout.log_prior(vector)[0] == pytest.approx(sum(map(np.sum, priors)), rel=1e-6), (
+            source
+        )
 
 
 @pytest.mark.parametrize("models", EVERYTHING)

@@ -8,6 +8,7 @@ from scipy.special import logsumexp, softmax
 from boxlab.discovery.fitted import WINDOW, floored
 from boxlab.errors import Unsupported
 
+from .curves import CURVES
 from .forms import BENDS, CROSSED, FORMULA, REGULARISED, WIDE, Form, Part, label
 from .search import Search
 
@@ -44,7 +45,7 @@ def _is_plainer(search: Search, form: Form, other: Form) -> bool:
         return False
     odds = search.scores[other] - search.scores[form]
     bayes_factor = search.modes[other].log_evidence - search.modes[form].log_evidence
-    is_curve = all(part.kind == "term" for part in differing)
+    is_curve = all(part.kind == "term" and not CURVES[part.name].is_generic for part in differing)
     is_smaller = search.grammar.size(form) < search.grammar.size(other)
     return is_curve and is_smaller and max(odds, bayes_factor) < math.log(STRONG_EVIDENCE)
 
@@ -103,9 +104,11 @@ class Probabilities:
         grammar, found = self._search.grammar, {}
         for place in sorted(form.inputs - grammar.fixed):
             found[self._setting.axes[place].column.name] = self._of_input(place)
+        required = [each for each in grammar.knowledge.required if each.name or each.inputs[1:]]
         for part in form.ordered:
             is_plain = part.kind == "term" and part == grammar.plain(part.inputs[0], form)
-            if not is_plain and part not in (REGULARISED, WIDE):
+            is_required = any(each.matches(part) for each in required)
+            if not (is_plain or is_required) and part not in (REGULARISED, WIDE):
                 found[label(part, self._setting)] = self._of_part(part, form.is_regularised)
         return found
 
@@ -136,15 +139,17 @@ class Probabilities:
         )
 
     def _of_part(self, part: Part, regularised: bool) -> float:
+        if part.is_mechanism:  # its rivals differ from it in much else
+            forms = self._search.ranked(False)
+            return math.exp(
+                _mass(self._search, (f for f in forms if part in f)) - _mass(self._search, forms)
+            )
+
         def strip(form: Form) -> Form:
             if part.kind == "term":
                 return form.without_input(part.inputs[0])
             return form.minus(
-                *(
-                    p
-                    for p in form.parts
-                    if p == part or (p[:2] == part[:2] and p.kind in ("noise", "formula"))
-                )
+                *(p for p in form.parts if p == part or (p[:2] == part[:2] and p.kind == "noise"))
             )
 
         return self._share(

@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations
 
+import numpy as np
+
 from boxlab.discovery.regression.expressions import (
     Input,
     kept_positive,
@@ -165,7 +167,10 @@ class Builder:
         is_pooled = form.is_regularised and part.name in (LINEAR, GROUPS)
         typical = 0.6 * link.spread / math.sqrt(max(len(self.setting.usable), 1))
         pool = positive("slopes_sd", typical, owner=link.name) if is_pooled else None
-        new = Unknowns(ending, link.spread, link.name, pool=pool, varying=tuple(varying))
+        inflation = self.setting.inflation.get(place, 1.0) if WIDE in form else 1.0
+        new = Unknowns(
+            ending, link.spread * inflation, link.name, pool=pool, varying=tuple(varying)
+        )
         return self._keep(self._curve, part, replace(new, couplings=tuple(couplings)))
 
     def _curve(self, part: Part, new: Unknowns) -> Expression:
@@ -196,8 +201,8 @@ class Builder:
     def _cycle(self, part: Part, new: Unknowns) -> Expression:
         axis, period = self.setting.axes[part.inputs[0]], part.period
         if not part.harmonics:
-            seen = period / (self.setting.step or axis.width / max(axis.distinct - 1, 1))
-            size = 2 * int(min(max(seen / 2 + 0.1, 1), 12))
+            steps = period / float(np.median(np.diff(axis.seen)))
+            size = 2 * min(max(round(steps) // 2, 1), 12)
             name = f"season{period:.0f}_{axis.word}"
             return apply("season", new.vector(name, size, 0.3), axis.minus(axis.low) / period)
         # The prior over periods is cut into cells of half a turn across the axis, and this is one.

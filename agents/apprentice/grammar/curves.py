@@ -263,12 +263,6 @@ _CURVES = (
     Curve("power", _power, 2, ("gain", "power"), 1, True),
     Curve("logistic", _logistic, 3, ("gain", *_SHAPE), 1),
     Curve("peaked", _peaked, 3, ("gain", *_SHAPE), transforms=("log",)),
-    _dose(
-        "a line through zero",
-        lambda x, new: new.gain("slope", 1 / x.high) * x.expression,
-        *(1, (), 1),
-        additive_noise=True,
-    ),
     _dose("power law", _power, 2, ("power",), 1, additive_noise=True),
     _dose(
         "Michaelis-Menten", lambda x, new: _hyperbola("km", new.gain("vmax"), x, new), 2, ("km",), 1

@@ -80,7 +80,7 @@ def families_for(rows: Rows, trials: Sequence[tuple[Expression, Floats]]) -> lis
 def _measurements(outcome: Column, y: Floats, is_censored: bool = False) -> list[Family]:
     whole, link = outcome.kind == "count", _identity(outcome, y)
     # Without a floor, rows that lie exactly on the curve have no proper posterior.
-    floor = 0.4 if whole else max(0.3 * _resolution(y), link.spread / 1e6)
+    floor = 0.4 if whole else max(0.3 * _resolution(y), link.spread / 1e8)
     noise, tails = (link.spread / 3, floor), unknown(positive("tails", 3.0)) + 2
     found = [
         Family("Normal", "Normal", link, noise),
@@ -90,7 +90,7 @@ def _measurements(outcome: Column, y: Floats, is_censored: bool = False) -> list
         link = Link("log", *_centre_and_spread(logs, 0.0))
         found.append(Family("Normal (log link)", "Normal", link, noise, cost=1.0))
         if y.min() > (2 if whole else 0):
-            noise = min(link.spread, 1.5) / 3, max(floor / float(y.max()), link.spread / 1e6)
+            noise = min(link.spread, 1.5) / 3, max(floor / float(y.max()), link.spread / 1e8)
             noise = (noise[0], 0.3 / float(np.median(y))) if whole else noise
             # A value of 0 or less may simply not have turned up yet.
             cost = 0.5 if is_censored or (outcome.low is not None and outcome.low >= 0) else 1.0

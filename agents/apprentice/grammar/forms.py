@@ -34,6 +34,7 @@ class Part(NamedTuple):
         return self.kind == "formula" or (self.kind == "term" and CURVES[self.name].whole)
 
 
+_CALENDAR = {1.0: "a daily", 7.0: "a weekly", 365.25: "a yearly"}
 FORMULA = -1
 REGULARISED = Part("option", name="regularised slopes")
 BENDS = Part("option", name="regularised bends")
@@ -159,6 +160,8 @@ def label(part: Part, setting: Setting) -> str:
             overtones = f" with {part.harmonics} harmonics" * (part.harmonics > 1)
             return f"periodic{overtones} in {along}"
         case "cycle":
+            if setting.axes[part.inputs[0]].column.dates:
+                return f"{_CALENDAR[part.period]} pattern in {along}"
             return f"seasons of period {part.period:.6g} in {along}"
         case "pair":
             return " × ".join(names)

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
@@ -11,8 +11,9 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from boxlab.core.data import Column, Floats
+from boxlab.data.columns import Mask
 from boxlab.data.gaps import is_labelled
-from boxlab.discovery.regression.expressions import Input, kept_positive, unknown
+from boxlab.discovery.regression.expressions import Input, kept_positive, named, unknown
 from boxlab.discovery.regression.functions import function_of
 from boxlab.discovery.regression.model import Argument
 from boxlab.discovery.regression.parameters import Layout, Parameter
@@ -23,6 +24,7 @@ from boxlab.formulas.tree import apply, number, symbol
 from .curves import Unknowns
 from .setting import Setting
 
+LOG_WIDTH = 10.0
 DECADES = 12  # among which the prior of a constant of unknown size is spread
 _NAME = r'"(?:[^"\\]|\\.)*"|[^\W\d]\w*'
 _TOKEN = re.compile(
@@ -51,6 +53,8 @@ class Formula:
     parameters: Mapping[str, Parameter]
     unscaled: Sequence[str]  # the parameters that have no prior from the user
     operations: int  # its number of nodes, as it was written
+    negative: Collection[str] = ()  # the parameters that are known to be so
+    cost: float = 0.0  # of the signs and decades that were picked from a mixture prior
 
     @property
     def inputs(self) -> tuple[int, ...]:
@@ -58,6 +62,7 @@ class Formula:
 
     def build(self, new: Unknowns | None = None) -> Expression:
         made = {n: new.scaled(n, p) if new else unknown(p) for n, p in self.parameters.items()}
+        made |= {name: named(name, -made[name]) for name in self.negative}
         return self.tree.map(lambda n: made[n.value] if n.op == "symbol" and not n.meaning else n)
 
     def description_length(self, inputs: int) -> float:
@@ -65,49 +70,49 @@ class Formula:
         return self.operations * math.log(len(_OPERATIONS) + 1 + inputs)
 
     @np.errstate(all="ignore")
-    def scaled_to(self, setting: Setting) -> "Formula":
-        """A constant of unknown size has a mixture prior: Normal about 0, with any of the DECADES.
+    def scaled_to(self, setting: Setting, is_theory: bool) -> "Formula":
+        """A parameter of unknown size has a mixture prior, whose main part least squares finds.
 
-        Least squares finds the decade that matters, and where the optimiser should start.
+        If the rows rule out 0, that is nearly flat in its logarithm, with its sign. Otherwise it is
+        a Normal about 0, which is as wide as one of the DECADES.
         """
         if not (self.unscaled and len(setting.rows)):
             return self
-        some = np.linspace(0, len(setting.rows) - 1, min(len(setting.rows), _ROWS)).astype(int)
-        y, layout = setting.rows.y[some], Layout(self.parameters.values())
-        mean = Argument(
-            function_of(self.build(), setting.rows.at(setting.data.x[some])), layout, len(y)
-        )
-        has_prior = np.array([name not in self.unscaled for name in self.parameters], float)
-        is_wide = y.min() > 0 and y.max() > 100 * y.min()
-        noise = 0.1 * (y if is_wide else np.full(len(y), y.std() or setting.magnitude))
+        layout = Layout(self.parameters.values())
+        has_prior = np.array([name not in self.unscaled for name in self.parameters])
+        squares = _LeastSquares(self.build(), setting, layout, has_prior)
+        tries = [squares.solve(start) for start in self._starts(setting, layout, has_prior)]
+        u, _ = min(tries, key=lambda each: each[1])
+        # Ridges such as an Arrhenius law's are straight in the logarithms.
+        u, least = squares.solve(squares.solve(u, 1000, in_logs=~has_prior & (u != 0))[0], 200)
+        variance = max(least / max(len(squares.y) - layout.size, 1), 1e-24)
+        values, errors = layout.natural(u)[0], squares.errors(u) * math.sqrt(variance)
+        parameters, negative, cost = {}, [], 0.0
+        for place, (name, each) in enumerate(self.parameters.items()):
+            value, held = float(values[place]), np.arange(layout.size) == place
+            if has_prior[place]:
+                parameters[name] = replace(each, start=value)
+            elif value and squares.solve(u * ~held, held=held)[1] > least + 16 * variance:
+                centre = 2 * LOG_WIDTH * round(math.log(abs(value)) / (2 * LOG_WIDTH))
+                own = f"minus_{name}" if value < 0 else name
+                parameters[name] = replace(
+                    each, name=own, centre=centre, scale=LOG_WIDTH, positive=True, start=abs(value)
+                )
+                negative, cost = negative + [name] * (value < 0), cost + math.log(2)
+            else:
+                size = np.clip(
+                    max(abs(value), min(errors[place], 1e3 * max(abs(value), 1))), 1e-150, 1e150
+                )
+                scale = 10.0 ** math.ceil(math.log10(10 * size))
+                parameters[name], cost = (
+                    replace(each, scale=scale, start=value),
+                    cost + math.log(DECADES),
+                )
+        for name in self.unscaled if is_theory else ():
+            parameters[name] = replace(parameters[name], vague=True)
+        return replace(self, parameters=parameters, negative=negative, cost=cost * (not is_theory))
 
-        def residuals(u: Floats) -> Floats:
-            misses = (mean(layout.natural(u)[0], False)[0] - y) / noise
-            return np.r_[np.nan_to_num(misses, nan=1e12).clip(-1e12, 1e12), has_prior * u]
-
-        def jacobian(u: Floats) -> Floats:
-            vector, stretch = layout.natural(u)
-            (_, slopes), *_ = mean.jacobian(mean(vector, True)[1])
-            slopes = np.nan_to_num(slopes.T * stretch / noise[:, None]).clip(-1e100, 1e100)
-            return np.vstack([slopes, np.diag(has_prior)])
-
-        fits = (
-            least_squares(residuals, start, jacobian, x_scale="jac", max_nfev=60)
-            for start in self._starts(setting, layout, has_prior > 0)
-        )
-        best = min(fits, key=lambda each: each.cost)
-        values, scatter = layout.natural(best.x)[0], np.sqrt(np.mean(best.fun[: len(y)] ** 2))
-        alone = scatter / np.maximum(np.linalg.norm(best.jac, axis=0), 1e-300)
-        jointly = scatter * np.sqrt(np.abs(np.linalg.pinv(best.jac.T @ best.jac).diagonal()))
-        sizes = np.maximum(abs(values), np.minimum(alone, 1e3 * np.maximum(abs(values), 1)))
-        sizes = np.clip(np.maximum(sizes, np.minimum(jointly, 3 * sizes)), 1e-150, 1e150)
-        parameters = {}
-        for (name, each), value, size in zip(self.parameters.items(), values, sizes, strict=True):
-            scale = 10.0 ** math.ceil(math.log10(4 * size)) if name in self.unscaled else each.scale
-            parameters[name] = replace(each, scale=scale, start=float(value))
-        return replace(self, parameters=parameters)
-
-    def _starts(self, setting: Setting, layout: Layout, has_prior: Floats) -> Floats:
+    def _starts(self, setting: Setting, layout: Layout, has_prior: Mask) -> Floats:
         if all(each.start is not None for each in self.parameters.values()):
             return layout.standard({})[0][None]
         rng, top = np.random.default_rng(0), setting.magnitude
@@ -117,6 +122,63 @@ class Formula:
         guesses = rng.choice(units, shape) * rng.lognormal(0, 0.7, shape)
         guesses *= np.where(rng.random(shape) < np.linspace(-0.5, 0.5, _STARTS)[:, None], -1, 1)
         return np.where(has_prior, rng.standard_normal(shape), guesses)
+
+
+class _LeastSquares:
+    """On some of the rows, and in relative terms if the outcome spans decades."""
+
+    def __init__(self, mean: Expression, setting: Setting, layout: Layout, has_prior: Mask) -> None:
+        some = np.linspace(0, len(setting.rows) - 1, min(len(setting.rows), _ROWS)).astype(int)
+        self.y = y = setting.rows.y[some]
+        self._mean = Argument(
+            function_of(mean, setting.rows.at(setting.data.x[some])), layout, len(y)
+        )
+        self._layout, self._has_prior = layout, has_prior
+        is_wide = y.min() > 0 and y.max() > 30 * y.min()
+        self._noise = 0.1 * (y if is_wide else np.full(len(y), y.std() or setting.magnitude))
+
+    def solve(
+        self,
+        start: Floats,
+        steps: int = 60,
+        in_logs: Mask | bool = False,
+        held: Mask | bool = False,
+    ) -> tuple[Floats, float]:
+        """The point and its sum of squares."""
+
+        def point(step: Floats) -> Floats:
+            return np.where(held, start, np.where(in_logs, start * np.exp(step - 1), step))
+
+        def jacobian(step: Floats) -> Floats:
+            stretch = np.where(held, 0, np.where(in_logs, u := point(step), 1))
+            return np.asarray(np.nan_to_num(self._jacobian(u) * stretch).clip(-1e100, 1e100))
+
+        first = np.where(in_logs, 1.0, start)
+        found = least_squares(
+            lambda s: self._residuals(point(s)), first, jacobian, x_scale="jac", max_nfev=steps
+        )
+        return point(found.x), 2 * found.cost
+
+    def errors(self, u: Floats) -> Floats:
+        """Of the natural values, for a unit of variance."""
+        jacobian = self._jacobian(u)
+        sizes = np.maximum(np.linalg.norm(jacobian, axis=0), 1e-150)
+        inflation = np.abs(
+            np.linalg.pinv((jacobian / sizes).T @ (jacobian / sizes), 1e-10).diagonal()
+        )
+        return np.asarray(np.sqrt(np.maximum(inflation, 1)) / sizes * self._layout.natural(u)[1])
+
+    def _residuals(self, u: Floats) -> Floats:
+        misses = (self._mean(self._layout.natural(u)[0], False)[0] - self.y) / self._noise
+        return np.asarray(
+            np.nan_to_num(np.r_[misses, self._has_prior * u], nan=1e12).clip(-1e12, 1e12)
+        )
+
+    def _jacobian(self, u: Floats) -> Floats:
+        vector, stretch = self._layout.natural(u)
+        (_, slopes), *_ = self._mean.jacobian(self._mean(vector, True)[1])
+        slopes = np.nan_to_num(slopes.T * stretch / self._noise[:, None]).clip(-1e100, 1e100)
+        return np.vstack([slopes, np.diag(1.0 * self._has_prior)])
 
 
 def read_formula(

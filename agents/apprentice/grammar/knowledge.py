@@ -1,7 +1,7 @@
 """What the user knows: terms that are required or forbidden, and trends."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from boxlab.core.data import Column
@@ -12,7 +12,7 @@ from .curves import CURVES, LINEAR, MONOTONE
 from .forms import BENDS, CROSSED, FORMULA, REGULARISED, SERIAL, WALK, Part
 
 _TRANSFORMS = ("log", "sqrt", "inverse")
-_KINDS = {
+_KINDS: dict[str, Callable[[Part], bool]] = {
     "interactions": lambda part: part.kind in ("pair", "variation") or part == CROSSED,
     "periodic": lambda part: part.kind == "cycle",
     "changing noise": lambda part: part.kind == "noise",
@@ -35,6 +35,12 @@ class Pattern(NamedTuple):
     inputs: tuple[int, ...]
     name: str = ""
     transform: str = ""
+
+    @property
+    def part(self) -> Part:
+        if len(self.inputs) == 2:
+            return Part("pair", self.inputs)
+        return Part("term", self.inputs, self.name or LINEAR, self.transform)
 
     def matches(self, part: Part) -> bool:
         if self.name in _KINDS:
@@ -71,13 +77,8 @@ class Knowledge:
         for text, pattern in zip(require, self.required, strict=True):
             if not pattern.inputs:
                 raise InputError(f"To require {text!r}, name its input, as in smooth(age).")
-            kind = "pair" if len(pattern.inputs) == 2 else "term"
-            part = Part(
-                kind, pattern.inputs, pattern.name or LINEAR * (kind == "term"), pattern.transform
-            )  # type: ignore[arg-type]
-            if not self.allows(part) and (
-                pattern.name or kind == "pair" or self.forbids(*pattern.inputs)
-            ):
+            is_input = not pattern.name and len(pattern.inputs) == 1
+            if self.forbids(*pattern.inputs) if is_input else not self.allows(pattern.part):
                 raise InputError(
                     f"{text!r} is required, but is forbidden or breaks a declared trend."
                 )

@@ -282,7 +282,9 @@ def cycles(position: Position) -> Iterator[Rivals]:
             # A bendy trend may have swallowed the wave, and a straight one may hide it.
             straight = form.plus(grammar.plain(axis.place, form)).minus(WALK, SERIAL)
             for trend in dict.fromkeys([form, straight]):
-                if length := _period(axis, position.fit(trend)):
+                length = _period(axis, position.fit(trend))
+                overtones = [each.period / length for each in waves if length]  # of its seasons
+                if length and all(abs(k - round(k)) > 0.1 or k < 0.5 for k in overtones):
                     yield (
                         waved := trend.plus(
                             Part("cycle", (axis.place,), period=length, harmonics=1)
@@ -371,7 +373,7 @@ def interactions(position: Position) -> Iterator[Rivals]:
 
 
 def _joint_effects(position: Position, axes: Sequence[Axis]) -> dict[tuple[int, int], float]:
-    terms, excess = position.form.terms, 0.0
+    terms, excess = position.form.terms, np.zeros(())
     blocks = [_features(a, a.place in terms and terms[a.place].name == GROUPS) for a in axes]
     features, starts = np.hstack(blocks), np.cumsum([0, *(block.shape[1] for block in blocks)])
     for scores, weights in position.fit(position.form).residuals:

@@ -34,7 +34,7 @@ from .forms import (
     plain_term,
     term,
 )
-from .formulas import DECADES, Formula
+from .formulas import Formula
 from .knowledge import Knowledge
 from .setting import FEW_LEVELS, LEVELS_FOR_POOLING, Axis, Setting
 
@@ -70,9 +70,7 @@ class Grammar:
         self.fixed = (roles | required) & {axis.place for axis in self.axes}
         self._shapes = {axis.place: dict.fromkeys(self._terms(axis)) for axis in self.axes}
         for each in knowledge.required:
-            if each.name and term(*each.inputs, *each[1:]) not in self._shapes.get(
-                each.inputs[0], ()
-            ):
+            if each.name and each.part not in self._shapes.get(each.inputs[0], ()):
                 name = setting.axes[each.inputs[0]].column.name
                 raise InputError(f"The required curve does not suit the values of {name!r}.")
 
@@ -84,7 +82,7 @@ class Grammar:
         """With these parts, and those that are required."""
         form = Form(family).plus(*parts)
         for each in self.knowledge.required:
-            form = form.plus(term(*each.inputs, *each[1:])) if each.name else form
+            form = form.plus(each.part) if each.name else form
         form = form.plus(*(self.plain(i, form) for i in self.fixed - form.inputs))
         for each in self.knowledge.required:
             if len(each.inputs) == 2 and not any(map(each.matches, form.parts)):
@@ -99,6 +97,10 @@ class Grammar:
         return self.least(
             family, REGULARISED, *(each for each in every if each.inputs != (trials,))
         )
+
+    def unshrunk(self, family: str) -> Form:
+        """Every input, under wide priors. Only it can see an effect of two inputs' difference."""
+        return self.regularised(family).minus(REGULARISED).plus(WIDE)
 
     def plain(self, place: int, form: Form) -> Part:
         usual = plain_term(self.setting.axes[place], form.is_regularised)
@@ -124,6 +126,13 @@ class Grammar:
     def interactions(self, form: Form, first: int, second: int) -> Iterator[Part]:
         """The ways in which two terms can act together."""
         a, b = form.terms[first], form.terms[second]
+        for own, other in ((first, b), (second, a)):
+            if (
+                own != FORMULA
+                and other.name == GROUPS
+                and self.setting.is_nested(own, other.inputs[0])
+            ):
+                return
         if a.is_mechanism or (not b.is_mechanism and self._is_group(b) and not self._is_group(a)):
             names = (
                 self.formulas[a.name].parameters if first == FORMULA else CURVES[a.name].variable
@@ -216,7 +225,7 @@ class Grammar:
             cost += math.log(DOSE_ODDS) * (dose not in form)
         if formula := form.terms.get(FORMULA):
             free -= set(formula.inputs)
-            cost += len(self.formulas[formula.name].unscaled) * math.log(DECADES)
+            cost += self.formulas[formula.name].cost
             if formula.name == BASELINE:
                 cost += self.formulas[BASELINE].description_length(len(self.axes))
             else:

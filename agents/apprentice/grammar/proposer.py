@@ -90,7 +90,9 @@ class GrammarProposer(Proposer):
         if baseline and knowledge.is_empty:
             with suppress(InputError):  # it may use what the grammar cannot
                 formulas[BASELINE] = read_formula(baseline, data.inputs, setting.outcome, {})
-        scaled = {name: each.scaled_to(setting) for name, each in formulas.items() if each}
+        scaled = {
+            name: each.scaled_to(setting, name == GIVEN) for name, each in formulas.items() if each
+        }
         return Search(Grammar(setting, knowledge, scaled), deadline)
 
     def baseline_for(self, data: Dataset) -> str | None:

@@ -23,6 +23,7 @@ Seeds: TypeAlias = Mapping[Form, Mapping[Key, Floats]]  # forms, and their param
 LEAST_GAIN = 0.05  # in nats, for a step to be taken
 HOPELESS = 10.0  # nats behind the best, at which a line of search is dropped
 OUTCLASSED = 15.0  # nats behind a rival curve, at which a slow one is not tried again
+COLLINEAR = 3.0  # the inflation of an input's spread, from which unshrunk slopes are tried
 NEARBY = 3.0  # nats behind the best, within which a form's neighbours are scored too
 _IMPOSSIBLE = Mode(-math.inf, 0.0)
 
@@ -51,6 +52,10 @@ class Search:
     def is_spent(self) -> bool:
         is_late = time.monotonic() > self.deadline
         return self.work >= self._most_work or len(self.modes) >= self._most_forms or is_late
+
+    @property
+    def _is_collinear(self) -> bool:
+        return max(self.grammar.setting.inflation.values(), default=1.0) > COLLINEAR
 
     def regression(self, form: Form) -> Regression:
         return self.grammar.builder.regression(form)
@@ -113,7 +118,10 @@ class Search:
             families = list(dict.fromkeys([families[0], *(f.family for f in self.ranked()[:1])]))
         for name in families:
             self.fit(grammar.constant(name), force=name == families[0])
-            self.score(grammar.regularised(name))
+            wide = grammar.unshrunk(name) if self._is_collinear else None
+            if wide:
+                self.score(wide)
+            self.score(grammar.regularised(name), wide)
             for each in grammar.formulas:
                 self.score(grammar.least(name, grammar.formula(each)))
             if self.is_spent and self.ranked(True) and name != families[0]:
@@ -129,7 +137,9 @@ class Search:
         starts = []
         for leader in self._leaders():
             starts += [leader, self._twin(leader)] if leader.is_regularised else [leader]
-        starts = [self.climb(form, (moves.powers, moves.inputs)) for form in self._by_line(starts)]
+        wide = [form for form in self.ranked(False) if WIDE in form][:1]
+        first_moves = moves.powers, moves.inputs, moves.priors
+        starts = [self.climb(form, first_moves) for form in (*self._by_line(starts), *wide)]
         # A straight line says little about which link is right, so each gets a first pass.
         self._race(starts, ADDITIVE, grace=(0.5, 0.05, 0))
 

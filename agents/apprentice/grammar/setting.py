@@ -101,10 +101,8 @@ class Axis:
     @cached_property
     def span(self) -> float:
         """Four standard deviations, or what the range suggests for them."""
-        if self.is_group:
-            return 2 * self.width
         if len(self.rows) < ROWS_FOR_SPREAD or self.distinct < 2:
-            return self.width
+            return self.width * (1 + self.is_group)
         return 4 * self.width * float(np.std((self.values - self.low) / self.width))
 
     @cached_property
@@ -227,12 +225,34 @@ class Setting:
         trials = sorted(bounds, key=lambda axis: float(axis.values.sum()))[:2]
         found = families_for(self.rows, [(axis.expression, axis.values) for axis in trials])
         self.families: dict[str, Family] = {family.name: family for family in found}
+        self._nested: dict[tuple[int, int], bool] = {}
         self.magnitude = float(np.abs(y).max(initial=0.0)) or 1.0
         # Whether a curve that is never negative could be the mean.
         self.is_positive = bool(len(y) > 1 and y.min() > -0.25 * y.max() and y.max() > 0)
         logs = np.log(y[y > 0])
         spread = float(np.clip(logs.std(), 0.05, 0.5)) if len(logs) > 1 else 0.5
         self.factors = Link("factor", 0.0, spread)  # the scale of what multiplies such a curve
+
+    @cached_property
+    def inflation(self) -> dict[int, float]:
+        """By how much an input's spread exceeds what the other inputs leave of it."""
+        numbers, found = [axis for axis in self.usable if not axis.has_levels], dict[int, float]()
+        for transform in ("", "log") if 1 < len(numbers) < len(self.rows) - 2 else ():
+            axes = [axis.transformed.get(transform, axis) for axis in numbers]
+            correlations = np.corrcoef([(axis.values - axis.low) / axis.width for axis in axes])
+            inverse = np.linalg.inv(np.nan_to_num(correlations) + 1e-10 * np.eye(len(axes)))
+            for axis, factor in zip(
+                axes, np.sqrt(np.abs(inverse.diagonal())).tolist(), strict=True
+            ):
+                found[axis.place] = rounded(max(found.get(axis.place, 1.0), factor))
+        return found
+
+    def is_nested(self, place: int, group: int) -> bool:
+        """Whether an input never changes within a group."""
+        if (place, group) not in self._nested:
+            pairs = np.unique(np.nan_to_num(self.data.x[:, [group, place]], nan=-np.inf), axis=0)
+            self._nested[place, group] = 1 < len(pairs) == len(np.unique(pairs[:, 0]))
+        return self._nested[place, group]
 
     @cached_property
     def step(self) -> float | None:

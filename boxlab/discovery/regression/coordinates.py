@@ -58,7 +58,7 @@ class Coordinates:
         self.root = block_diag(np.eye(len(mode) - len(noise)), of_noise, np.diag(widths))
 
         def ordered(hessian: Floats) -> Floats:
-            return hessian[self._order[:, None], self._order]
+            return np.asarray(hessian[self._order[:, None], self._order])
 
         ends = np.cumsum([len(noise), *map(len, groups)])
         spans = [slice(*each) for each in pairwise(ends)]

@@ -1,6 +1,7 @@
 """A regression as an equation in the columns' own names, and its parameters' intervals."""
 
 import json
+import re
 from collections.abc import Iterator
 from datetime import date, timedelta
 
@@ -48,6 +49,8 @@ class Equation:
             for node in nodes(*regression.arguments)
             if _has_a_line(node)
         }
+        for node in filter(_is_negated, nodes(*regression.arguments)):
+            self.derived[node.value] = node.meaning
         match self.definitions.get("sigma"):  # an even noise is shown with its floor taken in
             case Expression("hypot", (Expression(meaning=Parameter()), _)):
                 self.derived["sigma"] = self.definitions.pop("sigma")
@@ -67,6 +70,8 @@ class Equation:
         lines += [f"{name} = {self._text(self.definitions[name])}" for name in order]
         for name in dict.fromkeys(n.value for n in nodes(*regression.arguments) if _is_lumped(n)):
             lines.append(f"{name}: {_LUMPED[name.partition('_')[0]]}")
+        if regression.likelihood == "categorical":
+            lines.append(f"Each mu is a label's log odds against {plain_name(outcome.levels[0])}.")
         lines += dict.fromkeys(self._on_pools())
         if regression.memory:
             time = plain_name(self._inputs[time_place(self._rows.data) or 0].name)
@@ -77,6 +82,9 @@ class Equation:
         for each in sorted(each for each in regression.inputs if each.reading == "gap"):
             name = plain_name(self._inputs[each.place].name)
             lines.append(f"A gap in {name} takes the value expected from the other inputs.")
+        dates = {self._inputs[each.place] for each in regression.inputs}
+        if any(column.dates for column in dates) and "days(" not in "".join(lines):
+            lines.append("A date counts the days since 1970-01-01.")
         return "\n".join(lines)
 
     def estimates(self, draws: Floats) -> list[ParameterSummary]:
@@ -103,26 +111,22 @@ class Equation:
 
     def _reported(self, draws: Floats) -> Iterator[tuple[str, Floats]]:
         layout, arguments = self._regression.layout, self._regression.arguments
-        values = layout.values(draws)
-        centred = {node.args[0].value for node in nodes(*arguments) if node.op == "contrast"}
-        shown = {each.name for each in parameters_of(*self.definitions.values())}
-        intercepts = [name for name in self.derived if name not in self._regression.derived]
-        hidden = {each.name for each in parameters_of(*map(self.derived.__getitem__, intercepts))}
-        for name in (each for each in intercepts if each != "sigma"):
-            yield name, function_of(self.derived[name], self._rows)(values)[0]
-        lumped = [node.meaning for node in nodes(*arguments) if _is_lumped(node)]
-        unlisted = set(parameters_of(*lumped, *(self._regression.memory or ())[:1]))
-        for each in (each for each in (*layout.parameters, *layout.pools) if each not in unlisted):
-            own = values(each.name)
-            if each.size:
-                own = own - own.mean(axis=1, keepdims=True) * (each.name in centred)
-                yield from (
-                    (f"{each.name}[{label}]", own[:, i]) for i, label in enumerate(each.labels)
-                )
-            elif each.name not in hidden or (each.name in shown and each.name[:5] != "level"):
-                yield each.name, own
-        for name in (each for each in self.derived if each == "sigma" or each not in intercepts):
-            yield name, function_of(self.derived[name], self._rows)(values)[0]
+        values, every = layout.values(draws), list(nodes(*arguments))
+        derived = {name: function_of(e, self._rows)(values)[0] for name, e in self.derived.items()}
+        centred = {node.args[0].value for node in every if node.op == "contrast"}
+        negated = {node.meaning.args[0].value: node.value for node in filter(_is_negated, every)}
+        lumped = parameters_of(*filter(_is_lumped, every), *(self._regression.memory or ())[:1])
+        replaced = negated | {"noise": "sigma"} if "sigma" in derived else negated
+        for each in (each for each in (*layout.parameters, *layout.pools) if each not in lumped):
+            own, name = values(each.name), replaced.get(each.name, each.name)
+            if (shown := re.sub("^level", "intercept", name)) in derived:
+                yield shown, derived.pop(shown)
+            elif each.size:
+                own = own - own.mean(axis=1, keepdims=True) * (name in centred)
+                yield from ((f"{name}[{label}]", own[:, i]) for i, label in enumerate(each.labels))
+            else:
+                yield name, own
+        yield from derived.items()
 
     def _uncentred(self, expression: Expression) -> Expression:
         if expression.op == "exp":
@@ -159,7 +163,7 @@ class Equation:
         return expression.map(self._spelled).text(lambda name: name)
 
     def _spelled(self, node: Expression) -> Expression:
-        if _is_lumped(node):
+        if _is_lumped(node) or _is_negated(node):
             return symbol(node.value)
         if node.op == "hypot" and not node.args[1].symbols:  # a floor that the noise is far above
             noise = next((each for each in parameters_of(node) if each.name == "noise"), None)
@@ -179,7 +183,9 @@ class Equation:
         is_shifted = node.op == "add" and node.args[1].op == "neg" and not node.args[1].symbols
         if is_shifted and column and column.dates and float(node.args[1].args[0].value) % 1 == 0:
             day = date(1970, 1, 1) + timedelta(float(node.args[1].args[0].value))
-            return total([symbol(f"days({plain_name(column.name)} since {day})"), *node.args[2:]])
+            return total(
+                [symbol(f"days({plain_name(column.name)} since {day})", first), *node.args[2:]]
+            )
         if node.op in BASES:
             inputs = (
                 each.meaning for each in node.args[1].walk() if isinstance(each.meaning, Input)
@@ -188,6 +194,16 @@ class Equation:
             is_index = node.op in ("effect", "contrast")
             return symbol(node.args[0].value + (f"[{names}]" if is_index else f"({names})"))
         return node
+
+
+def _is_negated(node: Expression) -> bool:
+    """A negative parameter, which is fitted as a positive one."""
+    named = node.meaning
+    return (
+        isinstance(named, Expression)
+        and named.op == "neg"
+        and isinstance(named.args[0].meaning, Parameter)
+    )
 
 
 def _is_lumped(node: Expression) -> bool:

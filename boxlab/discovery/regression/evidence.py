@@ -75,7 +75,7 @@ def mode_of(
     layout, variances = regression.layout, local.covariance.diagonal()
     z = np.abs(local.point.u) / np.sqrt(variances)
     return Mode(
-        local.log_evidence + pools.log_evidence,
+        scoring.log_evidence(local, pools),
         scoring.work,
         layout.keyed(layout.with_pools(local.point.vector, local.log_spreads)),
         {each.name: float(z[layout.places[each.name]].max()) for each in layout.parameters},
@@ -107,7 +107,7 @@ class Scoring:
         for number in range(MOST_STEPS + 1):
             local = self.expand(point, log_spreads)
             gain, pools = local.gradient @ local.covariance @ local.gradient / 2, self._pools(local)
-            behind = needed - local.log_evidence - pools.log_evidence
+            behind = needed - self.log_evidence(local, pools)
             tolerance = TOLERANCE * (1 + min(max(behind - OUT_OF_THE_RACE, 0), 100))
             if gain + pools.gain < tolerance or number == MOST_STEPS:
                 break
@@ -122,6 +122,17 @@ class Scoring:
         if not math.isfinite(local.log_evidence + pools.log_evidence):
             raise ValueError("It gives the data no probability.")
         return local, pools
+
+    def log_evidence(self, local: Expansion, pools: Pools) -> float:
+        """Vague parameters count as if their prior were worth one row, as in Schwarz's criterion."""
+        vague = [self._layout.places[p.name].start for p in self._layout.parameters if p.vague]
+        refund = 0.0
+        if vague:
+            widths = len(self.problem.rows) * np.linalg.eigvalsh(
+                local.covariance[np.ix_(vague, vague)]
+            )
+            refund = (local.point.u[vague] ** 2 - np.log(widths.clip(1e-300, 1))).sum() / 2
+        return float(local.log_evidence + pools.log_evidence + refund)
 
     def _best_start(self, u: Floats, fresh: Sequence[Parameter]) -> Floats:
         """A few steps in the new parameters of the mean, from several draws of their prior."""

@@ -96,5 +96,9 @@ def from_json(stored: Any) -> Expression:
 
 def _parameter(fields: dict[str, Any]) -> Parameter:
     pool, prior = fields["pool"], fields["prior"]
-    restored = {"labels": tuple(fields["labels"]), "pool": pool and _parameter(pool)}
-    return Parameter(**fields | restored | {"prior": prior and (prior[0], tuple(prior[1]))})
+    restored: dict[str, Any] = {
+        "labels": tuple(fields["labels"]),
+        "pool": pool and _parameter(pool),
+    }
+    restored["prior"] = prior and (prior[0], tuple(prior[1]))
+    return Parameter(**fields | restored)

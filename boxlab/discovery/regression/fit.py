@@ -70,6 +70,18 @@ class RegressionFit(Fit):
         values, derived = self.regression.layout.values(self.draws), self.equation.derived.items()
         return {name: function_of(each, self._rows)(values)[0][:, 0] for name, each in derived}
 
+    def cautions(self) -> Iterator[str]:
+        yield from super().cautions()
+        if not len(self.data):
+            return
+        if LIKELIHOODS[self.regression.likelihood].noisy:
+            floor = float(self.regression.arguments[1].meaning.args[1].value)
+            if np.median(self.parameters["noise"]) < floor and "sigma" in self.equation.derived:
+                yield "The rows fit to within their rounding, so sigma is only a bound."
+        for each in self.regression.layout.parameters:
+            if each.positive and not each.size and np.log(self.parameters[each.name]).std() > 3:
+                yield f"The rows do not determine {each.name}, even to within orders of magnitude."
+
     @np.errstate(all="ignore")
     def simulate(self, x: Floats, draws: Places, seed: int) -> Floats:
         origin, step = origin_and_step(self.data.outcomes[0])
@@ -94,7 +106,7 @@ class RegressionFit(Fit):
                 arguments[:2] = _smoothed(*arguments[:2])
             terms = self._terms(y[rows], None if censored is None else censored[rows, 0], arguments)
             found[rows] = np.logaddexp(found[rows], logsumexp(terms, axis=0))
-        return found - np.log(len(draws))
+        return np.asarray(found - np.log(len(draws)))
 
     def pointwise_log_likelihood(self, draws: Places) -> Floats:
         return self._pointwise(self.data, draws)

@@ -107,7 +107,7 @@ def _once(function: Function, values: Values, derive: bool) -> Result:
                 factor = factor + known[1]
             merged[name, id(basis)] = name, factor, basis
         found = values[id(function)] = value, list(merged.values())
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def _chain_rule(

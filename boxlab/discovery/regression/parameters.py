@@ -42,6 +42,7 @@ class Parameter:
     labels: tuple[str, ...] = ()  # of those of its elements that mean something alone
     pool: "Parameter | None" = None  # a learnt factor of `scale`, which others may share
     prior: Prior | None = None  # in place of the Normal
+    vague: bool = False  # its prior only fills in for one, and must not decide the evidence
     curved: bool = False  # from a poor start, an optimiser may end at the wrong mode
     start: float | None = None  # for the optimiser; it is no part of the prior
     owner: str = ""  # tells apart namesakes, so that neither starts from the other's estimate
@@ -151,8 +152,14 @@ class Layout:
             else:
                 value = np.log(value) if each.positive else value
                 u[self.places[each.name]] = (value - each.centre) / each.typical_scale
-        spreads = [np.log(known[p.key][0]) - p.centre if p.key in known else 0 for p in self.pools]
-        return np.where(np.isfinite(u), u, 0.0), np.array(spreads, dtype=float), fresh
+        u = np.where(np.isfinite(u), u, 0.0)
+        # A spread that starts below its members' would shrink them, and then stay there.
+        seen = np.log(np.maximum(self.members @ u**2 / self.members.sum(axis=1), 1e-300)) / 2
+        spreads = np.maximum(seen, 0)
+        for place, pool in enumerate(self.pools):
+            if pool.key in known and seen[place] < np.log(known[pool.key][0]) - pool.centre + 1.5:
+                spreads[place] = np.log(known[pool.key][0]) - pool.centre
+        return u, spreads, fresh
 
     def with_pools(self, values: Floats, log_spreads: Floats) -> Floats:
         centres = np.array([pool.centre for pool in self.pools])

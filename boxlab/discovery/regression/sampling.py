@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from boxlab.core.data import Floats
+from boxlab.core.posterior import Places
 from boxlab.discovery.regression.coordinates import Coordinates
 from boxlab.discovery.regression.evidence import Scoring
 from boxlab.discovery.regression.model import Problem
@@ -27,7 +28,7 @@ class Sampler:
         with np.errstate(all="ignore"):
             local, pools = (scoring := Scoring(problem)).solve(known)
             self._coordinates = found = Coordinates(scoring, local, pools)
-        evidence = local.log_evidence + pools.log_evidence
+        evidence = scoring.log_evidence(local, pools)
         self.start = Laplace(found.mode, found.root, evidence)
 
     @np.errstate(all="ignore")
@@ -123,7 +124,7 @@ def _efficiency(log_weights: Floats) -> float:
     return float(1 / (softmax(log_weights) ** 2).sum() / len(log_weights))
 
 
-def _resampled(log_weights: Floats, count: int, rng: np.random.Generator) -> Floats:
+def _resampled(log_weights: Floats, count: int, rng: np.random.Generator) -> Places:
     marks = (np.arange(count) + rng.random()) / count
     places = np.searchsorted(np.cumsum(softmax(log_weights)), marks).clip(max=len(log_weights) - 1)
     return rng.permutation(places)

@@ -95,7 +95,7 @@ def write_program(drafts: Sequence[Draft]) -> str:
 
 def _input_lines(drafts: Sequence[Draft]) -> Iterator[str]:
     data = drafts[0].data
-    words, has_gaps = identifiers([each.name for each in data.inputs]), np.isnan(data.x).any(axis=0)
+    words, has_gaps = identifiers([each.name for each in data.inputs]), np.isnan(data.x).sum(axis=0)
     inputs = sorted({each for draft in drafts for each in draft.regression.inputs})
     fills = {
         each.place: Imputation.of(data, each.place)
