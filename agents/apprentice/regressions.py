@@ -17,6 +17,7 @@ from boxlab.discovery.fit import GOOD_ESS, GOOD_R_HAT, ProgramError
 from boxlab.discovery.regression.fit import Care, RegressionFit, fit_regression
 from boxlab.discovery.regression.rows import group_places, time_place
 from boxlab.errors import BoxlabError, InputError
+from boxlab.inference.average import standard_error
 
 from . import validation
 from .grammar.average import (
@@ -37,6 +38,8 @@ from .ranking import Candidate, HeldOut
 PILOT_ROWS = 2500  # a larger table is first searched on so many
 MOST_MEMBERS, ROUGH_MEMBERS = 10, 6
 MOST_WORK, QUICK_WORK, STEP_WORK = 40.0, 0.3, 0.04  # in seconds: of a search, a rough one, a step
+LEAST_LEAD = 4.0  # in elpd, below which its standard error cannot be trusted
+FEW_DIVERGENCES = 10
 GROWTH = 1.6  # of the rows, after which a rough update searches the whole grammar again
 
 
@@ -110,7 +113,7 @@ class GrammarLoop:
         if hurry and not search.ranked(True):
             search.references(every_family=False)
         is_quick = self.rough or not len(self.data)
-        first = candidates_for_first(search)[0] if is_quick or hurry else self._converged(search)
+        first = candidates_for_first(search)[0] if is_quick or hurry else self._first(search)
         forms = members(
             search, first, ROUGH_MEMBERS if is_quick or hurry or self._is_late else MOST_MEMBERS
         )
@@ -253,18 +256,35 @@ class GrammarLoop:
         self.leaders[-1].criticise(self.critic, self.data, self.seed)
         return self.leaders[-1].criticism.findings if self.leaders[-1].criticism else ()
 
-    def _converged(self, search: Search) -> Form:
-        """The first of those that may come first whose chains mix."""
-        forms = candidates_for_first(search)
-        for form in forms[: 4 if self._is_cheap else 2]:
+    def _first(self, search: Search) -> Form:
+        """The simplest that no likelier model clearly outpredicts, and whose chains mix."""
+        likeliest, fitting = search.ranked()[: 3 if self._is_cheap else 1], []
+        twins = [search.twin(form) for form in likeliest[:1] if form.is_regularised]
+        twins = [form for form in twins if math.isfinite(search.score(form, likeliest[0]))]
+        for form in dict.fromkeys([*candidates_for_first(search), *twins, *likeliest]):
             with suppress(ProgramError):
+                rivals = (each for each in likeliest if search.scores[each] > search.scores[form])
+                if any(self._outpredicts(search, rival, form) for rival in rivals):
+                    continue
                 found = self._fit(
                     search, form, "checked" if self._is_late else "careful"
                 ).diagnostics
+                fitting.append(form)
                 mixed = found["r_hat"] <= GOOD_R_HAT and found["ess"] >= GOOD_ESS
-                if (mixed and found["divergences"] <= 10) or self._is_late:
+                if (mixed and found["divergences"] <= FEW_DIVERGENCES) or self._is_late:
                     return form
-        return forms[0]
+                if len(fitting) > 2 * self._is_cheap:
+                    break
+        diagnostics = {form: self._fit(search, form, "careful").diagnostics for form in fitting}
+        return min(diagnostics, key=lambda f: diagnostics[f]["r_hat"], default=likeliest[0])
+
+    def _outpredicts(self, search: Search, rival: Form, form: Form) -> bool:
+        own = self._fit(search, form, "scored").elpd
+        try:
+            gains = self._fit(search, rival, "scored").elpd - own
+        except ProgramError:
+            return False
+        return bool(gains.sum() > max(2 * (standard_error(gains) or 0), LEAST_LEAD))
 
     def _fit(self, search: Search, form: Form, care: Care) -> RegressionFit:
         if (known := self._fits.get((form, "careful")) or self._fits.get((form, care))) is None:

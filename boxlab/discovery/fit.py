@@ -107,10 +107,10 @@ class Fit(ABC):
         count = min(max(2_000_000 // len(rows), 200), 1000, len(self.draws))
         draws, data = np.linspace(0, len(self.draws) - 1, count).astype(int), self.data.rows(rows)
         parameters = {name: values[draws] for name, values in self.parameters.items()}
-        found = self.replicate(rows, draws)
+        found: dict[str, Any] = {"parameters": parameters} | self.replicate(rows, draws)
         if (sides := data.censored) is not None and sides.any():
             found["bounds"] = tuple(np.where(sides == s, s * np.inf, data.y) for s in (-1, 1))
-        return PosteriorSample(data, **found, parameters=parameters, source=self.source)
+        return PosteriorSample(data, **found, source=self.source)
 
     def log_density(self, x: Floats, y: Floats, censored: Floats | None) -> Floats:
         """Each row's predictive one."""

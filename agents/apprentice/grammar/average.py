@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from scipy.special import logsumexp, softmax
+import numpy as np
+from scipy.special import softmax
 
 from boxlab.discovery.fitted import WINDOW, floored
 from boxlab.errors import Unsupported
@@ -28,10 +29,24 @@ def candidates_for_first(search: Search) -> list[Form]:
         raise Unsupported(f"No model of {name!r} could be fitted. Its values may be beyond 1e±150.")
     odds = _mass(search, dense) - _mass(search, sparse)
     forms = dense if odds > math.log(ODDS_FOR_REGULARISED) else sparse
+    # One small model can outweigh each of many larger ones, which together hold far more.
+    needed = {
+        place
+        for place in {i for form in forms[:20] for i in form.inputs}
+        if _odds_on(search, forms, place) > WINDOW
+    }
+    forms = [form for form in forms if form.inputs >= needed] or forms
     close = [form for form in forms if search.scores[form] > search.scores[forms[0]] - WINDOW]
     close.sort(key=search.grammar.size)
     plainer = [form for form in forms if _is_plainer(search, form, close[0])]
     return list(dict.fromkeys([*sorted(plainer, key=search.grammar.size)[:1], *close, *forms[:4]]))
+
+
+def _odds_on(search: Search, forms: Sequence[Form], place: int) -> float:
+    masses = [
+        _mass(search, (f for f in forms if (place in f.inputs) == has)) for has in (True, False)
+    ]
+    return masses[0] - masses[1]
 
 
 def _is_plainer(search: Search, form: Form, other: Form) -> bool:
@@ -177,4 +192,4 @@ class Probabilities:
 
 
 def _mass(search: Search, forms: Iterable[Form]) -> float:
-    return float(logsumexp([-1e300, *(search.scores[form] for form in forms)]))
+    return float(np.logaddexp.reduce([-1e300, *(search.scores[form] for form in forms)]))

@@ -53,7 +53,8 @@ def positive(name: str, typical: float, scale: float = 1.0, **traits: object) ->
 def families_for(rows: Rows, trials: Sequence[tuple[Expression, Floats]]) -> list[Family]:
     """Plainest first. `trials` are the inputs that the outcome never exceeds."""
     (outcome,), y = rows.data.outcomes, rows.y
-    has_offset = any(column.role == "offset" for column in rows.data.inputs)
+    offset = next((i for i, each in enumerate(rows.data.inputs) if each.role == "offset"), None)
+    has_offset = offset is not None
     if outcome.kind == "category":
         return [Family("categorical", "categorical", Link("logit", 0.0, 1.5))]
     if outcome.kind == "binary":
@@ -71,7 +72,10 @@ def families_for(rows: Rows, trials: Sequence[tuple[Expression, Floats]]) -> lis
     else:
         found = _counts(outcome, y, [] if has_offset else trials)
     if has_offset:
-        found = [each for each in found if each.link.name == "log"]
+        exposure = np.log(rows.data.x[:, offset])
+        rates = np.log(y[y > 0]) - exposure[y > 0] + (np.median(exposure) if len(y) else 0)
+        link = Link("log", *_centre_and_spread(rates, 0.5))
+        found = [replace(each, link=link) for each in found if each.link.name == "log"]
     if len(y) < ROWS_FOR_TAILS:
         return found[:2] if found and found[0].name.startswith("binomial") else found[:1]
     return found

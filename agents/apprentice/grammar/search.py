@@ -136,7 +136,7 @@ class Search:
         self.references()
         starts = []
         for leader in self._leaders():
-            starts += [leader, self._twin(leader)] if leader.is_regularised else [leader]
+            starts += [leader, self.twin(leader)] if leader.is_regularised else [leader]
         wide = [form for form in self.ranked(False) if WIDE in form][:1]
         first_moves = moves.powers, moves.inputs, moves.priors
         starts = [self.climb(form, first_moves) for form in (*self._by_line(starts), *wide)]
@@ -148,7 +148,7 @@ class Search:
         self._race(self._leaders(), EVERY_MOVE, grace=(0.15, 0.03, 0, 0))
         for regularised in (False, True, False):
             for form in self.ranked(not regularised)[:1] if not self.is_spent else ():
-                self.score(self._twin(form), form)
+                self.score(self.twin(form), form)
             for form in self.ranked(regularised)[:1]:
                 self._race([self.climb(form, (moves.links,))], EVERY_MOVE, grace=(0, 0))
 
@@ -226,7 +226,7 @@ class Search:
                 best.setdefault((form.mechanism is None and link, form.is_regularised, whole), form)
         return list(best.values())
 
-    def _twin(self, form: Form) -> Form:
+    def twin(self, form: Form) -> Form:
         """A sparse form with all other inputs, or a regularised one with those that stand out."""
         if not form.is_regularised:
             own = [

@@ -57,7 +57,7 @@ class Equation:
 
     def __str__(self) -> str:
         regression, (outcome,) = self._regression, self._rows.data.outcomes
-        texts, y = list(map(self._text, regression.arguments)), plain_name(outcome.name)
+        texts, y = list(map(self._text, regression.arguments)), self._name(outcome)
         origin, step = origin_and_step(outcome)
         if outcome.kind == "binary" and (outcome.levels or (origin, step) != (0, 1)):
             level = plain_name(outcome.levels[1]) if outcome.levels else f"{outcome.high:g}"
@@ -74,13 +74,13 @@ class Equation:
             lines.append(f"Each mu is a label's log odds against {plain_name(outcome.levels[0])}.")
         lines += dict.fromkeys(self._on_pools())
         if regression.memory:
-            time = plain_name(self._inputs[time_place(self._rows.data) or 0].name)
+            time = self._name(self._inputs[time_place(self._rows.data) or 0])
             lines.append(
                 f"The errors are autoregressive: rows {regression.memory[1]:.4g} apart in {time} "
                 "have the correlation rho, and each such step adds noise of the size above."
             )
         for each in sorted(each for each in regression.inputs if each.reading == "gap"):
-            name = plain_name(self._inputs[each.place].name)
+            name = self._name(self._inputs[each.place])
             lines.append(f"A gap in {name} takes the value expected from the other inputs.")
         dates = {self._inputs[each.place] for each in regression.inputs}
         if any(column.dates for column in dates) and "days(" not in "".join(lines):
@@ -109,24 +109,36 @@ class Equation:
             elif node.op in _MEANINGS:
                 yield f"{each.name}: {_MEANINGS[node.op].format(each.pool and each.pool.name)}"
 
-    def _reported(self, draws: Floats) -> Iterator[tuple[str, Floats]]:
-        layout, arguments = self._regression.layout, self._regression.arguments
-        values, every = layout.values(draws), list(nodes(*arguments))
-        derived = {name: function_of(e, self._rows)(values)[0] for name, e in self.derived.items()}
+    def named(self, draws: Floats) -> dict[str, Floats]:
+        """Every parameter's draws, as the equation has it."""
+        layout, every = self._regression.layout, list(nodes(*self._regression.arguments))
+        values, found = layout.values(draws), {}
+        derived = {n: function_of(e, self._rows)(values)[0][:, 0] for n, e in self.derived.items()}
         centred = {node.args[0].value for node in every if node.op == "contrast"}
-        negated = {node.meaning.args[0].value: node.value for node in filter(_is_negated, every)}
-        lumped = parameters_of(*filter(_is_lumped, every), *(self._regression.memory or ())[:1])
-        replaced = negated | {"noise": "sigma"} if "sigma" in derived else negated
-        for each in (each for each in (*layout.parameters, *layout.pools) if each not in lumped):
-            own, name = values(each.name), replaced.get(each.name, each.name)
-            if (shown := re.sub("^level", "intercept", name)) in derived:
-                yield shown, derived.pop(shown)
-            elif each.size:
-                own = own - own.mean(axis=1, keepdims=True) * (name in centred)
-                yield from ((f"{name}[{label}]", own[:, i]) for i, label in enumerate(each.labels))
+        replaced = {node.meaning.args[0].value: node.value for node in filter(_is_negated, every)}
+        for name, own in layout.named(draws).items():
+            shown = re.sub("^level", "intercept", (replaced | {"noise": "sigma"}).get(name, name))
+            if shown in derived:
+                found[shown] = derived.pop(shown)
             else:
+                found[name] = own - own.mean(axis=1, keepdims=True) if name in centred else own
+        return found | derived
+
+    def _reported(self, draws: Floats) -> Iterator[tuple[str, Floats]]:
+        regression = self._regression
+        lumped = filter(_is_lumped, nodes(*regression.arguments))
+        unlisted = {each.name for each in parameters_of(*lumped, *(regression.memory or ())[:1])}
+        labels = {each.name: each.labels for each in regression.layout.parameters}
+        for name, own in self.named(draws).items():
+            if own.ndim == 1 and name not in unlisted:
                 yield name, own
-        yield from derived.items()
+            elif name not in unlisted:
+                yield from ((f"{name}[{label}]", own[:, i]) for i, label in enumerate(labels[name]))
+
+    def _name(self, column: Column) -> str:
+        """In quotes, if it could be taken for a parameter."""
+        taken = {*self._regression.layout.places, *self.derived, *self.definitions}
+        return json.dumps(column.name) if column.name in taken else plain_name(column.name)
 
     def _uncentred(self, expression: Expression) -> Expression:
         if expression.op == "exp":
@@ -159,6 +171,14 @@ class Equation:
                 return isinstance(slope.meaning, Parameter) and not is_far
         return False
 
+    def _input_text(self, given: Input) -> str:
+        name = self._name(column := self._inputs[given.place])
+        if given.reading == "gap":
+            return f"[{name} is missing]"
+        if given.reading == "value" and column.kind == "category":
+            return f"[{name} = {plain_name(column.levels[-1])}]"
+        return name
+
     def _text(self, expression: Expression) -> str:
         return expression.map(self._spelled).text(lambda name: name)
 
@@ -172,7 +192,7 @@ class Equation:
         if isinstance(node.meaning, Expression) and not _has_a_line(node):
             return node.meaning.map(self._spelled)
         if isinstance(given := node.meaning, Input):
-            return symbol(_input_text(given, self._inputs[given.place]), given)
+            return symbol(self._input_text(given), given)
         if node.op == "positive":
             return node.args[0]
         first = node.args[0].meaning if node.args else None
@@ -190,7 +210,7 @@ class Equation:
             inputs = (
                 each.meaning for each in node.args[1].walk() if isinstance(each.meaning, Input)
             )
-            names = ", ".join(plain_name(self._inputs[each.place].name) for each in inputs)
+            names = ", ".join(self._name(self._inputs[each.place]) for each in inputs)
             is_index = node.op in ("effect", "contrast")
             return symbol(node.args[0].value + (f"[{names}]" if is_index else f"({names})"))
         return node
@@ -213,12 +233,3 @@ def _is_lumped(node: Expression) -> bool:
 def _has_a_line(node: Expression) -> bool:
     is_named = isinstance(node.meaning, Expression)
     return is_named and node.value.startswith(_ON_THEIR_OWN_LINE)
-
-
-def _input_text(given: Input, column: Column) -> str:
-    name = plain_name(column.name)
-    if given.reading == "gap":
-        return f"[{name} is missing]"
-    if given.reading == "value" and column.kind == "category":
-        return f"[{name} = {plain_name(column.levels[-1])}]"
-    return name

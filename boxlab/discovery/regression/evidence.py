@@ -124,7 +124,7 @@ class Scoring:
         return local, pools
 
     def log_evidence(self, local: Expansion, pools: Pools) -> float:
-        """Vague parameters count as if their prior were worth one row, as in Schwarz's criterion."""
+        """Vague parameters count as if their prior were worth one row, as with Schwarz."""
         vague = [self._layout.places[p.name].start for p in self._layout.parameters if p.vague]
         refund = 0.0
         if vague:

@@ -119,6 +119,7 @@ class RegressionFit(Fit):
             + step * self._simulated(data.x, draws, self.seed, False)[..., None],
             "log_likelihood": self._pointwise(data, draws),
             "log_prior": self.regression.layout.log_prior(self.draws[draws]),
+            "parameters": self.equation.named(self.draws[draws]),
         }
 
     def again(self, data: Dataset) -> "RegressionFit":
