@@ -88,7 +88,7 @@ class ProgramLoop:
         every = [*self._programs, *references]
         scores = _scores(every, -np.log(counts))
         weights, is_sound = np.zeros(len(every)), scores > _HOPELESS
-        weights[is_sound] = floored(scores[is_sound])
+        weights[is_sound] = floored(scores[is_sound], len(data))
         for each, weight in zip(every, weights.tolist(), strict=True):
             each.weight = weight
         self.ranked = _in_order(every, scores)

@@ -1,5 +1,6 @@
 """Joins what the searches of each outcome found into one ranking of models."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -11,7 +12,7 @@ from boxlab.core.data import Dataset, Floats
 from boxlab.core.modelling import FittedModel, Proposal, Proposer, Revision, Validation
 from boxlab.criticism.censoring import completed
 from boxlab.discovery.fit import Fit, ProgramError
-from boxlab.discovery.fitted import LEAST_WEIGHT, FittedProgram, compare, floored
+from boxlab.discovery.fitted import LEAST_WEIGHT, FittedProgram, compare
 
 STRATA = 16  # of the weights, by which several outcomes' models are paired off
 
@@ -46,6 +47,9 @@ class Candidate:
             )
             found = critic.criticise(sample, seed)
             self.criticism = replace(found, notes=[*notes, *found.notes])
+
+
+Joint = tuple[Candidate, ...]  # one for each loop
 
 
 @dataclass(frozen=True)
@@ -91,25 +95,25 @@ def ranked_models(loops: Sequence[Loop], data: Dataset, proposer: Proposer) -> l
     return list(models)
 
 
-def _paired_off(lists: Sequence[Sequence[Candidate]]) -> dict[tuple[Candidate, ...], float]:
+def _paired_off(lists: Sequence[Sequence[Candidate]]) -> dict[Joint, float]:
     """Joint models, under which each outcome's models keep their weights to within a stratum."""
     if len(lists) == 1:
         return {(each,): each.weight for each in lists[0]}
-    shares = {tuple(own[0] for own in lists): LEAST_WEIGHT}
-    ends = [np.cumsum([each.weight for each in own]) for own in lists]
+    ends, shares = [np.cumsum([each.weight for each in own]) for own in lists], Counter[Joint]()
     for mark in (np.arange(STRATA) + 0.5) / STRATA:
-        parts = tuple(own[end.searchsorted(mark)] for own, end in zip(lists, ends, strict=True))
-        shares[parts] = shares.get(parts, 0) + 1 / STRATA
-    for place in sorted(
-        {each.reference for own in lists for each in own if each.reference is not None}
-    ):
-        parts = tuple(next((e for e in own if e.reference == place), own[0]) for own in lists)
-        shares.setdefault(parts, LEAST_WEIGHT)
-    first, *others = shares
-    order = [first, *sorted(others, key=lambda parts: -shares[parts])]
-    return dict(
-        zip(order, floored(np.log([shares[parts] for parts in order])).tolist(), strict=True)
-    )
+        shares[
+            tuple(own[end.searchsorted(mark)] for own, end in zip(lists, ends, strict=True))
+        ] += 1
+    weights = {parts: count / STRATA for parts, count in shares.items()}
+    first = tuple(own[0] for own in lists)
+    places = sorted({each.reference for own in lists for each in own if each.reference is not None})
+    references = [
+        tuple(next((e for e in own if e.reference == i), own[0]) for own in lists) for i in places
+    ]
+    for parts in (first, *references):
+        weights.setdefault(parts, min(LEAST_WEIGHT, *(each.weight for each in parts)))
+    order = sorted(weights, key=lambda parts: (parts != first, -weights[parts]))
+    return {parts: weights[parts] / sum(weights.values()) for parts in order}
 
 
 def _by_outcome(terms: Sequence[Mapping[str, float]], data: Dataset) -> dict[str, float]:

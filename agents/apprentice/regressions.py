@@ -28,7 +28,8 @@ from .grammar.average import (
     references,
     weights_of,
 )
-from .grammar.forms import Form, label, summary
+from .grammar.changes import describe_change
+from .grammar.forms import Form, summary
 from .grammar.moves import EVERY_MOVE, REMEDIES
 from .grammar.prior import BASELINE, GIVEN
 from .grammar.proposer import GrammarProposer
@@ -297,7 +298,12 @@ class GrammarLoop:
         change = ""
         if self._forms and form != self._forms[-1]:
             criticism = self.leaders[-1].criticism
-            change = _change(search, self._forms[-1], form, criticism.findings if criticism else ())
+            change = describe_change(
+                search.grammar.setting,
+                self._forms[-1],
+                form,
+                criticism.findings if criticism else (),
+            )
         return Candidate(Proposal("", summary(form, search.grammar.setting), change), [fit])
 
     def _held_out_scores(self, search: Search, held: Dataset) -> Floats:
@@ -345,28 +351,3 @@ def _pilot_rows(data: Dataset, rng: np.random.Generator) -> Dataset:
         labels, codes = np.unique(np.nan_to_num(data.x[:, place], nan=-1), return_inverse=True)
         keys += [rng.random(len(labels))[codes]] * (len(labels) > 100)
     return validation.as_a_table(data, np.sort(np.lexsort(keys)[:PILOT_ROWS]))
-
-
-def _change(search: Search, old: Form, new: Form, findings: Sequence[Finding]) -> str:
-    """What differs, after the findings that point to it."""
-    setting = search.grammar.setting
-    gone, come = (
-        [label(p, setting) for p in sorted(a.parts - b.parts)] for a, b in ((old, new), (new, old))
-    )
-    steps = [f"changed the likelihood from {old.family} to {new.family}"] * (
-        old.family != new.family
-    )
-    steps += [
-        f"{verb} {' and '.join(parts)}"
-        for verb, parts in (("dropped", gone), ("added", come))
-        if parts
-    ]
-    text = " ".join("; ".join(steps).split())
-    prompts = [
-        f"{each.name}{' in ' * bool(each.inputs)}{' and '.join(each.inputs)}"
-        for each in findings
-        if not each.inputs or any(name in text for name in each.inputs)
-    ]
-    if not prompts:
-        return f"From a wider search, not a finding: {text}."
-    return f"After the finding{'s' * (len(prompts) > 1)} {', '.join(prompts)}: {text}."

@@ -233,12 +233,16 @@ def parameter_count(fit: Fit) -> float:
     return float(max(fit.diagnostics.get("p_loo", 0), len(fit.parameters)))
 
 
-def floored(log_weights: Sequence[float] | Floats) -> Floats:
-    """Probabilities, of which none is under LEAST_WEIGHT."""
-    shares = softmax(np.fmax(log_weights, -1e300))
-    is_low = shares < 1.1 * LEAST_WEIGHT
-    rest = shares * (1 - LEAST_WEIGHT * is_low.sum()) / shares[~is_low].sum()
-    return np.where(is_low, LEAST_WEIGHT, rest)
+def floored(log_weights: Sequence[float] | Floats, rows: int) -> Floats:
+    """Probabilities, of which none is under LEAST_WEIGHT.
+
+    A model whose errors are hundreds of times the best's gets less, or it would bias the mean.
+    """
+    lags = np.fmax(log_weights, -1e300) - np.max(log_weights)
+    floors = LEAST_WEIGHT * np.clip(200 * np.exp(lags / max(rows, 1)), 1e-9, 1)
+    is_low = (shares := softmax(lags)) < floors
+    rest = shares * (1 - floors[is_low].sum()) / shares[~is_low].sum()
+    return np.where(is_low, floors, rest)
 
 
 def compare(models: Sequence[FittedProgram], weights: Sequence[float] | Floats) -> None:

@@ -160,7 +160,9 @@ def refitted(stored: Stored, data: Dataset) -> tuple[list[FittedProgram], list[s
     before, after = (
         log_evidences([each.fits for each in side]) for side in (models, models.values())
     )
-    weights = floored(np.log([each.weight or 1e-300 for each in models]) + after - before)
+    weights = floored(
+        np.log([each.weight or 1e-300 for each in models]) + after - before, len(data)
+    )
     order = np.argsort(-weights, kind="stable")
     compare(ranked := [list(models.values())[place] for place in order], weights[order])
     return ranked, notes

@@ -12,8 +12,6 @@ from boxlab.core.modelling import FittedModel
 from boxlab.core.posterior import Places, Posterior, checked_draws
 from boxlab.errors import InputError
 
-LEAST_WEIGHT = 0.0005
-
 Member = TypeVar("Member", bound=Posterior, covariant=True)
 
 
@@ -63,11 +61,8 @@ class Pool(ModelAverage[FittedModel], FittedModel):
     """The average of the models of one fit, by their `weight`. It predicts as they do."""
 
     def __init__(self, models: Sequence[FittedModel]) -> None:
-        least, named = (
-            min(LEAST_WEIGHT, max(model.weight or 0 for model in models)),
-            dict[str, FittedModel](),
-        )
-        for model in (model for model in models if (model.weight or 0) >= least):
+        named: dict[str, FittedModel] = {}
+        for model in [model for model in models if model.weight] or models:
             named[model.summary + f" (model {len(named) + 1})" * (model.summary in named)] = model
         super().__init__(named, np.array([model.weight or 1 for model in named.values()]))
         shares = list(zip(self.weights.tolist(), self.members, strict=True))

@@ -85,7 +85,7 @@ def formula_of(form: Form) -> str | None:
 
 def weights_of(search: Search, forms: Sequence[Form]) -> dict[Form, float]:
     """Their posterior probabilities, with a floor that keeps each of them in the average."""
-    shares = floored([search.scores[form] for form in forms])
+    shares = floored([search.scores[form] for form in forms], len(search.grammar.setting.rows))
     return dict(zip(forms, shares.tolist(), strict=True))
 
 

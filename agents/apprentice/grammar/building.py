@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from boxlab.discovery.regression.expressions import (
+    MEAN,
     Input,
     kept_positive,
     named,
@@ -59,9 +60,8 @@ class Builder:
             endings = [f"_{word}" for word in identifiers(setting.outcome.levels)[1:]]
         arguments = [named(f"mu{end}", self._mean(form, family, end)) for end in endings]
         if family.noise:
-            is_even = not (form.of("noise") or self._with_gaps(form))
-            even = self._keep(self._sigma, Form(form.family))
-            arguments.append(even if is_even else self._sigma(form, arguments[0]))
+            of_noise = Form(form.family, frozenset(form.of("noise")))
+            arguments.append(self._keep(self._sigma, of_noise, *self._with_gaps(form)))
         memory, derived = None, self._correlations(form, arguments[0])
         if SERIAL in form and setting.step:
             length = unknown(positive("memory", 2 * setting.step, 1.5))
@@ -244,22 +244,23 @@ class Builder:
         scale = (16 if pool else 5 * new.spread) / a.span / b.span
         return unknown(real(name, 0, scale, pool=pool, owner=owner)) * a.centred * b.centred
 
-    def _sigma(self, form: Form, mu: Expression = ONE) -> Expression:
+    def _sigma(self, form: Form, *with_gaps: Axis) -> Expression:
         family = self.setting.families[form.family]
         assert family.noise is not None
         (typical, least), link, factors = family.noise, family.link, []
         owner = "additive" if family.likelihood in ("Normal", "Student-t") else "relative"
         for part in (each for each in form.of("noise") if each.inputs):
-            factors.append(self._keep(self._curve, part, Unknowns("", NOISE_SPREAD, "noise")))
-        for axis in self._with_gaps(form):
+            new = Unknowns("", NOISE_SPREAD * (1 + self.along(part).is_group), "noise")
+            factors.append(self._keep(self._curve, part, new))
+        for axis in with_gaps:
             factors.append(unknown(Parameter(f"missing_{axis.word}_noise", 0.2, 0.7)) * _gap(axis))
         if WITH_THE_MEAN in form:
             growth = unknown(real("noise_growth", 0, 0.5 / link.spread, owner=link.name))
-            factors.append(growth * (mu + -rounded(link.centre, link.spread)))
+            factors.append(growth * (MEAN + -rounded(link.centre, link.spread)))
         noise = unknown(positive("noise", typical, 2.0, owner=owner))
         noise = noise * apply("exp", total(factors)) if factors else noise
         if IN_PROPORTION in form:
-            noise = apply("hypot", noise, unknown(positive("noise_share", 0.1, 1.5)) * mu)
+            noise = apply("hypot", noise, unknown(positive("noise_share", 0.1, 1.5)) * MEAN)
         return named("sigma", apply("hypot", noise, number(rounded(least))))
 
     def _with_gaps(self, form: Form) -> list[Axis]:

@@ -193,6 +193,8 @@ class Equation:
             return node.meaning.map(self._spelled)
         if isinstance(given := node.meaning, Input):
             return symbol(self._input_text(given), given)
+        if node.op == "mean":
+            return symbol("mu")
         if node.op == "positive":
             return node.args[0]
         first = node.args[0].meaning if node.args else None

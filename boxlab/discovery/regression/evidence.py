@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from boxlab.core.data import Floats
-from boxlab.discovery.regression.model import Block, Point, Problem, Regression
+from boxlab.discovery.regression.model import Block, Point, Problem, Regression, through_the_mean
 from boxlab.discovery.regression.parameters import Key, Parameter
 from boxlab.discovery.regression.rows import Rows
 from boxlab.inference.laplace import Laplace
@@ -189,6 +189,8 @@ class Scoring:
         gradient, hessian = np.zeros(size), np.zeros((size, size))
         stretches, leverage = np.outer(point.stretch, point.stretch), np.zeros(1)
         noise = information.pop((1, 1)) if problem.likelihood.noisy else None
+        if point.link is not None and 0 in scores:  # what it has in common with the noise is slight
+            information[0, 0] = information[0, 0] + point.link**2 * noise
         for (first, second), weights in information.items():
             _add_products(hessian, jacobians[first], jacobians[second], weights, first != second)
             if noise is not None and second == 0:
@@ -205,6 +207,7 @@ class Scoring:
             if (1, 2) in information:  # which keeps the matrix positive
                 noise = np.maximum(noise, information[1, 2] ** 2 / information[2, 2])
             _add_products(hessian, jacobians[1], jacobians[1], noise, False)
+        scores = through_the_mean(scores, point)
         for place, blocks in jacobians.items():
             for places, matrix in blocks:
                 gradient[places] += matrix @ scores[place]

@@ -14,6 +14,8 @@ from typing import Any, Literal, NamedTuple
 from boxlab.discovery.regression.parameters import Parameter
 from boxlab.formulas.tree import Expression, apply, chain, number, symbol
 
+MEAN = Expression("mean")  # in the noise, the likelihood's first argument
+
 
 class Input(NamedTuple):
     """What is read from a row. A `code` is a value's place in `labels`, or else the next one."""

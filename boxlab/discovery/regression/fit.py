@@ -17,7 +17,7 @@ from boxlab.discovery.fit import Fit, ProgramError
 from boxlab.discovery.regression.equation import Equation
 from boxlab.discovery.regression.functions import function_of
 from boxlab.discovery.regression.likelihoods import LIKELIHOODS
-from boxlab.discovery.regression.model import Problem, Regression
+from boxlab.discovery.regression.model import Argument, Problem, Regression, evaluated
 from boxlab.discovery.regression.parameters import Key
 from boxlab.discovery.regression.rows import Rows
 from boxlab.discovery.regression.sampling import CHAINS, DRAWS, Sampler
@@ -78,6 +78,10 @@ class RegressionFit(Fit):
             floor = float(self.regression.arguments[1].meaning.args[1].value)
             if np.median(self.parameters["noise"]) < floor and "sigma" in self.equation.derived:
                 yield "The rows fit to within their rounding, so sigma is only a bound."
+        for place in sorted({each.place for each in self.regression.inputs if not each.labels}):
+            if (value := _stray(self.data.x[:, place])) is not None:
+                name = self.data.inputs[place].name
+                yield f"One row's {name!r}, {value:g}, is so far out that it may decide the curve."
         for each in self.regression.layout.parameters:
             if each.positive and not each.size and np.log(self.parameters[each.name]).std() > 3:
                 yield f"The rows do not determine {each.name}, even to within orders of magnitude."
@@ -182,13 +186,10 @@ class RegressionFit(Fit):
             slice(start, start + size) for start in range(0, len(x) * bool(len(draws)), size)
         ):
             for which, filled in self._imputed(x[rows], draws):
-                at, values = (
-                    self._rows.at(filled),
-                    self.regression.layout.values(self.draws[draws[which]]),
-                )
-                mu, *rest = (
-                    function_of(each, at)(values)[0] for each in self._expressions(both_sides)
-                )
+                at, layout = self._rows.at(filled), self.regression.layout
+                functions = (function_of(each, at) for each in self._expressions(both_sides))
+                arguments = [Argument(each, layout, len(at)) for each in functions]
+                mu, *rest = evaluated(arguments, layout, self.draws[draws[which]], False)[0]
                 yield which, rows, [np.broadcast_to(mu, (len(draws[which]), len(at))), *rest]
 
     def _imputed(self, x: Floats, draws: Places) -> Iterator[tuple[Any, Floats]]:
@@ -206,6 +207,20 @@ class RegressionFit(Fit):
                 values = values.round() if is_labelled(self.data.inputs[place]) else values
                 filled[:, place] = np.where(np.isnan(x[:, place]), values, x[:, place])
             yield draws % IMPUTATIONS == number, filled
+
+
+def _stray(values: Floats) -> float | None:
+    """One that lies ten times the others' range from them, and far in its logarithm too."""
+    values = np.sort(values[~np.isnan(values)])
+    for value, others in (
+        ((values[-1], values[:-1]), (values[0], values[1:])) if len(values) > 8 else ()
+    ):
+        is_far = abs(others - value).min() > 10 * np.ptp(others) > 0
+        if is_far and (
+            values[0] <= 0 or abs(np.log(others / value)).min() > np.ptp(np.log(others)) / 2
+        ):
+            return float(value)
+    return None
 
 
 def _smoothed(mu: Floats, sigma: Any) -> tuple[Floats, Any]:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import expit
 
 from boxlab.discovery.regression.bases import BASES
-from boxlab.discovery.regression.expressions import Input
-from boxlab.discovery.regression.parameters import Parameter, Values
+from boxlab.discovery.regression.expressions import MEAN, Input
+from boxlab.discovery.regression.parameters import OF_THE_MEAN, Parameter, Values
 from boxlab.discovery.regression.rows import Rows
 from boxlab.formulas.tree import Expression
 
@@ -62,6 +62,8 @@ def _compiled(node: Expression, rows: Rows) -> Function:
             return Function(slopes=((name, 1.0, None),))
         case Input():
             return Function(rows.read(node.meaning))
+    if node.op == MEAN.op:
+        return Function(slopes=((OF_THE_MEAN, 1.0, None),))
     if not node.args:
         return Function(np.float64(np.pi if node.op == "pi" else node.value))
     if node.op in ("previous", "next"):

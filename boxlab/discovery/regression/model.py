@@ -19,7 +19,7 @@ from boxlab.discovery.regression.expressions import (
 )
 from boxlab.discovery.regression.functions import Function, Slope, function_of
 from boxlab.discovery.regression.likelihoods import LIKELIHOODS, Information
-from boxlab.discovery.regression.parameters import Layout, Values
+from boxlab.discovery.regression.parameters import OF_THE_MEAN, Layout, Values
 from boxlab.discovery.regression.rows import Rows
 from boxlab.formulas.tree import Expression, apply, number, symbol
 
@@ -153,6 +153,22 @@ def _is_dense(slope: Slope) -> bool:
     return slope[2] is None or isinstance(slope[2], np.ndarray)
 
 
+def evaluated(
+    arguments: Sequence[Argument], layout: Layout, vector: Floats, derive: bool
+) -> tuple[list[Any], list[list[Slope]]]:
+    values, found = layout.values(vector), []
+    for each in arguments:
+        found.append(each(vector, derive, values))
+        values[OF_THE_MEAN] = found[0][0]
+    return [each[0] for each in found], [each[1] for each in found]
+
+
+def through_the_mean(scores: dict[int, Any], point: "Point") -> dict[int, Any]:
+    if point.link is None or 0 not in scores:
+        return scores
+    return scores | {0: scores[0] + point.link * scores[1]}
+
+
 class Point(NamedTuple):
     """The likelihood at one point u, or at many."""
 
@@ -162,6 +178,7 @@ class Point(NamedTuple):
     arguments: list[Any]
     slopes: list[list[Slope]]
     terms: Floats  # each row's log-likelihood
+    link: Any  # sigma's derivative along the mean, if it follows that
 
 
 class Problem:
@@ -184,14 +201,17 @@ class Problem:
 
     def at(self, u: Floats, derive: bool = True) -> Point:
         vector, stretch = self.layout.natural(u)
-        values = self.layout.values(vector)
-        arguments, slopes = zip(
-            *[each(vector, derive, values) for each in self.arguments], strict=True
-        )
+        arguments, slopes = evaluated(self.arguments, self.layout, vector, derive)
+        link = None
+        if self.likelihood.noisy and (links := [s for s in slopes[1] if s[0] == OF_THE_MEAN]):
+            link, slopes[1] = (
+                sum(s[1] for s in links),
+                [s for s in slopes[1] if s[0] != OF_THE_MEAN],
+            )
         terms = self.likelihood.log_density(self.rows.y, *arguments)
         if self.powers is not None:
             terms = np.where(self.powers > 0, terms * self.powers, 0.0)
-        return Point(u, vector, stretch, list(arguments), list(slopes), terms)
+        return Point(u, vector, stretch, arguments, slopes, terms, link)
 
     def derivatives(
         self, point: Point, second: bool, free: Sequence[int] | None = None
@@ -207,12 +227,13 @@ class Problem:
     def log_likelihood(self, u: Floats, derive: bool) -> tuple[Floats, Floats]:
         """The totals at points shaped (points, coordinates), and if asked their gradients."""
         totals, gradient = np.empty(len(u)), np.zeros(u.shape)
-        size = max(CELLS_AT_ONCE // max(len(self.rows), 1), 4)
+        size = max(CELLS_AT_ONCE // max(len(self.rows), 1), 16)
         for some in (slice(start, start + size) for start in range(0, len(u), size)):
             point = self.at(u[some], derive)
             totals[some] = point.terms.sum(axis=-1)
             if derive:
-                for place, scores in self.derivatives(point, False)[0].items():
+                every = self.derivatives(point, False)[0]
+                for place, scores in through_the_mean(every, point).items():
                     self.arguments[place].pull_back(scores, point.slopes[place], gradient[some])
                 gradient[some] *= point.stretch
         return totals, gradient

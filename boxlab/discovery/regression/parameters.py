@@ -15,6 +15,7 @@ from boxlab.errors import InputError
 
 Prior: TypeAlias = tuple[str, tuple[float, ...]]  # PyMC's name, and its arguments in order
 Key: TypeAlias = tuple[str, str]
+OF_THE_MEAN = "the mean"  # no parameter's name
 
 # PyMC's arguments, then SciPy's distribution and how its arguments follow from them.
 PRIORS: dict[str, tuple[tuple[str, ...], str, Callable[..., tuple[float, ...]]]] = {
@@ -97,7 +98,7 @@ class Values(dict[Any, Any]):
         self._vector, self._places = vector, places
 
     def __call__(self, name: str) -> Floats:
-        return self._vector[..., self._places[name]]
+        return self[name] if name == OF_THE_MEAN else self._vector[..., self._places[name]]
 
 
 class Layout:

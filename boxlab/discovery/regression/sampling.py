@@ -25,6 +25,7 @@ MOST_HMC_CELLS = 100_000  # of chains by rows, in one gradient
 class Sampler:
     def __init__(self, problem: Problem, known: Mapping[Key, Floats]) -> None:
         self.problem, self._layout = problem, problem.layout
+        self._probes = int(np.clip(MOST_CELLS // max(len(problem.rows), 1), 64, PROBES))
         with np.errstate(all="ignore"):
             local, pools = (scoring := Scoring(problem)).solve(known)
             self._coordinates = found = Coordinates(scoring, local, pools)
@@ -57,9 +58,9 @@ class Sampler:
     def rough(self, count: int, rng: np.random.Generator) -> Floats:
         """So many draws with no diagnostics, of which some may be alike."""
         rows = max(len(self.problem.rows), 1)
-        points, log_weights = self._proposals(PROBES, rng)
+        points, log_weights = self._proposals(self._probes, rng)
         if (efficiency := _efficiency(log_weights)) > 0.15:
-            wanted = min(int(count / efficiency**0.5), MOST_CELLS // rows) - PROBES
+            wanted = min(int(count / efficiency**0.5), MOST_CELLS // rows) - self._probes
             if wanted > 0:
                 more = self._proposals(wanted, rng)
                 points, log_weights = np.vstack([points, more[0]]), np.r_[log_weights, more[1]]
@@ -77,7 +78,7 @@ class Sampler:
     def careful(self, rng: np.random.Generator, patient: bool = True) -> Chains:
         """Independence chains where the approximation is close, as it is on a large table."""
         rows = max(len(self.problem.rows), 1)
-        if (efficiency := _efficiency(self._proposals(PROBES, rng)[1])) > 0.4:
+        if (efficiency := _efficiency(self._proposals(self._probes, rng)[1])) > 0.4:
             chains = self._independent(1 if efficiency > 0.8 and rows > 2000 else 3, rng)
             if chains.mixed:
                 return chains

@@ -207,6 +207,8 @@ class _Writer:
                     return symbol(_name(node.meaning, self._data))
                 case _, "symbol":
                     return symbol(self._variable(node.value), node.meaning)
+                case _, "mean":
+                    return symbol(self._variable("mu"))
                 case _, "previous":
                     return node.args[0] if parts == ["since"] else symbol(f"({parts[0]})[before]")
                 case _, "positive":
