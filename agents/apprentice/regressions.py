@@ -26,6 +26,7 @@ from .grammar.average import (
     formula_of,
     members,
     references,
+    settle,
     weights_of,
 )
 from .grammar.changes import describe_change
@@ -91,6 +92,8 @@ class GrammarLoop:
             return self._step(search)
         self._begin(search, baseline, self.memory.seeds if self.memory else {})
         for number in range(1, rounds):
+            if time.monotonic() > search.deadline:
+                break
             findings = self._lead(search, "scored")
             if number > 1 and not findings:
                 break
@@ -114,6 +117,8 @@ class GrammarLoop:
         if hurry and not search.ranked(True):
             search.references(every_family=False)
         is_quick = self.rough or not len(self.data)
+        if not (is_quick or hurry):
+            settle(search)
         first = candidates_for_first(search)[0] if is_quick or hurry else self._first(search)
         forms = members(
             search, first, ROUGH_MEMBERS if is_quick or hurry or self._is_late else MOST_MEMBERS

@@ -12,6 +12,8 @@ from boxlab.core.modelling import FittedModel
 from boxlab.core.posterior import Places, Posterior, checked_draws
 from boxlab.errors import InputError
 
+HALVINGS = 8
+
 Member = TypeVar("Member", bound=Posterior, covariant=True)
 
 
@@ -80,9 +82,14 @@ class Pool(ModelAverage[FittedModel], FittedModel):
         return self.members[0].source
 
     def predict(self, x: Floats) -> Floats:
+        return self._predict(x, HALVINGS)
+
+    def _predict(self, x: Floats, halvings: int) -> Floats:
         found = self._from_those_able(lambda model: model.predict(x)[: self.draw_count])
+        lost = ~np.isin(self.member_of_draw, list(found))
+        if lost.mean() > 0.01 and len(x) > 1 and halvings:  # it may fail in only some rows
+            return np.hstack([self._predict(half, halvings - 1) for half in np.array_split(x, 2)])
         able, owners = list(found), self.member_of_draw.copy()
-        lost = ~np.isin(owners, able)
         owners[lost] = np.resize(owners[~lost] if not lost.all() else able, lost.sum())
         mixed = found[able[0]]
         for place in able[1:]:

@@ -243,6 +243,21 @@ def test_the_difference_of_two_close_inputs_is_found_and_not_shrunk(rng, others)
         assert found.estimate == pytest.approx(value, abs=0.25 * found.sd)
 
 
+def test_an_input_gets_no_probability_from_being_in_the_users_formula(rng):
+    x = rng.normal(size=(3, 40))
+    data = table(numbered(x), Y, x[0] + rng.normal(0, 0.3, 40))
+    best = Apprentice({"name": "grammar", "formula": "a + b*c0 + d*c1"}).update((), data, 0)[0]
+    assert {"c0", "c1", "c2"} & {*best.terms, *best.other_terms} == {"c2"}
+
+
+def test_a_search_that_was_cut_short_has_no_unlikely_input_in_its_first_model(rng):
+    x = rng.normal(size=(5, 300))
+    data = table(numbered(x), Y, x[0] + x[1] + 0.12 * x[4] + rng.normal(size=300))
+    best = Apprentice(seconds=1e-6).update((), data, 0)[0]
+    assert min(best.terms.values()) > 0.5
+    assert max(best.other_terms.values()) < 0.7
+
+
 def test_a_prior_that_the_user_gives_is_the_one_that_is_used(rng):
     data = table({X: np.linspace(0, 1, 20)}, Y, np.linspace(0, 5, 20) + rng.normal(0, 0.1, 20))
     proposer = {"name": "grammar", "formula": "b*x", "priors": {"b": "pm.Uniform(0, upper=4.9)"}}
@@ -274,7 +289,7 @@ def test_every_draw_of_every_model_keeps_a_declared_trend(rng, key, sign):
     x, group = rng.uniform(0, 10, 80), np.arange(80) % 3
     y = 5 + x * (1 + group) / 6 + np.sin(x) + rng.normal(0, 0.3, 80)
     data = table({X: x, category("g", 3): group}, Y, y)
-    grid = np.c_[np.linspace(-1, 12, 40), np.ones(40)]
+    grid = np.c_[np.linspace(0, 12, 40), np.ones(40)]
     for model in Apprentice({"name": "grammar", key: "x"}).update((), data, 0, rough=True):
         (fit,) = model.fits
         ((_, _, (mu, *_)),) = fit._arguments(grid, np.arange(0, 500, 5), False)

@@ -178,6 +178,25 @@ def test_an_input_that_was_mistyped_is_pointed_out():
     assert any("'x', 10000, is so far" in each for each in quick().update((), data, 0)[0].cautions)
 
 
+def test_noise_that_grows_does_not_explode_beyond_the_data():
+    x = np.linspace(1, 10, 200)
+    data = table({X: x}, Y, 2 * x - 15 + np.random.default_rng(0).normal(0, 0.2 * x))
+    drawn = Apprentice().pool(Apprentice().update((), data, 0)).predict(np.array([[30.0]]))
+    low, high = np.quantile(drawn, [0.05, 0.95])
+    assert 0 < low < 45 < high < 90
+
+
+def test_a_logarithm_says_nothing_below_0_and_the_pool_then_predicts_the_other_rows_as_before():
+    x = np.geomspace(0.1, 50, 40)
+    data = table({X: x}, Y, 3 * np.log(x) + np.random.default_rng(0).normal(0, 0.1, 40))
+    models, rows = quick().update((), data, 0), np.array([[-5.0], [1], [20]])
+    with pytest.raises(InputError, match="too far from the data"):
+        models[0].predict(rows)
+    drawn = quick().pool(models).predict(rows)[..., 0]
+    np.testing.assert_allclose(np.median(drawn[:, 1:], axis=0), 3 * np.log([1, 20]), atol=0.1)
+    assert drawn[:, 0].std() > 1
+
+
 def test_an_offset_gives_a_rate():
     rng = np.random.default_rng(0)
     exposure, x = rng.lognormal(4, 1, 60), rng.normal(size=60)

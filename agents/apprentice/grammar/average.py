@@ -11,6 +11,7 @@ from boxlab.errors import Unsupported
 
 from .curves import CURVES
 from .forms import BENDS, CROSSED, FORMULA, REGULARISED, WIDE, Form, Part, label
+from .prior import GIVEN
 from .search import Search
 
 STRONG_EVIDENCE = 20.0  # Kass and Raftery's Bayes factor
@@ -109,15 +110,17 @@ class Probabilities:
     def __init__(self, search: Search) -> None:
         self._search, self._setting = search, search.grammar.setting
         self._known: dict[object, float] = {}
+        given = search.grammar.formulas.get(GIVEN)  # whose inputs stand or fall together
+        self._assumed = search.grammar.fixed | set(given.inputs if given else ())
         is_slow = search.work > 0.02 * len(search.modes)
         self._leaders = {
             kind: search.ranked(kind)[: 1 if is_slow else LEADERS] for kind in (False, True)
         }
 
     def within(self, form: Form) -> dict[str, float]:
-        """Of its inputs, unless every model has them, then of its curves and other parts."""
+        """Of its inputs, unless the user put them in, then of its curves and other parts."""
         grammar, found = self._search.grammar, {}
-        for place in sorted(form.inputs - grammar.fixed):
+        for place in sorted(form.inputs - self._assumed):
             found[self._setting.axes[place].column.name] = self._of_input(place)
         required = [each for each in grammar.knowledge.required if each.name or each.inputs[1:]]
         for part in form.ordered:
@@ -132,7 +135,9 @@ class Probabilities:
         absent = [axis for axis in self._search.grammar.axes if axis.place not in form.inputs]
         trials = self._setting.families[form.family].trials
         found = {
-            axis.column.name: self._of_input(axis.place) for axis in absent if axis.place != trials
+            axis.column.name: self._of_input(axis.place)
+            for axis in absent
+            if axis.place != trials and axis.place not in self._assumed
         }
         rivals = {part for rival in self._leaders[form.is_regularised] for part in rival.parts}
         for part in sorted(rivals - form.parts - {WIDE, BENDS, CROSSED}):
@@ -189,6 +194,16 @@ class Probabilities:
             share = _mass(search, filter(has, alike)) - _mass(search, alike)
             self._known[key, regularised] = min(math.exp(share), 1.0) if alike else 0.0
         return self._known[key, regularised]
+
+
+def settle(search: Search) -> None:
+    """Whatever the budget, score what the probabilities will, so that the weights agree."""
+    for _ in range(4):
+        before, probabilities = candidates_for_first(search)[0], Probabilities(search)
+        probabilities.within(before)
+        probabilities.beyond(before)
+        if candidates_for_first(search)[0] == before:
+            return
 
 
 def _mass(search: Search, forms: Iterable[Form]) -> float:

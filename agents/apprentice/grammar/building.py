@@ -185,7 +185,7 @@ class Builder:
             )
         sign, ending = self.signs.get(axis.place, 0), f"_{axis.word}{new.ending}"
         if part.kind == "noise":
-            sign, ending = 0, f"_of_noise_{axis.word}"
+            sign, ending, axis = 0, f"_of_noise_{axis.word}", _held(axis)
         return curve.build(
             axis, replace(new, ending=ending, owner=f"{owner} {new.owner}", sign=sign)
         )
@@ -256,7 +256,10 @@ class Builder:
             factors.append(unknown(Parameter(f"missing_{axis.word}_noise", 0.2, 0.7)) * _gap(axis))
         if WITH_THE_MEAN in form:
             growth = unknown(real("noise_growth", 0, 0.5 / link.spread, owner=link.name))
-            factors.append(growth * (MEAN + -rounded(link.centre, link.spread)))
+            ends = (number(rounded(link.centre + k * link.spread, link.spread)) for k in (-4, 4))
+            factors.append(
+                growth * (apply("clip", MEAN, *ends) + -rounded(link.centre, link.spread))
+            )
         noise = unknown(positive("noise", typical, 2.0, owner=owner))
         noise = noise * apply("exp", total(factors)) if factors else noise
         if IN_PROPORTION in form:
@@ -284,6 +287,16 @@ class Builder:
                     )
                     found[f"{own.name}_correlation"] = shared / whole
         return found
+
+
+def _held(axis: Axis) -> Axis:
+    """A little beyond the data, where noise that grew exponentially would soon be absurd."""
+    if axis.is_group or axis.transform:
+        return axis
+    ends = (
+        rounded(end, axis.width) for end in (axis.low - axis.width / 3, axis.high + axis.width / 3)
+    )
+    return replace(axis, expression=apply("clip", axis.expression, *map(number, ends)))
 
 
 def _walk(time: Axis, new: Unknowns) -> Expression:

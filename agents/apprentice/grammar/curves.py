@@ -48,8 +48,10 @@ class Unknowns:
             return self.positive(name, self.spread * scale)
         if not self.sign:
             return self.real(name, 3 * self.spread * scale)
-        size = self.positive(name, self.spread * scale, 1.2)
-        return size if self.sign * trend > 0 else -size
+        if self.sign * trend > 0:
+            return self.positive(name, self.spread * scale, 1.2)
+        size = positive(f"minus_{name}{self.ending}", self.spread * scale, 1.2, curved=True)
+        return named(name + self.ending, -self.scaled(name, size))
 
     def real(self, name: str, scale: float, centre: float = 0.0, **traits: Any) -> Expression:
         shared = unknown(real(name + self.ending, centre, scale, owner=self.owner, **traits))

@@ -40,7 +40,6 @@ from .setting import FEW_LEVELS, LEVELS_FOR_POOLING, Axis, Setting
 
 GIVEN, BASELINE = "given", "baseline"
 REGULARISED_SHARE, POWER_LAW = 0.4, 0.4
-TRUST = 9.0  # the odds on the user's formula against all the rest
 OPTIONS = {BENDS: 0.5, CROSSED: 0.5, WALK: 0.4, SERIAL: 0.5, CORRELATED: 0.5, WIDE: 0.1}
 ROWS_FOR_STRUCTURE = 12  # fewer rows cannot show a cycle, or noise that changes
 ROWS_PER_NOISE_PARAMETER = 15
@@ -228,8 +227,7 @@ class Grammar:
             cost += self.formulas[formula.name].cost
             if formula.name == BASELINE:
                 cost += self.formulas[BASELINE].description_length(len(self.axes))
-            else:
-                cost -= math.log(TRUST)
+
         if form.is_regularised:
             cost -= math.log(REGULARISED_SHARE * (1 - OPTIONS[BENDS]) * (1 - OPTIONS[CROSSED]))
         else:

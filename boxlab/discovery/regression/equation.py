@@ -168,7 +168,7 @@ class Equation:
                     self._inputs[x.meaning.place] if isinstance(x.meaning, Input) else Column("")
                 )
                 is_far = (column.dates or column.role == "time") and (column.low or 0) > 1000
-                return isinstance(slope.meaning, Parameter) and not is_far
+                return (isinstance(slope.meaning, Parameter) or _is_negated(slope)) and not is_far
         return False
 
     def _input_text(self, given: Input) -> str:

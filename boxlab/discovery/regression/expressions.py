@@ -1,8 +1,8 @@
 """Expressions of parameters and inputs.
 
 A symbol's meaning is a `Parameter`, an `Input`, or the expression that it names. Besides
-arithmetic there are the `BASES`, `hypot`, `equal`, `previous` and `next` (the value at a neighbour
-in time), and `positive(x, otherwise)`, which keeps a logarithm or a power defined.
+arithmetic there are the `BASES`, `hypot`, `clip`, `equal`, `previous` and `next` (the value at a
+neighbour in time), and `positive(x, otherwise)`, which keeps a logarithm or a power defined.
 """
 
 import math

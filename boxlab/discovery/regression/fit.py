@@ -139,6 +139,13 @@ class RegressionFit(Fit):
     def _rows(self) -> Rows:
         return Rows(self.data)
 
+    @cached_property
+    def _never_negative(self) -> list[int]:
+        """Below 0 in these inputs, the model says nothing."""
+        return [
+            i for i in sorted(self.regression.never_negative) if not (self.data.x[:, i] < 0).any()
+        ]
+
     def _some(self, count: int) -> Places:
         return np.linspace(0, len(self.draws) - 1, min(count, len(self.draws))).astype(np.intp)
 
@@ -155,7 +162,8 @@ class RegressionFit(Fit):
         rng, found = np.random.default_rng(seed % 2**64), np.empty((len(draws), len(x)))
         for which, rows, arguments in self._arguments(x, draws, both_sides):
             _, *every = np.broadcast_arrays(found[which, rows], *arguments)
-            found[which, rows] = LIKELIHOODS[self.regression.likelihood].draw(rng, *every)
+            drawn = LIKELIHOODS[self.regression.likelihood].draw(rng, *every)
+            found[which, rows] = np.where(np.isnan(every[0]), np.nan, drawn)
         return np.rint(found) if self.regression.rounded else found
 
     def _terms(self, y: Floats, sides: Floats | None, arguments: Sequence[Any]) -> Floats:
@@ -190,6 +198,7 @@ class RegressionFit(Fit):
                 functions = (function_of(each, at) for each in self._expressions(both_sides))
                 arguments = [Argument(each, layout, len(at)) for each in functions]
                 mu, *rest = evaluated(arguments, layout, self.draws[draws[which]], False)[0]
+                mu = np.where((filled[:, self._never_negative] < 0).any(axis=1), np.nan, mu)
                 yield which, rows, [np.broadcast_to(mu, (len(draws[which]), len(at))), *rest]
 
     def _imputed(self, x: Floats, draws: Places) -> Iterator[tuple[Any, Floats]]:

@@ -135,6 +135,7 @@ RULES: dict[str, tuple[Callable[..., Any], ...]] = {
         lambda v, a, b: v * np.log(np.where(a > 0, a, 1)),
     ),
     "positive": (lambda a, b: np.where(a > 0, a, b), lambda v, a, b: 1.0 * (a > 0), np.zeros_like),
+    "clip": (np.clip, lambda v, a, low, high: 1.0 * (v == a), np.zeros_like, np.zeros_like),
     "hypot": (np.hypot, lambda v, a, b: a / v, lambda v, a, b: b / v),
     "equal": (lambda a, b: 1.0 * (a == b),),
     "exp": (np.exp, lambda v, a: v),

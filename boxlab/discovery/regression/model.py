@@ -52,6 +52,13 @@ class Regression:
         codes = [(n.args[1].meaning, n.args[0].meaning) for n in lookups if not n.args[1].args]
         return {code.place for code, vector in codes if vector.size > len(code.labels)}
 
+    @cached_property
+    def never_negative(self) -> set[int]:
+        """The places of the inputs that it takes to a power, or of which it takes the logarithm."""
+        guarded = (node.args[0] for node in nodes(*self.arguments[:1]) if node.op == "positive")
+        plain = (node for each in guarded if not parameters_of(each) for node in each.walk())
+        return {node.meaning.place for node in plain if isinstance(node.meaning, Input)}
+
     def given_neighbours(self, both_sides: bool) -> tuple[Expression, ...]:
         """The arguments given the errors of the rows before, or also of those after.
 
