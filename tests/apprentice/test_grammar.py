@@ -76,6 +76,19 @@ def test_pure_noise_is_a_constant(rng):
     assert sum(each.split(", ")[1] == "constant" for each in found) >= 17
 
 
+def test_the_constant_has_the_best_likelihood_even_where_groups_are_required(rng):
+    group = np.minimum(np.arange(60), 44)
+    data = table(
+        {category("g", 45, "group"): group, X: rng.normal(size=60)},
+        COUNT,
+        rng.normal(2e6, 4e5, 60).round(),
+    )
+    search = searched(data)
+    (constant,) = (form for form in members(search, search.ranked()[0], 3) if not form.parts)
+    assert constant.family != "Poisson"
+    assert not any(form.of("noise") for form in search.ranked())  # most groups have one row
+
+
 def test_a_power_law_over_many_decades_is_one(rng):
     x = 10 ** rng.uniform(0, 4, (3, 60))
     y = 6.674e-11 * x[0] ** 0.75 * x[1] ** 1.5 / x[2] ** 2 * rng.normal(1, 0.01, 60)

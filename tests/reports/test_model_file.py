@@ -83,13 +83,7 @@ def build(data):
 def test_whole_numbers_stay_whole_and_numbered_groups_are_listed():
     inputs = tuple(Column(name, "count", 1, 9) for name in ("n", "id", "day"))
     data = Dataset(inputs, (Column("y", "count", 0),), np.c_[[[1] * 3, [9] * 3]], np.ones((2, 1)))
-    source = """def build(data):
-        x1 = pm.Data("x1", data["n"])
-        x2 = pm.Data("x2", data["id"])
-        x3 = pm.Data("x3", data["day"])
-        pm.Binomial("y", n=x1, logit_p=pt.eq(x2[:, None], labels) @ effects + slope * x3)
-"""
-    text = script.model_script(source, data, seed=0)
+    text = script.model_script("def build(data): ...", data, seed=0, grouped=["id"])
     assert '"n": range(1, 10),\n    "id": [1, 9],\n    "day": range(1, 10),' in text
 
 

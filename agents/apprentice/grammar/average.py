@@ -72,12 +72,14 @@ def references(search: Search) -> list[Form]:
     constants = [form for form in map(grammar.constant, families) if form in search.modes]
     constants.sort(key=lambda form: families[form.family].cost - search.modes[form].log_evidence)
     found = [*constants[:1], *search.ranked(True)[:1]]
+    # Noise that changes can be far too small for a new row.
+    found += [form for form in search.ranked(True) if not form.of("noise")][:1]
     if all(families[form.family].has_limits for form in found):  # a new outcome may be beyond them
         found += [f for f in search.ranked(True) if not families[f.family].has_limits][:1]
     for name in grammar.formulas:
         own = [form for form in search.ranked(False) if grammar.formula(name) in form]
         found += [form for form in own if form.terms.keys() <= {FORMULA, *grammar.fixed}][:1]
-    return [form for form in found if math.isfinite(search.modes[form].log_evidence)]
+    return [form for form in dict.fromkeys(found) if math.isfinite(search.modes[form].log_evidence)]
 
 
 def formula_of(form: Form) -> str | None:

@@ -182,8 +182,9 @@ class Grammar:
         ):
             return False  # the mechanisms have these
         groups = (self.builder.along(part) for part in form.terms.values() if part.name == GROUPS)
-        if family.likelihood == "Student-t" and any(3 * a.distinct > len(a.rows) for a in groups):
-            return False  # an outlier could not be told from its group's effect
+        is_supple = family.likelihood == "Student-t" or form.of("noise")
+        if is_supple and any(3 * axis.distinct > len(axis.rows) for axis in groups):
+            return False  # a row's noise could not be told from its group's effect
         noise = sum(CURVES[each.name].size if each.inputs else 1 for each in form.of("noise"))
         if noise and (not family.noise or SERIAL in form or len(setting.rows) < ROWS_FOR_STRUCTURE):
             return False

@@ -117,15 +117,14 @@ class Search:
         if not every_family:
             families = list(dict.fromkeys([families[0], *(f.family for f in self.ranked()[:1])]))
         for name in families:
-            self.fit(grammar.constant(name), force=name == families[0])
+            self.fit(grammar.constant(name), force=True)
             wide = grammar.unshrunk(name) if self._is_collinear else None
             if wide:
                 self.score(wide)
             self.score(grammar.regularised(name), wide)
             for each in grammar.formulas:
                 self.score(grammar.least(name, grammar.formula(each)))
-            if self.is_spent and self.ranked(True) and name != families[0]:
-                break
+
         if self.ranked(True):
             self.score(self.ranked(True)[0].plus(BENDS), self.ranked(True)[0])
         if not self.ranked(False):
