@@ -242,7 +242,7 @@ def floored(log_weights: Sequence[float] | Floats, rows: int) -> Floats:
     floors = LEAST_WEIGHT * np.clip(200 * np.exp(lags / max(rows, 1)), 1e-9, 1)
     is_low = (shares := softmax(lags)) < floors
     rest = shares * (1 - floors[is_low].sum()) / shares[~is_low].sum()
-    return np.where(is_low, floors, rest)
+    return np.asarray(np.where(is_low, floors, rest))
 
 
 def compare(models: Sequence[FittedProgram], weights: Sequence[float] | Floats) -> None:

@@ -26,15 +26,15 @@ from .setting import Setting
 
 LOG_WIDTH = 10.0
 DECADES = 12  # among which the prior of a constant of unknown size is spread
-_NAME = r'"(?:[^"\\]|\\.)*"|[^\W\d]\w*'
+NAME = r'"(?:[^"\\]|\\.)*"|[^\W\d]\w*'
 _TOKEN = re.compile(
     rf"(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
-    rf"|\[\s*(?P<group>{_NAME})\s*=\s*(?P<level>{_NAME})\s*\]"
+    rf"|\[\s*(?P<group>{NAME})\s*=\s*(?P<level>{NAME})\s*\]"
     rf"|(?P<function>[a-z][a-z0-9]*(?=\s*\())"
-    rf"|(?P<name>{_NAME})"
+    rf"|(?P<name>{NAME})"
 )
-_EQUATION = re.compile(rf'(?:{_NAME}|[^;\n"])+')
-_SIDES = re.compile(rf"\s*({_NAME})\s*=(.*)", re.DOTALL)
+EQUATION = re.compile(rf'(?:{NAME}|[^;\n"])+')
+_SIDES = re.compile(rf"\s*({NAME})\s*=(.*)", re.DOTALL)
 _RESERVED = re.compile(
     r"mu|sigma|noise.*|nu|tails|shape|size|zeros|memory|rho|y|y_.*|x_.*|level.*|side"
 )
@@ -87,7 +87,7 @@ class Formula:
         u, least = squares.solve(squares.solve(u, 1000, in_logs=~has_prior & (u != 0))[0], 200)
         variance = max(least / max(len(squares.y) - layout.size, 1), 1e-24)
         values, errors = layout.natural(u)[0], squares.errors(u) * math.sqrt(variance)
-        parameters, negative, cost = {}, [], 0.0
+        parameters, negative, cost = {}, list[str](), 0.0
         for place, (name, each) in enumerate(self.parameters.items()):
             value, held = float(values[place]), np.arange(layout.size) == place
             if has_prior[place]:
@@ -182,11 +182,16 @@ class _LeastSquares:
 
 
 def read_formula(
-    text: str, inputs: Sequence[Column], outcome: Column, priors: Mapping[str, Parameter]
+    text: str,
+    inputs: Sequence[Column],
+    outcome: Column,
+    priors: Mapping[str, Parameter],
+    literal: bool = False,
 ) -> Formula | None:
     """The formula for this outcome, if `text` has one. Equations are separated by `;` or lines.
 
     A name that is no input is a parameter. Only if there is none are its numbers parameters.
+    If `literal`, they never are, and no name is changed to make way for a regression's own.
     """
     if len(text) > _LONGEST_TEXT:
         raise InputError(f"A formula may have at most {_LONGEST_TEXT} characters.")
@@ -199,12 +204,12 @@ def read_formula(
     def rename(match: re.Match[str]) -> str:
         if match["number"] or match["function"] or (match[0] == "pi" and "pi" not in names):
             return match[0]
-        name = _unquoted(match["name"] or match["group"])
+        name = unquoted(match["name"] or match["group"])
         if name in names:
             meaning = _variable(inputs, names.index(name), match["level"])
         else:
             _check_parameter(match[0], names, outcome, name in priors)
-            own = name + "_" * bool(_RESERVED.fullmatch(name))
+            own = name + "_" * bool(_RESERVED.fullmatch(name) and not literal)
             parameters[own] = replace(priors.get(name, Parameter("", curved=True)), name=own)
             meaning = symbol(own)
         meanings[key := f"x{len(meanings)}"] = meaning
@@ -213,7 +218,7 @@ def read_formula(
     renamed = _TOKEN.sub(rename, right)
     unscaled = [own for own in parameters if not {own, own.removesuffix("_")} & priors.keys()]
     try:
-        written, builder = parse(renamed, meanings), _Builder(meanings, not parameters)
+        written, builder = parse(renamed, meanings), _Builder(meanings, not (parameters or literal))
         tree = builder.build(written)
     except InputError as error:
         raise InputError(f"Cannot read the formula {right.strip()[:80]!r}: {error}") from error
@@ -226,21 +231,21 @@ def read_formula(
 
 
 def left_sides(text: str) -> list[str]:
-    sides = map(_SIDES.fullmatch, _EQUATION.findall(text[:_LONGEST_TEXT]))
-    return [_unquoted(each[1]) for each in sides if each]
+    sides = map(_SIDES.fullmatch, EQUATION.findall(text[:_LONGEST_TEXT]))
+    return [unquoted(each[1]) for each in sides if each]
 
 
 def _right_side(text: str, outcome: str) -> str | None:
-    for equation in filter(str.strip, _EQUATION.findall(text)):
+    for equation in filter(str.strip, EQUATION.findall(text)):
         sides = _SIDES.fullmatch(equation)
         if not sides:
             return str(equation)
-        if _unquoted(sides[1]) == outcome:
+        if unquoted(sides[1]) == outcome:
             return sides[2]
     return None
 
 
-def _unquoted(name: str) -> str:
+def unquoted(name: str) -> str:
     try:
         return str(json.loads(name)) if name.startswith('"') else name
     except ValueError as error:
@@ -269,7 +274,7 @@ def _variable(inputs: Sequence[Column], place: int, quoted_level: str | None) ->
         if is_labelled(column):
             raise InputError(f"{column.name!r} is a category: write [NAME = LEVEL] in the formula.")
         return symbol(f"x{place}", Input(place))
-    if (level := _unquoted(quoted_level)) not in column.levels:
+    if (level := unquoted(quoted_level)) not in column.levels:
         raise InputError(f"The formula names {level!r}, which is no level of {column.name!r}.")
     codes = Input(place, "code", tuple(map(float, range(len(column.levels)))))
     return apply("equal", symbol(f"x{place}", codes), number(column.levels.index(level)))
