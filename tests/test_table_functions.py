@@ -23,7 +23,7 @@ def test_a_frame_gives_what_its_file_gives(tmp_path):
     ).set_axis(list("pqrstuv"))
     frame.to_csv(tmp_path / "t.csv", index=False)
     ours, saved = (to_dataset(as_table(rows), "y").data for rows in (frame, tmp_path / "t.csv"))
-    assert [column.name for column in ours.inputs] == ["x", "kind", "flag", "count"]
+    assert [column.name for column in ours.inputs] == ["x", "kind", "flag", "count", "when"]
     assert (ours.inputs, ours.outcomes) == (saved.inputs, saved.outcomes)
     assert (ours.x.tolist(), ours.y.tolist()) == (saved.x.tolist(), saved.y.tolist())
 
