@@ -133,6 +133,9 @@ class Numbers:
         if not is_labelled:  # on a calibration line, the reading at a sum is the sum of readings
             chance = np.maximum(chance, width / (math.sqrt(2 * math.pi) * self._scatter + width))
         chance[0, np.isclose(2 * block.high, value, rtol=0.02)] = 1  # a series of dilutions
+        if len(block.rows) > 2:  # or of even steps, in which 0, h and 2h add up to the next
+            steps = np.diff([*block.rows, value], axis=0)
+            chance[0, np.isclose(steps, steps[0], rtol=0.02, atol=0).all(axis=0)] = 1
         cells = np.where(agrees, -np.log(np.minimum(np.nan_to_num(chance, nan=1), 1)), 0)
 
         # A centre point, or a copy of a row, is one coincidence however many columns show it.
