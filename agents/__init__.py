@@ -32,6 +32,7 @@ MODELLERS = {
     "operon": ".symbolic.operon:Operon",
     "pysr": ".symbolic.pysr:PySR",
 }
+DYNAMICS = {"apprentice": ".apprentice.dynamics.modeller:Dynamics"}
 PROPOSERS = {
     "grammar": ".apprentice.grammar.proposer:GrammarProposer",
     "llm": ".language.proposer:LanguageModelProposer",

@@ -52,12 +52,7 @@ class Job:
         sheet: str | None = None,
         decimal: DecimalMark | None = None,
     ) -> None:
-        self._settings, self._seed = list(map(_shown, settings)), seed
-        is_number = isinstance(seconds, Real) and not isinstance(seconds, bool)
-        if seconds is not None and not (is_number and 0 < seconds < np.inf):
-            raise InputError(f"`seconds` must be a number above 0, not {seconds!r}.")
-        chosen = read_settings(settings)
-        self.calls = Calls(chosen.pop("llms", {}), out and out.expanduser())
+        chosen = self._begin(settings, seed, seconds, out)
         named = [
             *targets,
             *inputs,
@@ -71,16 +66,40 @@ class Job:
         self.training, self.test = _with_test(training, test, decimal)
         self.notes = [*self.training.notes]
         self.notes += [f"Test file: {note}" for note in (self.test.notes if self.test else ())]
-        self.baseline_note: str | None = None  # if the default baseline is not PySR
         self._entrants = self._choose(agents, chosen, seconds)
+        self._open_folder(out, rows, test)
+
+    def _begin(
+        self, settings: Sequence[Setting], seed: int, seconds: float | None, out: Path | None
+    ) -> dict[str, dict[str, Any]]:
+        """Gives the modellers' settings."""
+        self._settings, self._seed = list(map(_shown, settings)), seed
+        is_number = isinstance(seconds, Real) and not isinstance(seconds, bool)
+        if seconds is not None and not (is_number and 0 < seconds < np.inf):
+            raise InputError(f"`seconds` must be a number above 0, not {seconds!r}.")
+        chosen = read_settings(settings)
+        self.calls = Calls(chosen.pop("llms", {}), out and out.expanduser())
+        self.baseline_note: str | None = None  # if the default baseline is not PySR
         self.interrupted = False  # in the search, or afterwards
+        self._entrants = {}
+        return chosen
+
+    def _open_folder(self, out: Path | None, *read: "Rows | None") -> None:
         self.folder = None
         if out is not None:
             from boxlab.reports.discovery import FILES
             from boxlab.reports.folder import OutputFolder
 
-            self._files = [Path(each) for each in (rows, test) if isinstance(each, str | PathLike)]
+            self._files = [Path(each) for each in read if isinstance(each, str | PathLike)]
             self.folder = OutputFolder(out, FILES, self._files)
+
+    def _report(self) -> Any:
+        from boxlab.reports.discovery import DiscoveryReport
+
+        return DiscoveryReport
+
+    def describe(self) -> str:
+        return display.describe(self.training.data)
 
     @property
     def test_rows(self) -> int | None:
@@ -108,12 +127,12 @@ class Job:
         """Fill the output folder, if there is one, and say what each file is."""
         if self.folder is None:
             return {}
-        from boxlab.reports.discovery import FILES, DiscoveryReport
+        from boxlab.reports.discovery import FILES
         from boxlab.reports.folder import OutputFolder, written_names
 
         if found.interrupted and written_names(self.folder.path):  # which may be a whole search's
             self.folder = OutputFolder(self.folder.path / "interrupted", FILES, self._files)
-        report = DiscoveryReport(
+        report = self._report()(
             found, self.training, self.test, self.notes, self._seed, self._settings
         )
         try:
@@ -125,7 +144,7 @@ class Job:
             self.interrupted = True
             progress("Interrupted. Writing the report first; a second Ctrl-C stops at once")
             self.folder.write(report.writers(self.as_json(found)))
-        return report.meanings()
+        return dict(report.meanings())
 
     def _choose(
         self, agents: Sequence[str], settings: dict[str, dict[str, Any]], seconds: float | None
@@ -177,6 +196,40 @@ def _with_test(
     return training, replace(held_out, data=replace(held_out.data, outcomes=training.data.outcomes))
 
 
+def make_job(
+    rows: Rows,
+    targets: Sequence[str],
+    roles: Roles,
+    *,
+    dynamics: bool,
+    hidden: Sequence[str],
+    starts: Mapping[str, float | str],
+    pulses: Sequence[str],
+    agents: Sequence[str],
+    inputs: Sequence[str],
+    **others: Any,
+) -> Job:
+    """For a table, or with `dynamics` for time courses."""
+    if not dynamics:
+        for name, given in {"--hidden": hidden, "--start": starts, "--pulse": pulses}.items():
+            if given:
+                raise InputError(f"{name} is for time courses, so add --dynamics.")
+        return Job(rows, targets, roles=roles, agents=agents, inputs=inputs, **others)
+    if roles.time is None:
+        raise InputError("With --dynamics, name the column of times with --time.")
+    baselines = {name.strip() for each in agents for name in each.split(",")} - {APPRENTICE}
+    for name, why in {"--offset": roles.offset, "--event": roles.event}.items():
+        if why:
+            raise InputError(f"{name} cannot be combined with --dynamics.")
+    if baselines:
+        raise InputError(f"Only the Apprentice models time courses, and {min(baselines)} does not.")
+    from boxlab.adapters.dynamics import DynamicsJob
+    from boxlab.data.runs import Layout
+
+    layout = Layout(roles.time, targets, roles.groups, inputs, hidden, starts, pulses)
+    return DynamicsJob(rows, layout, **others)
+
+
 def discover(
     table: Rows,
     *settings: Setting,
@@ -193,8 +246,14 @@ def discover(
     offset: str | None = None,
     event: str | None = None,
     seconds: float | None = None,
+    dynamics: bool = False,
+    hidden: str | Sequence[str] = (),
+    start: Mapping[str, float | str] | None = None,
+    pulse: str | Sequence[str] = (),
 ) -> "Discovered":
     """Find PyMC programs and formulas that model `target` in a file or a DataFrame.
+
+    With `dynamics`, find differential equations whose states are the targets.
 
     The arguments are those of `boxlab discover`, with `agents` for `--with`, and settings after the
     table: text such as "rounds=2", or mappings such as {"proposer": MyTheory()}. An interrupt
@@ -205,9 +264,18 @@ def discover(
     for keyword, name in {"time": time, "offset": offset, "event": event}.items():
         if not isinstance(name, str | None):
             raise InputError(f"`{keyword}` is the name of one column, not {name!r}.")
-    job = Job(
+    if not isinstance(start, Mapping | None) or not all(
+        isinstance(value, str | Real) for value in (start or {}).values()
+    ):
+        raise InputError("`start` must map each state to a number, or to a column's name.")
+    job = make_job(
         table,
         targets,
+        Roles(listed(() if group is None else group), time, offset, event),
+        dynamics=dynamics,
+        hidden=listed(hidden),
+        starts=start or {},
+        pulses=listed(pulse),
         settings=settings,
         test=test,
         out=None if out is None else Path(out),
@@ -216,7 +284,6 @@ def discover(
         kinds=kinds or {},
         description=description,
         seed=checked_seed(seed),
-        roles=Roles(listed(() if group is None else group), time, offset, event),
         seconds=seconds,
     )
     try:
@@ -229,6 +296,10 @@ def discover(
         job.close()
         where = f" They are in {job.folder.path}." if job.folder else ""
         warn(INTERRUPTED + where)
+    if dynamics:
+        from boxlab.adapters.dynamics import DiscoveredSystems
+
+        return DiscoveredSystems(job, found)
     return Discovered(job, found)
 
 
@@ -261,13 +332,8 @@ class Discovered:
 
         "pool" is their average. A formula gives one draw, and a label comes as its code.
         """
-        models, is_pool = self._found.models, isinstance(model, str) and model == "pool"
-        if not (is_pool or (isinstance(model, int | np.integer) and 0 <= model < len(models))):
-            raise InputError(
-                f'`model` is "pool" or a row of `models`, from 0 to {len(models) - 1}, '
-                f"not {model!r}."
-            )
-        chosen = models[0 if is_pool else int(model)]
+        place = self._place_of(model)
+        chosen = self._found.models[place or 0]
         inputs = self._job.training.data.inputs
         rows = as_table(table, expected=[column.name for column in inputs], summaries=True)
         if not len(rows):
@@ -278,12 +344,23 @@ class Discovered:
             if gaps.any() and not (chosen.takes_gaps or is_unused):
                 problem = f"is missing or new, and the models of {chosen.agent} take no gaps."
                 raise rows.error_at(int(gaps.argmax()), rows.find(column.name), problem)
-        return (self._found.average if is_pool else chosen.model).predict(x)
+        return (self._found.average if place is None else chosen.model).predict(x)
+
+    def _place_of(self, model: object) -> int | None:
+        """None for the pool."""
+        if isinstance(model, str) and model == "pool":
+            return None
+        if isinstance(model, int | np.integer) and 0 <= model < len(self.models):
+            return int(model)
+        last = len(self.models) - 1
+        raise InputError(
+            f'`model` is "pool" or a row of `models`, from 0 to {last}, not {model!r}.'
+        )
 
     def __repr__(self) -> str:
         def show(console: Console) -> None:
             job = self._job
-            for line in [display.describe(job.training.data), *job.notes]:
+            for line in [job.describe(), *job.notes]:
                 console.print(line)
             display.show(console, self._found, job.test_rows)
             for line in filter(None, [job.baseline_note, *job.calls.remarks()]):

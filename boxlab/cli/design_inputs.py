@@ -44,16 +44,24 @@ def read_inputs(
     stored = fits_among(models, others)
     # Only now, so that these load while PyMC does in a sandboxed program's worker.
     from boxlab.core.seeds import Seeds
-    from boxlab.design.fitted import FittedSpace
+    from boxlab.design.fitted import FittedSpace, inquiry_under
     from boxlab.design.lab import Lab
     from boxlab.design.protocols import read_protocol
     from boxlab.design.sheets import Sheet, check_units, further_rows
     from boxlab.model.loader import require_world
 
     measured, further, notes, units = None, None, list[str](), []
-    if stored:
+    space: Space
+    if stored and stored.are_systems:
+        from boxlab.design.courses import SEARCH_AGAIN
+
+        if data:
+            raise InputError(f"A folder of systems takes no --data. {SEARCH_AGAIN}")
+        space = inquiry_under(stored, seed).space
+        units.append(stored.units)
+    elif stored:
         stored = replace(stored, may_be_told_again=False)  # it is told only the further rows
-        space: Space = (fitted := FittedSpace(stored))
+        space = fitted = FittedSpace(stored)
         units.append(stored.units)
         if data:
             further, own_units, notes = further_rows(data, stored, mark, sheet)

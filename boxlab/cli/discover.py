@@ -11,6 +11,7 @@ import typer
 
 from boxlab.cli.options import AsJson, DecimalOption, Seed, SheetOption, decimal_mark
 from boxlab.cli.output import print_json, results
+from boxlab.errors import InputError
 from boxlab.progress import messages, showing_progress
 from boxlab.text import tidy
 
@@ -130,16 +131,47 @@ def discover(
         float | None,
         typer.Option(metavar="N", help="Search for about this long, and give the best so far."),
     ] = None,
+    dynamics: Annotated[
+        bool,
+        typer.Option(
+            "--dynamics",
+            help="Find differential equations in --time, with a --target for each state "
+            "and a --group for separate runs.",
+        ),
+    ] = False,
+    hidden: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A state that was not measured; repeatable."),
+    ] = None,
+    starts: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--start",
+            metavar="STATE=VALUE",
+            help="A state's exact start, as a number or a column; repeatable.",
+        ),
+    ] = None,
+    pulses: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--pulse", metavar="COLUMN", help="An input of amounts given at an instant; repeatable."
+        ),
+    ] = None,
 ) -> None:
-    """Find PyMC programs and a formula that model a table."""
-    from boxlab.adapters.discover import Job
+    """Find PyMC programs and a formula that model a table, or differential equations."""
+    from boxlab.adapters.discover import make_job
     from boxlab.data.columns import split_kind
     from boxlab.data.roles import Roles
     from boxlab.discovery import display
 
-    job = Job(
+    job = make_job(
         file,
         target,
+        Roles(groups or [], time, offset, event),
+        dynamics=dynamics,
+        hidden=hidden or [],
+        starts=dict(map(_start, starts or [])),
+        pulses=pulses or [],
         settings=settings or [],
         test=test,
         out=out,
@@ -148,7 +180,6 @@ def discover(
         kinds=dict.fromkeys(categories or [], "category") | dict(map(split_kind, kinds or [])),
         description=description,
         seed=seed,
-        roles=Roles(groups or [], time, offset, event),
         seconds=seconds,
         sheet=sheet,
         decimal=decimal_mark(decimal),
@@ -156,7 +187,7 @@ def discover(
     if job.baseline_note:
         messages.print(job.baseline_note, soft_wrap=True)
     # Before the fit, so that a column taken the wrong way costs no waiting.
-    for line in [display.describe(job.training.data), *job.notes]:
+    for line in [job.describe(), *job.notes]:
         (messages if as_json else results).print(line)
     try:
         with showing_progress() as progress:
@@ -176,3 +207,10 @@ def discover(
         display.show_files(messages if as_json else results, job.folder.path, written)
     if job.interrupted:
         raise typer.Exit(_INTERRUPTED)
+
+
+def _start(text: str) -> tuple[str, str]:
+    state, _, value = map(str.strip, text.partition("="))
+    if not (state and value):
+        raise InputError(f"Cannot read --start {text!r} as STATE=VALUE, such as drug=0.")
+    return state, value

@@ -54,6 +54,7 @@ class FittedModel(Posterior):
 
     summary: str  # one line for a table
     source: str  # the whole program or formula
+    language = "PyMC"  # of a program
     details: Mapping[str, Any]  # strict JSON for the record: diagnostics, sizes, library versions
     elpd_loo: float | None = None  # summed over rows; None without a likelihood or without data
     elpd_se: float | None = None

@@ -408,7 +408,7 @@ def _check_rows(table: Table, count: int, notes: list[str]) -> None:
         raise InputError(" ".join([f"{table.source}: {problem}", *notes]))
 
 
-def _left_out(table: Table, rows: Mask, why: str) -> list[str]:
+def left_out_note(table: Table, rows: Mask, why: str) -> list[str]:
     lines = list(compress(table.lines, rows)) if rows.any() else []
     return [f"Left out {rows_text(len(lines))} {why} ({on_lines(lines)})."] if lines else []
 
@@ -423,7 +423,7 @@ def _usable_rows(
         gaps[event[0]] = np.isnan(sides)
     rows, notes = np.ones(len(table), dtype=bool), []
     for name, missing in gaps.items():
-        notes += _left_out(table, rows & missing, f"with no {name!r}")
+        notes += left_out_note(table, rows & missing, f"with no {name!r}")
         rows &= ~missing
     return rows, notes
 
@@ -440,7 +440,7 @@ def _encode(
     codes = {column.name: encode(values[column.name], column) for column in inputs + outcomes}
     for column in outcomes:
         new = kept & np.isnan(codes[column.name])
-        notes += _left_out(table, new, f"with a {column.name!r} that the training rows lack")
+        notes += left_out_note(table, new, f"with a {column.name!r} that the training rows lack")
         kept &= ~new
     x, y = np.hsplit(np.column_stack(list(codes.values()))[kept], [len(inputs)])
     notes = [note for column in values.values() for note in column.notes] + notes

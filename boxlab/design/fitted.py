@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -235,6 +235,14 @@ class FittedInquiry(Inquiry):
 
     def _inputs(self, designs: Sequence[Design]) -> Floats:
         return np.array(list(map(self.space.inputs, designs)))
+
+
+def inquiry_under(stored: Stored, seed: int, predict_at: Sequence[object] = ()) -> Inquiry:
+    if not stored.are_systems:
+        return FittedInquiry(stored, seed, predict_at)
+    from boxlab.design.courses import CourseInquiry  # which loads Numba
+
+    return CourseInquiry(cast(Any, stored), seed, predict_at)
 
 
 def _inputs_used(model: FittedProgram) -> NDArray[np.bool_]:

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from boxlab.core.criticism import Criticism
 from boxlab.core.data import Column, Floats
 from boxlab.core.posterior import Posterior
 from boxlab.core.space import Design, Observation, Space
@@ -112,6 +113,11 @@ class Inquiry(ABC):
     def eig(self, designs: object, tolerance: float | None) -> InformationGain:
         """`gain`, of designs as a user gives them."""
         return self.gain(self.space.read_all(designs), tolerance)
+
+    @property
+    def criticism(self) -> Criticism | None:
+        """If its posterior's was settled when it was fitted."""
+        return None
 
     @property
     def informative(self) -> Space:

@@ -17,7 +17,7 @@ from boxlab.criticism.experiments import designs_to_try
 from boxlab.criticism.review import Review, review
 from boxlab.design.background import Background
 from boxlab.design.eig.precision import InformationGain, check_tolerance
-from boxlab.design.fitted import FittedInquiry
+from boxlab.design.fitted import inquiry_under
 from boxlab.design.inquiries import inquiry_into
 from boxlab.design.inquiry import Inquiry
 from boxlab.design.planning import Advice, Planner
@@ -90,8 +90,8 @@ class Lab:
         own = None
         if stored := fits_among(models.values(), others):
             self._sources = dict.fromkeys(models, stored)
-            self._inquiry = fitted = FittedInquiry(stored, seed, predict_at)
-            predict_at = fitted.predict_at
+            self._inquiry = inquiry_under(stored, seed, predict_at)
+            predict_at = list(map(self._inquiry.space.read, predict_at))
         else:
             worlds = {name: require_world(each, parameters) for name, each in models.items()}
             space = next(iter(worlds.values())).space_for(streams)
@@ -348,8 +348,8 @@ class Lab:
 
     def _criticism(self, candidates: Sequence[Design] | None) -> Criticism:
         inquiry, seed = self._inquiry, self._settings["seed"]
-        if not inquiry.rows:
-            return Criticism()
+        if inquiry.criticism or not inquiry.rows:
+            return inquiry.criticism or Criticism()
         if self._review is None:
             report("Fitting the posterior, and checking the model")
             self._review = review(inquiry.posterior, seed)

@@ -118,7 +118,8 @@ def show(console: Console, found: Discovery, test_rows: int | None) -> None:
     _show_ranking(console, found, test_rows)
     for best in winners:
         if not best.is_formula:
-            console.print(f"\nThe best model from {tidy(best.agent)}, in PyMC\n", style="bold")
+            title = f"The best model from {tidy(best.agent)}, in {best.model.language}"
+            console.print(f"\n{title}\n", style="bold")
             _show_source(console, best.model.source)
     if found.interrupted:
         console.print(f"\n{INTERRUPTED}", style="bold yellow", soft_wrap=True)

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from boxlab.core.criticism import Criticism, Finding
 from boxlab.core.data import Column, Dataset, Floats
-from boxlab.core.modelling import Proposal
+from boxlab.core.modelling import FittedModel, Proposal
 from boxlab.data.cells import guarded
 from boxlab.data.columns import labelled_outcome
 from boxlab.data.table import Unit
@@ -55,6 +55,8 @@ class Stored:
     sha256: str = ""  # of the file that lists the models
     may_be_told_again: bool = False  # its own rows, as a model file would be
 
+    are_systems: ClassVar[bool] = False
+
     @property
     def data(self) -> Dataset:
         return self.models[0].data
@@ -77,7 +79,7 @@ def fits_file(
                 "summary": model.summary,
                 "source": model.source,
                 "weight": model.weight,
-                "findings": _findings_of(model),
+                "findings": findings_of(model),
                 "fits": [fit.stored() for fit in model.fits],
             }
             for model in models
@@ -109,8 +111,10 @@ def holds_the_stored_model(file: Path) -> bool:
     try:
         text = file.read_text(encoding="utf-8")
         script.declared(text, "design")
-        stored = json.loads(file.with_name(FITS).read_bytes())["script"]
-        return bool(stored == script.digest_without_design(text))
+        stored = json.loads(file.with_name(FITS).read_bytes())
+        if "systems" in stored:
+            raise InputError(f"To design a run, name the folder that holds {file}, not the file.")
+        return bool(stored["script"] == script.digest_without_design(text))
     except (OSError, ValueError, SyntaxError, LookupError, TypeError):
         return False
 
@@ -124,19 +128,38 @@ def read_folder(path: Path) -> Stored:
         content = unpack(json.loads((folder / FITS).read_bytes()))
         if content["format"] != FORMAT:
             raise InputError(f"{folder} was written by a later boxlab. Upgrade to read it.")
+        notes = [CUT_SHORT] * bool(content.get("interrupted"))
+        units = {name: Unit(*unit) for name, unit in content["units"].items()}
+        if "systems" in content:
+            return _systems(folder, content, units, notes)
         data, models = content["data"], []
         for each in content["models"][: 1 if best_alone else None]:
             parts = _parts(data, len(each["fits"]))
             fits = list(map(_restored, each["fits"], parts))
             models.append(FittedProgram(fits, Proposal(each["source"], each["summary"]), data, ()))
-            models[-1].weight, models[-1].criticism = each["weight"], _criticism(each["findings"])
-        units = {name: Unit(*unit) for name, unit in content["units"].items()}
+            models[-1].weight, models[-1].criticism = (
+                each["weight"],
+                stored_criticism(each["findings"]),
+            )
         design = script.design_of(data, [name for model in models for name in model.grouped])
         design |= _edited_design(folder, data, models[0].grouped)
         if any(fit.sandboxed for model in models for fit in model.fits):
             worker_for(False).start()
-    notes = [CUT_SHORT] * bool(content.get("interrupted"))
     return Stored(models, units, design, notes, path.resolve(), _digest(folder / FITS))
+
+
+def _systems(
+    folder: Path, content: Mapping[str, Any], units: Mapping[str, Unit], notes: Sequence[str]
+) -> Stored:
+    """Only these need Numba loaded."""
+    from boxlab.discovery.dynamics.folder import StoredSystems, read_systems
+    from boxlab.discovery.dynamics.writing import design_of
+
+    design = design_of((models := read_systems(content))[0].courses)
+    if (path := folder / script.SCRIPT).exists():
+        with _reading(path):
+            design = script.declared(path.read_text(encoding="utf-8"), "design") or design
+    return StoredSystems(models, units, design, notes, folder.resolve(), _digest(folder / FITS))
 
 
 def _restored(fields: dict[str, Any], data: Dataset) -> Fit:
@@ -192,7 +215,7 @@ def _without_fits(folder: Path) -> Stored:
         listed = [each for each in results["models"] if each["weight"] is not None]
         weights = {Proposal(each["source"], each["summary"]): each["weight"] for each in listed}
         programs = list(weights)
-        criticisms = {each["source"]: _criticism(each["findings"]) for each in listed}
+        criticisms = {each["source"]: stored_criticism(each["findings"]) for each in listed}
         targets, inputs, has_llm = results["targets"], results["inputs"], bool(results["llm"])
     if not programs:
         raise InputError(NO_POSTERIOR.format(f"{folder} holds"))
@@ -296,11 +319,11 @@ def _parts(data: Dataset, count: int) -> list[Dataset]:
     return list(map(data.alone, range(count)))
 
 
-def _findings_of(model: FittedProgram) -> list[dict[str, Any]] | None:
+def findings_of(model: FittedModel) -> list[dict[str, Any]] | None:
     return list(map(vars, model.criticism.findings)) if model.criticism else None
 
 
-def _criticism(findings: Sequence[dict[str, Any]] | None) -> Criticism | None:
+def stored_criticism(findings: Sequence[dict[str, Any]] | None) -> Criticism | None:
     if findings is None:
         return None
     faults = tuple(replace(Finding(**each), inputs=tuple(each["inputs"])) for each in findings)

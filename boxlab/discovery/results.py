@@ -354,14 +354,18 @@ def _contradictions(
                 f"{abs(gap):.2f} ± {error:.2f} a row. {_meaning_of(gap, test)}"
             )
     for name, own in errors.by_target.items():
-        share = own["test_coverage"]
-        if share is not None and share < BAND - _LEAST_SHORTFALL:
-            hits = share * len(test)
-            if betainc(len(test) - hits, hits + 1, 1 - BAND) < _SURE_P_VALUE:  # a binomial's tail
-                yield (
-                    f"The {BAND:.0%} bands for {name!r} hold only {share:.0%} of the "
-                    f"{len(test):,} held-out rows, so the predictions are too sure."
-                )
+        yield from too_sure(name, own["test_coverage"], len(test))
+
+
+def too_sure(name: str, share: float | None, rows: int) -> Iterator[str]:
+    """A sentence if this `share` of the held-out rows, in the band, is surely too few."""
+    if share is not None and share < BAND - _LEAST_SHORTFALL:
+        hits = share * rows
+        if betainc(rows - hits, hits + 1, 1 - BAND) < _SURE_P_VALUE:  # a binomial's tail
+            yield (
+                f"The {BAND:.0%} bands for {name!r} hold only {share:.0%} of the "
+                f"{rows:,} held-out rows, so the predictions are too sure."
+            )
 
 
 def _meaning_of(gap: float, test: Dataset) -> str:

@@ -20,7 +20,7 @@ from boxlab.data.table import Unit
 from boxlab.discovery.values import sides_of
 from boxlab.llm.prompts import Prompts
 
-SCRIPT, DATA = "model.py", "cleaned.csv"
+SCRIPT, DATA, RUNS = "model.py", "cleaned.csv", "runs.json"
 
 _STANDARD_IMPORTS = ("import csv", "from pathlib import Path")
 _IMPORTS = ("import numpy as np", "import pymc as pm")
@@ -43,20 +43,18 @@ def model_script(
     grouped: Collection[str] = (),
 ) -> str:
     """`source` defines `build`, and `is_foreign` if a language model may have written it."""
-    names = [_quoted(column.name) for column in data.outcomes]
+    names = [quoted(column.name) for column in data.outcomes]
     text = _templates(
         "model.py",
         script_file=SCRIPT,
         data_file=DATA,
         program=_with_imports(source),
-        design=[
-            (_quoted(name), _spelled(field)) for name, field in design_of(data, grouped).items()
-        ],
+        design=[(quoted(name), spelled(field)) for name, field in design_of(data, grouped).items()],
         outcome=names[0] if len(names) == 1 else f"[{', '.join(names)}]",
-        labels=[(_quoted(c.name), _listed(c.levels)) for c in data.outcomes if has_labels(c)],
-        notation=[(_quoted(name), how) for name, how in _notation(data, units or {}).items()],
+        labels=[(quoted(c.name), _listed(c.levels)) for c in data.outcomes if has_labels(c)],
+        notation=[(quoted(name), how) for name, how in _notation(data, units or {}).items()],
         has_dates=any(column.dates for column in data.inputs),
-        readings=[(_quoted(name), reading) for name, reading in _readings(data)],
+        readings=[(quoted(name), reading) for name, reading in _readings(data)],
         seed=seed,
         is_foreign=is_foreign,
         interrupted=interrupted,
@@ -178,7 +176,7 @@ def _readings(data: Dataset) -> Iterator[tuple[str, str]]:
     for place, (column, values, sides) in enumerate(_columns(data)):
         cells, has_gaps = f"columns[{place}][1:]", np.isnan(values).any()
         if has_labels(column):
-            labels = f"{'design' if place < len(data.inputs) else 'labels'}[{_quoted(column.name)}]"
+            labels = f"{'design' if place < len(data.inputs) else 'labels'}[{quoted(column.name)}]"
             if (written := tuple(map(guarded, column.levels))) != column.levels:
                 labels = _listed(written)
             value = f"{labels}.index(cell)"
@@ -199,18 +197,18 @@ def _readings(data: Dataset) -> Iterator[tuple[str, str]]:
             yield sides_of(column.name), f"np.array([{side} for cell in {cells}])"
 
 
-def _spelled(field: Any) -> str:
+def spelled(field: Any) -> str:
     return _listed(field) if isinstance(field, list) else repr(field)
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     """A string literal on one line, whatever the text holds."""
     return repr(text) if '"' in text else f'"{repr(text)[1:-1]}"'
 
 
 def _listed(labels: Iterable[str | float]) -> str:
     lines = [""]
-    for label in (_quoted(each) if isinstance(each, str) else repr(each) for each in labels):
+    for label in (quoted(each) if isinstance(each, str) else repr(each) for each in labels):
         if lines[-1] and len(lines[-1] + label) > 70:
             lines.append("")
         lines[-1] += f"{label}, "

@@ -7,6 +7,7 @@ from typing import Any
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from boxlab.criticism.display import show_findings
 from boxlab.design.planning import Advice, Batch, Candidate
@@ -45,7 +46,7 @@ def show_advice(
     ranked = sorted(advice.candidates, key=lambda row: -row.eig / (row.cost or 1))
     if len(ranked) > 1:
         console.print()
-        console.print(_table(ranked[:_MOST_ROWS], in_nats))
+        console.print(_table(ranked[:_MOST_ROWS], in_nats, console.width))
     if len(ranked) > _MOST_ROWS:
         console.print(f"and {len(ranked) - _MOST_ROWS:,} more, which --json lists.")
 
@@ -73,17 +74,20 @@ def _bounds(found: Candidate | Batch, in_nats: bool) -> str:
     return f"at least {low}" if math.isinf(found.bounds[1]) else f"between {low} and {high}"
 
 
-def _table(rows: Sequence[Candidate], in_nats: bool) -> Table:
+def _table(rows: Sequence[Candidate], in_nats: bool, width: int) -> Table:
+    """Where a column for each variable would be squeezed, one holds the whole design."""
     table, gain = Table(box=box.SIMPLE_HEAD, show_edge=False), "EIG" if in_nats else "EVSI"
     names = list(dict.fromkeys(name for row in rows for name in row.design))
-    for name in names:
-        table.add_column(tidy(name), justify="right", overflow="fold")
+    is_wide = 8 * len(names) > width - 30
+    for name in ["design"] if is_wide else names:
+        table.add_column(tidy(name), justify="left" if is_wide else "right", overflow="fold")
     has_cost = rows[0].cost is not None
     for heading in (gain, "std. error", *(("cost", f"{gain} / cost") if has_cost else ())):
         table.add_column(heading, justify="right", no_wrap=True)
     for row in rows:
         bounds = _bounds(row, in_nats)
         cells: list[Any] = [spelled_value(row.design.get(name, "new")) for name in names]
+        cells = [Text(tidy(spelled(row.design)))] if is_wide else cells
         cells += (bounds, BLANK) if bounds else _figures(row, in_nats)
         if row.cost:
             least = f"≥ {row.bounds[0] / row.cost:.2g}" if row.bounds else ""

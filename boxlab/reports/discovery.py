@@ -42,6 +42,7 @@ FILES = {
     PAGE: "the estimates, the fit, the ranking and the checks",
     script.SCRIPT: "the best model: run it, or give it to boxlab design or boxlab criticize",
     script.DATA: "the rows that were fitted",
+    script.RUNS: "the runs, as model.py reads them",
     POSTERIOR: "the best model's draws, for arviz.from_netcdf",
     FITS: "every program's draws: give this folder to boxlab design",
     RESULTS: "what --json prints",
@@ -173,6 +174,10 @@ class DiscoveryReport:
         return self.found.models[0]
 
     @property
+    def plots_the_average(self) -> bool:
+        return self.found.average is not self.best.model
+
+    @property
     def _grouped(self) -> list[str]:
         return self.best.model.grouped if isinstance(self.best.model, FittedProgram) else []
 
@@ -199,6 +204,7 @@ class DiscoveryReport:
         wanted = {
             script.SCRIPT: isinstance(self._standalone, str),
             POSTERIOR: bool(self.best.model.parameter_draws()),
+            script.RUNS: False,
             FITS: bool(self.found.programs),
         }
         return [name for name in FILES if wanted.get(name, True)]

@@ -66,6 +66,7 @@ MEMBERS = {
     "boxlab.design.policies.study:Comparison": "score difference rollouts",
     "boxlab.design.policies.study:Rollout": "history terms",
     "boxlab.adapters.discover:Discovered": "models predict interrupted",
+    "boxlab.adapters.dynamics:DiscoveredSystems": "equations plot",
 }
 
 

@@ -20,9 +20,10 @@ from boxlab.discovery.regression.likelihoods import LIKELIHOODS
 from boxlab.discovery.regression.model import Argument, Problem, Regression, evaluated
 from boxlab.discovery.regression.parameters import Key
 from boxlab.discovery.regression.rows import Rows
-from boxlab.discovery.regression.sampling import CHAINS, DRAWS, Sampler
+from boxlab.discovery.regression.sampling import Sampler
 from boxlab.discovery.regression.writing import Draft, write_program
 from boxlab.discovery.values import encode, origin_and_step
+from boxlab.inference.corrected import CHAINS, DRAWS
 from boxlab.inference.loo import leave_one_out
 
 # A few draws; all of them, with LOO; also chains that are checked; and run again if need be.

@@ -1,0 +1,1 @@
+"""The search for systems of differential equations, which needs no language model."""

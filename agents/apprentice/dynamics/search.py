@@ -1,0 +1,413 @@
+"""Looks for the systems that hold the posterior's mass, within a budget of work."""
+
+import math
+import time
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from boxlab.core.courses import Courses
+from boxlab.core.data import Floats
+from boxlab.discovery.dynamics.noise import Noise
+from boxlab.discovery.dynamics.paths import Pieces
+from boxlab.discovery.dynamics.shooting import Mode, Shooting
+from boxlab.formulas import evaluate
+from boxlab.formulas.tree import number
+
+from .grammar import Form, Grammar, Slot, Values
+from .openings import guesses, hidden_forms
+from .screen import MOST_RUNS, MOST_TERMS, Screen, Subset, Track, nodes_of
+from .smoothing import Smooth
+from .terms import Term
+
+NEARBY = 7.0  # nats behind the best, within which a form is screened around
+PROMISING = 14.0  # and within which its terms are dropped and tied
+MOST_PIECES = 60  # in all
+KEPT = 14  # forms that are fitted again when the weights change
+_MOST_UNKNOWNS = 0.7  # of the readings
+
+
+def default_work(courses: Courses) -> float:
+    """The budget of a search, in seconds of an ordinary core."""
+    hidden = len(courses.states) - len(courses.measured)
+    size = 1.5 * len(courses.variables) ** 1.5 + 6 * hidden
+    return float(min(size * (1 + courses.counts.sum() / 5000 + len(courses.runs) / 30), 120))
+
+
+class Scored(NamedTuple):
+    score: float  # the log posterior probability, up to a constant
+    mode: Mode
+    values: dict[Hashable, float]
+    noise: Noise
+
+
+class Search:
+    """Work is counted and not timed, so but for a deadline the same runs give the same search."""
+
+    def __init__(self, smooth: Smooth, grammar: Grammar, deadline: float = math.inf) -> None:
+        self.grammar, self.courses, self._smooth = grammar, grammar.courses, smooth
+        self.deadline, self._most_work, self._work = deadline, math.inf, 0.0
+        self.scored: dict[Form, Scored] = {}
+        self._failed: set[Form] = set()
+        self._screened: set[frozenset[Slot]] = set()
+        self._simplified: set[Form] = set()
+        self._offers: dict[int, list[Subset]] = {}  # by state, from the smooth curves
+        self._cut, self._guide = self._pieces()
+        self.shooting = Shooting(self.courses, smooth.noise, smooth.path, self._cut, self._guide)
+        self._weighed_by: Form | None = None
+        self.was_late = False  # whether the deadline came before the usual work was done
+        runs = len(self.courses.runs)
+        longest = sorted(range(runs), key=lambda place: -len(self.courses.runs[place].times))
+        self._nodes = {
+            place: nodes_of(run, runs)
+            for place in sorted(longest[:MOST_RUNS])
+            if (run := self.courses.runs[place]).times[-1] > run.begin
+        }
+
+    @property
+    def work(self) -> float:
+        return self._work + self.shooting.work
+
+    @property
+    def is_spent(self) -> bool:
+        self.was_late |= self._is_late and self.work < min(
+            self._most_work, default_work(self.courses)
+        )
+        return self.work >= self._most_work or self._is_late
+
+    def allow(self, work: float) -> None:
+        """So much more."""
+        self._most_work = self.work + work
+
+    def ranked(self) -> list[Form]:
+        return sorted(self.scored, key=lambda form: -self.scored[form].score)
+
+    @property
+    def best(self) -> Scored:
+        return max(self.scored.values(), key=lambda each: each.score)
+
+    def fit(
+        self, form: Form, values: Values, starts: Floats | None = None, anew: bool = False
+    ) -> Scored | None:
+        """Whatever the budget. `anew` tries a known form from other values."""
+        form = replace(form, ties=frozenset(t for t in form.ties if self.grammar.odds(form, t)))
+        if not anew and (form in self.scored or form in self._failed):
+            return self.scored.get(form)
+        system, keys = self.grammar.build(form)
+        self._work += 2e-4 * (2 + len(form.slots))
+        free = len(keys) + self.shooting.whole.pieces.is_free.sum()
+        mode = None
+        if not form.slots or free <= _MOST_UNKNOWNS * self.courses.counts.sum():
+            theta = np.array([values.get(key, np.nan) for key in keys])
+            mode = self.shooting.fit(system, theta, starts, self._bar(form))
+        if mode is None or not math.isfinite(mode.log_evidence):
+            self._failed.add(form)
+            return self.scored.get(form)
+        found = dict(zip(keys, mode.theta.tolist(), strict=True))
+        found |= {t.slot: t.sign * (found[t.leader] if t.leader else 1) for t in form.ties}
+        score = mode.log_evidence + self.grammar.log_prior(form, found)
+        if form not in self.scored or score > self.scored[form].score:
+            self.scored[form] = Scored(score, mode, found, self.shooting.noise)
+        return self.scored[form]
+
+    def open(self, theory: int, seed: int) -> None:
+        """The first forms around a theory, which may be empty."""
+        bare, rng = Form(theory=theory), np.random.default_rng(seed % 2**64)
+        self._from_guesses(bare, {}, rng)
+        values = self.scored[bare].values if bare in self.scored else {}
+        if self.grammar.hidden:
+            for form, signs in hidden_forms(self.grammar, bare):
+                if not self.is_spent:
+                    self._from_guesses(form, signs, rng)
+        elif any(self.grammar.theories[theory].is_open):
+            self._from_curves(bare, values)
+
+    def improve(self) -> None:
+        """Screen around each leading form in turn, until none is left or the work is spent."""
+        while self.scored and not self.is_spent:
+            self._simplify()
+            if self.is_sound(self.best) and self._has_gained():
+                self.reweigh()
+                continue
+            bar = self.best.score - NEARBY
+            near = (form for form in self.ranked() if self.scored[form].score > bar)
+            if form := next((each for each in near if each.slots not in self._screened), None):
+                self._screened.add(form.slots)
+                self._around(form)
+            elif not self._from_offers():
+                return
+
+    def reweigh(self, memory: bool = False) -> None:
+        """Estimate the noise around the best path, and score the leading forms under it."""
+        earlier, mode = [(form, self.scored[form]) for form in self.ranked()], self.best.mode
+        noise = Noise.of(self.courses, mode.path, len(mode.laplace.mode), memory)
+        self._work += self.shooting.work
+        self.shooting = Shooting(self.courses, noise, mode.path, self._cut, self._guide)
+        self.scored, self._failed, self._simplified, self._screened = {}, set(), set(), set()
+        self._weighed_by = earlier[0][0]
+        for place, (form, old) in enumerate(earlier):
+            if not form.slots or (place < KEPT and (not place or not self._is_late)):
+                self.fit(form, old.values, old.mode.starts)
+
+    def settle(self) -> None:
+        """Score the best form's neighbours, and then each leading form under a noise of its own.
+
+        Until now they shared the best one's, which would favour it.
+        """
+        self.allow(0.25 * self.work + 1)
+        self._simplify(3.0)
+        bar, before = self.best.score - PROMISING, self._work
+        for place, form in enumerate(self.ranked()[: 2 * KEPT]):
+            old = self.scored[form]
+            if old.score < bar or (place > 2 and (self._is_late or self._work > before + 2)):
+                break
+            noise = Noise.of(self.courses, old.mode.path, len(old.mode.laplace.mode), memory=True)
+            own = Shooting(self.courses, noise, old.mode.path, self._cut, self._guide)
+            if mode := own.fit(self.grammar.build(form).system, old.mode.theta, old.mode.starts):
+                score = old.score + mode.log_evidence - old.mode.log_evidence
+                self.scored[form] = Scored(score, mode, old.values, noise)
+            self._work += own.work + 0.005
+
+    @property
+    def _is_late(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    def _bar(self, form: Form) -> float:
+        """The misfit above which a form cannot come near the best."""
+        if not (self.scored and form.slots):
+            return math.inf
+        best = self.best
+        # While nothing fits, a worse form may still be the better stepping stone.
+        slack = 0.0 if self.is_sound(best) else 0.15 * self.courses.counts.sum()
+        return best.mode.misfit + 25 + 5 * len(best.mode.theta) + float(slack)
+
+    def is_sound(self, scored: Scored) -> bool:
+        return bool(scored.mode.spreads.max() < 1.4)
+
+    def _has_gained(self) -> bool:
+        """Whether the best form is enough of an advance on the path that gave the weights."""
+        old = self.scored.get(self._weighed_by) if self._weighed_by else None
+        gain = math.inf if old is None else old.mode.misfit - self.best.mode.misfit
+        return gain > max(12, 0.01 * self.courses.counts.sum())
+
+    def _from_guesses(self, form: Form, signs: Values, rng: np.random.Generator) -> None:
+        system, keys = self.grammar.build(form)
+        thetas = guesses(self.grammar, system, [signs.get(key, 0) for key in keys], rng)
+        order = np.argsort(self.shooting.misfits(system, thetas))
+        for theta in thetas[order[: 4 if form.slots else 12]]:
+            self.fit(form, dict(zip(keys, theta.tolist(), strict=True)), anew=True)
+            if form in self.scored and (self.is_spent or self.is_sound(self.scored[form])):
+                return
+
+    def _from_curves(self, bare: Form, values: Values) -> None:
+        """Each rate alone, with the states taken from the smooth curves."""
+        grammar, smooth, states = self.grammar, self._smooth, range(self.grammar.states)
+        states_open = [s for s in states if grammar.theories[bare.theory].is_open[s]]
+        pace = np.median(grammar.rates / [e.width or 1 for e in grammar.extents[: len(states)]])
+        means = np.nanmean(smooth.path, axis=0)
+        for forgetting in (1.0, 8.0):  # so that the curves' own errors do not add up
+            tracks = []
+            for place, (times, inputs) in self._nodes.items():
+                x = np.where(np.isnan(x := smooth.at(place, times)), means, x)
+                jacobian = -forgetting * pace * np.eye(len(states))
+                jacobians = np.broadcast_to(jacobian, (len(times), *jacobian.shape))
+                slopes = np.nan_to_num(smooth.at(place, times, 1))
+                tracks.append(Track(place, np.c_[x, inputs, times], slopes, jacobians))
+            screen = Screen(grammar, self.shooting, tracks, np.nan_to_num(smooth.path), {}, False)
+            offers = {state: screen.subsets(state, bare, values) for state in states_open}
+            self._work += screen.work
+            for most in range(1, MOST_TERMS + 1):
+                form, start = bare, dict(values)
+                for state, subsets in offers.items():
+                    subset = next(each for each in subsets if len(each.terms) <= most)
+                    form, start = _with(form, state, subset), subset.values | start
+                if not (self.is_spent and len(self.scored) > 1):
+                    self.fit(form, start)
+            for state, subsets in offers.items():
+                self._offers.setdefault(state, []).extend(subsets)
+        for subsets in self._offers.values():  # the two lists, in turn
+            half = len(subsets) // 2
+            subsets[:] = [subsets[i] for i in np.argsort(np.arange(len(subsets)) % max(half, 1))]
+        self._from_offers()
+
+    def _from_offers(self) -> bool:
+        """Try the next few of each state's offers in the best form, if any are left."""
+        if not (self.scored and any(self._offers.values())):
+            return False
+        for state, subsets in self._offers.items():
+            for subset in subsets[:6]:
+                if not self.is_spent:
+                    form = self.ranked()[0]
+                    self._try(form, self._kept(form, state), state, subset, near=False)
+            del subsets[:6]
+        return True
+
+    def _around(self, form: Form) -> None:
+        grammar, own = self.grammar, self.scored[form]
+        if not (tracks := self._tracks(form)):
+            return
+        screen = Screen(grammar, self.shooting, tracks, own.mode.path, own.values, True)
+        count, changes = 8 if form == self.ranked()[0] else 4, []
+        for state in np.flatnonzero(grammar.theories[form.theory].is_open).tolist():
+            if self.is_spent:
+                break
+            kept = self._kept(form, state)
+            present = {term for _, term in form.slots - kept.slots}
+            found = screen.subsets(state, kept, own.values, present)
+            fresh = [each for each in found if not self._is_known(_with(kept, state, each))]
+            bar = found[0].score - 12
+            sizes = {len(each.terms): each for each in reversed(fresh) if each.score > bar - 30}
+            chosen = [each for each in fresh[:count] if each.score > bar]
+            chosen += [each for size, each in sizes.items() if size <= len(present)]
+            results = [(self._try(form, kept, state, each), each) for each in chosen]
+            for each in screen.subsets(state, form, own.values, most=1)[:3]:
+                self._try(form, form, state, each)
+            score, subset = max(results, key=lambda pair: pair[0], default=(-math.inf, None))
+            if subset and score > own.score:
+                changes.append((state, subset))
+        self._work += screen.work
+        if len(changes) > 1:
+            values = dict(own.values)
+            for state, subset in changes:
+                form, values = _with(self._kept(form, state), state, subset), values | subset.values
+            self.fit(form, values, own.mode.starts)
+
+    def _try(self, form: Form, kept: Form, state: int, subset: Subset, near: bool = True) -> float:
+        own, new = self.scored[form], _with(kept, state, subset)
+        held = {term.constants for _, term in kept.slots}
+        values = own.values | {
+            key: value
+            for key, value in subset.values.items()
+            if not (isinstance(key, tuple) and key[0] in held and key in own.values)
+        }
+        if self.is_spent:
+            return -math.inf
+        found = self.fit(new, values, own.mode.starts if near or self.is_sound(own) else None)
+        return found.score if found else -math.inf
+
+    def _is_known(self, form: Form) -> bool:
+        return form in self.scored or form in self._failed
+
+    def _kept(self, form: Form, state: int) -> Form:
+        """Without this state's terms, but for those that set a hidden state's unit."""
+        anchors = {tie.slot for tie in form.ties if self.grammar.is_anchor(tie)}
+        return form.minus(slot for slot in form.slots - anchors if slot[0] == state)
+
+    def _simplify(self, within: float = PROMISING) -> None:
+        while not self.is_spent:
+            bar = self.best.score - within
+            near = (form for form in self.ranked()[:12] if self.scored[form].score > bar)
+            if not (form := next((each for each in near if each not in self._simplified), None)):
+                return
+            self._simplified.add(form)
+            own = self.scored[form]
+            for other, values in self._simpler(form):
+                if not self.is_spent:
+                    self.fit(other, {**own.values, **values}, own.mode.starts)
+
+    def _simpler(self, form: Form) -> Iterator[tuple[Form, Values]]:
+        """Drops and ties that the fit does not rule out, each with values to start from."""
+        grammar, (_, mode, values, _) = self.grammar, self.scored[form]
+        system, keys = grammar.build(form)
+        stretch = system.priors.natural(mode.laplace.mode[: len(keys)])[1]
+        root = mode.laplace.root[: len(keys)] * stretch[:, None]
+        rows = dict(zip(keys, root, strict=True))
+
+        def given(row: Floats, gap: float) -> dict[Hashable, float] | None:
+            """The values if this combination moved by `gap`, unless that is out of reach."""
+            if gap**2 > 30 * (row @ row):
+                return None
+            u = mode.laplace.mode + mode.laplace.root @ row * gap / (row @ row + 1e-300)
+            return dict(zip(keys, system.priors.natural(u[: len(keys)])[0].tolist(), strict=True))
+
+        for slot in sorted(form.slots.intersection(keys)):
+            followers = [tie.slot for tie in form.ties if tie.leader == slot]
+            if moved := given(rows[slot], -values[slot]):
+                yield form.minus([slot, *followers]), moved
+        for tie in grammar.ties(form):
+            wanted = tie.sign * (values[tie.leader] if tie.leader else 1)
+            row = rows[tie.slot] - tie.sign * (rows[tie.leader] if tie.leader else 0)
+            if wanted * values[tie.slot] > 0 and (moved := given(row, wanted - values[tie.slot])):
+                yield form.tied(tie), moved
+        for tie in sorted(form.ties, key=lambda tie: tie.slot):
+            if not grammar.is_anchor(tie):
+                yield replace(form, ties=form.ties - {tie}), {}
+        yield from _unshared(form, values)
+        yield from self._straightened(form)
+
+    def _straightened(self, form: Form) -> Iterator[tuple[Form, Values]]:
+        """With a factor that is nearly level or straight along the path replaced by that line."""
+        _, mode, values, _ = self.scored[form]
+        runs = self.courses.runs
+        inputs = np.concatenate([run.inputs_at(run.times) for run in runs])
+        x = np.c_[mode.path, inputs, self.courses.times][:: len(mode.path) // 200 + 1]
+        columns = {f"x{place}": column for place, column in enumerate(x.T)}
+        for slot in sorted(each for each in form.slots if len(each[1].factor.places) == 1):
+            state, term = slot
+            own = {
+                c.prior.name: values[term.constants, c.prior.name]
+                for c in self.grammar.constants(term)
+            }
+            factor, norm = self.grammar.factor(term, {n: number(v) for n, v in own.items()})
+            y = values[slot] * evaluate(factor * norm, columns) * x[:, term.places].prod(axis=1)
+            level, slope = Term(term.places), Term(tuple(sorted(term.places + term.factor.places)))
+            for terms in ([level], [slope], [level, slope]):
+                design = np.column_stack([x[:, each.places].prod(axis=1) for each in terms])
+                if not (
+                    np.isfinite(y).all() and all(t in self.grammar.costs(state) for t in terms)
+                ):
+                    continue
+                fitted = np.linalg.lstsq(design, y)[0]
+                if np.square(y - design @ fitted).sum() < 0.01 * (y @ y):
+                    new = {
+                        (state, t): c + values.get((state, t), 0)
+                        for t, c in zip(terms, fitted, strict=True)
+                    }
+                    yield form.minus([slot]).plus(new), dict(new.items())
+                    break
+
+    def _tracks(self, form: Form) -> list[Track]:
+        system, mode = self.grammar.build(form).system, self.scored[form].mode
+        runs = [replace(self.courses.runs[i], times=times) for i, (times, _) in self._nodes.items()]
+        tolerance = self.shooting.noise.tolerance(np.array(system.sizes), 3)
+        starts = mode.starts[None, list(self._nodes)]
+        path = (pieces := Pieces(runs)).solve(system, mode.theta[None], starts, tolerance, False)
+        tracks = []
+        for (place, (times, inputs)), rows in zip(self._nodes.items(), pieces.table, strict=True):
+            variables = np.c_[path.values[0, rows[0] : rows[1]], inputs, times]
+            tracks.append(Track(place, variables, *system.at(variables, mode.theta)[:2]))
+        return tracks if all(np.isfinite(track.jacobians).all() for track in tracks) else []
+
+    def _pieces(self) -> tuple[Pieces, Floats]:
+        """A piece covers about half a swing of the fastest state."""
+        cuts, guides, runs = [], [], self.courses.runs
+        widths = [extent.width or 1 for extent in self.grammar.extents[: self.grammar.states]]
+        for place, run in enumerate(runs):
+            times, smooth = np.unique(run.times), self._smooth
+            moves = np.nan_to_num(np.abs(np.diff(smooth.at(place, times), axis=0))) / widths
+            swings = moves.sum(axis=0).max(initial=0)
+            count = int(min(2 * swings + 1, len(times) // 3, MOST_PIECES // len(runs)))
+            count = max(min(count, max(20, len(times) // 25)), 1)
+            cuts.append(times[np.arange(1, count) * len(times) // count])
+            guides.append(smooth.at(place, np.r_[run.begin, cuts[-1]]))
+        return Pieces(runs, cuts), np.concatenate(guides)
+
+
+def _with(form: Form, state: int, subset: Subset) -> Form:
+    return form.plus((state, term) for term in subset.terms)
+
+
+def _unshared(form: Form, values: Values) -> Iterable[tuple[Form, Values]]:
+    """With one term's factor given constants of its own."""
+    for slot in sorted(form.slots):
+        state, term = slot
+        if term.constants and sum(t.constants == term.constants for _, t in form.slots) > 1:
+            copy = 1 + max(other.factor.copy for _, other in form.slots)
+            own = term._replace(factor=term.factor._replace(copy=copy))
+            moved: dict[Hashable, float] = {(state, own): values[slot]}
+            for key, value in values.items():
+                if isinstance(key, tuple) and key[0] == term.constants:
+                    moved[own.constants, key[1]] = value
+            yield form.minus([slot]).plus([(state, own)]), moved

@@ -1,0 +1,1 @@
+"""Systems of differential equations: their paths, evidence and posterior."""

@@ -1,0 +1,267 @@
+"""A fitted system: its draws, its estimates, and its paths along old runs and new ones."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from boxlab.core.courses import Courses, Run
+from boxlab.core.data import Floats
+from boxlab.core.modelling import FittedModel, ParameterSummary
+from boxlab.core.posterior import Places, checked_draws
+from boxlab.discovery.dynamics.noise import Noise, neighbours
+from boxlab.discovery.dynamics.paths import Pieces, Tolerance
+from boxlab.discovery.dynamics.sampling import Sampler, Space, Unknowns
+from boxlab.discovery.dynamics.shooting import Mode
+from boxlab.discovery.dynamics.system import System
+from boxlab.discovery.dynamics.writing import write_program
+from boxlab.discovery.fit import GOOD_ESS, GOOD_R_HAT
+from boxlab.discovery.regression.equation import plain_name
+from boxlab.errors import InputError
+from boxlab.inference.laplace import Laplace
+
+ROUGH_DRAWS, DRAWS = 256, 1000
+DIGITS = 7  # in `equations`, enough that they give the fitted path again
+
+Care = Literal["rough", "checked", "careful"]
+
+
+class FittedSystem(FittedModel):
+    """`data` has the time and the run as inputs. `chains` and `laplace` are of points of `space`.
+
+    `divergence` is that of the posterior from `gaussian`, in nats.
+    """
+
+    language = "NumPyro"
+
+    def __init__(
+        self,
+        space: Space,
+        chains: Floats,
+        laplace: Laplace,
+        rtol: float,
+        divergence: float,
+        diagnostics: Mapping[str, float],
+    ) -> None:
+        self.space, self.chains, self.laplace = space, chains, laplace
+        self.system, self.courses, self.noise = space.system, space.courses, space.noise
+        self.divergence, self.diagnostics = divergence, diagnostics
+        self.tolerance: Tolerance = self.noise.tolerance(np.array(self.system.sizes), 20)._replace(
+            relative=rtol
+        )
+        self.data = self.courses.table
+        self.points = chains.reshape(chains.shape[0] * chains.shape[1], -1)
+        self.draws, self.mode = space.unknowns(self.points), space.unknowns(laplace.mode[None])
+        self.draw_count, self.details = len(self.points), dict(diagnostics)
+        self._names = [plain_name(column.name) for column in self.courses.states]
+        self.summary = "; ".join(self.system.lines(self.courses, self.mode.theta[0]))
+        self.cautions = tuple(self._cautions())
+
+    @classmethod
+    def sampled(
+        cls, system: System, courses: Courses, noise: Noise, mode: Mode, seed: int, care: Care
+    ) -> "FittedSystem":
+        space, rng = Space(system, courses, noise), np.random.default_rng(seed % 2**64)
+        sampler, diagnostics = Sampler(space, mode), {}
+        start, count = sampler.start, ROUGH_DRAWS if care == "rough" else DRAWS
+        if not len(start.mode):  # all was given, and it fits exactly
+            return cls(space, np.zeros((4, count // 4, 0)), start, mode.rtol, 0.0, {})
+        if care == "rough":
+            chains = sampler.rough(count, rng).reshape(4, count // 4, -1)
+        else:
+            found = sampler.careful(rng, patient=care == "careful")
+            chains = found.draws
+            diagnostics = {
+                "r_hat": float(np.nan_to_num(found.r_hat, nan=99.0, posinf=99.0)),
+                "ess": float(np.nan_to_num(min(found.effective_sizes))),
+                "divergences": found.divergences,
+            }
+        points = chains.reshape(-1, chains.shape[-1])
+        energies = sampler.potential(points[:: len(points) // 128], False)[0]
+        best = _nearest_gaussian(points, start)
+        entropy = energies.mean() + sampler.around(best).log_evidence(rng)
+        cross = _cross_entropy(points[:: len(points) // 128], best)
+        divergence = float(np.nan_to_num(cross - entropy, nan=1e6).clip(0, 1e6))
+        return cls(space, chains, start, mode.rtol, divergence, diagnostics)
+
+    @cached_property
+    def gaussian(self) -> Laplace:
+        return _nearest_gaussian(self.points, self.laplace)
+
+    @cached_property
+    def source(self) -> str:  # type: ignore[override]
+        return write_program(self.space, self.mode, self.tolerance.relative)
+
+    @cached_property
+    def equations(self) -> dict[str, str]:
+        """Each state's derivative, at the posterior's mode."""
+        rates = self.system.texts(self.courses, self.mode.theta[0], DIGITS)
+        return {column.name: rate for column, rate in zip(self.courses.states, rates, strict=True)}
+
+    @cached_property
+    def equation(self) -> str:  # type: ignore[override]
+        lines = self.system.lines(self.courses)
+        for place in self.courses.measured:
+            name, knee = self._names[place], self.noise.knees[place]
+            shape = "" if np.isinf(knee) else f"*sqrt({name}**2 + {knee:.2g}**2)"
+            lines.append(f"a reading of {name} has the sd noise[{name}]{shape}")
+        if self.noise.memory:
+            apart = f"errors that are {self.noise.step:.3g} apart in time"
+            lines.append(f"{apart} have the correlation {self.noise.memory:.2f}")
+        return "\n".join(lines)
+
+    @cached_property
+    def estimates(self) -> Sequence[ParameterSummary]:  # type: ignore[override]
+        """Only from chains that were checked."""
+        found = []
+        for name, values in self._named.items() if self.diagnostics else ():
+            low, median, high = np.quantile(values, [0.025, 0.5, 0.975]).tolist()
+            found.append(ParameterSummary(name, median, float(values.std()), low, high))
+        return found
+
+    def parameter_draws(self) -> Mapping[str, Floats]:
+        return {name: values.reshape(self.chains.shape[:2]) for name, values in self._named.items()}
+
+    def log_evidence(self) -> float:
+        return self.laplace.log_evidence
+
+    def paths(self, runs: Sequence[Run], which: Places | None = None, seed: int = 0) -> Floats:
+        """Shaped (draws, rows, states), and NaN from where a path blows up. None is the mode.
+
+        A run that was not fitted starts at what is known, or else at its first readings.
+        """
+        unknowns, labels = self._chosen(which), [run.label for run in self.courses.runs]
+        rng, starts = np.random.default_rng(seed % 2**64), []
+        for run in runs:
+            if run.label in labels:
+                starts.append(unknowns.starts[:, labels.index(run.label)])
+                continue
+            first = run.values[0] if run.times[0] == run.begin else np.nan * run.start
+            if (lacking := np.isnan(run.start) & np.isnan(first) & (self.courses.counts > 0)).any():
+                name = self.courses.states[int(lacking.argmax())].name
+                raise InputError(f"The run {run.label!r} is new, so its first row needs {name!r}.")
+            errors = rng.standard_normal(unknowns.scales.shape) * (which is not None)
+            read = first + errors * unknowns.scales * self.noise.shapes(first)
+            usual = unknowns.starts[np.arange(len(read)), rng.integers(len(labels), size=len(read))]
+            starts.append(
+                np.where(np.isnan(run.start), np.where(np.isnan(read), usual, read), run.start)
+            )
+        every = np.stack(starts, axis=1)
+        return Pieces(runs).solve(self.system, unknowns.theta, every, self.tolerance, False).values
+
+    def sd(self, paths: Floats, which: Places | None = None) -> Floats:
+        return np.asarray(self._chosen(which).scales[:, None] * self.noise.shapes(paths))
+
+    def readings(self, runs: Sequence[Run], which: Places, seed: int) -> Floats:
+        """As `paths`, with the noise."""
+        paths = self.paths(runs, which, seed + 1)
+        z = np.random.default_rng(seed % 2**64).standard_normal(paths.shape)
+        if self.noise.memory:
+            series = self.courses.with_runs(runs)
+            gaps = neighbours(
+                series.times, series.run_of_row, np.ones((len(series.times), 1), bool)
+            )[1]
+            for row, gap in enumerate(gaps[:, 0]):
+                link = self.noise.memory ** (gap / self.noise.step)
+                z[:, row] = link * z[:, row - 1] + np.sqrt(1 - link**2) * z[:, row]
+        return paths + self.sd(paths, which) * z
+
+    def predict(self, x: Floats) -> Floats:
+        return self.simulate(x, np.arange(self.draw_count), 0)
+
+    def simulate(self, x: Floats, draws: Places, seed: int) -> Floats:
+        runs, order = self._runs_at(x)
+        found = self.readings(runs, checked_draws(draws, self.draw_count), seed)
+        return found[:, order][..., self.courses.measured]
+
+    def log_likelihood(self, x: Floats, y: Floats, draws: Places) -> Floats:
+        """Of each row alone, whatever the memory. A gap adds nothing."""
+        runs, order = self._runs_at(x)
+        paths = self.paths(runs, draws := checked_draws(draws, self.draw_count))
+        mean, sd = (
+            each[:, order][..., self.courses.measured] for each in (paths, self.sd(paths, draws))
+        )
+        terms = -(((y[:, None] - mean) / sd) ** 2 + np.log(2 * np.pi * sd**2)) / 2
+        return np.asarray(np.where(np.isnan(y[:, None]), 0, np.fmax(terms, -np.inf)).sum(axis=3))
+
+    def _runs_at(self, x: Floats) -> tuple[list[Run], Places]:
+        """The fitted runs with these times, and where each row of `x` is among theirs."""
+        order, runs = np.lexsort(x.T), []
+        for code in np.unique(x[:, 1]).astype(int):
+            run, times = self.courses.runs[code], np.sort(x[x[:, 1] == code, 0])
+            if times[0] < run.begin:
+                raise InputError(
+                    f"The time {times[0]:g} is before its run began, at {run.begin:g}."
+                )
+            runs.append(replace(run, times=times))
+        return runs, np.argsort(order)
+
+    def _chosen(self, which: Places | None) -> Unknowns:
+        return self.mode if which is None else Unknowns(*(each[which] for each in self.draws))
+
+    @cached_property
+    def _named(self) -> dict[str, Floats]:
+        found, runs = self.system.shown_values(self.draws.theta), self.courses.runs
+        for run, state in np.argwhere(self.space.pieces.is_free).tolist():
+            label = self._names[state] + f", {runs[run].label}" * (len(runs) > 1)
+            found[f"start[{label}]"] = self.draws.starts[:, run, state]
+        for state in np.flatnonzero(self.space.is_noisy).tolist():
+            found[f"noise[{self._names[state]}]"] = self.draws.scales[:, state]
+        return found
+
+    def _cautions(self) -> Iterator[str]:
+        found = self.diagnostics
+        if found and (found["r_hat"] > GOOD_R_HAT or found["ess"] < GOOD_ESS):
+            yield (
+                f"The chains mixed poorly: R-hat is {found['r_hat']:.2f} and the effective sample "
+                f"size is {found['ess']:.0f}. The intervals may be too narrow."
+            )
+        if found and found["divergences"] > self.draw_count / 100:
+            yield f"{found['divergences']} of {self.draw_count} draws diverged."
+        if (self.noise.is_floored & (self.courses.counts > 0)).any():
+            yield "The path fits to within 0.01%, so the noise and the intervals are only bounds."
+        for each, values in zip(self.system.parameters, self.draws.theta.T, strict=True):
+            if each.vague and np.log(values).std() > 1.5:
+                yield (
+                    f"The runs do not determine {each.name}. It was taken as positive: if it may "
+                    f"be 0 or less, give it a prior such as Normal(0, 1)."
+                )
+
+    def stored(self) -> dict[str, Any]:
+        """All but its runs, as numbers, arrays and text."""
+        return {
+            "system": self.system.as_json(),
+            "noise": vars(self.noise),
+            "chains": self.chains,
+            "laplace": list(self.laplace),
+            "rtol": self.tolerance.relative,
+            "divergence": self.divergence,
+            "diagnostics": self.diagnostics,
+        }
+
+    @classmethod
+    def restored(cls, stored: Mapping[str, Any], courses: Courses) -> "FittedSystem":
+        noise = Noise(**stored["noise"] | {"is_floored": stored["noise"]["is_floored"] > 0})
+        space = Space(System.from_json(stored["system"]), courses, noise)
+        others = (stored[key] for key in ("rtol", "divergence", "diagnostics"))
+        return cls(space, stored["chains"], Laplace(*stored["laplace"]), *others)
+
+
+def _nearest_gaussian(points: Floats, laplace: Laplace) -> Laplace:
+    """The one with the draws' moments, if it is better by more than chance would make it."""
+    count, size = points.shape
+    if not size or len(np.unique(points[:, 0])) < 4 * size:
+        return laplace
+    z = np.linalg.solve(laplace.root, (points - laplace.mode).T)
+    root = laplace.root @ np.linalg.cholesky(np.atleast_2d(np.cov(z)) + 0.01 * np.eye(size))
+    matched = laplace._replace(mode=points.mean(axis=0), root=root)
+    gain = _cross_entropy(points, laplace) - _cross_entropy(points, matched)
+    return matched if gain > size * (size + 3) / count else laplace
+
+
+def _cross_entropy(points: Floats, gaussian: Laplace) -> float:
+    z = np.linalg.solve(gaussian.root, (points - gaussian.mode).T)
+    volume = np.linalg.slogdet(gaussian.root)[1]
+    return float((z**2 + np.log(2 * np.pi)).sum(axis=0).mean() / 2 + volume)

@@ -1,0 +1,196 @@
+"""Systems that no benchmark has, from tables as a laboratory would make them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from courses import courses_of, frame, predation, solved
+
+import boxlab
+from boxlab.agents.apprentice.dynamics.modeller import Dynamics
+from boxlab.core.chat import Chat, Reply
+from boxlab.errors import InputError, Interrupted, Unsupported
+from boxlab.formulas import evaluate, parse
+
+UNEVEN = np.sort(np.r_[0, np.random.default_rng(1).uniform(0, 1, 24)])
+
+
+class Scripted(Chat):
+    def __init__(self, replies):
+        self.replies, self.requests = replies, []
+
+    def ask(self, messages, **options):
+        self.requests.append(messages)
+        return Reply(self.replies.pop(0))
+
+
+def first(table, states, *options, **layout):
+    return Dynamics(*options).update(
+        (), courses_of(table, states, **layout).courses, 0, rough=True
+    )[0]
+
+
+def rate(model, state, **values):
+    return evaluate(parse(model.equations[state], values), values)
+
+
+def test_predation_is_found_from_uneven_runs_with_gaps():
+    table = frame(predation, [[5, 2], [9, 5]], 14 * UNEVEN, noise=0.04)
+    table.loc[::5, "x"] = table.loc[1::4, "y"] = np.nan
+    model = first(table, "xy")
+    assert set(model.terms) == {"x': x", "x': x*y", "y': y", "y': x*y"}
+    assert min(model.terms.values()) > 0.9
+    assert [rate(model, s, x=20, y=1) for s in "xy"] == pytest.approx(
+        predation(0, [20, 1]), rel=0.06
+    )
+
+
+def test_a_saturating_flow_shares_its_constants_between_two_states():
+    table = frame(
+        lambda t, y: np.array([-1, 1]) * 3 * y[0] / (2 + y[0]),
+        [[9, 0.5], [3, 1]],
+        7 * UNEVEN,
+        noise=0.01,
+    )
+    model = first(table, "xy")
+    assert model.equation.startswith("x' = c1*x/(K1 + x)\ny' = -c1*x/(K1 + x)\n")
+    assert rate(model, "y", x=2, y=0) == pytest.approx(1.5, rel=0.03)
+
+
+@pytest.mark.parametrize(("time", "amount"), [(1e-6, 1e9), (1e5, 1e-8)])
+def test_units_do_not_matter(time, amount):
+    table = frame(lambda t, y: 0.9 * y * (1 - y / 7), [[0.2], [11]], 9 * UNEVEN)
+    model = first(table.assign(t=table.t * time, x=table.x * amount), "x")
+    assert set(model.terms) == {"x': x", "x': x**2"}
+    assert rate(model, "x", x=3.5 * amount) == pytest.approx(1.575 * amount / time, rel=0.04)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_about_a_level_has_no_terms(seed):
+    table = frame(lambda t, y: 0 * y, [[5.0]], np.arange(40.0), noise=0.1, seed=seed)
+    assert first(table, "x").equations == {"x": "0"}
+
+
+def test_repeated_doses_are_added_at_their_times():
+    t, given = np.arange(0, 24.5, 0.5), {1: 100, 9: 50, 16: 100}
+    clean = sum(0.04 * dose * np.exp(-0.3 * (t - at)) * (t > at) for at, dose in given.items())
+    x = clean + 0.03 * np.random.default_rng(0).normal(size=len(t))
+    model = first(pd.DataFrame({"t": t, "x": x, "dose": [given.get(at) for at in t]}), "x")
+    assert set(model.terms) == {"x': x", "x': dose"}
+    assert rate(model, "x", x=[1, 0], dose=[0, 1]) == pytest.approx([-0.3, 0.04], rel=0.03)
+
+
+def test_a_known_part_is_kept_and_the_rest_is_found():
+    table = frame(predation, [[5, 2], [9, 5]], 14 * UNEVEN)
+    model = first(table, "xy", "x' = 1.1*x + ...; dy/dt = gain*x*y - death*y")
+    assert model.equation.startswith("x' = 1.1*x + c1*x*y\ny' = gain*x*y - death*y\n")
+    assert np.median(model.parameter_draws()["death"]) == pytest.approx(0.6, rel=0.03)
+
+
+def test_a_hidden_velocity_is_found_from_the_position_alone():
+    spring = frame(
+        lambda t, y: [y[1], -4 * y[0] - 0.3 * y[1]],
+        [[2, 0]],
+        np.linspace(0, 12, 80),
+        noise=0,
+        even=0.03,
+    )
+    model = Dynamics().fit(courses_of(spring.drop(columns="y"), "x", hidden=["v"]).courses, 0)[0]
+    jacobian = model.system.at(np.zeros((1, 3)), model.mode.theta[0])[1][0]
+    assert [np.trace(jacobian), np.linalg.det(jacobian)] == pytest.approx([-0.3, 4], rel=0.04)
+    assert any("hidden state" in caution for caution in model.cautions)
+
+
+def test_a_hidden_state_may_start_at_a_columns_value():
+    t = np.array([0.5, 1, 2, 3, 5, 8, 12, 24])
+    table = frame(
+        lambda t, y: [0.1 * y[1] - 0.15 * y[0], -1.2 * y[1]], [[0, 50], [0, 200]], t
+    ).drop(columns="y")
+    table["given"] = np.where(table.run, 200, 50)
+    formula = "x' = f*gut - ke*x; gut' = -ka*gut", {"ka": "LogNormal(0, 0.5)"}
+    draws = first(
+        table, "x", *formula, hidden=["gut"], starts={"gut": "given", "x": "0"}
+    ).parameter_draws()
+    assert [np.median(draws[name]) for name in ("f", "ke", "ka")] == pytest.approx(
+        [0.1, 0.15, 1.2], rel=0.06
+    )
+
+
+def test_exact_readings_give_the_system_and_say_that_intervals_are_bounds():
+    model = first(frame(predation, [[5, 2]], np.linspace(0, 12, 60), noise=0), "xy")
+    assert [rate(model, s, x=20, y=1) for s in "xy"] == pytest.approx(
+        predation(0, [20, 1]), rel=1e-4
+    )
+    assert any("only bounds" in caution for caution in model.cautions)
+
+
+def test_a_wrong_formula_is_said_to_be_wrong():
+    table = frame(lambda t, y: 0.9 * y * (1 - y / 7), [[0.1]], np.linspace(0, 12, 80))
+    (model,) = Dynamics("x' = a - b*x").fit(courses_of(table, "x").courses, 0)
+    assert any("A term, a state or an input may be missing" in each for each in model.cautions)
+
+
+@pytest.mark.slow
+def test_a_chaotic_system_is_found_by_multiple_shooting():
+    def sprott(t, y):
+        return [y[1] * y[2], y[0] - y[1], 1 - y[0] * y[1]]
+
+    table = frame(sprott, [[0.5, 1, 0.3]], np.linspace(0, 40, 400), noise=0, even=0.05)
+    model = Dynamics().fit(courses_of(table, "xyz").courses, 0)[0]
+    assert set(model.terms) == {"x': y*z", "y': x", "y': y", "z': constant", "z': x*y"}
+    assert model.paths(model.courses.runs)[0] == pytest.approx(
+        solved(sprott, [0.5, 1, 0.3], table.t), abs=0.1
+    )
+
+
+def test_a_language_models_system_is_weighed_with_the_others_and_never_run(tmp_path):
+    table = frame(
+        lambda t, y: [-2 * y[0] / (1 + y[0] + 3 * y[1]), 0.2 - 0.1 * y[1]],
+        [[9, 0.1], [3, 5], [1, 0], [6, 9]],
+        20 * UNEVEN,
+        noise=0.005,
+    )
+    attack = f"x' = __import__('pathlib').Path({str(tmp_path / 'made')!r}).touch()"
+    right = "x' = -v*x/(k + x + i*y)\ny' = s - d*y"
+    chat = Scripted([f"```\n{attack}\n```\n```\nx' = -a*x\ny' = b\n```", f"```\n{right}\n```"])
+    models = Dynamics(proposer="llm", chat=chat).update(
+        (), courses_of(table, "xy").courses, 0, rough=True
+    )
+    assert models[0].equation.startswith(right)
+    assert "This could not be read" in chat.requests[1][0]["content"]
+    assert not (tmp_path / "made").exists()
+
+
+def test_an_interrupt_gives_the_best_so_far():
+    def progress(message):
+        if message.startswith("Weighing"):
+            raise KeyboardInterrupt
+
+    table = frame(lambda t, y: -0.5 * y, [[4.0]], 6 * UNEVEN)
+    with pytest.raises(Interrupted) as caught:
+        Dynamics().update((), courses_of(table, "x").courses, 0, True, progress)
+    assert set(caught.value.result[0].terms) == {"x': x"}
+
+
+@pytest.mark.parametrize(
+    ("formula", "priors", "message"),
+    [
+        ("x = a*x", {}, "Write it as x' = a"),
+        ("q' = a*x", {}, "the states are 'x'"),
+        ("x' = a; x' = b", {}, "twice"),
+        ("x' =", {}, "no rate"),
+        ("x' = a*x", {"b": "Normal(0, 1)"}, "no such parameter"),
+        ("x' = floor(x)", {}, "not allowed"),
+        ("x' = noise*x", {}, "is taken"),
+    ],
+)
+def test_a_mistake_in_a_formula_is_named(formula, priors, message):
+    table = frame(lambda t, y: -y, [[1.0]], UNEVEN)
+    with pytest.raises(InputError, match=message):
+        boxlab.discover(
+            table, {"formula": formula, "priors": priors}, target="x", time="t", dynamics=True
+        )
+
+
+def test_a_formula_with_no_path_is_refused():
+    with pytest.raises(Unsupported, match="blow up"):
+        first(frame(lambda t, y: -y, [[1.0]], 9 * UNEVEN), "x", "x' = 100 + 100*x**2")
