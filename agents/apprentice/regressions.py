@@ -42,6 +42,7 @@ MOST_MEMBERS, ROUGH_MEMBERS = 10, 6
 MOST_WORK, QUICK_WORK, STEP_WORK = 40.0, 0.3, 0.04  # in seconds: of a search, a rough one, a step
 LEAST_LEAD = 4.0  # in elpd, below which its standard error cannot be trusted
 FEW_DIVERGENCES = 10
+MOST_REJECTIONS = 12  # times that all the leading forms may fail to be sampled
 GROWTH = 1.6  # of the rows, after which a rough update searches the whole grammar again
 
 
@@ -248,22 +249,36 @@ class GrammarLoop:
 
     def _lead(self, search: Search, care: Care) -> Sequence[Finding]:
         """End a round: sample the model that would now come first, and criticise it."""
-        for form in candidates_for_first(search):
-            if form in self._forms[-1:]:
-                self.leaders.append(self.leaders[-1])
-                break
-            with suppress(ProgramError):
-                self.leaders.append(self._candidate(search, form, self._fit(search, form, care)))
-                break
-        else:
-            raise BoxlabError(f"No model of {self.data.outcomes[0].name!r} could be sampled.")
+        form = self._first_with_draws(search)
+        is_same = form in self._forms[-1:]
+        self.leaders.append(
+            self.leaders[-1]
+            if is_same
+            else self._candidate(search, form, self._fit(search, form, care))
+        )
         self._forms.append(form)
         self.progress(f"Criticising {self.leaders[-1].proposal.summary}")
         self.leaders[-1].criticise(self.critic, self.data, self.seed)
         return self.leaders[-1].criticism.findings if self.leaders[-1].criticism else ()
 
+    def _first_with_draws(self, search: Search) -> Form:
+        for _ in range(MOST_REJECTIONS):
+            faults = {}
+            for form in candidates_for_first(search):
+                try:
+                    self._fit(search, form, "scored")
+                except ProgramError as error:
+                    faults[form] = f"{summary(form, search.grammar.setting)}: {error}"
+                else:
+                    return form
+            self.dropped += faults.values()
+            search.reject(list(faults))
+        raise BoxlabError(f"No model of {self.data.outcomes[0].name!r} could be sampled.")
+
     def _first(self, search: Search) -> Form:
         """The simplest that no likelier model clearly outpredicts, and whose chains mix."""
+        if self._is_cheap:
+            self._first_with_draws(search)
         likeliest, fitting = search.ranked()[: 3 if self._is_cheap else 1], []
         twins = [search.twin(form) for form in likeliest[:1] if form.is_regularised]
         twins = [form for form in twins if math.isfinite(search.score(form, likeliest[0]))]

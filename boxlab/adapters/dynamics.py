@@ -76,8 +76,8 @@ class DynamicsJob(Job):
         table = as_table(rows, expected=[self.training.layout.time], decimal=mark, summaries=True)
         found, order = courses_like(table, self.training)
         known = {run.label for run in self.training.courses.runs}
-        for run in found.courses.runs if self.test is None else ():
-            lacks = np.isnan(run.start) & (np.isnan(run.values[0]) | (run.times[0] > run.begin))
+        for run in found.courses.runs:
+            lacks = np.isnan(run.start) & np.isnan(run.first_readings)
             for place in self.training.courses.measured if run.label not in known else ():
                 if lacks[place]:
                     name = found.courses.states[place].name

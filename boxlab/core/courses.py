@@ -29,6 +29,13 @@ class Run:
     def begin(self) -> float:
         return float(self.schedule[0, 0])
 
+    @property
+    def first_readings(self) -> Floats:
+        """Each state's mean at the run's beginning, or NaN."""
+        own = self.values[self.times == self.begin]
+        counts = (~np.isnan(own)).sum(axis=0)
+        return np.where(counts > 0, np.nansum(own, axis=0) / np.maximum(counts, 1), np.nan)
+
     def inputs_at(self, times: Floats, before: bool = False) -> Floats:
         """Shaped (times, inputs). At a jump it is the new value, unless `before`."""
         changes = self.schedule[:, 0]
@@ -49,6 +56,7 @@ class Courses:
     pulsed: tuple[str, ...] = ()  # the inputs that are amounts given at an instant
     starts: Mapping[str, str] = field(default_factory=dict)  # the column that gives a state's start
     description: str = ""
+    group: str = "run"  # the name of the runs' column
 
     @property
     def variables(self) -> tuple[Column, ...]:
@@ -86,7 +94,7 @@ class Courses:
     def table(self) -> Dataset:
         """The measured states, by the time and the run. Unlike other outcomes they have gaps."""
         run = Column(
-            "run", "category", levels=tuple(each.label for each in self.runs), role="group"
+            self.group, "category", levels=tuple(each.label for each in self.runs), role="group"
         )
         outcomes = tuple(self.states[place] for place in self.measured)
         x, y = np.c_[self.times, self.run_of_row], self.values[:, self.measured]

@@ -1,6 +1,7 @@
 """Turns a table into time courses, and says what it took each column for."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -30,7 +31,11 @@ MOST_STATES, MOST_HIDDEN, MOST_INPUTS = 8, 3, 6
 MOST_STARTS, MOST_READINGS = 400, 50_000  # the first is of runs by states
 
 _MAY_OVERLAP = ("a group", "an input")
-_DOSES = {"dose", "amt", "bolus", "injection", "pulse"}
+_AMOUNTS = {"amt", "bolus", "injection", "pulse"}
+_DOSES = {"dose", *_AMOUNTS}
+_BOOKKEEPING = {"evid", "mdv", "cmt", "sd", "se", "sem", "std", "stdev", "err", "error", "ci", "cv"}
+_DURATION = re.compile(r"(-?\d+ days?,? )?\d+:\d\d(:\d\d)?(\.\d+)?")
+_CALENDAR = 20  # times that begin so many spans from 0 count from no start
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,6 @@ class EncodedCourses(Encoded):
     courses: Courses = field(kw_only=True)
     layout: Layout = field(kw_only=True)  # with every guess filled in
     still: Sequence[str] = ()  # the states that never change
-    gradual: Collection[str] = ()  # the inputs that move in a line from row to row
 
 
 def to_courses(
@@ -49,6 +53,11 @@ def to_courses(
     """With no `inputs`, each other column that can serve as one does."""
     declared = {table.find(name): Declared.parse(kind) for name, kind in (kinds or {}).items()}
     layout, notes = _found(table, layout), list(table.notes)
+    if any(_DURATION.fullmatch(label or "") for label in table.labels(layout.time)):
+        raise InputError(
+            f"{table.source}: {layout.time!r} holds times such as 8:30, whose unit is not certain. "
+            "Give them as numbers, such as minutes since the start."
+        )
     clock = read_in_role(table, layout.time, "time", declared.get(layout.time))
     states = {name: _state(table, name, declared.get(name)) for name in layout.states}
     rows = ~clock.missing
@@ -74,12 +83,13 @@ def to_courses(
     for name, own in zip(states, is_read, strict=True):
         if (count := int((own & rows).sum())) < MIN_ROWS:
             problem = f"{name!r} has {rows_text(count)} to fit, but needs at least {MIN_ROWS}."
-            raise InputError(" ".join([f"{table.source}: {problem}", *notes]))
+            advice = ["If those are no runs, remove their column."] * (len(notes) > 3)
+            raise InputError(" ".join([f"{table.source}: {problem}", *notes[:3], *advice]))
 
     runs = [np.flatnonzero(rows & (labels == label)) for label in dict.fromkeys(labels[rows])]
     runs = [own[np.argsort(clock.numbers[own], kind="stable")] for own in runs]
     inputs = dict(_inputs(table, layout, declared, clock, rows, notes))
-    still = [name for name, each in states.items() if _is_steady(each.numbers, runs)]
+    still = [n for n in states if _is_still(states[n].numbers, clock, runs, layout.starts.get(n))]
     if len(still) == len(states):
         raise InputError(f"{table.source}: No state changes within a run, so every rate is 0.")
     for name in still:
@@ -91,22 +101,32 @@ def to_courses(
             + ", and it is an input." * is_input
             + "." * (not is_input)
         )
-    pulses = [n for n in inputs if n in layout.pulses or _is_dose(n, inputs[n].numbers, runs)]
+    pulses = [n for n in inputs if n in layout.pulses or _is_dose(n, inputs[n], is_read, runs)]
     gradual = [n for n in inputs if n not in pulses and _is_gradual(inputs[n], clock, runs)]
     notes += _on_inputs(inputs, pulses, gradual, runs, still)
     starts = {name: start for name, start in layout.starts.items() if name not in still}
+    times = clock.numbers[rows]
+    is_calendar = bool(clock.dates) or times.min() > _CALENDAR * np.ptp(times) > 0
     layout = replace(layout, states=list(states), inputs=list(inputs), pulses=pulses, starts=starts)
+    layout = replace(layout, gradual=gradual, from_zero=bool(starts) and not is_calendar)
 
     columns = {name: _column(name, values, rows) for name, values in (inputs | states).items()}
     time = replace(_column(layout.time, clock, rows), role="time")
     every = (*(columns[name] for name in states), *map(Column, layout.hidden))
     by_column = {name: start for name, start in starts.items() if isinstance(start, str)}
     empty = Courses(
-        every, tuple(columns[n] for n in inputs), time, (), tuple(pulses), by_column, description
+        every,
+        tuple(columns[n] for n in inputs),
+        time,
+        (),
+        tuple(pulses),
+        by_column,
+        description,
+        ", ".join(layout.groups) or "run",
     )
     numbers = {name: encode(values, columns[name]) for name, values in (inputs | states).items()}
     numbers[layout.time] = clock.numbers
-    reader = RunReader(table, layout, empty, numbers, gradual)
+    reader = RunReader(table, layout, empty, numbers)
     courses = empty.with_runs([reader.run(str(labels[own[0]]), own) for own in runs])
     _check_size(courses)
     notes += [note for each in (clock, *states.values(), *inputs.values()) for note in each.notes]
@@ -136,7 +156,6 @@ def to_courses(
         (),
         units,
         still,
-        gradual,
         courses=courses,
         layout=layout,
     )
@@ -167,12 +186,13 @@ def courses_like(table: Table, training: EncodedCourses) -> tuple[EncodedCourses
             f"{table.source}, line {table.lines[int(lacking.argmax())]}: It lacks the time or "
             "the run."
         )
-    reader, fitted = (
-        RunReader(table, layout, old, numbers, training.gradual),
-        {r.label: r for r in old.runs},
-    )
+    reader, fitted = RunReader(table, layout, old, numbers), {run.label: run for run in old.runs}
     places = [np.flatnonzero(labels == label) for label in dict.fromkeys(labels)]
     places = [own[np.argsort(times[own], kind="stable")] for own in places]
+    notes, first = list(table.notes), reader.values(places[0][:1])[0, : len(layout.states)]
+    if not layout.groups and times.min() <= old.runs[0].begin and not np.isnan(first).any():
+        labels[:] = "new"
+        notes.append("Took these rows as a new run, since the first gives a start.")
     runs = [
         reader.run(label := str(labels[own[0]]), own, fitted.get(label), True) for own in places
     ]
@@ -181,7 +201,7 @@ def courses_like(table: Table, training: EncodedCourses) -> tuple[EncodedCourses
         courses.table, outcomes=training.data.outcomes, y=courses.values[:, : len(layout.states)]
     )
     found = EncodedCourses(
-        data, (), table.notes, table.source, table.lines, courses=courses, layout=layout
+        data, (), notes, table.source, table.lines, courses=courses, layout=layout
     )
     return found, np.argsort(np.concatenate(places))
 
@@ -262,7 +282,7 @@ def _likely_group(table: Table, layout: Layout, clock: Values) -> str | None:
         [n for n in _others(table, layout) if n not in (*layout.inputs, *layout.pulses)],
     )
     for name in names:
-        if as_group(table, name, rows):
+        if as_group(table, name, rows) or _is_interleaved(table, name, clock):
             return name
     sizes = {}
     for name in _others(table, layout) if clock.distinct(rows) < 0.75 * rows.sum() else ():
@@ -286,6 +306,16 @@ def _likely_group(table: Table, layout: Layout, clock: Values) -> str | None:
     )
 
 
+def _is_interleaved(table: Table, name: str, clock: Values) -> bool:
+    """Whether its labels take turns in time, as those of runs that are read one after another."""
+    labels = np.array(table.labels(name), object)[np.argsort(clock.numbers)][
+        : (~clock.missing).sum()
+    ]
+    if table.is_numeric(name) or None in labels or 3 * len(set(labels)) > len(labels):
+        return False
+    return bool((labels[1:] != labels[:-1]).mean() > 0.4)
+
+
 def _inputs(
     table: Table,
     layout: Layout,
@@ -304,26 +334,41 @@ def _inputs(
         is_wanted = name in (*layout.inputs, *layout.pulses)
         is_dose = bool(_DOSES & set(words_of(name))) and table.is_numeric(name)
         why = None if is_wanted or is_dose else why_no_input(table, name, rows)
+        if not is_wanted and _BOOKKEEPING & set(words_of(name)):
+            why = "by its name it describes the readings. If it acts on the rates, give --input"
         if why is None:
             values = read_values(table, name, declared.get(name))
-            seen = rows & ~values.missing
-            if values.levels and values.distinct(rows) > 2:
-                why = "an input is a number, or has two labels"
-            elif values.distinct(rows) < 2 and not (
-                (is_dose or name in layout.pulses) and seen.any() and (rows & ~seen).any()
-            ):
+            seen, is_amount = rows & ~values.missing, name in layout.pulses
+            if values.levels and (is_amount or values.distinct(rows) > 2):
+                why = "an amount is a number" if is_amount else "it has over two labels"
+            elif is_amount or (is_dose and seen.any() and (rows & ~seen).any()):
+                yield name, values
+            elif values.distinct(rows) == 1 and is_wanted and (rows & ~seen).any():
+                why = "it has one value, and gaps. Where it is off, write 0"
+            elif values.distinct(rows) < 2:
                 why, is_wanted = "it never changes", False
-            elif (
-                not is_wanted
-                and values.distinct(rows) > 2
-                and abs(np.corrcoef(values.numbers[seen], clock.numbers[seen])[0, 1]) > 0.99999
+            elif not is_wanted and (
+                twin := _twin(table, name, [*layout.states, layout.time], clock)
             ):
-                why = "it only counts the time"
+                why = f"it follows {twin!r}. If it acts on the rates, give --input"
             else:
                 yield name, values
         if why and is_wanted:
             raise InputError(f"{table.source}: {name!r} cannot be an input: {why}.")
         notes += [f"Left out the column {name!r}: {why}."] * bool(why)
+
+
+def _twin(table: Table, name: str, others: Sequence[str], clock: Values) -> str | None:
+    """The state that this column all but repeats, or the last of `others` if it counts the time."""
+    own = table.legible_numbers(name)
+    for other in others:
+        is_time = other == others[-1]
+        theirs = clock.numbers if is_time else table.legible_numbers(other)
+        pair = np.array([own, theirs])[:, ~np.isnan(own + theirs)]
+        is_varied = all(len(np.unique(each)) > 2 + 4 * (not is_time) for each in pair)
+        if is_varied and abs(np.corrcoef(pair)[0, 1]) > (0.99999 if is_time else 0.98):
+            return other
+    return None
 
 
 def _column(name: str, values: Values, rows: Mask) -> Column:
@@ -337,11 +382,24 @@ def _is_steady(numbers: Floats, runs: Sequence[np.ndarray]) -> bool:
     return all(len(set(own[~np.isnan(own)])) == 1 for own in (numbers[rows] for rows in runs))
 
 
-def _is_dose(name: str, numbers: Floats, runs: Sequence[np.ndarray]) -> bool:
-    """By its name, if most rows have none of it and no two in a row have any."""
-    given = [np.nan_to_num(numbers[rows]) != 0 for rows in runs]
-    is_sparse = not any((own[1:] & own[:-1]).any() for own in given)
-    return is_sparse and bool(_DOSES & set(words_of(name)))
+def _is_still(
+    numbers: Floats, clock: Values, runs: Sequence[np.ndarray], start: float | str | None
+) -> bool:
+    """Whether it was seen twice in some run, and never changed in any. A start counts."""
+    read = [rows[~np.isnan(numbers[rows])] for rows in runs]
+    if not any(len(set(clock.numbers[rows])) > 1 for rows in read):
+        return False
+    given = {start} if isinstance(start, float) else set()
+    return all(len(given | set(numbers[rows])) <= 1 for rows in read)
+
+
+def _is_dose(name: str, values: Values, is_read: Mask, runs: Sequence[np.ndarray]) -> bool:
+    """By its name, if its values stand apart: among empty cells, or in rows of their own."""
+    words, is_given = set(words_of(name)), np.nan_to_num(values.numbers) != 0
+    if values.levels or not _DOSES & words or all(is_given[rows].all() for rows in runs):
+        return False
+    is_sparse = not any((own[1:] & own[:-1]).any() for own in (is_given[rows] for rows in runs))
+    return bool(is_sparse or _AMOUNTS & words or not is_read[:, is_given].any())
 
 
 def _is_gradual(values: Values, clock: Values, runs: Sequence[np.ndarray]) -> bool:
@@ -371,6 +429,8 @@ def _on_inputs(
             how = "a known input that is constant in each run"
         else:
             how = "a known input that keeps each value until the next"
+        if values.levels:
+            how += f", with 0 for {values.levels[0]!r} and 1 for {values.levels[-1]!r}"
         if name not in still:
             yield f"Took {name!r} as {how}."
 
@@ -386,13 +446,10 @@ def _on_runs(courses: Courses, layout: Layout) -> Iterator[str]:
             "--group."
         )
     if layout.starts:
-        is_zero = all(run.begin == 0 for run in courses.runs)
-        yield (
-            "The starts that were given hold at "
-            f"{'time 0' if is_zero else 'the first row of each run'}."
-        )
+        where = "time 0" if layout.from_zero else "the first row of each run"
+        yield f"The starts that were given hold at {where}."
     if courses.time.dates:
-        yield "Rates are for each day."
+        yield "Rates are for each day, and in an equation the time is days since 1970-01-01."
 
 
 def _check_size(courses: Courses) -> None:

@@ -32,15 +32,21 @@ class CourseSpace(DeclaredSpace):
 
     def __init__(self, stored: StoredSystems) -> None:
         courses = stored.models[0].courses
-        every = time_names(courses, len(stored.design))
+        every = time_names(courses, MOST_READINGS)
         self.times = [name for name in stored.design if name in every]
-        wanted = [name for name in design_of(courses) if name not in time_names(courses, 99)]
+        wanted = [name for name in design_of(courses) if name not in every]
         if not self.times or set(stored.design) != {*wanted, *self.times}:
             names = ", ".join(map(repr, [*wanted, *every[:1]]))
             raise InputError(f"The design of a run must name {names}, and may add more times.")
         super().__init__(stored.design)
-        if any(isinstance(each, Choices) and each.are_labels for each in self.fields.values()):
-            raise InputError("The design of a run has only numbers.")
+        levels = {column.name: column.levels for column in courses.inputs}
+        for name, each in self.fields.items():
+            if (
+                isinstance(each, Choices)
+                and each.are_labels
+                and {*each.values} - {*levels.get(name, ())}
+            ):
+                raise InputError(f"The design of {name!r} has a label that the runs lack.")
         self._are_alike = all(
             self.fields[name] == self.fields[self.times[0]] for name in self.times
         )
@@ -53,7 +59,7 @@ class CourseSpace(DeclaredSpace):
 
 class CourseInquiry(Inquiry):
     space: CourseSpace
-    most_rounds, most_options = 6, 64
+    most_rounds, most_options, has_precision = 6, 64, False
 
     def __init__(self, stored: StoredSystems, seed: int, predict_at: Sequence[object] = ()) -> None:
         if predict_at:
@@ -68,11 +74,19 @@ class CourseInquiry(Inquiry):
             for column in courses.table.outcomes
         )
         self._is_set = np.array([column.name in self.space.fields for column in courses.states])
-        self._gains, self._structure = CourseGains(stored.models, self._is_set), 0.0
+        self.most_runs = max(MOST_READINGS // len(self.outcomes), 1)
+        self._models = [model for model in stored.models if not model.system.varied]
+        if sum(model.weight or 0 for model in self._models) < 0.95:
+            raise Unsupported(
+                "These runs differ in their constants, so much of what a new one tells is only its "
+                "own. To design for a population, write the system as a model file with "
+                "`per_group`."
+            )
+        self._gains, self._structure = CourseGains(self._models, self._is_set), 0.0
 
     @property
     def posterior(self) -> Pool:
-        return Pool(self._stored.models)
+        return Pool(self._models)
 
     @property
     def rows(self) -> int:
@@ -128,6 +142,10 @@ class CourseInquiry(Inquiry):
             notes.append(
                 "An input keeps its value through the run. An amount is given at the start."
             )
+        notes += [f"The start of {state!r} is {name!r}." for state, name in courses.starts.items()]
+        for place, column in enumerate(courses.inputs, start=len(names)):
+            if not any(place in model.system.places for model in self._models):
+                notes.append(f"{column.name!r} does not matter: no system uses it.")
         for place in np.flatnonzero(~self._is_set & np.isnan(courses.runs[0].start)):
             notes.append(f"{names[place]} is taken to start as it did in the first run.")
         if self._gains.entropy > 0.05:
@@ -153,11 +171,13 @@ class CourseInquiry(Inquiry):
         start = [
             design.get(c.name, known) for c, known in zip(courses.states, first.start, strict=True)
         ]
-        levels = np.array([design[column.name] for column in courses.inputs], float)
+        given = ((column.levels, design[column.name]) for column in courses.inputs)
+        levels = np.array([own.index(v) if isinstance(v, str) else v for own, v in given], float)
         schedule = steady(first.begin, levels)
         if courses.pulsed:
             is_pulse = np.array([column.name in courses.pulsed for column in courses.inputs])
             end = first.begin + PULSE * courses.span
+            times = np.where(times > 0, np.maximum(times, end - first.begin), 0)  # before or after
             during = np.where(is_pulse, levels / (end - first.begin), levels)
             schedule = np.r_[steady(first.begin, during), steady(end, levels * ~is_pulse)]
         values = np.full((len(times), len(start)), np.nan)

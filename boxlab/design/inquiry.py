@@ -55,6 +55,8 @@ class Inquiry(ABC):
     most_rounds: int | None = None
     # If set, a batch is chosen among so many designs, since scoring one again costs little.
     most_options: int | None = None
+    most_runs: int | None = None  # in one plan
+    has_precision = True  # whether `evaluate` gives standard deviations
     for_decision = False  # if so, gains are in the utility's units, not in nats
 
     @property

@@ -16,6 +16,7 @@ from boxlab.design.inquiry import Inquiry
 from boxlab.design.rules import Rules
 from boxlab.design.search import apart, search
 from boxlab.design.smooth import smooth_objective
+from boxlab.errors import InputError
 from boxlab.progress import report
 
 _RUNNERS_UP = 4
@@ -74,7 +75,7 @@ class Planner:
 
     def advise(self, size: int, costs: Sequence[float] | None = None) -> Advice:
         """With a batch if `size` is above 1 or there are rules. `costs` are the candidates'."""
-        self.rules.check(size, self.inquiry.space)
+        self._check(size)
         designs, tolerance = self.candidates, self.tolerance
         if designs is None:
             ranked, runners_up = self._search(), _RUNNERS_UP
@@ -106,7 +107,7 @@ class Planner:
         """All the runs, with equal settings together. Further sizes reuse the work."""
         if size == 1 and self.rules == Rules():
             return [self.best()]
-        self.rules.check(size, self.inquiry.space)
+        self._check(size)
         if self._batcher is None:
             parts = self.inquiry, self.rules, self.cost, self.candidates
             self._batcher = Batcher(*parts, self._search)
@@ -127,6 +128,11 @@ class Planner:
             return None
         places = apart(space, [space.read(row.design) for row in ranked], _RUNNERS_UP)
         return Advice(ranked[0], [ranked[i] for i in places], self._batch(), interrupted=True)
+
+    def _check(self, size: int) -> None:
+        if (most := self.inquiry.most_runs) and size > most:
+            raise InputError(f"A plan of such runs may have at most {most}, not {size}.")
+        self.rules.check(size, self.inquiry.space)
 
     def _search(self) -> list[Design]:
         if self._ranked is None:

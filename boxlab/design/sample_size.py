@@ -50,6 +50,8 @@ def read_targets(
     """Standard deviations by number, and the posterior now. A percentage is of its mean."""
     if not isinstance(precision, Mapping) or not precision:
         raise InputError('A precision is a dict such as {"ka": 0.1, "b[2]": "10%"}.')
+    if not inquiry.has_precision:
+        raise Unsupported("A precision is not offered for systems that `discover` found.")
     if len(members := inquiry.posterior.members) > 1:
         raise Unsupported("A precision is for the latents of one model, and there are several.")
     now, targets = marginals(members[0]), dict[str, float]()

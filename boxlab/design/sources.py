@@ -34,7 +34,13 @@ def fits_among(models: Iterable[Any], others: Mapping[str, object]) -> Stored | 
     """A folder's, or those of its model.py if none of the `others`, by name, was given."""
     for model in models:
         if (held := _held_fits(model)) or folder.is_folder(model):
-            folder.refuse_beside_a_folder([name for name, value in others.items() if value])
+            options = [name for name, value in others.items() if value]
+            if options and (held.are_systems if held else folder.holds_systems(Path(model))):
+                raise InputError(
+                    f"A run is designed to learn about the systems and all their constants, so "
+                    f"{options[0]} cannot be given."
+                )
+            folder.refuse_beside_a_folder(options)
             return held or folder.read_folder(Path(model).expanduser())
         if (
             isinstance(model, str | PathLike)

@@ -95,6 +95,10 @@ def is_folder(model: object) -> bool:
     return (path / RESULTS).exists() or model not in WORLDS.names()
 
 
+def holds_systems(folder: Path) -> bool:
+    return (folder.expanduser() / script.RUNS).is_file()
+
+
 def refuse_beside_a_folder(options: Sequence[str]) -> None:
     if options:
         raise InputError(
@@ -115,6 +119,8 @@ def holds_the_stored_model(file: Path) -> bool:
         if "systems" in stored:
             raise InputError(f"To design a run, name the folder that holds {file}, not the file.")
         return bool(stored["script"] == script.digest_without_design(text))
+    except InputError:
+        raise
     except (OSError, ValueError, SyntaxError, LookupError, TypeError):
         return False
 

@@ -71,7 +71,7 @@ def overview(models: Sequence[FittedSystem], test: Courses | None) -> Figure:
 def _dense(run: Run) -> Run:
     times = np.linspace(run.begin, run.times[-1], max(_POINTS, min(2 * len(run.times), 2000)))
     values = np.full((len(times), run.values.shape[1]), np.nan)
-    values[0] = run.values[0] if run.times[0] == run.begin else np.nan
+    values[0] = run.first_readings
     return replace(run, times=times, values=values)
 
 

@@ -50,9 +50,9 @@ def test_the_draws_are_those_of_quadrature(decay):
         assert draws.std() == pytest.approx(sd, rel=0.1)
 
 
-@pytest.fixture(scope="module", params=[0.0, 0.6])
+@pytest.fixture(scope="module", params=[(0.0, ()), (0.6, (0.1, 0, 0, 0.2, 0, 0))])
 def awkward(request):
-    """Two runs with gaps, an input, a known start, both kinds of noise, and perhaps a memory."""
+    """Two runs with gaps, an input, a known start, both kinds of noise, and perhaps effects."""
     table = frame(predation, [[5, 2], [3, 4]], np.sort(np.random.default_rng(0).uniform(0, 9, 14)))
     table.loc[[3, 4, 20], "x"], table["u"] = np.nan, np.sin(table.t)
     formula = "x' = a*x - b*x*y + c*u; y' = d*x*y - g*y**n"
@@ -61,16 +61,16 @@ def awkward(request):
     courses = courses.with_runs(
         [replace(courses.runs[0], start=np.array([np.nan, table.y[0]])), courses.runs[1]]
     )
-    (model,) = Dynamics(formula, priors).update((), courses, 0, rough=True)
+    model = Dynamics(formula, priors).update((), courses, 0, rough=True)[0]
     knees, scales = np.array([np.inf, 0.5]), np.array([0.2, 0.03])
-    noise = replace(model.noise, knees=knees, scales=scales, memory=request.param, step=0.5)
-    space, size = Space(model.system, courses, noise), model.space.ends[1]
-    laplace = model.laplace._replace(
-        mode=model.laplace.mode[:size], root=model.laplace.root[:size, :size]
-    )
-    sampler = Sampler(
-        space, Mode(model.mode.theta[0], model.mode.starts[0], None, laplace, 0, np.ones(2), 1e-10)
-    )
+    noise = replace(model.noise, knees=knees, scales=scales, memory=request.param[0], step=0.5)
+    system, size = replace(model.system, spreads=request.param[1]), model.space.ends[1]
+    space, effects = Space(system, courses, noise), np.zeros((2, len(system.varied)))
+    starts = np.c_[model.mode.starts[0], effects]
+    mode = np.r_[model.laplace.mode[: space.count], (starts / space.widths)[space.pieces.is_free]]
+    root = np.diag(np.resize(np.abs(model.laplace.root.diagonal()[:size]).min(), len(mode)))
+    laplace = model.laplace._replace(mode=mode, root=root)
+    sampler = Sampler(space, Mode(model.mode.theta[0], starts, None, laplace, 0, np.ones(2), 1e-10))
     points = (
         sampler.start.mode
         + np.random.default_rng(0).normal(size=(2, len(sampler.start.mode))) @ sampler.start.root.T

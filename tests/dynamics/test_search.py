@@ -194,3 +194,34 @@ def test_a_mistake_in_a_formula_is_named(formula, priors, message):
 def test_a_formula_with_no_path_is_refused():
     with pytest.raises(Unsupported, match="blow up"):
         first(frame(lambda t, y: -y, [[1.0]], 9 * UNEVEN), "x", "x' = 100 + 100*x**2")
+
+
+def subjects(seed, spread):
+    rng, t = np.random.default_rng(seed), np.array([0, 0.5, 1, 2, 3, 4, 6, 8, 10, 12])
+    rates = 0.3 * np.exp(spread * rng.normal(size=8))
+    x = 10 * np.exp(-np.outer(rates, t)) * (1 + 0.05 * rng.normal(size=(8, len(t))))
+    return pd.DataFrame(
+        {"run": np.repeat(range(8), len(t)), "t": np.tile(t, 8), "x": x.ravel()}
+    ), rates
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_subjects_with_rates_of_their_own_get_no_further_term(seed):
+    table, rates = subjects(seed, 0.35)
+    model = first(table, "x")
+    assert set(model.terms) == {"x': x"}
+    assert model.system.spreads[0] == pytest.approx(np.log(rates).std(ddof=1), rel=0.1)
+    typical = np.log(-model.parameter_draws()["c1"])
+    assert typical.mean() == pytest.approx(np.log(rates).mean(), abs=0.04)
+    assert typical.std() == pytest.approx(np.log(rates).std(ddof=1) / 8**0.5, rel=0.25)
+
+
+def test_subjects_that_are_alike_share_their_rate():
+    assert not first(subjects(0, 0)[0], "x").system.varied
+
+
+def test_a_rate_is_not_tied_to_a_doses_coefficient_by_chance():
+    t = np.arange(0, 24.5, 1)
+    x = 10.4 * np.exp(-0.1 * t) * (t > 0) + 0.4 * np.random.default_rng(0).normal(size=len(t))
+    model = first(pd.DataFrame({"t": t, "x": x, "dose": 100 * (t == 0)}), "x")
+    assert model.equation.startswith("x' = c1*x + c2*dose\n")

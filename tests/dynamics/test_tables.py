@@ -59,7 +59,7 @@ def test_repeated_times_are_replicates():
 def test_dates_are_days():
     found = courses_of(ONE.assign(t=pd.date_range("2024-02-25", periods=8, freq="2D")), "xy")
     assert np.diff(found.courses.times).tolist() == [2] * 7
-    assert "Rates are for each day." in found.notes
+    assert any(note.startswith("Rates are for each day") for note in found.notes)
 
 
 def test_a_run_with_one_point_is_left_out_unless_its_start_is_known():
@@ -134,3 +134,85 @@ def test_the_fourth_of_even_times_is_not_taken_for_a_total():
     )
     table = pd.DataFrame({"run": ["first"] * 16 + ["second"] * 8, "t": times, "x": x})
     assert courses_of(table, "x").courses.counts.tolist() == [24]
+
+
+def amounts(run):
+    given = run.schedule[:-1, 1] * np.diff(run.schedule[:, 0])
+    return dict(zip(run.schedule[:-1, 0][given > 0], given[given > 0].round(6), strict=True))
+
+
+def test_given_starts_hold_at_0_however_late_the_readings_are():
+    training = courses_of(
+        CLEAN.assign(t=CLEAN.t + 8 * CLEAN.run + 1), "xy", starts={"x": 5, "y": 2}
+    )
+    later = courses_like(as_table(pd.DataFrame({"t": [8, 12], "run": "new"})), training)[0]
+    assert {run.begin for run in (*training.courses.runs, *later.courses.runs)} == {0}
+    with pytest.raises(InputError, match="before its run began, at 0"):
+        courses_of(ONE.assign(t=ONE.t - 1), "xy", starts={"x": 5})
+    assert (
+        courses_of(ONE.assign(t=ONE.t + 1990), "xy", starts={"x": 5}).courses.runs[0].begin == 1990
+    )
+
+
+def test_a_state_that_is_read_once_in_each_run_still_changes():
+    table = pd.DataFrame(
+        {"run": range(6), "t": [1, 2, 3, 4, 5, 6], "x": [0.9, 1.6, 2.2, 2.6, 2.9, 3.0]}
+    )
+    found = courses_of(table, "x", starts={"x": 0})
+    assert (found.still, len(found.courses.runs)) == ([], 6)
+
+
+@pytest.mark.parametrize(
+    ("given", "layout", "expected"),
+    [
+        ({"t": [-48, -24, -1], "amt": 100, "EVID": 1}, {}, {-48: 100, -24: 100, -1: 100}),
+        ({"t": [-48, -24], "dose": 100}, {}, {-48: 100, -24: 100}),
+        ({"t": [2, 2], "shot": [100, 50]}, {"pulses": ["shot"]}, {2: 150}),
+    ],
+)
+def test_doses_in_rows_of_their_own_are_amounts(given, layout, expected):
+    found = courses_of(pd.concat([pd.DataFrame(given), ONE]).fillna({"EVID": 0}), "xy", **layout)
+    assert (amounts(found.courses.runs[0]), len(found.courses.inputs)) == (expected, 1)
+
+
+def test_an_amount_in_every_row_is_given_every_time():
+    (run,) = courses_of(ONE.assign(feed=2), "xy", pulses=["feed"]).courses.runs
+    assert amounts(run) == dict.fromkeys(range(8), 2)
+
+
+def test_later_rows_may_add_a_dose_but_not_change_one():
+    training = courses_of(ONE.assign(dose=[10, 0, 0, 5, 0, 0, 0, 0]), "xy")
+
+    def later(**cells):
+        return courses_like(as_table(pd.DataFrame(cells)), training)[0].courses.runs[0]
+
+    assert amounts(later(t=[3, 7, 9], dose=[5, 8, 0])) == {0: 10, 3: 5, 7: 8}
+    with pytest.raises(InputError, match="is not this run's"):
+        later(t=[0, 2], dose=[50, 0])
+    fresh = later(t=[0, 2], dose=[50, 0], x=[1, None], y=[2, None])
+    assert (fresh.label, amounts(fresh)) == ("new", {0: 50})
+
+
+@pytest.mark.parametrize("column", [{"x_sd": np.arange(8.0) ** 2}, {"twice": 2 * ONE.x}])
+def test_a_column_that_describes_the_readings_is_no_input(column):
+    assert courses_of(ONE.assign(**column), "xy").courses.inputs == ()
+
+
+def test_ponds_that_are_read_in_turn_are_runs():
+    table = CLEAN.assign(t=CLEAN.t + CLEAN.run / 10, pond=CLEAN.run.map(dict(enumerate("abc"))))
+    assert len(courses_of(table.drop(columns="run"), "xy").courses.runs) == 3
+
+
+@pytest.mark.parametrize(
+    ("cells", "layout", "message"),
+    [
+        ({"drip": [None] * 4 + [5, 5, 0, 0]}, {"inputs": ["drip"]}, "If it is off, write 0"),
+        ({"drip": [5, 5] + [None] * 6}, {"inputs": ["drip"]}, "write 0"),
+        ({"shot": ["given", "skipped"] * 4}, {"pulses": ["shot"]}, "an amount is a number"),
+        ({"dose": [9, 0, 0, 9, 0, 0, 9, 0]}, {"starts": {"x": "dose"}}, "use --pulse"),
+        ({"t": [f"8:{minute}0" for minute in range(6)] + ["9:00", "9:10"]}, {}, "as numbers"),
+    ],
+)
+def test_a_doubtful_input_is_asked_about(cells, layout, message):
+    with pytest.raises(InputError, match=message):
+        courses_of(ONE.assign(**cells), "xy", **layout)

@@ -1,5 +1,6 @@
 """A language model's program, exported, is the model that was scored, and needs only PyMC."""
 
+import json
 import runpy
 
 import numpy as np
@@ -133,6 +134,8 @@ def test_a_winner_that_reads_a_file_runs_and_designs_in_the_sandbox(command, tmp
 
     monkeypatch.setattr("boxlab.discovery.fit.worker_for", no_trusted_worker)
     path.write_text(path.read_text() + "\nraise SystemExit('The script was run.')\n")
+    stored = json.loads((fits := path.with_name("fits.json")).read_text())
+    fits.write_text(json.dumps(stored | {"models": stored["models"][:1]}))  # for a closed form
     best = command("design", "found", "--json").json["best"]
     rows = np.c_[np.ones(12), DOSE]
     covariance = np.linalg.inv(rows.T @ rows / 0.25 + np.eye(2) / 25)

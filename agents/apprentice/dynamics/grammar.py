@@ -30,6 +30,7 @@ SHARED = 1.5  # nats, at most, for a term that another equation has
 AKIN = 2.0  # nats that are saved by a factor whose constants or angle another term has
 UNPHYSICAL = 1.5  # nats, for a loss that goes on when nothing is left to lose
 RUNAWAY = 3.0  # nats, for a state that would blow up by itself
+TIMES_FOR_A_CYCLE = 20  # through fewer, some sine will always pass
 # The prior odds of a tie: a flow from one state to another, its mirror, a difference, a velocity.
 FLOW, TWIN, DIFFERENCE, VELOCITY = 0.7, 0.1, 0.15, 0.5
 
@@ -47,6 +48,7 @@ class Form:
     slots: frozenset[Slot] = frozenset()
     ties: frozenset[Tie] = frozenset()
     theory: int = 0  # the place of the part that was given, by the user or a language model
+    varies: bool = False  # whether each run has constants of its own
 
     def of(self, state: int) -> list[Term]:
         return sorted((term for own, term in self.slots if own == state), key=_order)
@@ -57,7 +59,7 @@ class Form:
     def minus(self, slots: Iterable[Slot]) -> "Form":
         left = self.slots.difference(slots)
         ties = (tie for tie in self.ties if tie.slot in left and tie.leader in {*left, None})
-        return Form(left, frozenset(ties), self.theory)
+        return replace(self, slots=left, ties=frozenset(ties))
 
     def tied(self, tie: Tie) -> "Form":
         return replace(self, ties=self.ties | {tie})
@@ -134,6 +136,15 @@ class Grammar:
         is_amount = DOMAINS["amount"](self.extents[state])
         return values[state, top] > 0 and (is_amount or len(top.places) % 2 == 1)
 
+    def likely_slots(self, form: Form) -> list[Slot]:
+        """The few cheapest terms that each open rate lacks."""
+        found = []
+        for state in np.flatnonzero(self.theories[form.theory].is_open).tolist():
+            costs = self.costs(state)
+            absent = sorted(costs.keys() - set(form.of(state)), key=lambda t: (costs[t], t))
+            found += [(state, term) for term in absent[:3]]
+        return found
+
     def ties(self, form: Form) -> Iterator[Tie]:
         """Those that the form could have next."""
         followers = {tie.slot for tie in form.ties}
@@ -156,8 +167,8 @@ class Grammar:
             return VELOCITY * (is_state and is_alone and tie.sign > 0 and state not in term.places)
         if leader[0] != state:
             return (leader[1] == term) * (FLOW if tie.sign < 0 else TWIN)
-        is_linear = all(each == Term(each.places[:1]) and each.places for each in (term, leader[1]))
-        return DIFFERENCE * (is_linear and tie.sign < 0)
+        alone = {Term((place,)) for place in range(self.states)}
+        return DIFFERENCE * ({term, leader[1]} <= alone and tie.sign < 0)
 
     def is_anchor(self, tie: Tie) -> bool:
         """Whether it sets the unit of a hidden state, which no reading could."""
@@ -220,8 +231,9 @@ class Grammar:
             for place in places
             if place not in self.hidden and place not in self._switches
         }
+        clock = time if len(np.unique(self.courses.times)) >= TIMES_FOR_A_CYCLE else None
         for name, shape in SHAPES.items():
-            for factor in (factors := terms.factors_of(name, extents, time)):
+            for factor in (factors := terms.factors_of(name, extents, clock)):
                 share = (1 - terms.PLAIN) * shape.share / len(factors)
                 if shape.domain.startswith("angle"):
                     is_amount = DOMAINS["amount"](extents[factor.places[0]])
@@ -328,13 +340,14 @@ def _by_factor(term: Term) -> tuple[terms.Factor, Term]:
 
 
 def _units(smooth: Smooth) -> tuple[list[Extent], np.ndarray]:
-    """Each variable's extent, and each state's usual rate. A hidden state has the size 1."""
+    """Each variable's extent, and each state's usual rate. One never seen has the size 1."""
     courses, extents = smooth.courses, []
     grids = [np.linspace(run.begin, run.times[-1], 200) for run in courses.runs]
     runs = list(zip(courses.runs, grids, strict=True))
     inputs = np.concatenate([run.inputs_at(np.r_[run.schedule[:, 0], t]) for run, t in runs])
-    for column, values in zip(courses.variables, [*courses.values.T, *inputs.T], strict=False):
-        if not len(values := values[~np.isnan(values)]):
+    seen = np.r_[courses.values, [run.start for run in courses.runs]]
+    for column, values in zip(courses.variables, [*seen.T, *inputs.T], strict=False):
+        if not (values := values[~np.isnan(values)]).any():
             values = np.array([0.0, math.sqrt(2)])
         size = math.sqrt(np.mean(values**2))
         if column.name in courses.pulsed:  # its mean over time, so that all of it moves a state

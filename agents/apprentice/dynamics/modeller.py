@@ -28,10 +28,12 @@ from .grammar import Form, Grammar, Slot, Values
 from .search import Search, default_work
 from .smoothing import Smooth
 from .theories import Theory, read_theory
+from .variation import add_variation
 
 MOST_MEMBERS = 8
 FARTHEST = 12.0  # nats behind the best, beyond which a form is not listed
 LEAST_LISTED = 0.05  # the probability of a term that the first system lacks
+SURE_TIE = 0.9  # the probability from which two coefficients are shown as one
 SEARCHING = 0.6  # the share of `seconds` that goes to the search, and not to sampling
 STEP_WORK = 1.2  # in seconds, of a rough update
 
@@ -106,7 +108,7 @@ class Dynamics:
                     raise
                 models = _concluded(search, smooth, seed, "rough", progress)
                 raise Interrupted("The search was cut short.", models) from None
-        forms = (form for form in search.ranked()[:10] if not form.theory)
+        forms = (form for form in search.ranked()[:10] if not (form.theory or form.varies))
         self._memories[models[0]] = {form: search.scored[form].values for form in forms}
         return models
 
@@ -144,6 +146,7 @@ class Dynamics:
         search.allow(0.2 * work)
         search.improve()
         search.settle()
+        add_variation(search, 0.25 * work)
 
     def _proposals(self, search: Search) -> Iterator[Theory]:
         assert self._proposer is not None
@@ -163,11 +166,11 @@ class Dynamics:
 def _concluded(
     search: Search, smooth: Smooth, seed: int, care: Care, progress: Progress
 ) -> list[FittedSystem]:
-    """Forms that differ only in their ties count as one system, for which the best stands."""
+    """Forms that differ only in their ties count as one system."""
     grammar, courses, alike = search.grammar, search.courses, defaultdict[Any, list[Form]](list)
     for form in search.ranked():
-        alike[form.theory, frozenset(map(_plain, form.slots))].append(form)
-    masses = {own[0]: logsumexp([search.scored[f].score for f in own]) for own in alike.values()}
+        alike[form.theory, form.varies, frozenset(map(_plain, form.slots))].append(form)
+    masses = {_plainest(search, own): _mass(search, own) for own in alike.values()}
     ranked = sorted(masses, key=lambda form: -masses[form])
     close = (form for form in ranked if masses[form] > masses[ranked[0]] - WINDOW)
     first = min(close, key=lambda form: len(search.scored[form].mode.theta))
@@ -181,7 +184,7 @@ def _concluded(
     models: list[FittedSystem] = []
     weights = floored([masses[form] for form in forms], int(courses.counts.sum()))
     for form, weight in zip(forms, weights.tolist(), strict=True):
-        system, (_, mode, _, noise) = grammar.build(form).system, search.scored[form]
+        _, mode, _, noise, system = search.scored[form]
         progress(f"Sampling {'; '.join(system.lines(courses))}")
         is_late = time.monotonic() > search.deadline
         own: Care = "rough" if models else "checked" if is_late and care != "rough" else care
@@ -199,6 +202,19 @@ def _concluded(
         progress("Criticising the first system")
         best.criticism = criticise(best, seed)
     return models
+
+
+def _mass(search: Search, forms: Sequence[Form]) -> float:
+    return float(np.logaddexp.reduce([-np.inf, *(search.scored[form].score for form in forms)]))
+
+
+def _plainest(search: Search, alike: Sequence[Form]) -> Form:
+    """The best with no doubtful tie, since its intervals would take that tie for granted."""
+    bar = _mass(search, alike) + math.log(SURE_TIE)
+    for form in alike:
+        if all(_mass(search, [f for f in alike if tie in f.ties]) > bar for tie in form.ties):
+            return form
+    return alike[0]
 
 
 def _plain(slot: Slot) -> Slot:
@@ -222,10 +238,14 @@ def _cautions(search: Search, smooth: Smooth, first: Form, share: float) -> Iter
     if share < 0.8 and is_open:
         yield (
             f"The runs do not settle the structure: this one has {share:.0%} of the probability "
-            "among those tried. `boxlab design` finds a run that tells the rivals apart."
+            "among those tried."
+            + " `boxlab design` finds a run that tells the rivals apart."
+            * (not first.varies)
         )
     elif len(courses.runs) == 1 and is_open:
         yield "One run shows the rates only along its own path. Test them from another start."
+    if first.varies:
+        yield "The runs differ in their constants. Fewer structures were tried with that allowed."
     if search.was_late:
         yield "The search ran out of time, so it may have missed better systems."
     if search.grammar.hidden and is_open:

@@ -52,6 +52,7 @@ def hidden_forms(grammar: Grammar, bare: Form) -> Iterator[tuple[Form, Values]]:
     theory, courses = grammar.theories[bare.theory], grammar.courses
     mentioned = grammar.build(bare).system.places
     loose = [place for place in grammar.hidden if place not in mentioned]
+    has_unit = np.nan_to_num([run.start for run in courses.runs]).any(axis=0)  # from a known start
     inputs = range(grammar.states, grammar.states + len(courses.inputs))
     hosts = [s for s in range(grammar.states) if s not in loose and theory.is_open[s]]
     for host, motif in product(hosts, MOTIFS.values()) if loose else [(0, None)]:
@@ -65,7 +66,7 @@ def hidden_forms(grammar: Grammar, bare: Form) -> Iterator[tuple[Form, Values]]:
                     term = Term(tuple(sorted(places[letter] for letter in part[1:])))
                     signs[state, term] = sign = 1 if part[0] == "+" else -1
                     form = form.plus([(state, term)])
-                    if state == host and part == text.split()[0]:
+                    if state == host and part == text.split()[0] and not has_unit[hidden]:
                         form = form.tied(Tie((state, term), None, sign))
             host, motif = hidden, MOTIFS["source"]
         for state in np.flatnonzero(theory.is_open).tolist():

@@ -18,7 +18,8 @@ from scipy.linalg import block_diag
 
 from boxlab.core.courses import Run
 from boxlab.core.data import Floats
-from boxlab.discovery.dynamics.shooting import START_WIDTH, Shooting
+from boxlab.discovery.dynamics.shooting import Shooting
+from boxlab.discovery.dynamics.system import START_WIDTH
 from boxlab.formulas import evaluate
 from boxlab.formulas.tree import symbol
 from boxlab.inference.laplace import Laplace

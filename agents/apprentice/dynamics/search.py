@@ -13,6 +13,7 @@ from boxlab.core.data import Floats
 from boxlab.discovery.dynamics.noise import Noise
 from boxlab.discovery.dynamics.paths import Pieces
 from boxlab.discovery.dynamics.shooting import Mode, Shooting
+from boxlab.discovery.dynamics.system import System
 from boxlab.formulas import evaluate
 from boxlab.formulas.tree import number
 
@@ -41,6 +42,7 @@ class Scored(NamedTuple):
     mode: Mode
     values: dict[Hashable, float]
     noise: Noise
+    system: System
 
 
 class Search:
@@ -50,6 +52,7 @@ class Search:
         self.grammar, self.courses, self._smooth = grammar, grammar.courses, smooth
         self.deadline, self._most_work, self._work = deadline, math.inf, 0.0
         self.scored: dict[Form, Scored] = {}
+        self.smallest: dict[int, tuple[Form, Scored]] = {}  # the best of each number of parameters
         self._failed: set[Form] = set()
         self._screened: set[frozenset[Slot]] = set()
         self._simplified: set[Form] = set()
@@ -109,7 +112,10 @@ class Search:
         found |= {t.slot: t.sign * (found[t.leader] if t.leader else 1) for t in form.ties}
         score = mode.log_evidence + self.grammar.log_prior(form, found)
         if form not in self.scored or score > self.scored[form].score:
-            self.scored[form] = Scored(score, mode, found, self.shooting.noise)
+            self.scored[form] = Scored(score, mode, found, self.shooting.noise, system)
+            rival = self.smallest.get(len(keys))
+            if not rival or rival[0] not in self.scored or score > self.scored[rival[0]].score:
+                self.smallest[len(keys)] = form, self.scored[form]
         return self.scored[form]
 
     def open(self, theory: int, seed: int) -> None:
@@ -167,7 +173,7 @@ class Search:
             own = Shooting(self.courses, noise, old.mode.path, self._cut, self._guide)
             if mode := own.fit(self.grammar.build(form).system, old.mode.theta, old.mode.starts):
                 score = old.score + mode.log_evidence - old.mode.log_evidence
-                self.scored[form] = Scored(score, mode, old.values, noise)
+                self.scored[form] = old._replace(score=score, mode=mode, noise=noise)
             self._work += own.work + 0.005
 
     @property
@@ -309,7 +315,7 @@ class Search:
 
     def _simpler(self, form: Form) -> Iterator[tuple[Form, Values]]:
         """Drops and ties that the fit does not rule out, each with values to start from."""
-        grammar, (_, mode, values, _) = self.grammar, self.scored[form]
+        grammar, (_, mode, values, *_) = self.grammar, self.scored[form]
         system, keys = grammar.build(form)
         stretch = system.priors.natural(mode.laplace.mode[: len(keys)])[1]
         root = mode.laplace.root[: len(keys)] * stretch[:, None]
@@ -339,7 +345,7 @@ class Search:
 
     def _straightened(self, form: Form) -> Iterator[tuple[Form, Values]]:
         """With a factor that is nearly level or straight along the path replaced by that line."""
-        _, mode, values, _ = self.scored[form]
+        _, mode, values, *_ = self.scored[form]
         runs = self.courses.runs
         inputs = np.concatenate([run.inputs_at(run.times) for run in runs])
         x = np.c_[mode.path, inputs, self.courses.times][:: len(mode.path) // 200 + 1]

@@ -171,11 +171,11 @@ def plain_terms(places: list[int]) -> Iterator[list[Term]]:
         yield list(map(Term, combinations_with_replacement(places, degree) if is_whole else alone))
 
 
-def factors_of(name: str, extents: dict[int, Extent], time: int) -> list[Factor]:
+def factors_of(name: str, extents: dict[int, Extent], time: int | None) -> list[Factor]:
     """`extents` are of the variables that a factor may have."""
     domain = SHAPES[name].domain
     if domain == "time":
-        return [Factor(name, (time,))]
+        return [Factor(name, (time,))] if time is not None else []
     if domain == "angles":
         angles = [place for place, extent in extents.items() if DOMAINS["angle"](extent)]
         return [Factor(name, pair) for pair in combinations(angles, 2)]

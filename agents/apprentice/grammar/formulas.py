@@ -220,6 +220,8 @@ def read_formula(
     try:
         written, builder = parse(renamed, meanings), _Builder(meanings, not (parameters or literal))
         tree = builder.build(written)
+        if not (parameters or builder.constants or literal):  # its one number is an unwritten 1
+            tree = builder.build(number(1)) * tree
     except InputError as error:
         raise InputError(f"Cannot read the formula {right.strip()[:80]!r}: {error}") from error
     parameters |= builder.constants

@@ -14,7 +14,7 @@ from boxlab.discovery.regression.parameters import Key
 
 from . import moves
 from .curves import CURVES
-from .forms import BENDS, CROSSED, FORMULA, REGULARISED, WIDE, Form
+from .forms import BENDS, CROSSED, FORMULA, REGULARISED, WIDE, Form, Part
 from .moves import ADDITIVE, EVERY_MOVE, Move, Position
 from .prior import Grammar
 
@@ -43,6 +43,7 @@ class Search:
         self.values: dict[Key, Floats] = {}  # from the best form that had each
         self._sources: dict[Key, float] = {}
         self._outclassed: set[object] = set()
+        self._rejected: set[Part] = set()
 
     def allow(self, work: float, forms: int) -> None:
         """So much more of each."""
@@ -66,7 +67,7 @@ class Search:
         """Whatever the budget. A form that the grammar does not allow is fitted only by `force`."""
         if form in self.modes:
             return self.modes[form]
-        is_allowed = self.grammar.allows(form)
+        is_allowed = self.grammar.allows(form) and self._rejected.isdisjoint(form.parts)
         if not (is_allowed or force):
             self.work += 3e-5
             return _IMPOSSIBLE
@@ -88,6 +89,22 @@ class Search:
             if score > self._sources.get(key, -math.inf):
                 self.values[key], self._sources[key] = value, score
         return mode
+
+    def reject(self, forms: Sequence[Form]) -> None:
+        """These cannot be sampled. A formula or a changing noise that all of them have is to blame.
+
+        Such a part lets the likelihood spike at a few rows, and then its evidence is no guide.
+        """
+        shared = frozenset.intersection(*(form.parts for form in forms))
+        formula = forms[0].terms.get(FORMULA)
+        self._rejected |= {part for part in shared if part.kind == "noise" or part == formula}
+        for form in self.scores:
+            if form in forms or not self._rejected.isdisjoint(form.parts):
+                self.scores[form] = -math.inf
+        for kind in self._best:
+            self._best[kind] = max(
+                map(self.scores.__getitem__, self.ranked(kind)), default=-math.inf
+            )
 
     def score(self, form: Form, near: Form | None = None) -> float:
         if form not in self.scores:

@@ -80,6 +80,12 @@ class FittedSystem(FittedModel):
             }
         points = chains.reshape(-1, chains.shape[-1])
         energies = sampler.potential(points[:: len(points) // 128], False)[0]
+        # The search held the weights fixed, which can leave its mode outside the posterior.
+        low, high = np.quantile(points[:, : space.count], [0.1, 0.9], axis=0)
+        if not ((low <= start.mode[: space.count]) & (start.mode[: space.count] <= high)).all():
+            tried = np.r_[[start.mode, points.mean(axis=0)], points[:: len(points) // 128]]
+            lowest = np.argmin([*sampler.potential(tried[:2], False)[0], *energies])
+            start = start._replace(mode=tried[lowest])
         best = _nearest_gaussian(points, start)
         entropy = energies.mean() + sampler.around(best).log_evidence(rng)
         cross = _cross_entropy(points[:: len(points) // 128], best)
@@ -103,6 +109,11 @@ class FittedSystem(FittedModel):
     @cached_property
     def equation(self) -> str:  # type: ignore[override]
         lines = self.system.lines(self.courses)
+        for place in self.system.varied:
+            name = self.system.parameters[place].name.removesuffix("_scaled")
+            name = name if name in self.system.shown else name.removeprefix("minus_")
+            spread = f"the sd of its logarithm is {self.system.spreads[place]:.2g}"
+            lines.append(f"{name} is a typical run's: between runs, {spread}")
         for place in self.courses.measured:
             name, knee = self._names[place], self.noise.knees[place]
             shape = "" if np.isinf(knee) else f"*sqrt({name}**2 + {knee:.2g}**2)"
@@ -138,16 +149,17 @@ class FittedSystem(FittedModel):
             if run.label in labels:
                 starts.append(unknowns.starts[:, labels.index(run.label)])
                 continue
-            first = run.values[0] if run.times[0] == run.begin else np.nan * run.start
+            first = run.first_readings
             if (lacking := np.isnan(run.start) & np.isnan(first) & (self.courses.counts > 0)).any():
                 name = self.courses.states[int(lacking.argmax())].name
                 raise InputError(f"The run {run.label!r} is new, so its first row needs {name!r}.")
             errors = rng.standard_normal(unknowns.scales.shape) * (which is not None)
             read = first + errors * unknowns.scales * self.noise.shapes(first)
-            usual = unknowns.starts[np.arange(len(read)), rng.integers(len(labels), size=len(read))]
-            starts.append(
-                np.where(np.isnan(run.start), np.where(np.isnan(read), usual, read), run.start)
-            )
+            picked = rng.integers(len(labels), size=len(read))
+            usual = unknowns.starts[np.arange(len(read)), picked, : len(first)]
+            own = np.where(np.isnan(run.start), np.where(np.isnan(read), usual, read), run.start)
+            effects = rng.standard_normal((len(read), len(self.system.varied)))
+            starts.append(np.c_[own, effects * (which is not None)])
         every = np.stack(starts, axis=1)
         return Pieces(runs).solve(self.system, unknowns.theta, every, self.tolerance, False).values
 
@@ -204,7 +216,7 @@ class FittedSystem(FittedModel):
     @cached_property
     def _named(self) -> dict[str, Floats]:
         found, runs = self.system.shown_values(self.draws.theta), self.courses.runs
-        for run, state in np.argwhere(self.space.pieces.is_free).tolist():
+        for run, state in np.argwhere(self.space.pieces.is_free[:, : len(self._names)]).tolist():
             label = self._names[state] + f", {runs[run].label}" * (len(runs) > 1)
             found[f"start[{label}]"] = self.draws.starts[:, run, state]
         for state in np.flatnonzero(self.space.is_noisy).tolist():

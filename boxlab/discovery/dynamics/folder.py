@@ -48,6 +48,7 @@ def read_systems(content: Mapping[str, Any]) -> list[FittedSystem]:
         tuple(Run(**run) for run in stored["runs"]),
         tuple(stored["pulsed"]),
         stored["starts"],
+        group=stored["group"],
     )
     models = [FittedSystem.restored(each, courses) for each in content["systems"]]
     for model, each in zip(models, content["systems"], strict=True):

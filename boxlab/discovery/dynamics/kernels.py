@@ -120,13 +120,14 @@ def integrate(
     patience: float,
     derive: bool,
 ) -> tuple[Floats, int]:
-    """Paths shaped (thetas, times, states, width), and how many steps they took.
+    """Paths shaped (draws, times, states, width), and how many steps they took.
 
+    `thetas` and `starts` have a row for each draw and piece.
     A row of `pieces` bounds its rows of `times`, then of `schedule`. The first `fixed` operations
     need only the parameters. With `derive`, each value is followed by its derivatives in the
     parameters and in its piece's start. A path is NaN from where it runs out of steps.
     """
-    d, count, m = len(outputs), thetas.shape[1], schedule.shape[1] // 2
+    d, count, m = len(outputs), thetas.shape[2], schedule.shape[1] // 2
     width = 1 + count + d if derive else 1
     first = d + m + 1  # the parameters' first register
     found = np.full((len(thetas), len(times), d, width), np.nan)
@@ -135,10 +136,10 @@ def integrate(
     y, trial, slopes, dense = np.empty(size), np.empty(size), np.empty((7, size)), np.empty(7)
     taken = 0
     for draw in range(len(thetas)):
-        for i in range(count):
-            v[first + i] = thetas[draw, i]
-        _run(code, 0, fixed, v, partials)
         for piece in range(len(pieces)):
+            for i in range(count):
+                v[first + i] = thetas[draw, piece, i]
+            _run(code, 0, fixed, v, partials)
             t, at, end, row = begins[piece], pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
             last_row, h, is_fresh = pieces[piece, 3] - 1, 0.0, True
             left = patience * (300 + 3 * (end - at) + 10 * (last_row - row))

@@ -27,9 +27,14 @@ class Paths(NamedTuple):
 
 
 class Pieces:
-    """Each piece has a start of its own. One that another follows ends with a row for the joint."""
+    """Each piece has a start of its own. One that another follows ends with a row for the joint.
 
-    def __init__(self, runs: Sequence[Run], cuts: Sequence[Floats] | None = None) -> None:
+    Where parameters vary between runs, a start is followed by so many `effects`.
+    """
+
+    def __init__(
+        self, runs: Sequence[Run], cuts: Sequence[Floats] | None = None, effects: int = 0
+    ) -> None:
         times, is_reading, table, begins, owners = [], [], [], [], []
         row = change = 0
         for place, run in enumerate(runs):
@@ -50,7 +55,7 @@ class Pieces:
         self.readings = np.flatnonzero(is_reading)  # the rows that are the runs' own
         self.joints = np.flatnonzero(np.logical_not(is_reading))
         self.is_first = np.diff(self.run_of_piece, prepend=-1) > 0
-        starts = np.array([run.start for run in runs])[self.run_of_piece]
+        starts = np.array([[*run.start, *[np.nan] * effects] for run in runs])[self.run_of_piece]
         self.known = np.where(self.is_first[:, None], starts, np.nan)  # (pieces, states)
         self.is_free = np.isnan(self.known)
 
@@ -66,10 +71,14 @@ class Pieces:
     ) -> Paths:
         """`starts` is shaped (thetas, pieces, states). A path that fails is NaN from there on."""
         relative, least, patience = tolerance
+        own, count = np.repeat(np.asarray(thetas, float)[:, None], len(self), 1), len(system.rates)
+        if varied := system.varied:
+            spreads = np.array(system.spreads)[varied]
+            own[..., varied] *= (factors := np.exp(spreads * starts[..., count:]))
         found, steps = integrate(
             *system.tape,
-            np.array(thetas, float, order="C"),
-            np.array(starts, float, order="C"),
+            own,
+            np.array(starts[..., :count], float, order="C"),
             self.begins,
             self.table,
             self.times,
@@ -79,7 +88,14 @@ class Pieces:
             float(patience * (1e-5 / relative) ** 0.2),
             derive,
         )
-        return Paths(found[..., 0], found[..., 1:], steps)
+        slopes = found[..., 1:]
+        if varied and derive:
+            by_effect = (
+                slopes[..., varied] * (spreads * own[..., varied])[:, self.piece_of_row, None]
+            )
+            slopes[..., varied] *= factors[:, self.piece_of_row, None]
+            slopes = np.concatenate([slopes, by_effect], axis=3)
+        return Paths(found[..., 0], slopes, steps)
 
 
 @cache

@@ -9,7 +9,7 @@ from boxlab.core.courses import Courses
 from boxlab.core.data import Floats
 from boxlab.discovery.dynamics.noise import Noise, neighbours
 from boxlab.discovery.dynamics.paths import Pieces
-from boxlab.discovery.dynamics.shooting import NOISE_WIDTH, START_WIDTH, Mode, solver_work
+from boxlab.discovery.dynamics.shooting import NOISE_WIDTH, Mode, solver_work
 from boxlab.discovery.dynamics.system import System
 from boxlab.inference.corrected import CorrectedLaplace
 from boxlab.inference.laplace import Laplace
@@ -23,7 +23,7 @@ class Unknowns(NamedTuple):
     """Each has draws on its first axis."""
 
     theta: Floats
-    starts: Floats  # (draws, runs, states)
+    starts: Floats  # (draws, runs, states and then effects)
     scales: Floats  # of each state's noise
 
 
@@ -36,8 +36,11 @@ class Space:
 
     def __init__(self, system: System, courses: Courses, noise: Noise) -> None:
         self.system, self.courses, self.noise = system, courses, noise
-        self.pieces, self.count = Pieces(courses.runs), len(system.parameters)
-        self.widths = np.broadcast_to(START_WIDTH * np.array(system.sizes), self.pieces.known.shape)
+        self.pieces, self.count = (
+            Pieces(courses.runs, effects=len(system.varied)),
+            len(system.parameters),
+        )
+        self.widths = np.broadcast_to(system.widths, self.pieces.known.shape)
         self.is_noisy = (courses.counts > 0) & ~noise.is_floored
         self.noise_centres = np.log(
             USUAL_NOISE * np.where(np.isinf(noise.knees), noise.sizes, 1)

@@ -61,8 +61,8 @@ def _scored(test: Courses, fitted: Courses) -> np.ndarray:
     """The readings that did not serve as a new run's start."""
     is_read, labels = ~np.isnan(test.values), {run.label for run in fitted.runs}
     for run, own in zip(test.runs, test.by_run(is_read), strict=True):
-        if run.label not in labels and run.times[0] == run.begin:
-            own[0, np.isnan(run.start)] = False
+        if run.label not in labels:
+            own[np.outer(run.times == run.begin, np.isnan(run.start))] = False
     return np.asarray(is_read)
 
 

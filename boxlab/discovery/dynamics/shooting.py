@@ -14,13 +14,13 @@ from boxlab.core.courses import Courses
 from boxlab.core.data import Floats
 from boxlab.discovery.dynamics.noise import FLOOR, MEMORY_COST, Noise, neighbours
 from boxlab.discovery.dynamics.paths import Pieces, Tolerance
-from boxlab.discovery.dynamics.system import System
+from boxlab.discovery.dynamics.system import START_WIDTH, System
 from boxlab.inference.laplace import Laplace
 
-START_WIDTH = 5.0  # of the Normal prior of a start, in the state's sizes
 NOISE_WIDTH = 3.0  # of the Normal prior of the noise's logarithm
 _PSEUDO_READINGS = 0.5  # at the level of the given noise, which keep each scale above 0
 _STIFFNESSES = (1.0, 20.0, 500.0)  # of the joints, relative to a reading
+_SHRUNK = 0.25  # the share of a run's effect that its prior decides, about
 _NEAR = 0.25  # the share of a state's variance that a guess may miss, and yet be fitted whole
 
 
@@ -84,10 +84,16 @@ class Shooting:
     """
 
     def __init__(
-        self, courses: Courses, noise: Noise, path: Floats, cut: Pieces, guide: Floats
+        self,
+        courses: Courses,
+        noise: Noise,
+        path: Floats,
+        cut: Pieces,
+        guide: Floats,
+        effects: int = 0,
     ) -> None:
         self.courses, self.noise, self._guide, self.work = courses, noise, guide, 0.0
-        self.whole = _Weighted(Pieces(courses.runs), courses, noise, path)
+        self.whole = _Weighted(Pieces(courses.runs, effects=effects), courses, noise, path)
         self._cut = _Weighted(cut, courses, noise, path)
         self._joint_sd = noise.sd(guide[~cut.is_first])
         self._counts = courses.counts
@@ -107,7 +113,7 @@ class Shooting:
         whole = _Problem(self, self.whole, system)
         first = whole.at(whole.joined(u, starts))
         is_near = first and (first.squares <= _NEAR * self._variation + 2 * self._counts).all()
-        if is_near or len(cut) == len(starts):
+        if is_near or len(cut) == len(starts) or system.varied:
             return whole.mode(first and whole.descend(first, 40, bar))
         guide[cut.is_first] = starts
         pieces = _Problem(self, self._cut, system)
@@ -152,11 +158,13 @@ class _Problem:
         self._counts, self.stiffness = shooting._counts, 0.0
         self._tolerance = self._usual = shooting.noise.tolerance(self._sizes)
         self._free = np.flatnonzero(np.r_[np.ones(self._count), pieces.is_free.ravel()])
-        self._widths = np.broadcast_to(START_WIDTH * self._sizes, pieces.known.shape)
-        unknowns = self._count + int(pieces.is_free[pieces.is_first].sum())
+        self._widths = np.broadcast_to(system.widths, pieces.known.shape)
+        unknowns = self._count + pieces.is_free[pieces.is_first].sum()
+        unknowns -= _SHRUNK * len(pieces) * len(system.varied)
         freedom = self._counts * max(1 - unknowns / self._counts.sum(), 0.1)
         self._freedom = freedom + _PSEUDO_READINGS
         self._least = _PSEUDO_READINGS + freedom * shooting._floors
+        self._is_effect = np.nonzero(pieces.is_free)[1] >= len(self._sizes)
         is_hidden = self._counts == 0
         self._joint_sd = np.where(is_hidden, 0.05 * self._sizes, shooting._joint_sd)
 
@@ -169,7 +177,7 @@ class _Problem:
         return z[: self._count], starts
 
     def at(self, z: Floats) -> _Point | None:
-        system, pieces, count, d = self._system, self._pieces, self._count, len(self._sizes)
+        system, pieces, count, d = self._system, self._pieces, self._count, self._widths.shape[1]
         u, starts = self.parted(z)
         theta, stretch = system.priors.natural(u)
         paths = pieces.solve(system, theta[None], starts[None], self._tolerance, True)
@@ -208,7 +216,10 @@ class _Problem:
         weights = np.r_[weights, np.ones(len(z) - count)]
         gradient = gram[1 + self._free, 0] + weights * z
         hessian = gram[np.ix_(1 + self._free, 1 + self._free)] + np.diag(weights)
-        growth = np.abs(slopes[-1, :, count:] / self._widths[0][:, None]).max()
+        growth = np.abs(
+            slopes[-1, :, count : count + len(self._sizes)] / self._sizes[:, None]
+        ).max()
+        growth /= START_WIDTH
         return _Point(z, float(energy), gradient, hessian, path, squares, float(prior), growth)
 
     def descend(
@@ -220,6 +231,7 @@ class _Problem:
             if fresh:
                 point = self._accurate(point)
                 reach = np.full(len(point.z), 1 / START_WIDTH)
+                reach[self._count :][self._is_effect] = 1.0
                 reach[: self._count] = self._system.priors.reach(point.z[: self._count])
                 curvature, axes = np.linalg.eigh(point.hessian * np.outer(reach, reach))
                 curvature = np.maximum(curvature, max(1e-15 * curvature[-1], 1e-4))

@@ -21,6 +21,7 @@ from boxlab.discovery.regression.parameters import Layout, Parameter
 from boxlab.formulas import Expression, evaluate
 from boxlab.formulas.tree import apply, chain, number, symbol
 
+START_WIDTH = 5.0  # of the Normal prior of a start, in the state's sizes
 _LARGEST_PRODUCT = 16  # a whole power up to this is multiplied out, so its base may be negative
 
 
@@ -42,6 +43,16 @@ class System:
     rates: tuple[Expression, ...]  # of each state
     sizes: tuple[float, ...]  # each state's usual magnitude, which scales the prior of its start
     input_count: int = 0
+    spreads: tuple[float, ...] = ()  # of each parameter's logarithm between runs, if any varies
+
+    @cached_property
+    def varied(self) -> list[int]:
+        return [place for place, spread in enumerate(self.spreads) if spread]
+
+    @cached_property
+    def widths(self) -> Floats:
+        """Of the Normal priors of what is a run's own: its start, then its standard effects."""
+        return np.r_[START_WIDTH * np.array(self.sizes), np.ones(len(self.varied))]
 
     @cached_property
     def parameters(self) -> list[Parameter]:
@@ -100,12 +111,17 @@ class System:
 
     def as_json(self) -> dict[str, Any]:
         rates = list(map(as_json, self.rates))
-        return {"rates": rates, "sizes": self.sizes, "input_count": self.input_count}
+        return {
+            "rates": rates,
+            "sizes": self.sizes,
+            "input_count": self.input_count,
+            "spreads": self.spreads,
+        }
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "System":
         rates = tuple(map(from_json, stored["rates"]))
-        return cls(rates, tuple(stored["sizes"]), stored["input_count"])
+        return cls(rates, tuple(stored["sizes"]), stored["input_count"], tuple(stored["spreads"]))
 
 
 class Priors:

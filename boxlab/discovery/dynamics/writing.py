@@ -8,7 +8,7 @@ import numpy as np
 from boxlab.core.courses import Courses
 from boxlab.core.data import Floats
 from boxlab.discovery.dynamics.sampling import Space, Unknowns
-from boxlab.discovery.dynamics.shooting import NOISE_WIDTH, START_WIDTH
+from boxlab.discovery.dynamics.shooting import NOISE_WIDTH
 from boxlab.discovery.dynamics.system import signed, whole_power
 from boxlab.discovery.regression.expressions import Input
 from boxlab.discovery.regression.parameters import Parameter
@@ -21,7 +21,8 @@ READINGS = 8  # the most that a new run is given by default
 
 _templates = Prompts(__file__)
 _TAKEN = {"boxlab", "dist", "jnp", "np", "numpyro", "rates", "runs", "run", "t", "u", "y"}
-_TAKEN |= {"start", "noise", "path", "sd", "z", "first", "place", "read", "known"}
+_TAKEN |= {"start", "noise", "path", "sd", "z", "first", "place", "read", "known", "typical"}
+_TAKEN |= {"len", "enumerate", "model", "mode"}
 
 
 def write_program(space: Space, mode: Unknowns, rtol: float) -> str:
@@ -62,7 +63,8 @@ def write_program(space: Space, mode: Unknowns, rtol: float) -> str:
         states=variables[: len(courses.states)],
         inputs=variables[len(courses.states) :],
         rates=list(map(code, system.rates)),
-        widths=[float(f"{START_WIDTH * size:.12g}") for size in system.sizes],
+        widths=[float(f"{width:.12g}") for width in system.widths],
+        varied=[(names[system.parameters[i].name], system.spreads[i]) for i in system.varied],
         readings=[
             {
                 "place": place,
@@ -122,7 +124,7 @@ def design_of(courses: Courses) -> dict[str, Any]:
             seen = np.concatenate([own[:-1, 1 + place] * np.diff(own[:, 0]) for own in rows])
         else:
             seen = np.concatenate(rows)[:, 1 + place]
-        design[column.name] = [0, 1] if column.kind == "binary" else _spanned(seen)
+        design[column.name] = list(column.levels) or _spanned(seen)
     count = min(int(np.median([len(np.unique(run.times)) for run in courses.runs])), READINGS)
     times = _spanned(np.array([0, courses.span]))
     return design | dict.fromkeys(time_names(courses, count), times)
