@@ -96,15 +96,15 @@ class RunReader:
         every, amounts = self.numbers[self.layout.time][rows], self.numbers[name][rows]
         if (amounts < 0).any():
             raise self._error(rows[(amounts < 0).argmax()], name, "is negative, as no amount is.")
-        rows, times, amounts = (each[amounts > 0] for each in (rows, every, amounts))
-        is_read = ~np.isnan(self.values(rows)).all(axis=1)
+        rows, times, amounts = rows[amounts > 0], every[amounts > 0], amounts[amounts > 0]
+        is_read = np.isfinite(self.values(rows)).sum(axis=1) > 0
         if (repeats := (np.diff(times) == 0) & is_read[1:] & is_read[:-1]).any():
             problem = (
                 "may repeat the amount in a replicate's row, or add to it. Give it in one row."
             )
             raise self._error(rows[1 + repeats.argmax()], name, problem)
         when, first, codes = np.unique(times, return_index=True, return_inverse=True)
-        amounts, earlier = np.bincount(codes, amounts), np.array([[begin, 0.0, 0.0]])
+        amounts, earlier = np.bincount(codes, amounts).astype(float), np.array([[begin, 0.0, 0.0]])
         if fitted:
             earlier = self._earlier(name, fitted)
             totals = np.r_[0, np.cumsum(earlier[:-1, 1] * np.diff(earlier[:, 0]))]

@@ -146,7 +146,7 @@ class CourseInquiry(Inquiry):
         for place, column in enumerate(courses.inputs, start=len(names)):
             if not any(place in model.system.places for model in self._models):
                 notes.append(f"{column.name!r} does not matter: no system uses it.")
-        for place in np.flatnonzero(~self._is_set & np.isnan(courses.runs[0].start)):
+        for place in np.flatnonzero(~self._is_set & np.isnan(courses.runs[0].start)).tolist():
             notes.append(f"{names[place]} is taken to start as it did in the first run.")
         if self._gains.entropy > 0.05:
             notes.append(

@@ -52,8 +52,11 @@ def hidden_forms(grammar: Grammar, bare: Form) -> Iterator[tuple[Form, Values]]:
     theory, courses = grammar.theories[bare.theory], grammar.courses
     mentioned = grammar.build(bare).system.places
     loose = [place for place in grammar.hidden if place not in mentioned]
-    has_unit = np.nan_to_num([run.start for run in courses.runs]).any(axis=0)  # from a known start
-    inputs = range(grammar.states, grammar.states + len(courses.inputs))
+    sizes = np.nansum(np.abs([run.start for run in courses.runs]), axis=0)
+    has_unit = {place for place, size in enumerate(sizes) if size}  # from a known start
+    # An input that changes within a run must act from the first. The screen adds the others.
+    moves = sum(np.ptp(run.schedule[:, 1:], axis=0) for run in courses.runs)
+    inputs = [grammar.states + i for i in range(len(courses.inputs)) if np.ravel(moves)[i]]
     hosts = [s for s in range(grammar.states) if s not in loose and theory.is_open[s]]
     for host, motif in product(hosts, MOTIFS.values()) if loose else [(0, None)]:
         signs: dict[Hashable, float] = {}
@@ -66,7 +69,7 @@ def hidden_forms(grammar: Grammar, bare: Form) -> Iterator[tuple[Form, Values]]:
                     term = Term(tuple(sorted(places[letter] for letter in part[1:])))
                     signs[state, term] = sign = 1 if part[0] == "+" else -1
                     form = form.plus([(state, term)])
-                    if state == host and part == text.split()[0] and not has_unit[hidden]:
+                    if state == host and part == text.split()[0] and hidden not in has_unit:
                         form = form.tied(Tie((state, term), None, sign))
             host, motif = hidden, MOTIFS["source"]
         for state in np.flatnonzero(theory.is_open).tolist():

@@ -53,6 +53,8 @@ class Search:
         self.deadline, self._most_work, self._work = deadline, math.inf, 0.0
         self.scored: dict[Form, Scored] = {}
         self.smallest: dict[int, tuple[Form, Scored]] = {}  # the best of each number of parameters
+        self.motifs: list[tuple[Form, Scored]] = []  # as they were first fitted
+        self._is_racing = True  # so that a fit which falls far behind is given up
         self._failed: set[Form] = set()
         self._screened: set[frozenset[Slot]] = set()
         self._simplified: set[Form] = set()
@@ -124,9 +126,12 @@ class Search:
         self._from_guesses(bare, {}, rng)
         values = self.scored[bare].values if bare in self.scored else {}
         if self.grammar.hidden:
+            self._is_racing = False
             for form, signs in hidden_forms(self.grammar, bare):
                 if not self.is_spent:
                     self._from_guesses(form, signs, rng)
+                    self.motifs += [(form, self.scored[form])] if form in self.scored else []
+            self._is_racing = True
         elif any(self.grammar.theories[theory].is_open):
             self._from_curves(bare, values)
 
@@ -182,7 +187,7 @@ class Search:
 
     def _bar(self, form: Form) -> float:
         """The misfit above which a form cannot come near the best."""
-        if not (self.scored and form.slots):
+        if not (self.scored and form.slots and self._is_racing):
             return math.inf
         best = self.best
         # While nothing fits, a worse form may still be the better stepping stone.

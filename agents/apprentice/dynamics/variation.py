@@ -30,14 +30,14 @@ ROUNDS = 5  # of expectation and maximisation
 
 
 def add_variation(search: Search, work: float) -> None:
-    """Score the simpler forms and the best with it. If that helps, go on around those."""
+    """Score the best form, the motifs and simpler forms with it. If that helps, go on."""
     if len(search.courses.runs) < 2:
         return
     variation, best = _Variation(search), search.ranked()[0]
     pooled, size = search.scored[best].score, len(search.scored[best].mode.theta)
     simpler = [pair for count, pair in sorted(search.smallest.items()) if 0 < count < size]
-    for form, own in [(best, search.scored[best]), *simpler[-6:]]:
-        if variation.work < work:
+    for form, own in [(best, search.scored[best]), *search.motifs, *simpler[-6:]]:
+        if variation.work < work * (1 + bool(search.motifs)):
             variation.fit(form, own.values, own.mode.starts)
     if max((s.score for f, s in search.scored.items() if f.varies), default=-math.inf) < pooled - 3:
         return
@@ -45,9 +45,9 @@ def add_variation(search: Search, work: float) -> None:
     done: set[Form] = set()
     while variation.work < 3 * work and time.monotonic() < search.deadline:
         leaders = [form for form in search.ranked() if form.varies][:2]
-        if not (form := next((each for each in leaders if each not in done), None)):
+        if not (fresh := [each for each in leaders if each not in done]):
             break
-        done.add(form)
+        done.add(form := fresh[0])
         own = search.scored[form]
         anchors = {tie.slot for tie in form.ties if search.grammar.is_anchor(tie)}
         for slot in sorted(form.slots - anchors):
@@ -78,9 +78,7 @@ class _Variation:
         room = min(MOST_UNKNOWNS, courses.counts.sum() * 0.7) / len(courses.runs)
         room -= self._whole.is_free.sum(axis=1).mean()
         can_vary = np.array([p.positive or _is_coefficient(p) for p in base.parameters], bool)
-        spreads = (
-            FIRST_SPREAD * (can_vary & (np.cumsum(can_vary) <= room)) if len(keys) else can_vary
-        )
+        spreads = FIRST_SPREAD * (can_vary & (np.cumsum(can_vary) <= room))
         theta, best = np.array([values.get(key, np.nan) for key in keys]), self._search.best
         noise, path, starts = best.noise, best.mode.path, starts[:, :d]
         effects, found = np.zeros((len(starts), len(keys))), None

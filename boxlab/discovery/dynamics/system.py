@@ -52,7 +52,7 @@ class System:
     @cached_property
     def widths(self) -> Floats:
         """Of the Normal priors of what is a run's own: its start, then its standard effects."""
-        return np.r_[START_WIDTH * np.array(self.sizes), np.ones(len(self.varied))]
+        return np.append(START_WIDTH * np.array(self.sizes), np.ones(len(self.varied)))
 
     @cached_property
     def parameters(self) -> list[Parameter]:
