@@ -37,7 +37,7 @@ def read_systems(path, half):
 
 def rates_of(equations):
     names = sympy.symbols(f"x_:{len(equations)}")
-    return sympy.lambdify([names], [sympy.sympify(each) for each in equations])
+    return sympy.lambdify([sympy.Symbol("t"), names], [sympy.sympify(each) for each in equations])
 
 
 @np.errstate(all="ignore")
@@ -49,9 +49,9 @@ def solved(equations, start, times=TIMES):
         np.full((len(times), len(start)), np.nan),
     )
 
-    def counted(_, x):
+    def counted(t, x):
         next(calls)
-        if not np.abs(slopes := np.array(rates(x), float)).max() < 1e12:
+        if not np.abs(slopes := np.array(rates(t, x), float)).max() < 1e12:
             raise StopIteration
         return slopes
 

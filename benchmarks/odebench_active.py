@@ -70,7 +70,7 @@ def play(number, truth, starts, is_chosen):
 def is_right(model, truth, low, high):
     rng, rates = np.random.default_rng(0), rates_of(truth)
     x = np.c_[rng.uniform(low, high, (300, len(truth))), rng.random(300)]
-    exact = np.array([rates(row[:-1]) for row in x], float)
+    exact = np.array([rates(row[-1], row[:-1]) for row in x], float)
     x, exact = (each[np.isfinite(exact).all(axis=1)] for each in (x, exact))
     scale, theta = np.abs(exact) + np.median(np.abs(exact), axis=0), model.mode.theta[0]
     if not len(theta):
