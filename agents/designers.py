@@ -7,9 +7,11 @@ import numpy as np
 from boxlab import Briefing, Unsupported
 from boxlab.core.agent import Designer
 from boxlab.core.data import Floats
+from boxlab.core.posterior import Posterior
 from boxlab.core.seeds import subseed
 from boxlab.core.space import Design, Observation, Space
 from boxlab.design.belief import Belief
+from boxlab.design.eig.draws import spread_draws
 from boxlab.design.eig.fitted import Effort, Resolution, estimates_for
 from boxlab.design.search import search
 
@@ -19,6 +21,7 @@ from .notebook import Entry, Notebook
 CANDIDATES, FEWEST_CANDIDATES = 256, 48  # shared among the outcomes, where there is no search
 QUESTIONS, TARGETS = 128, 32  # likely ones, drawn anew for each experiment, and those aimed at
 LEAST_RISK = 0.1  # beside the mean: an answer that seems sure may be wrong
+LEAST_DEFINED = 0.6  # the share of the draws that must answer a question, for it to be aimed at
 EFFORT = Effort(rough=Resolution(draws=256, repeats=4, strata=10), rough_rows=CANDIDATES)
 
 
@@ -91,8 +94,10 @@ class PoolDesigner(Designer):
         entry = self._notebook.for_design(observations)
         if not entry.pool.draw_count:
             raise Unsupported(f"The model {entry.pool.summary} has no posterior to design from.")
-        targets = None if self.briefing.target else self._targets(entry, likely, seed)
-        estimates = estimates_for(with_doubt(entry.pool), targets, seed, EFFORT)
+        pool, targets = with_doubt(entry.pool), None
+        if not self.briefing.target:
+            targets = _answerable(pool, self._targets(entry, likely, seed), seed)
+        estimates = estimates_for(pool, targets, seed, EFFORT)
 
         def score(designs: Sequence[Design], rough: bool) -> Floats:
             """Always roughly: near their best, the gains differ less than the models may err."""
@@ -115,6 +120,13 @@ class PoolDesigner(Designer):
         return np.asarray(
             likely[shares.searchsorted((np.arange(TARGETS) + 0.5) / TARGETS * shares[-1])]
         )
+
+
+def _answerable(pool: Posterior, targets: Floats, seed: int) -> Floats | None:
+    """A few rows may all be positive in an input, and their models undefined where it is not."""
+    outcomes = pool.simulate(targets, spread_draws(pool, EFFORT.rough.draws), seed)
+    is_defined = np.isfinite(outcomes).all(axis=2).mean(axis=0) > LEAST_DEFINED
+    return targets[is_defined] if is_defined.any() else None
 
 
 def _candidates(space: Space, rng: np.random.Generator) -> list[Design]:
