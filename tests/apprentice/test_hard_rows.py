@@ -29,9 +29,9 @@ def test_forms_that_cannot_be_sampled_make_way_for_others(monkeypatch):
     monkeypatch.setattr(regressions, "_sampled", fussy)
     x = np.linspace(0, 4, 120)
     table = pd.DataFrame({"x": x, "y": np.exp(1.5 * x) * np.random.default_rng(0).normal(size=120)})
-    first = boxlab.discover(table, "rounds=1", target="y", agents="apprentice").models.iloc[0]
+    first = boxlab.discover(table, "rounds=2", target="y", agents="apprentice").models.iloc[0]
     assert "noise" not in first.summary
-    assert any("failed and were dropped" in caution for caution in first.cautions)
+    assert "failed and were dropped" in " ".join(first.cautions), first.summary
 
 
 def test_it_designs_although_its_first_models_are_undefined_at_some_questions():
