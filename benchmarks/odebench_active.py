@@ -11,6 +11,7 @@ positive where they do. A structure is right if some values of its constants giv
 import argparse
 import json
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -60,8 +61,11 @@ def play(number, truth, starts, is_chosen):
         if is_chosen and step < EXPERIMENTS:
             models = modeller.update(models, courses, number, rough=True)
             candidates = [dict(zip(names, row, strict=True)) | times for row in offered]
-            best = boxlab.Lab(StoredSystems(models, {}, design)).ask(candidates=candidates)
-            start = np.array([best[name] for name in names])
+            with suppress(
+                boxlab.Unsupported
+            ):  # it took the runs to differ, so this start is random
+                best = boxlab.Lab(StoredSystems(models, {}, design)).ask(candidates=candidates)
+                start = np.array([best[name] for name in names])
     first = modeller.fit(courses, number)[0]  # afresh, so that both arms get the same search
     return {"equations": first.equations, "right": is_right(first, truth, low, high)}
 

@@ -25,7 +25,7 @@ def test_a_frame_gives_what_its_file_gives(tmp_path):
     ours, saved = (to_dataset(as_table(rows), "y").data for rows in (frame, tmp_path / "t.csv"))
     assert [column.name for column in ours.inputs] == ["x", "kind", "flag", "count", "when"]
     assert (ours.inputs, ours.outcomes) == (saved.inputs, saved.outcomes)
-    assert (ours.x.tolist(), ours.y.tolist()) == (saved.x.tolist(), saved.y.tolist())
+    np.testing.assert_array_equal(np.c_[ours.x, ours.y], np.c_[saved.x, saved.y])
 
 
 def test_discover_agrees_with_the_command(command, tmp_path):

@@ -24,6 +24,7 @@ from .search import Scored, Search
 
 COST, COST_OF_EACH = 2.0, 2.0  # nats: for any variation, and for each spread that is estimated
 FIRST_SPREAD, LEAST_SPREAD, MOST_SPREAD = 0.25, 0.02, 1.0
+LEAST_RUNS = 4  # among fewer, variation would as readily stand in for a missing term
 MOST_UNKNOWNS = 500  # of starts and effects
 LOG_CAUCHY = 1.57  # the sd of the logarithm of a Cauchy variable's size
 ROUNDS = 5  # of expectation and maximisation
@@ -31,7 +32,7 @@ ROUNDS = 5  # of expectation and maximisation
 
 def add_variation(search: Search, work: float) -> None:
     """Score the best form, the motifs and simpler forms with it. If that helps, go on."""
-    if len(search.courses.runs) < 2:
+    if len(search.courses.runs) < LEAST_RUNS:
         return
     variation, best = _Variation(search), search.ranked()[0]
     pooled, size = search.scored[best].score, len(search.scored[best].mode.theta)
