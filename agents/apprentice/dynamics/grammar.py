@@ -64,6 +64,11 @@ class Form:
     def tied(self, tie: Tie) -> "Form":
         return replace(self, ties=self.ties | {tie})
 
+    def values(self, keys: Sequence[Hashable], theta: Sequence[float]) -> dict[Hashable, float]:
+        """Its parameters' by their keys, and those of the coefficients that are tied."""
+        found = dict(zip(keys, theta, strict=True))
+        return found | {t.slot: t.sign * (found[t.leader] if t.leader else 1) for t in self.ties}
+
 
 class Built(NamedTuple):
     system: System
@@ -173,6 +178,13 @@ class Grammar:
     def is_anchor(self, tie: Tie) -> bool:
         """Whether it sets the unit of a hidden state, which no reading could."""
         return tie.leader is None and not tie.slot[1].variables.isdisjoint(self.hidden)
+
+    def anchors(self, form: Form) -> set[Slot]:
+        return {tie.slot for tie in form.ties if self.is_anchor(tie)}
+
+    def without_stale_ties(self, form: Form) -> Form:
+        """A new term can rule out a tie, such as a velocity's."""
+        return replace(form, ties=frozenset(tie for tie in form.ties if self.odds(form, tie)))
 
     def constants(self, term: Term) -> list[Constant]:
         if not term.constants:

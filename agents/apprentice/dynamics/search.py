@@ -97,7 +97,7 @@ class Search:
         self, form: Form, values: Values, starts: Floats | None = None, anew: bool = False
     ) -> Scored | None:
         """Whatever the budget. `anew` tries a known form from other values."""
-        form = replace(form, ties=frozenset(t for t in form.ties if self.grammar.odds(form, t)))
+        form = self.grammar.without_stale_ties(form)
         if not anew and (form in self.scored or form in self._failed):
             return self.scored.get(form)
         system, keys = self.grammar.build(form)
@@ -110,8 +110,7 @@ class Search:
         if mode is None or not math.isfinite(mode.log_evidence):
             self._failed.add(form)
             return self.scored.get(form)
-        found = dict(zip(keys, mode.theta.tolist(), strict=True))
-        found |= {t.slot: t.sign * (found[t.leader] if t.leader else 1) for t in form.ties}
+        found = form.values(keys, mode.theta.tolist())
         score = mode.log_evidence + self.grammar.log_prior(form, found)
         if form not in self.scored or score > self.scored[form].score:
             self.scored[form] = Scored(score, mode, found, self.shooting.noise, system)
@@ -303,7 +302,7 @@ class Search:
 
     def _kept(self, form: Form, state: int) -> Form:
         """Without this state's terms, but for those that set a hidden state's unit."""
-        anchors = {tie.slot for tie in form.ties if self.grammar.is_anchor(tie)}
+        anchors = self.grammar.anchors(form)
         return form.minus(slot for slot in form.slots - anchors if slot[0] == state)
 
     def _simplify(self, within: float = PROMISING) -> None:

@@ -50,8 +50,7 @@ def add_variation(search: Search, work: float) -> None:
             break
         done.add(form := fresh[0])
         own = search.scored[form]
-        anchors = {tie.slot for tie in form.ties if search.grammar.is_anchor(tie)}
-        for slot in sorted(form.slots - anchors):
+        for slot in sorted(form.slots - search.grammar.anchors(form)):
             variation.fit(form.minus([slot]), own.values, own.mode.starts)
         for slot in search.grammar.likely_slots(form):
             variation.fit(
@@ -71,8 +70,7 @@ class _Variation:
 
     def fit(self, form: Form, values: Values, starts: Floats) -> None:
         grammar, courses, d = self._search.grammar, self._courses, len(self._courses.states)
-        ties = frozenset(tie for tie in form.ties if grammar.odds(form, tie))
-        if (form := replace(form, ties=ties, varies=True)) in self._tried:
+        if (form := replace(grammar.without_stale_ties(form), varies=True)) in self._tried:
             return
         self._tried.add(form)
         base, keys = grammar.build(form)
@@ -94,8 +92,7 @@ class _Variation:
             self.work += shooting.work + 0.005
             if mode is None or not math.isfinite(mode.log_evidence):
                 break
-            own = dict(zip(keys, (signs * mode.theta).tolist(), strict=True))
-            own |= {t.slot: t.sign * (own[t.leader] if t.leader else 1) for t in form.ties}
+            own = form.values(keys, (signs * mode.theta).tolist())
             score = mode.log_evidence + grammar.log_prior(form, own)
             score -= COST + COST_OF_EACH * len(varied) + math.log(2) * len(form.slots & {*keys})
             theta, path, starts = mode.theta, mode.path, mode.starts[:, :d]
