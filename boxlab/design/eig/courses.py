@@ -104,17 +104,7 @@ class CourseGains:
         covariances = noises @ noises.swapaxes(1, 2) + [each @ each.T for each in spreads]
         volumes = np.linalg.slogdet(covariances)[1] / 2
         own = volumes - np.log(noises.diagonal(axis1=1, axis2=2)).sum(axis=1)
-        first, second = np.triu_indices(len(parts), 1)
-        mixed, gaps = (
-            (covariances[first] + covariances[second]) / 2,
-            (means[first] - means[second]) / unit,
-        )
-        apart = (gaps * np.linalg.solve(mixed, gaps[..., None])[..., 0]).sum(axis=1) / 8
-        distances = np.zeros((len(parts),) * 2)
-        distances[first, second] = (
-            apart + (np.linalg.slogdet(mixed)[1] - volumes[first] - volumes[second]) / 2
-        )
-        told = -logsumexp(-distances - distances.T, axis=1, b=self.weights)
+        told = told_apart(means / unit, covariances, self.weights)
         return float(self.weights @ (own + told))
 
     @np.errstate(all="ignore")
@@ -157,6 +147,19 @@ class CourseGains:
         low, high = structure + float(shares @ learnt), float(shares @ highs)
         stderr = float(np.sqrt(shares**2 @ (highs - high) ** 2))
         return Bounds(min(low, max(high, 0)), max(low, high), stderr, structure)
+
+
+def told_apart(means: Floats, covariances: Floats, weights: Floats) -> Floats:
+    """What an outcome of each Gaussian tells of which it was, by Bhattacharyya's distances."""
+    volumes = np.linalg.slogdet(covariances)[1] / 2
+    first, second = np.triu_indices(len(means), 1)
+    mixed, gaps = (covariances[first] + covariances[second]) / 2, means[first] - means[second]
+    apart = (gaps * np.linalg.solve(mixed, gaps[..., None])[..., 0]).sum(axis=1) / 8
+    distances = np.zeros((len(means),) * 2)
+    distances[first, second] = (
+        apart + (np.linalg.slogdet(mixed)[1] - volumes[first] - volumes[second]) / 2
+    )
+    return np.asarray(-logsumexp(-distances - distances.T, axis=1, b=weights))
 
 
 def _refitted(
