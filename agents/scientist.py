@@ -73,7 +73,7 @@ class Scientist(Agent):
         else:
             found = self._target_draws(entry.models, self.briefing.target, questions[0].size)
             answers = [None if found is None else metric.decide(found).tolist()] * len(questions)
-        return Answers(answers, _notes(entry.models))
+        return Answers(answers, notes_on(entry.models))
 
     def explain(self, observations: Sequence[Observation], request: str, limit: int) -> str:
         """In a language model's words if it uses one anyway, or else in fixed ones."""
@@ -103,7 +103,7 @@ class Scientist(Agent):
         return np.concatenate([part[rows] for part, rows in zip(parts, evenly, strict=True)])
 
 
-def _notes(models: Sequence[FittedModel]) -> dict[str, Any]:
+def notes_on(models: Sequence[FittedModel]) -> dict[str, Any]:
     best = models[0]
     findings = best.criticism.findings if best.criticism else ()
     model = {

@@ -1,20 +1,17 @@
 """Laws to discover by experiment: PhysGym's problems, the user's own, or boxlab's."""
 
-import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pydantic import Field, NonNegativeInt, field_validator
+from pydantic import Field, NonNegativeInt
 
 from boxlab.core.agent import Workload
 from boxlab.core.task import Suite
-from boxlab.errors import InputError, unknown_name
-from boxlab.suites.laws.bench import LEVELS, LawSetup, Level, read_level
-from boxlab.suites.laws.problems import PINNED_URL, Entry, load_problems, own_name, pinned_file
-
-_TURNS, _HISTORY_TOKENS = 20, 3000  # guesses, for the forecast of a run's cost
+from boxlab.suites.choosing import Ids, chosen
+from boxlab.suites.laws.bench import LEVELS, WORKLOAD, LawSetup, Level, read_level
+from boxlab.suites.laws.problems import PHYSGYM, Entry, load_problems
 
 
 class PhysGym(Suite):
@@ -27,8 +24,8 @@ class PhysGym(Suite):
     }
 
     path: str | None = Field(None, coerce_numbers_to_str=True)
-    url: str = PINNED_URL  # of the pinned file, if there is no path
-    ids: list[str] = Field(default_factory=list)  # or ranges of them, as 10-99; none means all
+    url: str = PHYSGYM.url  # of the pinned file, if there is no path
+    ids: Ids = Field(default_factory=list)
     start: NonNegativeInt = 0  # with `stop`, a slice of those, in the file's order
     stop: NonNegativeInt | None = None
     level: str = Field("L1", coerce_numbers_to_str=True)
@@ -41,13 +38,8 @@ class PhysGym(Suite):
     constant_tolerance: float = Field(0.05, gt=0)  # under noise
     counterfactual: bool = False
 
-    @field_validator("ids", mode="before")
-    @classmethod
-    def _one_is_a_list(cls, value: Any) -> list[str]:
-        return list(map(str, [] if value is None else value if type(value) is list else [value]))
-
     def _default_file(self) -> Path:
-        return pinned_file(self.url)
+        return PHYSGYM.cached(self.url)
 
     @cached_property
     def _entries(self) -> Mapping[str, Entry]:
@@ -62,25 +54,14 @@ class PhysGym(Suite):
 
     def problems(self) -> Mapping[str, str]:
         read_level(self.level)  # before any download
-        chosen = {name for choice in self.ids for name in self._matching(choice)}
-        names = [name for name in self._entries if name in chosen or not self.ids]
+        names = chosen(self._entries, self.ids)
         return {name: self._entries[name].digest for name in names[self.start : self.stop]}
-
-    def _matching(self, choice: str) -> list[str]:
-        if choice in self._entries:
-            return [choice]
-        if not (ends := re.fullmatch(r"(\d{1,18})-(\d{1,18})", choice)):
-            raise unknown_name("problem", choice, self._entries)
-        numbered = (name for name in self._entries if re.fullmatch(r"\d{1,18}", name))
-        if not (found := [n for n in numbered if int(ends[1]) <= int(n) <= int(ends[2])]):
-            raise InputError(f"No problem has an id from {ends[1]} to {ends[2]}.")
-        return found
 
     def make(self, problem: str, seed: int) -> LawSetup:
         return LawSetup(self._entries[problem], seed, self._level, **self._rules())
 
     def deciding(self) -> dict[str, Any]:
-        name = self.path and own_name(Path(self.path).expanduser())
+        name = self.path and PHYSGYM.own_name(Path(self.path).expanduser())
         return {"level": self._level.label} | self._rules() | ({"file": name} if name else {})
 
     def _rules(self) -> dict[str, Any]:
@@ -93,7 +74,7 @@ class PhysGym(Suite):
         return 3000 + (len(found.content) if found and self._level.statement else 0)
 
     def workload(self, problem: str) -> Workload:
-        return Workload(per_question=_TURNS + 1, history_tokens=_HISTORY_TOKENS)
+        return WORKLOAD
 
     def judging(self, problem: str) -> tuple[int, int]:
         return 1, 400

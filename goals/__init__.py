@@ -14,5 +14,6 @@ GOALS = {
     "direct_discovery": ".predict:Predict",
     "estimate": ".estimate:Estimate",
     "recover_law": ".law:RecoverLaw",
+    "recover_system": ".system:RecoverSystem",
     "stages": ".stages:Stages",
 }

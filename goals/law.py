@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,23 +19,29 @@ from boxlab.formulas import Expression, evaluate
 from boxlab.llm.prompts import Prompts
 from boxlab.suites.laws.bench import (
     NO_FORMULA,
+    SOLVED,
     TEST,
     Assessment,
     Bench,
     LawSetup,
+    best_tested,
     difficulty,
     fit_to,
     held_out_error,
     read_hypothesis,
+    relative_errors,
     verdict_on,
 )
 from boxlab.suites.laws.counterfactual import LawBelief
 from boxlab.suites.laws.simulator import count_rows, joined
 from boxlab.text import last_object
 
+if TYPE_CHECKING:
+    from boxlab.suites.families.belief import FamilyBelief
+
 PROMPTS = Prompts(__file__)
 
-_SOLVED = {"equivalent": True, "undecided": None}
+_CLOSE = 0.05  # the relative error up to which a point counts as predicted
 _SHOWN = ("verdict", "structure", "fit", "message")  # of a test's report
 
 
@@ -47,7 +53,9 @@ class RecoverLaw(Task):
 
     def __init__(self, setup: LawSetup, judges: Sequence[Chat] = ()) -> None:
         if not isinstance(setup, LawSetup):
-            raise InputError("The goal 'recover_law' is for envs=physgym and envs=textbook_laws.")
+            raise InputError(
+                "The goal 'recover_law' is for envs=physgym, textbook_laws and rate_laws."
+            )
         self._setup, self._judges = setup, judges
         self._observations: list[Observation] = []
         self._history: list[Assessment] = []
@@ -61,6 +69,21 @@ class RecoverLaw(Task):
     def _belief(self) -> LawBelief | None:
         family, noise = self._bench.family, self._setup.noise
         return LawBelief(family, noise) if family and noise else None
+
+    @cached_property
+    def _forms(self) -> "FamilyBelief | None":
+        return self._new_forms(Seeds.split(self._setup.seed).inference)
+
+    def _new_forms(self, seed: int) -> "FamilyBelief | None":
+        if self._setup.prior is None:
+            return None
+        from boxlab.suites.families.belief import FamilyBelief  # Numba is slow to import
+        from boxlab.suites.families.prior import Laws
+
+        family, bench = Laws(self._setup.prior, self._setup.noise), self._bench
+        return FamilyBelief(
+            family, bench.view.variables, bench.real_names, lambda laws: str(laws[0]), seed
+        )
 
     def questions(self, number: int) -> list[tuple[Question, Any]]:
         bench = self._bench
@@ -79,7 +102,7 @@ class RecoverLaw(Task):
         return [Question(f"Predict the outcome at {row}.", tuple(row)) for row in rows]
 
     def briefing(self, budget: int, model_informed: bool) -> Briefing:
-        view, setup = self._bench.view, self._setup
+        view, setup, seed = self._bench.view, self._setup, Seeds.split(self._setup.seed).agent
         facts = asdict(view) | {
             "kind": "law",
             "noise": setup.noise,
@@ -89,9 +112,10 @@ class RecoverLaw(Task):
         return Briefing(
             PROMPTS("law_briefing", budget=budget, **facts),
             budget,
-            Seeds.split(setup.seed).agent,
+            seed,
             inputs=tuple(Column(v.name, "real", v.low, v.high) for v in view.variables),
             outcomes=(Column(view.output.name),),
+            forms=self._new_forms(seed) if model_informed else None,
             fixed_outcomes=not setup.noise,
             facts=facts,
         )
@@ -122,11 +146,15 @@ class RecoverLaw(Task):
             return str(error)
 
     def score_design(self, design: Design, regret: bool) -> Scores:
+        if self._forms:
+            return self._forms.scores(self._observations, design, regret)
         if self._belief is None or isinstance(self._bench.exact(design), str):
             return self.score_nothing(regret)
         return self._gains(float(self._belief.gain(self._bench.table(design))[0]), regret)
 
     def score_nothing(self, regret: bool) -> Scores:
+        if self._forms:
+            return self._forms.scores(self._observations, None, regret)
         return self._gains(0.0, regret)
 
     def _gains(self, gain: float, regret: bool) -> Scores:
@@ -164,13 +192,11 @@ class RecoverLaw(Task):
             "invalid_experiments": sum(not each.outcome for each in self._observations),
             "hypotheses": list(self._history),
         }
-        return {"solved": _SOLVED.get(final["verdict"], False), "details": details}
+        error = {"error": 1 - final.get("predicted", 0.0)} if self._setup.prior else {}
+        return {"solved": SOLVED.get(final["verdict"], False), "details": details} | error
 
     def _final(self, answer: object) -> Assessment:
-        if answer is None and self._history:
-            best = max(reversed(self._history), key=lambda test: test["verdict"] == "equivalent")
-            answer = best["formula"]
-        if answer is None:
+        if (answer := best_tested(self._history) if answer is None else answer) is None:
             return {"verdict": "unanswered", "reason": "The agent gave no formula."}
         try:
             hypothesis = read_hypothesis(self._bench, text := str(answer))
@@ -188,7 +214,9 @@ class RecoverLaw(Task):
     def _errors(self, predicted: Any) -> Assessment:
         bench = self._bench
         inside, outside = np.split(predicted, [count_rows(bench.usual)])
+        is_close = relative_errors(evaluate(bench.truth, bench.usual), inside) <= _CLOSE
         return {
+            "predicted": float(is_close.mean()),
             "interpolation": held_out_error(bench, bench.usual, inside),
             "extrapolation": held_out_error(bench, bench.beyond, outside),
         }

@@ -1,4 +1,4 @@
-"""Language models that look for a law: by direct prompting, or by a thought and an action."""
+"""Language models that look for a law or a system: directly, or by a thought and an action."""
 
 import json
 from abc import abstractmethod
@@ -31,7 +31,8 @@ class _TurnTaker(Agent):
         self._max_turns, self._per_turn = max_turns, per_turn
 
     def begin(self, briefing: Briefing) -> None:
-        require_law(briefing)
+        if briefing.facts.get("kind") != "system":
+            require_law(briefing)
         super().begin(briefing)
         assert briefing.toolbox is not None
         self._toolbox = briefing.toolbox

@@ -1,4 +1,4 @@
-"""Random experiments on a law, for the agents that only fit."""
+"""Random experiments on a law or a system, for the agents that only fit."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,9 @@ _PATIENCE = 12  # experiments without a value, before other signs and whole numb
 
 def require_law(briefing: Briefing) -> None:
     if briefing.facts.get("kind") != "law":
-        raise Unsupported("This agent looks for laws: use envs=physgym or envs=textbook_laws.")
+        raise Unsupported(
+            "This agent looks for laws: use envs=physgym, textbook_laws or rate_laws."
+        )
 
 
 class RandomSampler(Agent):
@@ -61,3 +63,20 @@ class RandomSampler(Agent):
         with np.errstate(all="ignore"):
             by_logarithm = low * (high / low) ** share
         return np.asarray(np.where(low > 0, by_logarithm, low + (high - low) * share))
+
+
+class RandomStarts(Agent):
+    """Draws uniformly from the ranges. At one seed, all agents that use it make the same runs."""
+
+    def begin(self, briefing: Briefing) -> None:
+        if briefing.facts.get("kind") != "system":
+            raise Unsupported(
+                "This agent looks for differential equations: use envs=dynamical_systems or "
+                "envs=odebench."
+            )
+        super().begin(briefing)
+        self._rng = np.random.default_rng(briefing.seed)
+        self.low, self.high = np.array([(c.low, c.high) for c in briefing.inputs], float).T
+
+    def propose(self, observations: Sequence[Observation], correction: str | None) -> object:
+        return self._rng.uniform(self.low, self.high, self.low.shape).tolist()

@@ -13,6 +13,7 @@ from boxlab.errors import InputError
 from boxlab.formulas import parse
 from boxlab.suites.challenges.asking import SUBMIT
 from boxlab.suites.laws.bench import NO_FORMULA
+from boxlab.suites.systems.bench import read_system
 
 MAX_CHARACTERS = 1_000_000  # in the arguments of one call
 _MAX_DEPTH = 20
@@ -119,6 +120,8 @@ def read_answers(given: object, questions: Sequence[Question], briefing: Briefin
                 (answers[place],) = read_answer(answer, 1)
             elif is_law and answer != NO_FORMULA:
                 parse(str(answer), [column.name for column in briefing.inputs])
+            elif briefing.facts.get("kind") == "system":
+                read_system(str(answer), [column.name for column in briefing.inputs])
             elif fault := answer_fault(answer, question, briefing.metric):
                 raise InputError(fault)
         except InputError as error:

@@ -10,7 +10,7 @@ from boxlab.core.chat import Toolbox
 from boxlab.core.data import Column
 from boxlab.core.metrics import Metric
 from boxlab.core.modelling import no_progress
-from boxlab.core.space import Observation, Space
+from boxlab.core.space import Design, Observation, Space
 from boxlab.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,6 +21,22 @@ ARITHMETIC = re.compile(
     r"\b(?:sqrt|exp|log|ln|sin|cos|pi|hundred|thousand|million|billion)\b|[√π^×*\\¼-¾⅐-⅞]"
     r"|\d(?:[kKM]\b|[⁰¹²³⁴-⁹⁻])|\b(?i:minus|negative) \.?\d"
 )
+
+
+class FormBelief(ABC):
+    """The posterior over the forms that a law or a system was drawn from, and their constants."""
+
+    @abstractmethod
+    def catch_up(self, observations: Sequence[Observation]) -> None:
+        """With all of an episode's so far."""
+
+    @abstractmethod
+    def best_design(self) -> Design:
+        """The one with the highest EIG."""
+
+    @abstractmethod
+    def rivals(self) -> list[tuple[str, float]]:
+        """The most probable forms, each as an answer at its mode, with its probability."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +62,7 @@ class Briefing:
     warn: Callable[[str], None] = no_progress  # puts a doubt in the record, beside the scores
     # Inputs drawn as those of the prediction questions are, but independently of them.
     predict_at: Sequence[tuple[float, ...]] = ()
+    forms: FormBelief | None = None  # in place of `belief`, where the answer is a formula
 
 
 @dataclass(frozen=True)

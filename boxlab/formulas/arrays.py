@@ -1,9 +1,10 @@
 """Formulas evaluated on arrays, in double precision, and how well their values fit data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import reduce
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,17 @@ def compute(
     with np.errstate(all="ignore"):
         shape = np.broadcast_shapes(*(column.shape for column in columns.values()))
         return np.broadcast_to(visit(expression), shape)
+
+
+def as_function(expression: Expression, names: Sequence[str]) -> Callable[[NDArray[Any]], Any]:
+    """Of one point, in the order of `names`. For a solver, it is far quicker than `compute`."""
+    if expression.op == "symbol":
+        return itemgetter(names.index(expression.value))
+    if not expression.symbols:
+        value = compute(expression, {})[()]
+        return lambda point: value
+    operation, parts = _OPERATIONS[expression.op], [as_function(a, names) for a in expression.args]
+    return lambda point: operation(*[part(point) for part in parts])
 
 
 def _columns(expression: Expression, values: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:

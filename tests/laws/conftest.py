@@ -3,18 +3,18 @@ import json
 import pytest
 from scripted_server import ScriptedServer
 
-from boxlab.suites.laws import problems
+from boxlab.suites.pinned import PinnedFile
 
 
 @pytest.fixture(autouse=True)
 def _no_outside_download(monkeypatch):
-    download = problems._download
+    download = PinnedFile._download
 
-    def on_loopback(url):
+    def on_loopback(pinned, url):
         assert url.startswith("http://127.0.0.1:")
-        return download(url)
+        return download(pinned, url)
 
-    monkeypatch.setattr(problems, "_download", on_loopback)
+    monkeypatch.setattr(PinnedFile, "_download", on_loopback)
 
 
 @pytest.fixture

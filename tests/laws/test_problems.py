@@ -61,7 +61,7 @@ def test_a_dummy_may_stand_anywhere(entry):
 def test_the_download_is_checked_and_made_once(entry, tmp_path, monkeypatch):
     (tmp_path / "right.json").write_text(text := json.dumps([entry]))
     (tmp_path / "wrong.json").write_text(text + " ")
-    monkeypatch.setattr(problems, "PINNED_SHA256", hashlib.sha256(text.encode()).hexdigest())
+    monkeypatch.setitem(vars(problems.PHYSGYM), "sha256", hashlib.sha256(text.encode()).hexdigest())
     monkeypatch.setenv("BOXLAB_CACHE", str(tmp_path / "cache"))
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as web:
         threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()

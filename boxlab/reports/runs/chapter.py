@@ -247,7 +247,7 @@ class Reversal(NamedTuple):
 
 
 def is_of_laws(section: Section[Episode]) -> bool:
-    return section.episodes[0].goal == "recover_law"
+    return section.episodes[0].goal in ("recover_law", "recover_system")
 
 
 def shares_in(section: Section[Episode]) -> list[Share]:

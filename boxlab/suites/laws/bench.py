@@ -9,10 +9,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from boxlab.core.agent import Workload
 from boxlab.core.data import Floats
 from boxlab.core.reading import count_of, quote, read_numbers
 from boxlab.core.seeds import Seeds, subseed
@@ -34,8 +35,13 @@ from boxlab.suites.laws.counterfactual import LawFamily
 from boxlab.suites.laws.problems import Entry, Problem
 from boxlab.suites.laws.simulator import FAULTS, Simulator, Table, count_rows, rows_of, valid_points
 
+if TYPE_CHECKING:
+    from boxlab.suites.families.prior import FormPrior
+
 NO_FORMULA = "no formula"  # the answer of an agent that would rather be asked for predictions
 TEST = "test_hypothesis"
+SOLVED = {"equivalent": True, "undecided": None}  # by verdict; any other is False
+WORKLOAD = Workload(per_question=21, history_tokens=3000)  # a guess, to forecast a run's cost
 _HELD_OUT = 200  # points at most, in each of the two sets
 
 Assessment = dict[str, Any]
@@ -156,6 +162,7 @@ class LawSetup:
     noise: float = 0.0
     counterfactual: bool = False
     constant_tolerance: float = 0.05
+    prior: "FormPrior | None" = None  # from which the problem was drawn
 
 
 class Bench:
@@ -224,13 +231,23 @@ def read_hypothesis(bench: Bench, text: str) -> Expression:
 
 
 def verdict_on(bench: Bench, hypothesis: Expression) -> Assessment:
-    """`reason`, `counterexample` and `constants` tell of the truth, so they are not for agents."""
-    if not bench.setup.noise:
-        result = equivalent(bench.truth, hypothesis, points=bench.grading)
+    tolerance = bench.setup.constant_tolerance if bench.setup.noise else None
+    return compare_with_truth(bench.truth, hypothesis, bench.grading, tolerance)
+
+
+def compare_with_truth(
+    truth: Expression, hypothesis: Expression, points: Table, tolerance: float | None
+) -> Assessment:
+    """With a `tolerance` for its constants, the form is graded apart from them.
+
+    `reason`, `counterexample` and `constants` tell of the truth, so they are not for agents.
+    """
+    if tolerance is None:
+        result = equivalent(truth, hypothesis, points=points)
         return {key: getattr(result, key) for key in ("verdict", "reason", "counterexample")}
-    form = compare_forms(bench.truth, hypothesis, points=bench.grading)
+    form = compare_forms(truth, hypothesis, points=points)
     worst = form.worst_error
-    is_off = worst is not None and worst > bench.setup.constant_tolerance
+    is_off = worst is not None and worst > tolerance
     return {
         "verdict": "different" if is_off else form.verdict,
         "reason": f"The form is right, but a constant is {worst:.1%} off."
@@ -240,6 +257,12 @@ def verdict_on(bench: Bench, hypothesis: Expression) -> Assessment:
         "constant_error": worst,
         "constants": [asdict(constant) for constant in form.constants],
     }
+
+
+def best_tested(tests: Sequence[Assessment]) -> str | None:
+    """The formula that passed, or else the last."""
+    best = max(reversed(tests), key=lambda test: test["verdict"] == "equivalent", default=None)
+    return None if best is None else str(best["formula"])
 
 
 def fit_to(bench: Bench, hypothesis: Expression, observations: Sequence[Observation]) -> Assessment:
@@ -257,11 +280,15 @@ def held_out_error(bench: Bench, table: Table, predicted: Floats) -> Assessment 
     if not count_rows(table):
         return None
     truth = evaluate(bench.truth, table)
-    with np.errstate(all="ignore"):
-        errors = np.where(predicted == truth, 0, np.abs(predicted / truth - 1))
-    median = float(np.median(np.where(np.isnan(errors), np.inf, errors)))
+    median = float(np.median(relative_errors(truth, predicted)))
     typical = {"median_relative_error": median if np.isfinite(median) else None}
     return asdict(fit_measures(truth, predicted)) | typical
+
+
+def relative_errors(truth: Floats, predicted: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        errors = np.where(predicted == truth, 0, np.abs(predicted / truth - 1))
+    return np.where(np.isnan(errors), np.inf, errors)
 
 
 def difficulty(bench: Bench) -> Assessment:

@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import unicodedata
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -14,12 +13,12 @@ from typing import Any, Self
 import yaml
 from pydantic import ConfigDict, Field, model_validator
 
-from boxlab.cache import cache_folder
 from boxlab.core.settings import Settings, build
 from boxlab.errors import InputError
 from boxlab.files import decode, json_values, read_bytes
 from boxlab.formulas import Expression, parse
 from boxlab.formulas.arrays import is_computable
+from boxlab.suites.pinned import PinnedFile
 
 MAX_VARIABLES = 100
 
@@ -52,13 +51,14 @@ _REPAIRS: dict[tuple[str, str], dict[str, Any]] = {
     },
 }
 
-PINNED_URL = (
+PHYSGYM = PinnedFile(
+    "PhysGym",
     "https://raw.githubusercontent.com/principia-ai/PhysGym/"
-    "8f20f540fcb2e893cbfdd374c1006cec8f00ec3e/physgym/samples/full_samples.json"
+    "8f20f540fcb2e893cbfdd374c1006cec8f00ec3e/physgym/samples/full_samples.json",
+    "7903440c59e4379f414b88704a01e9ba7f56adca7a5d6d363a614bd2f92afa12",
+    alternative="textbook_laws",
 )
-PINNED_SHA256 = "7903440c59e4379f414b88704a01e9ba7f56adca7a5d6d363a614bd2f92afa12"
 MAX_PROBLEMS = 10_000
-_MAX_DOWNLOAD = 5_000_000  # bytes; the pinned file has a tenth of that
 
 
 class Problem(Settings):
@@ -190,52 +190,3 @@ def _yaml(text: str) -> Any:
         return yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"It is not YAML: {' '.join(str(error).split())}") from None
-
-
-def pinned_file(url: str) -> Path:
-    """The cached copy of PhysGym's problems. A missing or damaged one is fetched from `url`."""
-    path = cache_folder("physgym") / f"{PINNED_SHA256}.json"
-    if path.is_file() and _is_pinned(read_bytes(path)):
-        return path
-    if not _is_pinned(content := _download(url)):
-        raise InputError(f"{url} is not the pinned file, whose SHA-256 is {PINNED_SHA256}.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{uuid.uuid4().hex}")
-        partial.write_bytes(content)
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Set BOXLAB_CACHE.") from None
-    return path
-
-
-def own_name(path: Path) -> str | None:
-    """What tells a file from others in a report. A copy of PhysGym's needs no name."""
-    return None if _is_pinned(read_bytes(path)) else path.stem
-
-
-def _is_pinned(content: bytes) -> bool:
-    return hashlib.sha256(content).hexdigest() == PINNED_SHA256
-
-
-def _download(url: str) -> bytes:
-    import httpx2  # slow to import
-
-    from boxlab.llm.settings import is_loopback
-
-    content = b""
-    try:
-        with httpx2.stream(
-            "GET", url, follow_redirects=True, timeout=30, trust_env=not is_loopback(url)
-        ) as response:
-            response.raise_for_status()
-            for chunk in response.iter_bytes():
-                if len(content := content + chunk) > _MAX_DOWNLOAD:
-                    break
-    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
-        cause = str(error).partition("\n")[0] or type(error).__name__
-        raise InputError(
-            f"Cannot download PhysGym's problems from {url}: {cause}. Give a copy of "
-            "full_samples.json as envs.path, or use envs=textbook_laws, which needs none."
-        ) from None
-    return content

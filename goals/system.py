@@ -1,0 +1,171 @@
+"""Recover a hidden system's differential equations, from runs whose starts are chosen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from boxlab.core.agent import Briefing, Question
+from boxlab.core.chat import Tool
+from boxlab.core.data import Column
+from boxlab.core.seeds import Seeds
+from boxlab.core.space import Design, Observation
+from boxlab.core.task import Scores, Task
+from boxlab.errors import InputError
+from boxlab.formulas import Expression
+from boxlab.llm.prompts import Prompts
+from boxlab.suites.families.belief import FamilyBelief
+from boxlab.suites.families.prior import Systems
+from boxlab.suites.laws.bench import SOLVED, TEST, Assessment, best_tested
+from boxlab.suites.systems.bench import (
+    HORIZON,
+    SystemBench,
+    SystemSetup,
+    prediction,
+    r_squared,
+    read_hypothesis,
+    verdict_on,
+    write_system,
+)
+from boxlab.suites.systems.solving import TIME, solve
+
+PROMPTS = Prompts(__file__)
+
+BLEW_UP = "The path blew up or became undefined, so there are no readings."
+_DIGITS, _EXACT_DIGITS = 6, 10  # of a reading
+
+
+class RecoverSystem(Task):
+    """The answer is text such as `x' = -y; y' = x`. None stands for the best that was tested."""
+
+    def __init__(self, setup: SystemSetup) -> None:
+        if not isinstance(setup, SystemSetup):
+            raise InputError(
+                "The goal 'recover_system' is for envs=dynamical_systems and envs=odebench."
+            )
+        self._setup = setup
+        self._observations: list[Observation] = []
+        self._history: list[Assessment] = []
+
+    @cached_property
+    def _bench(self) -> SystemBench:
+        """Made only once the episode runs, so that a faulty problem costs no other."""
+        return SystemBench(self._setup)
+
+    @cached_property
+    def _belief(self) -> FamilyBelief | None:
+        return self._new_belief(Seeds.split(self._setup.seed).inference)
+
+    def _new_belief(self, seed: int) -> FamilyBelief | None:
+        bench, prior = self._bench, self._setup.prior
+        if prior is None:
+            return None
+
+        def write(rates: Sequence[Expression]) -> str:
+            by_state = dict(zip(prior.variables, rates, strict=True))
+            return write_system({name: by_state[real] for name, real in bench.real_names.items()})
+
+        order = [list(bench.truth).index(state) for state in prior.variables]
+        family = Systems(prior, self._setup.noise, bench.times, order)
+        return FamilyBelief(family, bench.view.variables, bench.real_names, write, seed)
+
+    def questions(self, number: int) -> list[tuple[Question, Any]]:
+        bench = self._bench
+        truth = {"formula": write_system(bench.truth), "names": bench.real_names}
+        return [
+            (Question(f"Which equations give the rates of {', '.join(bench.view.names)}?"), truth)
+        ]
+
+    def briefing(self, budget: int, model_informed: bool) -> Briefing:
+        view, setup, seed = self._bench.view, self._setup, Seeds.split(self._setup.seed).agent
+        facts = {
+            "kind": "system",
+            "statement": view.statement,
+            "variables": list(map(asdict, view.variables)),
+            "times": self._bench.times.tolist(),
+            "horizon": HORIZON,
+            "noise": setup.noise,
+            "relative_noise": setup.prior is None,
+            "test_quota": setup.test_quota,
+        }
+        return Briefing(
+            PROMPTS("system_briefing", budget=budget, **facts),
+            budget,
+            seed,
+            inputs=tuple(Column(v.name, "real", v.low, v.high) for v in view.variables),
+            outcomes=(Column("readings"),),
+            forms=self._new_belief(seed) if model_informed else None,
+            fixed_outcomes=not setup.noise,
+            facts=facts,
+        )
+
+    def tools(self) -> Sequence[Tool]:
+        description = "Learn whether equations are the system, and how well they fit your runs."
+        parameters = {"formula": {"type": "string", "description": "Such as x' = -y; y' = x."}}
+        return [Tool(TEST, description, parameters, self._test, self._setup.test_quota)]
+
+    def _test(self, formula: str) -> Assessment:
+        report = self._assess(formula, read_hypothesis(self._bench, formula))
+        self._history.append(report | {"experiments": len(self._observations)})
+        return {key: report[key] for key in ("verdict", "structure", "fit") if key in report}
+
+    def _assess(self, text: str, hypothesis: Mapping[str, Expression]) -> Assessment:
+        bench, valid = self._bench, [seen for seen in self._observations if seen.outcome]
+        paths = [solve(hypothesis, np.array(seen.inputs), bench.times) for seen in valid]
+        readings = np.reshape([seen.outcome for seen in valid], (-1, len(hypothesis)))
+        fit = {"r2": r_squared(readings, np.concatenate(paths)) if valid else None}
+        size = sum(rate.size for rate in hypothesis.values())
+        return {"formula": text, "size": size, "fit": fit} | verdict_on(bench, hypothesis)
+
+    def validate(self, proposal: object) -> Design | str:
+        try:
+            return self._bench.view.read(proposal)
+        except InputError as error:
+            return str(error)
+
+    def score_design(self, design: Design | None, regret: bool) -> Scores:
+        return self._belief.scores(self._observations, design, regret) if self._belief else {}
+
+    def score_nothing(self, regret: bool) -> Scores:
+        return self.score_design(None, regret)
+
+    def run(self, proposal: object, design: Design) -> Observation:
+        """The `outcome` has every state at the first time, then at the second, and so on."""
+        bench, start = self._bench, tuple(design.values())
+        seen = Observation(design, BLEW_UP, start, ())
+        if np.isfinite(readings := bench.measure(start)).all():
+            digits = _DIGITS if self._setup.noise else _EXACT_DIGITS
+            outcome = tuple(float(f"{value:.{digits}g}") for value in readings.ravel())
+            columns = np.reshape(outcome, readings.shape).T.tolist()
+            report = {TIME: bench.times.tolist()} | dict(zip(design, columns, strict=True))
+            seen = Observation(design, report, start, outcome)
+        self._observations.append(seen)
+        return seen
+
+    def score_answers(self, answers: Sequence[Any], truths: Sequence[Any]) -> Scores:
+        """The `error` is the share of the fresh starts whose path is not predicted."""
+        bench, final = self._bench, self._final(answers[0])
+        details = final | {
+            "truth": write_system(bench.truth),
+            "names": bench.real_names,
+            "level": self._setup.level.label,
+            "topic": bench.problem.topic,
+            "difficulty": {"variables": len(bench.truth)},
+            "experiments": len(self._observations),
+            "invalid_experiments": sum(not each.outcome for each in self._observations),
+            "hypotheses": list(self._history),
+        }
+        passed = final.get("prediction", {}).get("passed", 0.0)
+        error = {"error": 1 - passed} if bench.fresh else {}
+        return {"solved": SOLVED.get(final["verdict"], False), "details": details} | error
+
+    def _final(self, answer: object) -> Assessment:
+        if (answer := best_tested(self._history) if answer is None else answer) is None:
+            return {"verdict": "unanswered", "reason": "The agent gave no equations."}
+        try:
+            hypothesis = read_hypothesis(self._bench, text := str(answer))
+        except InputError as error:
+            return {"formula": text, "verdict": "unreadable", "reason": str(error)}
+        return self._assess(text, hypothesis) | {"prediction": prediction(self._bench, hypothesis)}
