@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -41,7 +42,12 @@ class FormulaSearch(RandomSampler):
         columns = {f"x{place}": column for place, column in enumerate(x.T)}
         scale, groups = self._groups(columns)
         table = np.reshape([evaluate(group, columns) for group in groups], (len(groups), len(y))).T
-        inputs = tuple(Column(f"group{place}") for place in range(len(groups)))
+        # A formula is to behave over the whole of the ranges, and not only between the rows.
+        shown = dict(zip(map(symbol, columns), self.briefing.inputs, strict=True))
+        inputs = tuple(
+            replace(shown.get(group, Column("group")), name=f"group{place}")
+            for place, group in enumerate(groups)
+        )
         data = Dataset(inputs, (Column("y"),), table, (y / evaluate(scale, columns))[:, None])
         details = dict(self._modeller.fit(data, self.briefing.seed)[0].details)
 
@@ -92,7 +98,8 @@ def _search(library: Any, options: dict[str, Any], units: bool) -> FormulaSearch
     known = [*inspect.signature(library).parameters, "units"]
     for key in options.keys() - known:
         raise unknown_name(f"key of {library.name}:", key, known)
-    return FormulaSearch(library(**options), units)
+    # A law's noise is a factor, and its answer must hold for small outcomes as for large ones.
+    return FormulaSearch(library(**{"errors": "relative"} | options), units)
 
 
 @validate_call

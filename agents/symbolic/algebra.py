@@ -154,6 +154,18 @@ def rescaled(formula: Formula, input_units: Sequence[float], unit: float) -> For
     return formula.xreplace({part: sympy.sign(part) for part in cancelled})
 
 
+def exponential(formula: Formula) -> Formula:
+    """exp(formula) as a product, in which each logarithm has become a power."""
+    rest, powers = sympy.Integer(0), []
+    for term in sympy.Add.make_args(formula):
+        weight, inner = term.as_coeff_Mul()
+        if inner.func is sympy.log:
+            powers.append(inner.args[0] ** weight)
+        else:
+            rest += term
+    return sympy.Mul(sympy.exp(rest), *powers)
+
+
 def tidy(formula: Formula) -> Formula:
     """The same function without the constants that others can absorb."""
     if not formula.args:

@@ -4,12 +4,14 @@ import functools
 from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import Any
 
 from boxlab.core.data import Column, Floats
 from boxlab.errors import Unsupported
 from boxlab.process.worker import Worker
 
-from .regression import DEFAULT_FUNCTIONS, SymbolicRegression
+from .losses import Attempt
+from .regression import BUSIEST, DEFAULT_FUNCTIONS, SymbolicRegression
 
 _ARITHMETIC = ("add", "sub", "mul", "div", "pow", "square", "constant", "variable")
 _POPULATION = 500
@@ -30,8 +32,9 @@ class Operon(SymbolicRegression):
         evaluations: int | None = None,
         max_size: int = 20,
         functions: Sequence[str] = DEFAULT_FUNCTIONS,
+        errors: str = "auto",
     ) -> None:
-        super().__init__(max_size, functions, seconds, evaluations)
+        super().__init__(max_size, functions, seconds, evaluations, errors)
         self.generations = self._rounds("generations", generations, default=60)
 
     def check(self, inputs: Sequence[Column], outcomes: Sequence[Column]) -> None:
@@ -50,22 +53,23 @@ class Operon(SymbolicRegression):
     def close(self) -> None:
         _worker().close()
 
-    def search(self, x: Floats, y: Floats, seed: int) -> list[str]:
+    def _search(self, x: Floats, y: Floats, seed: int, attempt: Attempt) -> list[str]:
         options = {
             "allowed_symbols": ",".join(_ARITHMETIC + self.functions),
             "objectives": ["r2", "length"],
             "population_size": _POPULATION,
             "generations": self.generations,
-            "max_evaluations": self.evaluations or 2**62,
-            "max_time": self.time_limit,
+            "max_evaluations": attempt.evaluations or 2**62,
+            "max_time": attempt.seconds,
             "max_length": self.max_size,
             "optimizer_iterations": 5,
             "n_threads": 1,
             "random_state": seed,
         }
-        request = {"x": x.tolist(), "y": y.tolist(), "options": options}
+        request: dict[str, Any] = {"x": x.tolist(), "y": y.tolist(), "options": options}
+        request["is_cpu_time"] = self.seconds is not None
         work = self.evaluations or self.generations * _POPULATION
-        patience = self.seconds or work / _FEWEST_EVALUATIONS_A_SECOND
+        patience = BUSIEST * (self.seconds or 0) or work / _FEWEST_EVALUATIONS_A_SECOND
         front: list[str] = _worker().call(request, _SLACK_SECONDS + patience)
         return front
 

@@ -12,7 +12,8 @@ from boxlab.core.data import Column, Floats
 from boxlab.errors import InputError, Unsupported
 from boxlab.process.worker import Worker, WorkerError
 
-from .regression import DEFAULT_FUNCTIONS, SymbolicRegression
+from .losses import Attempt
+from .regression import BUSIEST, DEFAULT_FUNCTIONS, SymbolicRegression
 
 _READINESS_SECONDS = 60.0
 
@@ -25,6 +26,7 @@ class PySR(SymbolicRegression):
     """
 
     name = "PySR"
+    relative_losses = ("ratios", "logarithms")
 
     def __init__(
         self,
@@ -34,9 +36,10 @@ class PySR(SymbolicRegression):
         evaluations: int | None = None,
         max_size: int = 20,
         functions: Sequence[str] = DEFAULT_FUNCTIONS,
+        errors: str = "auto",
         timeout: float = 600.0,
     ) -> None:
-        super().__init__(max_size, functions, seconds, evaluations)
+        super().__init__(max_size, functions, seconds, evaluations, errors)
         self.iterations = self._rounds("iterations", iterations, default=20)
         if type(timeout) not in (int, float) or not 0 < timeout <= 1e6:
             raise InputError(f"timeout must be above 0 and at most 1e6 seconds, not {timeout!r}.")
@@ -52,7 +55,7 @@ class PySR(SymbolicRegression):
     def close(self) -> None:
         _worker(_command()).close()
 
-    def search(self, x: Floats, y: Floats, seed: int) -> list[str]:
+    def _search(self, x: Floats, y: Floats, seed: int, attempt: Attempt) -> list[str]:
         options = {
             "unary_operators": ["square", *self.functions],
             "nested_constraints": {
@@ -61,11 +64,18 @@ class PySR(SymbolicRegression):
             "niterations": self.iterations,
             "maxsize": self.max_size,
             "random_state": seed,
-            "timeout_in_seconds": self.time_limit,
-            "max_evals": self.evaluations,
+            "timeout_in_seconds": attempt.seconds,
+            "max_evals": attempt.evaluations,
         }
-        request = {"job": "search", "x": x.tolist(), "y": y.tolist(), "options": options}
-        patience = self.timeout + (self.seconds or 0)
+        request = {
+            "job": "search",
+            "x": x.tolist(),
+            "y": y.tolist(),
+            "options": options,
+            "by_ratios": attempt.loss == "ratios",
+            "is_cpu_time": self.seconds is not None,
+        }
+        patience = self.timeout + BUSIEST * (self.seconds or 0)
         equations: list[str] = _worker(_command()).call(request, patience)
         return equations
 

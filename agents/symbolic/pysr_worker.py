@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from typing import Any
 
 # Stated in full, because the generations of PySR have different defaults.
@@ -26,6 +27,10 @@ SETTINGS: dict[str, Any] = {
     "verbosity": 0,
 }
 CYCLES = 100
+# Above 1/scale it is the squared log ratio, and it is smooth through 0, where that is not. It is
+# defined only once, since Julia would compile the search again for each definition.
+RATIOS = "@isdefined(ratios) || (ratios(f, y, scale) = (asinh(scale*f) - asinh(scale*y))^2); ratios"
+_compiled: set[str] = set()
 
 
 def handle(request: dict[str, Any]) -> Any:
@@ -76,15 +81,42 @@ def search(request: dict[str, Any]) -> list[str]:
     # isort: split
     import numpy as np
 
-    generation: dict[str, Any]
-    if importlib.metadata.version("pysr").startswith("0."):
-        generation = {"procs": 0, "multithreading": False, "ncyclesperiteration": CYCLES}
+    settings = SETTINGS | request["options"]
+    if is_old := importlib.metadata.version("pysr").startswith("0."):
+        settings |= {"procs": 0, "multithreading": False, "ncyclesperiteration": CYCLES}
     else:
-        generation = {"parallelism": "serial", "ncycles_per_iteration": CYCLES}
-    regressor = PySRRegressor(**SETTINGS | generation | request["options"])
-    x = np.array(request["x"])
-    regressor.fit(x, np.array(request["y"]), variable_names=[f"x{i}" for i in range(x.shape[1])])
+        settings |= {"parallelism": "serial", "ncycles_per_iteration": CYCLES}
+    x, y = np.array(request["x"]), np.array(request["y"])
+    columns: dict[str, Any] = {"variable_names": [f"x{i}" for i in range(x.shape[1])]}
+    if request["by_ratios"]:
+        settings["loss" if is_old else "elementwise_loss"] = RATIOS
+        columns["weights"] = np.full(len(y), 3 / np.quantile(np.abs(y), 0.05))
+
+    if not request["is_cpu_time"]:
+        regressor = PySRRegressor(**settings)
+        regressor.fit(x, y, **columns)
+    else:
+        if (kind := repr((settings["unary_operators"], request["by_ratios"]))) not in _compiled:
+            PySRRegressor(**settings | {"niterations": 1, "timeout_in_seconds": None}).fit(
+                x, y, **columns
+            )
+            _compiled.add(kind)
+        regressor = PySRRegressor(**settings)
+        _fit_for_cpu_time(regressor, x, y, columns)
     return [str(equation) for equation in regressor.equations_["equation"]]
+
+
+def _fit_for_cpu_time(regressor: Any, x: Any, y: Any, columns: dict[str, Any]) -> None:
+    """PySR watches the clock, so on a busy machine it stops with CPU time left."""
+    left = regressor.timeout_in_seconds
+    end = time.process_time() + left
+    while left > 0.3:
+        clock = time.monotonic()
+        regressor.set_params(timeout_in_seconds=left).fit(x, y, **columns)
+        if time.monotonic() - clock < left:  # its iterations or evaluations ended it
+            return
+        regressor.set_params(warm_start=True)
+        left = end - time.process_time()
 
 
 def keep_requests_from_julia() -> None:

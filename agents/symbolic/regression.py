@@ -21,20 +21,25 @@ from .algebra import (
     constants,
     digits_needed,
     evaluate,
+    exponential,
     label,
     parse,
     rescaled,
     show,
     size,
+    variable,
 )
-from .selection import Candidate, Judge, power_laws, spans_decades
+from .losses import Attempt, Loss, attempts, has_one_sign, logarithms, spans_decades
+from .selection import Candidate, Judge, power_laws
 
 MOST_INDICATORS = 20
 
 DEFAULT_FUNCTIONS = ("sqrt", "exp", "log")
+ERRORS = ("auto", "absolute", "relative")
 FEWEST_ROWS = 3  # almost any formula passes through two points
 SEARCH_ROWS = 256
 FIT_ROWS = 5000
+BUSIEST = 10  # seconds on the clock for each of CPU time, beyond which a search has hung
 _ENDLESS = 10**6
 
 
@@ -96,7 +101,8 @@ def unit_of(values: Floats) -> float:
 
     Both libraries draw their first constants near 1, and search in single precision.
     """
-    typical = float(np.abs(values).mean())
+    sizes = np.abs(values)
+    typical = float(np.median(sizes) if spans_decades(values) else sizes.mean())
     if typical < 1e-300 or 0.1 <= typical < 10 or np.isin(values, (0, 1)).all():
         return 1.0
     return 10.0 ** math.floor(math.log10(typical))
@@ -110,7 +116,10 @@ def probe_rows(inputs: Sequence[Column], x: Floats, rng: np.random.Generator) ->
         if column.kind in ("real", "count"):
             low = x[:, index].min() if column.low is None else column.low
             high = x[:, index].max() if column.high is None else column.high
-            grid = low + (high - low) * (rng.permutation(rows) + 0.5) / rows
+            shares = (rng.permutation(rows) + 0.5) / rows
+            grid = low + (high - low) * shares
+            if spans_decades(np.array([low, high])):  # an even grid would skip the small values
+                grid[::2] = low * (high / low) ** shares[::2]
             probes[:, index] = grid.round() if column.kind == "count" else grid
     return probes
 
@@ -186,6 +195,7 @@ class SymbolicRegression(Modeller):
     """Searches for formulas, one outcome at a time, and keeps the best by `Judge`'s rule."""
 
     name: str
+    relative_losses: tuple[Loss, ...] = ("logarithms",)  # those it has, the most useful first
 
     def __init__(
         self,
@@ -193,7 +203,11 @@ class SymbolicRegression(Modeller):
         functions: Sequence[str],
         seconds: int | None = None,
         evaluations: int | None = None,
+        errors: str = "auto",
     ) -> None:
+        if errors not in ERRORS:
+            raise unknown_name("kind of errors", errors, ERRORS)
+        self.errors = errors
         self.seconds = None if seconds is None else whole_number("seconds", seconds, 1, 10**5)
         self.evaluations = (
             None if evaluations is None else whole_number("evaluations", evaluations, 1, 10**12)
@@ -208,12 +222,12 @@ class SymbolicRegression(Modeller):
         self._bound: float | None = None
 
     def stop_after(self, seconds: float) -> None:
-        """Each search ends by then, if its own budget has not ended it. `seconds` overrules it."""
+        """An outcome's searches end by then, if nothing else ends them. `seconds` overrules it."""
         self._bound = seconds
 
     @property
     def time_limit(self) -> int | None:
-        """Of one search. The libraries count whole seconds."""
+        """Of one outcome's searches. The libraries count whole seconds."""
         return self.seconds or (None if self._bound is None else min(math.ceil(self._bound), 10**5))
 
     def _rounds(self, key: str, given: int | None, default: int) -> int:
@@ -223,8 +237,12 @@ class SymbolicRegression(Modeller):
         return _ENDLESS if self.seconds or self.evaluations else default
 
     @abstractmethod
-    def search(self, x: Floats, y: Floats, seed: int) -> list[str]:
+    def _search(self, x: Floats, y: Floats, seed: int, attempt: Attempt) -> list[str]:
         """The library's Pareto front of error against size, as text in x0, x1…"""
+
+    def search(self, x: Floats, y: Floats, seed: int) -> list[str]:
+        """The front by squared errors, with the whole budget and with no column rescaled."""
+        return self._search(x, y, seed, Attempt("squares", self.time_limit, self.evaluations))
 
     @abstractmethod
     def version(self) -> str:
@@ -277,14 +295,8 @@ class SymbolicRegression(Modeller):
         low, high = ((limit - origin) / unit for limit in limits_of(outcome))
         judge = Judge(x / units, (y - origin) / unit, probes / units, (low, high))
 
-        front = self._front(judge.x, judge.y, seed)
-        candidates = judge.rank(front)
-        if spans_decades(judge.y):
-            candidates += self._by_relative_error(judge, front, candidates[0].cost, seed)
-            candidates.sort(key=lambda candidate: candidate.cost)
-
         ranked: list[tuple[Formula, dict[str, Any]]] = []
-        for candidate in candidates:
+        for candidate in self._candidates(judge, seed):
             with contextlib.suppress(FormulaError):
                 formula = rescaled(candidate.formula, units, unit) + (origin or 0)
                 entry: dict[str, Any] = {
@@ -301,29 +313,42 @@ class SymbolicRegression(Modeller):
             entries.setdefault(entry["formula"], entry)
         return Equation(outcome, ranked[0][0], float(y.mean()), list(entries.values()))
 
-    def _front(self, x: Floats, y: Floats, seed: int) -> list[Formula]:
+    def _candidates(self, judge: Judge, seed: int) -> list[Candidate]:
+        """Of a search under each loss, until one is exact. The best is first."""
+        judges, losses, y = [judge], list[Loss](["squares"]), judge.y
+        has_exp = "exp" in self.functions
+        is_relative = self.errors == "relative" or (self.errors == "auto" and spans_decades(y))
+        found: list[Candidate] = []
+        if is_relative and y.all() and np.ptp(np.abs(y)) > 0:
+            judges.append(replace(judge, is_relative=True))
+            laws = power_laws(judge.x, y, has_exp)
+            found = judges[1].rank([law for law in laws if size(law) <= self.max_size])
+            has_log = has_exp and has_one_sign(y)
+            losses[:0] = [each for each in self.relative_losses if has_log or each != "logarithms"]
+            if self.errors == "relative" and has_one_sign(y):
+                judges, losses = judges[1:], losses[:2]
+        for attempt in attempts(losses, self.time_limit, self.evaluations):
+            front = self._front(judge.x[:SEARCH_ROWS], y[:SEARCH_ROWS], seed, attempt)
+            found += [candidate for each in judges for candidate in each.rank(front)]
+            found.sort(key=lambda candidate: candidate.cost)
+            if judge.is_exact(found[0]):
+                break
+        return found
+
+    def _front(self, x: Floats, y: Floats, seed: int, attempt: Attempt) -> list[Formula]:
+        """As formulas of y, whatever the loss."""
+        is_logarithm, sign = attempt.loss == "logarithms", int(np.sign(y[0]))
+        logs = logarithms(x) if is_logarithm else []  # in which a power is a linear term
+        meanings = {variable(x.shape[1] + place): log for place, (log, _) in enumerate(logs)}
+        x = np.column_stack([x, *(values for _, values in logs)])
+        texts = self._search(x, np.log(np.abs(y)) if is_logarithm else y, seed, attempt)
         front = []
-        texts = self.search(x[:SEARCH_ROWS], y[:SEARCH_ROWS], seed)
         for text in texts:
             with contextlib.suppress(FormulaError):  # searches do breed overflowing constants
-                front.append(parse(text, x.shape[1]))
+                front.append(parse(text, x.shape[1]).xreplace(meanings))
         if texts and not front:
             raise BoxlabError(f"{self.name} gave no formula that can be read: {texts[0][:80]!r}")
-        return front
-
-    def _by_relative_error(
-        self, judge: Judge, front: Sequence[Formula], to_beat: float, seed: int
-    ) -> list[Candidate]:
-        """The front and the power laws, and where those promise more, a search for log y."""
-        judge, has_exp = replace(judge, is_relative=True), "exp" in self.functions
-        laws = [law for law in power_laws(judge.x, judge.y, has_exp) if size(law) <= self.max_size]
-        ranked = judge.rank([*front, *laws])
-        is_spent = self.seconds or self.evaluations  # a stated budget buys one search
-        if has_exp and not is_spent and ranked[0].cost < to_beat and not judge.is_exact(ranked[0]):
-            logarithms = self._front(judge.x, np.log(np.abs(judge.y)), seed)
-            sign = int(np.sign(judge.y[0]))
-            ranked += judge.rank([sign * sympy.exp(formula) for formula in logarithms])
-        return ranked
+        return [sign * exponential(formula) for formula in front] if is_logarithm else front
 
 
 def _blind_guess(outcome: Column) -> float:

@@ -22,13 +22,13 @@ from .algebra import (
     variable,
     with_constants,
 )
+from .losses import has_one_sign, logarithms
 
 NATS_PER_SYMBOL = 1.0
 NATS_FOR_STRAYING = 10.0
 STRAY_RANGES = 10.0
 _EXACT = 1e-11  # relative errors below this are rounding
 _FINALISTS = 3
-DECADES = 3
 _MOST_FACTORS = 8
 
 
@@ -47,7 +47,7 @@ class Judge:
     """Fits and ranks formulas for `y`, which varies and has the hard limits `limits`.
 
     The noise has one size in all rows, or if `is_relative`, grows in proportion to `y`, which must
-    then have one sign. Costs of the two kinds can be compared.
+    then never be 0. Costs of the two kinds can be compared.
     """
 
     x: Floats
@@ -87,7 +87,7 @@ class Judge:
     def _strays(self, formula: Formula) -> bool:
         """Whether it is undefined, or far from every outcome, somewhere between the rows."""
         values, y = np.clip(evaluate(formula, self.probes), *self.limits), self.y
-        if self.is_relative:
+        if self.is_relative and has_one_sign(y):
             with np.errstate(all="ignore"):
                 values, y = np.log(values / y[0]), np.log(y / y[0])
         margin = STRAY_RANGES * np.ptp(y)
@@ -171,19 +171,11 @@ def _with_a_constant_fixed(formula: Formula) -> Iterator[Formula]:
                 yield with_constants(formula, [*values[:slot], number, *values[slot + 1 :]])
 
 
-def spans_decades(y: Floats) -> bool:
-    """Whether its values have one sign, and the small ones are nothing to squared errors."""
-    sizes = y * np.sign(y[0])
-    return bool(sizes.min() > 0 and sizes.max() >= 10**DECADES * sizes.min())
-
-
 def power_laws(x: Floats, y: Floats, exponentials: bool) -> Iterator[Formula]:
     """Products of ever more factors x**a, or exp(a*x), by forward selection."""
-    terms: list[tuple[Formula, Floats]] = [
-        (sympy.log(variable(index) * int(np.sign(column[0]))), np.log(np.abs(column)))
-        for index, column in enumerate(x.T)
-        if (column * np.sign(column[0]) > 0).all()
-    ]
+    if not has_one_sign(y):
+        return
+    terms = logarithms(x)
     powers = list(range(len(terms)))
     if exponentials:
         terms += [(variable(index), column) for index, column in enumerate(x.T)]

@@ -1,7 +1,11 @@
+import os
+
 import numpy as np
 import pytest
 
+from boxlab.agents.symbolic.pysr import PySR
 from boxlab.core.data import Column, Dataset
+from boxlab.errors import Unsupported
 
 
 @pytest.fixture(scope="session")
@@ -17,3 +21,11 @@ def table():
         return Dataset(columns(inputs), columns(outcomes), x, y)
 
     return build
+
+
+@pytest.fixture
+def real_pysr():
+    try:
+        PySR().check([], [])
+    except Unsupported as reason:
+        (pytest.fail if os.environ.get("BOXLAB_REQUIRE_PYSR") else pytest.skip)(str(reason))

@@ -15,7 +15,7 @@ class OnlyALine(SymbolicRegression):
     def version(self):
         return "1"
 
-    def search(self, x, y, seed):
+    def _search(self, x, y, seed, attempt):
         return ["1.5*x0 + 0.5"]
 
 

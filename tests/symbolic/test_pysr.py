@@ -71,14 +71,6 @@ def fake_python(tmp_path, monkeypatch):
     return folder
 
 
-@pytest.fixture
-def real_pysr():
-    try:
-        PySR().check([], [])
-    except Unsupported as reason:
-        (pytest.fail if os.environ.get("BOXLAB_REQUIRE_PYSR") else pytest.skip)(str(reason))
-
-
 @pytest.mark.pysr
 @pytest.mark.usefixtures("real_pysr")
 @pytest.mark.slow

@@ -23,7 +23,7 @@ class GivenFront(SymbolicRegression):
     def version(self):
         return "1"
 
-    def search(self, x, y, seed):
+    def _search(self, x, y, seed, attempt):
         self.searched.append(x)
         return self.front
 
