@@ -1,7 +1,7 @@
-"""Where a search begins if smooth curves cannot say: for a given formula, or a hidden state."""
+"""Where a search begins if smooth curves cannot say: a formula, a hidden state, or few times."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import product
+from itertools import permutations, product
 
 import numpy as np
 
@@ -45,6 +45,19 @@ def guesses(
         elif sign and each.prior:
             thetas[:, place] = sign * spread * each.prior[1][1]
     return thetas
+
+
+def paired_forms(grammar: Grammar, bare: Form) -> Iterator[tuple[Form, Values]]:
+    """Each motif between each two states, with the signs of its terms."""
+    is_open = np.flatnonzero(grammar.theories[bare.theory].is_open).tolist()
+    for pair, motif in product(permutations(is_open, 2), MOTIFS.values()):
+        places = dict(zip("xh", pair, strict=True))
+        signs = {
+            (state, Term(tuple(sorted(map(places.__getitem__, part[1:]))))): float(part[0] + "1")
+            for state, text in zip(pair, motif, strict=True)
+            for part in text.split()
+        }
+        yield bare.plus(signs), dict(signs.items())
 
 
 def hidden_forms(grammar: Grammar, bare: Form) -> Iterator[tuple[Form, Values]]:

@@ -18,7 +18,7 @@ from boxlab.formulas import evaluate
 from boxlab.formulas.tree import number
 
 from .grammar import Form, Grammar, Slot, Values
-from .openings import guesses, hidden_forms
+from .openings import guesses, hidden_forms, paired_forms
 from .screen import MOST_RUNS, MOST_TERMS, Screen, Subset, Track, nodes_of
 from .smoothing import Smooth
 from .terms import Term
@@ -27,6 +27,7 @@ NEARBY = 7.0  # nats behind the best, within which a form is screened around
 PROMISING = 14.0  # and within which its terms are dropped and tied
 MOST_PIECES = 60  # in all
 KEPT = 14  # forms that are fitted again when the weights change
+FEW_TIMES = 20  # in all, below which a smooth curve may miss whole swings
 _MOST_UNKNOWNS = 0.7  # of the readings
 
 
@@ -132,6 +133,8 @@ class Search:
                     self.motifs += [(form, self.scored[form])] if form in self.scored else []
             self._is_racing = True
         elif any(self.grammar.theories[theory].is_open):
+            if len(self.courses.times) < FEW_TIMES:
+                self._from_motifs(bare, rng)
             self._from_curves(bare, values)
 
     def improve(self) -> None:
@@ -210,6 +213,14 @@ class Search:
             self.fit(form, dict(zip(keys, theta.tolist(), strict=True)), anew=True)
             if form in self.scored and (self.is_spent or self.is_sound(self.scored[form])):
                 return
+
+    def _from_motifs(self, bare: Form, rng: np.random.Generator) -> None:
+        """Its work is extra, so that the curves get as much as ever."""
+        before, self._is_racing = self.work, False
+        for form, signs in paired_forms(self.grammar, bare):
+            if not self.is_spent:
+                self._from_guesses(form, signs, rng)
+        self._most_work, self._is_racing = self._most_work + self.work - before, True
 
     def _from_curves(self, bare: Form, values: Values) -> None:
         """Each rate alone, with the states taken from the smooth curves."""
