@@ -1,9 +1,11 @@
 """The Apprentice on the Predict goals: its own designs against random ones, Operon and the mean.
 
     python benchmarks/apprentice_worlds.py OUT [WORLD ...] [--seeds 1 40] [--arms own random operon]
+    python benchmarks/apprentice_worlds.py OUT WORLD --experiments 10 --arms own oracle
 
 The error is the goal's own, but against the world's noiseless mean. For a binary outcome that is
 the probability that the answer is wrong. At one seed, all arms meet the same world and questions.
+With the arm `oracle`, a line says how much of the gap from the prior guess to the oracle is closed.
 
 The agents are driven directly, since the runner would also score each design's EIG. Episodes are
 added to the file OUT seed by seed, and a run goes on from those that are there. The table is of
@@ -22,6 +24,7 @@ import numpy as np
 from scipy import stats
 
 import boxlab
+from boxlab.agents.bayesian import Oracle
 from boxlab.agents.scientist import apprentice, operon
 from boxlab.core.metrics import ErrorRate
 from boxlab.goals import Predict
@@ -69,11 +72,11 @@ def name_of(world):
     return expand([f"envs={world}_direct"])[0].envs.env_name
 
 
-def play(world, arm, seed):
+def play(world, arm, seed, experiments):
     env = boxlab.make(name_of(world), seed=seed)
-    goal, agent = Predict(env), ARMS[arm]()
+    goal, agent = Predict(env), (Oracle if arm == "oracle" else ARMS[arm])()
     questions = [question for question, _ in goal.questions(QUESTIONS.get(world, 100))]
-    briefing, seconds = goal.briefing(EXPERIMENTS, model_informed=False), 0.0
+    briefing, seconds = goal.briefing(experiments, agent.model_informed), 0.0
 
     def timed(call, *arguments):
         nonlocal seconds
@@ -82,7 +85,7 @@ def play(world, arm, seed):
         return result
 
     timed(agent.begin, briefing)
-    for _ in range(EXPERIMENTS):
+    for _ in range(experiments):
         report, is_done = env.run_experiment(timed(agent.propose, tuple(env.observations), None))
         assert is_done, report
     answers = np.array(timed(agent.answer, tuple(env.observations), questions).values)
@@ -92,18 +95,20 @@ def play(world, arm, seed):
     return {
         "error": error_of(goal.metric, answers, means),
         "data_mean": error_of(goal.metric, np.tile(goal.metric.guess(y), (len(x), 1)), means),
+        "prior_guess": error_of(goal.metric, np.tile(goal.baseline().guess, (len(x), 1)), means),
         "seconds": seconds,
         "x": [seen.inputs for seen in env.observations],
         "y": y.tolist(),
     }
 
 
-def on_record(out):
+def on_record(out, experiments):
     """By world and arm, each seed's episode."""
     found = defaultdict(dict)
     for line in out.read_text().splitlines() if out.exists() else ():
         episode = json.loads(line)
-        found[episode["world"], episode["arm"]][episode["seed"]] = episode
+        if len(episode["x"]) == experiments:
+            found[episode["world"], episode["arm"]][episode["seed"]] = episode
     return found
 
 
@@ -134,19 +139,36 @@ def table_row(world, found):
     ]
 
 
+def gap_closed(own, oracle):
+    """By the mean errors, which a rare world with huge counts can rule, and by the median seed."""
+    seeds = sorted(set(own) & set(oracle))
+    guess, ours, best = np.transpose(
+        [(own[s]["prior_guess"], own[s]["error"], oracle[s]["error"]) for s in seeds]
+    )
+    shares = np.quantile((guess - ours) / (guess - best), [0.5, 0.1])
+    return (
+        f"over {len(seeds)} seeds, the errors are {guess.mean():.3g} for the prior guess, "
+        f"{ours.mean():.3g} and {best.mean():.3g} for the oracle. That closes "
+        f"{(guess - ours).sum() / (guess - best).sum():.1%} of the gap. The median seed closes "
+        f"{shares[0]:.1%}, and nine in ten at least {shares[1]:.1%}."
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("worlds", nargs="*", default=WORLDS)
     parser.add_argument("--seeds", type=int, nargs=2, default=(1, 40), metavar=("FIRST", "LAST"))
-    parser.add_argument("--arms", nargs="*", default=list(ARMS), choices=ARMS)
+    parser.add_argument("--arms", nargs="*", default=list(ARMS), choices=[*ARMS, "oracle"])
+    parser.add_argument("--experiments", type=int, default=EXPERIMENTS)
     options = parser.parse_args()
-    found = on_record(options.out)
+    found = on_record(options.out, options.experiments)
     options.out.parent.mkdir(parents=True, exist_ok=True)
     for seed in range(options.seeds[0], options.seeds[1] + 1):
         for world in options.worlds:
             for arm in (arm for arm in options.arms if seed not in found[world, arm]):
-                episode = {"world": world, "arm": arm, "seed": seed} | play(world, arm, seed)
+                episode = {"world": world, "arm": arm, "seed": seed}
+                episode |= play(world, arm, seed, options.experiments)
                 found[world, arm][seed] = episode
                 with options.out.open("a") as file:
                     print(json.dumps(episode), file=file)
@@ -155,6 +177,9 @@ def main():
     for world in options.worlds:
         if found[world, "own"]:
             print(f"| {' | '.join(table_row(world, found))} |")
+    for world in options.worlds:
+        if found[world, "own"].keys() & found[world, "oracle"].keys():
+            print(f"In {world}, {gap_closed(found[world, 'own'], found[world, 'oracle'])}")
 
 
 if __name__ == "__main__":

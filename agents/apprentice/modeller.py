@@ -27,6 +27,7 @@ from .grammar.proposer import GrammarProposer
 from .programs import ProgramLoop
 from .ranking import Loop, ranked_models
 from .regressions import GrammarLoop, Memory, default_work
+from .trajectories import Trajectory, could_be_states, with_systems
 from .validation import folds_of
 
 ROWS_PER_TIMEOUT = 20_000
@@ -119,7 +120,11 @@ class Apprentice(Modeller):
     def update(
         self, earlier: Sequence[FittedModel], data: Dataset, seed: int, rough: bool = False
     ) -> list[FittedModel]:
-        return self._fit(earlier, data, seed, no_progress, rough, validated=False)
+        regressions = [model for model in earlier if not isinstance(model, Trajectory)]
+        models = self._fit(regressions, data, seed, no_progress, rough, validated=False)
+        if isinstance(self.proposer, GrammarProposer) and could_be_states(data):
+            return with_systems(models, earlier, seed, rough)
+        return models
 
     def pool(self, models: Sequence[FittedModel]) -> Pool:
         return Pool(models)

@@ -102,6 +102,7 @@ class Family(ABC):
         self.prior, self.noise = prior, noise
         self.log_priors, self.dim = np.log(prior.probabilities), prior.scales.shape[2]
 
+    @np.errstate(all="ignore")
     def predict(
         self, forms: Places, z: Floats, designs: Floats, derive: bool
     ) -> tuple[Floats, Floats]:
