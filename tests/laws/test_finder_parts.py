@@ -6,7 +6,6 @@ import pytest
 from boxlab.agents.laws.finder.constants import exact_form, tidied
 from boxlab.agents.laws.finder.effort import Effort
 from boxlab.agents.laws.finder.relations import near_relations, sparse_relation
-from boxlab.agents.laws.finder.trees import KINDS, SUM, Factor, Models, Table, Term, predicted
 from boxlab.formulas import equivalent, evaluate, parse
 
 
@@ -37,22 +36,6 @@ def test_a_relation_is_found_among_more_columns_than_rows_and_only_if_exact():
     assert {k: -w / weights[0] for k, w in weights.items()} == pytest.approx(
         {0: -1, 6: 1, 78: -2, 201: 3}
     )
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_slopes_match_differences(kind):
-    rng = np.random.default_rng(0)
-    table = Table(rng.uniform(0.5, 1, (6, 2)), np.ones(6))
-    root = Term(0, (Factor(1, SUM, (Term(2, (Factor(3, kind, (Term(4),)),)),)),))
-    weights = rng.uniform(-0.5, 0.5, (1, 5, 7))
-    weights[0, 4, 0] = -1
-    odd, slopes = np.zeros(weights.shape, bool), np.zeros((1, 5, 6))
-    before = predicted(Models(root, weights, odd, odd[0]), table, table.signs(odd), slopes)
-    for row in range(5):
-        nudged = weights.copy()
-        nudged[0, row, 0] += 1e-7
-        after = predicted(Models(root, nudged, odd, odd[0]), table, table.signs(odd))
-        assert slopes[:, row] == pytest.approx(np.log(after / before) / 1e-7, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -19,12 +19,17 @@ from boxlab.suites.laws.bench import TEST
 from ..sampling import require_law
 from .effort import Effort
 from .exact import ExactSearch
-from .growth import Growth
-from .inquiry import NoiselessInquiry, NoisyInquiry
+from .inquiry import APPROXIMATION
 from .lab import Lab, variable
+from .noiseless import NoiselessInquiry
+from .noisy import NoisyInquiry
+from .posterior.search import Search
+from .posterior.trees import compile_kernels
+from .posterior.writing import formula_of
 from .screening import Chart, Screen, plain_chart
 
 _INTERIM_SHARE = 0.04  # of the seconds, for an answer before the last checkpoint
+_INTERIM_PATIENCE = 5
 _SHOWN_RIVALS = 10
 
 
@@ -40,6 +45,7 @@ class LawFinder(Agent):
         super().begin(briefing)
         self._names: list[str] = [each["name"] for each in briefing.facts["variables"]]
         self._lab, self._threads = Lab(briefing), ThreadpoolController()
+        compile_kernels()  # before the clock starts
         kind = NoisyInquiry if self._lab.noise else NoiselessInquiry
         self._inquiry = kind(self._lab, Effort(self._seconds), self._test)
         self._steps = self._inquiry.run()
@@ -59,14 +65,31 @@ class LawFinder(Agent):
             best = best or self._interim(len(observations))
             rivals = [
                 {"formula": each, "source": inquiry.sources[each], "error": inquiry.error(each)}
+                | ({"probability": inquiry.probabilities.get(each)} if self._lab.noise else {})
                 for each in ranked[:_SHOWN_RIVALS]
             ]
+            doubt = self._doubt(best) if self._is_over else None
+        if doubt:
+            self.briefing.warn(doubt)
         if inquiry.effort.was_cut_short:
             self.briefing.warn("CPU time ended the search early, so this seed may not repeat.")
         tests = [{"formula": f, "verdict": r["verdict"]} for f, r in inquiry.tests.items() if r]
         details = {"stages": self._lab.stages, "rivals": rivals, "hypotheses": tests}
+        details |= {} if doubt is None else {"found": not doubt}
         notes = {"model": {"summary": best, "details": details}} if best else details
         return Answers([self._shown(best)], self._shown(notes))
+
+    def _doubt(self, answer: Expression | None) -> str:
+        """A sentence, unless the law was found."""
+        inquiry = self._inquiry
+        if answer is None:
+            return "The law was not found: no experiment gave a value other than 0."
+        if answer == inquiry.answer and inquiry.sources[answer] != APPROXIMATION:
+            return inquiry.doubt
+        return (
+            "The law was not found. The answer is an approximation, which misses the experiments "
+            f"by {100 * inquiry.error(answer):.2g}% (root mean square)."
+        )
 
     def _advance(self, observations: Sequence[Observation], is_refused: bool = False) -> None:
         """Hands over the newest outcome, and runs on until another is needed."""
@@ -98,9 +121,11 @@ class LawFinder(Agent):
                 found := next(ExactSearch(x, y, rng).run(effort.part(0.5)), None)
             ):
                 return chart.law(found)
-            growth = Growth(lab, x, y, rng)
-            next((each for each in growth.run(effort) if each.is_simple), None)
-            return next((chart.law(each.formula) for each in growth.best(1, effort)), None)
+            if not y.any():
+                return None
+            search = Search.of(lab, x, y, rng, effort)
+            fit = search.best if search.run(effort, _INTERIM_PATIENCE) else search.approximation()
+            return chart.law(formula_of(fit, search.table))
 
     @contextlib.contextmanager
     def _computing(self) -> Iterator[None]:

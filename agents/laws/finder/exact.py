@@ -9,11 +9,11 @@ from boxlab.core.data import Floats
 from boxlab.formulas import Expression
 from boxlab.formulas.tree import apply
 
-from .constants import exponent_near, monomial, snapped, times, total
+from .constants import ONE, exponent_near, monomial, snapped, times, total
 from .effort import Effort
 from .lab import values
 from .relations import cost_of, dense_relation, directions, monomials, simplest, sparse_relation
-from .views import OUTER, PRODUCT, QUADRATIC, View, parsed, views
+from .views import OUTER, PRODUCT, QUADRATIC, View, in_degrees, parsed, views
 from .writing import Factors, agrees, assembled, factored, polynomial, quadratic_root, summed
 
 _EXP = "exp(x0)"
@@ -89,6 +89,10 @@ def factorised(
     return assembled(factors, bases, x, y, relation.tolerance)
 
 
+def _is_circular(view: View) -> bool:
+    return view.outer[:3] in ("sin", "cos", "tan")
+
+
 class ExactSearch:
     """Goes through the views from the likeliest on. Each call of `run` resumes."""
 
@@ -119,7 +123,9 @@ class ExactSearch:
         """Every so often a common view comes again, with another library."""
         if len(self._y) < 6 or not 0 < self._x.shape[1] <= _MOST_GROUPS:
             return
-        every = views(self._x.shape[1])
+        sizes = np.abs(self._x)
+        degrees = np.flatnonzero((np.median(sizes, axis=0) > 7) & (sizes.max(axis=0) <= 360))
+        every = in_degrees(views(self._x.shape[1]), degrees.tolist())
         common = [view for view in every if view.cost <= _COMMON and view.power != PRODUCT]
         odds = np.exp([-1.5 * view.cost for view in common])
         period = 12 if self._x.shape[1] < 3 else 5
@@ -137,9 +143,10 @@ class ExactSearch:
         self, view: View, table: Floats, is_retry: bool, effort: Effort
     ) -> Expression | None:
         x, y, size = self._x, self._y, len(view.bases)
-        inner = y if view.outer == "x0" else values(parsed(view.outer), y[:, None])
-        if view.outer[:3] in ("sin", "cos", "tan") and np.abs(y).max() > 2 * np.pi:
+        if _is_circular(view) and np.abs(y).max() > 360:
             return None
+        y = y / values(self._unit(view), x)
+        inner = y if view.outer == "x0" else values(parsed(view.outer), y[:, None])
         if not np.isfinite(inner**4).all() or np.ptp(inner) <= 1e-7 * np.abs(inner).max():
             return None
         is_large = is_retry or view.cost < (3 if view.power == QUADRATIC else 2)
@@ -184,8 +191,15 @@ class ExactSearch:
         ]
         return self._inverted(view, assembled(factors, bases, x, inner, tolerance))
 
+    def _unit(self, view: View) -> Expression:
+        """An angle beyond a full turn in radians is taken to be in degrees."""
+        return parsed("180/pi") if _is_circular(view) and np.abs(self._y).max() > 2 * np.pi else ONE
+
     def _inverted(self, view: View, inner: Expression | None) -> Expression | None:
         if inner is None:
             return None
-        branches = (parsed(text).substitute({"x0": inner}) for text in OUTER[view.outer])
+        unit = self._unit(view)
+        branches = (
+            times(unit, parsed(each).substitute({"x0": inner})) for each in OUTER[view.outer]
+        )
         return next((each for each in branches if agrees(values(each, self._x), self._y)), None)

@@ -30,7 +30,7 @@ def _guess(lab: Lab, attempt: int) -> Floats:
     rng, size = lab.rng, lab.size
     if lab.is_bounded:
         margin = 0.25 if attempt < 3 else 0.0
-        return _within(lab, rng.uniform(margin, 1 - margin, size))
+        return within(lab, rng.uniform(margin, 1 - margin, size))
     fractions, above_one = rng.uniform(0.2, 0.95, size), rng.uniform(1.05, 1.55, size)
     whole = 3.0 + rng.permutation(size + 3)[:size]
     mixed = np.where(rng.random(size) < 0.5, fractions, above_one)
@@ -64,7 +64,7 @@ def _made_ordinary(lab: Lab, point: Floats) -> Steps[Floats]:
     return point
 
 
-def _within(lab: Lab, shares: Floats) -> Floats:
+def within(lab: Lab, shares: Floats) -> Floats:
     linear = lab.low + (lab.high - lab.low) * shares
     return np.where(lab.spans_zero, linear, lab.low * (lab.high / lab.low) ** shares)
 
@@ -75,7 +75,7 @@ def moved(lab: Lab, point: Floats, steps: Floats) -> Floats:
         linear = (point - lab.low) / (lab.high - lab.low)
         logarithmic = np.log(point / lab.low) / np.log(lab.high / lab.low)
         shares = np.nan_to_num(np.where(lab.spans_zero, linear, logarithmic)) + steps / _WIDTH
-        new = _within(lab, 1 - np.abs(shares % 2 - 1))
+        new = within(lab, 1 - np.abs(shares % 2 - 1))
     else:
         new = point * np.exp(steps)
         new = np.where(lab.whole, np.sign(new) * np.maximum(np.abs(new), 1), new)
@@ -93,7 +93,7 @@ def candidates(lab: Lab, centre: Floats, spread: Floats) -> tuple[Floats, Floats
     steps[_CANDIDATES:] *= 0.4
     points = moved(lab, starts, steps)
     is_new = ~(points[:, None] == lab.x).all(axis=2).any(axis=1)
-    return points, _chances(lab, points) * (is_new | (lab.noise > 0))
+    return points, chances_at(lab, points) * (is_new | (lab.noise > 0))
 
 
 def draw(lab: Lab, centre: Floats, spread: Floats) -> Floats:
@@ -108,7 +108,7 @@ def sample(lab: Lab, centre: Floats, spread: Floats, count: int, spare: int = 0)
         count -= bool(np.isfinite((yield from lab.measure(draw(lab, centre, spread)))))
 
 
-def _chances(lab: Lab, points: Floats) -> Floats:
+def chances_at(lab: Lab, points: Floats) -> Floats:
     """Each failure is put down to a limit on one variable, a ratio, a product, or a direction."""
     is_valid = np.isfinite(lab.y)
     if is_valid.all():

@@ -47,6 +47,7 @@ class Screen:
     base: Floats
     powers: dict[int, Power]  # of the variables that are pure factors; 0 for a dummy
     slopes: Slopes | None = None
+    has_faint_term: bool = False  # which the powers overlook
 
     @property
     def active(self) -> Flags:
@@ -71,7 +72,7 @@ def screen(lab: Lab, base: Floats) -> Steps[Screen]:
             break
         lab.note("rescaling", at=better.tolist())
         if is_last or live.sum() + 2 > 0.4 * lab.left:
-            found.powers = {i: p for i, p in powers.items() if not slopes[i] and lab.is_bounded}
+            found.has_faint_term = True
             break
         base = better
     return found

@@ -1,8 +1,9 @@
 """Ways to look at data in which a law may be a ratio of polynomials, or a product of binomials."""
 
 import itertools
+import re
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +85,15 @@ def views(size: int) -> list[View]:
     for view in sorted(_views(size)):
         found.setdefault((frozenset(view.bases), view.power, view.outer), view)
     return list(found.values())
+
+
+def in_degrees(every: list[View], places: list[int]) -> list[View]:
+    """With the sines and cosines of these groups taken in degrees."""
+    if not places:
+        return every
+    angle = re.compile(rf"^(sin|cos)\((x(?:{'|'.join(map(str, places))}))\)$")
+    written = cache(partial(angle.sub, r"\1(pi*\2/180)"))
+    return [view._replace(bases=tuple(map(written, view.bases))) for view in every]
 
 
 def _views(size: int) -> Iterator[View]:
