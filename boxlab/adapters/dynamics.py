@@ -75,15 +75,8 @@ class DynamicsJob(Job):
     def further(self, rows: Rows, mark: DecimalMark | None = None) -> tuple[EncodedCourses, Any]:
         table = as_table(rows, expected=[self.training.layout.time], decimal=mark, summaries=True)
         found, order = courses_like(table, self.training)
-        known = {run.label for run in self.training.courses.runs}
         for run in found.courses.runs:
-            lacks = np.isnan(run.start) & np.isnan(run.first_readings)
-            for place in self.training.courses.measured if run.label not in known else ():
-                if lacks[place]:
-                    name = found.courses.states[place].name
-                    raise InputError(
-                        f"The run {run.label!r} is new, so its first row needs {name!r}."
-                    )
+            self.training.courses.check_start(run)
         return found, order
 
     def describe(self) -> str:

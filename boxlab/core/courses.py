@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from boxlab.core.data import Column, Dataset, Floats
+from boxlab.errors import InputError
 
 PULSE = 1e-5  # the share of a run over which an amount is given, to stand for an instant
 
@@ -105,6 +106,13 @@ class Courses:
 
     def with_runs(self, runs: Sequence[Run]) -> "Courses":
         return replace(self, runs=tuple(runs))
+
+    def check_start(self, run: Run) -> None:
+        """A run that is none of these must say where each measured state starts."""
+        lacking = np.isnan(run.start) & np.isnan(run.first_readings) & (self.counts > 0)
+        if lacking.any() and all(run.label != own.label for own in self.runs):
+            name = self.states[int(lacking.argmax())].name
+            raise InputError(f"The run {run.label!r} is new, so its first row needs {name!r}.")
 
 
 def steady(begin: float, inputs: Sequence[float] | Floats = ()) -> Floats:

@@ -124,3 +124,24 @@ def test_intervals_cover_the_truth_as_often_as_they_say():
         draws = model.parameter_draws()
         hits += [abs((draws[name] < value).mean() - 0.5) < 0.45 for name, value in truth.items()]
     assert 0.8 <= np.mean(hits) <= 0.97
+
+
+def test_a_forecast_goes_on_from_the_last_errors_as_a_gaussian_process_does():
+    table = frame(lambda t, y: -0.2 * y, [[5]], np.arange(12.0), noise=0, even=0.1)
+    courses = courses_of(table, "x").courses
+    model = Dynamics("x' = -k*x").update((), courses, 0, rough=True)[0]
+    model.noise = replace(model.noise, knees=np.array([np.inf]), memory=0.8, step=1.0)
+    times = np.array([11.5, 13, 20])
+    later, draw = [replace(courses.runs[0], times=times)], np.array([0])
+    every = np.r_[table.t, times]
+    covariance = model.draws.scales[0, 0] ** 2 * 0.8 ** np.abs(every - every[:, None])
+    gain = np.linalg.solve(covariance[:12, :12], covariance[:12, 12:]).T
+    misses = table.x - model.paths(courses.runs, draw).ravel()
+    mean = model.paths(later, draw).ravel() + gain @ misses
+    left = covariance[12:, 12:] - gain @ covariance[:12, 12:]
+
+    found = np.reshape(model.forecast(later, draw), (2, 3))
+    assert found == pytest.approx(np.array([mean, np.sqrt(left.diagonal())]))
+    readings = model.readings(later, np.zeros(20_000, int), 0)[..., 0]
+    assert readings.mean(axis=0) == pytest.approx(mean, abs=0.03 * np.sqrt(left.max()))
+    assert np.cov(readings.T) == pytest.approx(left, abs=0.04 * left.max())

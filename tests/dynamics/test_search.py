@@ -6,7 +6,13 @@ import pytest
 from courses import courses_of, frame, predation, solved
 
 import boxlab
+from boxlab.agents.apprentice.dynamics.grammar import Form, Grammar
 from boxlab.agents.apprentice.dynamics.modeller import Dynamics
+from boxlab.agents.apprentice.dynamics.search import Search
+from boxlab.agents.apprentice.dynamics.smoothing import Smooth
+from boxlab.agents.apprentice.dynamics.terms import Term
+from boxlab.agents.apprentice.dynamics.theories import read_theory
+from boxlab.agents.apprentice.dynamics.variation import add_variation
 from boxlab.core.chat import Chat, Reply
 from boxlab.errors import InputError, Interrupted, Unsupported
 from boxlab.formulas import evaluate, parse
@@ -225,3 +231,58 @@ def test_a_rate_is_not_tied_to_a_doses_coefficient_by_chance():
     x = 10.4 * np.exp(-0.1 * t) * (t > 0) + 0.4 * np.random.default_rng(0).normal(size=len(t))
     model = first(pd.DataFrame({"t": t, "x": x, "dose": 100 * (t == 0)}), "x")
     assert model.equation.startswith("x' = c1*x + c2*dose\n")
+
+
+def test_a_rough_agreement_of_two_coefficients_is_not_taken_for_a_shared_unit():
+    table = frame(predation, [[5, 2]], np.linspace(0, 16, 17), noise=0.12)
+    plain = first(table, "xy")
+    matched = first(table.assign(y=4 * table.y), "xy")  # both coefficients of x*y are now 0.1
+    assert set(plain.terms) == set(matched.terms) == {"x': x", "x': x*y", "y': y", "y': x*y"}
+    assert len(matched.system.parameters) == 4
+    assert rate(matched, "y", x=3, y=8) == pytest.approx(4 * rate(plain, "y", x=3, y=2), rel=0.01)
+
+
+def test_a_flow_is_one_rate_for_each_subject_and_absorption_is_told_from_elimination():
+    rng, t = np.random.default_rng(0), np.array([0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24])
+    doses, ka = rng.uniform(2, 6, (8, 1)), 1.5 * np.exp(0.5 * rng.normal(size=(8, 1)))
+    x = 2 * doses * ka / (ka - 0.1) * (np.exp(-0.1 * t) - np.exp(-ka * t))  # Bateman's curve
+    table = pd.DataFrame(
+        {
+            "run": np.repeat(range(8), len(t)),
+            "t": np.tile(t, 8),
+            "x": (x * (1 + 0.04 * rng.normal(size=x.shape))).ravel(),
+            "given": np.repeat(doses, len(t)),
+        }
+    )
+    model = first(table, "x", hidden=["gut"], starts={"gut": "given", "x": 0})
+    assert set(model.terms) == {"x': x", "x': gut", "gut': gut"}
+    typical = np.exp(np.log(ka).mean())
+    assert rate(model, "gut", gut=1, x=0) == pytest.approx(-typical, rel=0.1)
+    assert rate(model, "x", gut=1, x=0) == pytest.approx(2 * typical, rel=0.1)
+    assert rate(model, "x", gut=0, x=1) == pytest.approx(-0.1, rel=0.05)
+    spreads = [spread for spread in model.system.spreads if spread]
+    assert spreads == pytest.approx([np.log(ka).std(ddof=1)], rel=0.15)
+
+
+def test_a_term_that_the_pooled_search_lacks_is_screened_for_among_subjects():
+    rng, t = np.random.default_rng(0), np.linspace(0, 10, 14)
+    runs = [
+        frame(lambda t, y, v=v: -v * y / (2 + y), [[10]], t, seed=run).assign(run=run)
+        for run, v in enumerate(1.5 * np.exp(0.3 * rng.normal(size=6)))
+    ]
+    smooth = Smooth.of(courses := courses_of(pd.concat(runs), "x").courses)
+    search = Search(smooth, Grammar(smooth, [read_theory("", courses, {})]))
+    search.fit(Form(frozenset([slot := (0, Term((0,)))])), {slot: -0.2})
+    add_variation(search, 1.0)
+    best = search.ranked()[0]
+    assert best.varies
+    assert [search.grammar.label(slot) for slot in best.slots] == ["x': x/(K + x)"]
+
+
+def test_a_fast_polynomial_system_is_found_where_smooth_curves_cannot_follow_it():
+    def oscillator(t, y):
+        return [y[1], -4 * y[0] - 0.3 * y[1] - 0.9 * y[0] ** 3]
+
+    starts = np.random.default_rng(0).uniform(-4, 4, (6, 2))
+    model = first(frame(oscillator, starts, np.linspace(0, 4, 12), noise=0.01), "xy")
+    assert set(model.terms) == {"x': y", "y': x", "y': y", "y': x**3"}

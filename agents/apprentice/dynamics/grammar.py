@@ -50,6 +50,10 @@ class Form:
     theory: int = 0  # the place of the part that was given, by the user or a language model
     varies: bool = False  # whether each run has constants of its own
 
+    @property
+    def is_polynomial(self) -> bool:
+        return not any(term.factor.shape for _, term in self.slots)
+
     def of(self, state: int) -> list[Term]:
         return sorted((term for own, term in self.slots if own == state), key=_order)
 
@@ -141,14 +145,9 @@ class Grammar:
         is_amount = DOMAINS["amount"](self.extents[state])
         return values[state, top] > 0 and (is_amount or len(top.places) % 2 == 1)
 
-    def likely_slots(self, form: Form) -> list[Slot]:
-        """The few cheapest terms that each open rate lacks."""
-        found = []
-        for state in np.flatnonzero(self.theories[form.theory].is_open).tolist():
-            costs = self.costs(state)
-            absent = sorted(costs.keys() - set(form.of(state)), key=lambda t: (costs[t], t))
-            found += [(state, term) for term in absent[:3]]
-        return found
+    def cleared(self, form: Form, state: int) -> Form:
+        """Without this state's terms, but for those that set a hidden state's unit."""
+        return form.minus(slot for slot in form.slots - self.anchors(form) if slot[0] == state)
 
     def ties(self, form: Form) -> Iterator[Tie]:
         """Those that the form could have next."""

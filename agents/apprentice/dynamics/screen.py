@@ -30,6 +30,7 @@ from .terms import Factor, Term, grid_of
 MOST_RUNS = 24  # that are screened
 BINS, NODES = 110, 520  # into which a state's readings are pooled, and of the quadrature; in all
 BEAM, CHILDREN, MOST_TERMS = 12, 6, 8
+LOOSENED = 2.0  # the prior of a run's effects, which other terms would change
 EXHAUSTED = {1: 16, 2: 10, 3: 7}  # all subsets of a size, from so many terms
 
 
@@ -40,12 +41,16 @@ class Track(NamedTuple):
     variables: Floats  # (nodes, variables)
     slopes: Floats  # (nodes, states)
     jacobians: Floats  # (nodes, states, states)
+    effects: Floats | None = None  # (nodes, states, varied): how the run's own constants act
 
 
 class Subset(NamedTuple):
     score: float  # comparable within one screen
     terms: frozenset[Term]
     values: dict[Hashable, float]
+
+    def added_to(self, form: Form, state: int) -> Form:
+        return form.plus((state, term) for term in self.terms)
 
 
 def nodes_of(run: Run, runs: int) -> tuple[Floats, Floats]:
@@ -66,6 +71,7 @@ class Screen:
     """Around `tracks`, whose values at the readings are `path`.
 
     If they are a system's own paths, the states are `coupled`: a term in one rate shows in all.
+    If it `is_plain`, only monomials are screened.
     """
 
     def __init__(
@@ -76,7 +82,9 @@ class Screen:
         path: Floats,
         values: Values,
         coupled: bool,
+        is_plain: bool = False,
     ) -> None:
+        self._terms = [term for term in grammar.library if not (is_plain and term.factor.shape)]
         self._grammar, self._tracks, self._coupled, self.work = grammar, tracks, coupled, 0.0
         self._variables = np.concatenate([track.variables for track in tracks])
         self._slopes = np.concatenate([track.slopes for track in tracks])
@@ -100,11 +108,11 @@ class Screen:
         sources = range(grammar.states) if self._coupled else [state]
         forcing = np.dstack([self._slopes - rates, by_parameter * stretch * system.priors.reach(u)])
         moved = np.nan_to_num(sum(self._moved(each, forcing[:, each], rows) for each in sources))
-        base = np.hstack([moved[:, 1:] * 3, self._by_starts(system.sizes)[rows]])
+        base = np.hstack([moved[:, 1:] * 3, self._by_run(system.sizes)[rows]])
         sizes = grammar.sizes(kept)
-        scales = np.array([grammar.scale((state, term), sizes) for term in grammar.library])
+        scales = np.array([grammar.scale((state, term), sizes) for term in self._terms])
         columns = self._moved(state, self._columns, rows) * scales[self._owners]
-        # What the kept parameters and the starts can absorb, under their priors, is taken out.
+        # What kept parameters, starts and effects can absorb, under their priors, is taken out.
         axes, lengths, _ = np.linalg.svd(base, full_matrices=False)
         absorbed = 1 - 1 / np.hypot(1, lengths)
         table = np.c_[self._misses[rows] + moved[:, 0], columns]
@@ -118,13 +126,13 @@ class Screen:
                 grammar.cost(state, term, others)
                 if term in others or term.kin in shared
                 else costs[term]
-                for term in grammar.library
+                for term in self._terms
             ]
         )
-        prices[[term in kept.of(state) for term in grammar.library] if kept.of(state) else []] = 1e9
+        prices[[term in kept.of(state) for term in self._terms] if kept.of(state) else []] = 1e9
         freedom = max(len(table) - absorbed.sum(), 2)
         beam = _Beam(table[:, 1:], table[:, 0], self._owners, prices, freedom)
-        places = [grammar.library.index(term) for term in seeds if term in costs]
+        places = [self._terms.index(term) for term in seeds if term in self._terms]
         beam.search(
             min(most or MOST_TERMS, int(freedom) - 1), self._owners.searchsorted(places).tolist()
         )
@@ -135,7 +143,7 @@ class Screen:
     def _subset(self, state: int, node: "_Node", scales: Floats) -> Subset:
         terms, values = [], dict[Hashable, float]()
         for column, z in zip(node.columns, node.coefficients, strict=True):
-            terms.append(term := self._grammar.library[self._owners[column]])
+            terms.append(term := self._terms[self._owners[column]])
             values[state, term] = z * scales[self._owners[column]]
             for name, value in self._constants[column].items():
                 values.setdefault((term.constants, name), value)
@@ -149,8 +157,14 @@ class Screen:
             found.append(own @ forcing[node : (node := node + influence.shape[2])])
         return np.concatenate(found)
 
-    def _by_starts(self, sizes: Sequence[float]) -> Floats:
-        return np.asarray(block_diag(*(each * sizes * START_WIDTH for each in self._of_starts)))
+    def _by_run(self, sizes: Sequence[float]) -> Floats:
+        """How the readings move with each run's start and effects, in units of their priors."""
+        blocks = [each * sizes * START_WIDTH for each in self._of_starts]
+        for place, (track, influence) in enumerate(zip(self._tracks, self._of_rates, strict=True)):
+            if track.effects is not None:
+                moved = np.einsum("sbn,nsv->bv", influence, np.nan_to_num(track.effects))
+                blocks[place] = np.c_[blocks[place], LOOSENED * moved]
+        return np.asarray(block_diag(*blocks))
 
     @np.errstate(all="ignore")
     def _library(self, values: Values) -> tuple[Floats, np.ndarray, list[dict[str, float]]]:
@@ -161,7 +175,7 @@ class Screen:
             Factor(): (np.ones((len(x), 1)), [{}])
         }
         columns, owners, constants = [], [], []
-        for place, term in enumerate(grammar.library):
+        for place, term in enumerate(self._terms):
             if term.factor not in factors:
                 names = [each.prior.name for each in grammar.constants(term)]
                 grid = grid_of(grammar.constants(term))
@@ -201,10 +215,9 @@ def _influence(
         count = min(len(own), max(np.clip(len(own) // 5, BINS, 3 * BINS) // runs, 12))
         bins = np.arange(len(own)) * count // len(own)
         pooling = (bins == np.arange(count)[:, None]) / np.sqrt(np.bincount(bins))[:, None]
-        if whole.links is not None:
-            links = whole.links[rows][own, state]
-            pooling /= np.sqrt(1 - links**2)
-            pooling[:, :-1] -= pooling[:, 1:] * links[1:]
+        links = whole.correlation.links[rows][own, state]
+        pooling /= np.sqrt(1 - links**2)
+        pooling[:, :-1] -= pooling[:, 1:] * links[1:]
         pooling *= weights[own, state]
         misses.append(pooling @ (whole.values[rows] - path[rows])[own, state])
         block = np.zeros((len(nodes), count, d))

@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,21 +14,22 @@ from boxlab.discovery.dynamics.noise import Noise
 from boxlab.discovery.dynamics.paths import Pieces
 from boxlab.discovery.dynamics.shooting import Mode, Shooting
 from boxlab.discovery.dynamics.system import System
-from boxlab.formulas import evaluate
-from boxlab.formulas.tree import number
 
 from .grammar import Form, Grammar, Slot, Values
+from .moves import simpler
 from .openings import guesses, hidden_forms, paired_forms
 from .screen import MOST_RUNS, MOST_TERMS, Screen, Subset, Track, nodes_of
 from .smoothing import Smooth
-from .terms import Term
 
 NEARBY = 7.0  # nats behind the best, within which a form is screened around
 PROMISING = 14.0  # and within which its terms are dropped and tied
 MOST_PIECES = 60  # in all
 KEPT = 14  # forms that are fitted again when the weights change
 FEW_TIMES = 20  # in all, below which a smooth curve may miss whole swings
+PLAIN_ROUNDS = 4  # of screening among monomials alone, before any other term is tried
 _MOST_UNKNOWNS = 0.7  # of the readings
+
+Offers: TypeAlias = dict[int, list[Subset]]  # by state
 
 
 def default_work(courses: Courses) -> float:
@@ -59,7 +60,7 @@ class Search:
         self._failed: set[Form] = set()
         self._screened: set[frozenset[Slot]] = set()
         self._simplified: set[Form] = set()
-        self._offers: dict[int, list[Subset]] = {}  # by state, from the smooth curves
+        self._offers: Offers = {}  # from the smooth curves
         self._cut, self._guide = self._pieces()
         self.shooting = Shooting(self.courses, smooth.noise, smooth.path, self._cut, self._guide)
         self._weighed_by: Form | None = None
@@ -78,9 +79,6 @@ class Search:
 
     @property
     def is_spent(self) -> bool:
-        self.was_late |= self._is_late and self.work < min(
-            self._most_work, default_work(self.courses)
-        )
         return self.work >= self._most_work or self._is_late
 
     def allow(self, work: float) -> None:
@@ -135,7 +133,8 @@ class Search:
         elif any(self.grammar.theories[theory].is_open):
             if len(self.courses.times) < FEW_TIMES:
                 self._from_motifs(bare, rng)
-            self._from_curves(bare, values)
+            self._among_monomials(bare, values)
+            self._offer(self._from_curves(bare, values))
 
     def improve(self) -> None:
         """Screen around each leading form in turn, until none is left or the work is spent."""
@@ -151,6 +150,7 @@ class Search:
                 self._around(form)
             elif not self._from_offers():
                 return
+        self._note_lateness()
 
     def reweigh(self, memory: bool = False) -> None:
         """Estimate the noise around the best path, and score the leading forms under it."""
@@ -171,6 +171,7 @@ class Search:
         """
         self.allow(0.25 * self.work + 1)
         self._simplify(3.0)
+        self._note_lateness()
         bar, before = self.best.score - PROMISING, self._work
         for place, form in enumerate(self.ranked()[: 2 * KEPT]):
             old = self.scored[form]
@@ -186,6 +187,10 @@ class Search:
     @property
     def _is_late(self) -> bool:
         return time.monotonic() > self.deadline
+
+    def _note_lateness(self) -> None:
+        usual = min(self._most_work, default_work(self.courses))
+        self.was_late |= self._is_late and self.work < usual
 
     def _bar(self, form: Form) -> float:
         """The misfit above which a form cannot come near the best."""
@@ -222,12 +227,23 @@ class Search:
                 self._from_guesses(form, signs, rng)
         self._most_work, self._is_racing = self._most_work + self.work - before, True
 
-    def _from_curves(self, bare: Form, values: Values) -> None:
+    def _among_monomials(self, bare: Form, values: Values) -> None:
+        """Flexible terms fit the errors of a poor path, and a search may never shed them."""
+        self._from_curves(bare, values, is_plain=True)
+        last = None
+        for _ in range(PLAIN_ROUNDS):
+            form = next((each for each in self.ranked() if each.is_polynomial), None)
+            if form is None or form == last or self.is_spent:
+                return
+            self._around(last := form, is_plain=True)
+
+    def _from_curves(self, bare: Form, values: Values, is_plain: bool = False) -> list[Offers]:
         """Each rate alone, with the states taken from the smooth curves."""
         grammar, smooth, states = self.grammar, self._smooth, range(self.grammar.states)
         states_open = [s for s in states if grammar.theories[bare.theory].is_open[s]]
         pace = np.median(grammar.rates / [e.width or 1 for e in grammar.extents[: len(states)]])
         means = np.nanmean(smooth.path, axis=0)
+        found = []
         for forgetting in (1.0, 8.0):  # so that the curves' own errors do not add up
             tracks = []
             for place, (times, inputs) in self._nodes.items():
@@ -236,16 +252,22 @@ class Search:
                 jacobians = np.broadcast_to(jacobian, (len(times), *jacobian.shape))
                 slopes = np.nan_to_num(smooth.at(place, times, 1))
                 tracks.append(Track(place, np.c_[x, inputs, times], slopes, jacobians))
-            screen = Screen(grammar, self.shooting, tracks, np.nan_to_num(smooth.path), {}, False)
+            path = np.nan_to_num(smooth.path)
+            screen = Screen(grammar, self.shooting, tracks, path, {}, False, is_plain)
             offers = {state: screen.subsets(state, bare, values) for state in states_open}
             self._work += screen.work
             for most in range(1, MOST_TERMS + 1):
                 form, start = bare, dict(values)
                 for state, subsets in offers.items():
                     subset = next(each for each in subsets if len(each.terms) <= most)
-                    form, start = _with(form, state, subset), subset.values | start
+                    form, start = subset.added_to(form, state), subset.values | start
                 if not (self.is_spent and len(self.scored) > 1):
                     self.fit(form, start)
+            found.append(offers)
+        return found
+
+    def _offer(self, lists: list[Offers]) -> None:
+        for offers in lists:
             for state, subsets in offers.items():
                 self._offers.setdefault(state, []).extend(subsets)
         for subsets in self._offers.values():  # the two lists, in turn
@@ -261,23 +283,23 @@ class Search:
             for subset in subsets[:6]:
                 if not self.is_spent:
                     form = self.ranked()[0]
-                    self._try(form, self._kept(form, state), state, subset, near=False)
+                    self._try(form, self.grammar.cleared(form, state), state, subset, near=False)
             del subsets[:6]
         return True
 
-    def _around(self, form: Form) -> None:
+    def _around(self, form: Form, is_plain: bool = False) -> None:
         grammar, own = self.grammar, self.scored[form]
-        if not (tracks := self._tracks(form)):
+        if not (tracks := self.tracks(own)):
             return
-        screen = Screen(grammar, self.shooting, tracks, own.mode.path, own.values, True)
+        screen = Screen(grammar, self.shooting, tracks, own.mode.path, own.values, True, is_plain)
         count, changes = 8 if form == self.ranked()[0] else 4, []
         for state in np.flatnonzero(grammar.theories[form.theory].is_open).tolist():
             if self.is_spent:
                 break
-            kept = self._kept(form, state)
+            kept = self.grammar.cleared(form, state)
             present = {term for _, term in form.slots - kept.slots}
             found = screen.subsets(state, kept, own.values, present)
-            fresh = [each for each in found if not self._is_known(_with(kept, state, each))]
+            fresh = [each for each in found if not self._is_known(each.added_to(kept, state))]
             bar = found[0].score - 12
             sizes = {len(each.terms): each for each in reversed(fresh) if each.score > bar - 30}
             chosen = [each for each in fresh[:count] if each.score > bar]
@@ -292,11 +314,14 @@ class Search:
         if len(changes) > 1:
             values = dict(own.values)
             for state, subset in changes:
-                form, values = _with(self._kept(form, state), state, subset), values | subset.values
+                form, values = (
+                    subset.added_to(self.grammar.cleared(form, state), state),
+                    values | subset.values,
+                )
             self.fit(form, values, own.mode.starts)
 
     def _try(self, form: Form, kept: Form, state: int, subset: Subset, near: bool = True) -> float:
-        own, new = self.scored[form], _with(kept, state, subset)
+        own, new = self.scored[form], subset.added_to(kept, state)
         held = {term.constants for _, term in kept.slots}
         values = own.values | {
             key: value
@@ -311,11 +336,6 @@ class Search:
     def _is_known(self, form: Form) -> bool:
         return form in self.scored or form in self._failed
 
-    def _kept(self, form: Form, state: int) -> Form:
-        """Without this state's terms, but for those that set a hidden state's unit."""
-        anchors = self.grammar.anchors(form)
-        return form.minus(slot for slot in form.slots - anchors if slot[0] == state)
-
     def _simplify(self, within: float = PROMISING) -> None:
         while not self.is_spent:
             bar = self.best.score - within
@@ -324,73 +344,14 @@ class Search:
                 return
             self._simplified.add(form)
             own = self.scored[form]
-            for other, values in self._simpler(form):
+            for other, values in simpler(self.grammar, form, own.mode, own.values):
                 if not self.is_spent:
                     self.fit(other, {**own.values, **values}, own.mode.starts)
 
-    def _simpler(self, form: Form) -> Iterator[tuple[Form, Values]]:
-        """Drops and ties that the fit does not rule out, each with values to start from."""
-        grammar, (_, mode, values, *_) = self.grammar, self.scored[form]
-        system, keys = grammar.build(form)
-        stretch = system.priors.natural(mode.laplace.mode[: len(keys)])[1]
-        root = mode.laplace.root[: len(keys)] * stretch[:, None]
-        rows = dict(zip(keys, root, strict=True))
-
-        def given(row: Floats, gap: float) -> dict[Hashable, float] | None:
-            """The values if this combination moved by `gap`, unless that is out of reach."""
-            if gap**2 > 30 * (row @ row):
-                return None
-            u = mode.laplace.mode + mode.laplace.root @ row * gap / (row @ row + 1e-300)
-            return dict(zip(keys, system.priors.natural(u[: len(keys)])[0].tolist(), strict=True))
-
-        for slot in sorted(form.slots.intersection(keys)):
-            followers = [tie.slot for tie in form.ties if tie.leader == slot]
-            if moved := given(rows[slot], -values[slot]):
-                yield form.minus([slot, *followers]), moved
-        for tie in grammar.ties(form):
-            wanted = tie.sign * (values[tie.leader] if tie.leader else 1)
-            row = rows[tie.slot] - tie.sign * (rows[tie.leader] if tie.leader else 0)
-            if wanted * values[tie.slot] > 0 and (moved := given(row, wanted - values[tie.slot])):
-                yield form.tied(tie), moved
-        for tie in sorted(form.ties, key=lambda tie: tie.slot):
-            if not grammar.is_anchor(tie):
-                yield replace(form, ties=form.ties - {tie}), {}
-        yield from _unshared(form, values)
-        yield from self._straightened(form)
-
-    def _straightened(self, form: Form) -> Iterator[tuple[Form, Values]]:
-        """With a factor that is nearly level or straight along the path replaced by that line."""
-        _, mode, values, *_ = self.scored[form]
-        runs = self.courses.runs
-        inputs = np.concatenate([run.inputs_at(run.times) for run in runs])
-        x = np.c_[mode.path, inputs, self.courses.times][:: len(mode.path) // 200 + 1]
-        columns = {f"x{place}": column for place, column in enumerate(x.T)}
-        for slot in sorted(each for each in form.slots if len(each[1].factor.places) == 1):
-            state, term = slot
-            own = {
-                c.prior.name: values[term.constants, c.prior.name]
-                for c in self.grammar.constants(term)
-            }
-            factor, norm = self.grammar.factor(term, {n: number(v) for n, v in own.items()})
-            y = values[slot] * evaluate(factor * norm, columns) * x[:, term.places].prod(axis=1)
-            level, slope = Term(term.places), Term(tuple(sorted(term.places + term.factor.places)))
-            for terms in ([level], [slope], [level, slope]):
-                design = np.column_stack([x[:, each.places].prod(axis=1) for each in terms])
-                if not (
-                    np.isfinite(y).all() and all(t in self.grammar.costs(state) for t in terms)
-                ):
-                    continue
-                fitted = np.linalg.lstsq(design, y)[0]
-                if np.square(y - design @ fitted).sum() < 0.01 * (y @ y):
-                    new = {
-                        (state, t): c + values.get((state, t), 0)
-                        for t, c in zip(terms, fitted, strict=True)
-                    }
-                    yield form.minus([slot]).plus(new), dict(new.items())
-                    break
-
-    def _tracks(self, form: Form) -> list[Track]:
-        system, mode = self.grammar.build(form).system, self.scored[form].mode
+    def tracks(self, scored: Scored) -> list[Track]:
+        """Along its paths, or none if it cannot be linearised there."""
+        system, mode, states = scored.system, scored.mode, self.grammar.states
+        spreads = np.array(system.spreads)[system.varied]
         runs = [replace(self.courses.runs[i], times=times) for i, (times, _) in self._nodes.items()]
         tolerance = self.shooting.noise.tolerance(np.array(system.sizes), 3)
         starts = mode.starts[None, list(self._nodes)]
@@ -398,7 +359,11 @@ class Search:
         tracks = []
         for (place, (times, inputs)), rows in zip(self._nodes.items(), pieces.table, strict=True):
             variables = np.c_[path.values[0, rows[0] : rows[1]], inputs, times]
-            tracks.append(Track(place, variables, *system.at(variables, mode.theta)[:2]))
+            theta = mode.theta.copy()
+            theta[system.varied] *= np.exp(spreads * mode.starts[place, states:])
+            slopes, jacobians, by_parameter = system.at(variables, theta)
+            effects = (by_parameter * theta)[..., system.varied] * spreads
+            tracks.append(Track(place, variables, slopes, jacobians, effects))
         return tracks if all(np.isfinite(track.jacobians).all() for track in tracks) else []
 
     def _pieces(self) -> tuple[Pieces, Floats]:
@@ -414,21 +379,3 @@ class Search:
             cuts.append(times[np.arange(1, count) * len(times) // count])
             guides.append(smooth.at(place, np.r_[run.begin, cuts[-1]]))
         return Pieces(runs, cuts), np.concatenate(guides)
-
-
-def _with(form: Form, state: int, subset: Subset) -> Form:
-    return form.plus((state, term) for term in subset.terms)
-
-
-def _unshared(form: Form, values: Values) -> Iterable[tuple[Form, Values]]:
-    """With one term's factor given constants of its own."""
-    for slot in sorted(form.slots):
-        state, term = slot
-        if term.constants and sum(t.constants == term.constants for _, t in form.slots) > 1:
-            copy = 1 + max(other.factor.copy for _, other in form.slots)
-            own = term._replace(factor=term.factor._replace(copy=copy))
-            moved: dict[Hashable, float] = {(state, own): values[slot]}
-            for key, value in values.items():
-                if isinstance(key, tuple) and key[0] == term.constants:
-                    moved[own.constants, key[1]] = value
-            yield form.minus([slot]).plus([(state, own)]), moved

@@ -149,10 +149,8 @@ class FittedSystem(FittedModel):
             if run.label in labels:
                 starts.append(unknowns.starts[:, labels.index(run.label)])
                 continue
+            self.courses.check_start(run)
             first = run.first_readings
-            if (lacking := np.isnan(run.start) & np.isnan(first) & (self.courses.counts > 0)).any():
-                name = self.courses.states[int(lacking.argmax())].name
-                raise InputError(f"The run {run.label!r} is new, so its first row needs {name!r}.")
             errors = rng.standard_normal(unknowns.scales.shape) * (which is not None)
             read = first + errors * unknowns.scales * self.noise.shapes(first)
             picked = rng.integers(len(labels), size=len(read))
@@ -166,19 +164,44 @@ class FittedSystem(FittedModel):
     def sd(self, paths: Floats, which: Places | None = None) -> Floats:
         return np.asarray(self._chosen(which).scales[:, None] * self.noise.shapes(paths))
 
+    def forecast(self, runs: Sequence[Run], which: Places) -> tuple[Floats, Floats]:
+        """The mean and sd of each reading given the fitted ones."""
+        paths = self.paths(runs, which)
+        sd, (links, errors) = self.sd(paths, which), self._last_errors(runs, which)
+        return paths + sd * links * errors, sd * np.sqrt(1 - links**2)
+
     def readings(self, runs: Sequence[Run], which: Places, seed: int) -> Floats:
         """As `paths`, with the noise."""
         paths = self.paths(runs, which, seed + 1)
         z = np.random.default_rng(seed % 2**64).standard_normal(paths.shape)
         if self.noise.memory:
-            series = self.courses.with_runs(runs)
-            gaps = neighbours(
-                series.times, series.run_of_row, np.ones((len(series.times), 1), bool)
-            )[1]
+            series, (lasting, errors) = self.courses.with_runs(runs), self._last_errors(runs, which)
+            is_later = lasting.max(axis=1) > 0
+            parts = 2 * series.run_of_row + is_later
+            gaps = neighbours(series.times, parts, np.ones((len(parts), 1), bool))[1]
             for row, gap in enumerate(gaps[:, 0]):
-                link = self.noise.memory ** (gap / self.noise.step)
-                z[:, row] = link * z[:, row - 1] + np.sqrt(1 - link**2) * z[:, row]
+                link, before = self.noise.links(gap), z[:, row - 1]
+                if is_later[row] and np.isinf(gap):
+                    link, before = lasting[row], errors[:, row]
+                z[:, row] = link * before + np.sqrt(1 - link**2) * z[:, row]
         return paths + self.sd(paths, which) * z
+
+    def _last_errors(self, runs: Sequence[Run], which: Places) -> tuple[Floats, Floats]:
+        """For rows past a fitted run's end: their links to its last standard errors, and those."""
+        fitted = {run.label: run for run in self.courses.runs if self.noise.memory}
+        links, errors = [], []
+        for run in runs:
+            links.append(np.zeros((len(run.times), len(self._names))))
+            errors.append(np.zeros((len(which), *links[-1].shape)))
+            if (old := fitted.get(run.label)) and (is_later := run.times > old.times[-1]).any():
+                paths = self.paths([old], which)
+                z = np.nan_to_num((old.values - paths) / self.sd(paths, which))
+                for state in np.flatnonzero(~np.isnan(old.values).all(axis=0)):
+                    last = np.flatnonzero(~np.isnan(old.values[:, state]))[-1]
+                    gaps = run.times[is_later] - old.times[last]
+                    links[-1][is_later, state] = self.noise.links(gaps)
+                    errors[-1][..., state] = z[:, [last], state]
+        return np.concatenate(links), np.concatenate(errors, axis=1)
 
     def predict(self, x: Floats) -> Floats:
         return self.simulate(x, np.arange(self.draw_count), 0)
@@ -189,12 +212,10 @@ class FittedSystem(FittedModel):
         return found[:, order][..., self.courses.measured]
 
     def log_likelihood(self, x: Floats, y: Floats, draws: Places) -> Floats:
-        """Of each row alone, whatever the memory. A gap adds nothing."""
+        """Of each row alone, whatever the other rows of `x`. A gap adds nothing."""
         runs, order = self._runs_at(x)
-        paths = self.paths(runs, draws := checked_draws(draws, self.draw_count))
-        mean, sd = (
-            each[:, order][..., self.courses.measured] for each in (paths, self.sd(paths, draws))
-        )
+        moments = self.forecast(runs, checked_draws(draws, self.draw_count))
+        mean, sd = (each[:, order][..., self.courses.measured] for each in moments)
         terms = -(((y[:, None] - mean) / sd) ** 2 + np.log(2 * np.pi * sd**2)) / 2
         return np.asarray(np.where(np.isnan(y[:, None]), 0, np.fmax(terms, -np.inf)).sum(axis=3))
 

@@ -1,6 +1,7 @@
 """The noise of readings: even or in proportion to the state, and perhaps correlated in time."""
 
 from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -61,6 +62,10 @@ class Noise:
     def sd(self, path: Floats) -> Floats:
         return self.scales * self.shapes(path)
 
+    def links(self, gaps: Floats) -> Floats:
+        """The correlation of errors that are so far apart in time."""
+        return self.memory ** (gaps / self.step) if self.memory else np.zeros(np.shape(gaps))
+
     def tolerance(self, sizes: Floats, patience: float = 1.0) -> Tolerance:
         """For a solver whose errors stay far below the noise."""
         relative = np.where(np.isinf(self.knees), self.scales / self.sizes, self.scales)
@@ -84,6 +89,33 @@ class Noise:
         best = minimize_scalar(energy, bounds=(0, _MOST_MEMORY), options={"xatol": 1e-3})
         is_clear = best.fun < energy(0.0) - MEMORY_COST
         return replace(self, memory=round(float(best.x), 3), step=step) if is_clear else self
+
+
+class Correlation:
+    """Of the errors in some rows: each has the correlation `links` with the one before it."""
+
+    def __init__(
+        self, noise: Noise, times: Floats, series: np.ndarray, is_read: np.ndarray
+    ) -> None:
+        previous, gaps = neighbours(times, series, is_read)
+        self._before, self._is_white = (previous, np.arange(is_read.shape[1])), not noise.memory
+        self.links = noise.links(gaps)
+        self._rooms = np.sqrt(1 - self.links**2)[..., None]
+        self.log_determinant = 2 * float(np.log(self._rooms).sum())
+
+    def whitened(self, z: Floats) -> Floats:
+        """Independent errors from correlated ones, shaped (rows, states, columns)."""
+        if self._is_white:
+            return z
+        return np.asarray((z - self.links[..., None] * z[self._before]) / self._rooms)
+
+    def pulled_back(self, gradient: Floats) -> Floats:
+        """The transpose of `whitened`."""
+        if self._is_white:
+            return gradient
+        found = gradient / self._rooms
+        cast(Any, np.subtract).at(found, self._before, self.links[..., None] * found)
+        return np.asarray(found)
 
 
 def neighbours(times: Floats, series: np.ndarray, is_read: np.ndarray) -> tuple[np.ndarray, Floats]:

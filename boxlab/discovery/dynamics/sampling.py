@@ -1,13 +1,13 @@
 """A system's posterior density, with the noise as an unknown that follows the system's own path."""
 
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from boxlab.core.courses import Courses
 from boxlab.core.data import Floats
-from boxlab.discovery.dynamics.noise import Noise, neighbours
+from boxlab.discovery.dynamics.noise import Correlation, Noise
 from boxlab.discovery.dynamics.paths import Pieces
 from boxlab.discovery.dynamics.shooting import NOISE_WIDTH, Mode, solver_work
 from boxlab.discovery.dynamics.system import System
@@ -62,8 +62,7 @@ class Sampler(CorrectedLaplace):
     def __init__(self, space: Space, mode: Mode) -> None:
         self._space, courses, noise = space, space.courses, space.noise
         self._is_read = ~np.isnan(courses.values)
-        self._previous, gaps = neighbours(courses.times, courses.run_of_row, self._is_read)
-        self._links = noise.memory ** (gaps / noise.step) if noise.memory else np.zeros(gaps.shape)
+        self._correlation = Correlation(noise, courses.times, courses.run_of_row, self._is_read)
         self.rows = int(courses.counts.sum())
         self.tolerance = noise.tolerance(np.array(space.system.sizes), 4)._replace(
             relative=mode.rtol
@@ -100,18 +99,16 @@ class Sampler(CorrectedLaplace):
         shapes = space.noise.shapes(paths.values)
         sd = np.where(is_read, scales[:, None] * shapes, 1)
         z = np.where(is_read, (space.courses.values - paths.values) / sd, 0)
-        before, room = (slice(None), self._previous, np.arange(z.shape[2])), 1 - self._links**2
-        fresh = z - self._links * z[before] if space.noise.memory else z
-        by_z = fresh / room
+        fresh = self._correlation.whitened(z.transpose(1, 2, 0))
         energy, weights = space.system.priors.energy(points[:, :count])
-        energy = energy + (np.log(sd) + fresh * by_z / 2).sum(axis=(1, 2)) + np.log(room).sum() / 2
+        energy = energy + np.log(sd).sum(axis=(1, 2)) + (fresh**2).sum(axis=(0, 1)) / 2
+        energy += self._correlation.log_determinant / 2
         energy += (points[:, count:] ** 2).sum(axis=1) / 2
         energy += (self.rows + points.shape[1] - count) * np.log(2 * np.pi) / 2
         if not derive:
             return energy, points
 
-        if space.noise.memory:
-            cast(Any, np.subtract).at(by_z, before, self._links * by_z)
+        by_z = self._correlation.pulled_back(fresh).transpose(2, 0, 1)
         by_log_sd = is_read - by_z * z
         growth = np.where(np.isinf(space.noise.knees), 0, paths.values / shapes**2)
         by_row = np.einsum("brs,brsw->brw", by_log_sd * growth - by_z / sd, paths.slopes)

@@ -19,7 +19,7 @@ _MOST_CELLS = 4_000_000  # of draws by readings
 class _Forecast(NamedTuple):
     """Each is shaped (rows, states)."""
 
-    median: Floats  # of the paths
+    median: Floats  # of the readings' means
     log_density: Floats
     pit: Floats
 
@@ -70,11 +70,10 @@ def _scored(test: Courses, fitted: Courses) -> np.ndarray:
 def _forecast(model: FittedSystem, test: Courses) -> _Forecast:
     """A draw whose path has blown up gives a reading no density, and lies above it."""
     which = some_draws(model, test.values.size)
-    paths = model.paths(test.runs, which)
-    sd = model.sd(paths, which)
-    z = (test.values - paths) / sd
+    mean, sd = model.forecast(test.runs, which)
+    z = (test.values - mean) / sd
     terms = np.fmax(-(z**2 + np.log(2 * np.pi * sd**2)) / 2, -np.inf)
-    median = np.median(np.where(np.isnan(paths), np.inf, paths), axis=0)
+    median = np.median(np.where(np.isnan(mean), np.inf, mean), axis=0)
     density = logsumexp(terms, axis=0, b=1 / len(which))
     return _Forecast(median, density, np.nan_to_num(ndtr(z)).mean(axis=0))
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from boxlab.core.courses import Courses
 from boxlab.core.data import Floats
-from boxlab.discovery.dynamics.noise import FLOOR, MEMORY_COST, Noise, neighbours
+from boxlab.discovery.dynamics.noise import FLOOR, MEMORY_COST, Correlation, Noise
 from boxlab.discovery.dynamics.paths import Pieces, Tolerance
 from boxlab.discovery.dynamics.system import START_WIDTH, System
 from boxlab.inference.laplace import Laplace
@@ -61,19 +61,13 @@ class _Weighted:
         is_read = ~np.isnan(courses.values)
         self.values[pieces.readings] = np.nan_to_num(courses.values)
         self.weights[pieces.readings] = np.where(is_read, 1 / noise.sd(path), 0)
-        self.previous, gaps = neighbours(pieces.times, pieces.piece_of_row, self.weights > 0)
-        self.links = noise.memory ** (gaps / noise.step) if noise.memory else None
+        self.correlation = Correlation(noise, pieces.times, pieces.piece_of_row, self.weights > 0)
         self.log_scale = float(np.log(self.weights[self.weights > 0]).sum())
-        if self.links is not None:
-            self.log_scale -= float(np.log1p(-(self.links**2)).sum()) / 2
+        self.log_scale -= self.correlation.log_determinant / 2
 
     def whitened(self, terms: Floats) -> Floats:
         """Of an array shaped (rows, states, columns)."""
-        terms = terms * self.weights[..., None]
-        if self.links is None:
-            return terms
-        before, links = terms[self.previous, np.arange(terms.shape[1])], self.links[..., None]
-        return np.asarray((terms - links * before) / np.sqrt(1 - links**2))
+        return self.correlation.whitened(terms * self.weights[..., None])
 
 
 class Shooting:
