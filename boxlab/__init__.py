@@ -12,13 +12,13 @@ __path__ = extend_path(__path__, __name__)
 move_library_caches()
 
 if TYPE_CHECKING:
+    from boxlab.adapters.criticize import criticize
     from boxlab.adapters.discover import discover
     from boxlab.adapters.run import run
     from boxlab.core.agent import FINISHED, Agent, Briefing, Designer
     from boxlab.core.criticism import Critic, Criticism, CriticismWarning, Finding
     from boxlab.core.data import Column
     from boxlab.core.modelling import Proposal, Proposer
-    from boxlab.criticism.api import criticize
     from boxlab.design.env import Env, eig, make
     from boxlab.design.lab import Lab
     from boxlab.design.policies.study import compare_policies
@@ -92,7 +92,7 @@ _HOMES = {
     "model.source": ("Model",),
     "model.spaces": ("Box", "Index", "Integer", "Real"),
     "model.world": ("Target", "World"),
-    "criticism.api": ("criticize",),
+    "adapters.criticize": ("criticize",),
     "errors": (
         "BoxlabError",
         "ImpossibleObservation",

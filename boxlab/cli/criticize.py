@@ -57,9 +57,9 @@ def criticize(
         raise InputError(f"The plot's name must end in one of {', '.join(_PICTURES)}.")
     if plot is not None and not plot.parent.is_dir():
         raise InputError(f"Cannot write {plot}: its folder does not exist.")
+    from boxlab.adapters.criticize import Criticized, fit
     from boxlab.core.criticism import Critic
     from boxlab.criticism import display
-    from boxlab.criticism.api import Criticized, fit
     from boxlab.criticism.predictive import PredictiveCritic
     from boxlab.files import write_whole
 

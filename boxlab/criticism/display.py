@@ -18,7 +18,7 @@ def as_json(criticism: Criticism, fitted: Fitted) -> dict[str, Any]:
     return {
         "findings": [asdict(finding) for finding in criticism.findings],
         "passed": [_without_plot(finding) for finding in criticism.passed],
-        "rows": len(fitted.sample.data),
+        "rows": len(fitted.data),
         "diagnostics": fitted.diagnostics and asdict(fitted.diagnostics),
         "warnings": fitted.diagnostics.warnings() if fitted.diagnostics else [],
         "notes": [*fitted.notes, *criticism.notes],
@@ -26,7 +26,7 @@ def as_json(criticism: Criticism, fitted: Fitted) -> dict[str, Any]:
 
 
 def show(console: Console, criticism: Criticism, fitted: Fitted) -> None:
-    data, sampler = fitted.sample.data, fitted.diagnostics
+    data, sampler = fitted.data, fitted.diagnostics
     along = f", along {_names([column.name for column in data.inputs])}" if data.inputs else ""
     outcomes = _names([column.name for column in data.outcomes]) or "the priors"
     console.print(tidy(f"Checked {outcomes} in {len(data):,} rows{along}."))

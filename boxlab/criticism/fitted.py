@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from boxlab.core.criticism import Critic, Criticism, PosteriorSample
-from boxlab.core.data import Floats
+from boxlab.core.data import Dataset, Floats
 
 _MOST_DIAGNOSED = 200  # numbers of one parameter
 
@@ -60,6 +60,10 @@ class Fitted:
     diagnostics: Diagnostics | None  # None for draws that come without their parameters
     notes: Sequence[str]  # on how the table was read
     with_experiments: Callable[[Criticism], Criticism] | None = None  # given a design space
+
+    @property
+    def data(self) -> Dataset:
+        return self.sample.data
 
     def criticised(self, critic: Critic, seed: int) -> Criticism:
         criticism = critic.criticise(self.sample, seed)

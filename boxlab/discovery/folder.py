@@ -99,6 +99,14 @@ def holds_systems(folder: Path) -> bool:
     return (folder.expanduser() / script.RUNS).is_file()
 
 
+def is_exported_system(model: object) -> bool:
+    """Whether it is a folder of `discover --dynamics`, or the script in one."""
+    if not isinstance(model, str | PathLike):
+        return False
+    path = Path(model)
+    return holds_systems(path.parent if path.name == script.SCRIPT else path)
+
+
 def refuse_beside_a_folder(options: Sequence[str]) -> None:
     if options:
         raise InputError(

@@ -129,6 +129,25 @@ def test_a_batch_of_runs_gets_its_page_and_run_sheet(found, home, capsys):
     assert result.json["batch"]["bounds"][1] > result.json["best"]["eig"]
 
 
+def test_the_exported_file_is_criticised_as_discover_did_it(capsys, tmp_path):
+    table = frame(logistic, [[0.2]], np.linspace(0, 9, 40), noise=0.01)
+    options = {"target": "x", "time": "t", "dynamics": True, "out": tmp_path}
+    found = boxlab.discover(table, "formula=x' = k*x/(K + x)", **options)
+    names = [finding["name"] for finding in found.models.findings[0]]
+    script = tmp_path / "model.py"
+    assert names
+    assert [finding.name for finding in boxlab.criticize(script).findings] == names
+    status, out, _ = run_command(capsys, "criticize", script, "--json")
+    assert (status, json.loads(out)["rows"]) == (0, 40)
+    assert all("t" not in each.inputs for each in boxlab.criticize(script, ignore="t").findings)
+    with pytest.raises(InputError, match="give it no data"):
+        boxlab.criticize(script, table)
+    script.write_text(script.read_text().replace("k * x", "2 * k * x"))
+    with pytest.raises(InputError, match="formula="):
+        boxlab.criticize(script)
+    assert [finding.name for finding in boxlab.criticize(tmp_path).findings] == names
+
+
 @pytest.mark.slow
 def test_the_script_runs_and_agrees_with_the_estimates(found, home):
     chains = runpy.run_path(str(home / "found" / "model.py"), run_name="__main__")["chains"]

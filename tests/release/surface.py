@@ -55,7 +55,7 @@ MEMBERS = {
     "boxlab.core.data:Dataset": "inputs outcomes x y description",
     "boxlab.core.modelling:Round": "number data seed best criticism screen wanted",
     "boxlab.core.chat:Toolbox": "use left",
-    "boxlab.criticism.api:Criticized": "findings passed plot",
+    "boxlab.adapters.criticize:Criticized": "findings passed plot",
     "boxlab.criticism.planted:Score": "false_alarms found named",
     "boxlab.criticism.planted:Case": "sample fault model",
     "boxlab.formulas.verdicts:Equivalence": "verdict reason counterexample moved",

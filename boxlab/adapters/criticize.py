@@ -1,6 +1,7 @@
 """`boxlab.criticize`: the command of that name, for a script or a notebook."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -14,6 +15,7 @@ from boxlab.criticism.plots import figure_of
 from boxlab.criticism.predictive import PredictiveCritic
 from boxlab.criticism.stored import is_stored, read_fit
 from boxlab.data.frames import Rows, as_table
+from boxlab.discovery.folder import is_exported_system
 from boxlab.errors import InputError
 from boxlab.text import printed
 
@@ -57,6 +59,15 @@ def fit(
     **reading: Any,
 ) -> Fitted:
     """`reading` is for the table's file."""
+    if is_exported_system(model):
+        from boxlab.discovery.dynamics.checks import read_exported  # it loads Numba
+
+        if data is not None:
+            raise InputError(
+                f"{model} is checked on the runs that it was fitted to, so give it no data. To "
+                "score other rows, give them to `discover` as the test."
+            )
+        return read_exported(Path(model).expanduser(), ignore, seed)
     if is_stored(model):
         return read_fit(model, None if data is None else as_table(data, **reading), ignore, seed)
     from boxlab.criticism.files.loading import fit_model  # PyMC takes seconds to import
