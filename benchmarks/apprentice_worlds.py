@@ -5,6 +5,7 @@
 
 The error is the goal's own, but against the world's noiseless mean. For a binary outcome that is
 the probability that the answer is wrong. At one seed, all arms meet the same world and questions.
+Operon searches for the CPU time of the Apprentice's whole episode, rounded up.
 With the arm `oracle`, a line says how much of the gap from the prior guess to the oracle is closed.
 
 The agents are driven directly, since the runner would also score each design's EIG. Episodes are
@@ -14,6 +15,7 @@ all of them, and `--arms` with no name only prints it. Delete OUT after a change
 
 import argparse
 import json
+import math
 import time
 from collections import defaultdict
 from functools import cache, partial
@@ -72,9 +74,11 @@ def name_of(world):
     return expand([f"envs={world}_direct"])[0].envs.env_name
 
 
-def play(world, arm, seed, experiments):
+def play(world, arm, seed, experiments, own=None):
+    """`own` is the Apprentice's episode, whose time Operon shares among the outcomes."""
+    budget = {"seconds": math.ceil(own["seconds"] / len(own["y"][0]))} if arm == "operon" else {}
     env = boxlab.make(name_of(world), seed=seed)
-    goal, agent = Predict(env), (Oracle if arm == "oracle" else ARMS[arm])()
+    goal, agent = Predict(env), (Oracle if arm == "oracle" else ARMS[arm])(**budget)
     questions = [question for question, _ in goal.questions(QUESTIONS.get(world, 100))]
     briefing, seconds = goal.briefing(experiments, agent.model_informed), 0.0
 
@@ -88,7 +92,8 @@ def play(world, arm, seed, experiments):
     for _ in range(experiments):
         report, is_done = env.run_experiment(timed(agent.propose, tuple(env.observations), None))
         assert is_done, report
-    answers = np.array(timed(agent.answer, tuple(env.observations), questions).values)
+    given = timed(agent.answer, tuple(env.observations), questions)
+    answers = np.array(getattr(given, "values", given))
     x = np.array([question.inputs for question in questions])
     means = np.asarray(noiseless_means(program_of(env.world), env.factor_latents, x))
     y = np.array([seen.outcome for seen in env.observations])
@@ -166,9 +171,12 @@ def main():
     options.out.parent.mkdir(parents=True, exist_ok=True)
     for seed in range(options.seeds[0], options.seeds[1] + 1):
         for world in options.worlds:
-            for arm in (arm for arm in options.arms if seed not in found[world, arm]):
+            arms = dict.fromkeys(["own"] * ("operon" in options.arms) + options.arms)
+            for arm in (arm for arm in arms if seed not in found[world, arm]):
                 episode = {"world": world, "arm": arm, "seed": seed}
-                episode |= play(world, arm, seed, options.experiments)
+                episode |= play(
+                    world, arm, seed, options.experiments, found[world, "own"].get(seed)
+                )
                 found[world, arm][seed] = episode
                 with options.out.open("a") as file:
                     print(json.dumps(episode), file=file)

@@ -165,7 +165,7 @@ class Systems(Family):
         states, self._order = len(prior.variables), list(order)
         self.readings = len(times) * states
         self._run = Run("", times, np.empty((0, states)), steady(0.0), np.zeros(states))
-        self._tolerance = Tolerance(1e-3 * noise, np.ones(states), 3.0)
+        self._tolerance = Tolerance(1e-3 * noise, np.ones(states), 30.0)
         self._pieces: dict[int, Pieces] = {}
 
     def _solve(

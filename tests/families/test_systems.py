@@ -1,0 +1,157 @@
+"""Files of systems, the runs of one, and the grading of equations."""
+
+import hashlib
+import json
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import numpy as np
+import pytest
+
+from boxlab.envs.odebench import OdeBench
+from boxlab.errors import InputError
+from boxlab.formulas import parse
+from boxlab.goals.system import BLEW_UP, RecoverSystem
+from boxlab.suites.systems.bench import SystemBench
+from boxlab.suites.systems.problems import ODEBENCH
+from boxlab.suites.systems.solving import solve
+
+RIGHT = "x_0' = x_1; x_1' = -2.02*x_0 - 0.301*x_1"
+
+
+@pytest.fixture
+def task(saved, spring):
+    def make(entry=spring, seed=1, **keys):
+        return RecoverSystem(OdeBench(path=saved(entry), **keys).make(str(entry["id"]), seed))
+
+    return make
+
+
+def ran(task, start):
+    return task.run(start, task.validate(start))
+
+
+@pytest.mark.parametrize(
+    ("rate", "exact"),
+    [
+        ("cos(t)", lambda t: 1 + np.sin(t)),
+        ("-1e6*(x - 3)", lambda t: 3 + 0 * t),  # stiff
+        ("0.8*x**2", lambda t: np.where(t < 1.25, 1 / (1 - 0.8 * t), np.nan)),
+        ("sqrt(-x)", lambda t: np.nan * t),
+    ],
+)
+def test_paths_agree_with_closed_forms(rate, exact):
+    times = np.array([0.5, 1.0, 2.0])
+    path = solve({"x": parse(rate, ["x", "t"])}, np.ones(1), times)
+    assert path[:, 0] == pytest.approx(exact(times), rel=1e-6, nan_ok=True)
+
+
+def test_readings_are_the_path_with_relative_noise(task):
+    decay = {"id": 1, "equations": ["-0.5*x_0"], "starts": [[4.0]]}
+    keys = {"readings": 400, "duration": 8}
+    exact = 2 * np.exp(-0.5 * np.linspace(0.02, 8, 400))
+    assert ran(task(decay, noise=0, **keys), [2]).outcome == pytest.approx(exact, rel=1e-6)
+    errors = ran(task(decay, noise=0.05, **keys), [2]).outcome / exact - 1
+    assert abs(errors.mean()) < 0.01 and errors.std() == pytest.approx(0.05, rel=0.12)
+    assert "from 0.08 to 4" in task(decay).validate([5])
+
+
+def test_a_run_that_blows_up_counts_and_gives_nothing(task):
+    rising = {"id": 1, "equations": ["x_0**2 - x_0"], "starts": [[0.5], [-3.0]]}
+    own = task(rising)
+    assert ran(own, [3]).report == BLEW_UP and ran(own, [0.5]).outcome
+    scores = own.score_answers(["x_0' = x_0**2 - x_0"], [])
+    assert scores["solved"] and scores["error"] == 0
+    assert scores["details"]["invalid_experiments"] == 1
+
+
+@pytest.mark.parametrize(
+    ("answer", "verdict", "structure", "error"),
+    [
+        (RIGHT, "equivalent", "equivalent", 0),
+        ("dx_1/dt = -2*(x_0 + 0.15*x_1)\ndx_0/dt = x_1", "equivalent", "equivalent", 0),
+        ("x_0' = x_1; x_1' = -2.0*x_0 - 0.33*x_1", "different", "equivalent", 0),
+        (RIGHT + " - 0.0001*x_0**3", "different", "different", 0),
+        ("x_0' = x_1; x_1' = -x_0*3.5 - 0.3*x_1", "different", "equivalent", 1),
+        ("x_0' = 1 + x_0**2; x_1' = 0", "different", "different", 1),
+        ("x_0' = x_1", "unreadable", None, 1),
+        ("x_0' = x_1; x_1' = __import__('os')", "unreadable", None, 1),
+        (None, "unanswered", None, 1),
+    ],
+)
+def test_equations_are_graded_by_form_and_by_prediction(task, answer, verdict, structure, error):
+    scores = task().score_answers([answer], [])
+    assert (scores["details"]["verdict"], scores["details"].get("structure")) == (
+        verdict,
+        structure,
+    )
+    assert (scores["solved"], scores["error"]) == (verdict == "equivalent", error)
+
+
+def test_without_noise_the_constants_must_be_exact(task):
+    assert not task(noise=0).score_answers([RIGHT], [])["solved"]
+    assert task(noise=0).score_answers(["x_0' = x_1; x_1' = -2*x_0 - 3*x_1/10"], [])["solved"]
+
+
+def test_a_level_changes_only_what_is_shown(task):
+    texts = {level: task(level=level).briefing(3, False).text for level in ("L1", "L2", "L3", "L4")}
+    assert "secret spring" in texts["L1"] and "secret spring" not in texts["L2"]
+    assert "x_1: secret speed" in texts["L2"] and "secret" not in texts["L3"]
+    assert "x_0" in texts["L3"] and "x_0" not in texts["L4"]
+    seed = next(s for s in range(9) if task(seed=s, level="L4")._bench.real_names["var_1"] == "x_1")
+    named, hidden = task(seed=seed), task(seed=seed, level="L4")
+    assert ran(named, [0.5, -1]).report["x_1"] == ran(hidden, [-1, 0.5]).report["var_1"]
+    assert hidden.score_answers(["var_2' = var_1; var_1' = -2.0*var_2 - 0.3*var_1"], [])["solved"]
+
+
+def test_a_level_that_the_file_cannot_show_is_refused(saved):
+    path = saved({"id": 1, "equations": ["-x_0"], "starts": [[1]]})
+    assert list(OdeBench(path=path).problems()) == ["1"]
+    with pytest.raises(InputError, match="has none of system 1"):
+        OdeBench(path=path, level="L2").problems()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"equations": ["-y"], "starts": [[1]]}, "Unknown variable 'y'"),
+        ({"equations": ["-x_0"], "starts": [[1, 2]]}, "a number for each equation"),
+        ({"equations": ["-x_0"]}, "starts"),
+        ({"equations": ["x_0**2"], "starts": [[1]]}, "blows up"),
+    ],
+)
+def test_a_faulty_system_costs_no_other(saved, spring, fault, message):
+    suite = OdeBench(path=saved(spring, {"id": 6} | fault))
+    assert list(suite.problems()) == ["5", "6"] and SystemBench(suite.make("5", 1)).fresh
+    with pytest.raises(InputError, match=message):
+        SystemBench(suite.make("6", 1))
+
+
+def test_the_download_is_checked_and_made_once(spring, tmp_path, monkeypatch):
+    (tmp_path / "right.json").write_text(text := json.dumps([spring]))
+    (tmp_path / "wrong.json").write_text(text + " ")
+    monkeypatch.setitem(vars(ODEBENCH), "sha256", hashlib.sha256(text.encode()).hexdigest())
+    monkeypatch.setenv("BOXLAB_CACHE", str(tmp_path / "cache"))
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as web:
+        threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
+
+        def fetch(name):
+            return list(OdeBench(url=f"http://127.0.0.1:{web.server_port}/{name}.json").problems())
+
+        with pytest.raises(InputError, match="is not the pinned file"):
+            fetch("wrong")
+        with pytest.raises(InputError, match=r"404.*strogatz_extended\.json as envs\.path"):
+            fetch("absent")
+        assert fetch("right") == fetch("absent") == ["5"]
+        web.shutdown()
+
+
+@pytest.mark.slow
+def test_every_system_of_odebench_can_be_played(outside_data):
+    suite = OdeBench(path=str(outside_data / "odebench/systems.json"))
+    assert len(suite.problems()) == 63
+    for name in suite.problems():
+        bench = SystemBench(suite.make(name, 1))
+        runs = [bench.measure(start) for start in bench._starts(4)]
+        assert any(np.isfinite(run).all() for run in runs), name
