@@ -91,7 +91,7 @@ def main():
         form, solved, error, seconds = np.sum(
             [[each[key] for key in ("form", "solved", "error", "seconds")] for each in own], axis=0
         )
-        cells = f"{form:.0f} | {solved:.0f} | {error / len(own):.2f} | {seconds / len(own):.0f}"
+        cells = f"{form:.0f} | {solved:.0f} | {error / len(own):.2g} | {seconds / len(own):.0f}"
         print(f"| `{suite}` | `{agent}` | {len(own)} | {cells} |")
 
 

@@ -145,7 +145,6 @@ class RecoverSystem(Task):
         return seen
 
     def score_answers(self, answers: Sequence[Any], truths: Sequence[Any]) -> Scores:
-        """The `error` is the share of the fresh starts whose path is not predicted."""
         bench, final = self._bench, self._final(answers[0])
         details = final | {
             "truth": write_system(bench.truth),
@@ -157,8 +156,7 @@ class RecoverSystem(Task):
             "invalid_experiments": sum(not each.outcome for each in self._observations),
             "hypotheses": list(self._history),
         }
-        passed = final.get("prediction", {}).get("passed", 0.0)
-        error = {"error": 1 - passed} if bench.fresh else {}
+        error = {"error": final.get("prediction", {}).get("error", 1.0)} if bench.fresh else {}
         return {"solved": SOLVED.get(final["verdict"], False), "details": details} | error
 
     def _final(self, answer: object) -> Assessment:

@@ -76,7 +76,8 @@ def test_a_drawn_laws_error_is_the_share_that_is_not_predicted():
     setup = rate_laws.RateLaws().make("drawn", 1)
     truth, task = Bench(setup).truth, RecoverLaw(setup)
     errors = [task.score_answers([f"{k}*{truth}"], [])["error"] for k in (1.04, 1.06)]
-    assert errors == [0, 1] and task.score_answers([None], [])["error"] == 1
+    assert errors == [0, 1]
+    assert task.score_answers([None], [])["error"] == 1
 
 
 @pytest.mark.slow
@@ -86,15 +87,17 @@ def test_the_oracle_finds_the_form_with_less_regret(
 ):
     keys = f"envs={suite}", "envs.level=L4", f"exp.num_experiments={budget}"
     oracle, random = run(*keys, "agents=oracle,random").json["episodes"]
-    assert oracle["model_informed"] and oracle["details"]["structure"] == "equivalent"
-    assert oracle["error"] == 0 and oracle["eig"] > random["eig"]
+    assert oracle["model_informed"]
+    assert oracle["details"]["structure"] == "equivalent"
+    assert oracle["error"] < 0.05
+    assert oracle["eig"] > random["eig"]
     assert oracle["regret"] < random["regret"] / 3
     for step in events_in(tmp_path / "runs", "experiment"):
-        assert (
-            step["regret"] == pytest.approx(step["best_eig"] - step["eig"]) and step["regret"] >= 0
-        )
+        assert step["regret"] == pytest.approx(step["best_eig"] - step["eig"])
+        assert step["regret"] >= 0
     report = command("report", tmp_path / "runs")
-    assert report.code == 0 and suite in report.out
+    assert report.code == 0
+    assert suite in report.out
 
 
 def test_a_language_model_plays_a_system(play, saved, spring):
@@ -105,10 +108,13 @@ def test_a_language_model_plays_a_system(play, saved, spring):
     ]
     keys = "envs=odebench", f"envs.path={saved(spring)}", "envs.test_quota=1", "agents=llm"
     (episode,), requests = play(replies, *keys)
-    assert episode["solved"] and episode["details"]["experiments"] == 1
+    assert episode["solved"]
+    assert episode["details"]["experiments"] == 1
     assert episode["details"]["fit"]["r2"] > 0.99
     told = json.dumps(requests[2]["messages"])
-    assert "needs a rate for x_1" in told and "readings" in told and "secret" not in told
+    assert "needs a rate for x_1" in told
+    assert "readings" in told
+    assert "secret" not in told
     assert "x_0 must be from" in json.dumps(requests[1]["messages"])
 
 
@@ -119,21 +125,25 @@ def test_react_plays_a_drawn_system(few_forms, play):
     ]
     keys = "envs=dynamical_systems", "agents=react", "exp.regret=false"
     (episode,), _ = play(replies, *keys)
-    assert episode["solved"] is False and episode["eig"] > 10
+    assert episode["solved"] is False
+    assert episode["eig"] > 10
     assert len(episode["details"]["prediction"]["r2"]) == 10
 
 
 def test_agents_that_cannot_play_say_why(run, saved, spring):
     keys = "envs=odebench", f"envs.path={saved(spring)}"
     oracle, finder = run(*keys, "agents=oracle,law_finder").json["episodes"]
-    assert "was not drawn" in oracle["reason"] and "looks for laws" in finder["reason"]
+    assert "was not drawn" in oracle["reason"]
+    assert "looks for laws" in finder["reason"]
 
 
 @pytest.mark.slow
 def test_the_apprentice_finds_a_system_from_starts_of_its_own(run, saved, spring):
     keys = "envs=odebench", f"envs.path={saved(spring)}", "envs.duration=4", "envs.level=L4"
     own, random = run(*keys, "exp.num_experiments=2", "agents=apprentice,random").json["episodes"]
-    assert own["solved"] and own["error"] == 0 and not random["model_informed"]
+    assert own["solved"]
+    assert own["error"] < 0.05
+    assert not random["model_informed"]
     assert own["details"]["formula"] != random["details"]["formula"]
 
 
@@ -142,7 +152,7 @@ def test_the_apprentice_finds_a_system_from_starts_of_its_own(run, saved, spring
 def test_operon_predicts_a_system_from_its_derivatives(run, saved, spring):
     keys = "envs=odebench", f"envs.path={saved(spring)}", "envs.noise=0.001", "agents=operon"
     (episode,) = run(*keys, "agents.generations=10").json["episodes"]
-    assert episode["error"] < 0.3
+    assert episode["error"] < 0.2
 
 
 @pytest.mark.slow

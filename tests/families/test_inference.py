@@ -97,7 +97,8 @@ def test_a_laws_posterior_and_gain_agree_with_quadrature_until_it_is_sharp():
         grid.observe(s, reading)
         agree(posterior, grid)
         chances.append(posterior.probabilities[1])
-    assert 0.1 < chances[1] < 0.9 and chances[-1] > 0.99
+    assert 0.1 < chances[1] < 0.9
+    assert chances[-1] > 0.99
 
 
 @pytest.mark.slow
@@ -109,14 +110,16 @@ def test_a_systems_posterior_and_gain_agree_with_brute_force():
     for step, start in enumerate((1.0, 1.9, 0.1, 4.0)):
         found = nested_gain(posterior, np.array([start]), step)
         exact, stderr = grid.nested_gain(start, 3000 if step else 200, rng)
-        assert found.bounds is None and found.stderr < 0.08
+        assert found.bounds is None
+        assert found.stderr < 0.08
         assert found.eig == pytest.approx(exact, abs=3 * np.hypot(stderr, found.stderr))
         readings = PATHS["k*(K - x)"](0.9, 1.6, start, TIMES) / noise + rng.standard_normal(3)
         posterior.observe(np.array([start]), readings)
         grid.observe(start, readings)
         agree(posterior, grid)
         structures.append(entr(posterior.probabilities).sum())
-    assert structures[0] > 0.4 and structures[-1] < 0.01
+    assert structures[0] > 0.4
+    assert structures[-1] < 0.01
 
 
 def test_forms_with_known_constants_gain_just_the_entropy_of_their_prior():

@@ -53,21 +53,24 @@ def test_readings_are_the_path_with_relative_noise(task):
     exact = 2 * np.exp(-0.5 * np.linspace(0.02, 8, 400))
     assert ran(task(decay, noise=0, **keys), [2]).outcome == pytest.approx(exact, rel=1e-6)
     errors = ran(task(decay, noise=0.05, **keys), [2]).outcome / exact - 1
-    assert abs(errors.mean()) < 0.01 and errors.std() == pytest.approx(0.05, rel=0.12)
+    assert abs(errors.mean()) < 0.01
+    assert errors.std() == pytest.approx(0.05, rel=0.12)
     assert "from 0.08 to 4" in task(decay).validate([5])
 
 
 def test_a_run_that_blows_up_counts_and_gives_nothing(task):
     rising = {"id": 1, "equations": ["x_0**2 - x_0"], "starts": [[0.5], [-3.0]]}
     own = task(rising)
-    assert ran(own, [3]).report == BLEW_UP and ran(own, [0.5]).outcome
+    assert ran(own, [3]).report == BLEW_UP
+    assert ran(own, [0.5]).outcome
     scores = own.score_answers(["x_0' = x_0**2 - x_0"], [])
-    assert scores["solved"] and scores["error"] == 0
+    assert scores["solved"]
+    assert scores["error"] < 1e-6
     assert scores["details"]["invalid_experiments"] == 1
 
 
 @pytest.mark.parametrize(
-    ("answer", "verdict", "structure", "error"),
+    ("answer", "verdict", "structure", "misses"),
     [
         (RIGHT, "equivalent", "equivalent", 0),
         ("dx_1/dt = -2*(x_0 + 0.15*x_1)\ndx_0/dt = x_1", "equivalent", "equivalent", 0),
@@ -80,13 +83,23 @@ def test_a_run_that_blows_up_counts_and_gives_nothing(task):
         (None, "unanswered", None, 1),
     ],
 )
-def test_equations_are_graded_by_form_and_by_prediction(task, answer, verdict, structure, error):
+def test_equations_are_graded_by_form_and_by_prediction(task, answer, verdict, structure, misses):
     scores = task().score_answers([answer], [])
     assert (scores["details"]["verdict"], scores["details"].get("structure")) == (
         verdict,
         structure,
     )
-    assert (scores["solved"], scores["error"]) == (verdict == "equivalent", error)
+    assert scores["solved"] == (verdict == "equivalent")
+    assert scores["error"] > 0.9 if misses else scores["error"] < 0.1
+
+
+def test_the_error_is_that_of_the_paths(task):
+    """Along a line from 0 to 1, the mean square is 1/3 and the variance 1/12."""
+    own = task({"id": 1, "equations": ["1"], "starts": [[0.0]]})
+    found = own.score_answers(["x_0' = 1.1"], [])["details"]["prediction"]
+    assert found["error"] == pytest.approx(0.1 * np.sqrt(12 / 3), rel=0.01)
+    assert found["passed"] == 1
+    assert own.score_answers(["x_0' = 1.2"], [])["details"]["prediction"]["passed"] == 0
 
 
 def test_without_noise_the_constants_must_be_exact(task):
@@ -96,9 +109,12 @@ def test_without_noise_the_constants_must_be_exact(task):
 
 def test_a_level_changes_only_what_is_shown(task):
     texts = {level: task(level=level).briefing(3, False).text for level in ("L1", "L2", "L3", "L4")}
-    assert "secret spring" in texts["L1"] and "secret spring" not in texts["L2"]
-    assert "x_1: secret speed" in texts["L2"] and "secret" not in texts["L3"]
-    assert "x_0" in texts["L3"] and "x_0" not in texts["L4"]
+    assert "secret spring" in texts["L1"]
+    assert "secret spring" not in texts["L2"]
+    assert "x_1: secret speed" in texts["L2"]
+    assert "secret" not in texts["L3"]
+    assert "x_0" in texts["L3"]
+    assert "x_0" not in texts["L4"]
     seed = next(s for s in range(9) if task(seed=s, level="L4")._bench.real_names["var_1"] == "x_1")
     named, hidden = task(seed=seed), task(seed=seed, level="L4")
     assert ran(named, [0.5, -1]).report["x_1"] == ran(hidden, [-1, 0.5]).report["var_1"]
@@ -123,7 +139,8 @@ def test_a_level_that_the_file_cannot_show_is_refused(saved):
 )
 def test_a_faulty_system_costs_no_other(saved, spring, fault, message):
     suite = OdeBench(path=saved(spring, {"id": 6} | fault))
-    assert list(suite.problems()) == ["5", "6"] and SystemBench(suite.make("5", 1)).fresh
+    assert list(suite.problems()) == ["5", "6"]
+    assert SystemBench(suite.make("5", 1)).fresh
     with pytest.raises(InputError, match=message):
         SystemBench(suite.make("6", 1))
 

@@ -191,7 +191,16 @@ def r_squared(truth: Floats, path: Floats) -> float | None:
 
 
 def prediction(bench: SystemBench, hypothesis: Mapping[str, Expression]) -> Assessment:
-    """Each fresh start's R², and the share of them that pass."""
+    """Each fresh start's R², the share that pass, and the mean of their relative errors.
+
+    That error is the RMSE over the path's spread. It is cut at 1, or one path would rule the mean.
+    """
     found = [r_squared(path, solve(hypothesis, start, _horizon())) for start, path in bench.fresh]
-    passed = [each is not None and each > GOOD_R2 for each in found]
-    return {"r2": found, "passed": float(np.mean(passed)) if passed else None}
+    if not found:
+        return {"r2": found, "passed": None, "error": None}
+    fits = np.array([max(each or 0.0, 0.0) for each in found])
+    return {
+        "r2": found,
+        "passed": float(np.mean(fits > GOOD_R2)),
+        "error": float(np.sqrt(1 - fits).mean()),
+    }
