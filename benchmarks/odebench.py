@@ -11,6 +11,7 @@ run goes on from those. The table is of all of them.
 
 import argparse
 import json
+import math
 import resource
 import time
 import warnings
@@ -82,13 +83,11 @@ def apprentice(y, seconds):
 
 
 def pysr(y, seconds):
-    """On smoothed derivatives, for as long as the Apprentice took."""
+    """On smoothed derivatives, for the CPU time that the Apprentice took."""
     from boxlab.agents.symbolic.pysr import PySR
 
     x, slopes = (savgol_filter(y, 25, 3, order, TIMES[1], axis=0)[::2] for order in (0, 1))
-    search = PySR(
-        seconds=max(round(seconds / y.shape[1]), 1), functions=["sin", "cos", "exp", "log"]
-    )
+    search = PySR(seconds=math.ceil(seconds / y.shape[1]), functions=["sin", "cos", "exp", "log"])
     names = {f"x{i}": sympy.Symbol(f"x_{i}") for i in range(y.shape[1])} | {
         "square": lambda v: v**2
     }

@@ -64,6 +64,8 @@ def demo() -> None:
         show_sheet(results, sheet)
     results.print()
     show_comparison(results, episodes)
+    if baselines:
+        results.print("The baseline had a short budget: `agents.seconds` sets it.", style="dim")
     page = save_page(contents, default_page(out))
 
     _heading("2. Real measurements: an enzyme's reaction rate (R's Puromycin data)")
