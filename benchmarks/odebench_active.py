@@ -5,7 +5,8 @@
 Each run has 20 readings up to t = 1, with 1% noise. The first is from ODEBench's own start. The
 others may start anywhere in a box that reaches as far from 0 as its two paths do, and stays
 positive where they do. A structure is right if some values of its constants give the true rates, to
-1 part in 10⁵ throughout that box, and no term is then idle.
+1 part in 10⁵ throughout that box, and no term is then idle. The error of the printed rates is their
+root mean square over that box, relative to that of the true ones.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from boxlab.discovery.dynamics.folder import StoredSystems
 from boxlab.discovery.dynamics.writing import time_names
 
 TIMES, NOISE, EXPERIMENTS, CANDIDATES = np.linspace(0, 1, 21)[1:], 0.01, 10, 48
+ARMS = "chosen", "random"
 
 
 def box_of(truth, starts):
@@ -94,6 +96,29 @@ def is_right(model, truth, low, high):
     return bool(np.abs(found.fun).max() < 1e-5 and (sizes > 1e-4).all())
 
 
+@np.errstate(all="ignore")
+def error_of(equations, truth, starts):
+    points = np.random.default_rng(0).uniform(*box_of(truth, starts), (300, len(truth)))
+    found, exact = (
+        np.array([rates(0.5, point) for point in points], float)
+        for rates in (rates_of(list(equations.values())), rates_of(truth))
+    )
+    found, exact = (each[np.isfinite(exact).all(axis=1)] for each in (found, exact))
+    shares = ((found - exact) ** 2).mean(axis=0) / (exact**2).mean(axis=0)
+    return float(np.nan_to_num(np.sqrt(shares.mean()), nan=np.inf))
+
+
+def table_row(half, systems, done):
+    chosen, random = (np.array([done[n, arm]["right"] for n, *_ in systems]) for arm in ARMS)
+    ours, theirs = (
+        np.array([error_of(done[n, arm]["equations"], *rest) for n, *rest in systems])
+        for arm in ARMS
+    )
+    alone = f"{(chosen & ~random).sum()}, {(random & ~chosen).sum()}"
+    errors = f"{np.median(ours):.2%}, {np.median(theirs):.2%}"
+    return half, share(chosen), share(random), alone, errors, share(ours < theirs)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("systems", type=Path)
@@ -104,22 +129,19 @@ def main():
     lines = options.out.read_text().splitlines() if options.out.exists() else []
     done = {(each["id"], each["arm"]): each for each in map(json.loads, lines)}
     for number, truth, starts in read_systems(options.systems, options.half):
-        for arm in ("chosen", "random") if options.ids is None or number in options.ids else ():
+        for arm in ARMS if options.ids is None or number in options.ids else ():
             if (number, arm) not in done:
                 began, found = time.process_time(), play(number, truth, starts, arm == "chosen")
                 found |= {"id": number, "arm": arm, "seconds": time.process_time() - began}
                 done[number, arm] = found
                 with options.out.open("a") as file:
                     print(json.dumps(found), file=file)
-    print("| ids | chosen starts | random starts | only chosen, only random |\n|---|---|---|---|")
-    for half, parity in HALVES.items():
-        numbers = [n for n, arm in done if arm == "random" and n % 2 == parity]
-        chosen, random = (
-            np.array([done[n, arm]["right"] for n in numbers]) for arm in ("chosen", "random")
-        )
-        if numbers:
-            alone = f"{(chosen & ~random).sum()}, {(random & ~chosen).sum()}"
-            print(f"| {half} | {share(chosen)} | {share(random)} | {alone} |")
+    print("| ids | chosen starts | random starts | only chosen, only random |", end="")
+    print(" median error: chosen, random | chosen has the smaller |\n" + "|---" * 6 + "|")
+    for half in HALVES:
+        played = [s for s in read_systems(options.systems, half) if (s[0], "random") in done]
+        if played:
+            print(f"| {' | '.join(table_row(half, played, done))} |")
 
 
 if __name__ == "__main__":
