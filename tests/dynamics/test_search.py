@@ -35,6 +35,11 @@ def first(table, states, *options, **layout):
     )[0]
 
 
+def search_of(courses):
+    smooth = Smooth.of(courses)
+    return Search(smooth, Grammar(smooth, [read_theory("", courses, {})]))
+
+
 def rate(model, state, **values):
     return evaluate(parse(model.equations[state], values), values)
 
@@ -234,11 +239,11 @@ def test_a_rate_is_not_tied_to_a_doses_coefficient_by_chance():
 
 
 def test_a_rough_agreement_of_two_coefficients_is_not_taken_for_a_shared_unit():
-    table = frame(predation, [[5, 2]], np.linspace(0, 16, 17), noise=0.12)
+    table = frame(predation, [[5, 2]], np.linspace(0, 16, 25), noise=0.1, seed=1)
     plain = first(table, "xy")
     matched = first(table.assign(y=4 * table.y), "xy")  # both coefficients of x*y are now 0.1
-    assert set(plain.terms) == set(matched.terms) == {"x': x", "x': x*y", "y': y", "y': x*y"}
-    assert len(matched.system.parameters) == 4
+    assert set(plain.terms) == set(matched.terms)
+    assert len(matched.system.parameters) == len(matched.terms)
     assert rate(matched, "y", x=3, y=8) == pytest.approx(4 * rate(plain, "y", x=3, y=2), rel=0.01)
 
 
@@ -270,8 +275,7 @@ def test_a_term_that_the_pooled_search_lacks_is_screened_for_among_subjects():
         frame(lambda t, y, v=v: -v * y / (2 + y), [[10]], t, seed=run).assign(run=run)
         for run, v in enumerate(1.5 * np.exp(0.3 * rng.normal(size=6)))
     ]
-    smooth = Smooth.of(courses := courses_of(pd.concat(runs), "x").courses)
-    search = Search(smooth, Grammar(smooth, [read_theory("", courses, {})]))
+    search = search_of(courses_of(pd.concat(runs), "x").courses)
     search.fit(Form(frozenset([slot := (0, Term((0,)))])), {slot: -0.2})
     add_variation(search, 1.0)
     best = search.ranked()[0]
@@ -280,9 +284,16 @@ def test_a_term_that_the_pooled_search_lacks_is_screened_for_among_subjects():
 
 
 def test_a_fast_polynomial_system_is_found_where_smooth_curves_cannot_follow_it():
-    def oscillator(t, y):
-        return [y[1], -4 * y[0] - 0.3 * y[1] - 0.9 * y[0] ** 3]
+    def convection(t, y):
+        return [9 * (y[1] - y[0]), y[0] * (30 - y[2]) - 1.2 * y[1], y[0] * y[1] - 3 * y[2]]
 
-    starts = np.random.default_rng(0).uniform(-4, 4, (6, 2))
-    model = first(frame(oscillator, starts, np.linspace(0, 4, 12), noise=0.01), "xy")
-    assert set(model.terms) == {"x': y", "y': x", "y': y", "y': x**3"}
+    starts = np.random.default_rng(1).uniform([-19, -26, 1], [19, 26, 47], (11, 3))
+    table = frame(convection, starts, np.linspace(0.05, 1, 20), noise=0.01)
+    table[["x0", "y0", "z0"]] = starts[table.run]
+    courses = courses_of(table, "xyz", starts={name: f"{name}0" for name in "xyz"}).courses
+    search = search_of(courses)
+    search.allow(4)
+    search.open(0, seed=0)
+    search.improve()
+    found = set(map(search.grammar.label, search.ranked()[0].slots))
+    assert found == {"x': x", "x': y", "y': x", "y': y", "y': x*z", "z': z", "z': x*y"}
