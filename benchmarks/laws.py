@@ -3,8 +3,8 @@
     python benchmarks/laws.py FOLDER --physgym full_samples.json --seeds 1 2 3 \\
         --agents law_finder pysr operon
 
-PhysGym's laws get 100 experiments, and must be named. Those in `noisy_laws` get 25 at 1% noise,
-and the final formula must predict 2,000 fresh log-uniform points of the ranges.
+PhysGym's laws get 100 experiments, and must be named. Those in `noisy_laws` get 25 at 1% noise
+and no tests, and the final formula must predict 2,000 fresh log-uniform points of the ranges.
 
 Each episode is an ordinary `boxlab run` into FOLDER/CONDITION, for `boxlab report` to read. The
 same command goes on after an interruption. Without --agents it only prints the tables. An agent
@@ -37,7 +37,9 @@ PHYSGYM = {
     "noise": ["envs.noise=0.01"],
     "counterfactual": ["envs.counterfactual=true"],
 }
-LABORATORY = dict.fromkeys(("development", "blind"), ("envs.noise=0.01", "exp.num_experiments=25"))
+LABORATORY = dict.fromkeys(
+    ("development", "blind"), ("envs.noise=0.01", "exp.num_experiments=25", "envs.test_quota=0")
+)
 CONDITIONS = PHYSGYM | LABORATORY
 OURS, BASELINES = "law_finder", ("pysr", "operon")
 LEAST_SECONDS, MAX_SIZE = 4, 30  # of a baseline

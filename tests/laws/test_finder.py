@@ -1,8 +1,9 @@
 import json
 
+import numpy as np
 import pytest
 
-from boxlab.formulas import equivalent, parse
+from boxlab.formulas import equivalent, evaluate, parse
 
 FINDER = "envs=physgym", "agents=law_finder", "envs.level=L4"
 
@@ -32,6 +33,10 @@ def of_kind(events, kind):
     return [event for event in events if event["event"] == kind]
 
 
+def details_of(events):
+    return of_kind(events, "checkpoint")[-1]["notes"]["model"]["details"]
+
+
 @pytest.mark.parametrize(
     "equation",
     [
@@ -51,7 +56,7 @@ def test_it_finds_a_law_with_no_test_to_help(find, equation):
 
 def test_the_record_tells_how(find):
     episode, events = find("p*a/(a + b)**2/c**3", "envs.level=L3")
-    notes = of_kind(events, "checkpoint")[-1]["notes"]["model"]["details"]
+    notes = details_of(events)
     stages = {stage["stage"]: stage for stage in notes["stages"]}
     assert stages["screening"]["dummies"] == ["idle"]
     assert equivalent("p/c**3", stages["screening"]["factor"])
@@ -82,6 +87,58 @@ def test_many_dummies_need_few_experiments(find):
 @pytest.mark.parametrize("change", ["envs.noise=0.01", "envs.counterfactual=true"])
 def test_noise_and_other_exponents(find, change):
     assert find("3*c*sqrt(a/(a + 2*b))", change)[0]["solved"] is True
+
+
+@pytest.mark.parametrize(
+    ("equation", "ranges"),
+    [
+        ("180/pi*atan(a*cos(pi*t/180)/b**2)", {"a": [0.1, 10], "b": [0.3, 3], "t": [1, 89]}),
+        ("180/pi*acos(a/(a + b))", {"a": [1, 300], "b": [1, 200]}),
+        ("a/b - c**3/(9*b**2)", {"a": [100, 1e4], "b": [1, 50], "c": [0.01, 1]}),
+        ("a**1.3*exp(-(b*c)**3.2)", {"a": [1, 100], "b": [0.001, 0.1], "c": [0.1, 5]}),
+        ("a*(1 - exp(-(t/b)**1.7))", {"a": [1, 10], "t": [0.01, 1], "b": [50, 900]}),
+        ("a*tanh(b**1.5/c)", {"a": [1, 10], "b": [0.001, 0.1], "c": [1, 30]}),
+        ("40*x**2.7 + 900*x**0.4 + 7/x**2.2", {"x": [0.05, 20]}),
+    ],
+)
+def test_degrees_faint_terms_tiny_arguments_and_sums_of_powers(find, equation, ranges):
+    episode, events = find(equation, "envs.test_quota=0", ranges=ranges | {"idle": [1, 10]})
+    assert episode["solved"] is True
+    assert details_of(events)["found"] is True
+
+
+def test_a_rate_law_in_seven_inputs_from_25_noisy_experiments(find):
+    law = "3.1e9*exp(-6100/T)*E*S/(0.42*(1 + I/7.5) + S)"
+    ranges = {"T": [280, 330], "E": [0.01, 10], "S": [0.01, 100], "I": [0.1, 300]}
+    idle = {"u": [0.01, 100], "v": [4, 9], "w": [1, 1000]}
+    settings = "envs.noise=0.01", "exp.num_experiments=25", "envs.test_quota=0", "envs.level=L3"
+    episode, events = find(
+        law, *settings, ranges=ranges | idle, dummy_variables=dict.fromkeys(idle, "")
+    )
+    rng, answer = np.random.default_rng(0), parse(episode["details"]["formula"])
+    points = {name: np.exp(rng.uniform(*np.log(ends), 500)) for name, ends in ranges.items()}
+    assert set(answer.symbols) == set(ranges)
+    assert evaluate(answer, points) == pytest.approx(evaluate(parse(law), points), rel=0.05)
+    details = details_of(events)
+    assert details["found"] is True
+    assert sum(rival["probability"] for rival in details["rivals"]) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_a_law_that_it_cannot_find_gets_a_short_approximation_and_a_warning(find, noise):
+    ranges = {"a": [0.1, 10], "b": [0.1, 10], "idle": [1, 2]}
+    settings = f"envs.noise={noise}", "agents.seconds=3"
+    episode, events = find("a*sqrt(b)*(8 + sin(90*a + 70*b))", *settings, ranges=ranges)
+    assert details_of(events)["found"] is False
+    assert "The law was not found" in json.dumps(episode)
+    assert episode["details"]["size"] < 20
+    assert episode["details"]["interpolation"]["median_relative_error"] < 0.12
+
+
+def test_too_few_noisy_experiments_settle_nothing(find):
+    settings = "envs.noise=0.01", "exp.num_experiments=5", "envs.test_quota=0", "agents.seconds=3"
+    ranges = dict.fromkeys(["a", "b", "c", "idle"], (0.1, 10))
+    assert details_of(find("a*b/(1 + a + c)", *settings, ranges=ranges)[1])["found"] is False
 
 
 def test_checkpoints_change_no_experiment(find):

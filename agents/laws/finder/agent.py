@@ -74,7 +74,11 @@ class LawFinder(Agent):
         if inquiry.effort.was_cut_short:
             self.briefing.warn("CPU time ended the search early, so this seed may not repeat.")
         tests = [{"formula": f, "verdict": r["verdict"]} for f, r in inquiry.tests.items() if r]
-        details = {"stages": self._lab.stages, "rivals": rivals, "hypotheses": tests}
+        details: dict[str, Any] = {
+            "stages": self._lab.stages,
+            "rivals": rivals,
+            "hypotheses": tests,
+        }
         details |= {} if doubt is None else {"found": not doubt}
         notes = {"model": {"summary": best, "details": details}} if best else details
         return Answers([self._shown(best)], self._shown(notes))

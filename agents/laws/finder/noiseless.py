@@ -21,6 +21,7 @@ from .screening import Chart, Screen, add_slopes, plain_chart, screen
 from .symmetry import scaling_is_settled, separate, symmetric_charts, without
 
 _AGREEMENT, _ROUNDING = 1e-7, 1e-13  # of nearly all the outcomes, and of most
+_REDUCED = 1e-10  # of most, once measured powers have been divided out
 _MOST_SEPARATED = 5  # groups
 _PATIENCE = 1  # steps of the search for a simpler formula, once one is exact
 
@@ -42,7 +43,8 @@ def contested(lab: Lab, centre: Floats, spread: Floats, rivals: Sequence[Express
 def rounding(formula: Expression, x: Floats) -> Floats:
     """About its own relative error in double precision, which a fourth difference lays bare."""
     near = np.array([values(formula, x * (1 + 1e-4 * step)) for step in range(-2, 3)])
-    return np.nan_to_num(np.abs([1, -4, 6, -4, 1] @ near / near[2]), posinf=0).clip(0, 1e-3)
+    errors = np.abs([1, -4, 6, -4, 1] @ near / near[2])
+    return np.asarray(np.nan_to_num(errors, posinf=0).clip(0, 1e-3))
 
 
 def refitted(formula: Expression, x: Floats, y: Floats, tolerance: float) -> Expression:
@@ -64,6 +66,11 @@ def refitted(formula: Expression, x: Floats, y: Floats, tolerance: float) -> Exp
         constants *= 1 - np.linalg.lstsq(slopes, now, 1e-6)[0].clip(-1e-3, 1e-3)
     new = (number(rounded(value, tolerance)) for value in constants.tolist())
     return form.substitute({str(slot): v for slot, v in zip(slots.values(), new, strict=True)})
+
+
+def shortfall(formula: Expression, x: Floats, y: Floats) -> float:
+    """Its typical relative error, beyond what its decimals and its own rounding explain."""
+    return float(np.median(misses(refitted(formula, x, y, 0), x, y) - rounding(formula, x)))
 
 
 class NoiselessInquiry(Inquiry):
@@ -166,7 +173,8 @@ class NoiselessInquiry(Inquiry):
         while effort.remains:
             yield from ((found, "relation") for found in exact.run(effort.part(share * turn)))
             search.run(effort.part((1 - share) * turn), _PATIENCE)
-            yield from ((formula_of(fit, search.table), "search") for fit in search.near_exact())
+            close = (formula_of(fit, search.table) for fit in search.near_exact())
+            yield from ((each, "search") for each in close if shortfall(each, x, y) < _REDUCED)
             effort.spend(effort.total * turn * 1e4)  # so that idle searches come to an end
         yield formula_of(search.approximation(), search.table), APPROXIMATION
 
@@ -175,7 +183,8 @@ class NoiselessInquiry(Inquiry):
         effort = self.effort.part(share)
         while True:
             for function, source in self._functions(*self._data(chart), effort):
-                if (law := chart.law(function)) in self.sources:
+                law = chart.law(function)
+                if (law := law.map(_shortened) if source == APPROXIMATION else law) in self.sources:
                     continue
                 self.sources[law] = source
                 count = len(self.lab.data[1])
@@ -190,10 +199,11 @@ class NoiselessInquiry(Inquiry):
         """By experiments far from the others, where its rivals disagree, and then by a test."""
         lab = self.lab
         x, y = lab.data
-        own = rounding(law, x)
-        if np.quantile(misses(law, x, y) - own, 0.9) > (1e-3 if is_rough else _AGREEMENT):
+        if np.quantile(misses(law, x, y) - rounding(law, x), 0.9) > (
+            1e-3 if is_rough else _AGREEMENT
+        ):
             return False
-        if not is_rough and np.median(misses(refitted(law, x, y, 0), x, y) - own) > _ROUNDING:
+        if not is_rough and shortfall(law, x, y) > _ROUNDING:
             return False  # a series or a ratio can come this close to a faint term
         rivals = [each for each in self.ranked()[:4] if each != law]
         for width in (1.2, 1.8, 2.4, 2.4)[: max(lab.left // 2, 2) if lab.left < 16 else 4]:
@@ -231,6 +241,11 @@ class NoiselessInquiry(Inquiry):
                 if source != APPROXIMATION:
                     return without(chart, part, function, split.is_product)
         return None
+
+
+def _shortened(node: Expression) -> Expression:
+    """A measured exponent has more digits than an approximation needs."""
+    return number(rounded(float(node.value), 1e-5)) if node.op == "decimal" else node
 
 
 def _is_rough(chart: Chart) -> bool:

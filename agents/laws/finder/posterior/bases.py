@@ -22,11 +22,12 @@ class Base(NamedTuple):
     variable: int
     rarity: float = 0.0
     is_rate: bool = False
+    turn: float = 0.0  # of a sine or a cosine: the radians in a unit of its variable
 
 
 def _bases_of(place: int, column: Floats) -> Iterator[Base]:
-    def base(text: str, rarity: float, is_rate: bool = False) -> Base:
-        return Base(parse(text.replace("x0", f"x{place}")), place, rarity, is_rate)
+    def base(text: str, rarity: float, is_rate: bool = False, turn: float = 0.0) -> Base:
+        return Base(parse(text.replace("x0", f"x{place}")), place, rarity, is_rate, turn)
 
     low, high, largest = column.min(), column.max(), np.abs(column).max()
     has_one_sign = low * high > 0
@@ -37,9 +38,9 @@ def _bases_of(place: int, column: Floats) -> Iterator[Base]:
         middle = rounded((low + high) / 2, 0.1 * (high - low) / largest)
         yield base(f"(x0 - {middle!r})**2" if has_one_sign else "x0**2", 3.5, True)
     if largest > 0.3 and np.median(np.abs(column)) < 7 and (largest < 20 or low < 0.5):
-        yield from (base(f"{name}(x0)", 2.5) for name in ("sin", "cos"))
+        yield from (base(f"{name}(x0)", 2.5, turn=1) for name in ("sin", "cos"))
     if 20 <= largest <= 360:
-        yield from (base(f"{name}(pi*x0/180)", 3.0) for name in ("sin", "cos"))
+        yield from (base(f"{name}(pi*x0/180)", 3.0, turn=np.pi / 180) for name in ("sin", "cos"))
 
 
 class Bases:

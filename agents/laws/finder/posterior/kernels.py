@@ -45,7 +45,10 @@ _SIMPLE = sorted({Fraction(n, d) for d in (1, 2, 3, 4) for n in range(-8 * d, 8 
 SIMPLE = np.array(_SIMPLE, float)  # the exponents that have a probability of their own
 _USUAL = {0: 0.0, 1: 1.1, 2: 2.7, 0.5: 2.9, 3: 4.0, 1.5: 4.3, 4: 4.6}
 SIMPLE_COSTS = np.array(
-    [_USUAL.get(abs(f), (0, 3.0, 3.8, 4.6, 4.8)[f.denominator] + 0.7 * abs(f)) for f in _SIMPLE]
+    [
+        _USUAL.get(float(abs(f)), (0, 3.0, 3.8, 4.6, 4.8)[f.denominator] + 0.7 * abs(f))
+        for f in _SIMPLE
+    ]
 )
 _BY_TWELFTHS = np.full(193, 12.0)
 _BY_TWELFTHS[np.rint(12 * SIMPLE).astype(int) + 96] = SIMPLE_COSTS
@@ -310,16 +313,18 @@ def fit(
     y: Floats,
     noise: float,
     steps: int,
+    by_angle: bool,
 ) -> tuple[float, float, float, float, int, Floats]:
     """Levenberg and Marquardt's method, in place. `y` has rows of log |y| and of its sign.
 
     It gives Laplace's log evidence, the sum of squares, the errors' scale and their checksum, the
     steps taken, and the Cholesky factor of the precision. The scale is the noise, or the misfit if
-    that is likelier.
+    that is likelier. Logarithms trap each zero between the two points where it starts. An error
+    `by_angle` is the same while it is small, and passes smoothly through zeros and poles.
     """
     rows, bases = np.nonzero(free)
     size, count = len(rows), y.shape[1]
-    state, errors = np.empty((5, len(nodes), count)), np.empty(count)
+    state, errors, rates = np.empty((5, len(nodes), count)), np.empty(count), np.ones(count)
     jacobian, gram = np.empty((size, count)), np.empty((size, size))
     precision, root = np.empty((size, size)), np.zeros((size, size))
     theta, pull, step, widths = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
@@ -336,7 +341,16 @@ def fit(
         for i in range(count):
             errors[i] = y[0, i] - state[LOGS, 0, i]
             new_wrong += state[SIGNS, 0, i] != y[1, i]
-            shift += errors[i] if abs(errors[i]) < 1e4 else 0.0
+            if by_angle:
+                ratio = state[SIGNS, 0, i] * y[1, i] * np.exp(errors[i])
+                errors[i], rates[i] = (
+                    2 * np.arctan((ratio - 1) / (ratio + 1)),
+                    2 / (ratio + 1 / ratio),
+                )
+                if np.isnan(errors[i]):
+                    errors[i], rates[i] = np.pi, 0.0
+            elif abs(errors[i]) < 1e4:
+                shift += errors[i]
         weights[0, 0] += shift / count  # the outermost weight has a closed form
         for i in range(count):
             errors[i] -= shift / count
@@ -355,7 +369,7 @@ def fit(
             for a in range(size):
                 theta[a], total = weights[rows[a], bases[a]], 0.0
                 for i in range(count):
-                    jacobian[a, i] = state[SLOPES, rows[a], i] * logs[bases[a], i]
+                    jacobian[a, i] = rates[i] * state[SLOPES, rows[a], i] * logs[bases[a], i]
                     total += jacobian[a, i] * errors[i]
                 pull[a] = total / variance - 4 * theta[a] / (widths[a] + theta[a] ** 2)
                 for b in range(a + 1):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
 
@@ -13,6 +14,7 @@ from .kernels import KIND, PARENT, SIGN
 from .library import Library, signs_of
 from .trees import Fit, Table, Tree
 
+Reals = NDArray[np.floating]  # single precision is enough to screen
 Proposal = tuple[float, Callable[[], Tree]]  # its expected gain in score, and how to make it
 
 _ADDITIONS, _EXPONENTS, _REARRANGEMENTS = 14, 4, 5
@@ -25,7 +27,9 @@ _SERIES = {
     **{k.SIN: (1, 2, -1 / 6), k.ASIN: (1, 2, 1 / 6), k.SINH: (1, 2, 1 / 6)},
     **{k.TAN: (1, 2, 1 / 3), k.ATAN: (1, 2, -1 / 3), k.TANH: (1, 2, -1 / 3)},
 }
-_INVERSES = {  # and the largest value of each function
+_INVERSES: dict[
+    int, tuple[Callable[[Floats], Floats], float]
+] = {  # and the largest value of each function
     k.ATAN: (np.tan, np.pi / 2),
     k.ASIN: (np.sin, np.pi / 2),
     k.ACOS: (np.cos, np.pi / 2),
@@ -41,10 +45,9 @@ class Neighbours:
         self, fit: Fit, table: Table, library: Library, rng: np.random.Generator, effort: Effort
     ) -> None:
         self._tree, self._table, self._library = fit.tree, table, library
-        self._rng, self._effort, bases = rng, effort, table.bases
+        self._rng, self._effort = rng, effort
         self._state = state = np.nan_to_num(table.state(fit.tree), posinf=0, neginf=0)
-        is_used = (fit.tree.weights != 0).any(axis=0)
-        self._used = bases.is_variable & np.isin(bases.variables, bases.variables[1:][is_used[1:]])
+        self._used = table.variables_of(fit.tree)
         self._outer = self._used | (fit.tree.weights[0] != 0)
         # A new part is scored by what is left once the constants and outer exponents follow it.
         rows, columns = np.nonzero(fit.tree.copy().freed(0, self._outer).free)
@@ -57,22 +60,23 @@ class Neighbours:
         self._freedom = max(table.count - len(rows) - 1, 2)
         self._floor = self._freedom * (table.noise / fit.scale) ** 2
 
-    def trees(self, is_thorough: bool) -> Iterator[Tree]:
+    def trees(self, is_algebraic: bool, is_thorough: bool) -> Iterator[Tree]:
         tree, rng = self._tree, self._rng
         yield from (self._table.without(tree, row).freed(0, self._outer) for row in tree.terms[1:])
+        yield self._table.relaxed(tree)
         yield from _best(self._exponents(), _EXPONENTS)
-        additions = [each for term in tree.terms for each in self._factors(term)]
+        additions = [each for term in tree.terms for each in self._factors(term, is_algebraic)]
         additions += [each for factor in tree.factors for each in self._terms(factor)]
         if tree.factors:
             additions += [each for power in (1, -1) for each in self._summands(power)]
         noisy = [(gain + 1.5 * rng.gumbel(), make) for gain, make in additions]
         yield from (each.freed(0, self._outer) for each in _best(noisy, _ADDITIONS))
-        if others := list(self._rearrangements()):
+        if others := list(self._rearrangements(is_thorough)):
             for place in rng.permutation(len(others))[: None if is_thorough else _REARRANGEMENTS]:
                 yield others[place]()
 
     def _tested(
-        self, columns: Floats, slopes: Floats, squared: Floats | None = None
+        self, columns: Reals, slopes: Floats, squared: Reals | None = None
     ) -> tuple[Floats, Floats]:
         """For each of `columns` times `slopes`: the gain in log-likelihood, and its coefficient."""
         unit = np.abs(slopes).max() + 1e-300
@@ -118,13 +122,15 @@ class Neighbours:
         for place in np.argsort(-gains)[:_EXPONENTS].tolist():
             yield gains[place], partial(freed, rows[place], bases[place])
 
-    def _factors(self, term: int) -> Iterator[Proposal]:
+    def _factors(self, term: int, is_algebraic: bool) -> Iterator[Proposal]:
         library, table = self._library, self._table
         count = _NESTED_FACTORS if term else len(library.costs)
         gains, powers = self._tested(
             library.columns[:, :count], self._state[k.SLOPES, term], library.squared[:, :count]
         )
         gains -= library.costs[:count] + (2 * k.NESTING_COST if term else 0)
+        if is_algebraic:  # a faint exponential is as much a sum
+            gains[library.entries[:count, 0] > k.EXP] = -np.inf
         if library.factor_signs is not None and not term:
             wanted = (table.y[1] * self._state[k.SIGNS, 0]).astype(np.float32)
             gains += 0.4 * (np.abs(library.factor_signs @ wanted) - abs(wanted.sum())).clip(-20)
@@ -213,8 +219,10 @@ class Neighbours:
                     new.freed(row, tree.weights[row] != 0)
             return new.free_power(factor) if self._rng.random() < 0.6 else new
 
-        for gain, *new in self._added(monomials, costs, logs, np.sign(total), slopes):
-            yield gain, partial(made, *new)
+        for gain, monomial, weight, sign in self._added(
+            monomials, costs, logs, np.sign(total), slopes
+        ):
+            yield gain, partial(made, monomial, weight, sign)
 
     def _summands(self, power: int) -> Iterator[Proposal]:
         """A term beside the whole, or with a power of -1, beside its inverse."""
@@ -233,17 +241,21 @@ class Neighbours:
 
         slopes = np.full(self._table.count, float(power))
         logs, signs = power * state[k.LOGS, 0], state[k.SIGNS, 0]
-        for gain, *new in self._added(monomials, np.r_[0, costs] + 2, logs, signs, slopes):
-            yield gain, partial(made, *new)
+        for gain, monomial, weight, sign in self._added(
+            monomials, np.r_[0, costs] + 2, logs, signs, slopes
+        ):
+            yield gain, partial(made, monomial, weight, sign)
 
-    def _rearrangements(self) -> Iterator[Callable[[], Tree]]:
+    def _rearrangements(self, is_thorough: bool) -> Iterator[Callable[[], Tree]]:
         tree, kinds = self._tree, self._tree.nodes[:, KIND]
-        yield self._relaxed
         yield self._saturated
+        if any(self._table.bases.each[place].turn for place in np.nonzero(tree.weights[:, 1:])[1]):
+            yield from [self._with_free_angles] * 2
         for factor in tree.factors:
             yield from [partial(self._of_another_kind, factor)] * 2
             if kinds[factor] in _SERIES and len(tree.children(factor)) == 1:
-                yield from (partial(self._with_same_series, factor, kind) for kind in _SERIES)
+                others = self._rng.permutation(list(_SERIES))[: None if is_thorough else 3]
+                yield from (partial(self._with_same_series, factor, kind) for kind in others)
             taken = [*tree.below(factor), tree.nodes[factor, PARENT]]
             if targets := [term for term in tree.terms if term not in taken]:
                 yield partial(self._moved_factor, factor, self._rng.choice(targets))
@@ -255,14 +267,21 @@ class Neighbours:
                     if other != factor and kinds[other] == k.SUM:
                         yield partial(self._merged, term, other)
 
-    def _relaxed(self) -> Tree:
-        """With every exponent fitted."""
-        tree = self._tree.copy()
-        is_ample = self._table.count > 2 * len(tree.terms) * (1 + self._used.sum())
-        for row in tree.terms:
-            tree.freed(row, (tree.weights[row] != 0) | (self._used & is_ample))
-        for row in tree.factors:
-            tree.free_power(row)
+    def _with_free_angles(self) -> Tree:
+        """Each sine or cosine of a variable gets an argument of its own, with a fitted power."""
+        tree, bases = self._tree.copy(), self._table.bases
+        for row, place in np.argwhere(tree.weights[:, 1:]).tolist():
+            if (base := bases.each[place]).turn:
+                power, angle = tree.weights[row, place + 1], np.zeros(len(bases))
+                tree.weights[row, 0] -= power * bases.centre[place + 1]
+                tree.weights[row, place + 1], tree.free[row, place + 1] = 0, False
+                angle[[0, 1 + base.variable]] = (
+                    np.log(base.turn) + bases.centre[1 + base.variable],
+                    1,
+                )
+                tree = tree.with_factor(row, k.SIN if base.formula.op == "sin" else k.COS, power)
+                tree = tree.free_power(-1).with_term(len(tree.nodes) - 1, angle, 1, bases.is_rate)
+                tree.freed(-1, angle != 0)
         return tree
 
     def _saturated(self) -> Tree:
@@ -339,7 +358,7 @@ class Neighbours:
         """The same law, with this term taken out of its sum: 1 + t + u is t (1 + 1/t + u/t)."""
         tree = self._tree.copy()
         if tree.children(term):
-            return self._relaxed()
+            return self._table.relaxed(tree)
         factor, own = tree.nodes[term, PARENT], tree.weights[term].copy()
         outer, siblings = tree.nodes[factor, PARENT], tree.children(factor)
         tree.weights[siblings] -= own
@@ -361,7 +380,7 @@ class Neighbours:
         """The term goes to another sum."""
         tree, factor = self._tree.copy(), self._tree.nodes[term, PARENT]
         if tree.weights[factor, 0] * tree.weights[other, 0] < 0:
-            return self._relaxed()
+            return self._table.relaxed(tree)
         tree.freed([0, term], self._used).free_power(other)
         tree.nodes[term, PARENT] = other
         return tree.moved(factor, tree.nodes[factor, PARENT] if tree.children(factor) else -2)

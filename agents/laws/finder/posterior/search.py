@@ -1,7 +1,10 @@
 """Looks for the formulas that hold the posterior's mass, within a budget of work."""
 
-from collections.abc import Sequence
-from typing import Self
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,13 +18,43 @@ from .moves import Neighbours, outer_function
 from .trees import NEAR, Fit, Table, Tree
 
 MOST_TERMS = 10
+_LEADERS = 80  # forms that a climb may start from, and that are fitted again after an experiment
+_REDRAWN = 40, 6  # steps after which the library is drawn again, and if there is a new leader
+_AMPLE, _POLISHED = 20, 6  # points from which so many children are also fitted with free exponents
+_WARY = 5  # times the patience, for a form that only just fits
+# A climb's chances: to stop at each length, and to keep to sums. Then the points that it may trust.
+_SHORTNESS, _ALGEBRAIC, _TRUSTED = 0.35, 0.4, (6, 12, 25, 100)
+# Those of its start: a form with parts knocked out, an outer function, and the leader without one
+# part, before and after it fits.
+_KICKS, _OUTER, _SWAPS = 0.5, 0.08, (0.2, 0.6)
+_HEAT = 0.1  # nats for each trusted point, by which a start may lag, and that each visit costs it
+_CROWDING = 3  # visits that a start costs all others of its level
 _SHORT, _CLOSE = 4, 0.003  # an approximation's most terms, and the error that is good enough
 _PRICE = 0.12  # the share of its error that each of its parts must remove
-_LEADERS = 120  # forms that a climb may start from, and that are fitted again after an experiment
-_WARY = 5  # times the patience, for a form that only just fits
-_REDRAWN = 40, 6  # steps after which the library is drawn again, and if there is a new leader
-_HEAT = 0.12  # nats for each experiment, by which a start may lag, and that each visit costs it
-_BY_SIZE, _KICKS, _SWAPS, _OUTER = 0.4, 0.5, 0.6, 0.08  # chances of the kinds of start
+
+
+class Climb(NamedTuple):
+    """Each has its own limits, since long forms and rare functions mimic a law and hide it."""
+
+    table: Table
+    terms: int = MOST_TERMS
+    is_algebraic: bool = False  # whether it keeps to sums and their powers
+    trusted: int = 100  # points, from which it takes a misfit to be known
+
+    @classmethod
+    def drawn(cls, table: Table, rng: np.random.Generator) -> "Climb":
+        trusted = min(_TRUSTED[rng.integers(len(_TRUSTED))], table.count)
+        return cls(table, 2 + rng.geometric(_SHORTNESS), rng.random() < _ALGEBRAIC, trusted)
+
+    def allows(self, fit: Fit) -> bool:
+        return len(fit.tree.terms) <= self.terms and (
+            fit.tree.is_algebraic or not self.is_algebraic
+        )
+
+    def worth(self, fit: Fit) -> float:
+        """A wrong form's errors are smooth, so by its full score any patch would seem to pay."""
+        ignored = max(self.table.count - fit.size - self.trusted, 0)
+        return fit.score + ignored * math.log(fit.scale / self.table.noise)
 
 
 class Search:
@@ -29,7 +62,8 @@ class Search:
 
     def __init__(self, table: Table, rng: np.random.Generator, effort: Effort) -> None:
         self.bases, self._rng, self._steps, self._drawn = table.bases, rng, 0, 0
-        self._fits: dict[tuple[int, ...], Fit] = {}
+        self._fits: dict[frozenset[bytes], Fit] = {}
+        self._climb = Climb(table)
         self._given: set[Fit] = set()
         self.observe(table, effort)
 
@@ -46,6 +80,7 @@ class Search:
         self._library: Library | None = None
         self._climber: Fit | None = None
         self._swapped: Fit | None = None
+        self._crowds = Counter[tuple[int, int]]()  # starts at each level
         self._swaps: list[int] = []
         for tree in (constant.copy(), constant.freed(0, self.bases.is_variable)):
             self._add(tree, effort)
@@ -75,7 +110,7 @@ class Search:
         The shortest come first, since a longer one can follow a simulator's own rounding.
         """
         close = [fit for fit in self.ranked() if fit.scale < NEAR]
-        firsts = sorted((fits[0] for fits in _by_size(close)), key=lambda fit: len(fit.tree.terms))
+        firsts = sorted((fits[0] for fits in _by_size(close)), key=lambda fit: fit.cost)
         new = [fit for fit in firsts[:3] if fit not in self._given]
         self._given.update(new)
         return new
@@ -104,7 +139,9 @@ class Search:
 
     def _leaders(self) -> list[Fit]:
         ranked = self.ranked()
-        return ranked[:_LEADERS] + [f for fits in _by_size(ranked[_LEADERS:]) for f in fits[:6]]
+        return ranked[:_LEADERS] + [
+            f for fits in _by_size(ranked[_LEADERS:]) for f in islice(_varied(fits), 10)
+        ]
 
     def _step(self, effort: Effort) -> None:
         """Fits the neighbours of one form."""
@@ -117,30 +154,36 @@ class Search:
         parent = self._climber or self._start(effort)
         parent.visits += 1
         self._steps += 1
+        climb, is_new = self._climb, parent is self.best and parent.visits == 1
         neighbours = Neighbours(parent, self.table, self._library, self._rng, effort)
-        children = [
-            self._add(tree, effort)
-            for tree in neighbours.trees(is_thorough=parent is self.best and parent.visits == 1)
-            if len(tree.terms) <= MOST_TERMS
-        ]
-        fresh = [child for child in children if not child.visits]
-        best = max(fresh, key=lambda fit: fit.score, default=None)
-        self._climber = best if best and best.score > parent.score else None
-        self._starts += sorted(fresh, key=lambda fit: -fit.score)[:3]
+        trees = neighbours.trees(climb.is_algebraic, is_thorough=is_new)
+        fresh = self._fresh([self._add(t, effort) for t in trees if len(t.terms) <= MOST_TERMS])
+        if self.table.count > _AMPLE:  # the other parts may have to give way to a new one
+            looser = [self.table.relaxed(fit.tree) for fit in fresh[:_POLISHED]]
+            fresh = self._fresh(fresh + [self._add(tree, effort, 80) for tree in looser])
+        self._starts += fresh[:3]
+        higher = (f for f in fresh if climb.allows(f) and climb.worth(f) > climb.worth(parent))
+        self._climber = next(higher, None)
+
+    def _fresh(self, fits: list[Fit]) -> list[Fit]:
+        return sorted((fit for fit in fits if not fit.visits), key=self._climb.worth, reverse=True)
 
     def _start(self, effort: Effort) -> Fit:
-        rng, table, starts = self._rng, self.table, self._starts
+        rng, table, fits = self._rng, self.table, self.table.is_met_by(self.best)
+        self._climb = climb = Climb.drawn(table, rng)
         if self._swapped is not self.best:  # each part of a new leader is first tried anew
             self._swapped, self._swaps = self.best, rng.permutation(self.best.tree.parts).tolist()
-        if self._swaps and rng.random() < _SWAPS:
+        if self._swaps and rng.random() < _SWAPS[fits]:
+            self._climb = climb._replace(terms=len(self.best.tree.terms))
             return table.fit(table.without(self.best.tree, self._swaps.pop()), effort, 0)
-        if not table.is_met_by(self.best) and rng.random() < _OUTER:
+        if not fits and rng.random() < _OUTER:
+            self._climb = climb._replace(is_algebraic=False)
             return self._add(outer_function(table, rng, effort), effort)
-        if rng.random() < _BY_SIZE:
-            sizes = _by_size(starts)
-            starts = sizes[rng.integers(len(sizes))]
-        worth = [fit.score / (_HEAT * table.count) - fit.visits for fit in starts]
+        starts = [fit for fit in self._starts if climb.allows(fit)] or self._starts
+        heat, crowds = 1 + _HEAT * climb.trusted, self._crowds
+        worth = [climb.worth(fit) / heat - fit.visits - crowds[_level(fit)] for fit in starts]
         start = starts[int(np.argmax(worth + rng.gumbel(size=len(starts))))]
+        crowds[_level(start)] += _CROWDING * (not fits)
         if not start.visits or not start.tree.factors or rng.random() > _KICKS:
             return start
         start.visits += 1
@@ -151,23 +194,37 @@ class Search:
             return table.fit(tree, effort, 0)
         return self._add(tree.freed(0, self.bases.is_variable), effort)
 
-    def _add(self, tree: Tree, effort: Effort) -> Fit:
-        """Forms that fit alike with as many constants are one law, written in different ways."""
-        fit = self.table.settle(tree, effort)
+    def _add(self, tree: Tree, effort: Effort, steps: int = 20) -> Fit:
+        """Gives the best fit that its form has had."""
+        fit = self.table.settle(tree, effort, steps)
         if fit.score > self.best.score - 5:  # it may be in a long valley
             fit = self.table.settle(fit.tree, effort, 100)
-        key = fit.size, *fit.curve
-        if (old := self._fits.setdefault(key, fit)).score < fit.score:
-            old.visits *= fit.score < old.score + 0.3
-            fit.visits = old.visits
-            old = self._fits[key] = fit
+        old = self._fits.setdefault(form := fit.tree.form, fit)
+        if fit.score > old.score + 3:  # another mode, with other neighbours
+            old = self._fits[form] = fit
+        elif fit.score > old.score:
+            vars(old).update(vars(fit), visits=old.visits)
         if old.score > self.best.score:
             self.best = old
         return old
 
 
-def _by_size(fits: list[Fit]) -> list[list[Fit]]:
-    groups: dict[int, list[Fit]] = {}
+def _level(fit: Fit) -> tuple[int, int]:
+    """Forms of one length that miss by as much are nearly always one curve in many guises."""
+    return len(fit.tree.terms), round(4 * math.log(fit.scale))
+
+
+def _varied(fits: list[Fit]) -> Iterator[Fit]:
+    """At most three of each level."""
+    counts = Counter[tuple[int, int]]()
     for fit in fits:
-        groups.setdefault(len(fit.tree.terms), []).append(fit)
+        counts[_level(fit)] += 1
+        if counts[_level(fit)] <= 3:
+            yield fit
+
+
+def _by_size(fits: list[Fit]) -> list[list[Fit]]:
+    groups: dict[tuple[int, bool], list[Fit]] = {}
+    for fit in fits:
+        groups.setdefault((len(fit.tree.terms), fit.tree.is_algebraic), []).append(fit)
     return list(groups.values())

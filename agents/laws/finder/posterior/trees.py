@@ -55,6 +55,20 @@ class Tree(NamedTuple):
         parents = self.nodes[:, PARENT].tolist()
         return self.factors + [row for row in self.terms if parents.count(parents[row]) > 1]
 
+    @property
+    def is_algebraic(self) -> bool:
+        return bool(max(self.nodes[:, KIND].tolist()) <= SUM)
+
+    @property
+    def form(self) -> frozenset[bytes]:
+        """The same for trees that differ only in their fitted weights and their order of rows."""
+        rows = np.concatenate((self.nodes, np.where(self.free, 99, self.weights + 0.0)), axis=1)
+        marks, rows[:, PARENT] = [b""], 0
+        for row, parent in zip(rows, self.nodes[:, PARENT].tolist(), strict=True):
+            marks.append(marks[parent + 1] + row.tobytes())
+            marks[-1] += b"+" * marks[:-1].count(marks[-1])
+        return frozenset(marks)
+
     def children(self, row: int) -> list[int]:
         return [child for child, up in enumerate(self.nodes[:, PARENT].tolist()) if up == row]
 
@@ -120,10 +134,11 @@ class Tree(NamedTuple):
         return self
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Fit:
     tree: Tree
     score: float  # the log posterior probability of the form, up to a constant
+    cost: float  # minus its log prior probability
     squares: float  # of the errors in log |y|
     scale: float  # of those errors: the noise, or else the misfit
     root: Floats  # the Cholesky factor of the free weights' precision
@@ -150,8 +165,8 @@ class Table:
         self.count, self.y = len(y), np.array([np.log(np.abs(y)), np.sign(y)])
         self.logs, self.signs = bases.at(self.x)
         self.has_both_signs = len(set(self.y[1])) > 1
-        is_probed = probes is not None and not self.has_both_signs
-        self._probes = bases.at(np.vstack([self.x, probes])) if is_probed else None
+        probes = None if self.has_both_signs else probes
+        self._probes = None if probes is None else bases.at(np.vstack([self.x, probes]))
 
     def state(self, tree: Tree, at: tuple[Floats, Floats] | None = None) -> Floats:
         """As `kernels.run` fills it, at the experiments or at other values of the bases."""
@@ -184,20 +199,41 @@ class Table:
             )
         return tree.moved(row, -2)
 
-    def fit(self, tree: Tree, effort: Effort, steps: int = 20) -> Fit:
+    def variables_of(self, tree: Tree) -> Flags:
+        """The bases that are variables on which it depends, in whatever way."""
+        is_used = np.zeros(len(self.bases), bool)
+        is_used[1 + self.bases.variables[1:][tree.weights[:, 1:].any(axis=0)]] = True
+        return is_used
+
+    def relaxed(self, tree: Tree) -> Tree:
+        """A copy with every exponent free. With experiments enough, those that are 0 too."""
+        tree, used, terms = tree.copy(), self.variables_of(tree), tree.terms
+        is_ample = self.count > 2 * len(terms) * (1 + used.sum())
+        tree.free[terms] |= (tree.weights[terms] != 0) | (used & is_ample)
+        for row in tree.factors:
+            tree.free_power(row)
+        return tree
+
+    def fit(self, tree: Tree, effort: Effort, steps: int = 20, by_angle: bool = False) -> Fit:
         """It changes the tree."""
         evidence, squares, scale, checksum, taken, root = kernels.fit(
-            *tree, self.logs, self.signs, self.y, self.noise, steps
+            *tree, self.logs, self.signs, self.y, self.noise, steps, by_angle
         )
         size = len(root)
         effort.spend(25 + taken * (1 + self.count * (0.02 * len(tree.nodes) + 0.0008 * size**2)))
-        score = evidence - kernels.prior_cost(*tree, self.bases.traits)
+        cost = kernels.prior_cost(*tree, self.bases.traits)
+        score = evidence - cost
         curve = round(15 * self.count * math.log(squares + 1e-300)), round(2 * checksum / scale)
-        return Fit(tree, score if score == score else -np.inf, squares, scale, root, curve)
+        return Fit(tree, score if score == score else -np.inf, cost, squares, scale, root, curve)
 
     def settle(self, tree: Tree, effort: Effort, steps: int = 20) -> Fit:
         """Fits the tree, and then makes simple the exponents that are likelier so."""
+        start = tree.copy() if self.has_both_signs else None
         best = self.fit(tree, effort, steps)
+        if start and (self.state(tree)[SIGNS, 0] != self.y[1]).any():  # its zeros may be astray
+            for each, by_angle in ((0, False), (steps, True), (steps, False)):
+                other = self.fit(start, effort, each, by_angle)
+            best = other if other.score > best.score else best
         for _ in range(2 if best.score > -np.inf else 0):
             simpler = best.tree.copy()
             if not (
@@ -220,7 +256,8 @@ class Table:
         tree = fit.tree.copy()
         kernels.purify(*tree, fit.root, self.bases.offsets)
         pure = self.fit(tree, effort, 100)
-        return pure if pure.squares < fit.squares + 25 * fit.scale**2 else fit
+        rise = (pure.squares - fit.squares) / fit.scale**2
+        return pure if rise < chdtri(max(fit.size - pure.size, 1), _ALARM[True] / 3) else fit
 
     def is_ordinary(self, tree: Tree, x: Floats) -> Flags:
         """Whether each point is clear of zeros, poles and roots of negative numbers."""
@@ -241,7 +278,7 @@ class Table:
             is_close = freedom > 0 and fit.squares / self.noise**2 < chdtri(
                 freedom, _ALARM[is_strict]
             )
-        return is_close and bool((self.state(fit.tree)[SIGNS, 0] == self.y[1]).all())
+        return bool(is_close and (self.state(fit.tree)[SIGNS, 0] == self.y[1]).all())
 
 
 @cache

@@ -114,7 +114,7 @@ class _Writer:
         size = float(np.exp(np.clip(value, -600, 600))) if is_logarithm else value
         error = error if is_logarithm else error / abs(value)
         if self._is_exact or not error:  # with no error, it is a pure number already
-            return snapped(size, max(2.5 * error, 1e-11))
+            return snapped(size, float(np.clip(2.5 * error, 1e-11, 1e-3)))
         form = exact_form(size, 2.5 * error) if error < _VAGUE else None
         found = form or number(rounded(size, self._precision(error)))
         size = float(values(found, np.zeros((1, 1)))[0])
