@@ -88,9 +88,9 @@ def test_the_gain_about_form_and_constants_matches_quadrature():
 )
 def test_a_written_formula_is_the_tree_that_was_scored(law, low, high):
     rng = np.random.default_rng(0)
-    table, effort = table_of(law, rng.uniform(low, high, (30, 2))), Effort(0.6)
-    with effort.running():
-        (search := Search(table, rng, effort)).run(effort, 1000)
+    table, whole = table_of(law, rng.uniform(low, high, (30, 2))), Effort(1e4)
+    with whole.running():  # so much that only counted work ends the search, and never the clock
+        (search := Search(table, rng, effort := whole.part(6e-5))).run(effort, 1000)
     assert table.is_met_by(search.best)
     for fit in search.distinct(40):
         state = table.state(table.purified(fit, effort).tree)

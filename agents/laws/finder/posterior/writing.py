@@ -29,21 +29,27 @@ from .trees import NEAR, ROUNDING, Fit, Table
 
 _KINDS = [parse(text) for text in k.KINDS]
 _DIGITS = 3e-4  # the largest relative error that rounding may add
-_VAGUE = 0.003  # a constant with a larger relative error is never taken for a whole number
+_VAGUE = 0.0015  # a constant with a larger relative error is never taken for a whole number
 
 
 def formula_of(fit: Fit, table: Table) -> Expression:
+    """The shorter of two ways to write it. If rounding would spoil its fit, with more digits."""
     fit = table.purified(fit, Effort(1))
-    ways = (tidied(_Writer(fit, table, expands).term([0])) for expands in (True, False))
-    return min(ways, key=lambda formula: formula.size)
+    ways = (tidied(_Writer(fit, table, expands, True).term([0])) for expands in (True, False))
+    short = min(ways, key=lambda formula: formula.size)
+    shifts = np.log(np.abs(values(short, table.x))) - table.state(fit.tree)[k.LOGS, 0]
+    if fit.scale < NEAR or not np.abs(shifts).max(initial=0) > max(fit.scale / 3, 2 * _DIGITS):
+        return short
+    return tidied(_Writer(fit, table, False, False).term([0]))
 
 
 class _Writer:
     """Once a constant is written as a round number, those still to come follow it."""
 
-    def __init__(self, fit: Fit, table: Table, expands: bool) -> None:
+    def __init__(self, fit: Fit, table: Table, expands: bool, rounds: bool) -> None:
         """If it `expands`, a monomial times one sum is multiplied out."""
         self._tree, self._table, self._expands = fit.tree.copy(), table, expands
+        self._rounds = rounds
         self._covariance = cho_solve((fit.root, True), np.eye(fit.size), check_finite=False)
         self._is_exact = table.noise == ROUNDING and fit.scale < NEAR
 
@@ -115,7 +121,7 @@ class _Writer:
         error = error if is_logarithm else error / abs(value)
         if self._is_exact or not error:  # with no error, it is a pure number already
             return snapped(size, float(np.clip(2.5 * error, 1e-11, 1e-3)))
-        form = exact_form(size, 2.5 * error) if error < _VAGUE else None
+        form = exact_form(size, 2 * error) if error < _VAGUE and self._rounds else None
         found = form or number(rounded(size, self._precision(error)))
         size = float(values(found, np.zeros((1, 1)))[0])
         self._hold(direction, np.log(size) if is_logarithm else size)
@@ -135,4 +141,4 @@ class _Writer:
 
     def _precision(self, error: float) -> float:
         """Of a decimal, for a constant with this relative error."""
-        return float(np.clip(error / 10, 1e-9, _DIGITS))
+        return float(np.clip(error / 10, 1e-9, _DIGITS if self._rounds else 1e-7))
