@@ -11,8 +11,9 @@ from boxlab.agents.laws.finder.lab import values
 from boxlab.agents.laws.finder.posterior import kernels as k
 from boxlab.agents.laws.finder.posterior.average import Formulas
 from boxlab.agents.laws.finder.posterior.bases import Bases
+from boxlab.agents.laws.finder.posterior.fits import Table
 from boxlab.agents.laws.finder.posterior.search import Search
-from boxlab.agents.laws.finder.posterior.trees import Table, Tree
+from boxlab.agents.laws.finder.posterior.trees import Tree
 from boxlab.agents.laws.finder.posterior.writing import formula_of
 from boxlab.formulas import parse
 

@@ -23,8 +23,8 @@ from .inquiry import APPROXIMATION
 from .lab import Lab, variable
 from .noiseless import NoiselessInquiry
 from .noisy import NoisyInquiry
+from .posterior.fits import compile_kernels
 from .posterior.search import Search
-from .posterior.trees import compile_kernels
 from .posterior.writing import formula_of
 from .screening import Chart, Screen, plain_chart
 

@@ -4,13 +4,14 @@ import numpy as np
 from scipy.stats import qmc
 
 from boxlab.core.data import Floats
+from boxlab.formulas import Expression
 
 from .inquiry import APPROXIMATION, Inquiry
-from .lab import Steps
+from .lab import Steps, values
 from .posterior.average import Formulas
 from .posterior.bases import Bases
+from .posterior.fits import Fit, Table
 from .posterior.search import Search
-from .posterior.trees import Fit, Table
 from .posterior.writing import formula_of
 from .region import chances_at, moved, sample, within
 
@@ -20,10 +21,8 @@ _GROWTH = 1.08  # of the table, between searches
 _PATIENCE, _LAST_PATIENCE = 3, 30
 _RIVALS, _CONTENDERS = 40, (15, 4)  # that a design weighs, and that it takes seriously in turn
 _CANDIDATES, _SHORTLIST = 600, 24
-_SPREAD, _REACH = (
-    0.8,
-    1.5,
-)  # of the log inputs that have no range, and how much a law that fits adds
+_SPREAD = 0.8  # of the logarithms of inputs that have no range
+_REACH = 1.5  # that is added to it by the end, once a form fits
 _SHOWN = 10
 _SURE = 2.5  # noises, within which rivals must predict nearly everywhere
 
@@ -40,13 +39,13 @@ class NoisyInquiry(Inquiry):
         searched, gains, rivals = 0, [], list[Fit]()
         while lab.left:
             table = self._table()
-            rivals = sorted(
-                (table.settle(f.tree.copy(), self.effort) for f in rivals), key=lambda f: -f.score
-            )
             if table.count >= _GROWTH * searched:
                 search.observe(table, self.effort)
                 search.run(self.effort.part(_SHARE / searches), _PATIENCE)
                 searched, rivals = table.count, search.ranked()[:_RIVALS]
+            else:
+                rivals = [table.settle(fit.tree.copy(), self.effort) for fit in rivals]
+                rivals.sort(key=lambda fit: -fit.score)
             point, gain = self._most_informative(rivals, table)
             gains.append(round(gain, 2))
             yield from lab.measure(point)
@@ -89,12 +88,9 @@ class NoisyInquiry(Inquiry):
         reach = _REACH * table.is_met_by(fits[0]) * len(lab.y) / lab.budget
         points = self._points(_CANDIDATES, _SPREAD + reach)
         # Beside a zero the outcome is very precise, but only a form that is already right fits it.
-        chances = chances_at(lab, points) ** 2 * np.where(
-            table.is_ordinary(fits[0].tree, points), 1, 0.01
-        )
-        bounds = np.log1p(
-            (formulas.spreads(points) / fits[0].scale) ** 2
-        )  # as if outcomes were normal
+        is_ordinary = table.is_ordinary(fits[0].tree, points)
+        chances = chances_at(lab, points) ** 2 * np.where(is_ordinary, 1, 0.01)
+        bounds = np.log1p((formulas.spreads(points) / fits[0].scale) ** 2)  # for a normal outcome
         best = np.argsort(-bounds * chances)[:_SHORTLIST]
         gains = formulas.gains(points[best], self.rng)
         self.effort.spend(500 * len(fits))
@@ -106,31 +102,40 @@ class NoisyInquiry(Inquiry):
         search, table, refuted = self._search, self._search.table, list[Fit]()
         search.run(self.effort, _LAST_PATIENCE)
         while (fits := search.distinct(_SHOWN, refuted)) and table.is_met_by(fits[0]):
-            self.answer = law = formula_of(fits[0], table)
-            self.sources[law] = "search"
+            law = formula_of(fits[0], table)
+            if not self._has_its_zeros(law):
+                break
+            self.answer, self.sources[law] = law, "search"
             if self.verdict(law) != "different" or self.tests[law]["structure"] == "equivalent":
-                self._weigh(fits)
+                formulas = Formulas(fits, table)
+                for fit, probability in zip(fits, formulas.weights.tolist(), strict=True):
+                    self.sources[rival := formula_of(fit, table)] = "search"
+                    self.probabilities[rival] = self.probabilities.get(rival, 0) + probability
+                self.doubt = self._doubt(law, formulas, bool(refuted))
                 return
             refuted.append(fits[0])
             search.run(self.effort.part(_SECOND_SHARE), 10 * _LAST_PATIENCE)
         self.answer = formula_of(refuted[0] if refuted else search.approximation(), table)
         self.sources[self.answer] = APPROXIMATION
 
-    def _weigh(self, fits: list[Fit]) -> None:
-        """Gives each its probability, and doubts the first if they predict unalike."""
-        table, formulas = self._search.table, Formulas(fits, self._search.table)
-        for fit, probability in zip(fits, formulas.weights.tolist(), strict=True):
-            self.sources[law := formula_of(fit, table)] = "search"
-            self.probabilities[law] = self.probabilities.get(law, 0) + probability
-        assert self.answer is not None
+    def _has_its_zeros(self, law: Expression) -> bool:
+        """The fits leave out outcomes of 0, which have no logarithm."""
+        x, y = self.lab.data
+        return bool((np.abs(values(law, x[y == 0])) <= 1e-9 * np.abs(y[y != 0]).min()).all())
+
+    def _doubt(self, law: Expression, formulas: Formulas, has_refuted: bool) -> str:
+        verdict, start = self.tests[law].get("verdict"), "The experiments do not settle the law"
+        if verdict == "equivalent":
+            return ""
+        if verdict == "different":
+            return f"{start}: a test passed the answer's form, but not its constants."
+        if has_refuted:
+            return f"{start}: a formula that is likelier than the answer failed its test."
         region = self._region[chances_at(self.lab, self._region) > 0.5]
-        if self.tests[self.answer].get("verdict") == "equivalent" or not len(region):
-            return
-        if (spread := np.quantile(formulas.spreads(region), 0.95)) > _SURE * self.lab.noise:
-            self.doubt = (
-                "The experiments do not settle the law: formulas that fit them differ "
-                f"elsewhere by {100 * spread:.2g}% or more."
-            )
+        spread = np.quantile(formulas.spreads(region), 0.95) if len(region) else 0
+        if spread <= _SURE * self.lab.noise:
+            return ""
+        return f"{start}: formulas that fit them differ elsewhere by {100 * spread:.2g}% or more."
 
 
 def _outwards(shares: Floats) -> Floats:

@@ -13,7 +13,7 @@ from boxlab.design.eig.entropies import entropy
 from boxlab.inference.average import ModelAverage
 
 from . import kernels as k
-from .trees import Fit, Table
+from .fits import Fit, Table
 
 DRAWS = 1024
 _FARTHEST = 3.0  # in log |y|: a prediction that far from the others tells no more by going further

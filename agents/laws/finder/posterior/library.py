@@ -11,7 +11,8 @@ from ..effort import Effort
 from ..relations import simplest
 from . import kernels as k
 from .bases import Bases
-from .trees import Table, Tree
+from .fits import Table
+from .trees import Tree
 
 _MONOMIALS, _FAMILIAR = 700, 30
 _NATURAL = np.log(

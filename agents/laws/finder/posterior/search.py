@@ -13,9 +13,11 @@ from boxlab.core.data import Floats
 from ..effort import Effort
 from ..lab import Lab
 from .bases import Bases
+from .fits import NEAR, Fit, Table
 from .library import Library
-from .moves import Neighbours, outer_function
-from .trees import NEAR, Fit, Table, Tree
+from .moves import Neighbours
+from .rearrangements import outer_function
+from .trees import Tree
 
 MOST_TERMS = 10
 _LEADERS = 80  # forms that a climb may start from, and that are fitted again after an experiment
@@ -47,9 +49,8 @@ class Climb(NamedTuple):
         return cls(table, 2 + rng.geometric(_SHORTNESS), rng.random() < _ALGEBRAIC, trusted)
 
     def allows(self, fit: Fit) -> bool:
-        return len(fit.tree.terms) <= self.terms and (
-            fit.tree.is_algebraic or not self.is_algebraic
-        )
+        is_short = len(fit.tree.terms) <= self.terms
+        return is_short and (fit.tree.is_algebraic or not self.is_algebraic)
 
     def worth(self, fit: Fit) -> float:
         """A wrong form's errors are smooth, so by its full score any patch would seem to pay."""
@@ -139,9 +140,8 @@ class Search:
 
     def _leaders(self) -> list[Fit]:
         ranked = self.ranked()
-        return ranked[:_LEADERS] + [
-            f for fits in _by_size(ranked[_LEADERS:]) for f in islice(_varied(fits), 10)
-        ]
+        others = (islice(_varied(fits), 10) for fits in _by_size(ranked[_LEADERS:]))
+        return ranked[:_LEADERS] + [fit for fits in others for fit in fits]
 
     def _step(self, effort: Effort) -> None:
         """Fits the neighbours of one form."""

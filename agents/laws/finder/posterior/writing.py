@@ -25,7 +25,7 @@ from ..effort import Effort
 from ..lab import values
 from ..writing import Factors
 from . import kernels as k
-from .trees import NEAR, ROUNDING, Fit, Table
+from .fits import NEAR, ROUNDING, Fit, Table
 
 _KINDS = [parse(text) for text in k.KINDS]
 _DIGITS = 3e-4  # the largest relative error that rounding may add
