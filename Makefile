@@ -6,7 +6,7 @@ UV := .tools/bin/uv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
-.PHONY: demo test test-slow lint install pysr llamacpp
+.PHONY: demo test test-slow lint docs reference install pysr llamacpp
 
 demo: install
 	@$(BIN)/boxlab demo
@@ -23,6 +23,13 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+# The manual as a site, in build/site. A broken link or anchor fails it.
+docs: install
+	$(BIN)/mkdocs build --strict
+
+reference: install
+	$(BIN)/python scripts/write_reference.py
 
 install: $(VENV)/.installed
 

@@ -29,16 +29,16 @@ class CritPt(Suite):
 
     stand_ins: ClassVar[Mapping[str, str]] = {"llm": "challenge_solver"}
 
-    path: str | None = Field(None, coerce_numbers_to_str=True)  # None: boxlab's own
-    ids: list[str] = Field(default_factory=list)  # of challenges, or patterns; none means all
-    main: bool = True
-    checkpoints: Checkpoints = "skip"
-    formatting: Formatting = "two_calls"
-    code: bool = True
-    code_seconds: float = Field(1800, gt=0, le=1e6)
-    code_memory_mb: int = Field(8192, ge=64, le=10**7)
-    code_runs: int = Field(30, ge=1)  # for each problem of the episode
-    tools: list[str] = Field(default_factory=list)  # import paths
+    path: str | None = Field(None, coerce_numbers_to_str=True)  # None: boxlab's own challenges
+    ids: list[str] = Field(default_factory=list)  # names, numbers or patterns; none means all
+    main: bool = True  # whether to run the main problems, which never see a checkpoint
+    checkpoints: Checkpoints = "skip"  # `skip`, `own`, `corrected` or `given`
+    formatting: Formatting = "two_calls"  # solve, then fill the template; `one_call` shows both
+    code: bool = True  # whether the model may run scripts
+    code_seconds: float = Field(1800, gt=0, le=1e6)  # for one script
+    code_memory_mb: int = Field(8192, ge=64, le=10**7)  # for one script
+    code_runs: int = Field(30, ge=1)  # scripts for each problem of the episode
+    tools: list[str] = Field(default_factory=list)  # your own, as `module.function`
 
     @field_validator("ids", "tools", mode="before")
     @classmethod

@@ -23,20 +23,20 @@ class PhysGym(Suite):
         "pysr": "law_pysr",
     }
 
-    path: str | None = Field(None, coerce_numbers_to_str=True)
-    url: str = PHYSGYM.url  # of the pinned file, if there is no path
-    ids: Ids = Field(default_factory=list)
+    path: str | None = Field(None, coerce_numbers_to_str=True)  # a problem file of your own
+    url: str = PHYSGYM.url  # a mirror of the pinned file, if there is no path
+    ids: Ids = Field(default_factory=list)  # such as [457,10-99]; none means all
     start: NonNegativeInt = 0  # with `stop`, a slice of those, in the file's order
-    stop: NonNegativeInt | None = None
-    level: str = Field("L1", coerce_numbers_to_str=True)
-    statement: bool | None = None  # each of these three overrules the level
-    descriptions: bool | None = None
-    names: bool | None = None
+    stop: NonNegativeInt | None = None  # the first place that is left out
+    level: str = Field("L1", coerce_numbers_to_str=True)  # what the agent is told, from L1 to L4
+    statement: bool | None = None  # whether it is shown, whatever the level
+    descriptions: bool | None = None  # likewise, with the units
+    names: bool | None = None  # likewise
     include_prior: bool = True  # without it, the level is L4
-    test_quota: NonNegativeInt = 2
+    test_quota: NonNegativeInt = 2  # tests of a hypothesis; the final answer needs none
     noise: float = Field(0, ge=0, le=1)  # the standard deviation of the outcome's logarithm
-    constant_tolerance: float = Field(0.05, gt=0)  # under noise
-    counterfactual: bool = False
+    constant_tolerance: float = Field(0.05, gt=0)  # each constant's, relatively, under noise
+    counterfactual: bool = False  # whether the seed changes the law's constants and exponents
 
     def _default_file(self) -> Path:
         return PHYSGYM.cached(self.url)

@@ -46,6 +46,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Criticism:
+    """What a critic returns: `findings` are the faults, and `passed` the other checks."""
+
     findings: Sequence[Finding] = ()  # the faults, clearest first; none for a sound model
     passed: Sequence[Finding] = ()  # the other checks that were made
     notes: Sequence[str] = ()  # advice that is no fault, and checks that could not be made

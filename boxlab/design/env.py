@@ -102,6 +102,7 @@ class Env:
     generate_system_message = get_system_message
 
     def sample_random_input(self) -> Design:
+        """A random design from the design box."""
         return self.space.sample(self._design_rng)
 
     def validate_input(self, design: object) -> Design | str:

@@ -54,10 +54,7 @@ class CutDetector:
 
 
 class LanguageModel(Chat):
-    """It needs no key and no server until a call is not in the `journal`.
-
-    Models that share `given_up` do not each wait for a server that has already stopped one of them.
-    """
+    """A model at an OpenAI-compatible endpoint. Threads may share one, and so its `max_cost`."""
 
     def __init__(
         self,
@@ -66,6 +63,10 @@ class LanguageModel(Chat):
         budget: Budget | None = None,
         given_up: dict[tuple[object, ...], str] | None = None,
     ) -> None:
+        """It needs no key and no server until a call is not in the `journal`.
+
+        Models that share `given_up` do not each wait for a server that has stopped one of them.
+        """
         self.config = config
         self.model_name = config.model_name
         self.structured = config.structured

@@ -132,21 +132,24 @@ class Prices(Settings):
 
 
 class LanguageModelConfig(Settings):
-    model_name: str = Field(min_length=1, coerce_numbers_to_str=True)
-    provider: str = "openai"
-    base_url: str | None = None  # None: the provider's own
+    model_name: str = Field(min_length=1, coerce_numbers_to_str=True)  # as the server knows it
+    provider: str = "openai"  # decides the default address and key
+    base_url: str | None = None  # with no password or query; None: the provider's own
     api_key_env: str | None = None  # the variable that holds the key; None: the provider's own
     temperature: float | None = Field(default=0.0, ge=0)  # None: the server's default
-    max_tokens: int = Field(default=512, ge=1)
-    structured: bool = False  # hold replies to a JSON schema
-    api: Literal["chat_completions", "responses"] | None = None  # None: what the provider needs
-    native_tools: bool = True  # False: only the prompt tells of them
-    extra_body: dict[str, JsonValue] = Field(default_factory=dict)
-    pinned_id: str | None = Field(default=None, coerce_numbers_to_str=True)  # that replies carry
+    max_tokens: int = Field(default=512, ge=1)  # for one reply, with its reasoning
+    structured: bool = False  # hold replies to a JSON schema, so that small models can play
+    # `chat_completions` or `responses`, for every call. None: what the provider needs.
+    api: Literal["chat_completions", "responses"] | None = None
+    native_tools: bool = True  # with `false`, the model writes its calls of tools as text
+    extra_body: dict[str, JsonValue] = Field(default_factory=dict)  # sent with each request
+    # The id that every reply must carry. Another is recorded, and stops the run.
+    pinned_id: str | None = Field(default=None, coerce_numbers_to_str=True)
+    # `model`, then `input`, `output` and `cache_write` (1.25 × input) in dollars a million tokens.
     prices: Prices | None = None
-    max_cost: float | None = Field(default=None, ge=0)  # dollars, for a whole run
+    max_cost: float | None = Field(default=None, ge=0)  # the cap in dollars, for a whole run
     timeout: float = Field(default=600.0, gt=0, le=86_400)  # seconds, for one try
-    max_retries: int = Field(default=8, ge=0, le=100)
+    max_retries: int = Field(default=8, ge=0, le=100)  # while a server is busy or failing
 
     @classmethod
     def preset(cls, name: str, **overrides: Any) -> Self:

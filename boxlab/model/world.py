@@ -124,6 +124,7 @@ class World(Settings):
         return tuple(column.name for column in self.outcomes())
 
     def targets(self) -> Mapping[str, Target]:
+        """What may be estimated, by name. Each is a goal too."""
         return {}
 
     def metric(self) -> Metric:

@@ -45,12 +45,12 @@ _CLASSES = {"envs": (WORLDS, "env_name"), "agents": (AGENTS, "agent_name")}
 
 
 class EnvConfig(Settings):
-    env_name: str
-    goal_name: str = "direct"
-    num_evals: int = Field(10, ge=1, le=100_000)
-    com_limit: int = Field(200, ge=1)
-    env_params: dict[str, Any] = Field(default_factory=dict)
-    goal_params: dict[str, Any] = Field(default_factory=dict)
+    env_name: str  # the world or suite
+    goal_name: str = "direct"  # the goal, or one of the world's targets
+    num_evals: int = Field(10, ge=1, le=100_000)  # questions at each checkpoint
+    com_limit: int = Field(200, ge=1)  # the most words in an explanation
+    env_params: dict[str, Any] = Field(default_factory=dict)  # the world's parameters
+    goal_params: dict[str, Any] = Field(default_factory=dict)  # the goal's parameters
 
     @field_validator("env_params", "goal_params", mode="before")
     @classmethod
@@ -59,10 +59,11 @@ class EnvConfig(Settings):
 
 
 class ExpConfig(Settings):
-    experiment_type: Literal["oed", "discovery"] = "oed"
-    novice: str = "llm"  # an agent's name
+    experiment_type: Literal["oed", "discovery"] = "oed"  # `oed` or `discovery`
+    novice: str = "llm"  # the agent that answers in `discovery`
+    # The checkpoints, such as [0,5,10], at which questions are answered. The last is the budget.
     num_experiments: list[NonNegativeInt] = Field(min_length=1)
-    regret: bool = True
+    regret: bool = True  # `false` skips the search for the best design, the slowest score
     num_random: int = Field(100, ge=1)  # designs tried for regret, where a goal is hand-written
 
     @property

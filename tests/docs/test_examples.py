@@ -79,7 +79,9 @@ def test_the_examples_run(page, session):
         pytest.skip("its examples need pyoperon")
     if (FILES / page.stem).is_dir():
         shutil.copytree(FILES / page.stem, ".", dirs_exist_ok=True)
-    if page.stem == "from-critpt":  # stands in for the clone
+    if page.stem == "README":  # its reader is in a checkout
+        shutil.copytree(ROOT / "docs/data", "docs/data")
+    if page.stem == "challenges":  # stands in for the clone
         write_rows(Path("CritPt/data/public_test_challenges/all.json"), [*map(row, OFFICIAL_IDS)])
     skipped = []
     for block in blocks(page):

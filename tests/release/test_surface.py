@@ -25,7 +25,10 @@ def test_every_promised_member_exists(public):
 
 
 def test_the_reference_page_lists_just_what_is_promised(public):
-    page = (HERE.parents[1] / "docs/api.md").read_text("utf-8").partition("## What is stored")[0]
+    page = (HERE.parents[1] / "docs/reference/python.md").read_text("utf-8")
+    listed = set(re.findall(r"^### `(\w+)`$", page, re.M))
+    for line in re.findall(r"^\* (`\w+(?:\(.*?\))?`(?:, `.*`)?)", page, re.M):
+        listed |= set(re.findall(r"(?:^|, )`(\w+)", line))
     names = {name for module in public["MODULES"] for name in import_module(module).__all__}
     members = {member for listed in public["MEMBERS"].values() for member in listed.split()}
-    assert set(re.findall(r"`(\w+)`", page)) == names | members
+    assert listed == names | members

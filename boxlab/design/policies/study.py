@@ -61,6 +61,7 @@ class Comparison:
     rollouts: Mapping[str, Sequence[Rollout]]
 
     def score(self, policy: str, bound: str = "sPCE") -> Mean:
+        """The bound's mean over the rollouts, as `value` and `stderr`."""
         return Mean.of(self._terms(policy, bound))
 
     def difference(self, policy: str, baseline: str, bound: str = "sPCE") -> Mean:
