@@ -1,7 +1,7 @@
 """Agents that look for differential equations, and know no prior."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -18,10 +18,10 @@ from boxlab.design.eig.courses import CourseGains
 from boxlab.design.search import search
 from boxlab.discovery.dynamics.fit import FittedSystem
 from boxlab.errors import unknown_name
-from boxlab.formulas import parse
+from boxlab.formulas import Expression, parse
 from boxlab.model.spaces import Box, Real
 from boxlab.suites.systems.bench import write_system
-from boxlab.suites.systems.solving import TIME
+from boxlab.suites.systems.solving import TIME, solve
 
 from ..apprentice.dynamics.modeller import Dynamics
 from ..apprentice.dynamics.smoothing import Smooth
@@ -32,6 +32,7 @@ from ..symbolic.regression import SymbolicRegression
 from .sampling import RandomStarts
 
 CANDIDATES = 48  # starts, half of them on the faces of the box
+SIZES = (np.inf, 24, 18, 14, 11, 8, 5, 3)  # in nodes, of the formulas that a baseline's paths try
 
 
 def courses_of(briefing: Briefing, observations: Sequence[Observation]) -> Courses:
@@ -110,7 +111,10 @@ def random_starts() -> SystemApprentice:
 
 
 class RateSearch(RandomStarts):
-    """Symbolic regression of each state's smoothed derivative on the smoothed states."""
+    """Symbolic regression of each state's smoothed derivative on the smoothed states.
+
+    The curves' errors are smooth too, and a long formula fits them. So the paths choose its size.
+    """
 
     def __init__(self, modeller: SymbolicRegression) -> None:
         self._modeller = modeller
@@ -137,9 +141,30 @@ class RateSearch(RandomStarts):
         details = self._modeller.fit(data, self.briefing.seed)[0].details
         names = [column.name for column in courses.states]
         features = {name: parse(text, names) for name, text in details["variables"].items()}
-        found = [parse(each["formula"]).substitute(features) for each in details["outcomes"]]
-        answer = write_system(dict(zip(names, found, strict=True)))
+        fronts = [
+            [parse(entry["formula"]).substitute(features) for entry in each["front"] or [each]]
+            for each in details["outcomes"]
+        ]
+        systems = {
+            write_system(system := dict(zip(names, _within(fronts, size), strict=True))): system
+            for size in SIZES
+        }
+        answer = min(systems, key=lambda text: _bic(systems[text], courses))
         return Answers([answer], {"model": {"summary": answer, "details": dict(details)}})
+
+
+def _within(fronts: Sequence[Sequence[Expression]], size: float) -> Iterator[Expression]:
+    """Each state's best formula of at most this size, or else its smallest."""
+    for front in fronts:
+        yield min(front, key=lambda formula: max(formula.size, size))
+
+
+def _bic(rates: Mapping[str, Expression], courses: Courses) -> float:
+    paths = np.concatenate([solve(rates, run.start, run.times) for run in courses.runs])
+    with np.errstate(all="ignore"):
+        fit = len(paths) * np.log(np.square(paths - courses.values).mean(axis=0)).sum()
+    constants = sum(node.op == "decimal" for rate in rates.values() for node in rate.walk())
+    return float(np.nan_to_num(fit, nan=np.inf) + constants * np.log(paths.size))
 
 
 def _search(library: Any, options: dict[str, Any]) -> RateSearch:
