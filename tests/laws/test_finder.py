@@ -141,6 +141,34 @@ def test_too_few_noisy_experiments_settle_nothing(find):
     assert details_of(find("a*b/(1 + a + c)", *settings, ranges=ranges)[1])["found"] is False
 
 
+@pytest.mark.parametrize("quota", [2, 3, 5, 8])
+def test_too_few_exact_experiments_settle_nothing(find, quota):
+    settings = f"exp.num_experiments={quota}", "envs.test_quota=0", "agents.seconds=1"
+    ranges = dict.fromkeys(["a", "b", "idle"], (0.1, 10))
+    episode, events = find("b/(1 + 7.3*exp(-1.3*a))", *settings, ranges=ranges)
+    assert episode["solved"] or details_of(events)["found"] is False
+
+
+@pytest.mark.parametrize("law", ["max(a, 0.2)*b", "min(a, 800)*b"])
+def test_a_limit_near_the_end_of_a_range_is_seen(find, law):
+    ranges = dict.fromkeys(["a", "b", "idle"], (0.1, 1000))
+    episode, events = find(law, "envs.test_quota=0", "agents.seconds=1", ranges=ranges)
+    assert episode["solved"] or details_of(events)["found"] is False
+
+
+def test_heavy_noise_settles_nothing(find):
+    settings = "envs.noise=0.5", "exp.num_experiments=25", "envs.test_quota=0", "agents.seconds=1"
+    ranges = dict.fromkeys(["a", "idle"], (0.1, 10))
+    assert details_of(find("2 + sin(5*a)", *settings, ranges=ranges)[1])["found"] is False
+
+
+def test_an_absolute_value_needs_no_fitted_constant(find):
+    ranges = {"a": [-5, 5], "b": [0.1, 10], "idle": [1, 2]}
+    episode, _ = find("abs(a) + b", "envs.test_quota=0", ranges=ranges)
+    assert episode["solved"] is True
+    assert "." not in episode["details"]["formula"]
+
+
 def test_checkpoints_change_no_experiment(find):
     law, quick = "a*b/(a + b)", "agents.seconds=10"
     once = find(law, quick, "exp.num_experiments=30")

@@ -16,12 +16,14 @@ from .inquiry import APPROXIMATION, Inquiry, misses
 from .lab import Flags, Lab, Steps, values
 from .posterior.search import Search
 from .posterior.writing import formula_of
-from .region import candidates, sample
+from .region import candidates, sample, within
 from .screening import Chart, Screen, add_slopes, plain_chart, screen
 from .symmetry import scaling_is_settled, separate, symmetric_charts, without
 
 _AGREEMENT, _ROUNDING = 1e-7, 1e-13  # of nearly all the outcomes, and of most
 _REDUCED = 1e-10  # of most, once measured powers have been divided out
+_LEAST_CHECKS, _SPARE_POINTS = 2, 5  # new experiments, or else old ones beyond a formula's size
+_EDGE = 0.002  # of a range, since a law is often 0 or undefined at its very end
 _MOST_SEPARATED = 5  # groups
 _PATIENCE = 1  # steps of the search for a simpler formula, once one is exact
 
@@ -199,29 +201,41 @@ class NoiselessInquiry(Inquiry):
         """By experiments far from the others, where its rivals disagree, and then by a test."""
         lab = self.lab
         x, y = lab.data
-        if np.quantile(misses(law, x, y) - rounding(law, x), 0.9) > (
-            1e-3 if is_rough else _AGREEMENT
-        ):
+        is_strict = lab.is_bounded and not is_rough  # far out, a simulator may round badly
+        miss = np.quantile(misses(law, x, y) - 30 * rounding(law, x), 1 if is_strict else 0.9)
+        if miss > (1e-3 if is_rough else _AGREEMENT):
             return False
         if not is_rough and shortfall(law, x, y) > _ROUNDING:
             return False  # a series or a ratio can come this close to a faint term
-        rivals = [each for each in self.ranked()[:4] if each != law]
-        for width in (1.2, 1.8, 2.4, 2.4)[: max(lab.left // 2, 2) if lab.left < 16 else 4]:
-            point = contested(lab, self._base, np.full(lab.size, width), [law, *rivals])
-            outcome = yield from lab.measure(point, keep=False)
-            # With no ranges, a small miss so far out may be the simulator's own rounding.
-            slack = 1e-9 + 30 * rounding(law, point)[0] if lab.is_bounded and not is_rough else 1e-3
-            if np.isfinite(outcome) and misses(law, point, np.array([outcome]))[0] > slack:
+        checks = 0
+        for point in self._checks(law):
+            if not np.isfinite(outcome := (yield from lab.measure(point, keep=False))):
+                continue
+            slack = 1e-9 + 30 * rounding(law, point)[0] if is_strict else 1e-3
+            if misses(law, point, np.array([outcome]))[0] > slack:
                 lab.kept[-1] = True
                 lab.note("refutation", formula=law)
                 return False
+            checks += 1
         if is_rough:
             source = self.sources.pop(law)
             self.sources[law := refitted(law, *lab.data, 1e-10)] = source
         lab.note("confirmation", formula=law)
-        if self.verdict(law) != "different":
-            self.answer = law
-        return self.answer is not None
+        if (verdict := self.verdict(law)) == "different":
+            return False
+        self.answer = law
+        if verdict != "equivalent" and checks < _LEAST_CHECKS and len(y) < law.size + _SPARE_POINTS:
+            self.doubt = "The experiments do not settle the law: too few were left to check it."
+        return True
+
+    def _checks(self, law: Expression) -> Iterator[Floats]:
+        """Opposite corners of the ranges, where a limit or a kink shows. Then contested points."""
+        lab, rivals = self.lab, [each for each in self.ranked()[:4] if each != law]
+        for pair in range(min(2, lab.left // 4) if lab.is_bounded else 0):
+            ends = np.where(lab.rng.random(lab.size) < 0.5 * pair, _EDGE, 1 - _EDGE)
+            yield from (lab.allowed(within(lab, shares)) for shares in (ends, 1 - ends))
+        for width in (1.2, 1.8, 2.4, 2.4)[: max(lab.left // 2, 2) if lab.left < 16 else 4]:
+            yield contested(lab, self._base, np.full(lab.size, width), [law, *rivals])
 
     def _peeled(self, chart: Chart) -> Steps[Chart | None]:
         """If the function separates, the chart without its smallest part, once that is solved."""

@@ -24,7 +24,7 @@ _CANDIDATES, _SHORTLIST = 600, 24
 _SPREAD = 0.8  # of the logarithms of inputs that have no range
 _REACH = 1.5  # that is added to it by the end, once a form fits
 _SHOWN = 10
-_SURE = 2.5  # noises, within which rivals must predict nearly everywhere
+_SURE = 0.025  # the posterior sd of log |y| that a found law may have, nearly everywhere
 
 
 class NoisyInquiry(Inquiry):
@@ -133,7 +133,7 @@ class NoisyInquiry(Inquiry):
             return f"{start}: a formula that is likelier than the answer failed its test."
         region = self._region[chances_at(self.lab, self._region) > 0.5]
         spread = np.quantile(formulas.spreads(region), 0.95) if len(region) else 0
-        if spread <= _SURE * self.lab.noise:
+        if spread <= _SURE:
             return ""
         return f"{start}: formulas that fit them differ elsewhere by {100 * spread:.2g}% or more."
 

@@ -37,6 +37,8 @@ def _bases_of(place: int, column: Floats) -> Iterator[Base]:
             yield base("1/x0", 2.2, True)
         middle = rounded((low + high) / 2, 0.1 * (high - low) / largest)
         yield base(f"(x0 - {middle!r})**2" if has_one_sign else "x0**2", 3.5, True)
+    if low < 0 < high:
+        yield base("abs(x0)", 2.5)
     if largest > 0.3 and np.median(np.abs(column)) < 7 and (largest < 20 or low < 0.5):
         yield from (base(f"{name}(x0)", 2.5, turn=1) for name in ("sin", "cos"))
     if 20 <= largest <= 360:

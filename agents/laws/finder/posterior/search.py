@@ -110,7 +110,9 @@ class Search:
 
         The shortest come first, since a longer one can follow a simulator's own rounding.
         """
-        close = [fit for fit in self.ranked() if fit.scale < NEAR]
+        close = [
+            fit for fit in self.ranked() if fit.scale < NEAR and fit.size + 2 < self.table.count
+        ]
         firsts = sorted((fits[0] for fits in _by_size(close)), key=lambda fit: fit.cost)
         new = [fit for fit in firsts[:3] if fit not in self._given]
         self._given.update(new)
