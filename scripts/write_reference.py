@@ -195,13 +195,13 @@ def built_in(names):
     return {name: names.load(name) for name in sorted(ours)}
 
 
-def preset_row(name):
+def preset_line(name):
     values = yaml.safe_load((ROOT / f"conf/llms/{name}.yaml").read_text("utf-8"))
     provider = PROVIDERS[values.pop("provider")]
     values.pop("base_url", None)
-    keys = ", ".join(f"`{variable}`" for variable in provider.key_variables)
+    keys = " or ".join(f"`{variable}`" for variable in provider.key_variables) or "none"
     settings = ", ".join(f"`{key}={as_yaml(value)}`" for key, value in values.items())
-    return f"`{name}`", f"`{provider.url}`", keys, settings
+    return f"- `llms={name}` is `{provider.url}`, with {settings}. Key: {keys}."
 
 
 def config_page():
@@ -219,7 +219,7 @@ def config_page():
     yield key_table(config.EnvConfig, "envs.")
     yield key_table(config.ExpConfig, "exp.")
     yield "## Language models"
-    yield table(("`llms=`", "address", "key", "settings"), map(preset_row, config.choices("llms")))
+    yield "\n".join(map(preset_line, config.choices("llms")))
     yield key_table(LanguageModelConfig, "llms.")
     worlds = built_in(registry.WORLDS)
     simple = {name: kind for name, kind in worlds.items() if issubclass(kind, World)}
