@@ -16,6 +16,7 @@ FIRST_DRAWS = 6  # from each chart, before any form is favoured
 # a probability under exp(-RULED_OUT) times the number of forms.
 RULED_OUT = 18.0
 _STEPS = 40
+_WEIGHTLESS = 1e-15  # such a draw may lie so far out that its predictions overflow
 _ASTRAY = 15.0  # nats behind a form's best anchor, at which another is in a false minimum
 _FRESH_STARTS = 12
 
@@ -119,6 +120,6 @@ class FormPosterior:
         logs = np.r_[logs, further_logs] + (priors - np.log(CHARTS * (FIRST_DRAWS + more)))[rows]
         self.log_evidence = float(log_sum(logs, 0))
         weights = np.exp(logs - self.log_evidence)
-        is_kept = (np.bincount(rows, weights)[rows] > np.exp(-RULED_OUT)) & (weights > 0)
+        is_kept = (np.bincount(rows, weights)[rows] > np.exp(-RULED_OUT)) & (weights > _WEIGHTLESS)
         kept = np.flatnonzero(is_kept)[np.argsort(rows[is_kept], kind="stable")]
         self.forms, self.z, self.weights = forms[rows[kept]], z[kept], weights[kept]

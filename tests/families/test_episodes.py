@@ -72,6 +72,13 @@ def test_only_a_model_informed_agent_gets_the_prior():
         assert task.briefing(3, True).forms.rivals()[0][1] < 0.02
 
 
+@pytest.mark.slow
+def test_a_weightless_draw_far_in_the_tail_spoils_no_gain(run):
+    keys = "envs=rate_laws", "agents=random", "exp.num_experiments=3", "exp.regret=false"
+    (episode,) = run(*keys).json["episodes"]
+    assert 10 < episode["eig"] < 20
+
+
 def test_a_drawn_laws_error_is_the_share_that_is_not_predicted():
     setup = rate_laws.RateLaws().make("drawn", 1)
     truth, task = Bench(setup).truth, RecoverLaw(setup)
@@ -89,7 +96,7 @@ def test_the_oracle_finds_the_form_with_less_regret(
     oracle, random = run(*keys, "agents=oracle,random").json["episodes"]
     assert oracle["model_informed"]
     assert oracle["details"]["structure"] == "equivalent"
-    assert oracle["error"] < 0.05
+    assert oracle["details"].get("predicted") == 1 or oracle["details"]["prediction"]["passed"] == 1
     assert oracle["eig"] > random["eig"]
     assert oracle["regret"] < random["regret"] / 3
     for step in events_in(tmp_path / "runs", "experiment"):
