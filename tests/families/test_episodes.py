@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from boxlab.envs import dynamical_systems, rate_laws
+from boxlab.formulas import parse
 from boxlab.goals.law import RecoverLaw
 from boxlab.goals.system import RecoverSystem
 from boxlab.suites.families.prior import Laws, Systems
-from boxlab.suites.laws.bench import Bench
+from boxlab.suites.laws.bench import Bench, compare_with_truth
 from boxlab.suites.systems.bench import SystemBench
 
 SPRING = "x_0' = x_1; x_1' = -2.0*x_0 - 0.3*x_1"
@@ -168,3 +169,17 @@ def test_the_apprentice_predicts_a_drawn_law(few_forms, run):
     (episode,) = run(*keys).json["episodes"]
     assert episode["solved"] is False
     assert episode["details"]["interpolation"]["median_relative_error"] < 0.3
+
+
+@pytest.mark.parametrize(("energy", "verdict"), [(5030, "equivalent"), (5400, "different")])
+def test_a_drawn_laws_verdict_does_not_depend_on_how_the_answer_is_written(energy, verdict):
+    rng = np.random.default_rng(0)
+    points = {"S": 10 ** rng.uniform(-2, 2, 200), "T": rng.uniform(280, 340, 200)}
+    truth = parse("1.5*S/(0.7 + S)*exp(5000.0*(1/310 - 1/T))")
+    for answer in (
+        f"1.5*S/(0.7 + S)*exp({energy}.0*(1/310 - 1/T))",
+        f"{1.5 * np.exp(energy / 310):.6e}*S/(0.7 + S)*exp(-{energy}.0/T)",
+    ):
+        found = compare_with_truth(truth, parse(answer), points, 0.05, is_drawn=True)
+        assert found["verdict"] == verdict
+        assert found["constant_error"] == pytest.approx(abs(5000 / energy - 1), rel=0.02)

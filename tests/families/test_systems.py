@@ -58,6 +58,20 @@ def test_readings_are_the_path_with_relative_noise(task):
     assert "from 0.08 to 4" in task(decay).validate([5])
 
 
+@pytest.mark.parametrize(
+    ("equations", "start", "exact"),
+    [
+        (["-0.1*x_0", "-30*x_1"], [1e9, 1e-3], lambda t: 1e-3 * np.exp(-30 * t)),
+        (["-40*x_0"], [1], lambda t: np.exp(-40 * t)),
+        (["50*exp(-((t - 0.62)/0.003)**2)"], [1], lambda t: 1 + 0.15 * np.pi**0.5 * (t > 0.62)),
+    ],
+)
+def test_readings_follow_a_small_state_and_a_brief_pulse(task, equations, start, exact):
+    bench = task({"id": 1, "equations": equations, "starts": [start]}, noise=0)._bench
+    assert bench.measure(start)[:, -1] == pytest.approx(exact(bench.times), rel=1e-6, abs=0)
+    assert 0 < bench.view.variables[-1].low < start[-1] <= 1.01 * bench.view.variables[-1].high
+
+
 def test_a_run_that_blows_up_counts_and_gives_nothing(task):
     rising = {"id": 1, "equations": ["x_0**2 - x_0"], "starts": [[0.5], [-3.0]]}
     own = task(rising)

@@ -232,20 +232,30 @@ def read_hypothesis(bench: Bench, text: str) -> Expression:
 
 def verdict_on(bench: Bench, hypothesis: Expression) -> Assessment:
     tolerance = bench.setup.constant_tolerance if bench.setup.noise else None
-    return compare_with_truth(bench.truth, hypothesis, bench.grading, tolerance)
+    return compare_with_truth(
+        bench.truth, hypothesis, bench.grading, tolerance, bool(bench.setup.prior)
+    )
 
 
 def compare_with_truth(
-    truth: Expression, hypothesis: Expression, points: Table, tolerance: float | None
+    truth: Expression,
+    hypothesis: Expression,
+    points: Table,
+    tolerance: float | None,
+    is_drawn: bool = False,
 ) -> Assessment:
     """With a `tolerance` for its constants, the form is graded apart from them.
 
+    If the truth `is_drawn`, its own constants count, however the hypothesis is written.
     `reason`, `counterexample` and `constants` tell of the truth, so they are not for agents.
     """
     if tolerance is None:
         result = equivalent(truth, hypothesis, points=points)
         return {key: getattr(result, key) for key in ("verdict", "reason", "counterexample")}
     form = compare_forms(truth, hypothesis, points=points)
+    if is_drawn and form.verdict == "equivalent":
+        own = compare_forms(hypothesis, truth, points=points)
+        form = own if own.verdict == "equivalent" else form
     worst = form.worst_error
     is_off = worst is not None and worst > tolerance
     return {

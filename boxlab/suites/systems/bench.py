@@ -18,7 +18,7 @@ from boxlab.errors import InputError
 from boxlab.formulas import Expression, parse
 from boxlab.formulas.arrays import is_computable
 from boxlab.suites.laws.bench import Assessment, Level, Variable, View, compare_with_truth
-from boxlab.suites.systems.solving import TIME, solve
+from boxlab.suites.systems.solving import MOST_STEPS, TIME, solve, solve_finely
 
 if TYPE_CHECKING:
     from boxlab.suites.families.prior import FormPrior
@@ -85,7 +85,9 @@ class SystemBench:
 
     def measure(self, start: Sequence[float]) -> Floats:
         """Shaped (times, states), and NaN from where the path blows up."""
-        path = solve(self.truth, np.array(start, float), self.times)
+        path = (solve if self.setup.prior else solve_finely)(
+            self.truth, np.array(start, float), self.times
+        )
         # Drawn in the problem's own order, so that the level changes nothing but what is shown.
         errors = self._in_shown_order(self._noise.standard_normal(path.shape))
         return path + self.setup.noise * errors * (1 if self.setup.prior else path)
@@ -124,7 +126,8 @@ def _ranges_reached(problem: Problem) -> dict[str, tuple[float, float]]:
     paths = np.concatenate([solve(problem.rates, np.array(s), _horizon()) for s in problem.starts])
     if not np.isfinite(paths).all():
         raise InputError(
-            f"System {problem.id} blows up or is undefined from one of its own starts."
+            f"System {problem.id} blows up or is undefined from one of its own starts, or needs "
+            f"over {MOST_STEPS:,} steps to reach t = {HORIZON:g}. If so, rescale its time."
         )
     ranges = {}
     for state, path in zip(problem.rates, paths.T, strict=True):
