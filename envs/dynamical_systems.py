@@ -8,6 +8,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from boxlab.core.seeds import Seeds, subseed
+from boxlab.suites.families import DRAWN
 from boxlab.suites.families.prior import Form, FormPrior, LogNormal
 from boxlab.suites.systems.bench import Problem, SystemSetup
 from boxlab.suites.systems.suite import SystemSuite
@@ -77,7 +78,7 @@ class DynamicalSystems(SystemSuite):
 
     def problems(self) -> Mapping[str, str]:
         self.shown()
-        return {"drawn": prior().digest}
+        return {DRAWN: prior().digest}
 
     def make(self, problem: str, seed: int) -> SystemSetup:
         form, rates = prior().draw(subseed(Seeds.split(seed).world, 2))

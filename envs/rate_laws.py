@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeInt
 from boxlab.core.agent import Workload
 from boxlab.core.seeds import Seeds, subseed
 from boxlab.core.task import Suite
+from boxlab.suites.families import DRAWN
 from boxlab.suites.families.prior import Form, FormPrior, LogNormal
 from boxlab.suites.laws.bench import LEVELS, WORKLOAD, LawSetup, Level, read_level
 from boxlab.suites.laws.problems import read_entry
@@ -108,7 +109,7 @@ class RateLaws(Suite):
 
     def problems(self) -> Mapping[str, str]:
         read_level(self.level)
-        return {"drawn": prior().digest}
+        return {DRAWN: prior().digest}
 
     def make(self, problem: str, seed: int) -> LawSetup:
         form, (law,) = prior().draw(subseed(Seeds.split(seed).world, 2))

@@ -19,6 +19,7 @@ from boxlab.runner.scores import (
     sections,
     shared_config,
 )
+from boxlab.suites.families import DRAWN
 from boxlab.text import tidy
 
 HEADINGS = {"solved": "solved", "error": "error", "z": "z", "eig": "EIG", "regret": "regret"}
@@ -136,7 +137,8 @@ def _solved(row: Row[Any]) -> str:
     """An episode that could not be graded never passes for an unsolved one."""
     graded = [episode.solved for episode in row.finished if episode.solved is not None]
     parts = [f"{sum(graded)} of {len(graded)}"] if graded else []
-    if reliable := count_reliable((episode.problem, episode.solved) for episode in row.finished):
+    repeated = [episode for episode in row.finished if episode.problem != DRAWN]
+    if reliable := count_reliable((episode.problem, episode.solved) for episode in repeated):
         parts.append("4 in 5: {} of {}".format(*reliable))
     if ungraded := len(row.finished) - len(graded):
         parts.append(f"{ungraded} ungraded")
