@@ -29,6 +29,7 @@ class Points(NamedTuple):
     slopes: Floats
 
     @classmethod
+    @np.errstate(all="ignore")
     def at(cls, misfit: Misfit, problems: Places, z: Floats) -> "Points":
         misfits, slopes = misfit(problems, z)
         is_lost = ~(np.abs(misfits.sum(axis=1) + slopes.sum(axis=(1, 2))) < _FAILED)
