@@ -63,8 +63,6 @@ nav:
       - docs/inference.md
       - docs/search.md
       - docs/apprentice.md
-      - docs/apprentice-episodes.md
-      - docs/apprentice-benchmarks.md
       - docs/dynamics-method.md
       - docs/law-finder.md
       - docs/equivalence.md
