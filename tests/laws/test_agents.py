@@ -119,9 +119,11 @@ def test_pysr_gets_its_budget_and_a_crash_costs_one_problem(run, monkeypatch):
     monkeypatch.setattr(pysr, "_worker", lambda command: Worker())
     monkeypatch.setattr(pysr.PySR, "version", lambda self: "1.5")
     settings = "agents=pysr", "agents.seconds=5", "envs.stop=2", "exp.num_experiments=10"
+    settings += ("envs.noise=0.01",)  # or an exact power law would end the search early
     episodes = run("envs=textbook_laws", *settings).json["episodes"]
     assert [episode["status"] for episode in episodes] == ["failed", "ok"]
-    assert Worker.requests[1]["options"]["timeout_in_seconds"] == 5
+    shares = [request["options"]["timeout_in_seconds"] for request in Worker.requests[1:]]
+    assert sum(shares) == pytest.approx(5)  # of its searches, one for each loss
 
 
 def test_a_model_that_has_no_formula_is_unanswered(play):
