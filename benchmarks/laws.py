@@ -162,11 +162,13 @@ def groups_of(done, conditions):
 
 
 def count(rows, key):
-    """The mean over seeds, of so many problems."""
+    """Of so many problems. Each counts by its mean over seeds, however many it has had."""
     if not rows:
         return "–"
-    problems = len({row["id"] for row in rows})
-    return f"{round(problems * statistics.mean(row[key] for row in rows), 1):g}/{problems}"
+    by_problem = defaultdict(list)
+    for row in rows:
+        by_problem[row["id"]].append(row[key])
+    return f"{round(sum(map(statistics.mean, by_problem.values())), 1):g}/{len(by_problem)}"
 
 
 def physgym_cells(rows):
