@@ -91,7 +91,7 @@ def test_the_oracle_plays_every_config(run, name):
     # Before any data, symmetry makes one cell say nothing of which question splits best.
     assert episode["eig"] > 0.01 or name == "irt_discriminate_question"
     assert 0 <= episode["regret"] < 0.05 + 0.05 * episode["eig"]
-    assert np.isfinite(episode["z"])
+    assert episode["problem"] == "drawn" or np.isfinite(episode["z"])  # a suite has no z
     assert episode["unreadable_answers"] == episode["lost_experiments"] == 0
 
 

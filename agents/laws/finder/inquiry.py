@@ -17,6 +17,7 @@ from .screening import Chart
 # Gives the reply to a test of a formula, or nothing if no test is left.
 Tester = Callable[[Expression], Mapping[str, Any]]
 APPROXIMATION = "approximation"  # the source of a short formula that does not fit
+UNSETTLED = "The experiments do not settle the law"
 
 
 def misses(formula: Expression, x: Floats, y: Floats) -> Floats:

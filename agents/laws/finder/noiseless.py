@@ -12,7 +12,7 @@ from boxlab.formulas.tree import number, symbol
 from .constants import rounded, snapped
 from .effort import Effort
 from .exact import ExactSearch
-from .inquiry import APPROXIMATION, Inquiry, misses
+from .inquiry import APPROXIMATION, UNSETTLED, Inquiry, misses
 from .lab import Flags, Lab, Steps, values
 from .posterior.search import Search
 from .posterior.writing import formula_of
@@ -224,8 +224,11 @@ class NoiselessInquiry(Inquiry):
         if (verdict := self.verdict(law)) == "different":
             return False
         self.answer = law
-        if verdict != "equivalent" and checks < _LEAST_CHECKS and len(y) < law.size + _SPARE_POINTS:
-            self.doubt = "The experiments do not settle the law: too few were left to check it."
+        if verdict != "equivalent":
+            if any(reply.get("verdict") == "different" for reply in self.tests.values()):
+                self.doubt = f"{UNSETTLED}: a formula that fits them as well failed its test."
+            elif checks < _LEAST_CHECKS and len(y) < law.size + _SPARE_POINTS:
+                self.doubt = f"{UNSETTLED}: too few were left to check it."
         return True
 
     def _checks(self, law: Expression) -> Iterator[Floats]:

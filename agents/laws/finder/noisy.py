@@ -6,7 +6,7 @@ from scipy.stats import qmc
 from boxlab.core.data import Floats
 from boxlab.formulas import Expression
 
-from .inquiry import APPROXIMATION, Inquiry
+from .inquiry import APPROXIMATION, UNSETTLED, Inquiry
 from .lab import Steps, values
 from .posterior.average import Formulas
 from .posterior.bases import Bases
@@ -124,18 +124,20 @@ class NoisyInquiry(Inquiry):
         return bool((np.abs(values(law, x[y == 0])) <= 1e-9 * np.abs(y[y != 0]).min()).all())
 
     def _doubt(self, law: Expression, formulas: Formulas, has_refuted: bool) -> str:
-        verdict, start = self.tests[law].get("verdict"), "The experiments do not settle the law"
+        verdict = self.tests[law].get("verdict")
         if verdict == "equivalent":
             return ""
         if verdict == "different":
-            return f"{start}: a test passed the answer's form, but not its constants."
+            return f"{UNSETTLED}: a test passed the answer's form, but not its constants."
         if has_refuted:
-            return f"{start}: a formula that is likelier than the answer failed its test."
+            return f"{UNSETTLED}: a formula that is likelier than the answer failed its test."
         region = self._region[chances_at(self.lab, self._region) > 0.5]
         spread = np.quantile(formulas.spreads(region), 0.95) if len(region) else 0
         if spread <= _SURE:
             return ""
-        return f"{start}: formulas that fit them differ elsewhere by {100 * spread:.2g}% or more."
+        return (
+            f"{UNSETTLED}: formulas that fit them differ elsewhere by {100 * spread:.2g}% or more."
+        )
 
 
 def _outwards(shares: Floats) -> Floats:
