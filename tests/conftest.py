@@ -82,3 +82,18 @@ def outside_data():
 def command(capsys):
     """Runs `boxlab` with the given arguments."""
     return partial(run_command, capsys)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_outside_download():
+    from boxlab.suites.pinned import PinnedFile
+
+    download = PinnedFile._download
+
+    def on_loopback(pinned, url):
+        assert url.startswith("http://127.0.0.1:")
+        return download(pinned, url)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(PinnedFile, "_download", on_loopback)
+        yield

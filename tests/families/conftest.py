@@ -3,19 +3,6 @@ import json
 import pytest
 from scripted_server import ScriptedServer
 
-from boxlab.suites.pinned import PinnedFile
-
-
-@pytest.fixture(autouse=True)
-def _no_outside_download(monkeypatch):
-    download = PinnedFile._download
-
-    def on_loopback(pinned, url):
-        assert url.startswith("http://127.0.0.1:")
-        return download(pinned, url)
-
-    monkeypatch.setattr(PinnedFile, "_download", on_loopback)
-
 
 @pytest.fixture
 def spring():
