@@ -74,7 +74,7 @@ def _mixture_gain(means: Floats, weights: Floats, cells: int) -> tuple[float, fl
     bias = ((np.convolve(binned(weights**2), kernel**2) / density).sum() - weights @ weights) / 2
     surprises = np.convolve(-np.log(density), kernel, "valid")
     misses = surprises[below] * (1 - above) + surprises[below + 1] * above - entropy
-    gain = entropy - np.log(2 * np.pi * np.e * cells**2) / 2
+    gain = entropy - (1 + np.log(2 * np.pi * cells**2)) / 2
     return float(gain), float(bias), float(np.sqrt(weights**2 @ misses**2))
 
 

@@ -75,6 +75,6 @@ class Formulas(ModelAverage[FittedFormula]):
         """The EIG of an experiment at each row, about the form and its constants, in nats."""
         outcomes = self.simulate(x, np.arange(DRAWS), int(rng.integers(2**31)))[..., 0]
         scales = np.array([member.fit.scale for member in self.members])
-        known = self.weights @ np.log(scales) + np.log(2 * np.pi * np.e) / 2
+        known = self.weights @ np.log(scales) + (1 + np.log(2 * np.pi)) / 2
         defined = (each[np.abs(each) < 700] for each in outcomes.T)
         return np.array([entropy(y, rng)[0] - known if len(y) > DRAWS / 2 else 0 for y in defined])
