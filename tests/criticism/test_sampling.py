@@ -93,3 +93,20 @@ def test_pymc_samples_a_discrete_latent_and_one_ctrl_c_ends_all_its_chains():
     for early in ("5%", "15%"):
         with pytest.raises(KeyboardInterrupt):
             sample(coin, 500, f"Sampling by PyMC: {early}")
+
+
+def test_the_seed_alone_decides_the_replicates():
+    import pymc as pm
+
+    from boxlab.criticism.files.sampling import at_draws
+
+    def replicates(seed):
+        with pm.Model() as model:
+            level = pm.Normal("level")
+            sites = [pm.Normal(name, level, observed=Y) for name in ("y", "z")]
+        return np.array(at_draws(model, sites, {"level": np.zeros(5)}, seed))
+
+    first = replicates(1)
+    assert np.array_equal(first, replicates(1))
+    assert len(np.unique([first, replicates(2)])) == 2 * first.size
+    assert stats.kstest(first.ravel(), "norm").pvalue > 0.001

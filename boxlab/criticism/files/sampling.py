@@ -17,7 +17,6 @@ from jax import Array
 from numpy.typing import NDArray
 from pymc.logprob import conditional_logp
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -302,8 +301,7 @@ def at_draws(
     model: Any, outputs: Sequence[Any], parameters: Mapping[str, Floats], seed: int = 0
 ) -> list[Floats]:
     """Each of `outputs`, which may be random, at each draw of the model's parameters."""
-    reseed_rngs(find_rng_nodes(list(outputs)), seed)
-    return _mapped(model, model.free_RVs, outputs, parameters)
+    return _mapped(model, model.free_RVs, outputs, parameters, seed)
 
 
 def log_densities(
@@ -325,12 +323,19 @@ def log_densities(
 
 
 def _mapped(
-    model: Any, inputs: Sequence[Any], outputs: Sequence[Any], parameters: Mapping[str, Floats]
+    model: Any,
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    parameters: Mapping[str, Floats],
+    seed: int = 0,
 ) -> list[Floats]:
     count = min(map(len, parameters.values()), default=draws_for(1))
     sizes = [model.rvs_to_values[rv].eval(mode="FAST_COMPILE").size for rv in model.observed_RVs]
     mode = None if count > 10 and sum(sizes) > _INTERPRETED_ROWS else "FAST_COMPILE"
-    function = pm.compile(list(inputs), list(outputs), mode=mode, on_unused_input="ignore")
+    # PyMC seeds the generators anew as it compiles, so they cannot be seeded beforehand.
+    function = pm.compile(
+        list(inputs), list(outputs), random_seed=seed, mode=mode, on_unused_input="ignore"
+    )
     found = [
         function(*(np.asarray(parameters[rv.name][draw], rv.dtype) for rv in model.free_RVs))
         for draw in range(count)
