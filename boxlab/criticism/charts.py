@@ -24,7 +24,7 @@ def along(axis: Axis, values: Floats, label: str, level: float, as_groups: bool 
         x, means = _local_means(axis, values)
         layers = [_points(axis.values, values), _layer("line", "local mean", x=x, y=means)]
         return _chart(axis.label, label, *layers, _layer("level", "expected", y=level))
-    means = np.bincount(axis.codes, values) / np.bincount(axis.codes)
+    means = _level_means(axis, values)
     jitter = 0.4 * ((np.arange(len(values)) * 0.618) % 1 - 0.5)
     shown = _evenly(axis.levels, _MOST_POINTS)
     chart = _chart(
@@ -158,14 +158,23 @@ def _evenly(count: int, most: int) -> np.ndarray:
 
 
 def _local_means(axis: Axis, values: Floats, most: int = 16) -> tuple[Floats, Floats]:
+    """The mean at each of a few levels, or else a kernel smoother from one end to the other.
+
+    The kernel is in ranks, so that each mean is of about as many rows on a skewed axis too.
+    """
     if not len(values):
         return values, values
-    bins = int(np.clip(len(values) // 6, 3, most))
-    is_coarse = axis.is_label or axis.levels <= bins
-    parts = axis.codes if is_coarse else (axis.ranks * bins).astype(int)
-    counts = np.bincount(parts)
-    x, y = (np.bincount(parts, v)[counts > 0] / counts[counts > 0] for v in (axis.values, values))
-    return x, y
+    windows = int(np.clip(len(values) // 6, 3, most))
+    if axis.is_label or axis.levels <= (most if axis.is_repeated else windows):
+        return np.unique(axis.values), _level_means(axis, values)
+    spaced = np.argsort(axis.values)[_evenly(len(values), 2 * windows + 1)]
+    x, firsts = np.unique(axis.values[spaced], return_index=True)
+    weights = np.exp(-2 * (windows * (axis.ranks - axis.ranks[spaced[firsts], None])) ** 2)
+    return x, weights @ values / weights.sum(axis=1)
+
+
+def _level_means(axis: Axis, values: Floats) -> Floats:
+    return np.bincount(axis.codes, values) / np.bincount(axis.codes)
 
 
 def _level_names(axis: Axis) -> list[str]:

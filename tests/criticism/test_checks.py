@@ -9,6 +9,8 @@ from scipy import stats
 
 from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Column, Dataset
+from boxlab.criticism import charts
+from boxlab.criticism.directions import Axis
 from boxlab.criticism.planted import MODELS, make_case
 from boxlab.criticism.plots import figure_of
 from boxlab.criticism.predictive import PredictiveCritic, examine
@@ -243,3 +245,32 @@ def test_outcomes_that_hardly_ever_vary_raise_no_alarm():
 
 def test_rounding_does_not_break_a_tie():
     assert upper_tail(0.1 + 0.2, np.repeat([0.0, 0.3], [699, 300])) == pytest.approx(0.301)
+
+
+def lines_of(chart):
+    return [layer for layer in chart["layers"] if layer["kind"] == "line"]
+
+
+def test_the_local_mean_goes_through_the_mean_of_each_of_a_few_levels():
+    levels = [0.02, 0.06, 0.11, 1.1]
+    x, y = np.repeat(levels, [4, 4, 4, 3]), np.random.default_rng(0).standard_normal(15)
+    (drawn,) = lines_of(charts.along(Axis(Column("x"), x), y, "residual", 0.0))
+    assert drawn["x"] == levels
+    assert drawn["y"] == pytest.approx([y[x == level].mean() for level in levels])
+
+
+@pytest.mark.parametrize("rows", [5, 15, 2000])
+def test_local_means_span_a_skewed_input(rows):
+    x, w = np.random.default_rng(0).lognormal(size=(2, rows))
+    axis, other = Axis(Column("x"), x), Axis(Column("w"), w)
+    (drawn,) = lines_of(charts.along(axis, w, "residual", 0.0))
+    low, high = lines_of(charts.crossed(axis, other, w))
+    for layer, own in (drawn, x), (low, x[w < np.median(w)]), (high, x[w >= np.median(w)]):
+        assert [layer["x"][0], layer["x"][-1]] == pytest.approx([own.min(), own.max()])
+
+
+def test_the_local_mean_follows_a_known_curve():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 2 * np.pi, 5000)
+    (drawn,) = lines_of(charts.along(Axis(Column("x"), x), rng.normal(np.cos(x), 0.5), "y", 0.0))
+    assert drawn["y"] == pytest.approx(np.cos(drawn["x"]), abs=0.1)
