@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from boxlab.core.agent import Workload
 from boxlab.core.task import Suite
@@ -17,6 +17,7 @@ from boxlab.suites.challenges.asking import Checkpoints, Formatting, Sitting
 from boxlab.suites.challenges.loading import challenges_path, load_challenges
 from boxlab.suites.challenges.problems import Problem, joint_digest
 from boxlab.suites.challenges.tools import code_tool, own_tool, tool_file, tool_version
+from boxlab.suites.problem_files import Names
 
 # Guesses, for the forecast of a run's cost.
 _TOOL_USES = 4  # for one problem
@@ -30,7 +31,7 @@ class CritPt(Suite):
     stand_ins: ClassVar[Mapping[str, str]] = {"llm": "challenge_solver"}
 
     path: str | None = Field(None, coerce_numbers_to_str=True)  # None: boxlab's own challenges
-    ids: list[str] = Field(default_factory=list)  # names, numbers or patterns; none means all
+    ids: Names = Field(default_factory=list)  # names, numbers or patterns; none means all
     main: bool = True  # whether to run the main problems, which never see a checkpoint
     checkpoints: Checkpoints = "skip"  # `skip`, `own`, `corrected` or `given`
     formatting: Formatting = "two_calls"  # solve, then fill the template; `one_call` shows both
@@ -38,13 +39,7 @@ class CritPt(Suite):
     code_seconds: float = Field(1800, gt=0, le=1e6)  # for one script
     code_memory_mb: int = Field(8192, ge=64, le=10**7)  # for one script
     code_runs: int = Field(30, ge=1)  # scripts for each problem of the episode
-    tools: list[str] = Field(default_factory=list)  # your own, as `module.function`
-
-    @field_validator("ids", "tools", mode="before")
-    @classmethod
-    def _one_is_a_list(cls, value: Any) -> Any:
-        listed = [] if value is None else value if isinstance(value, list) else [value]
-        return [str(item) if isinstance(item, int) else item for item in listed]
+    tools: Names = Field(default_factory=list)  # your own, as `module.function`
 
     @cached_property
     def _sittings(self) -> dict[str, tuple[Problem, ...]]:

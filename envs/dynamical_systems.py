@@ -8,7 +8,6 @@ from typing import ClassVar
 from pydantic import Field
 
 from boxlab.core.seeds import Seeds, subseed
-from boxlab.suites.families import DRAWN
 from boxlab.suites.families.prior import Form, FormPrior, LogNormal
 from boxlab.suites.systems.bench import Problem, SystemSetup
 from boxlab.suites.systems.suite import SystemSuite
@@ -69,6 +68,7 @@ class DynamicalSystems(SystemSuite):
         "oracle": "form_oracle",
         "random": "system_random",
     }
+    is_drawn: ClassVar[bool] = True
 
     level: str = Field("L1", coerce_numbers_to_str=True)
     noise: float = Field(0.01, ge=0.001, le=0.1)  # in the states' own unit
@@ -77,8 +77,8 @@ class DynamicalSystems(SystemSuite):
     constant_tolerance: float = Field(0.2, gt=0)
 
     def problems(self) -> Mapping[str, str]:
-        self.shown()
-        return {DRAWN: prior().digest}
+        self.shown()  # refuses an unknown level
+        return {"drawn": prior().digest}
 
     def make(self, problem: str, seed: int) -> SystemSetup:
         form, rates = prior().draw(subseed(Seeds.split(seed).world, 2))

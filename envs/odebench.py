@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from boxlab.errors import InputError
-from boxlab.suites.choosing import Ids, chosen
-from boxlab.suites.systems.bench import SystemSetup
-from boxlab.suites.systems.problems import ODEBENCH, Entry, load_systems
+from boxlab.suites.problem_files import Entry, Names, chosen
+from boxlab.suites.systems.bench import Problem, SystemSetup
+from boxlab.suites.systems.problems import ODEBENCH, load_systems
 from boxlab.suites.systems.suite import SystemSuite
 
 
@@ -25,10 +25,10 @@ class OdeBench(SystemSuite):
 
     path: str | None = Field(None, coerce_numbers_to_str=True)
     url: str = ODEBENCH.url  # of the pinned file, if there is no path
-    ids: Ids = Field(default_factory=list)
+    ids: Names = Field(default_factory=list)
 
     @cached_property
-    def _entries(self) -> Mapping[str, Entry]:
+    def _entries(self) -> Mapping[str, Entry[Problem]]:
         path = self.path and Path(self.path).expanduser()
         return load_systems(path or ODEBENCH.cached(self.url))
 
@@ -36,7 +36,8 @@ class OdeBench(SystemSuite):
         level = self.shown()  # before any download
         entries = {name: self._entries[name] for name in chosen(self._entries, self.ids)}
         for name, entry in entries.items():
-            if (level.statement or level.descriptions) and not entry.is_described:
+            is_bare = entry.problem is not None and not entry.problem.statement
+            if (level.statement or level.descriptions) and is_bare:
                 raise InputError(
                     f"The level {level.label} shows descriptions, but {self.path} has none of "
                     f"system {name}. Use envs.level=L3, or leave out envs.path."
@@ -44,8 +45,8 @@ class OdeBench(SystemSuite):
         return {name: entry.digest for name, entry in entries.items()}
 
     def make(self, problem: str, seed: int) -> SystemSetup:
-        return SystemSetup(self._entries[problem].problem, seed, self.shown(), **self.rules())
+        entry = self._entries[problem]
+        return SystemSetup(entry.problem or entry.fault, seed, self.shown(), **self.rules())
 
     def deciding(self) -> dict[str, Any]:
-        name = self.path and ODEBENCH.own_name(Path(self.path).expanduser())
-        return super().deciding() | ({"file": name} if name else {})
+        return super().deciding() | ODEBENCH.own_name(self.path)

@@ -3,17 +3,15 @@
 from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import combinations, product
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pydantic import Field, NonNegativeInt
 
-from boxlab.core.agent import Workload
 from boxlab.core.seeds import Seeds, subseed
-from boxlab.core.task import Suite
-from boxlab.suites.families import DRAWN
 from boxlab.suites.families.prior import Form, FormPrior, LogNormal
-from boxlab.suites.laws.bench import LEVELS, WORKLOAD, LawSetup, Level, read_level
+from boxlab.suites.laws.bench import LawSetup
 from boxlab.suites.laws.problems import read_entry
+from boxlab.suites.laws.suite import LawSuite
 
 STATEMENT = (
     "You measure the initial rate of a reaction in solution. It depends on the substrate, and on "
@@ -84,32 +82,24 @@ def prior() -> FormPrior:
     return FormPrior(tuple(VARIABLES), CONSTANTS, tuple(_forms()))
 
 
-class RateLaws(Suite):
+class RateLaws(LawSuite):
     """A rate law in seven inputs, whose form and constants the seed draws."""
 
     stand_ins: ClassVar[Mapping[str, str]] = {
+        **LawSuite.stand_ins,
         "apprentice": "law_apprentice",
-        "llm": "law_prompter",
-        "operon": "law_operon",
         "oracle": "form_oracle",
-        "pysr": "law_pysr",
         "random": "law_random",
     }
+    is_drawn: ClassVar[bool] = True
 
-    level: str = Field("L1", coerce_numbers_to_str=True)
-    include_prior: bool = True  # without it, the level is L4
     test_quota: NonNegativeInt = 0
     noise: float = Field(0.01, ge=0.005, le=0.5)  # below that, the draws cannot resolve the EIG
     constant_tolerance: float = Field(0.05, gt=0)
 
-    @property
-    def _level(self) -> Level:
-        level = read_level(self.level)
-        return level if self.include_prior else LEVELS["L4"]
-
     def problems(self) -> Mapping[str, str]:
-        read_level(self.level)
-        return {DRAWN: prior().digest}
+        self.shown()  # refuses an unknown level
+        return {"drawn": prior().digest}
 
     def make(self, problem: str, seed: int) -> LawSetup:
         form, (law,) = prior().draw(subseed(Seeds.split(seed).world, 2))
@@ -123,19 +113,4 @@ class RateLaws(Suite):
             "ranges": {name: each[2:] for name, each in VARIABLES.items()},
         }
         entry = read_entry(problem, values)
-        return LawSetup(entry, seed, self._level, prior=prior(), **self._rules())
-
-    def deciding(self) -> dict[str, Any]:
-        return {"level": self._level.label} | self._rules()
-
-    def _rules(self) -> dict[str, Any]:
-        return self.model_dump(include={"test_quota", "noise", "constant_tolerance"})
-
-    def briefing_length(self, problem: str) -> int:
-        return 3000
-
-    def workload(self, problem: str) -> Workload:
-        return WORKLOAD
-
-    def judging(self, problem: str) -> tuple[int, int]:
-        return 1, 400
+        return LawSetup(entry, seed, self.shown(), prior=prior(), **self.rules())

@@ -9,22 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from boxlab.core.agent import Briefing, Question
-from boxlab.core.chat import Chat, ChatError, Tool
-from boxlab.core.data import Column
+from boxlab.core.chat import Chat, ChatError
 from boxlab.core.seeds import Seeds
 from boxlab.core.space import Design, Observation
-from boxlab.core.task import Scores, Task
+from boxlab.core.task import Scores
 from boxlab.errors import InferenceWarning, InputError
 from boxlab.formulas import Expression, evaluate
-from boxlab.llm.prompts import Prompts
 from boxlab.suites.laws.bench import (
     NO_FORMULA,
-    SOLVED,
-    TEST,
     Assessment,
     Bench,
     LawSetup,
-    best_tested,
+    View,
     difficulty,
     fit_to,
     held_out_error,
@@ -36,34 +32,38 @@ from boxlab.suites.laws.counterfactual import LawBelief
 from boxlab.suites.laws.simulator import count_rows, joined
 from boxlab.text import last_object
 
+from .recovery import PROMPTS, Recover
+
 if TYPE_CHECKING:
     from boxlab.suites.families.belief import FamilyBelief
 
-PROMPTS = Prompts(__file__)
 
 _CLOSE = 0.05  # the relative error up to which a point counts as predicted
-_SHOWN = ("verdict", "structure", "fit", "message")  # of a test's report
 
 
-class RecoverLaw(Task):
-    """The answer is a formula in the shown names. None stands for the best that was tested.
+class RecoverLaw(Recover[LawSetup, Expression]):
+    """After the answer `NO_FORMULA` it asks for predictions, one for each held-out point."""
 
-    After the answer `NO_FORMULA` it asks for predictions, one question for each held-out point.
-    """
+    kind, sought = "law", "formula"
+    test_description = "Learn whether a formula is the law, and how well it fits your experiments."
+    formula_description = "In the variables' names."
 
     def __init__(self, setup: LawSetup, judges: Sequence[Chat] = ()) -> None:
         if not isinstance(setup, LawSetup):
             raise InputError(
                 "The goal 'recover_law' is for envs=physgym, textbook_laws and rate_laws."
             )
-        self._setup, self._judges = setup, judges
-        self._observations: list[Observation] = []
-        self._history: list[Assessment] = []
+        super().__init__(setup)
+        self._judges = judges
 
     @cached_property
     def _bench(self) -> Bench:
         """Made only once the episode runs, so that a faulty problem costs no other."""
         return Bench(self._setup)
+
+    @property
+    def _view(self) -> View:
+        return self._bench.view
 
     @cached_property
     def _belief(self) -> LawBelief | None:
@@ -102,48 +102,17 @@ class RecoverLaw(Task):
         return [Question(f"Predict the outcome at {row}.", tuple(row)) for row in rows]
 
     def briefing(self, budget: int, model_informed: bool) -> Briefing:
-        view, setup, seed = self._bench.view, self._setup, Seeds.split(self._setup.seed).agent
-        facts = asdict(view) | {
-            "kind": "law",
-            "noise": setup.noise,
-            "counterfactual": setup.counterfactual,
-            "test_quota": setup.test_quota,
-        }
-        return Briefing(
-            PROMPTS("law_briefing", budget=budget, **facts),
-            budget,
-            seed,
-            inputs=tuple(Column(v.name, "real", v.low, v.high) for v in view.variables),
-            outcomes=(Column(view.output.name),),
-            forms=self._new_forms(seed) if model_informed else None,
-            fixed_outcomes=not setup.noise,
-            facts=facts,
-        )
+        facts = asdict(self._view) | {"counterfactual": self._setup.counterfactual}
+        return self._briefing(budget, model_informed, self._view.output.name, facts)
 
-    def tools(self) -> Sequence[Tool]:
-        description = "Learn whether a formula is the law, and how well it fits your experiments."
-        parameters = {"formula": {"type": "string", "description": "In the variables' names."}}
-        return [Tool(TEST, description, parameters, self._test, self._setup.test_quota)]
-
-    def _test(self, formula: str) -> Assessment:
-        report = self._assess(formula, read_hypothesis(self._bench, formula))
-        self._history.append(report | {"experiments": len(self._observations)})
-        shown = {key: report[key] for key in _SHOWN if key in report}
-        if report["verdict"] == "undecided":
-            shown["message"] = "It could not be decided: a number is too large, or time ran out."
-        return shown
+    def _read(self, text: str) -> Expression:
+        return read_hypothesis(self._bench, text)
 
     def _assess(self, text: str, hypothesis: Expression) -> Assessment:
         fit = fit_to(self._bench, hypothesis, self._observations)
         return (
             {"formula": text, "size": hypothesis.size} | verdict_on(self._bench, hypothesis) | fit
         )
-
-    def validate(self, proposal: object) -> Design | str:
-        try:
-            return self._bench.view.read(proposal)
-        except InputError as error:
-            return str(error)
 
     def score_design(self, design: Design, regret: bool) -> Scores:
         if self._forms:
@@ -184,27 +153,17 @@ class RecoverLaw(Task):
         details = final | {
             "truth": str(bench.truth),
             "names": bench.real_names,
-            "level": self._setup.level.label,
             "topic": bench.problem.tag,
             "flag": bench.problem.flag or None,
             "difficulty": difficulty(bench),
-            "experiments": len(self._observations),
-            "invalid_experiments": sum(not each.outcome for each in self._observations),
-            "hypotheses": list(self._history),
         }
         error = {"error": 1 - final.get("predicted", 0.0)} if self._setup.prior else {}
-        return {"solved": SOLVED.get(final["verdict"], False), "details": details} | error
+        return self._scores(details) | error
 
-    def _final(self, answer: object) -> Assessment:
-        if (answer := best_tested(self._history) if answer is None else answer) is None:
-            return {"verdict": "unanswered", "reason": "The agent gave no formula."}
-        try:
-            hypothesis = read_hypothesis(self._bench, text := str(answer))
-        except InputError as error:
-            return {"formula": text, "verdict": "unreadable", "reason": str(error)}
+    def _assess_answer(self, hypothesis: Expression) -> Assessment:
         errors = self._errors(evaluate(hypothesis, joined(self._bench.usual, self._bench.beyond)))
         opinions = [self._opinion(judge, hypothesis) for judge in self._judges]
-        return self._assess(text, hypothesis) | errors | ({"judges": opinions} if opinions else {})
+        return errors | ({"judges": opinions} if opinions else {})
 
     def _predictions(self, answers: Sequence[Any]) -> Assessment:
         values = np.array([a if isinstance(a, int | float) else np.nan for a in answers], float)

@@ -8,17 +8,14 @@ from typing import Any
 import numpy as np
 
 from boxlab.core.agent import Briefing, Question
-from boxlab.core.chat import Tool
-from boxlab.core.data import Column
 from boxlab.core.seeds import Seeds
 from boxlab.core.space import Design, Observation
-from boxlab.core.task import Scores, Task
+from boxlab.core.task import Scores
 from boxlab.errors import InputError
 from boxlab.formulas import Expression
-from boxlab.llm.prompts import Prompts
 from boxlab.suites.families.belief import FamilyBelief
 from boxlab.suites.families.prior import Systems
-from boxlab.suites.laws.bench import SOLVED, TEST, Assessment, best_tested
+from boxlab.suites.laws.bench import Assessment, View
 from boxlab.suites.systems.bench import (
     HORIZON,
     SystemBench,
@@ -29,36 +26,43 @@ from boxlab.suites.systems.bench import (
     verdict_on,
     write_system,
 )
-from boxlab.suites.systems.solving import TIME, solve
+from boxlab.suites.systems.pulses import TIME
+from boxlab.suites.systems.solving import solve
 
-PROMPTS = Prompts(__file__)
+from .recovery import Recover
 
 BLEW_UP = "The path blew up or became undefined, so there are no readings."
 _DIGITS, _EXACT_DIGITS = 6, 10  # of a reading
 
 
-class RecoverSystem(Task):
-    """The answer is text such as `x' = -y; y' = x`. None stands for the best that was tested."""
+class RecoverSystem(Recover[SystemSetup, Mapping[str, Expression]]):
+    """The answer is text such as `x' = -y; y' = x`."""
+
+    kind, sought = "system", "equations"
+    test_description = "Learn whether equations are the system, and how well they fit your runs."
+    formula_description = "Such as x' = -y; y' = x."
 
     def __init__(self, setup: SystemSetup) -> None:
         if not isinstance(setup, SystemSetup):
             raise InputError(
                 "The goal 'recover_system' is for envs=dynamical_systems and envs=odebench."
             )
-        self._setup = setup
-        self._observations: list[Observation] = []
-        self._history: list[Assessment] = []
+        super().__init__(setup)
 
     @cached_property
     def _bench(self) -> SystemBench:
         """Made only once the episode runs, so that a faulty problem costs no other."""
         return SystemBench(self._setup)
 
-    @cached_property
-    def _belief(self) -> FamilyBelief | None:
-        return self._new_belief(Seeds.split(self._setup.seed).inference)
+    @property
+    def _view(self) -> View:
+        return self._bench.view
 
-    def _new_belief(self, seed: int) -> FamilyBelief | None:
+    @cached_property
+    def _forms(self) -> FamilyBelief | None:
+        return self._new_forms(Seeds.split(self._setup.seed).inference)
+
+    def _new_forms(self, seed: int) -> FamilyBelief | None:
         bench, prior = self._bench, self._setup.prior
         if prior is None:
             return None
@@ -79,37 +83,17 @@ class RecoverSystem(Task):
         ]
 
     def briefing(self, budget: int, model_informed: bool) -> Briefing:
-        view, setup, seed = self._bench.view, self._setup, Seeds.split(self._setup.seed).agent
         facts = {
-            "kind": "system",
-            "statement": view.statement,
-            "variables": list(map(asdict, view.variables)),
+            "statement": self._view.statement,
+            "variables": list(map(asdict, self._view.variables)),
             "times": self._bench.times.tolist(),
             "horizon": HORIZON,
-            "noise": setup.noise,
-            "relative_noise": setup.prior is None,
-            "test_quota": setup.test_quota,
+            "relative_noise": self._setup.prior is None,
         }
-        return Briefing(
-            PROMPTS("system_briefing", budget=budget, **facts),
-            budget,
-            seed,
-            inputs=tuple(Column(v.name, "real", v.low, v.high) for v in view.variables),
-            outcomes=(Column("readings"),),
-            forms=self._new_belief(seed) if model_informed else None,
-            fixed_outcomes=not setup.noise,
-            facts=facts,
-        )
+        return self._briefing(budget, model_informed, "readings", facts)
 
-    def tools(self) -> Sequence[Tool]:
-        description = "Learn whether equations are the system, and how well they fit your runs."
-        parameters = {"formula": {"type": "string", "description": "Such as x' = -y; y' = x."}}
-        return [Tool(TEST, description, parameters, self._test, self._setup.test_quota)]
-
-    def _test(self, formula: str) -> Assessment:
-        report = self._assess(formula, read_hypothesis(self._bench, formula))
-        self._history.append(report | {"experiments": len(self._observations)})
-        return {key: report[key] for key in ("verdict", "structure", "fit") if key in report}
+    def _read(self, text: str) -> Mapping[str, Expression]:
+        return read_hypothesis(self._bench, text)
 
     def _assess(self, text: str, hypothesis: Mapping[str, Expression]) -> Assessment:
         bench, valid = self._bench, [seen for seen in self._observations if seen.outcome]
@@ -119,14 +103,8 @@ class RecoverSystem(Task):
         size = sum(rate.size for rate in hypothesis.values())
         return {"formula": text, "size": size, "fit": fit} | verdict_on(bench, hypothesis)
 
-    def validate(self, proposal: object) -> Design | str:
-        try:
-            return self._bench.view.read(proposal)
-        except InputError as error:
-            return str(error)
-
     def score_design(self, design: Design | None, regret: bool) -> Scores:
-        return self._belief.scores(self._observations, design, regret) if self._belief else {}
+        return self._forms.scores(self._observations, design, regret) if self._forms else {}
 
     def score_nothing(self, regret: bool) -> Scores:
         return self.score_design(None, regret)
@@ -149,21 +127,11 @@ class RecoverSystem(Task):
         details = final | {
             "truth": write_system(bench.truth),
             "names": bench.real_names,
-            "level": self._setup.level.label,
             "topic": bench.problem.topic,
             "difficulty": {"variables": len(bench.truth)},
-            "experiments": len(self._observations),
-            "invalid_experiments": sum(not each.outcome for each in self._observations),
-            "hypotheses": list(self._history),
         }
         error = {"error": final.get("prediction", {}).get("error", 1.0)} if bench.fresh else {}
-        return {"solved": SOLVED.get(final["verdict"], False), "details": details} | error
+        return self._scores(details) | error
 
-    def _final(self, answer: object) -> Assessment:
-        if (answer := best_tested(self._history) if answer is None else answer) is None:
-            return {"verdict": "unanswered", "reason": "The agent gave no equations."}
-        try:
-            hypothesis = read_hypothesis(self._bench, text := str(answer))
-        except InputError as error:
-            return {"formula": text, "verdict": "unreadable", "reason": str(error)}
-        return self._assess(text, hypothesis) | {"prediction": prediction(self._bench, hypothesis)}
+    def _assess_answer(self, hypothesis: Mapping[str, Expression]) -> Assessment:
+        return {"prediction": prediction(self._bench, hypothesis)}

@@ -1,6 +1,5 @@
 """Agents that look for differential equations, and know no prior."""
 
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -13,15 +12,16 @@ from boxlab.core.chat import Chat
 from boxlab.core.courses import Courses, Run, steady
 from boxlab.core.data import Dataset, Floats
 from boxlab.core.seeds import subseed
+from boxlab.core.settings import build
 from boxlab.core.space import Design, Observation
 from boxlab.design.eig.courses import CourseGains
 from boxlab.design.search import search
 from boxlab.discovery.dynamics.fit import FittedSystem
-from boxlab.errors import unknown_name
 from boxlab.formulas import Expression, parse
 from boxlab.model.spaces import Box, Real
 from boxlab.suites.systems.bench import write_system
-from boxlab.suites.systems.solving import TIME, solve
+from boxlab.suites.systems.pulses import TIME
+from boxlab.suites.systems.solving import solve
 
 from ..apprentice.dynamics.modeller import Dynamics
 from ..apprentice.dynamics.smoothing import Smooth
@@ -37,10 +37,8 @@ SIZES = (np.inf, 24, 18, 14, 11, 8, 5, 3)  # in nodes, of the formulas that a ba
 
 def courses_of(briefing: Briefing, observations: Sequence[Observation]) -> Courses:
     """The runs that gave readings."""
-    states, times = (
-        tuple(Column(c.name) for c in briefing.inputs),
-        np.array(briefing.facts["times"]),
-    )
+    states = tuple(Column(column.name) for column in briefing.inputs)
+    times = np.array(briefing.facts["times"])
     runs = tuple(
         _run(str(number), times, np.array(seen.inputs), np.reshape(seen.outcome, (len(times), -1)))
         for number, seen in enumerate(observations, start=1)
@@ -67,7 +65,7 @@ class SystemApprentice(RandomStarts):
         seconds: PositiveFloat | None = None,
         chat: Chat | None = None,
     ) -> None:
-        self._chooses, self._scout = designer == "pool", Dynamics()
+        self._chooses, self._rough_modeller = designer == "pool", Dynamics()
         self._modeller = Dynamics(proposer=proposer, rounds=rounds, chat=chat, seconds=seconds)
         calls = self._modeller.calls_per_fit
         self.workload = Workload(per_fit=calls) if calls else None
@@ -81,7 +79,7 @@ class SystemApprentice(RandomStarts):
         # After a run that blew up, the same systems would ask for the same start again.
         if not (self._chooses and courses.runs and observations[-1].outcome):
             return super().propose(observations, correction)
-        self._models = self._scout.update(self._models, courses, seed, rough=True)
+        self._models = self._rough_modeller.update(self._models, courses, seed, rough=True)
         if not (shared := [model for model in self._models if not model.system.varied]):
             return super().propose(observations, correction)
         gains, times = CourseGains(shared, np.ones(len(self.low), bool)), courses.runs[0].times
@@ -168,10 +166,8 @@ def _bic(rates: Mapping[str, Expression], courses: Courses) -> float:
 
 
 def _search(library: Any, options: dict[str, Any]) -> RateSearch:
-    known = inspect.signature(library).parameters
-    for key in options.keys() - known:
-        raise unknown_name(f"key of {library.name}:", key, known)
-    return RateSearch(library(**{"functions": ["sin", "cos", "exp", "log"]} | options))
+    defaults = {"functions": ["sin", "cos", "exp", "log"]}
+    return RateSearch(build(library, defaults | options, library.name))
 
 
 @validate_call

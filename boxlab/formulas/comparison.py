@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from boxlab.errors import InputError
 from boxlab.formulas.arrays import compute, is_computable
 from boxlab.formulas.domains import Columns, Span, draw
+from boxlab.formulas.functions import COMPARISONS
 from boxlab.formulas.precise import (
     Gigantic,
     Run,
@@ -36,7 +37,6 @@ ORDINARY = 16  # the first probes, which are of everyday size where the formula 
 _SPREAD, _MOST = 14, 150
 _DRAWN, _ASKED = 2000, 500
 _MOST_DRAWS, _MOST_ASKS = 40, 4
-_COMPARING = ("min", "max", "Lt", "Le", "Gt", "Ge", "Eq", "Ne", "KroneckerDelta")
 
 _BITS, _MOST_BITS, _GUARD_BITS = 256, 4096, 64
 _BITS_FOR_LIMITS = 128  # integrals and series are slow, and reach only part of the precision
@@ -164,7 +164,7 @@ def _telling_rows(
 
     def observe(node: Expression, args: list[Any], result: Any) -> None:
         first(np.isnan(result))
-        parts = [a - b for a, b in pairwise(args)] if node.op in _COMPARING else [result]
+        parts = [a - b for a, b in pairwise(args)] if node.op in COMPARISONS else [result]
         for part in parts:
             first(np.real(part) < 0)
             first(np.real(part) > 0)

@@ -79,7 +79,7 @@ def _compare(region: Region) -> FormComparison:
     if not (is_computable(region.reference) and is_computable(hypothesis)):
         return FormComparison("undecided", "Their constants cannot be fitted on arrays.")
 
-    truth = region.reference.map(lambda node: exact(node.value) if node.op == "decimal" else node)
+    truth = _made_exact(region.reference)
     columns, valid = region.candidates() if region.spans else ({}, np.ones(1, bool))
     columns = {name: column[valid][:_ROWS] for name, column in columns.items()}
     why_undecided = as_it_stands.reason if as_it_stands.verdict == "undecided" else None
@@ -129,8 +129,12 @@ def _held_exact(region: Region, hypothesis: Expression, result: Equivalence) -> 
     """The same result with only the hypothesis's decimals moving, where that is possible."""
     if not (result.moved and _decimals(region.reference)):
         return result
-    truth = region.reference.map(lambda node: exact(node.value) if node.op == "decimal" else node)
+    truth = _made_exact(region.reference)
     return decide(replace(region, reference=truth, other=hypothesis), 2 * TOLERANCE) or result
+
+
+def _made_exact(formula: Expression) -> Expression:
+    return formula.map(lambda node: exact(node.value) if node.op == "decimal" else node)
 
 
 def _same(written: list[float], fitted: list[float], result: Equivalence) -> FormComparison:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 MANY = range(1, 1000)
+COMPARISONS = ("min", "max", "Lt", "Le", "Gt", "Ge", "Eq", "Ne", "KroneckerDelta")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any
 
 import mpmath
 
-from boxlab.formulas.functions import FUNCTIONS
+from boxlab.formulas.functions import COMPARISONS, FUNCTIONS
 from boxlab.formulas.tree import BINDERS, Expression
 from boxlab.formulas.verdicts import Deadline
 
@@ -21,8 +21,7 @@ _JITTER_BITS = 24
 _MOST_TERMS = 2000
 _LARGEST_SPECIAL = 200  # beyond it most special functions take seconds
 _ARITHMETIC = {"add", "mul", "div", "neg"}
-_EXACT = {"neg", "sign", "floor", "ceil", "min", "max", "Heaviside", "And", "Or", "Not"}
-_EXACT |= {"Lt", "Le", "Gt", "Ge", "Eq", "Ne", "KroneckerDelta"}
+_EXACT = {"neg", "sign", "floor", "ceil", "Heaviside", "And", "Or", "Not", *COMPARISONS}
 _EXACT_IF_SHORT = {"add", "mul", "div", "pow", "sqrt", "abs", "mod", "factorial", "binomial"}
 _SATURATING = {"tanh": 1, "coth": 1, "expm1": 1, "erf": 2, "erfc": 2}  # to 1, as exp(-x**power)
 _ANY_SIZE = {"gamma", "factorial", "loggamma", "erf", "erfc", "binomial", "beta", "LambertW"}

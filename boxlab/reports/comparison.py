@@ -19,7 +19,6 @@ from boxlab.runner.scores import (
     sections,
     shared_config,
 )
-from boxlab.suites.families import DRAWN
 from boxlab.text import tidy
 
 HEADINGS = {"solved": "solved", "error": "error", "z": "z", "eig": "EIG", "regret": "regret"}
@@ -137,12 +136,17 @@ def _solved(row: Row[Any]) -> str:
     """An episode that could not be graded never passes for an unsolved one."""
     graded = [episode.solved for episode in row.finished if episode.solved is not None]
     parts = [f"{sum(graded)} of {len(graded)}"] if graded else []
-    repeated = [episode for episode in row.finished if episode.problem != DRAWN]
+    repeated = [episode for episode in row.finished if not _is_drawn(episode)]
     if reliable := count_reliable((episode.problem, episode.solved) for episode in repeated):
         parts.append("4 in 5: {} of {}".format(*reliable))
     if ungraded := len(row.finished) - len(graded):
         parts.append(f"{ungraded} ungraded")
     return ", ".join(parts) or BLANK
+
+
+def _is_drawn(episode: EpisodeScores) -> bool:
+    """Whether its suite says that each seed is another problem."""
+    return bool(episode.config.get("envs", {}).get("env_params", {}).get("drawn"))
 
 
 def mean_text(values: Sequence[float], score: str) -> str:

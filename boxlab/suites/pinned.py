@@ -35,9 +35,10 @@ class PinnedFile:
             raise InputError(f"Cannot write {path}: {error.strerror}. Set BOXLAB_CACHE.") from None
         return path
 
-    def own_name(self, path: Path) -> str | None:
-        """What tells a file from others in a report. A copy of this one needs no name."""
-        return None if self._matches(read_bytes(path)) else path.stem
+    def own_name(self, path: str | None) -> dict[str, str]:
+        """What tells a user's file from others in a report. A copy of this one needs no name."""
+        file = Path(path).expanduser() if path else None
+        return {} if file is None or self._matches(read_bytes(file)) else {"file": file.stem}
 
     def _matches(self, content: bytes) -> bool:
         return hashlib.sha256(content).hexdigest() == self.sha256

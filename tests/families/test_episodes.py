@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 from boxlab.envs import dynamical_systems, rate_laws
+from boxlab.envs.odebench import OdeBench
 from boxlab.formulas import parse
 from boxlab.goals.law import RecoverLaw
 from boxlab.goals.system import RecoverSystem
+from boxlab.reports.comparison import scores_sheet
+from boxlab.runner.scores import EpisodeScores, sections
 from boxlab.suites.families.prior import Laws, Systems
 from boxlab.suites.laws.bench import Bench, compare_with_truth
 from boxlab.suites.systems.bench import SystemBench
@@ -106,6 +109,20 @@ def test_the_oracle_finds_the_form_with_less_regret(
     report = command("report", tmp_path / "runs")
     assert report.code == 0
     assert suite in report.out
+
+
+def test_the_seeds_of_a_drawn_suite_are_not_tries_at_one_problem(saved, spring):
+    def solved(suite):
+        config = {"envs": {"env_params": suite.deciding()}}
+        (name,) = suite.problems()
+        scores = [
+            EpisodeScores("suite", "a", seed, "ok", solved=True, problem=name, config=config)
+            for seed in range(5)
+        ]
+        return scores_sheet(*sections(scores)).rows[0][-1]
+
+    assert solved(rate_laws.RateLaws()) == solved(dynamical_systems.DynamicalSystems()) == "5 of 5"
+    assert solved(OdeBench(path=saved(spring | {"id": "drawn"}))) == "5 of 5, 4 in 5: 1 of 1"
 
 
 def test_a_language_model_plays_a_system(play, saved, spring):

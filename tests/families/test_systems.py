@@ -72,6 +72,54 @@ def test_readings_follow_a_small_state_and_a_brief_pulse(task, equations, start,
     assert 0 < bench.view.variables[-1].low < start[-1] <= 1.01 * bench.view.variables[-1].high
 
 
+ROOT_PI = np.sqrt(np.pi)
+
+
+@pytest.mark.parametrize(
+    ("rate", "exact"),
+    [
+        ("1e4*exp(-((t - 0.62)/1e-4)**2)", lambda t: ROOT_PI * (t > 0.62)),
+        ("1e8*exp(-((t - 0.62)/1e-8)**2)", lambda t: ROOT_PI * (t > 0.62)),
+        ("1e18*(t - 0.62)**2*exp(-((t - 0.62)/1e-6)**2)", lambda t: ROOT_PI / 2 * (t > 0.62)),
+        ("1e14*t*exp(-t/1e-7)", lambda t: 1 + 0 * t),
+        ("1e6*Heaviside(t - 0.3)*Heaviside(0.300001 - t)", lambda t: 1.0 * (t > 0.3)),
+        ("1e6*(Gt(t, 0.3) - Gt(t, 0.300001))", lambda t: 1.0 * (t > 0.3)),
+        ("1e6*(tanh((t - 0.3)/1e-8) - tanh((t - 0.300001)/1e-8))", lambda t: 2.0 * (t > 0.3)),
+        ("1e12*max(0, 1e-6 - abs(t - 0.62))", lambda t: 1.0 * (t > 0.62)),
+        ("1e6*Lt(mod(t, 0.15), 1e-6)", lambda t: np.ceil(t / 0.15)),
+        ("1e6*(floor(7*t + 7e-6) - floor(7*t))", lambda t: np.floor(7 * t + 1e-3)),
+        # Each peak of the cosine is a normal curve whose variance is 1/(9e8 * 9).
+        ("9e4*exp(9e8*(cos(3*t - 2) - 1))", lambda t: np.sqrt(2) * ROOT_PI * (t > 2 / 3)),
+        # It comes when t meets y = exp(-t), at the omega constant, with a relative speed of 1 + y.
+        ("1e6*exp(-((t - y)/1e-6)**2)", lambda t: ROOT_PI / 1.5671432904 * (t > 0.567)),
+    ],
+)
+def test_no_pulse_is_stepped_over(rate, exact):
+    times = np.array([0.25, 0.5, 0.7, 0.99])
+    path = solve({"x": parse(rate), "y": parse("-y")}, np.ones(2), times)
+    assert path[:, 0] == pytest.approx(1 + exact(times), rel=1e-6)
+
+
+def test_a_stiff_system_feels_a_pulse():
+    """y follows cos(t) closely, so x gains that times the pulse's area."""
+    rates = {"x": parse("1e6*y*exp(-((t - 0.62)/1e-6)**2)"), "y": parse("-1e7*(y - cos(t))")}
+    ((x, _),) = solve(rates, np.ones(2), np.ones(1))
+    assert x == pytest.approx(1 + ROOT_PI * np.cos(0.62), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rate", "reason"),
+    [
+        ("1e15*exp(-((t - 0.62)/1e-15)**2)", "pulse at t = 0.62 is too brief"),
+        ("1e6*Lt(mod(t, 1e-4), 1e-9)", "swings too often"),
+    ],
+)
+def test_pulses_that_cannot_be_followed_are_refused(task, rate, reason):
+    with pytest.raises(InputError, match=reason):
+        task({"id": 1, "equations": [rate], "starts": [[1.0]]}).briefing(1, False)
+    assert np.isnan(solve({"x": parse(rate)}, np.ones(1), np.ones(1))).all()
+
+
 def test_a_run_that_blows_up_counts_and_gives_nothing(task):
     rising = {"id": 1, "equations": ["x_0**2 - x_0"], "starts": [[0.5], [-3.0]]}
     own = task(rising)

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from boxlab.core.agent import Workload
 from boxlab.core.data import Floats
 from boxlab.core.reading import count_of, quote, read_numbers
 from boxlab.core.seeds import Seeds, subseed
@@ -32,16 +31,15 @@ from boxlab.formulas import (
 from boxlab.formulas.arrays import is_computable
 from boxlab.process.worker import CallError
 from boxlab.suites.laws.counterfactual import LawFamily
-from boxlab.suites.laws.problems import Entry, Problem
+from boxlab.suites.laws.problems import Problem
 from boxlab.suites.laws.simulator import FAULTS, Simulator, Table, count_rows, rows_of, valid_points
+from boxlab.suites.problem_files import Entry
 
 if TYPE_CHECKING:
     from boxlab.suites.families.prior import FormPrior
 
 NO_FORMULA = "no formula"  # the answer of an agent that would rather be asked for predictions
 TEST = "test_hypothesis"
-SOLVED = {"equivalent": True, "undecided": None}  # by verdict; any other is False
-WORKLOAD = Workload(per_question=21, history_tokens=3000)  # a guess, to forecast a run's cost
 _HELD_OUT = 200  # points at most, in each of the two sets
 
 Assessment = dict[str, Any]
@@ -155,7 +153,7 @@ def view_of(problem: Problem, level: Level, seed: int) -> tuple[View, dict[str, 
 
 @dataclass(frozen=True)
 class LawSetup:
-    entry: Entry
+    entry: Entry[Problem]
     seed: int
     level: Level
     test_quota: int = 2
@@ -267,12 +265,6 @@ def compare_with_truth(
         "constant_error": worst,
         "constants": [asdict(constant) for constant in form.constants],
     }
-
-
-def best_tested(tests: Sequence[Assessment]) -> str | None:
-    """The formula that passed, or else the last."""
-    best = max(reversed(tests), key=lambda test: test["verdict"] == "equivalent", default=None)
-    return None if best is None else str(best["formula"])
 
 
 def fit_to(bench: Bench, hypothesis: Expression, observations: Sequence[Observation]) -> Assessment:

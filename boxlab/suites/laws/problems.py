@@ -5,7 +5,6 @@ import json
 import math
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +18,7 @@ from boxlab.files import decode, json_values, read_bytes
 from boxlab.formulas import Expression, parse
 from boxlab.formulas.arrays import is_computable
 from boxlab.suites.pinned import PinnedFile
+from boxlab.suites.problem_files import Entry, named_entries
 
 MAX_VARIABLES = 100
 
@@ -58,7 +58,6 @@ PHYSGYM = PinnedFile(
     "7903440c59e4379f414b88704a01e9ba7f56adca7a5d6d363a614bd2f92afa12",
     alternative="textbook_laws",
 )
-MAX_PROBLEMS = 10_000
 
 
 class Problem(Settings):
@@ -128,21 +127,10 @@ class Problem(Settings):
         return self
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A problem, or else why it cannot be run, which costs that problem alone."""
-
-    digest: str
-    problem: Problem | None
-    fault: str = ""
-
-
-def read_entry(name: str, values: Mapping[str, Any]) -> Entry:
-    given = {str(key): value for key, value in values.items() if value not in (None, "")} | {
-        "id": name
-    }
+def read_entry(name: str, values: Mapping[str, Any]) -> Entry[Problem]:
+    given = {str(key): value for key, value in values.items() if value not in (None, "")}
     try:
-        problem = build(Problem, given, f"problem {name}")
+        problem = build(Problem, given | {"id": name}, f"problem {name}")
     except InputError as error:
         return Entry(_digest(str(error)), None, str(error))
     return Entry(_digest(problem.model_dump(mode="json")), problem)
@@ -152,12 +140,12 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
-def repaired(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
+def _repaired(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
     digest = hashlib.sha256(ascii(values.get("equation")).encode()).hexdigest()[:12]
     return {**values, **_REPAIRS.get((name, digest), {})}
 
 
-def load_problems(path: Path) -> Mapping[str, Entry]:
+def load_problems(path: Path) -> Mapping[str, Entry[Problem]]:
     """By id, in the file's order. The file is JSON, JSON Lines or YAML."""
     try:
         return _entries(read_bytes(path), path.suffix.lower() in (".yaml", ".yml"))
@@ -166,22 +154,11 @@ def load_problems(path: Path) -> Mapping[str, Entry]:
 
 
 @lru_cache(maxsize=4)
-def _entries(content: bytes, is_yaml: bool) -> dict[str, Entry]:
+def _entries(content: bytes, is_yaml: bool) -> dict[str, Entry[Problem]]:
     text = unicodedata.normalize("NFC", decode(content))
     values = [_yaml(text)] if is_yaml else json_values(text)
-    listed = values[0] if len(values) == 1 and isinstance(values[0], list) else values
-    if not any(isinstance(each, dict) and "equation" in each for each in listed):
-        raise InputError("It must be a list of problems, each with an `equation`.")
-    if len(listed) > MAX_PROBLEMS:
-        raise InputError(f"It has more than {MAX_PROBLEMS:,} problems, the limit.")
-    entries = {}
-    for place, each in enumerate(listed, start=1):
-        fields = each if isinstance(each, dict) else {}
-        name = str(fields.get("id", f"entry{place}")).strip().removesuffix(".0")
-        if not name or name in entries:
-            raise InputError(f"The id {name!r} of entry {place} is empty or is used twice.")
-        entries[name] = read_entry(name, repaired(name, fields))
-    return entries
+    listed = named_entries(values, {"equation"}, "problems", "an `equation`")
+    return {name: read_entry(name, _repaired(name, fields)) for name, fields in listed}
 
 
 def _yaml(text: str) -> Any:

@@ -18,7 +18,8 @@ from boxlab.errors import InputError
 from boxlab.formulas import Expression, parse
 from boxlab.formulas.arrays import is_computable
 from boxlab.suites.laws.bench import Assessment, Level, Variable, View, compare_with_truth
-from boxlab.suites.systems.solving import MOST_STEPS, TIME, solve, solve_finely
+from boxlab.suites.systems.pulses import TIME
+from boxlab.suites.systems.solving import MOST_STEPS, solve, solve_finely, solve_or_refuse
 
 if TYPE_CHECKING:
     from boxlab.suites.families.prior import FormPrior
@@ -85,9 +86,8 @@ class SystemBench:
 
     def measure(self, start: Sequence[float]) -> Floats:
         """Shaped (times, states), and NaN from where the path blows up."""
-        path = (solve if self.setup.prior else solve_finely)(
-            self.truth, np.array(start, float), self.times
-        )
+        solver = solve if self.setup.prior else solve_finely
+        path = solver(self.truth, np.array(start, float), self.times)
         # Drawn in the problem's own order, so that the level changes nothing but what is shown.
         errors = self._in_shown_order(self._noise.standard_normal(path.shape))
         return path + self.setup.noise * errors * (1 if self.setup.prior else path)
@@ -123,7 +123,8 @@ def _horizon() -> Floats:
 
 def _ranges_reached(problem: Problem) -> dict[str, tuple[float, float]]:
     """As far from 0 as the problem's own paths go, and positive where they are."""
-    paths = np.concatenate([solve(problem.rates, np.array(s), _horizon()) for s in problem.starts])
+    starts = map(np.array, problem.starts)
+    paths = np.concatenate([solve_or_refuse(problem.rates, start, _horizon()) for start in starts])
     if not np.isfinite(paths).all():
         raise InputError(
             f"System {problem.id} blows up or is undefined from one of its own starts, or needs "

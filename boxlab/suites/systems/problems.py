@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,10 +15,10 @@ from boxlab.errors import InputError
 from boxlab.files import decode, json_values, read_bytes
 from boxlab.formulas import parse
 from boxlab.formulas.arrays import is_computable
-from boxlab.suites.laws.problems import MAX_PROBLEMS
 from boxlab.suites.pinned import PinnedFile
+from boxlab.suites.problem_files import Entry, named_entries
 from boxlab.suites.systems.bench import Problem
-from boxlab.suites.systems.solving import TIME
+from boxlab.suites.systems.pulses import TIME
 
 ODEBENCH = PinnedFile(
     "ODEBench",
@@ -41,17 +40,7 @@ class _Listed(Settings):
     var_description: str = ""
 
 
-@dataclass(frozen=True)
-class Entry:
-    digest: str
-    problem: Problem | str  # or why it cannot be run, which costs that problem alone
-
-    @property
-    def is_described(self) -> bool:
-        return isinstance(self.problem, str) or bool(self.problem.statement)
-
-
-def load_systems(path: Path) -> Mapping[str, Entry]:
+def load_systems(path: Path) -> Mapping[str, Entry[Problem]]:
     """By id, in the file's order."""
     try:
         return _entries(read_bytes(path))
@@ -60,26 +49,16 @@ def load_systems(path: Path) -> Mapping[str, Entry]:
 
 
 @lru_cache(maxsize=2)
-def _entries(content: bytes) -> dict[str, Entry]:
-    values = json_values(decode(content))
-    listed = values[0] if len(values) == 1 and isinstance(values[0], list) else values
-    if not any(
-        isinstance(each, dict) and {"equations", "substituted"} & {*each} for each in listed
-    ):
-        raise InputError("It must be a list of systems, each with `equations` and `starts`.")
-    if len(listed) > MAX_PROBLEMS:
-        raise InputError(f"It has more than {MAX_PROBLEMS:,} systems, the limit.")
-    entries = {}
-    for place, each in enumerate(listed, start=1):
-        fields = each if isinstance(each, dict) else {}
-        if not (name := str(fields.get("id", f"entry{place}")).strip()) or name in entries:
-            raise InputError(f"The id {name!r} of entry {place} is empty or is used twice.")
+def _entries(content: bytes) -> dict[str, Entry[Problem]]:
+    values, marks = json_values(decode(content)), {"equations", "substituted"}
+    entries: dict[str, Entry[Problem]] = {}
+    for name, fields in named_entries(values, marks, "systems", "`equations` and `starts`"):
         given = _in_our_keys(fields)
         digest = hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:16]
         try:
             entries[name] = Entry(digest, _problem(name, build(_Listed, given, f"system {name}")))
         except InputError as error:
-            entries[name] = Entry(digest, str(error))
+            entries[name] = Entry(digest, None, str(error))
     return entries
 
 
