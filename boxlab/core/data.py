@@ -58,6 +58,11 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.x)
 
+    @property
+    def sides(self) -> Floats:
+        """`censored`, with zeros where nothing is."""
+        return np.zeros(self.y.shape) if self.censored is None else self.censored
+
     def rows(self, which: Any) -> "Dataset":
         censored = None if self.censored is None else self.censored[which]
         return replace(self, x=self.x[which], y=self.y[which], censored=censored)

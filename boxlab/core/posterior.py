@@ -53,6 +53,11 @@ class Posterior(ABC):
         return None
 
 
+def evenly_spaced(count: int, most: int) -> Places:
+    """At most `most` of `count` places, with the first and the last among them."""
+    return np.linspace(0, count - 1, min(count, most)).astype(np.intp)
+
+
 def checked_draws(draws: Places, count: int) -> Places:
     draws = np.asarray(draws)
     if draws.ndim != 1 or draws.dtype.kind not in "iu" or ((draws < 0) | (draws >= count)).any():

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
+from boxlab.core.posterior import evenly_spaced
 from boxlab.core.reading import quote
 from boxlab.core.space import Design, Observation
 from boxlab.data.dataset import Encoded
@@ -133,7 +134,7 @@ class FittedInquiry(Inquiry):
     def __init__(self, stored: Stored, seed: int, predict_at: Sequence[object] = ()) -> None:
         self._stored, self.seed, self.outcomes = stored, seed, stored.data.outcomes
         self.space = FittedSpace(stored)
-        if stored.data.censored is not None and stored.data.censored.any():
+        if stored.data.sides.any():
             raise Unsupported(_CENSORED)
         if len(predict_at) > MAX_PREDICTIONS:
             raise InputError(f"Predictions can be at no more than {MAX_PREDICTIONS} inputs.")
@@ -252,7 +253,7 @@ def _inputs_used(model: FittedProgram) -> NDArray[np.bool_]:
         return np.array([column.name in names for column in model.data.inputs], dtype=bool)
     # An input may matter at only one label, its own or another's.
     firsts = [np.unique(values, return_index=True)[1] for values in x.T]
-    spread = np.linspace(0, len(x) - 1, min(len(x), 200)).astype(int)
+    spread = evenly_spaced(len(x), 200)
     rows = np.unique(np.concatenate([spread, *(each for each in firsts if len(each) <= 200)]))
     moved = np.tile(x[rows], (1 + x.shape[1], 1, 1))
     for place, block in enumerate(moved[1:]):
@@ -279,7 +280,8 @@ def _with_independent_runs(models: list[FittedProgram]) -> tuple[list[FittedProg
     faults |= {model: why for model in models if model.weight and model.has_row_latents()}
     kept = [model for model in models if model not in faults]
     if not any(model.weight for model in kept):
-        raise InputError(f"Cannot design under {next(iter(faults)).summary}: it {why}")
+        heaviest = max(faults, key=lambda model: model.weight or 0)
+        raise InputError(f"Cannot design under {heaviest.summary}: it {faults[heaviest]}")
     return kept, [f"Left out {m.summary} ({m.weight:.1%}): it {why}" for m, why in faults.items()]
 
 

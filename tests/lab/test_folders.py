@@ -183,6 +183,15 @@ def test_censored_rows_and_autoregressive_errors_are_refused():
         planner(serial).ask()
 
 
+def test_a_refusal_gives_the_reason_of_the_model_that_it_names():
+    latent, serial = Linear(), Linear()
+    latent.summary, latent.weight, latent.has_row_latents = "by row", 0.99, lambda: True
+    serial.summary, serial.weight, serial.has_serial_errors = "serial", 0.01, True
+    latent.data = serial.data = Dataset(INPUTS, (Column("y"),), ROWS, np.zeros((9, 1)))
+    with pytest.raises(InputError, match="under by row: it has a latent for each row"):
+        boxlab.Lab(Stored([latent, serial], {}, {"x": (-2, 5), "lot": ["a", "b", "c"]})).ask()
+
+
 def further(model, fitted, given):
     fitted, given = (Dataset(INPUTS, (Column("y"),), r[:, :2], r[:, 2:]) for r in (fitted, given))
     return with_further_rows(fitted, Encoded(given, (), (), "t.csv", ()), model)[0]
