@@ -14,7 +14,7 @@ from boxlab.adapters.session import Session
 from boxlab.core.agent import Agent
 from boxlab.errors import InputError
 from boxlab.llm.budget import Budget
-from boxlab.llm.journal import totals
+from boxlab.llm.journal import known_paid
 from boxlab.registry import AGENTS
 from boxlab.runner.assembly import Plan, make_task, plan_episode
 from boxlab.runner.config import OTHER_MODELS, EpisodeConfig, expand
@@ -100,7 +100,7 @@ class Arena:
         models = [(m, key) for c in self._kinds for key in OTHER_MODELS if (m := getattr(c, key))]
         paths = self.out.glob("*.jsonl") if self.out and models and cap is not None else ()
         events = (event for path in paths for event in Record(path).events())
-        budget = Budget(cap, sum(totals([event])["paid"] or 0 for event in events))
+        budget = Budget(cap, known_paid(events))
         for model, key in models:
             budget.require_prices(model, key)
         return budget

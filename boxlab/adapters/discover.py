@@ -149,8 +149,7 @@ class Job:
     def _choose(
         self, agents: Sequence[str], settings: dict[str, dict[str, Any]], seconds: float | None
     ) -> dict[str, Entrant]:
-        names = [name.strip() for listed in agents for name in listed.split(",")]
-        data = self.training.data
+        names, data = list(agents), self.training.data
         if not names:
             names = [APPRENTICE, *(name for name in settings if name != APPRENTICE)]
         if len(names) == 1 and not agents:
@@ -210,6 +209,7 @@ def make_job(
     **others: Any,
 ) -> Job:
     """For a table, or with `dynamics` for time courses."""
+    agents = [name.strip() for each in agents for name in each.split(",")]
     if not dynamics:
         for name, given in {"--hidden": hidden, "--start": starts, "--pulse": pulses}.items():
             if given:
@@ -217,11 +217,10 @@ def make_job(
         return Job(rows, targets, roles=roles, agents=agents, inputs=inputs, **others)
     if roles.time is None:
         raise InputError("With --dynamics, name the column of times with --time.")
-    baselines = {name.strip() for each in agents for name in each.split(",")} - {APPRENTICE}
     for name, why in {"--offset": roles.offset, "--event": roles.event}.items():
         if why:
             raise InputError(f"{name} cannot be combined with --dynamics.")
-    if baselines:
+    if baselines := set(agents) - {APPRENTICE}:
         raise InputError(f"Only the Apprentice models time courses, and {min(baselines)} does not.")
     from boxlab.adapters.dynamics import DynamicsJob
     from boxlab.data.runs import Layout

@@ -23,7 +23,7 @@ INSTRUCTIONS = f"Call {START.name} for your task, and again after each, until no
 _MET_BEFORE = "The client has met this world or problem earlier in the same connection."
 
 
-class _Sitting:
+class _Connection:
     """Offers each episode once, in order, but none that has been scored under this name."""
 
     def __init__(self, arena: Arena, name: str, watch: Callable[[Session], None]) -> None:
@@ -80,7 +80,7 @@ def private_streams() -> tuple[TextIO, TextIO]:
 def serve(
     arena: Arena, name: str, watch: Callable[[Session], None], streams: tuple[TextIO, TextIO]
 ) -> None:
-    server = _server(arena, _Sitting(arena, name, watch))
+    server = _server(arena, _Connection(arena, name, watch))
 
     async def run() -> None:
         async with stdio_server(*map(anyio.wrap_file, streams)) as (read, write):
@@ -100,7 +100,7 @@ def serve(
         close_all()
 
 
-def _server(arena: Arena, sitting: _Sitting) -> Any:
+def _server(arena: Arena, connection: _Connection) -> Any:
     """From JSON, because versions 1 and 2 of the library spell the fields differently."""
     tools = [
         {"name": move.name, "description": move.description, "inputSchema": move.schema}
@@ -111,7 +111,7 @@ def _server(arena: Arena, sitting: _Sitting) -> Any:
         return types.ListToolsResult.model_validate({"tools": tools})
 
     async def call_tool(name: str, arguments: dict[str, Any] | None) -> types.CallToolResult:
-        reply = await sitting.call(name, arguments or {})
+        reply = await connection.call(name, arguments or {})
         result = {"content": [{"type": "text", "text": reply.text}], "isError": not reply.ok}
         return types.CallToolResult.model_validate(result)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from boxlab.core.agent import Briefing, Question, answer_fault
-from boxlab.core.chat import Tool
+from boxlab.core.chat import Tool, checked_arguments, object_schema
 from boxlab.core.reading import count_of, read_answer
 from boxlab.core.space import Space
 from boxlab.errors import InputError
@@ -26,14 +26,11 @@ class Move(NamedTuple):
 
     @property
     def schema(self) -> dict[str, Any]:
-        properties = {key: dict(schema) for key, schema in self.parameters.items()}
-        return {"type": "object", "properties": properties, "required": list(properties)}
+        return object_schema(self.parameters)
 
     def values(self, arguments: object) -> list[Any]:
-        if not isinstance(arguments, Mapping) or set(arguments) != set(self.parameters):
-            wanted = ", ".join(self.parameters) or "none"
-            raise InputError(f"{self.name} takes these arguments: {wanted}.")
-        return [arguments[key] for key in self.parameters]
+        given = checked_arguments(self.name, self.parameters, arguments)
+        return [given[key] for key in self.parameters]
 
 
 # The schemas ask for text, which every provider can write. Numbers and lists are taken as well.

@@ -3,16 +3,13 @@
 import atexit
 import json
 import queue
-import random
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
-
-import numpy as np
 
 from boxlab.adapters.moves import ANSWER, FINISH, RUN, check_size, read_answers, read_proposal
 from boxlab.core.agent import FINISHED, Agent, Answers, Briefing, Question
@@ -26,7 +23,7 @@ from boxlab.runner.config import EpisodeConfig
 from boxlab.runner.episode import ATTEMPTS, routing_warnings, run_episode
 from boxlab.runner.record import Event, Record, RecordError
 from boxlab.runner.scores import EpisodeScores, summarise
-from boxlab.runner.services import Services, Shared, Turns
+from boxlab.runner.services import Services, Shared, Turns, restoring_generators
 from boxlab.suites.challenges.asking import SUBMIT
 
 PROMPTS = Prompts(__file__)
@@ -50,7 +47,7 @@ class Response(NamedTuple):
 
 class Line(Protocol):
     def __call__(self, reply: Response) -> tuple[Any, Any]:
-        """Response to the last call, and wait for the next one's name and arguments."""
+        """Reply to the last call, and wait for the next one's name and arguments."""
 
 
 class OutsideAgent(Agent):
@@ -190,30 +187,11 @@ class _GuestTurns(Turns):
         super().__enter__()
         self._borrowed = ExitStack()
         self._borrowed.enter_context(routing_warnings())
-        self._borrowed.callback(_set_generators, *_generators())
+        self._borrowed.enter_context(restoring_generators())
 
     def __exit__(self, *_: object) -> None:
         self._borrowed.close()
         super().__exit__()
-
-    @contextmanager
-    def waiting(self) -> Iterator[None]:
-        own = _generators()
-        self.__exit__()
-        try:
-            yield
-        finally:
-            self.__enter__()
-            _set_generators(*own)
-
-
-def _generators() -> tuple[Any, Any]:
-    return random.getstate(), np.random.get_state()
-
-
-def _set_generators(python: Any, numpy: Any) -> None:
-    random.setstate(python)
-    np.random.set_state(numpy)
 
 
 TURNS = _GuestTurns()  # one for the process, whichever adapters it runs
@@ -297,10 +275,8 @@ class Session:
         return name, arguments
 
     def _play(self, budget: Budget) -> None:
-        config, reply = (
-            self.config,
-            Response("The episode failed. Its record says why.", False, True),
-        )
+        config = self.config
+        reply = Response("The episode failed. Its record says why.", ok=False, is_over=True)
         try:
             with TURNS:
                 services = Services(self._record, Shared(budget=budget, turns=TURNS))

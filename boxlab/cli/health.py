@@ -15,7 +15,7 @@ from typing import Literal
 
 from boxlab.cache import cache_folder
 from boxlab.errors import BoxlabError
-from boxlab.llm.keys import find_key
+from boxlab.llm.keys import key_in
 from boxlab.llm.settings import PROVIDERS, LanguageModelConfig
 from boxlab.process import sandbox
 from boxlab.registry import MODELLERS
@@ -163,11 +163,10 @@ def _keys() -> Check:
     faults = set()
     for name in (name for provider in PROVIDERS.values() for name in provider.key_variables):
         try:
-            key = find_key(LanguageModelConfig(model_name="any", api_key_env=name))
-            found.append(f"{name} (in {key.source})")
+            if key := key_in(name):
+                found.append(f"{name} (in {key.source})")
         except BoxlabError as error:
-            if "needs a key" not in str(error):
-                faults.add(str(error))
+            faults.add(str(error))
     detail = f"None was contacted. Keys that are set: {', '.join(found) or 'none'}."
     if faults:
         return Check("endpoint", "warning", detail, " ".join(sorted(faults)))

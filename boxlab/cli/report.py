@@ -43,10 +43,8 @@ def report(
             if out is None or out.suffix.lower() in (".html", ".htm"):
                 page, more = save_page(contents, out or default_page(contents.paths[0])), ""
             else:
-                page, more = (
-                    save_all(contents, out, progress),
-                    ", with its tables and figures beside it",
-                )
+                page = save_all(contents, out, progress)
+                more = ", with its tables and figures beside it"
     except InputError:
         _print(contents, as_json)
         raise

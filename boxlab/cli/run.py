@@ -81,20 +81,13 @@ def run(
 
 
 def play(
-    configs: "Sequence[EpisodeConfig]",
-    out: Path,
-    replay: Sequence[Path] = (),
-    parallel: int = 1,
-    is_approved: bool = False,
-    workers: int | None = None,
+    configs: "Sequence[EpisodeConfig]", out: Path, parallel: int = 1, is_approved: bool = False
 ) -> "list[EpisodeScores]":
     """Run the episodes, showing progress."""
     from boxlab.adapters import run as running
 
     try:
-        sweep, _ = running.play(
-            configs, out, replay, parallel, workers, None, _approver(is_approved)
-        )
+        sweep, _ = running.play(configs, out, (), parallel, None, None, _approver(is_approved))
     except running.SweepInterrupted as interruption:
         raise interrupted(str(interruption)) from None
     return list(sweep.scores())

@@ -102,7 +102,7 @@ def run(
     from boxlab.suites.studies.sealing import inside, sealed_configs
 
     with inside(loaded), contextlib.redirect_stdout(sys.stderr):
-        episodes = play(sealed_configs(loaded, overrides or ()), loaded.results, (), parallel, yes)
+        episodes = play(sealed_configs(loaded, overrides or ()), loaded.results, parallel, yes)
     failed = [episode for episode in episodes if episode.status != "ok"]
     reasons = list(dict.fromkeys(str(episode.reason) for episode in failed))
     if as_json:

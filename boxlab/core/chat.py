@@ -2,11 +2,11 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from boxlab.errors import BoxlabError
+from boxlab.errors import BoxlabError, InputError
 
 Message: TypeAlias = Mapping[str, Any]  # {"role": ..., "content": ...}
 
@@ -25,6 +25,20 @@ class Tool:
     run: Callable[..., Any]
     quota: int | None = None
     slow: bool = False
+
+
+def object_schema(parameters: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """The JSON schema of all of a tool's arguments."""
+    properties = {name: dict(schema) for name, schema in parameters.items()}
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def checked_arguments(
+    tool: str, parameters: Collection[str], arguments: object
+) -> Mapping[str, Any]:
+    if not isinstance(arguments, Mapping) or set(arguments) != set(parameters):
+        raise InputError(f"{tool} takes these arguments: {', '.join(parameters) or 'none'}.")
+    return arguments
 
 
 class ToolResult(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from boxlab.core.criticism import Criticism, Finding, PosteriorSample
 from boxlab.core.data import Column, Dataset, Floats
-from boxlab.core.posterior import Posterior
+from boxlab.core.posterior import Posterior, evenly_spaced
 from boxlab.core.space import Design, Space
 from boxlab.criticism.residuals import Residuals
 from boxlab.criticism.significance import PRIORS
@@ -34,7 +34,7 @@ def with_experiments(
     for finding in criticism.findings:
         scores = None
         if designs and finding.name in PRIORS:
-            scores = _surprises(posterior, inputs)
+            scores = _prior_conflicts(posterior, inputs)
         elif designs and finding.outcome in outcomes and names.issuperset(finding.inputs):
             scores = _misfits(finding, sample, posterior.data, inputs)
         if scores is not None:
@@ -81,19 +81,21 @@ def _misfits(finding: Finding, sample: PosteriorSample, fitted: Dataset, inputs:
     return np.asarray(_expected_square(measured, residuals, offered) - 1e-9 * distances)
 
 
-def _surprises(posterior: Posterior, inputs: Floats) -> Floats | None:
+def _prior_conflicts(posterior: Posterior, inputs: Floats) -> Floats | None:
     if (prior := posterior.prior()) is None:
         return None
     draws = np.arange(posterior.draw_count)
     return np.array(
         [
-            _surprise(*(each.simulate(row[None], draws, 0)[:, 0] for each in (prior, posterior)))
+            _standardised_gap(
+                *(each.simulate(row[None], draws, 0)[:, 0] for each in (prior, posterior))
+            )
             for row in inputs
         ]
     )
 
 
-def _surprise(prior: Floats, posterior: Floats) -> float:
+def _standardised_gap(prior: Floats, posterior: Floats) -> float:
     """How far the outcome that the data suggest lies from the one that the priors do."""
     gap = np.nanmedian(posterior, axis=0) - np.nanmedian(prior, axis=0)
     spreads = [np.nanmean(np.abs(v - np.nanmedian(v, axis=0)), axis=0) for v in (prior, posterior)]
@@ -116,7 +118,7 @@ def _expected_square(measured: Floats, residuals: Floats, offered: Floats) -> Fl
     """Of a new residual, under a Gaussian process: T-optimality, with that as the rival model."""
     from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
-    rows = np.linspace(0, len(measured) - 1, min(len(measured), _MOST_SMOOTHED)).astype(int)
+    rows = evenly_spaced(len(measured), _MOST_SMOOTHED)
     kernel = kernels.ConstantKernel(0.5) * kernels.Matern(0.3, (0.03, 3.0), nu=2.5)
     process = GaussianProcessRegressor(kernel + kernels.WhiteKernel(0.5, (0.01, 2.0)))
     with warnings.catch_warnings(action="ignore"):  # a length at its bound does no harm

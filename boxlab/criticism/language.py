@@ -212,9 +212,8 @@ class LanguageModelCritic(PredictiveCritic):
             try:
                 if reply.truncated:
                     raise Refused("It was cut off. Write less.")
-                for statistic in [s for s in statistics_in(reply.text) if s.name not in checks][
-                    :room
-                ]:
+                new = [s for s in statistics_in(reply.text) if s.name not in checks]
+                for statistic in new[:room]:
                     try:
                         checks[statistic.name] = trial.test(statistic)
                     except Refused as error:
@@ -240,7 +239,7 @@ class _Trial:
     def __init__(
         self, sample: PosteriorSample, regression: DrawRegression, seed: int, seconds: float
     ) -> None:
-        self._data, self._absorption, self._seconds = sample.data, regression, seconds
+        self._data, self._regression, self._seconds = sample.data, regression, seconds
         rng, y, replicates = np.random.default_rng(seed), sample.data.y, sample.replicates
         others = replicates[rng.choice(len(replicates), _COPIES, replace=False)]
         centre = np.median(replicates, axis=0)
@@ -263,14 +262,13 @@ class _Trial:
         found, disturbed, reference = values[0], values[1 : 1 + _COPIES], values[1 + _COPIES :]
         if np.ptp(values[1:]) <= 1e-9 * np.abs(values[1:]).max():
             raise Refused("It has the same value for every simulated table.")
-        free = self._absorption.free_share(reference)
+        free = self._regression.free_share(reference)
         levels = np.unique(values[1:])
         step = float(np.diff(levels).min()) if len(levels) < len(reference) / 10 else 0.0
         p_value = max(two_sided(v, reference, free, step) for v in (found, np.median(disturbed)))
         low, high = np.quantile(reference, [0.025, 0.975])
-        what = f"the statistic {statistic.name}" + f" ({statistic.meaning})" * bool(
-            statistic.meaning
-        )
+        meaning = f" ({statistic.meaning})" if statistic.meaning else ""
+        what = f"the statistic {statistic.name}{meaning}"
         outcomes, inputs = (
             tuple(column.name for column in side if column.name in statistic.columns)
             for side in (self._data.outcomes, self._data.inputs)

@@ -13,7 +13,13 @@ from boxlab.core.data import Floats
 from boxlab.criticism import charts
 from boxlab.criticism.regression import DrawRegression
 from boxlab.criticism.residuals import LeftOut, Residuals, Scores
-from boxlab.criticism.significance import Check, calibrated_tail, guarded, two_sided, upper_tail
+from boxlab.criticism.significance import (
+    Check,
+    calibrated_tail,
+    recalibrated,
+    two_sided,
+    upper_tail,
+)
 
 _COMPONENTS = 6
 
@@ -30,7 +36,7 @@ class Margins:
         inflation: float,
     ) -> None:
         self._residuals, self._left_out, self._rows = residuals, left_out, rows
-        self._absorption, self._inflation = regression, inflation
+        self._regression, self._inflation = regression, inflation
         self._name = f"'{residuals.name}'"
         self._tables = [
             scores if rows.all() else Scores(*(part[rows] for part in vars(scores).values()))
@@ -51,7 +57,7 @@ class Margins:
     def _measure(self, statistic: Callable[[Scores], Floats]) -> tuple[float, Floats, float]:
         """Its observed value, its reference values, and the free share of their variance."""
         observed, reference, replicated = map(statistic, self._tables)
-        free = self._absorption.free_share(replicated) + self._inflation - 1
+        free = self._regression.free_share(replicated) + self._inflation - 1
         return float(observed[0]), reference, free
 
     def _check(self, name: str, p_value: float, statistic: float, fault: str, **rest: Any) -> Check:
@@ -166,9 +172,9 @@ class Margins:
             free, turn = np.ones(_COMPONENTS), np.eye(_COMPONENTS)
         else:
             pit, uniform = ndtr(observed.normal), ndtr(reference.normal)
-            loadings, _ = self._absorption.split(_components(ndtr(replicated.normal)))
+            loadings, _ = self._regression.split(_components(ndtr(replicated.normal)))
             absorbed, turn = np.linalg.eigh(loadings @ loadings.T)
-            free = np.minimum(1 - absorbed + self._absorption.chance, 1)
+            free = np.minimum(1 - absorbed + self._regression.chance, 1)
         turn, free = turn.T[free > 0.4], free[free > 0.4]
         if not len(free):
             return
@@ -179,7 +185,7 @@ class Margins:
         distances = ((simulated - centre[:, None]) ** 2).sum(axis=0)
         yield self._check(
             "loo_pit",
-            guarded(float(chdtrc(len(free), found)), lambda: chdtrc(len(free), distances)),
+            recalibrated(float(chdtrc(len(free), found)), lambda: chdtrc(len(free), distances)),
             found,
             f"The leave-one-out predictions of {self._name} are not calibrated: the smooth test "
             f"of their PIT values gives {found:.1f}, where about {len(free)} is expected.",

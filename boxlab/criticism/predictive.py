@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from boxlab.core.criticism import Critic, Criticism, PosteriorSample
 from boxlab.core.data import Column, Floats
+from boxlab.core.posterior import Places, evenly_spaced
 from boxlab.criticism import patterns
 from boxlab.criticism.directions import Axis
 from boxlab.criticism.margins import Margins, size_checks
-from boxlab.criticism.priors import conflict_checks, prior_checks
+from boxlab.criticism.priors import conflict_checks, sensitivity_checks
 from boxlab.criticism.regression import DrawRegression
 from boxlab.criticism.residuals import LeftOut, Residuals, leave_out_weights, leverage
 from boxlab.criticism.score_tests import ScoreTests
@@ -52,9 +52,9 @@ class Examination:
     regression: DrawRegression | None = None  # None if nothing could be checked
 
 
-def outcomes_to_check(count: int) -> tuple[NDArray[np.int_], list[str]]:
+def outcomes_to_check(count: int) -> tuple[Places, list[str]]:
     """Their places, and a note if any are left out."""
-    places = np.linspace(0, count - 1, min(count, _MOST_OUTCOMES)).astype(int)
+    places = evenly_spaced(count, _MOST_OUTCOMES)
     note = f"Checked {len(places)} of the {count:,} outcomes, evenly spaced."
     return places, [note] if len(places) < count else []
 
@@ -73,7 +73,7 @@ def examine(sample: PosteriorSample, seed: int) -> Examination:
     if len(sample.replicates) < LEAST_DRAWS:
         note = f"Nothing can be checked with under {LEAST_DRAWS} usable draws."
         return Examination(sample, [], [*notes, note])
-    prior, prior_notes = prior_checks(sample, sample.log_likelihood.sum(axis=1))
+    prior, prior_notes = sensitivity_checks(sample)
     prior = [*conflict_checks(sample), *prior]
     if is_short:
         sizes = [c for _, residuals in _residuals(sample) for c in size_checks(residuals)]
@@ -231,9 +231,7 @@ def _usable_draws(sample: PosteriorSample) -> tuple[PosteriorSample, list[str]]:
     finite = (np.abs(sample.replicates) < 1e150).all(axis=(1, 2))
     finite &= (np.abs(sample.log_likelihood) < 1e150).all(axis=1)
     notes = [] if finite.all() else [f"Left out {(~finite).sum()} draws that are not finite."]
-    draws = np.flatnonzero(finite)
-    if len(draws) > MOST_DRAWS:
-        draws = draws[np.linspace(0, len(draws) - 1, MOST_DRAWS).astype(int)]
+    draws = np.flatnonzero(finite)[evenly_spaced(finite.sum(), MOST_DRAWS)]
     chosen = slice(None) if len(draws) == finite.size else draws
     return replace(
         sample,

@@ -6,16 +6,16 @@ precision, that rate has the variance r (1 - r) <= 1/4 over data that the prior 
 far larger rate is a conflict, and a finding. A prior that is merely informative gets a note.
 """
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from scipy.special import ndtr, ndtri
-from scipy.stats import rankdata
+from scipy.special import ndtr
 
 from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Floats
 from boxlab.criticism import charts
-from boxlab.criticism.regression import orthonormal, unit_columns
+from boxlab.criticism.regression import normal_scores, orthonormal, unit_columns
 from boxlab.criticism.significance import SMALLEST_P, Check, upper_tail
 
 _MOST_PARAMETERS = 500
@@ -30,18 +30,11 @@ def conflict_checks(sample: PosteriorSample) -> list[Check]:
     lies in a tail of the prior with at most twice that tail's probability.
     """
     tails: dict[str, tuple[float, float, Floats]] = {}
-    for name, values in sorted(sample.parameters.items(), key=lambda item: np.size(item[1])):
-        for index in np.ndindex(values.shape[1:]) if name in sample.prior else ():
-            drawn = sample.prior[name][(slice(None), *index)]
-            drawn, median = (
-                drawn[np.isfinite(drawn)],
-                float(np.median(values[(slice(None), *index)])),
-            )
-            if (
-                len(tails) < _MOST_PARAMETERS
-                and len(np.unique(drawn[:200])) > 10
-                and np.isfinite(median)
-            ):
+    for name, index, draws in _numbers(sample):
+        if name in sample.prior and len(tails) < _MOST_PARAMETERS:
+            drawn, median = sample.prior[name][(slice(None), *index)], float(np.median(draws))
+            drawn = drawn[np.isfinite(drawn)]
+            if len(np.unique(drawn[:200])) > 10 and np.isfinite(median):
                 tails[_element(name, index)] = _tail(median, drawn), median, drawn
     if not tails:
         return []
@@ -81,26 +74,34 @@ def _tail_scale(drawn: Floats) -> float:
     return max(float(np.mean(top[1:] - top[0])) for top in tops)
 
 
+def _numbers(sample: PosteriorSample) -> Iterator[tuple[str, tuple[int, ...], Floats]]:
+    """Each parameter's name with an index and the draws there, the smallest arrays first."""
+    for name, values in sorted(sample.parameters.items(), key=lambda item: np.size(item[1])):
+        for index in np.ndindex(values.shape[1:]):
+            yield name, index, values[:, *index]
+
+
 def _element(name: str, index: tuple[int, ...]) -> str:
     return f"{name}[{', '.join(map(str, index))}]" if index else name
 
 
-def prior_checks(sample: PosteriorSample, log_likelihood: Floats) -> tuple[list[Check], list[str]]:
-    """`log_likelihood` is each draw's total over all rows."""
+def sensitivity_checks(sample: PosteriorSample) -> tuple[list[Check], list[str]]:
+    """By power-scaling. Also gives notes."""
     names, values, is_single = _scalars(sample)
     if sample.log_prior is None or not names or not np.isfinite(sample.log_prior).all():
         return [], ["Prior sensitivity was not checked: it needs parameters and their log prior."]
     draws = len(values)
-    scores = ndtri(rankdata(values, axis=0) / (draws + 1))
+    scores = normal_scores(values)
     scales = _group_scales(sample, scores, is_single)
     # The prior of group effects rises and falls with their scale, with no conflict in that.
     held = np.hstack([np.ones((draws, 1)), *(scores[:, scales] ** k for k in (1, 2, 3))])
     held = orthonormal(unit_columns(held))
     prior, likelihood = (
-        total - held @ (held.T @ total) for total in (sample.log_prior, log_likelihood)
+        total - held @ (held.T @ total)
+        for total in (sample.log_prior, sample.log_likelihood.sum(axis=1))
     )
     shifts, opposed = prior @ scores / draws, likelihood @ scores / draws
-    # In a conflict, the likelihood opposed as hard the other way.
+    # In a conflict, the likelihood pulls as hard the other way.
     conflicts = np.where(shifts * opposed < 0, np.minimum(np.abs(shifts), np.abs(opposed)), 0.0)
     error = prior.var() / (draws / 5)  # the draws may be far from independent
     worst = int(conflicts.argmax())
@@ -126,18 +127,16 @@ def prior_checks(sample: PosteriorSample, log_likelihood: Floats) -> tuple[list[
 
 
 def _scalars(sample: PosteriorSample) -> tuple[list[str], Floats, np.ndarray]:
-    """Every number that varies, those of the smallest arrays first."""
+    """Every number that varies: its name, its draws, and whether it is of a small array."""
     names: list[str] = []
     columns, is_single = [], []
-    for name, values in sorted(sample.parameters.items(), key=lambda item: np.size(item[1])):
-        for index in np.ndindex(values.shape[1:]):
-            column = values[(slice(None), *index)]
-            if len(names) == _MOST_PARAMETERS:
-                break
-            if np.isfinite(column).all() and len(np.unique(column)) > 10:
-                names.append(_element(name, index))
-                columns.append(column)
-                is_single.append(values[0].size < 3)
+    for name, index, draws in _numbers(sample):
+        if len(names) == _MOST_PARAMETERS:
+            break
+        if np.isfinite(draws).all() and len(np.unique(draws)) > 10:
+            names.append(_element(name, index))
+            columns.append(draws)
+            is_single.append(sample.parameters[name][0].size < 3)
     return names, np.transpose(columns), np.array(is_single)
 
 
@@ -148,7 +147,6 @@ def _group_scales(sample: PosteriorSample, scores: Floats, is_single: np.ndarray
     small = is_single | (np.arange(len(is_single)) < sum(n for n in sizes if 4 * n <= max(sizes)))
     for values in sample.parameters.values():
         if values[0].size >= 3 and np.isfinite(values).all():
-            spread = values.reshape(len(values), -1).std(axis=1)
-            spread = ndtri(rankdata(spread) / (len(spread) + 1))
+            spread = normal_scores(values.reshape(len(values), -1).std(axis=1))
             found |= small & (np.abs(spread @ scores) / len(spread) > 0.15)
     return found

@@ -28,6 +28,11 @@ def unit_columns(columns: Floats) -> Floats:
     return np.asarray(columns / np.where(lengths > 0, lengths, 1.0))
 
 
+def normal_scores(values: Floats) -> Floats:
+    """Van der Waerden's, along the first axis."""
+    return np.asarray(ndtri(rankdata(values, axis=0) / (len(values) + 1)))
+
+
 class DrawRegression:
     """A regression on the posterior's draws. Arrays have the draws on their last axis."""
 
@@ -63,7 +68,7 @@ class DrawRegression:
 
     def free_share(self, statistic: Floats) -> float:
         """(V - W) / V for one statistic of the replicates."""
-        loadings, noise = self.split(ndtri(rankdata(statistic) / (len(statistic) + 1)))
+        loadings, noise = self.split(normal_scores(statistic))
         if not noise.var() > 1e-12:
             return 1.0
         return float(np.clip(1 - (loadings @ loadings / noise.var() - self.chance), 0, 1))

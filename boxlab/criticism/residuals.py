@@ -98,7 +98,7 @@ def leave_out_weights(log_likelihood: Floats) -> Floats:
 
 
 def leverage(log_likelihood: Floats, squared_residuals: Floats) -> Floats:
-    """Each row's pull h on its own prediction, from Var(log-likelihood) = z² h (1 + h) + h² / 2.
+    """Each row's leverage h, from Var(log-likelihood) = z² h (1 + h) + h² / 2.
 
     That is exact for a Normal mean, and needs no parameters.
     """

@@ -9,7 +9,7 @@ from scipy.special import chdtrc, fdtrc, ndtr
 
 from boxlab.core.data import Floats
 from boxlab.criticism.regression import DrawRegression
-from boxlab.criticism.significance import guarded
+from boxlab.criticism.significance import recalibrated
 
 _MOST_ABSORBED = 0.6  # a direction beyond this belongs to the model
 _LEAST_SPARE = 3  # degrees of freedom that a test must leave, to measure the noise by
@@ -93,9 +93,11 @@ class ScoreTests:
         )
         # Autocorrelated noise mimics a pattern that is smooth in the order of the rows.
         pattern = basis @ coefficients
-        echo = max(_lag_one(pattern), 0.0) * max(_lag_one(self.observed - pattern), 0.0)
-        gain = self._gain(explained / self._total, degrees, (1 + echo) / (1 - echo))
-        return Result(guarded(float(nominal), simulated), explained / self._total, gain)
+        autocorrelation = max(_lag_one(pattern), 0.0) * max(_lag_one(self.observed - pattern), 0.0)
+        gain = self._gain(
+            explained / self._total, degrees, (1 + autocorrelation) / (1 - autocorrelation)
+        )
+        return Result(recalibrated(float(nominal), simulated), explained / self._total, gain)
 
     def in_order(self, neighbours: Floats) -> Result | None:
         """The correlation of each row with the next, where `neighbours` is 1."""
@@ -124,7 +126,7 @@ class ScoreTests:
 
         nominal = float(tail(excess, self.freedom))
         # Two rare events side by side are no evidence, and only shuffling the rows shows that.
-        p_value = max(guarded(nominal, simulated), guarded(nominal, shuffled))
+        p_value = max(recalibrated(nominal, simulated), recalibrated(nominal, shuffled))
         return Result(p_value, found, self._gain(found**2, 1))
 
     def _free_part(self, basis: Any) -> tuple[Any, float]:

@@ -83,7 +83,7 @@ def two_sided(observed: float, reference: Floats, free: float, step: float = 0.0
     return min(1.0, 2 * min(tails))
 
 
-def guarded(p_value: float, simulated: Callable[[], Floats]) -> float:
+def recalibrated(p_value: float, simulated: Callable[[], Floats]) -> float:
     """A formula's p-value, raised if the formula gives small ones too often on simulated tables."""
     if p_value > 0.05:
         return p_value

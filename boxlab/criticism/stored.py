@@ -11,6 +11,7 @@ import xarray as xr
 
 from boxlab.core.criticism import PosteriorSample
 from boxlab.core.data import Column, Dataset, Floats, Kind
+from boxlab.core.posterior import evenly_spaced
 from boxlab.criticism.censoring import from_ties
 from boxlab.criticism.files.columns import Columns
 from boxlab.criticism.fitted import Diagnostics, Fitted
@@ -181,9 +182,7 @@ def _shared_draws(groups: Groups, rows: int) -> dict[str, xr.DataArray]:
     )
     if not (total := len(chains) * len(draws)):
         raise InputError(f"The fit's groups have no draw in common: call {_PREDICT}.")
-    chain, draw = np.divmod(
-        np.linspace(0, total - 1, min(total, draws_for(rows))).astype(int), len(draws)
-    )
+    chain, draw = np.divmod(evenly_spaced(total, draws_for(rows)), len(draws))
     return {
         "chain": xr.DataArray(np.array(chains)[chain], dims="sample"),
         "draw": xr.DataArray(np.array(draws)[draw], dims="sample"),

@@ -86,8 +86,7 @@ def to_courses(
             advice = ["If those are no runs, remove their column."] * (len(notes) > 3)
             raise InputError(" ".join([f"{table.source}: {problem}", *notes[:3], *advice]))
 
-    runs = [np.flatnonzero(rows & (labels == label)) for label in dict.fromkeys(labels[rows])]
-    runs = [own[np.argsort(clock.numbers[own], kind="stable")] for own in runs]
+    runs = _rows_by_run(labels, clock.numbers, rows)
     inputs = dict(_inputs(table, layout, declared, clock, rows, notes))
     still = [n for n in states if _is_still(states[n].numbers, clock, runs, layout.starts.get(n))]
     if len(still) == len(states):
@@ -187,8 +186,7 @@ def courses_like(table: Table, training: EncodedCourses) -> tuple[EncodedCourses
             "the run."
         )
     reader, fitted = RunReader(table, layout, old, numbers), {run.label: run for run in old.runs}
-    places = [np.flatnonzero(labels == label) for label in dict.fromkeys(labels)]
-    places = [own[np.argsort(times[own], kind="stable")] for own in places]
+    places = _rows_by_run(labels, times, ~lacking)
     notes, first = list(table.notes), reader.values(places[0][:1])[0, : len(layout.states)]
     if not layout.groups and times.min() <= old.runs[0].begin and not np.isnan(first).any():
         labels[:] = "new"
@@ -269,6 +267,12 @@ def _run_labels(table: Table, groups: Sequence[str]) -> np.ndarray:
     return labels
 
 
+def _rows_by_run(labels: np.ndarray, times: Floats, rows: Mask) -> list[np.ndarray]:
+    """The runs in the table's order, and each one's rows in that of time."""
+    runs = (np.flatnonzero(rows & (labels == label)) for label in dict.fromkeys(labels[rows]))
+    return [own[np.argsort(times[own], kind="stable")] for own in runs]
+
+
 def _others(table: Table, layout: Layout) -> list[str]:
     taken = {layout.time, *layout.states, *layout.groups}
     taken |= {start for start in layout.starts.values() if isinstance(start, str)}
@@ -277,10 +281,8 @@ def _others(table: Table, layout: Layout) -> list[str]:
 
 def _likely_group(table: Table, layout: Layout, clock: Values) -> str | None:
     """An identifier, or else the column with the fewest labels that tells repeated times apart."""
-    rows, names = (
-        ~clock.missing,
-        [n for n in _others(table, layout) if n not in (*layout.inputs, *layout.pulses)],
-    )
+    rows = ~clock.missing
+    names = [n for n in _others(table, layout) if n not in (*layout.inputs, *layout.pulses)]
     for name in names:
         if as_group(table, name, rows) or _is_interleaved(table, name, clock):
             return name
@@ -308,9 +310,8 @@ def _likely_group(table: Table, layout: Layout, clock: Values) -> str | None:
 
 def _is_interleaved(table: Table, name: str, clock: Values) -> bool:
     """Whether its labels take turns in time, as those of runs that are read one after another."""
-    labels = np.array(table.labels(name), object)[np.argsort(clock.numbers)][
-        : (~clock.missing).sum()
-    ]
+    in_time = np.argsort(clock.numbers)[: (~clock.missing).sum()]
+    labels = np.array(table.labels(name), object)[in_time]
     if table.is_numeric(name) or None in labels or 3 * len(set(labels)) > len(labels):
         return False
     return bool((labels[1:] != labels[:-1]).mean() > 0.4)
@@ -348,9 +349,9 @@ def _inputs(
             elif values.distinct(rows) < 2:
                 why, is_wanted = "it never changes", False
             elif not is_wanted and (
-                twin := _twin(table, name, [*layout.states, layout.time], clock)
+                other := _collinear_with(table, name, [*layout.states, layout.time], clock)
             ):
-                why = f"it follows {twin!r}. If it acts on the rates, give --input"
+                why = f"it follows {other!r}. If it acts on the rates, give --input"
             else:
                 yield name, values
         if why and is_wanted:
@@ -358,7 +359,7 @@ def _inputs(
         notes += [f"Left out the column {name!r}: {why}."] * bool(why)
 
 
-def _twin(table: Table, name: str, others: Sequence[str], clock: Values) -> str | None:
+def _collinear_with(table: Table, name: str, others: Sequence[str], clock: Values) -> str | None:
     """The state that this column all but repeats, or the last of `others` if it counts the time."""
     own = table.legible_numbers(name)
     for other in others:

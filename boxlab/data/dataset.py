@@ -163,8 +163,8 @@ class _Inputs:
         elif not is_wanted and holds_dates(table, name):
             try:
                 self.values[name] = read_values(table, name, None, dates=True)
-            except AmbiguousDates as doubt:
-                self._leave_out(name, str(doubt).removeprefix(f"{table.source}, ").rstrip("."))
+            except AmbiguousDates as error:
+                self._leave_out(name, str(error).removeprefix(f"{table.source}, ").rstrip("."))
         elif not is_wanted and (why := _why_no_labels(table, name)):
             self._leave_out(name, why)
         else:
@@ -328,8 +328,7 @@ def admitting(training: Encoded, test: Encoded) -> Encoded:
     for name in training.units.keys() & test.units.keys():
         check_same_unit(name, training.units[name], test.units[name])
     outcomes, notes = [], list(training.notes)
-    censored = np.zeros(test.data.y.shape) if test.data.censored is None else test.data.censored
-    columns = zip(training.data.outcomes, test.data.y.T, censored.T != 0, strict=True)
+    columns = zip(training.data.outcomes, test.data.y.T, test.data.sides.T != 0, strict=True)
     for outcome, values, is_censored in columns:
         fits = {
             "count": are_counts(values) & ~is_censored,
@@ -383,9 +382,8 @@ def _why_no_labels(table: Table, name: str) -> str | None:
         return None
     labels = [label for label in table.labels(name) if label is not None]
     distinct = set(labels)
-    if holds_dates(table, name) or 2 * sum(map(bool, map(_TIME.fullmatch, distinct))) > len(
-        distinct
-    ):
+    times = list(filter(_TIME.fullmatch, distinct))
+    if holds_dates(table, name) or 2 * len(times) > len(distinct):
         return "it holds dates or times, which need converting to numbers"
     if mostly_unique(len(distinct), len(labels)):
         return "it looks like an identifier or free text"

@@ -11,7 +11,10 @@ from boxlab.core.posterior import Places
 from boxlab.data.table import Table
 from boxlab.errors import InputError
 
-_NEW_RUN = "To ask about another run, give its rows a new label, or a first row with every state."
+_OF_ANOTHER_RUN = (
+    "is not this run's. To ask about another run, give its rows a new label, or a first row with "
+    "every state."
+)
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ class RunReader:
                     )
                 start[place] = cells[is_set][0] if is_set.any() else 0.0
                 if fitted and is_set.any() and start[place] != fitted.start[place]:
-                    raise self._error(rows[is_set][0], given, f"is not this run's. {_NEW_RUN}")
+                    raise self._error(rows[is_set][0], given, _OF_ANOTHER_RUN)
         return fitted.start if fitted else start
 
     def _earlier(self, name: str, fitted: Run) -> Floats:
@@ -112,7 +115,7 @@ class RunReader:
             given = np.diff([np.interp(each, earlier[:, 0], totals) for each in ends], axis=0)[0]
             is_new = (when >= fitted.times[-1]) & (given == 0)
             if (differs := ~is_new & ~np.isclose(given, amounts, rtol=1e-4, atol=0)).any():
-                raise self._error(rows[first][differs][0], name, f"is not this run's. {_NEW_RUN}")
+                raise self._error(rows[first][differs][0], name, _OF_ANOTHER_RUN)
             when, amounts = when[is_new], amounts[is_new]
         width = PULSE * (every[-1] - begin or 1.0)
         ends_at = when + np.minimum(width, np.diff(when, append=np.inf) / 2)
@@ -135,10 +138,9 @@ class RunReader:
             differs = (times < last) & ~np.isclose(
                 was[:-1], values, rtol=1e-6, atol=1e-9 * np.abs(was).max()
             )
-            if differs.any() and not is_gradual:
-                raise self._error(rows[differs][0], name, f"is not this run's. {_NEW_RUN}")
-            if (np.abs(was[:-1] - values)[differs] > 0.5 * np.ptp(earlier[:, 1])).any():
-                raise self._error(rows[differs][0], name, f"is not this run's. {_NEW_RUN}")
+            is_far = np.abs(was[:-1] - values) > 0.5 * np.ptp(earlier[:, 1])
+            if (differs & (is_far | (not is_gradual))).any():
+                raise self._error(rows[differs][0], name, _OF_ANOTHER_RUN)
             earlier = earlier[earlier[:, 0] < last]
             points = points[points[:, 0] >= last]
             points = np.r_[np.array([[last, was[-1]]])[: int(last not in points[:, 0])], points]

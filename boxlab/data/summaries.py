@@ -10,23 +10,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import chain, combinations, compress, repeat, takewhile
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
+from boxlab.core.posterior import Places
 from boxlab.data.cells import Cell, as_text, is_missing, is_number
+from boxlab.data.columns import Mask
 from boxlab.data.table import Table, on_lines
 from boxlab.errors import InputError
 
-Indices: TypeAlias = NDArray[np.intp]
-
 _TELLING = 2.5  # nats, for a sum that excuses the other cells of its row
 _HALF = 0.501  # of a last digit: how far rounding moves a value
-
-Mask: TypeAlias = NDArray[np.bool_]
-
 ALL_DATA = "all rows are data"  # a file that says so is not searched
 CERTAIN = 10.0  # the rows of a layout with this score are left out
 DOUBTFUL = 6.0  # and with this, the table is refused
@@ -99,7 +95,7 @@ class Numbers:
         self._precision = np.nanmedian(np.where(np.isnan(self.values), np.nan, self._digit), axis=0)
         self._scatter = _scatter(self.values, np.nanmedian(self._spacing, axis=0))
 
-    def running_surprisal(self, rows: Indices) -> Floats:
+    def running_surprisal(self, rows: Places) -> Floats:
         """Roughly, of each row as the sum or mean of those before it: a screen for `surprisals`."""
         values, counts = self.values[rows], np.arange(len(rows))[:, None]
         filled = ~np.isnan(values)
@@ -155,7 +151,7 @@ class Numbers:
         total = -np.sort(-cells, axis=1) @ weights - misses * (1 + math.log(filled))
         return np.where(misses <= may_miss, total, -np.inf)
 
-    def _slack_of_sum(self, rows: Indices | int, count: Indices | int) -> Floats:
+    def _slack_of_sum(self, rows: Places | int, count: Places | int) -> Floats:
         """A total may have been taken before the values were rounded."""
         rounding = np.minimum(self._precision * np.sqrt(count) / 2, np.abs(self.values[rows]) / 200)
         return np.asarray(np.maximum(rounding, self._digit[rows] * _HALF))
@@ -215,9 +211,9 @@ def without_summaries(table: Table, if_data: str) -> Table:
         score, matches = finder.best_layout(np.flatnonzero(kept))
         if score < DOUBTFUL:
             break
-        doubts = [match for match in matches if score < CERTAIN or not match.is_sure]
-        if doubts:
-            raise _doubt(table, max(doubts, key=lambda match: match.score), if_data)
+        unsure = [match for match in matches if score < CERTAIN or not match.is_sure]
+        if unsure:
+            raise _refusal(table, max(unsure, key=lambda match: match.score), if_data)
         for match in matches:
             kept[match.row] = False
             found.setdefault(match.statistic, []).append(table.lines[match.row])
@@ -235,7 +231,7 @@ def without_summaries(table: Table, if_data: str) -> Table:
     )
 
 
-def _doubt(table: Table, match: _Match, if_data: str) -> InputError:
+def _refusal(table: Table, match: _Match, if_data: str) -> InputError:
     cells = ", ".join(as_text(cells[match.row])[:20] for cells in list(table.columns.values())[:5])
     return InputError(
         f"{table.source}, line {table.lines[match.row]}: The row ({cells}) may be "
@@ -253,8 +249,8 @@ class _Finder:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.columns: list[Floats] = []
-        self.labels: list[Indices] = []  # coded, for each column of labels
-        self.forms: list[Indices] = []  # the same without digits, and also of text among numbers
+        self.labels: list[Places] = []  # coded, for each column of labels
+        self.forms: list[Places] = []  # the same without digits, and also of text among numbers
         for place, (name, cells) in enumerate(table.columns.items()):
             if len(self.columns) == _COLUMNS:
                 break
@@ -282,7 +278,7 @@ class _Finder:
             self.rarity = np.maximum(self.rarity, np.where(is_single, -np.log(is_single.mean()), 0))
         self.is_odd = self.rarity > math.log(3 / 2)
 
-    def best_layout(self, rows: Indices) -> tuple[float, list[_Match]]:
+    def best_layout(self, rows: Places) -> tuple[float, list[_Match]]:
         best: tuple[float, list[_Match]] = (-math.inf, [])
         orders = [(rows, 0.0), (rows[::-1], 1.0)]
         # A pivot table has its subtotals above their rows, and its grand total at the other end.
@@ -295,7 +291,7 @@ class _Finder:
                     best = max(best, (score - price - surcharge, matches))
         return best
 
-    def _layouts(self, rows: Indices) -> Iterator[tuple[Mask, float]]:
+    def _layouts(self, rows: Places) -> Iterator[tuple[Mask, float]]:
         """Which of the rows may be summaries, and the price of that choice."""
         places, values = np.arange(len(rows)), self.numbers.values[rows]
         total = np.nansum(values, axis=0)
@@ -316,13 +312,13 @@ class _Finder:
             if mask[-2] and not mask[-1]:  # with a grand total
                 yield mask | (places == places[-1]), _price_of_places(mask, rate)
 
-    def _may_open(self, rows: Indices) -> bool:
+    def _may_open(self, rows: Places) -> bool:
         """A quick test of whether the first row is a grand total, of rows and their subtotals."""
         values = self.numbers.values[rows]
         is_third = np.isclose(3 * values[0], np.nansum(values, axis=0), rtol=0.005, atol=0)
         return len(rows) > 6 and (bool(is_third.any()) or self._may_end(rows[::-1], 1))
 
-    def _may_end(self, rows: Indices, length: int) -> bool:
+    def _may_end(self, rows: Places, length: int) -> bool:
         """A quick test of whether the last rows are worth judging."""
         if self.is_odd[rows[-length]] or _TOTAL.fullmatch(self._label(rows[-length])):
             return True
@@ -332,7 +328,7 @@ class _Finder:
         is_near = np.isclose(run, total, rtol=0.01) | np.isclose(run, mean, rtol=0.05, atol=0.05)
         return bool((2 * is_near.sum(axis=1) >= (~np.isnan(run)).sum(axis=1)).any())
 
-    def _recurring_labels(self, rows: Indices) -> Iterator[Mask]:
+    def _recurring_labels(self, rows: Places) -> Iterator[Mask]:
         """The rows of a label that recurs until the end, with those that always follow them."""
         for forms, counts in zip((forms[rows] for forms in self.forms), self.counts, strict=True):
             for form in np.unique(forms[-_EDGE:]):
@@ -345,7 +341,7 @@ class _Finder:
                     mask[at] = True
                 yield mask
 
-    def _running_totals(self, rows: Indices, length: int) -> Mask:
+    def _running_totals(self, rows: Places, length: int) -> Mask:
         """Runs of this length that begin with the sum or mean of the rows since the last run."""
         mask, start, window = np.zeros(len(rows), dtype=bool), 0, 64
         while start < len(rows):
@@ -365,7 +361,7 @@ class _Finder:
                 window *= 8
         return mask
 
-    def _judge(self, rows: Indices, mask: Mask) -> tuple[float, list[_Match]]:
+    def _judge(self, rows: Places, mask: Mask) -> tuple[float, list[_Match]]:
         """The score of a layout, and what each of its rows is."""
         values, data = self.numbers.values, rows[~mask]
         whole = cache(lambda: Block(values[data]))
@@ -396,13 +392,13 @@ class _Finder:
                 score -= _UNUSUAL
         return score, matches
 
-    def _groups(self, data: Indices, most: int) -> Iterator[Block]:
+    def _groups(self, data: Places, most: int) -> Iterator[Block]:
         for labels in (labels[data] for labels in self.labels):
             if 1 < len(levels := np.unique(labels)) <= most:
                 yield from (Block(self.numbers.values[data[labels == level]]) for level in levels)
 
     def _explain(
-        self, run: Indices, blocks: Sequence[Block], own: Sequence[Mask], previous: Sequence[str]
+        self, run: Places, blocks: Sequence[Block], own: Sequence[Mask], previous: Sequence[str]
     ) -> list[_Match]:
         """Consecutive rows as different statistics, which are expected to repeat `previous`."""
         names = blocks[0].names
@@ -458,7 +454,7 @@ class _Finder:
         return next((cell for cell in cells if not (is_number(cell) or is_missing(cell))), "")
 
 
-def _runs(mask: Mask) -> Indices:
+def _runs(mask: Mask) -> Places:
     """Where each run of true values begins and ends."""
     return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
 
@@ -471,12 +467,12 @@ def _price_of_places(mask: Mask, rate: float) -> float:
     return float(rate * np.log(sizes).sum() + (not is_complete) * math.log(len(mask)))
 
 
-def _coded(cells: Sequence[Cell]) -> Indices:
+def _coded(cells: Sequence[Cell]) -> Places:
     codes = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
     return np.array([codes[cell] for cell in cells], dtype=np.intp)
 
 
-def _forms(cells: Sequence[Cell]) -> Indices:
+def _forms(cells: Sequence[Cell]) -> Places:
     """Coded so that labels are the same if only their digits differ: S1 is like S20."""
     forms = {c: "" if is_missing(c) else re.sub(r"\d+", "0", as_text(c)) for c in set(cells)}
     return _coded([forms[cell] for cell in cells])

@@ -108,10 +108,8 @@ class DecisionInquiry(WorldInquiry):
 
     @cached_property
     def _stakes(self) -> Stakes:
-        decision, parts = (
-            decision_in(self.first.world),
-            [self._thinned(r, _PRECISE) for r in range(_FEWEST)],
-        )
+        decision = decision_in(self.first.world)
+        parts = [self._thinned(replicate, _PRECISE) for replicate in range(_FEWEST)]
         assert decision is not None
         joined = jax.tree.map(
             lambda *each: np.concatenate(each), *((p.z, self._sites(p), p.weights) for p in parts)

@@ -44,9 +44,8 @@ def narrate(
 
 def _default_narrator(model_name: str) -> Chat:
     from boxlab.llm.client import LanguageModel  # loading openai takes most of a second
-    from boxlab.llm.settings import LanguageModelConfig
 
-    return LanguageModel(LanguageModelConfig.preset("openai", model_name=model_name))
+    return LanguageModel.preset("openai", model_name=model_name)
 
 
 class Env:

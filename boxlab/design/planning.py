@@ -92,7 +92,7 @@ class Planner:
         prices = map(self.cost, designs) if costs is None else map(float, costs)
         rows = list(map(self._candidate, designs, gain.value, gain.stderr, prices))
         rows = [replace(row, bounds=gain.bounds_of(place)) for place, row in enumerate(rows)]
-        ranked = _by_worth(rows)
+        ranked = by_gain_per_cost(rows)
         self._advice = Advice(ranked[0], ranked if self.candidates is None else rows)
         if size == 1 and self.rules == Rules():
             return self._advice
@@ -124,7 +124,7 @@ class Planner:
                 if np.isfinite(value) and space.allows(design):
                     row = self._candidate(design, max(value, 0), stderr, self.cost(design))
                     tried[space.format(design)] = row
-        if not (ranked := _by_worth(tried.values())):
+        if not (ranked := by_gain_per_cost(tried.values())):
             return None
         places = apart(space, [space.read(row.design) for row in ranked], _RUNNERS_UP)
         return Advice(ranked[0], [ranked[i] for i in places], self._batch(), interrupted=True)
@@ -175,5 +175,5 @@ class Planner:
         return Batch(named, float(found.eig), float(found.stderr), found.bounds, cost, found.sd)
 
 
-def _by_worth(rows: Iterable[Candidate]) -> list[Candidate]:
+def by_gain_per_cost(rows: Iterable[Candidate]) -> list[Candidate]:
     return sorted(rows, key=lambda row: -row.eig / (row.cost or 1))

@@ -84,7 +84,7 @@ def plot_gain(inquiry: Inquiry, advice: Advice) -> Figure:
 
 
 def _measure(inquiry: Inquiry) -> str:
-    if getattr(inquiry, "for_decision", False):
+    if inquiry.for_decision:
         return "expected value of sample information"
     return "expected information gain (nats)"
 

@@ -5,10 +5,11 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import count, filterfalse
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from zipfile import ZipFile, is_zipfile
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from boxlab.design.inquiry import Inquiry
 from boxlab.design.sheets import Sheet
 from boxlab.errors import InputError
 from boxlab.files import write_whole
+from boxlab.inference.subjects import gathered, new_labels
 from boxlab.text import tidy
 
 Named = dict[str, Any]
@@ -70,10 +72,9 @@ def require_free(path: Path, inquiry: Inquiry) -> None:
 
 def by_subject(runs: Iterable[Named], groups: Sequence[str]) -> list[list[Named]]:
     """A run that names no subject stands alone."""
-    blocks: dict[object, list[Named]] = {}
-    for place, run in enumerate(runs):
-        blocks.setdefault(run.get(groups[0], place) if groups else place, []).append(run)
-    return list(blocks.values())
+    runs = list(runs)
+    labels = [run.get(groups[0]) if groups else None for run in runs]
+    return [[runs[place] for place in own] for own in gathered(labels)]
 
 
 def _labelled(inquiry: Inquiry, designs: Sequence[Design]) -> list[Named]:
@@ -81,7 +82,7 @@ def _labelled(inquiry: Inquiry, designs: Sequence[Design]) -> list[Named]:
     runs = list(map(inquiry.space.named, designs))
     for group in inquiry.space.groups:
         taken = {design.get(group) for design in (*inquiry.measured, *runs)}
-        labels = filterfalse(taken.__contains__, map("new {}".format, count(1)))
+        labels = new_labels(taken)
         runs = [run if group in run else run | {group: next(labels)} for run in runs]
     return runs
 
@@ -127,8 +128,6 @@ def _workbook(rows: Sequence[Sequence[Any]]) -> bytes:
 
 
 def _has_one_sheet(path: Path) -> bool:
-    from zipfile import ZipFile, is_zipfile
-
     if not is_zipfile(path):
         return True
     with ZipFile(path) as book:

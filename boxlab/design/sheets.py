@@ -223,7 +223,7 @@ def with_further_rows(fitted: Dataset, table: Encoded, pool: FittedModel) -> tup
             f"Took its {rows_text(len(given))} as new, beside the {len(fitted):,} that were fitted."
         )
     new = given.rows(is_new)
-    if new.censored is not None and new.censored.any():
+    if new.sides.any():
         raise InputError(
             f"{table.source}: A new row is censored, and only a new search can use that. "
             "Run `boxlab discover` on the whole table."
@@ -245,8 +245,8 @@ def appended(data: Dataset, x: Floats, y: Floats) -> Dataset:
 
 def _keys(data: Dataset) -> list[tuple[float, ...]]:
     """Rows that can be compared, as NaN cannot."""
-    sides = np.zeros(data.y.shape) if data.censored is None else data.censored
-    return list(map(tuple, np.hstack([np.nan_to_num(data.x, nan=np.inf), data.y, sides]).tolist()))
+    rows = np.hstack([np.nan_to_num(data.x, nan=np.inf), data.y, data.sides])
+    return list(map(tuple, rows.tolist()))
 
 
 def _most_by_chance(given: Dataset, known: Counter[tuple[float, ...]], pool: FittedModel) -> int:

@@ -180,7 +180,7 @@ class _Estimates:
         self.has_entropies = self._is_scalar and not stakes and (not chosen or self._can_redraw)
         self._known: dict[object, Any] = {}
         self._smoother = cache(lambda count: Smoother(posterior.z[:count]))
-        self._surprise = lru_cache(4)(self._surprise_now)
+        self._neg_log_prior = lru_cache(4)(self._neg_log_prior_of)
 
     def alone(self, design: Design, effort: _Effort) -> Evaluation:
         def estimate() -> Evaluation:
@@ -284,7 +284,7 @@ class _Estimates:
                 if self._chosen
                 else density()
             )
-            terms = own.log_density(x[half:], target[half:]) + self._surprise(count)
+            terms = own.log_density(x[half:], target[half:]) + self._neg_log_prior(count)
             low = max(float(terms.mean()), 0.0), float(terms.std() / len(terms) ** 0.5)
             can_bound = self._is_scalar and len(plan) <= MOST_CORRELATED and not self._chosen
             settings = [(design, counts[name]) for name, design in designs.items()]
@@ -293,7 +293,7 @@ class _Estimates:
         found = self._with_error(found)
         return self._with_sds(found, density(), x[half:]) if with_sds else found
 
-    def _surprise_now(self, count: int) -> Floats:
+    def _neg_log_prior_of(self, count: int) -> Floats:
         """Minus the log density of the target, at the later half of so many draws."""
         target = self._target
         if self._can_redraw or (self._held is None and target.shape[1] == 1):  # it is normal

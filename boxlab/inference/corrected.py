@@ -12,7 +12,7 @@ from scipy.special import gammaln, logsumexp, softmax
 from boxlab.core.data import Floats
 from boxlab.core.posterior import Places
 from boxlab.inference.laplace import Laplace
-from boxlab.inference.mcmc import Chains, Schedule, begin, run_chains
+from boxlab.inference.mcmc import Chains, Schedule, begin, resume, run_chains
 
 CHAINS, DRAWS = 16, 125
 PROBES = 256
@@ -84,14 +84,10 @@ class CorrectedLaplace(ABC):
         if patient and not chains.mixed:
             draws, acceptance = chains.draws.shape[1], 0.95 if chains.diverged else 0.88
             schedule = Schedule(draws, (20, 30, 15), acceptance, 5, 24, thinning=2)
-            chains = run_chains(
-                self.potential, chains.draws[:, -1], chains.root, rng, schedule, chains.step
-            )
+            chains = resume(self.potential, chains, rng, schedule)
         if patient and 1.05 <= chains.r_hat < 1.2 and width * rows <= MOST_HMC_CELLS / 4:
             schedule = replace(chains.schedule, warmup=(5,), thinning=6)
-            chains = run_chains(
-                self.potential, chains.draws[:, -1], chains.root, rng, schedule, chains.step
-            )
+            chains = resume(self.potential, chains, rng, schedule)
         return chains
 
     @property

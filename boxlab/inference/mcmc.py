@@ -77,19 +77,25 @@ def begin(
     return run_chains(potential, first, start.root, rng, schedule)
 
 
+def resume(
+    potential: Potential, last: Chains, rng: np.random.Generator, schedule: Schedule
+) -> Chains:
+    """New chains from where these ended, with their step size and mass matrix."""
+    return run_chains(potential, last.draws[:, -1], last.root, rng, schedule, last.step)
+
+
 def run_again(
     potential: Potential, last: Chains, rng: np.random.Generator, draws: int, diverged: bool
 ) -> Chains:
     """For chains that have not mixed: smaller steps, longer paths and twice the iterations."""
     acceptance = 0.95 if diverged else 0.88
     schedule = Schedule(draws, acceptance=acceptance, longest_path=6, most_steps=64, thinning=2)
-    return run_chains(potential, last.draws[:, -1], last.root, rng, schedule, last.step)
+    return resume(potential, last, rng, schedule)
 
 
 def extend(potential: Potential, last: Chains, rng: np.random.Generator, draws: int) -> Chains:
     """The same chains, with so many more draws each."""
-    schedule = replace(last.schedule, draws=draws, warmup=())
-    more = run_chains(potential, last.draws[:, -1], last.root, rng, schedule, last.step)
+    more = resume(potential, last, rng, replace(last.schedule, draws=draws, warmup=()))
     joined = np.concatenate([last.draws, more.draws], axis=1)
     return replace(last, draws=joined, divergences=last.divergences + more.divergences)
 

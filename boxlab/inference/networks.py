@@ -14,6 +14,7 @@ from jax import Array, lax
 from scipy.special import logsumexp, softmax
 
 from boxlab.core.data import Floats
+from boxlab.model.lanes import in_chunks
 
 MOST_CORRELATED = 8  # numbers; beyond it all components share their correlations
 
@@ -33,8 +34,8 @@ class Mixture(NamedTuple):
 
     def log_density(self, points: Floats) -> Floats:
         white = (points - self.means[:, None]) @ self.roots.mT
-        heights = self.log_weights + np.linalg.slogdet(self.roots / np.sqrt(2 * np.pi))[1]
-        return np.asarray(logsumexp(heights[:, None] - (white**2).sum(axis=-1) / 2, axis=0))
+        log_norms = self.log_weights + np.linalg.slogdet(self.roots / np.sqrt(2 * np.pi))[1]
+        return np.asarray(logsumexp(log_norms[:, None] - (white**2).sum(axis=-1) / 2, axis=0))
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         return self.draws(rng.random(count), rng.normal(size=(count, self.means.shape[1])))
@@ -83,7 +84,9 @@ class _Network:
 
         def held_out(layers: Any) -> float:
             return float(
-                _by_rows(partial(_losses, loss, layers), inputs[fitted:], left[fitted:]).mean()
+                in_chunks(
+                    partial(_losses, loss, layers), _ROWS, inputs[fitted:], left[fitted:]
+                ).mean()
             )
 
         best, zeros = held_out(layers), jax.tree.map(np.zeros_like, layers)
@@ -107,16 +110,18 @@ class ConditionalDensity(_Network):
         start = np.zeros((_COMPONENTS, 1 + 2 * size + len(_pairs(size)[0])))
         start[:, 1 : 1 + size] = np.random.default_rng(seed).normal(size=(_COMPONENTS, size))
         start = 0.3 / np.sqrt(size) * (start - start.mean(axis=0))
-        self._fit(_surprise, x, left @ self._root.T, start.ravel(), seed)
+        self._fit(_neg_log_density, x, left @ self._root.T, start.ravel(), seed)
 
     def log_density(self, x: Floats, target: Floats) -> Floats:
         left = ((target - self._linear(x)) @ self._root.T).astype(np.float32)
-        losses = _by_rows(partial(_losses, _surprise, self._layers), self._inputs(x), left)
+        losses = in_chunks(
+            partial(_losses, _neg_log_density, self._layers), _ROWS, self._inputs(x), left
+        )
         return np.asarray(np.linalg.slogdet(self._root / np.sqrt(2 * np.pi))[1] - losses, float)
 
     def at(self, x: Floats) -> list[Mixture]:
         size, mixtures = len(self._root), []
-        outputs = _by_rows(partial(_outputs, self._layers), self._inputs(x)).astype(float)
+        outputs = in_chunks(partial(_outputs, self._layers), _ROWS, self._inputs(x)).astype(float)
         for row, centre in zip(outputs, self._linear(x), strict=True):
             logits, means, log_scales, cross = _components(row, size)
             roots = np.exp(log_scales)[..., None] * np.eye(size)
@@ -134,7 +139,7 @@ class ConditionalMean(_Network):
         self._fit(_squared_error, x, left / self._scale, np.zeros(target.shape[1]), seed)
 
     def __call__(self, x: Floats) -> Floats:
-        learned = _by_rows(partial(_outputs, self._layers), self._inputs(x))
+        learned = in_chunks(partial(_outputs, self._layers), _ROWS, self._inputs(x))
         return np.asarray(self._linear(x) + self._scale * learned)
 
 
@@ -157,7 +162,7 @@ def _components(outputs: Any, size: int) -> tuple[Any, Any, Any, Any]:
     return rows[:, 0], rows[:, 1 : ends[0]], rows[:, ends[0] : ends[1]], rows[:, ends[1] :]
 
 
-def _surprise(outputs: Array, target: Array) -> Array:
+def _neg_log_density(outputs: Array, target: Array) -> Array:
     logits, means, log_scales, cross = _components(outputs, len(target))
     rows, columns = (np.eye(len(target), dtype=np.float32)[each] for each in _pairs(len(target)))
     gaps = target - means
@@ -197,9 +202,3 @@ def _descend(loss: Loss, state: Any, x: Array, target: Array, rate: Array) -> An
         return (moved, mean, square), None
 
     return lax.scan(step, state, (x, target))[0]
-
-
-def _by_rows(function: Callable[..., Array], *arrays: Any) -> Floats:
-    count = len(arrays[0])
-    blocks = (np.arange(start, start + _ROWS) % count for start in range(0, count, _ROWS))
-    return np.concatenate([function(*(each[rows] for each in arrays)) for rows in blocks])[:count]

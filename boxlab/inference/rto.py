@@ -88,15 +88,15 @@ def descend(
     energy = now._replace(z=now.z - centres).energy
     active, damping = np.arange(len(starts)), np.zeros(len(starts))
     for step in range(steps):
-        here = now.take(active)
-        gradient, precision = here.gradient - centres[active], here.precision
+        current = now.take(active)
+        gradient, precision = current.gradient - centres[active], current.precision
         move = solved(precision, gradient)
-        hope = np.einsum("ij,ij->i", move, gradient) / 2
-        goes_on = hope > 0.01
+        decrement = np.einsum("ij,ij->i", move, gradient) / 2
+        goes_on = decrement > 0.01
         if races is not None and step > 1:
             best = np.full(races.max() + 1, np.inf)
             np.minimum.at(best, races, energy)
-            goes_on &= energy[active] - 1.5 * hope < best[races[active]] + lead
+            goes_on &= energy[active] - 1.5 * decrement < best[races[active]] + lead
         if not len(active := active[goes_on]):
             break
         move, gradient, precision = move[goes_on], gradient[goes_on], precision[goes_on]
@@ -155,14 +155,14 @@ class Charts:
 
         Beyond a fold the determinant is negative, and there a chart counts for nothing.
         """
-        densities, claims = np.empty((2, self._count, len(charts)))
+        densities, log_shares = np.empty((2, self._count, len(charts)))
         for place in range(self._count):
             others = charts - charts % self._count + place
             sign, volume = np.linalg.slogdet(self._jacobian(others, points))
             densities[place] = volume - squared(self._position(others, points)) / 2
-            claims[place] = np.where(sign > 0, densities[place] + volume, -np.inf)
+            log_shares[place] = np.where(sign > 0, densities[place] + volume, -np.inf)
         own = charts % self._count, np.arange(len(charts))
-        share = claims[own] - np.logaddexp.reduce(claims, axis=0) + np.log(self._count)
+        share = log_shares[own] - np.logaddexp.reduce(log_shares, axis=0) + np.log(self._count)
         return np.asarray(np.fmax(share - densities[own] - points.energy, -np.inf))
 
     def _position(self, charts: Places, points: Points) -> Floats:

@@ -1,6 +1,7 @@
 """Samples gathered by subject, and the posterior of a program with random effects."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Container, Iterator, Sequence
 from typing import cast
 
 import numpy as np
@@ -36,6 +37,11 @@ def gathered(labels: Sequence[Label]) -> list[list[int]]:
     for place, label in enumerate(labels):
         subjects.setdefault(place if label is None else label, []).append(place)
     return list(subjects.values())
+
+
+def new_labels(taken: Container[object]) -> Iterator[str]:
+    """For subjects that have not been measured."""
+    return itertools.filterfalse(taken.__contains__, map("new {}".format, itertools.count(1)))
 
 
 def places(space: Space, designs: Sequence[Design]) -> list[tuple[int, int]]:

@@ -16,8 +16,10 @@ from boxlab.errors import unknown_name
 from boxlab.llm.keys import find_key, key_remedy
 from boxlab.llm.replies import Fault, Kind, read_fault
 from boxlab.llm.settings import PROVIDERS, LanguageModelConfig, hosted_at, is_loopback
+from boxlab.text import harmless
 
 CONNECT_SECONDS = 10.0
+CHECK_SECONDS = 10.0
 
 _HEADERS = {
     "Accept": "application/json",
@@ -26,8 +28,6 @@ _HEADERS = {
 }
 _LONGEST_MESSAGE = 600
 _LOCK = threading.Lock()
-
-CHECK_SECONDS = 10.0
 
 
 class Endpoint:
@@ -71,8 +71,7 @@ class Endpoint:
 
     def clean(self, message: str) -> str:
         """A server's words as one short line, without the key or control characters."""
-        printable = "".join(c if c.isprintable() else " " for c in message[:20_000])
-        line = " ".join(self.key.hide_in_error(printable).split())
+        line = " ".join(self.key.hide_in_error(harmless(message[:20_000])).split())
         return line[:_LONGEST_MESSAGE].rstrip(".")
 
     def explain(self, fault: Fault) -> tuple[str, str]:

@@ -118,6 +118,11 @@ def totals(events: Iterable[Event]) -> dict[str, Any]:
     }
 
 
+def known_paid(events: Iterable[Event]) -> float:
+    """As `paid` in `totals`, but without the calls whose cost is unknown."""
+    return float(sum(totals([event])["paid"] or 0 for event in events))
+
+
 def _total(calls: Sequence[Event], name: str) -> float | None:
     terms = [call[name] for call in calls]
     return None if None in terms else sum(terms)

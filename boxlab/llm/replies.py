@@ -10,7 +10,7 @@ from email.utils import mktime_tz, parsedate_tz
 from enum import Enum, auto
 from typing import Any
 
-from boxlab.core.chat import Tool, ToolCall
+from boxlab.core.chat import Tool, ToolCall, object_schema
 
 _OPEN = r"<think>|<thinking>|\[THINK\]|◁think▷|<\|channel\|>analysis<\|message\|>"
 _CLOSE = r"</think>|</thinking>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>"
@@ -305,11 +305,7 @@ def at(value: Any, *path: str) -> Any:
 
 
 def declaration(tool: Tool) -> dict[str, Any]:
-    parameters = {
-        "type": "object",
-        "properties": {name: dict(schema) for name, schema in tool.parameters.items()},
-        "required": list(tool.parameters),
-    }
+    parameters = object_schema(tool.parameters)
     function = {"name": tool.name, "description": tool.description, "parameters": parameters}
     return {"type": "function", "function": function}
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boxlab.data.columns import Values, read_labels, read_numbers
+from boxlab.data.columns import Mask, Values, read_labels, read_numbers
 from boxlab.data.names import matching, positions
 from boxlab.data.table import Table, on_lines
 from boxlab.errors import InputError
@@ -99,14 +99,15 @@ class ModelColumns(Mapping[str, NDArray[Any]]):
             codes = [f"{place} = {label}" for place, label in enumerate(values.levels[:4])]
             more = "…" * (len(values.levels) > 4)
             self.notes.append(f"The model gets {header!r} as {', '.join(codes)}{more}.")
-        lost = list(compress(self.table.lines, self._rows & values.missing))
-        if lost:
-            self._rows = self._rows & ~values.missing
-            self.notes.append(
-                f"Left out {len(lost):,} row(s) with no {header!r} ({on_lines(lost)})."
-            )
+        return self._leave_out(values.missing, repr(header))
+
+    def _leave_out(self, missing: Mask, names: str) -> bool:
+        """The rows that lack a value in the columns `names`. Says whether there were any."""
+        if lost := list(compress(self.table.lines, self._rows & missing)):
+            self._rows = self._rows & ~missing
+            self.notes.append(f"Left out {len(lost):,} row(s) with no {names} ({on_lines(lost)}).")
         if not self._rows.any():
-            raise InputError(f"{self.table.source}: No complete row has a value in {header!r}.")
+            raise InputError(f"{self.table.source}: No complete row has a value in {names}.")
         return bool(lost)
 
     def _read(self, header: str) -> Values:

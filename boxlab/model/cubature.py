@@ -243,14 +243,14 @@ def nodes(modes: Modes, points: Points, reach: float) -> tuple[Any, Any]:
     bound = reach + abs(modes.mean).max(axis=-2)[..., None]
     is_inside, u = (abs(u) <= bound).all(axis=-2), xp.clip(u, -bound, bound)
     distances = _distances(modes, u)
-    heights = near * xp.exp(log_normal - distances / 2)
+    densities = near * xp.exp(log_normal - distances / 2)
     if points.wide is not None:
         log_t = math.lgamma((_FREEDOM + dim) / 2) - math.lgamma(_FREEDOM / 2)
         log_t -= dim * math.log(_FREEDOM * math.pi * _WIDE**2) / 2
         inverse = 1 / xp.sqrt(1 + distances / (_FREEDOM * _WIDE**2))
-        heights += wide * math.exp(log_t) * inverse ** (_FREEDOM + dim)
-    heights *= shares * xp.exp(-modes.log_volume)[..., None]
-    mixture = sum(heights[..., mode, :] for mode in range(count))
+        densities += wide * math.exp(log_t) * inverse ** (_FREEDOM + dim)
+    densities *= shares * xp.exp(-modes.log_volume)[..., None]
+    mixture = sum(densities[..., mode, :] for mode in range(count))
     if points.wide is not None:
         mixture += prior * xp.exp(log_normal - sum(u[..., k, :] ** 2 for k in range(dim)) / 2)
     return u, xp.log(xp.where(is_inside, weights / mixture, 0.0))

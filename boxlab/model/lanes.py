@@ -5,10 +5,12 @@ JAX puts a mapped axis first in every loop's state, where XLA cannot vectorise o
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 
@@ -64,3 +66,12 @@ def at_points(function: Callable[..., Any], varying: Any, *fixed: Any) -> Any:
     """`function(varying, *fixed)` in each lane, and at the points on `varying`'s axis -2."""
     in_each_lane = jax.vmap(function, -1, -1)
     return jax.vmap(in_each_lane, (-2, *[None] * len(fixed)), -2)(varying, *fixed)
+
+
+def in_chunks(function: Callable[..., Any], size: int, *trees: Any) -> Any:
+    """`function` of `size` rows at a time, so that no number of rows needs a new compilation."""
+    count, parts = len(jax.tree.leaves(trees)[0]), []
+    for start in range(0, count, size):
+        places = np.arange(start, start + size) % count
+        parts.append(function(*jax.tree.map(partial(np.take, indices=places, axis=0), trees)))
+    return jax.tree.map(lambda *each: np.concatenate(each)[:count], *parts)

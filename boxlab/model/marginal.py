@@ -55,9 +55,7 @@ class Marginal(Program):
         )
         self.capacity, self.earlier, self.refusal = 1, 0, ""
         self._references = np.array([whole._example])
-        self._floors: dict[
-            str, Floats
-        ] = {}  # added to a latent's size, to scale a small step in it
+        self._floors: dict[str, Floats] = {}  # added to a latent's size, to scale a step in it
         self._variants: dict[object, Marginal] = {}
         inner = Rule(order=2) if integral.inner else None
         self._take(Rule(order=3 if integral.dim < 4 else 2, inner=inner))
@@ -187,10 +185,8 @@ class Marginal(Program):
         return jnp.where(before > -jnp.inf, total - before, -jnp.inf)
 
     def _take(self, rule: Rule) -> None:
-        self.rule, self.cost = (
-            rule,
-            self.integral.cost(rule) * (1 + 2 * self.earlier // self.capacity),
-        )
+        self.rule = rule
+        self.cost = self.integral.cost(rule) * (1 + 2 * self.earlier // self.capacity)
         self.outcomes = self._outcomes
         # A new function, since JAX would remember an equal method under the old rule.
         density = jax.jit(lambda *given: self._log_density(*given), inline=True)

@@ -74,8 +74,8 @@ class Trials:
             error = against(self._exact(_COARSE))
             if error < self.allowed(rule, TOLERANCE / 2) or error > 2 * TOLERANCE:
                 return error
-        dearness = max(1, self._modes.mean.shape[2] // 2) * len(self._integral.effects.picks)
-        size = (1024 if dim == 1 else 4096) // (dearness * (4 if self._inner else 1))
+        cost = max(1, self._modes.mean.shape[2] // 2) * len(self._integral.effects.picks)
+        size = (1024 if dim == 1 else 4096) // (cost * (4 if self._inner else 1))
         return against(self._exact(max(_COARSE, 1 << size.bit_length() >> 1)))
 
     def allowed(self, rule: Rule, tolerance: float) -> float:

@@ -26,6 +26,7 @@ from boxlab.core.space import Design
 from boxlab.errors import InputError, unknown_name
 from boxlab.model.distributions import draw, traceable
 from boxlab.model.labels import Label, with_labels
+from boxlab.model.lanes import in_chunks
 from boxlab.model.program import Latents, Program
 from boxlab.model.sites import Site, outline, sites_of
 from boxlab.model.source import Source, takes
@@ -65,11 +66,11 @@ class Simulator(ABC):
     def start(self, normal: Floats, seed: int) -> Floats:
         """Draws from the prior, as evenly spread as `normal` is where the prior allows."""
         seeds = np.random.default_rng(seed).integers(2**31, size=len(normal))
-        return np.asarray(_in_chunks(partial(_starts, self.prior), normal, seeds))
+        return np.asarray(in_chunks(partial(_starts, self.prior), _CHUNK, normal, seeds))
 
     def sites_at(self, z: Floats) -> tuple[dict[str, Any], Floats]:
         """The latents and the deterministic sites, and the log prior of `z` up to a constant."""
-        sites, log_prior = _in_chunks(partial(_sites, self.prior), z)
+        sites, log_prior = in_chunks(partial(_sites, self.prior), _CHUNK, z)
         return sites | {n: sites[n].astype(int) for n in self.prior.discrete_latents}, log_prior
 
     def _program(self, model: Callable[..., object], integers: Collection[str]) -> Program:
@@ -228,7 +229,9 @@ class JaxSimulator(Simulator):
         seeds = np.random.default_rng(seed).integers(2**62, size=len(next(iter(latents.values()))))
         labels, numbers = self._split(design)
         compiled = self._compiled(labels)
-        found = np.hstack(_in_chunks(lambda *draws: compiled(*draws, numbers), latents, seeds))
+        found = np.hstack(
+            in_chunks(lambda *draws: compiled(*draws, numbers), _CHUNK, latents, seeds)
+        )
         for place in np.flatnonzero(~np.isfinite(found).all(axis=1)).tolist():
             where = self._where(sites, place, design)
             raise self.source.fault(f"The simulated outcome is NaN or infinite. {where}")
@@ -360,15 +363,6 @@ def _parts(result: Any, names: Collection[str]) -> Sequence[Any]:
         if len(result) == len(names):
             return list(result)
     raise InputError(f"`simulate` returned {quote(result)}, not a value for each of {list(names)}.")
-
-
-def _in_chunks(function: Callable[..., Any], *draws: Any) -> Any:
-    """So that no number of draws needs a new compilation."""
-    count, parts = len(jax.tree.leaves(draws)[0]), []
-    for start in range(0, count, _CHUNK):
-        places = np.arange(start, start + _CHUNK) % count
-        parts.append(function(*jax.tree.map(partial(np.take, indices=places, axis=0), draws)))
-    return jax.tree.map(lambda *each: np.concatenate(each)[:count], *parts)
 
 
 @partial(jax.jit, static_argnames="prior")

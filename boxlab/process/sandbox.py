@@ -304,7 +304,7 @@ class _Confined(Session):
                 return reply or b""
         return None
 
-    def _last_of_it(self) -> tuple[int | None, bytes]:
+    def _exit_details(self) -> tuple[int | None, bytes]:
         self.close()
         return self._status().get("exit"), bytes(self._received["stderr"])
 

@@ -214,7 +214,7 @@ class Session:
     def _await_reply(self, seconds: float) -> bytes | None:
         return self.child.receive(max(seconds, 0))
 
-    def _last_of_it(self) -> tuple[int | None, bytes]:
+    def _exit_details(self) -> tuple[int | None, bytes]:
         """Once its channel has closed: its exit status, and the end of its standard error."""
         raise NotImplementedError
 
@@ -229,7 +229,7 @@ class Session:
         if reply is None:
             return Outcome("timeout", f"It ran past {seconds:g} s.")
         if not reply:
-            return Outcome("crash", _cause_of_death(*self._last_of_it()))
+            return Outcome("crash", _cause_of_death(*self._exit_details()))
         try:
             answer = json.loads(reply.decode())
         except (ValueError, RecursionError):
@@ -247,7 +247,7 @@ class _Unconfined(Session):
         weakref.finalize(self, self._log.close)
         self.child = Child(command, stderr=self._log, env=os.environ | dict(environment))
 
-    def _last_of_it(self) -> tuple[int | None, bytes]:
+    def _exit_details(self) -> tuple[int | None, bytes]:
         status = self.child.stop(_DYING_SECONDS)
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
         return status, self._log.read()

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from boxlab.criticism.display import show_findings
-from boxlab.design.planning import Advice, Batch, Candidate
+from boxlab.design.planning import Advice, Batch, Candidate, by_gain_per_cost
 from boxlab.reports.sheets import BLANK, rounded
 from boxlab.text import spelled, spelled_value, tidy
 
@@ -43,7 +43,7 @@ def show_advice(
     best = advice.best
     console.print(f"\nNext experiment: {spelled(best.design)}", style="bold", soft_wrap=True)
     console.print(f"{gain_name(in_nats).capitalize()}: {gain_text(best, in_nats)}")
-    ranked = sorted(advice.candidates, key=lambda row: -row.eig / (row.cost or 1))
+    ranked = by_gain_per_cost(advice.candidates)
     if len(ranked) > 1:
         console.print()
         console.print(_table(ranked[:_MOST_ROWS], in_nats, console.width))

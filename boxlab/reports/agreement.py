@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from boxlab.core.data import Column, Dataset, Floats
 from boxlab.discovery.scoring import covered, predictive_mean
 from boxlab.plotting import COLOURS, FAINT, INK, Gallery, legend_above, name_ticks, picture, short
-from boxlab.reports.marks import chance_text, is_graded, scaled, scatter, sides, value_text
+from boxlab.reports.marks import chance_text, is_graded, scaled, scatter, value_text
 
 _BINS = 10
 _MOST_NUMBERED = 10  # labels whose table has room for its counts
@@ -48,7 +48,7 @@ def agreement(tables: Sequence[Dataset], draws: Sequence[Floats], target: int) -
 
 
 def _by_row(table: Dataset, draws: Floats, span: float, title: str, axes: Axes) -> None:
-    y, side = table.y[:, 0], sides(table, 0)
+    y, side = table.y[:, 0], table.sides[:, 0]
     mean, inside = predictive_mean(draws, span)[0], np.ones(len(y), bool)
     if len(draws) > 1:
         low, high = np.quantile(draws, [0.05, 0.95], axis=0, method="inverted_cdf")
@@ -95,7 +95,7 @@ def _binned(y: Floats, draws: Floats, outcome: Column, title: str, axes: Axes) -
 def _residuals(table: Dataset, draws: Floats, span: float, axes: Axes) -> None:
     mean, name = predictive_mean(draws, span)[0], table.outcomes[0].name
     axes.axhline(0, color=FAINT, linewidth=1)
-    scatter(axes, mean, table.y[:, 0] - mean, COLOURS[0], False, len(table), sides(table, 0))
+    scatter(axes, mean, table.y[:, 0] - mean, COLOURS[0], False, len(table), table.sides[:, 0])
     axes.set_title("Residuals", loc="left", fontsize=10)
     axes.set(xlabel=f"predicted {short(name, 30)}", ylabel="observed − predicted")
 

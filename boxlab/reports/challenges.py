@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from boxlab.reports.sheets import Sheet, show_sheet
+from boxlab.reports.sheets import BLANK, Sheet, show_sheet
 from boxlab.suites.challenges.answers import Graded, Summary
 from boxlab.suites.challenges.grading import Grade
 from boxlab.suites.challenges.problems import ChallengeSet
@@ -49,7 +49,7 @@ def show_grades(console: Console, graded: Sequence[Graded], summaries: Sequence[
         accuracy = "ungraded" if row.accuracy is None else f"{row.accuracy:.1%}"
         accuracy += "" if row.stderr is None else f" ± {row.stderr:.1%}"
         accuracy += f" of the {row.graded} graded" if 0 < row.graded < row.problems else ""
-        reliable = "–" if row.reliable is None else f"{row.reliable} of {row.graded}"
+        reliable = BLANK if row.reliable is None else f"{row.reliable} of {row.graded}"
         count = f"{row.problems} {row.kind}"
         rows.append([tidy(row.run), count, str(row.epochs), accuracy, reliable])
     if rows:

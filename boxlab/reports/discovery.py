@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.metadata import version
@@ -219,19 +219,31 @@ class DiscoveryReport:
                 source, data, self.seed, is_foreign, partly, units, self._grouped
             )
         is_stored = text and model in self.found.programs[:1]
-        writers: dict[str, Writer] = {
-            PAGE: lambda path: path.write_bytes(self.page()),
-            script.SCRIPT: lambda path: path.write_bytes(text.encode()),
-            script.DATA: lambda path: path.write_bytes(script.cleaned_table(data)),
-            POSTERIOR: partial(save_for_arviz, model, data, list(lines), interrupted=partly),
-            FITS: lambda path: path.write_bytes(
-                fits_file(
-                    self.found.programs, self.training.units, text if is_stored else None, partly
-                )
-            ),
-            RESULTS: lambda path: path.write_bytes(f"{json.dumps(results, indent=2)}\n".encode()),
+        programs, stored_text = self.found.programs, text if is_stored else None
+        contents = {
+            script.SCRIPT: text.encode,
+            script.DATA: lambda: script.cleaned_table(data),
+            FITS: lambda: fits_file(programs, self.training.units, stored_text, partly),
         }
-        return {name: writers[name] for name in self.names()}
+        return self._writers(results, contents, data, list(lines))
+
+    def _writers(
+        self,
+        results: Mapping[str, Any],
+        contents: Mapping[str, Callable[[], bytes]],
+        data: Dataset,
+        lines: Sequence[int],
+    ) -> dict[str, Writer]:
+        """With the files that every kind of search has. `data` are the best model's rows."""
+        common = {PAGE: self.page, RESULTS: lambda: f"{json.dumps(results, indent=2)}\n".encode()}
+
+        def write(name: str, path: Path) -> None:
+            if name == POSTERIOR:
+                save_for_arviz(self.best.model, data, lines, path, self.found.interrupted)
+            else:
+                path.write_bytes({**common, **contents}[name]())
+
+        return {name: partial(write, name) for name in self.names()}
 
     def page(self) -> bytes:
         model, rows = self.best.model, wording.ranking(self.found, self.test is not None)

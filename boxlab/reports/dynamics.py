@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from boxlab.core.modelling import FittedModel
@@ -12,9 +11,9 @@ from boxlab.discovery import script
 from boxlab.discovery.dynamics.fit import FittedSystem
 from boxlab.discovery.dynamics.folder import systems_file
 from boxlab.discovery.dynamics.writing import model_script, runs_as_json
-from boxlab.discovery.folder import FITS, RESULTS
+from boxlab.discovery.folder import FITS
 from boxlab.plotting import Gallery
-from boxlab.reports.discovery import FILES, PAGE, POSTERIOR, DiscoveryReport, save_for_arviz
+from boxlab.reports.discovery import FILES, PAGE, POSTERIOR, DiscoveryReport
 from boxlab.reports.folder import Writer
 from boxlab.reports.phases import galleries
 
@@ -47,23 +46,14 @@ class DynamicsReport(DiscoveryReport):
     def writers(self, results: Mapping[str, Any]) -> dict[str, Writer]:
         best, table, partly = self._systems[0], self.training, self.found.interrupted
         contents = {
-            PAGE: self.page,
             script.SCRIPT: lambda: model_script(
                 best.source, best.courses, self.seed, partly
             ).encode(),
             script.DATA: lambda: script.cleaned_table(table.data),
             script.RUNS: lambda: json.dumps(runs_as_json(best.courses)).encode(),
             FITS: lambda: systems_file(self._systems, table.units, partly),
-            RESULTS: lambda: f"{json.dumps(results, indent=2)}\n".encode(),
         }
-        writers: dict[str, Writer] = {
-            name: partial(lambda make, path: path.write_bytes(make()), make)
-            for name, make in contents.items()
-        }
-        writers[POSTERIOR] = partial(
-            save_for_arviz, best, table.data, table.lines, interrupted=partly
-        )
-        return {name: writers[name] for name in self.names()}
+        return self._writers(results, contents, table.data, table.lines)
 
     def _fits(self, formula: FittedModel | None) -> dict[str, list[Gallery]]:
         return galleries(self._systems, self.test.courses if self.test else None)

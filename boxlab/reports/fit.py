@@ -37,7 +37,6 @@ from boxlab.reports.marks import (
     label_outcome,
     scaled,
     scatter,
-    sides,
     stack,
     swatch,
     value_text,
@@ -260,7 +259,7 @@ class FitPlots:
                 axes.remove()
             for number, (level, axes) in enumerate(zip(levels, every, strict=False)):
                 row = typical_row(data.rows(data.x[:, group] == level))
-                panel, axis = _Panel(axes, target, place, seen), Axis(grid, False, 0, 0)
+                panel, axis = _Panel(axes, target, place, seen), Axis(grid)
                 self._curve(panel, axis, row, COLOURS[0], _CELLS // 5)
                 self._points(panel, axis, row, group, COLOURS[0])
                 self._shade(panel, grid)
@@ -285,10 +284,10 @@ class FitPlots:
         times = np.concatenate([rows.x[:, place] for rows in self._rows])
         order = np.argsort(times)[: len(_known(times))]
         draws = np.hstack([each[..., target] for each in self._draws])[:, order]
-        self._bands(panel, Axis(times[order], False, 0, 0), draws, COLOURS[0])
+        self._bands(panel, Axis(times[order]), draws, COLOURS[0])
         for is_test, rows in enumerate(self._rows):
             x, y = rows.x[:, place], rows.y[:, target]
-            scatter(axes, x, y, COLOURS[0], bool(is_test), len(times), sides(rows, target))
+            scatter(axes, x, y, COLOURS[0], bool(is_test), len(times), rows.sides[:, target])
             panel.seen.append(y)
         self._shade(panel, times[order])
         label_input(axes, data.inputs[place], data.x[:, place], times[order])
@@ -338,7 +337,7 @@ class FitPlots:
             yield "In each panel the other inputs stay at their median, or their commonest label."
             if not is_graded(outcome):
                 yield "Each row is moved there too, and keeps its quantile under the model."
-        if any(sides(rows, target).any() for rows in self._rows):
+        if any(rows.sides[:, target].any() for rows in self._rows):
             yield "An arrow marks a censored value, and points to where the truth lies."
         if not is_graded(outcome) and any(np.isnan(rows.x).any() for rows in self._rows):
             yield "A row with a gap or a new label in an input is absent from that input's panel."
@@ -443,7 +442,7 @@ class FitPlots:
             if outcome.kind == "binary":
                 y = y + np.where(y > 0.5, 1, -1) * rng.uniform(0.01, 0.07, len(y))
             crowd = max(map(len, self._rows))
-            scatter(panel.axes, where, y, colour, bool(is_test), crowd, sides(rows, target))
+            scatter(panel.axes, where, y, colour, bool(is_test), crowd, rows.sides[:, target])
             panel.seen.append(y)
 
     def _shade(self, panel: _Panel, grid: Floats) -> None:

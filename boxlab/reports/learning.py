@@ -20,7 +20,7 @@ def loop_sheet(episode: Episode) -> Sheet:
         step, design, model = event["step"], event["design"], [""] * 3
         if step in checkpoints:
             first = checkpoints[step]["notes"]["pool"][0]
-            error = episode.courses.get("error", {}).get(step)
+            error = episode.curves.get("error", {}).get(step)
             model = [first["summary"], probability(first["weight"]), figure(error)]
         chosen = spelled(design) if isinstance(design, dict) else spelled_value(design)
         rows.append([str(step), chosen, spelled_value(event["outcome"]), *model])
@@ -35,13 +35,11 @@ def loop_sheet(episode: Episode) -> Sheet:
 
 def errors_sheet(section: Section[Episode]) -> Sheet:
     """Each agent's mean error after each number of experiments."""
-    courses = {
-        row.label: [e.courses.get("error", {}) for e in row.finished] for row in section.rows
-    }
-    steps = sorted({step for own in courses.values() for course in own for step in course})
+    curves = {row.label: [e.curves.get("error", {}) for e in row.finished] for row in section.rows}
+    steps = sorted({step for own in curves.values() for curve in own for step in curve})
 
     def cell(own: Sequence[dict[int, float]], step: int) -> str:
-        return mean_text([course[step] for course in own if step in course], "error")
+        return mean_text([curve[step] for curve in own if step in curve], "error")
 
-    rows = [[label, *(cell(own, step) for step in steps)] for label, own in courses.items()]
+    rows = [[label, *(cell(own, step) for step in steps)] for label, own in curves.items()]
     return Sheet("Error, by the number of experiments", ["agent", *map(str, steps)], rows)

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
-from boxlab.core.data import Column, Dataset, Floats
+from boxlab.core.data import Column, Floats
 from boxlab.data.columns import has_labels, is_ordinal
 from boxlab.plotting import COLOURS, log_scale, name_ticks, short
 
@@ -44,19 +44,14 @@ def is_graded(outcome: Column) -> bool:
     return outcome.kind == "binary" or is_stacked(outcome)
 
 
-def sides(data: Dataset, target: int) -> Floats:
-    """1 where the truth is above the value, -1 where it is below, and else 0."""
-    return np.zeros(len(data)) if data.censored is None else data.censored[:, target]
-
-
 @dataclass(frozen=True, eq=False)
 class Axis:
     """Where an input's values go. Those of a stepped one get a slot each, which groups share."""
 
     grid: Floats
-    is_stepped: bool
-    shift: float
-    width: float
+    is_stepped: bool = False
+    shift: float = 0.0
+    width: float = 0.0
 
     def place(self, values: Floats) -> Floats:
         if not self.is_stepped:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.console import Console
 
-from boxlab.reports.sheets import Sheet, show_sheet
+from boxlab.reports.sheets import BLANK, Sheet, show_sheet
 from boxlab.suites.studies.findings import Findings
 from boxlab.suites.studies.results import Results
 from boxlab.text import tidy
@@ -105,12 +105,12 @@ def _tally(group: Mapping[str, Any], name: str) -> str:
         return f"{tally['count']}{undecided}" + (f"/{tally['of']}" if name == "over_claim" else "")
 
     moments = (group[moment].get(name) for moment in ("before_audit", "after_audit"))
-    return " → ".join(dict.fromkeys(written(tally) for tally in moments if tally)) or "–"
+    return " → ".join(dict.fromkeys(written(tally) for tally in moments if tally)) or BLANK
 
 
 def _score(score: Mapping[str, Any] | None) -> str:
     if score is None:
-        return "–"
+        return BLANK
     return f"{score['mean']:.4g}" + ("" if score["stderr"] is None else f" ± {score['stderr']:.2g}")
 
 
@@ -122,8 +122,8 @@ def _agreement(found: Findings) -> Sheet | None:
         [
             name,
             f"{of['disagreements']} of {of['cells']}",
-            "–" if of["rate"] is None else f"{of['rate']:.2%}",
-            "–" if of["kappa"] is None else f"{of['kappa']:.2f}",
+            BLANK if of["rate"] is None else f"{of['rate']:.2%}",
+            BLANK if of["kappa"] is None else f"{of['kappa']:.2f}",
             "{} : {}".format(*of["adverse"]),
             "{} : {}".format(*of["stricter"]),
             str(of["unusable"]),
@@ -154,9 +154,8 @@ def show_findings(console: Console, found: Findings) -> None:
     for line in summary(found):
         console.print(tidy(line), soft_wrap=True)
     for sheet in sheets(found):
-        rows = [
-            [cell.replace(" → ", "\n→ ") for cell in row] for row in sheet.rows
-        ]  # for 80 columns
+        # Before and after the audit, side by side, would not fit 80 columns.
+        rows = [[cell.replace(" → ", "\n→ ") for cell in row] for row in sheet.rows]
         console.print()
         show_sheet(console, sheet._replace(rows=rows))
     for title, lines in remarks(found).items():

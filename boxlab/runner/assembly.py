@@ -148,8 +148,7 @@ def make_task(config: EpisodeConfig, services: Services | None = None) -> Task:
 
 
 def make_agent(config: EpisodeConfig, services: Services) -> Agent:
-    options = {key: value for key, value in config.agents.items() if key != "agent_name"}
-    return _agent(_agent_name(config), options, config.llms, services)
+    return _agent(_agent_name(config), config.agent_options, config.llms, services)
 
 
 def make_novice(config: EpisodeConfig, services: Services) -> Agent:

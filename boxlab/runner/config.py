@@ -105,8 +105,15 @@ class EpisodeConfig(Settings):
     def title(self) -> str:
         return f"{self.env} {self.problem}" if self.problem else self.env
 
+    @property
+    def agent_options(self) -> dict[str, Any]:
+        return {key: value for key, value in self.agents.items() if key != "agent_name"}
+
+    def models_by_key(self) -> dict[str, LanguageModelConfig]:
+        return {key: model for key in ("llms", *OTHER_MODELS) if (model := getattr(self, key))}
+
     def models(self) -> list[LanguageModelConfig]:
-        return [model for key in ("llms", *OTHER_MODELS) if (model := getattr(self, key))]
+        return list(self.models_by_key().values())
 
     def judges(self) -> list[LanguageModelConfig]:
         return [model for model in (self.judge_llms, self.second_judge_llms) if model]
@@ -117,8 +124,7 @@ class EpisodeConfig(Settings):
 
     def identity(self) -> dict[str, Any]:
         """Without the settings, such as a spending cap, that cannot change the result."""
-        models = {key: getattr(self, key) for key in ("llms", *OTHER_MODELS)}
-        values = self.model_dump() | {key: m and m.identity() for key, m in models.items()}
+        values = self.model_dump() | {key: m.identity() for key, m in self.models_by_key().items()}
         if suite := self.suite():
             values["envs"]["env_params"] = suite.deciding()
         return {key: value for key, value in values.items() if value is not None}

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from boxlab.core.agent import FINISHED, Agent, Answers, Question
-from boxlab.core.chat import Tool, ToolResult
+from boxlab.core.chat import Tool, ToolResult, checked_arguments
 from boxlab.core.modelling import Progress, no_progress
 from boxlab.core.reading import count_words, first_words
 from boxlab.core.seeds import Seeds
@@ -82,14 +82,11 @@ class EpisodeToolbox:
         tool = self._tools[name]
         if self.left(name) == 0:
             raise InputError(f"All {tool.quota} uses of {name} are spent.")
-        if not isinstance(arguments, Mapping) or set(arguments) != set(tool.parameters):
-            raise InputError(
-                f"{name} takes these arguments: {', '.join(tool.parameters) or 'none'}."
-            )
+        given = checked_arguments(name, tool.parameters, arguments)
         for key, schema in tool.parameters.items():
-            if not isinstance(arguments[key], _TYPES.get(str(schema.get("type")), object)):
+            if not isinstance(given[key], _TYPES.get(str(schema.get("type")), object)):
                 raise InputError(f"The argument {key} of {name} must be of type {schema['type']}.")
-        return tool, arguments
+        return tool, given
 
     def _recall(self, tool: Tool, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """An earlier attempt's result for the same call, once. Empty if there is none."""

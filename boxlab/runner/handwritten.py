@@ -11,6 +11,7 @@ import numpy as np
 
 from boxlab.core.agent import Agent, Briefing, Question
 from boxlab.core.seeds import Seeds
+from boxlab.core.settings import taken_by
 from boxlab.core.space import Design, Observation
 from boxlab.core.task import Scores, Task
 from boxlab.errors import InputError
@@ -64,10 +65,7 @@ class HandwrittenTask(Task):
     def explanation_request(self, limit: int) -> str:
         if (own := getattr(self.goal, "get_comm_prompt", None)) is None:
             return PROMPTS("explanation", limit=limit)
-        known = {"com_limit": limit, "include_prior": self._include_prior}
-        return str(
-            own(**{k: v for k, v in known.items() if k in inspect.signature(own).parameters})
-        )
+        return str(own(**taken_by(own, com_limit=limit, include_prior=self._include_prior)))
 
     def novice_briefing(self, model_informed: bool) -> Briefing:
         own = getattr(self.goal, "get_naive_system_message", self.goal.get_system_message)

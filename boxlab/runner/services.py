@@ -48,6 +48,25 @@ class Terminal:
         return line
 
 
+@contextmanager
+def restoring_generators() -> Iterator[None]:
+    """Python's and NumPy's global generators are put back as they were."""
+    states = _generator_states()
+    try:
+        yield
+    finally:
+        _set_generator_states(*states)
+
+
+def _generator_states() -> tuple[Any, Any]:
+    return random.getstate(), np.random.get_state()
+
+
+def _set_generator_states(python: Any, numpy: Any) -> None:
+    random.setstate(python)
+    np.random.set_state(numpy)
+
+
 class GlobalStream:
     """Users' code may draw from the global generators, so each stream gets them on loan in turn."""
 
@@ -58,9 +77,8 @@ class GlobalStream:
         )
 
     def _swap(self) -> None:
-        (python, numpy), self._states = self._states, (random.getstate(), np.random.get_state())
-        random.setstate(python)
-        np.random.set_state(numpy)
+        waiting, self._states = self._states, _generator_states()
+        _set_generator_states(*waiting)
 
     def __enter__(self) -> None:
         self._swap()
@@ -89,15 +107,13 @@ class Turns:
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Let the others play, and then go on with the global generators as they were."""
-        python, numpy = random.getstate(), np.random.get_state()
-        self._lock.release()
-        try:
-            yield
-        finally:
-            self._lock.acquire()
-            random.setstate(python)
-            np.random.set_state(numpy)
-            self.check()
+        with restoring_generators():
+            self.__exit__()
+            try:
+                yield
+            finally:
+                self.__enter__()
+                self.check()
 
     def check(self) -> None:
         if self.is_over:

@@ -148,8 +148,9 @@ def sources_of(config: EpisodeConfig) -> Sources:
         _add_code(sources, f"{module}.{attribute}")
         if home := getattr(getattr(sys.modules.get(module), attribute, None), "__module__", None):
             _add_code(sources, f"{home}.{attribute}")
-    options = {key: value for key, value in config.agents.items() if key != "agent_name"}
-    _add_options(sources, [envs.goal_params, options], plugged_in, are_files_hashed=True)
+    _add_options(
+        sources, [envs.goal_params, config.agent_options], plugged_in, are_files_hashed=True
+    )
     if suite:
         sources.downloads = cache_folder(envs.env_name) if envs.env_name.isidentifier() else None
         sources.files.update(path.absolute() for path in suite.inputs())

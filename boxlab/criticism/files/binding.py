@@ -17,7 +17,7 @@ from boxlab.criticism.files.columns import Columns
 from boxlab.data.frames import as_table
 from boxlab.data.table import Table
 from boxlab.errors import InputError, unknown_name
-from boxlab.model.pymc.graphs import input_data
+from boxlab.model.pymc.graphs import input_data, observed_values
 from boxlab.model.source import Source, is_pymc
 
 _AFFIX = re.compile(r"^(?:obs|observed|data)_|_(?:obs|observed|data|in|input|shared|idx|id)$")
@@ -68,7 +68,7 @@ def own_table(source: Source) -> Table:
     """What a model observes, with the `pm.Data` that have a value for each of those rows."""
     model = source.model.model
     with source.blamed():
-        found = {rv.name: evaluated(model.rvs_to_values[rv]) for rv in model.observed_RVs}
+        found = {rv.name: observed_values(model, rv) for rv in model.observed_RVs}
         if not found:
             raise InputError("It observes nothing. Give a table as the data.")
     rows = max(len(np.atleast_1d(values)) for values in found.values())
@@ -95,7 +95,7 @@ def evaluated(variable: Any) -> NDArray[Any]:
 
 def _observes_own(model: Any, variable: Any, columns: Columns) -> bool:
     """Whether the file has read the table itself."""
-    observed = evaluated(model.rvs_to_values[variable])
+    observed = observed_values(model, variable)
     if observed.shape != (columns.rows,) or np.ptp(observed) == 0:
         return False
     source = columns.source_of(observed, variable.name)
@@ -172,7 +172,7 @@ def _check_order(model: Any, outcomes: Mapping[str, NDArray[Any]], columns: Colu
     for name, column in outcomes.items():
         if (site := model[name]) not in model.observed_RVs:
             continue
-        own = evaluated(model.rvs_to_values[site])
+        own = observed_values(model, site)
         if own.shape != column.shape or not np.ptp(own) or np.allclose(own, column, atol=0):
             continue
         for part in ancestors([site]):

@@ -16,6 +16,7 @@ from boxlab.criticism.files.binding import evaluated
 from boxlab.criticism.files.columns import Columns
 from boxlab.criticism.files.sampling import at_draws, log_densities
 from boxlab.errors import InputError
+from boxlab.model.pymc.graphs import observed_values
 
 _MOST_KINDS = 3  # of censored row: left, right and interval
 _MOST_BOUNDS = 6  # columns that are tried as bounds
@@ -24,7 +25,7 @@ _TRIED_DRAWS = 8
 
 def uncensored(model: Any, site: Any) -> tuple[Any, Floats, Floats]:
     """The variable before `pm.Censored` clips it, and each observed value's bounds."""
-    y = np.atleast_1d(evaluated(model.rvs_to_values[site])).astype(float)
+    y = np.atleast_1d(observed_values(model, site)).astype(float)
     inner, low, high = site, y, y
     is_censored = isinstance(site.owner.op, CensoredRV)
     if is_censored and set(model.basic_RVs).isdisjoint(ancestors(site.owner.inputs[1:])):
@@ -35,7 +36,7 @@ def uncensored(model: Any, site: Any) -> tuple[Any, Floats, Floats]:
 
 
 @dataclass(frozen=True, eq=False)
-class Twin:
+class UncensoredModel:
     """A model that observes only the exact rows, built again as if every row were exact."""
 
     model: Any
@@ -52,7 +53,7 @@ class Twin:
         target = log_densities(original, [], few)[-1] - rest - terms[:, self.exact].sum(axis=1)
         values = [columns[header].astype(float) for header in list(columns.used)]
         values = sorted(values, key=lambda column: -len(np.unique(column)))[:_MOST_BOUNDS]
-        y = evaluated(self.model.rvs_to_values[self.site]).astype(float)
+        y = observed_values(self.model, self.site).astype(float)
         values.insert(0, y)  # it may be a column's logarithm
         is_discrete = self.site.dtype.startswith("int")
         values += [column - 1 for column in values if is_discrete]
@@ -99,11 +100,11 @@ class Twin:
         return at_draws(self.model, outputs, parameters)
 
 
-def find_twin(
+def find_uncensored(
     model: Any, columns: Columns, rebuild: Callable[[Mapping[str, NDArray[Any]]], Any]
-) -> Twin | None:
+) -> UncensoredModel | None:
     """`rebuild` takes columns, by their headers, to use in place of the table's."""
-    observed = {rv.name: evaluated(model.rvs_to_values[rv]) for rv in model.observed_RVs}
+    observed = {rv.name: observed_values(model, rv) for rv in model.observed_RVs}
     if any(values.shape[:1] == (columns.rows,) for values in observed.values()):
         return None
     for (name, seen), header in product(observed.items(), list(columns.used)):
@@ -112,13 +113,13 @@ def find_twin(
             if seen.shape != (exact.sum(),) or not exact.any():
                 continue
             try:
-                twin = rebuild({header: np.where(exact, column, column[exact][0])})
+                rebuilt = rebuild({header: np.where(exact, column, column[exact][0])})
             except InputError:
                 continue
-            site = next((rv for rv in twin.observed_RVs if rv.name == name), None)
-            whole = np.empty(0) if site is None else evaluated(twin.rvs_to_values[site])
+            site = next((rv for rv in rebuilt.observed_RVs if rv.name == name), None)
+            whole = np.empty(0) if site is None else observed_values(rebuilt, site)
             if whole.shape == exact.shape and np.array_equal(whole[exact], seen):
-                return Twin(twin, site, exact, column)
+                return UncensoredModel(rebuilt, site, exact, column)
     return None
 
 

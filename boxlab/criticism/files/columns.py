@@ -10,7 +10,6 @@ from boxlab.core.data import Column, Floats
 from boxlab.data.columns import Values, as_input, read_numbers
 from boxlab.data.dataset import why_no_input
 from boxlab.data.names import matching
-from boxlab.data.table import on_lines
 from boxlab.errors import InputError
 from boxlab.model.columns import ModelColumns
 
@@ -31,11 +30,7 @@ class Columns(ModelColumns):
         rows = list(zip(*columns, strict=True))
         is_empty = np.array([set(row) == {None} for row in rows])
         names = " or ".join(repr(table.find(column.name)) for column in outcomes)
-        if lost := list(compress(table.lines, self._rows & is_empty)):
-            self.notes.append(f"Left out {len(lost):,} row(s) with no {names} ({on_lines(lost)}).")
-        self._rows = self._rows & ~is_empty
-        if not self._rows.any():
-            raise InputError(f"{table.source}: No complete row has a value in {names}.")
+        self._leave_out(is_empty, names)
         return dict(compress(enumerate(rows), self._rows))
 
     def source_of(self, observed: Floats, name: str) -> tuple[str, bool] | None:

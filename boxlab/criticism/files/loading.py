@@ -17,11 +17,10 @@ from boxlab.criticism.censoring import completed
 from boxlab.criticism.files.binding import (
     bind,
     copy_of,
-    evaluated,
     own_table,
     takes_rows_one_by_one,
 )
-from boxlab.criticism.files.censored import Twin, find_twin, uncensored
+from boxlab.criticism.files.censored import UncensoredModel, find_uncensored, uncensored
 from boxlab.criticism.files.columns import Columns
 from boxlab.criticism.files.sampling import (
     at_draws,
@@ -44,7 +43,7 @@ from boxlab.model.arrays import Arrays, arrays_for
 from boxlab.model.columns import RowsChanged
 from boxlab.model.conversions import never_compared_as_numbers
 from boxlab.model.loader import is_worlds_name, name_of, require_world
-from boxlab.model.pymc.graphs import compute_in_floats, input_data
+from boxlab.model.pymc.graphs import compute_in_floats, input_data, observed_values
 from boxlab.model.source import Source, is_pymc
 from boxlab.model.world import World
 
@@ -101,8 +100,8 @@ def fit_model(
         world = require_world(source, {}, data, sheet=sheet, decimal=decimal)
         return fit_world(world, table, ignore, seed, progress)
     with quietly(), redirect_stdout(sys.stderr):
-        model, names, twin = _with_data(source, columns, is_own)
-        outcomes = {} if twin else _checked_outcomes(source, model, names, columns)
+        model, names, rebuilt = _with_data(source, columns, is_own)
+        outcomes = {} if rebuilt else _checked_outcomes(source, model, names, columns)
         for name in ignore:
             table.find(name)
         with source.blamed():
@@ -112,8 +111,10 @@ def fit_model(
             chains, diagnostics = sample_posterior(model, draws, seed, progress)
             progress("Simulating tables")
             parameters = thinned(chains, columns.rows)
-            if twin and (found := twin.bounds(model, parameters, columns)):
-                sample, low, high = _by_twin(twin, *found, parameters, columns, ignore, seed)
+            if rebuilt and (found := rebuilt.bounds(model, parameters, columns)):
+                sample, low, high = _by_uncensored(
+                    rebuilt, *found, parameters, columns, ignore, seed
+                )
             elif outcomes:
                 sample, low, high = _by_sites(model, outcomes, parameters, columns, ignore, seed)
             else:
@@ -143,7 +144,7 @@ def _needs_engine(source: Source, table: Table) -> bool:
 
 def _with_data(
     source: Source, columns: Columns, is_own: bool
-) -> tuple[Any, dict[str, str], Twin | None]:
+) -> tuple[Any, dict[str, str], UncensoredModel | None]:
     if source.builds:
         return _built(source, columns)
     while True:  # each turn has fewer rows
@@ -159,7 +160,7 @@ def _with_data(
             return model, names, None
 
 
-def _built(source: Source, columns: Columns) -> tuple[Any, dict[str, str], Twin | None]:
+def _built(source: Source, columns: Columns) -> tuple[Any, dict[str, str], UncensoredModel | None]:
     def build(data: Arrays) -> Any:
         model = source.build(data)
         with source.blamed():
@@ -179,8 +180,10 @@ def _built(source: Source, columns: Columns) -> tuple[Any, dict[str, str], Twin 
     with source.blamed(), never_compared_as_numbers(indexing):
         model = build(data)
     with redirect_stderr(io.StringIO()), source.blamed():
-        twin = find_twin(model, columns, lambda changed: build(replace(data, changed=changed)))
-    return model, {}, twin
+        rebuilt = find_uncensored(
+            model, columns, lambda changed: build(replace(data, changed=changed))
+        )
+    return model, {}, rebuilt
 
 
 def _checked_outcomes(
@@ -188,7 +191,7 @@ def _checked_outcomes(
 ) -> dict[Any, list[_Outcome]]:
     """By site. There are none where potentials hold the likelihood of some rows."""
     is_whole = any(
-        evaluated(model.rvs_to_values[rv]).shape[:1] == (columns.rows,) for rv in model.observed_RVs
+        observed_values(model, rv).shape[:1] == (columns.rows,) for rv in model.observed_RVs
     )
     with suppress(*[InputError] * bool(model.potentials and columns.used and not is_whole)):
         with source.blamed():
@@ -228,8 +231,8 @@ def _by_sites(
     return sample, np.hstack(lows), np.hstack(highs)
 
 
-def _by_twin(
-    twin: Twin,
+def _by_uncensored(
+    rebuilt: UncensoredModel,
     low: Floats,
     high: Floats,
     terms: Floats,
@@ -239,20 +242,20 @@ def _by_twin(
     seed: int,
 ) -> tuple[PosteriorSample, Floats, Floats]:
     """As `_by_sites`, for a model that writes the likelihood of its censored rows by hand."""
-    name, exact = twin.site.name, twin.exact
+    name, exact = rebuilt.site.name, rebuilt.exact
     header = next(
         (h for h in columns.used if np.allclose(columns[h][exact], low[exact], atol=0)), None
     )
-    column = Column(name if header is None else columns.name_of(header), _kind(twin.site))
+    column = Column(name if header is None else columns.name_of(header), _kind(rebuilt.site))
     recorded = np.where(np.isfinite(low), low, high)
     columns.notes.append(
         f"The model's terms for {(~exact).sum():,} row(s) are those of censored values of {name!r}."
     )
     sample = PosteriorSample(
         _dataset([_Outcome(column, recorded, header)], columns, ignore),
-        at_draws(twin.model, [twin.site], parameters, seed)[0][..., None],
+        at_draws(rebuilt.model, [rebuilt.site], parameters, seed)[0][..., None],
         terms,
-        log_densities(twin.model, [], parameters)[0],
+        log_densities(rebuilt.model, [], parameters)[0],
         parameters,
     )
     return sample, low[:, None], high[:, None]
@@ -291,9 +294,7 @@ def _checked_sites(model: Any, names: dict[str, str], columns: Columns) -> list[
     """The observed variables with a value for each row, or for all but the first few (lags)."""
     if not model.observed_RVs:
         raise InputError("It observes nothing. Give the outcome's variable `observed=`.")
-    lengths = {
-        rv: len(np.atleast_1d(evaluated(model.rvs_to_values[rv]))) for rv in model.observed_RVs
-    }
+    lengths = {rv: len(np.atleast_1d(observed_values(model, rv))) for rv in model.observed_RVs}
     rows = max((n for n in lengths.values() if 0.75 * columns.rows <= n <= columns.rows), default=0)
     sites = [rv for rv, n in lengths.items() if n == rows and (rv.name in names or not names)]
     if not sites:
@@ -309,7 +310,7 @@ def _kind(site: Any) -> Kind:
 
 
 def _outcomes(model: Any, site: Any, name: str | None, columns: Columns) -> list[_Outcome]:
-    observed = np.atleast_1d(evaluated(model.rvs_to_values[site])).astype(float)
+    observed = np.atleast_1d(observed_values(model, site)).astype(float)
     parts = observed.reshape(len(observed), -1).T
     kind = _kind(site)
     found = []

@@ -26,12 +26,13 @@ from threadpoolctl import threadpool_limits
 from boxlab.compat import OLD_ARVIZ
 from boxlab.core.data import Floats
 from boxlab.core.modelling import Progress
+from boxlab.core.posterior import evenly_spaced
 from boxlab.criticism.fitted import Diagnostics
 from boxlab.criticism.predictive import draws_for
 from boxlab.inference import mcmc
 from boxlab.inference.laplace import LEAST_VECTOR, PRIOR_DRAWS, Laplace, approximate, prior_scales
 from boxlab.model.pymc import logp as _translations  # noqa: F401  (it registers them with JAX)
-from boxlab.model.pymc.graphs import in_jax, in_python
+from boxlab.model.pymc.graphs import in_jax, in_python, observed_values
 
 _Sampled: TypeAlias = tuple[dict[str, Floats], int]  # each parameter's chains, and the divergences
 
@@ -281,7 +282,7 @@ def _by_pymc(model: Any, draws: int, seed: int, progress: Progress) -> Iterator[
 def thinned(chains: Mapping[str, Floats], rows: int) -> dict[str, Floats]:
     flat = {name: values.reshape(-1, *values.shape[2:]) for name, values in chains.items()}
     total = min(map(len, flat.values()), default=0)
-    picks = np.linspace(0, total - 1, min(total, draws_for(rows))).astype(int)
+    picks = evenly_spaced(total, draws_for(rows))
     return {name: values[picks].astype(float) for name, values in flat.items()}
 
 
@@ -330,7 +331,7 @@ def _mapped(
     seed: int = 0,
 ) -> list[Floats]:
     count = min(map(len, parameters.values()), default=draws_for(1))
-    sizes = [model.rvs_to_values[rv].eval(mode="FAST_COMPILE").size for rv in model.observed_RVs]
+    sizes = [observed_values(model, rv).size for rv in model.observed_RVs]
     mode = None if count > 10 and sum(sizes) > _INTERPRETED_ROWS else "FAST_COMPILE"
     # PyMC seeds the generators anew as it compiles, so they cannot be seeded beforehand.
     function = pm.compile(

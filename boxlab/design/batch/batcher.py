@@ -12,7 +12,7 @@ from boxlab.core.seeds import subseed
 from boxlab.core.space import Design
 from boxlab.design.ascent import fields_of
 from boxlab.design.batch.constraints import Constraints
-from boxlab.design.batch.criteria import Exact, Judge, Near, Runs, Schedules
+from boxlab.design.batch.criteria import EigScorer, Exact, Near, Runs, Schedules
 from boxlab.design.batch.exchange import Exchange
 from boxlab.design.batch.linear import best_runs, best_schedules
 from boxlab.design.batch.problem import Problem, Study, with_plan
@@ -88,7 +88,7 @@ class Batcher:
         pool = constraints.extended(pool)
         if rules.budget is not None and groups and not rules.windows:
             # Groups shrink to what the budget buys of those that are best for their cost.
-            criterion = self._smooth or Exact(self._judge, settings)
+            criterion = self._smooth or Exact(self._scorer, settings)
             plan = Exchange(criterion, replace(constraints, budget=None), 1.0).start(pool)
             share = min(rules.budget / settings.cost_of(plan) * (1 + 1e-9), 1.0)
             block = max(int(share * constraints.block) // rules.replicates, 1) * rules.replicates
@@ -123,9 +123,9 @@ class Batcher:
         studies = [linear, plain]
         if self._cost > 1 and len(problem.designs(linear)) > _LARGE:
             # The whole would take minutes, and a misled plan shows in a sample of it too.
-            values, errors = self._judge.values(list(map(problem.sample, studies)), True).T
+            values, errors = self._scorer.values(list(map(problem.sample, studies)), True).T
             return problem.worth(values[0] + errors[0], linear) >= problem.worth(values[1], plain)
-        values, errors = self._judge.values(list(map(problem.designs, studies)), True).T
+        values, errors = self._scorer.values(list(map(problem.designs, studies)), True).T
         excess = values - [gain, (self._fine or self._smooth).value_of(plain)]
         slack = np.minimum(0.05 * values.clip(0), 0.3) + 2 * errors
         is_right = -excess[0] <= slack[0] and np.all(excess <= slack)
@@ -141,29 +141,34 @@ class Batcher:
 
     def _by_eig(self, problem: Problem, studies: Sequence[Study]) -> Study:
         """The best of these and of a greedy plan, improved for as long as the allowance lasts."""
-        judge, is_scored = self._judge, bool(self.inquiry.most_options)
-        judge.allowance, dim = _ALLOWANCE, self.settings.space.dim
+        scorer, is_scored = self._scorer, bool(self.inquiry.most_options)
+        scorer.allowance, dim = _ALLOWANCE, self.settings.space.dim
         if not self.rules.subjects and not (self._smooth and self._cost > 1):
-            greedy = [[(self._greedy(problem, thrift), 1)] for thrift in problem.thrifts[::2]]
+            greedy = [
+                [(self._greedy(problem, cost_weight), 1)]
+                for cost_weight in problem.cost_weights[::2]
+            ]
             # Where single runs are cheap to score, whole plans are dear.
             studies = (
-                greedy if is_scored else [*greedy, *studies, problem.even(_EVEN // judge.dearness)]
+                greedy
+                if is_scored
+                else [*greedy, *studies, problem.even(_EVEN // scorer.relative_cost)]
             )
         problem.latest = study = start = self._best_of(problem, studies)
         if self._smooth and self._cost > 1 and len(problem.designs(start)) > _LARGE:
             return start  # a few dear estimates would not improve on it
-        judge.allowance = _ALLOWANCE * (1 + (dim > 2))
+        scorer.allowance = _ALLOWANCE * (1 + (dim > 2))
         turns = 2 if is_scored or self.settings.is_closed else 4 + 2 * min(dim, 8)
         for turn in range(turns):
             for group in range(len(study)):
-                if judge.allowance > 0:
+                if scorer.allowance > 0:
                     report("Improving the batch by its EIG")
                     study = self._improved(problem, study, group, turn % (turns // 2) == 0)
         return study if is_scored else self._best_of(problem, [study, start])
 
-    def _greedy(self, problem: Problem, thrift: float) -> Plan:
+    def _greedy(self, problem: Problem, cost_weight: float) -> Plan:
         constraints, watch = problem.constraints, None if problem.latest else problem.watcher()
-        exchange = Exchange(Exact(self._judge, self.settings), constraints, thrift, watch)
+        exchange = Exchange(Exact(self._scorer, self.settings), constraints, cost_weight, watch)
         if not constraints.is_distinct or constraints.size <= _LARGE * constraints.block:
             return exchange.start(problem.pool)
         # Lumps of replicates are chosen, and then spread over the settings nearby.
@@ -187,9 +192,9 @@ class Batcher:
         def expand(own: Plan) -> list[Design]:
             return problem.designs(with_plan(study, group, own))
 
-        criterion = Exact(self._judge, self.settings, expand if self.rules.subjects else None)
+        criterion = Exact(self._scorer, self.settings, expand if self.rules.subjects else None)
         watch, pool = problem.watcher(study, group), problem.pool_beside(next(iter(plan)))
-        exchange = Exchange(criterion, problem.constraints, problem.thrifts[0], watch)
+        exchange = Exchange(criterion, problem.constraints, problem.cost_weights[0], watch)
         near = partial(problem.neighbours, count=8 + 2 * self.settings.space.dim)
         plan = exchange.swept(plan, (lambda _: pool) if is_wide else near, 1)
         fuller = exchange.filled(plan, pool)  # with the money that exchanges have saved
@@ -202,7 +207,7 @@ class Batcher:
         plans = list(map(problem.designs, studies))
         if all(plan == plans[0] for plan in plans):
             return studies[0]
-        values, errors = self._judge.values(plans, rough).T
+        values, errors = self._scorer.values(plans, rough).T
         values[0] += margin * errors[0]
         return studies[int(np.argmax(list(map(problem.worth, values, studies))))]
 
@@ -225,9 +230,9 @@ class Batcher:
         return settings.varied(first, pool, self.inquiry.most_options or _DEAR_POOL)
 
     @cached_property
-    def _judge(self) -> Judge:
+    def _scorer(self) -> EigScorer:
         models = len(self.inquiry.beliefs) if isinstance(self.inquiry, WorldInquiry) else 1
-        return Judge(self.inquiry, models * (8 if self._cost > 1 else 1))
+        return EigScorer(self.inquiry, models * (8 if self._cost > 1 else 1))
 
     @cached_property
     def _cost(self) -> int:

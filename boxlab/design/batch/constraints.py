@@ -95,9 +95,8 @@ class Constraints:
             field, gap = settings.fields[name], self.rules.spacing.get(name)
             (low, high), values = field.ends, list[Any]()
             sizes = np.abs(settings.values(name)[pool])
-            pool = pool[
-                (sizes == 0) | (sizes >= 1e-6 * (gap or 0))
-            ]  # or rounding would favour them
+            # Rounding would favour values that are tiny beside the gap.
+            pool = pool[(sizes == 0) | (sizes >= 1e-6 * (gap or 0))]
             spans = [(low, high, blocks)] + [
                 (max(w.low, low), min(w.high, high), w.runs // self.block)
                 for w in self.rules.windows
@@ -207,9 +206,8 @@ class Constraints:
             )
         free = replace(self, budget=None)
         for name, gap in rules.spacing.items():
-            if not replace(free, rules=replace(rules, windows=(), spacing={name: gap})).solved(
-                pool
-            ):
+            spaced = replace(free, rules=replace(rules, windows=(), spacing={name: gap}))
+            if not spaced.solved(pool):
                 return InputError(
                     f"A spacing of {gap:g} does not fit: no {blocks} allowed values of {name!r} "
                     "are that far apart."

@@ -15,6 +15,7 @@ from boxlab.core.space import Design
 from boxlab.design.batch.settings import Plan, Settings, plus, unpacked
 from boxlab.design.eig.linearised import Linearised
 from boxlab.design.inquiry import Inquiry
+from boxlab.inference.subjects import new_labels
 from boxlab.model.program import Program
 
 _SHORTLIST = 32  # settings whose linearised gain is worked out in full
@@ -226,11 +227,11 @@ class Schedules(Smooth):
 
 
 @dataclass
-class Judge:
+class EigScorer:
     """The EIG of whole plans, with a count of the work that has gone into it."""
 
     inquiry: Inquiry
-    dearness: int  # of an estimate, beside that of one plain model
+    relative_cost: int  # of an estimate, beside that of one plain model
     allowance: float = 0.0  # in rough estimates of a small plan
     _known: dict[object, Floats] = field(default_factory=dict)
     unresolved_from: float = _STEPWISE  # runs, after which the particles cannot score one more
@@ -243,7 +244,7 @@ class Judge:
             self._known.update(zip(new, np.where(np.isnan(rows), [-np.inf, 0], rows), strict=True))
         for plan in new.values():
             settings = len(set(map(self.inquiry.space.inputs, plan)))
-            self.allowance -= self.dearness * (1 + settings / 8 + len(plan) / 100)
+            self.allowance -= self.relative_cost * (1 + settings / 8 + len(plan) / 100)
         return np.array([self._known[key] for key in keys])
 
     def scores(self, designs: Sequence[Design], given: Sequence[Design]) -> Floats | None:
@@ -268,36 +269,36 @@ class Exact(Criterion):
 
     def __init__(
         self,
-        judge: Judge,
+        scorer: EigScorer,
         settings: Settings,
         expand: Callable[[Plan], list[Design]] | None = None,
     ) -> None:
-        self.judge, self.settings, self.expand = judge, settings, expand
+        self.scorer, self.settings, self.expand = scorer, settings, expand
         self._last: dict[int, float] = {}  # each option's latest gain for a run
 
     def lump(self, total: int, size: float) -> float:
-        if self.judge.inquiry.most_options:
+        if self.scorer.inquiry.most_options:
             return total / 8
-        is_stepwise = size <= _STEPWISE and total < self.judge.unresolved_from
+        is_stepwise = size <= _STEPWISE and total < self.scorer.unresolved_from
         return 0 if is_stepwise else np.ceil(size / min(4 + 4 * self.settings.space.dim, 32))
 
     def is_spent(self) -> bool:
-        return self.judge.allowance <= 0
+        return self.scorer.allowance <= 0
 
     def gains(self, rest: Plan, options: Places, runs: int, prices: Floats) -> Floats:
-        judge, expand, found = self.judge, self.expand or self.settings.runs, None
-        given, most = expand(rest), judge.inquiry.most_options
+        scorer, expand, found = self.scorer, self.expand or self.settings.runs, None
+        given, most = expand(rest), scorer.inquiry.most_options
         if not self.expand and (runs == 1 or most):
             short = self._shortlist(options, prices, most or 2 * _SHORTLIST)
-            found = judge.scores([self.settings.designs[i] for i in options[short]], given)
+            found = scorer.scores([self.settings.designs[i] for i in options[short]], given)
         if found is None:
-            is_wide = len(rest) < _FEW / judge.dearness and not self.is_spent()
+            is_wide = len(rest) < _FEW / scorer.relative_cost and not self.is_spent()
             short = self._shortlist(
-                options, prices, 16 if is_wide else 8 if judge.dearness < 2 else 5
+                options, prices, 16 if is_wide else 8 if scorer.relative_cost < 2 else 5
             )
             plans = [expand(plus(rest, place, runs)) for place in options[short].tolist()]
-            before = judge.values([given], True)[0, 0] if given else 0.0
-            found = (judge.values(plans, True)[:, 0] - max(before, 0.0)) / runs
+            before = scorer.values([given], True)[0, 0] if given else 0.0
+            found = (scorer.values(plans, True)[:, 0] - max(before, 0.0)) / runs
         self._last.update(zip(options[short].tolist(), found.tolist(), strict=True))
         gains = np.full(len(options), -np.inf)
         gains[short] = found
@@ -317,6 +318,5 @@ def dealt(inquiry: Inquiry, schedules: Sequence[Sequence[Design]]) -> list[Desig
     """Each schedule's samples, labelled with a subject that the data do not have."""
     column = inquiry.space.groups[0]
     taken = {design.get(column) for design in inquiry.measured}
-    labels = (f"new {number}" for number in range(1, len(taken) + len(schedules) + 1))
-    pairs = zip(schedules, (label for label in labels if label not in taken), strict=False)
+    pairs = zip(schedules, new_labels(taken), strict=False)
     return [design | {column: label} for schedule, label in pairs for design in schedule]

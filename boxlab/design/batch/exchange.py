@@ -20,11 +20,11 @@ FEW_SETTINGS = 8  # in a plan, up to which every pair of them is tried
 
 @dataclass(frozen=True)
 class Exchange(Generic[Kind]):
-    """`thrift` is the weight of a run's cost in its price; the rest is its place in the batch."""
+    """A run's price is its cost by `cost_weight`, and for the rest its place in the batch."""
 
     criterion: Kind
     constraints: Constraints
-    thrift: float = 0.0
+    cost_weight: float = 0.0
     watch: Callable[[Plan], None] | None = None
 
     def start(self, pool: Places) -> Plan:
@@ -52,13 +52,13 @@ class Exchange(Generic[Kind]):
                     break
             else:
                 break
-            plan = self.noted(plus(plan, self.best(plan, options, runs, self.thrift), runs))
+            plan = self.noted(plus(plan, self.best(plan, options, runs, self.cost_weight), runs))
         return plan
 
     def swept(self, plan: Plan, pool: Callable[[int], Places], sweeps: int) -> Plan:
         """Each setting's runs, all or some, may move to one of `pool(setting)` or of the plan."""
         constraints, criterion = self.constraints, self.criterion
-        thrift = self.thrift if constraints.budget is None else 0.0
+        cost_weight = self.cost_weight if constraints.budget is None else 0.0
         for _ in range(sweeps):
             before = plan
             for place in sorted(plan, key=plan.__getitem__):
@@ -73,7 +73,7 @@ class Exchange(Generic[Kind]):
                     own = list(plan) if criterion.is_additive or len(plan) <= FEW_SETTINGS else []
                     options = constraints.admitted(rest, distinct([*own, *others]), runs)
                     options = np.append(place, options[options != place])
-                    moved = plus(rest, self.best(rest, options, runs, thrift), runs)
+                    moved = plus(rest, self.best(rest, options, runs, cost_weight), runs)
                     if moved != plan and constraints.holds(moved):
                         plan = self.noted(moved)
             if plan == before:
@@ -92,16 +92,18 @@ class Exchange(Generic[Kind]):
             blocks.append(max(blocks[-1] // 3, 1))
         return [each * self.constraints.block for each in blocks]
 
-    def best(self, rest: Plan, options: Places, runs: int, thrift: float) -> int:
+    def best(self, rest: Plan, options: Places, runs: int, cost_weight: float) -> int:
         """The first option, unless another is clearly better."""
         if len(options) == 1:
             return int(options[0])
-        gains = self.criterion.gains(rest, options, runs, self._prices(options, thrift))
+        gains = self.criterion.gains(rest, options, runs, self._prices(options, cost_weight))
         best = int(np.argmax(gains := np.where(np.isnan(gains), -np.inf, gains)))
         is_clear = gains[best] - self.criterion.margin * abs(gains[best].clip(-1e300)) > gains[0]
         return int(options[best if is_clear else 0])
 
-    def _prices(self, options: Places, thrift: float) -> Floats:
+    def _prices(self, options: Places, cost_weight: float) -> Floats:
         constraints = self.constraints
         usual = (constraints.budget or constraints.size) / constraints.size
-        return np.asarray(1 - thrift + thrift * constraints.settings.costs[options] / usual)
+        return np.asarray(
+            1 - cost_weight + cost_weight * constraints.settings.costs[options] / usual
+        )

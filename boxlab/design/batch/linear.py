@@ -24,12 +24,12 @@ _NEGLIGIBLE = 0.003  # in nats, or as a share of less than one nat
 def best_runs(problem: Problem, coarse: Runs, fine: Runs, restarts: int) -> tuple[Study, float]:
     """And its gain. `fine` has more draws, since many settings would overfit a few."""
     pool, plans = problem.pool, list[Plan]()
-    for thrift in problem.thrifts:
+    for cost_weight in problem.cost_weights:
         exchange = Exchange(
-            coarse, problem.constraints, thrift, None if plans else problem.watcher()
+            coarse, problem.constraints, cost_weight, None if plans else problem.watcher()
         )
         plans.append(_polished(problem, exchange, exchange.start(pool), pool))
-    exchange = Exchange(coarse, problem.constraints, problem.thrifts[0])
+    exchange = Exchange(coarse, problem.constraints, problem.cost_weights[0])
     for _ in range(restarts if len(plans) == 1 and len(plans[0]) <= _LARGE else 0):
         some = pool[problem.settings.rng.random(len(pool)) < 0.15]
         if problem.constraints.holds(start := exchange.filled(Counter(), some)):
@@ -57,7 +57,7 @@ def best_schedules(problem: Problem, criterion: Schedules, start: Plan) -> tuple
     def redesigned(study: Study, group: int) -> Study:
         (plan, count), others = study[group], study[:group] + study[group + 1 :]
         own, watch = criterion.beside(others, count), problem.watcher(study, group)
-        exchange = Exchange(own, problem.constraints, problem.thrifts[0], watch)
+        exchange = Exchange(own, problem.constraints, problem.cost_weights[0], watch)
         for _ in range(1 + bool(problem.rules.per_subject)):
             variants = problem.variants(plan)
             plan = max(variants, key=lambda each: problem.worth(own.value(each), [(each, 1)]))

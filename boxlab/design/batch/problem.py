@@ -36,7 +36,9 @@ class Problem:
         self.settings, self.rules = self.constraints.settings, self.constraints.rules
         self.is_per_cost = self.settings.has_costs and self.rules.budget is None
         # Under a budget, it is not known beforehand whether money or places will run out.
-        self.thrifts = [1, 0.8, 0.5, 0.2, 0] if self.rules.budget else [float(self.is_per_cost)]
+        self.cost_weights = (
+            [1, 0.8, 0.5, 0.2, 0] if self.rules.budget else [float(self.is_per_cost)]
+        )
 
     def designs(self, study: Study) -> list[Design]:
         schedules = [(self.settings.runs(plan), count) for plan, count in study]
@@ -71,7 +73,7 @@ class Problem:
 
     def plain(self) -> Study:
         """It obeys the rules and ignores the model. Subjects get a few unlike schedules."""
-        exchange = Exchange(Spread(), self.constraints, self.thrifts[0])
+        exchange = Exchange(Spread(), self.constraints, self.cost_weights[0])
         if not (subjects := self.rules.subjects):
             return [(exchange.start(self.pool), 1)]
         groups, plans = self.rules.groups or min(subjects, 3), list[Plan]()

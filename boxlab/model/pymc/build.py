@@ -20,7 +20,7 @@ from pytensor.graph.traversal import graph_inputs
 from boxlab.errors import InputError
 from boxlab.model.arrays import Array, Codes, Whole
 from boxlab.model.conversions import never_compared_as_numbers
-from boxlab.model.pymc.graphs import in_python, input_data
+from boxlab.model.pymc.graphs import in_python, input_data, observed_values
 from boxlab.model.pymc.translation import NotByRow, Translation
 from boxlab.model.spaces import Choices, DeclaredSpace, is_whole
 from boxlab.model.validity import trial_designs
@@ -257,7 +257,7 @@ def observed_columns(model: Any, columns: Mapping[str, NDArray[Any]]) -> list[st
     """For each observed variable the column that it has, maybe rescaled."""
     found = []
     for site in model.observed_RVs:
-        seen = model.rvs_to_values[site].eval(mode="FAST_COMPILE").astype(float)
+        seen = observed_values(model, site).astype(float)
         same = [name for name, column in columns.items() if np.array_equal(seen, column)]
         names = same or [name for name, column in columns.items() if _line_through(seen, column)]
         if not names:
@@ -274,7 +274,7 @@ def _site_of(
 ) -> tuple[Any, tuple[float, float]]:
     """The variable that observes a column, maybe counted from its lowest value or as 0 and 1."""
     for site in sites:
-        seen = model.rvs_to_values[site].eval(mode="FAST_COMPILE").astype(float)
+        seen = observed_values(model, site).astype(float)
         if np.array_equal(seen, column):
             return site, (0.0, 1.0)
         if line := _line_through(seen, column):

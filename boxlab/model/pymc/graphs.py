@@ -10,6 +10,7 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from jax import Array
+from numpy.typing import NDArray
 from pymc.pytensorf import compile as compile_in_pymc
 from pymc.sampling.jax import get_jaxified_graph
 from pytensor.compile.builders import OpFromGraph
@@ -197,6 +198,10 @@ def shape_of(variable: Any) -> tuple[int, ...]:
         return tuple(variable.type.shape)
     shape = rewrite_graph(variable.shape, include=("ShapeOpt", "canonicalize"), clone=True)
     return tuple(shape.eval(mode="FAST_COMPILE").tolist())
+
+
+def observed_values(model: Any, site: Any) -> NDArray[Any]:
+    return np.asarray(model.rvs_to_values[site].eval(mode="FAST_COMPILE"))
 
 
 def input_data(model: Any) -> list[Any]:

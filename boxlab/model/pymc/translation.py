@@ -20,6 +20,7 @@ from pymc import logp
 from pymc.exceptions import TruncationError
 from pytensor.graph.traversal import ancestors
 
+from boxlab.core.posterior import evenly_spaced
 from boxlab.errors import InputError, unknown_name
 from boxlab.model.censoring import Censored
 from boxlab.model.distributions import log_density
@@ -132,7 +133,7 @@ class Translation:
     ) -> tuple[NDArray[Any], NDArray[Any]]:
         """Our log-densities and theirs, for some of the rows."""
         size = 1 if outcome.axis is None else drawn.shape[outcome.axis]
-        chosen = np.linspace(0, size - 1, min(size, _ROWS_COMPARED)).astype(int)
+        chosen = evenly_spaced(size, _ROWS_COMPARED)
 
         def split(array: NDArray[Any]) -> NDArray[Any]:
             parts = [array] if outcome.axis is None else np.split(array, size, outcome.axis)

@@ -208,7 +208,7 @@ def plan_study(
 
 @contextmanager
 def _recording() -> Iterator[list[str]]:
-    """The doubts about estimates belong on the page. Every warning is still issued, once."""
+    """Warnings about estimates belong on the page. Every warning is still issued, once."""
     cautions, caught = list[str](), list[warnings.WarningMessage]()
     try:
         with warnings.catch_warnings(record=True) as caught:

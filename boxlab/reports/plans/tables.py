@@ -47,9 +47,8 @@ def counted(runs: Sequence[Named]) -> list[tuple[Named, int]]:
 
 def size_text(batch: Batch, groups: Sequence[str]) -> str:
     subjects = sum(count for _, count in schedules(batch.designs, groups))
-    return count_of(len(batch.designs), "run") + f" on {count_of(subjects, 'subject')}" * bool(
-        subjects
-    )
+    runs = count_of(len(batch.designs), "run")
+    return f"{runs} on {count_of(subjects, 'subject')}" if subjects else runs
 
 
 def settings_table(batch: Batch, groups: Sequence[str]) -> Sheet:

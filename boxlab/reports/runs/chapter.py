@@ -132,7 +132,7 @@ def _batches(draw: Draw, size: int) -> Iterable[NDArray[Any]]:
         yield draw(rng, min(step, RESAMPLES - done), size)
 
 
-class Course(NamedTuple):
+class LearningCurve(NamedTuple):
     steps: list[int]
     estimates: list[Mean]
     values: Array  # (units, steps)
@@ -141,7 +141,7 @@ class Course(NamedTuple):
 class Measured(NamedTuple):
     row: Row[Episode]
     finals: dict[str, Mean]
-    courses: dict[str, Course]
+    curves: dict[str, LearningCurve]
 
 
 class Pair(NamedTuple):
@@ -163,27 +163,27 @@ class Pair(NamedTuple):
 
 
 def measure(row: Row[Episode]) -> Measured:
-    finals, courses = {}, {}
+    finals, curves = {}, {}
     for score in HEADINGS:
         if values := row.values(score):
-            if course := _course(row, score):
-                courses[score] = course
-            if course and course.values[:, -1].tolist() == values:
-                finals[score] = course.estimates[-1]
+            if curve := _curve(row, score):
+                curves[score] = curve
+            if curve and curve.values[:, -1].tolist() == values:
+                finals[score] = curve.estimates[-1]
             else:
                 (finals[score],) = _estimates(np.array(values)[:, None], score)
-    return Measured(row, finals, courses)
+    return Measured(row, finals, curves)
 
 
-def _course(row: Row[Episode], score: str) -> Course | None:
+def _curve(row: Row[Episode], score: str) -> LearningCurve | None:
     """Only at the steps where all have the score, so that each mean is of the same episodes."""
     units = row.units_with(score)
-    steps = sorted(set.intersection(*(set(e.courses.get(score, ())) for u in units for e in u)))
+    steps = sorted(set.intersection(*(set(e.curves.get(score, ())) for u in units for e in u)))
     if not steps:
         return None
-    tables = ([[e.courses[score][step] for step in steps] for e in unit] for unit in units)
+    tables = ([[e.curves[score][step] for step in steps] for e in unit] for unit in units)
     values = np.array([table[0] if len(table) == 1 else np.mean(table, axis=0) for table in tables])
-    return Course(steps, _estimates(values, score), values)
+    return LearningCurve(steps, _estimates(values, score), values)
 
 
 def _estimates(table: Array, score: str) -> list[Mean]:

@@ -54,8 +54,8 @@ def curves(chapters: Sequence[Chapter]) -> pd.DataFrame:
         [*_keys(chapter, row), score, step, *found]
         for chapter in chapters
         for row, measured in chapter.measured.items()
-        for score, course in measured.courses.items()
-        for step, found in zip(course.steps, course.estimates, strict=True)
+        for score, curve in measured.curves.items()
+        for step, found in zip(curve.steps, curve.estimates, strict=True)
     )
     return _frame(rows, "score", "experiments", *Mean._fields)
 

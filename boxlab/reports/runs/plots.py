@@ -30,7 +30,7 @@ from boxlab.plotting import (
 from boxlab.reports.runs.chapter import (
     FEWEST_UNITS,
     Chapter,
-    Course,
+    LearningCurve,
     Mean,
     Measured,
     across_levels,
@@ -46,7 +46,7 @@ _MOST_DOTS = 40  # single seeds beside a mean
 _LEGEND_LETTERS = 11.5  # an inch
 
 
-class Look(NamedTuple):
+class Style(NamedTuple):
     """Markers differ too, for print without colour."""
 
     colour: str
@@ -65,15 +65,15 @@ class Point(NamedTuple):
 
 
 _BASELINES = {
-    f"oracle{INFORMED}": Look("#5b2a86", "o", (0, (4, 2))),
-    f"random{INFORMED}": Look(FAINT, "X", (0, (1.2, 1.4))),
+    f"oracle{INFORMED}": Style("#5b2a86", "o", (0, (4, 2))),
+    f"random{INFORMED}": Style(FAINT, "X", (0, (1.2, 1.4))),
 }
 
 
-def looks_of(players: Iterable[str]) -> dict[str, Look]:
+def styles_of(players: Iterable[str]) -> dict[str, Style]:
     others = [player for player in dict.fromkeys(players) if player not in _BASELINES]
     pairs = zip(itertools.cycle(COLOURS), itertools.cycle(_MARKERS), strict=False)
-    return {player: Look(*next(pairs), "-") for player in others} | _BASELINES
+    return {player: Style(*next(pairs), "-") for player in others} | _BASELINES
 
 
 def legend_shape(players: Sequence[str], width: float) -> tuple[int, int]:
@@ -83,43 +83,43 @@ def legend_shape(players: Sequence[str], width: float) -> tuple[int, int]:
     return rows, -(-len(players) // rows)
 
 
-def add_legend(figure: Figure, looks: Mapping[str, Look], has_lines: bool) -> None:
+def add_legend(figure: Figure, styles: Mapping[str, Style], has_lines: bool) -> None:
     handles = {
-        player: Line2D([], [], linestyle=look.dashes if has_lines else "", **look.point)
-        for player, look in looks.items()
+        player: Line2D([], [], linestyle=style.dashes if has_lines else "", **style.point)
+        for player, style in styles.items()
     }
-    columns = legend_shape(list(looks), figure.get_figwidth())[1]
+    columns = legend_shape(list(styles), figure.get_figwidth())[1]
     spacing = {"borderpad": 0.35, "borderaxespad": 0, "handletextpad": 0.5, "fontsize": 10}
     spacing["handlelength"] = 2.4 if has_lines else 1
     legend(figure, handles, 48, loc="outside upper center", ncols=columns, **spacing)
 
 
-def draw_course(axes: Axes, course: Course, look: Look) -> None:
+def draw_curve(axes: Axes, curve: LearningCurve, style: Style) -> None:
     """A band for the interval. With too few seeds for one, a thin line for each."""
-    means = np.array([found.mean for found in course.estimates])
-    low, high = np.transpose([_ends(found) for found in course.estimates])
-    if len(course.steps) == 1:
-        axes.vlines(course.steps, low, high, color=look.colour, linewidth=1.4)
-    elif any(found.low is not None for found in course.estimates):
-        axes.fill_between(course.steps, low, high, color=look.colour, alpha=0.14, linewidth=0)
-    elif 1 < len(course.values) <= _MOST_DOTS:
-        axes.plot(course.steps, course.values.T, color=look.colour, alpha=0.3, linewidth=0.6)
+    means = np.array([found.mean for found in curve.estimates])
+    low, high = np.transpose([_ends(found) for found in curve.estimates])
+    if len(curve.steps) == 1:
+        axes.vlines(curve.steps, low, high, color=style.colour, linewidth=1.4)
+    elif any(found.low is not None for found in curve.estimates):
+        axes.fill_between(curve.steps, low, high, color=style.colour, alpha=0.14, linewidth=0)
+    elif 1 < len(curve.values) <= _MOST_DOTS:
+        axes.plot(curve.steps, curve.values.T, color=style.colour, alpha=0.3, linewidth=0.6)
     every = max(1, len(means) // 10) if len(means) > _MOST_MARKED_STEPS else 1
-    line = {"linestyle": look.dashes, "linewidth": 1.6, "markevery": every, "zorder": 3}
-    axes.plot(course.steps, means, clip_on=False, **line, **look.point)
+    line = {"linestyle": style.dashes, "linewidth": 1.6, "markevery": every, "zorder": 3}
+    axes.plot(curve.steps, means, clip_on=False, **line, **style.point)
 
 
 def draw_points(
     axes: Axes,
     places: Sequence[str],
     series: Mapping[str, Mapping[str, Point]],
-    looks: Mapping[str, Look],
+    styles: Mapping[str, Style],
     upright: bool = False,
 ) -> None:
     """Each series' mean and interval at each named place, which run across if `upright`."""
     order = 1 if upright else -1
     for rank, (name, points) in enumerate(series.items()):
-        look, spots = looks[name], []
+        style, spots = styles[name], []
         for place, point in points.items():
             beside = [other for other in series if place in series[other]]
             gap = min(0.24, 0.7 / len(beside))
@@ -127,14 +127,14 @@ def draw_points(
             if 1 < len(point.values) <= _MOST_DOTS:
                 dots = ([spots[-1]] * len(point.values), point.values)[::order]
                 axes.plot(
-                    *dots, ".", color=look.colour, alpha=0.35, markersize=5, markeredgewidth=0
+                    *dots, ".", color=style.colour, alpha=0.35, markersize=5, markeredgewidth=0
                 )
         if points:
             low, high = np.transpose([_ends(point.estimate) for point in points.values()])
             bars = axes.vlines if upright else axes.hlines
-            bars(spots, low, high, color=look.colour, linewidth=1.4)
+            bars(spots, low, high, color=style.colour, linewidth=1.4)
             means = (spots, [point.estimate.mean for point in points.values()])[::order]
-            axes.plot(*means, linestyle="", clip_on=False, zorder=3 + rank / 100, **look.point)
+            axes.plot(*means, linestyle="", clip_on=False, zorder=3 + rank / 100, **style.point)
     named, measured = (axes.xaxis, axes.yaxis)[::order]
     named.set_ticks(range(len(places)), [short(place, 52) for place in places])
     named.set_tick_params(length=0, pad=7)
@@ -173,7 +173,7 @@ def _ends(found: Mean) -> tuple[float, float]:
     return (found.mean, found.mean) if is_open else (found.low or 0, found.high or 0)
 
 
-Looks = Mapping[str, Look]
+Styles = Mapping[str, Style]
 Series = dict[str, dict[str, Point]]  # by player and place
 
 _AXES = {
@@ -201,16 +201,16 @@ class Plot:
 
 def all_plots(chapters: Sequence[Chapter]) -> list[Plot]:
     """A player looks the same in all."""
-    looks = looks_of(row.player for chapter in chapters for row in chapter.section.rows)
-    plots = list(_overview(chapters, looks))
+    styles = styles_of(row.player for chapter in chapters for row in chapter.section.rows)
+    plots = list(_overview(chapters, styles))
     plots += [
-        replace(p, chapter=chapter) for chapter in chapters for p in _plots_of(chapter, looks)
+        replace(p, chapter=chapter) for chapter in chapters for p in _plots_of(chapter, styles)
     ]
     names = distinct(plot.name for plot in plots)
     return [replace(plot, name=name) for plot, name in zip(plots, names, strict=True)]
 
 
-def _overview(chapters: Sequence[Chapter], looks: Looks) -> Iterator[Plot]:
+def _overview(chapters: Sequence[Chapter], styles: Styles) -> Iterator[Plot]:
     """The worlds side by side, in the scores that mean the same in all."""
     panels: dict[str, Series] = {_AXES[score]: defaultdict(dict) for score in ("z", "regret")}
     worlds = [chapter for chapter in chapters if not chapter.section.is_suite]
@@ -222,43 +222,43 @@ def _overview(chapters: Sequence[Chapter], looks: Looks) -> Iterator[Plot]:
     caption = (
         "Each world's last error, where 0 is the prior guess, and its regret. Lower is better."
     )
-    yield from _forest("overview", caption, panels, looks)
+    yield from _forest("overview", caption, panels, styles)
 
 
-def _plots_of(chapter: Chapter, looks: Looks) -> Iterator[Plot]:
+def _plots_of(chapter: Chapter, styles: Styles) -> Iterator[Plot]:
     if chapter.section.is_suite:
-        yield from _success(chapter, looks)
+        yield from _success(chapter, styles)
     for setting, rows in chapter.section.by_setting().items():
         title = f"{chapter.title}, {setting}" if setting else chapter.title
-        yield from _courses(title, [chapter.measured[row] for row in rows], chapter, looks)
+        yield from _curves(title, [chapter.measured[row] for row in rows], chapter, styles)
         if is_of_laws(chapter.section):
-            yield from _kinds_of_law(title, setting, chapter, looks)
+            yield from _kinds_of_law(title, setting, chapter, styles)
     panels: dict[str, Series] = defaultdict(lambda: defaultdict(dict))
     for pair in chapter.pairs:
         values = () if pair.score == "solved" else pair.differences
         heading = f"Δ {_AXES[pair.score].removeprefix('cumulative ')}"
         panels[heading][pair.first.player][pair_name(pair)] = Point(pair.estimate, values)
     caption = f"{chapter.title}: the first agent minus the second, in the same worlds."
-    yield from _forest(slug(chapter.title, "pairs"), caption, panels, looks, are_pairs=True)
+    yield from _forest(slug(chapter.title, "pairs"), caption, panels, styles, are_pairs=True)
 
 
-def _courses(
-    title: str, rows: Sequence[Measured], chapter: Chapter, looks: Looks
+def _curves(
+    title: str, rows: Sequence[Measured], chapter: Chapter, styles: Styles
 ) -> Iterator[Plot]:
-    shown = [measured for measured in rows if measured.courses][:_MOST_PLAYERS]
+    shown = [measured for measured in rows if measured.curves][:_MOST_PLAYERS]
     panels = {
         score: found
         for score in ("solved", "error", "regret", "eig")
-        if (found := {m.row.player: m.courses[score] for m in shown if score in m.courses})
+        if (found := {m.row.player: m.curves[score] for m in shown if score in m.curves})
         and not (chapter.section.is_suite and _is_final_only(found))
     }
     if not panels:
         return
-    players = {measured.row.player: looks[measured.row.player] for measured in shown}
+    players = {measured.row.player: styles[measured.row.player] for measured in shown}
 
     def draw(figure: Figure) -> None:
         for axes, score in zip(_panels(figure, len(panels)), panels, strict=True):
-            _course_panel(axes, score, panels[score], looks)
+            _curve_panel(axes, score, panels[score], styles)
             axes.set_ylabel(
                 short((score == "error" and chapter.section.metric) or _AXES[score], 34)
             )
@@ -272,36 +272,36 @@ def _courses(
     yield Plot(slug(title, "curves"), caption, draw, (width, height))
 
 
-def _course_panel(axes: Axes, score: str, courses: Mapping[str, Course], looks: Looks) -> None:
-    if _is_final_only(courses):
-        series = {
-            p: {p: Point(c.estimates[0], c.values[:, 0].tolist())} for p, c in courses.items()
-        }
-        draw_points(axes, list(series), series, looks, upright=True)
-        axes.set(xticks=[], xlabel=f"after {next(iter(courses.values())).steps[0]} experiments")
+def _curve_panel(
+    axes: Axes, score: str, curves: Mapping[str, LearningCurve], styles: Styles
+) -> None:
+    if _is_final_only(curves):
+        series = {p: {p: Point(c.estimates[0], c.values[:, 0].tolist())} for p, c in curves.items()}
+        draw_points(axes, list(series), series, styles, upright=True)
+        axes.set(xticks=[], xlabel=f"after {next(iter(curves.values())).steps[0]} experiments")
     else:
-        for player, course in courses.items():
-            draw_course(axes, course, looks[player])
+        for player, curve in curves.items():
+            draw_curve(axes, curve, styles[player])
         tidy_scale(axes.yaxis)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
         axes.set_xlabel("experiments")
     if score == "error":
-        means = [found.mean for course in courses.values() for found in course.estimates]
+        means = [found.mean for curve in curves.values() for found in curve.estimates]
         log_if_wide(axes, means)
     elif score == "solved":
         axes.set_ylim(0, 1)
         as_percent(axes.yaxis)
 
 
-def _success(chapter: Chapter, looks: Looks) -> Iterator[Plot]:
+def _success(chapter: Chapter, styles: Styles) -> Iterator[Plot]:
     series: Series = defaultdict(dict)
     names, shades = across_levels(chapter.section), {}
     for share in chapter.shares:
         if share.by == "level" and share.estimate:
             series[names[share.row]][share.value] = Point(share.estimate)
-            shades[names[share.row]] = looks[share.row.player]
+            shades[names[share.row]] = styles[share.row.player]
     if len(_places(series)) > 1:
-        shades = shades if len(set(shades.values())) == len(shades) else looks_of(shades)
+        shades = shades if len(set(shades.values())) == len(shades) else styles_of(shades)
         caption = f"{chapter.title}: laws recovered at each level of prior knowledge."
         panels = {"level of prior knowledge": series}
         yield _shares(slug(chapter.title, "level"), caption, panels, shades)
@@ -312,28 +312,30 @@ def _success(chapter: Chapter, looks: Looks) -> Iterator[Plot]:
             series[row.player][row.label] = Point(found)
     caption = f"{chapter.title}: the share of the problems that was solved."
     if len(_places(series)) > 1:
-        yield from _forest(slug(chapter.title, "solved"), caption, {"solved": series}, looks, False)
+        yield from _forest(
+            slug(chapter.title, "solved"), caption, {"solved": series}, styles, False
+        )
 
 
-def _kinds_of_law(title: str, setting: str, chapter: Chapter, looks: Looks) -> Iterator[Plot]:
+def _kinds_of_law(title: str, setting: str, chapter: Chapter, styles: Styles) -> Iterator[Plot]:
     panels: dict[str, Series] = {by: defaultdict(dict) for by in ("variables", "topic")}
     for share in chapter.shares:
         if share.by in panels and share.row.setting == setting and share.estimate:
             panels[share.by][share.row.player][share.value] = Point(share.estimate)
     if panels := {by: series for by, series in panels.items() if len(_places(series)) > 1}:
         caption = f"{title}: laws recovered, by {' and '.join(panels)}."
-        yield _shares(slug(title, "kinds"), caption, panels, looks)
+        yield _shares(slug(title, "kinds"), caption, panels, styles)
 
 
-def _shares(name: str, caption: str, panels: Mapping[str, Series], looks: Looks) -> Plot:
+def _shares(name: str, caption: str, panels: Mapping[str, Series], styles: Styles) -> Plot:
     everyone = dict.fromkeys(player for series in panels.values() for player in series)
-    players = {player: looks[player] for player in list(everyone)[:_MOST_PLAYERS]}
+    players = {player: styles[player] for player in list(everyone)[:_MOST_PLAYERS]}
 
     def draw(figure: Figure) -> None:
         for axes, (by, series) in zip(_panels(figure, len(panels)), panels.items(), strict=True):
             series = {player: series[player] for player in players if player in series}
             places, upright = sorted(_places(series), key=natural_order), by != "topic"
-            draw_points(axes, places, series, looks, upright)
+            draw_points(axes, places, series, styles, upright)
             as_percent(axes.yaxis if upright else axes.xaxis)
             if upright:
                 axes.set(ylim=(0, 1), xlabel=by, ylabel="solved")
@@ -352,7 +354,7 @@ def _forest(
     name: str,
     caption: str,
     panels: Mapping[str, Series],
-    looks: Looks,
+    styles: Styles,
     has_legend: bool = True,
     are_pairs: bool = False,
 ) -> Iterator[Plot]:
@@ -363,14 +365,14 @@ def _forest(
     everywhere = list(dict.fromkeys(place for _, place, _ in points))
     everywhere = everywhere if are_pairs else sorted(everywhere, key=natural_order)
     places = everywhere[:_MOST_PLACES]
-    players = {who: looks[who] for who, place, _ in points if place in places}
+    players = {who: styles[who] for who, place, _ in points if place in places}
     has_legend = has_legend and not are_pairs
 
     def draw(figure: Figure) -> None:
         every_axes = _panels(figure, len(panels), sharey=True)
         for axes, (heading, series) in zip(every_axes, panels.items(), strict=True):
             kept = {who: {at: p for at, p in series[who].items() if at in places} for who in series}
-            draw_points(axes, places, {w: k for w, k in kept.items() if k}, looks)
+            draw_points(axes, places, {w: k for w, k in kept.items() if k}, styles)
             axes.set_xlabel(heading)
             axes.spines.left.set_visible(False)
             if heading == "solved":
@@ -399,8 +401,8 @@ def _places(series: Series) -> list[str]:
     return list(dict.fromkeys(place for points in series.values() for place in points))
 
 
-def _is_final_only(courses: Mapping[str, Course]) -> bool:
-    return len({step for course in courses.values() for step in course.steps}) == 1
+def _is_final_only(curves: Mapping[str, LearningCurve]) -> bool:
+    return len({step for curve in curves.values() for step in curve.steps}) == 1
 
 
 def _key(estimates: Sequence[Mean], intervals: str, seeds: str) -> str:

@@ -44,7 +44,7 @@ class Episode(EpisodeScores):
     seconds: float | None = None
     paid: float | None = 0.0  # in all attempts
     world: str | None = None  # equal where two episodes met the same world and questions
-    courses: dict[str, dict[int, float]] = field(default_factory=dict)  # by score and step
+    curves: dict[str, dict[int, float]] = field(default_factory=dict)  # by score and step
 
     def as_json(self) -> dict[str, Any]:
         scores = {each.name: getattr(self, each.name) for each in fields(EpisodeScores)}
@@ -155,11 +155,11 @@ def _episode(file: Path, size: int, events: Sequence[Event], attempt: Sequence[E
         seconds=finite(attempt[-1].get("seconds")) if attempt[-1]["event"] == "end" else None,
         paid=totals(events)["paid"] if scores.usage or len(events) > len(attempt) else 0.0,
         world=None if scores.is_imported else _digest(met).hex(),
-        courses=_courses(scores, attempt, briefing),
+        curves=_curves(scores, attempt, briefing),
     )
 
 
-def _courses(
+def _curves(
     scores: EpisodeScores, attempt: Sequence[Event], briefing: Event
 ) -> dict[str, dict[int, float]]:
     """Each score that the episode has, after each number of experiments."""
@@ -171,9 +171,9 @@ def _courses(
         "z": {step: standardised(error, briefing) for step, error in errors.items()},
         "solved": {step: event.get("solved") for step, event in checkpoints.items()},
     }
-    courses = {
-        score: {step: float(value) for step, value in course.items() if value is not None}
-        for score, course in found.items()
+    curves = {
+        score: {step: float(value) for step, value in curve.items() if value is not None}
+        for score, curve in found.items()
         if getattr(scores, score) is not None
     }
     for score in ("eig", "regret"):
@@ -181,8 +181,8 @@ def _courses(
             # An agent that stops early keeps its sum up to the budget.
             unused = [0.0] * (max(checkpoints, default=0) - len(steps))
             terms = [0.0, *(step[score] for step in steps), *unused]
-            courses[score] = dict(enumerate(accumulate(terms)))
-    return courses
+            curves[score] = dict(enumerate(accumulate(terms)))
+    return curves
 
 
 def _digest(value: object) -> bytes:
@@ -262,5 +262,5 @@ def is_of_a_sealed_study(folder: Path) -> bool:
 def _judged(episode: Episode, verdicts: dict[Path, bool | None]) -> Episode:
     if episode.goal != "stages":
         return episode
-    courses = {score: course for score, course in episode.courses.items() if score != "solved"}
-    return replace(episode, solved=verdicts.get(episode.file), courses=courses)
+    curves = {score: curve for score, curve in episode.curves.items() if score != "solved"}
+    return replace(episode, solved=verdicts.get(episode.file), curves=curves)

@@ -17,16 +17,14 @@ from functools import partial
 from importlib import metadata
 from typing import Any
 
-from boxlab.errors import BoxlabError, InputError, Unsupported
+from boxlab.errors import BoxlabError, InputError, from_extra
 from boxlab.runner.sweeps.dispatch import Pool
 from boxlab.runner.sweeps.machine import worker_environment
 from boxlab.runner.sweeps.relay import drain, relay
 from boxlab.runner.sweeps.shipping import Parcel
 
-try:
+with from_extra("dask"):
     import distributed
-except ImportError:
-    raise Unsupported('A cluster needs Dask: run pip install ".[dask]" in the checkout.') from None
 
 _CONNECT_SECONDS = 10
 _LOOK_SECONDS = 0.5  # between looks at which workers there are

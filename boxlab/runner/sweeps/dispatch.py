@@ -33,7 +33,7 @@ from boxlab.runner.sweeps.shipping import Parcel, Unfit
 # From a worker: its message, or else a text that says how it ended. An error ends the run.
 Mail = tuple[Hashable, bytes | str | Exception]
 
-_LIVES = 2  # of an episode. It has its second worker to itself, so that death is surely its own
+_TRIES = 2  # of an episode. It has its second worker to itself, so that death is surely its own
 _FALSE_STARTS = 3  # for each place in the pool, with none that got ready
 
 
@@ -192,23 +192,23 @@ class Dispatcher:
         if isinstance(mail, Exception):
             raise mail
         if isinstance(name, _Play):
-            self._answered(name, mail)
+            self._on_reply(name, mail)
         elif isinstance(mail, str):
-            self._bury(self._workers.pop(name, _Worker(name)), mail)
+            self._on_death(self._workers.pop(name, _Worker(name)), mail)
         else:
             kind, number, *details = pickle.loads(mail)
             if kind == "print":
                 sys.stderr.write(*details)
             elif kind == "hello":
-                self._greet(_Worker(name, *details))
+                self._on_hello(_Worker(name, *details))
             elif kind == "unfit":
                 raise Unfit(f"{self._pool.describe(name)} cannot load your code ({details[0]}).")
             elif kind == "ready" and name in self._workers:
                 self._workers[name].is_ready, self._false_starts = True, 0
             elif (play := self._plays.get(number)) and play.worker.ending is None:
-                self._hear(play, kind, details)
+                self._on_message(play, kind, details)
 
-    def _greet(self, worker: _Worker) -> None:
+    def _on_hello(self, worker: _Worker) -> None:
         ours, theirs = library_versions(), worker.versions
         keys = ("boxlab", "boxlab_source") if self._pool.parcel.files is not None else ("boxlab",)
         if any(ours[key] != theirs.get(key) for key in keys):
@@ -223,7 +223,7 @@ class Dispatcher:
         self._workers[worker.name] = worker
         self._send(worker, "parcel", None, self._pool.parcel)
 
-    def _hear(self, play: _Play, kind: str, details: list[Any]) -> None:
+    def _on_message(self, play: _Play, kind: str, details: list[Any]) -> None:
         if kind == "line":
             play.taken.record.write(*details)
         elif kind == "step":
@@ -251,7 +251,7 @@ class Dispatcher:
             reply = RuntimeError(f"{type(error).__name__}: {error}")
         self._pool.inbox.put((play, pickle.dumps(("reply", play.number, reply))))
 
-    def _answered(self, play: _Play, reply: Any) -> None:
+    def _on_reply(self, play: _Play, reply: Any) -> None:
         play.call = None
         if play.worker.ending is None:
             self._pool.send(play.worker.name, reply)
@@ -259,7 +259,7 @@ class Dispatcher:
             self._drop(play)
             self._agenda.put(play.taken.episode)
 
-    def _bury(self, worker: _Worker, ending: str) -> None:
+    def _on_death(self, worker: _Worker, ending: str) -> None:
         worker.ending = ending
         if not worker.is_ready:
             self._false_starts += 1
@@ -269,14 +269,14 @@ class Dispatcher:
             self._agenda.tally.say(f"{self._pool.describe(worker.name)} died ({ending}).")
         for play in list(worker.plays):
             if play.call is None:  # a reply that is on its way is recorded first
-                self._orphaned(play)
+                self._retry_or_fail(play)
 
-    def _orphaned(self, play: _Play) -> None:
+    def _retry_or_fail(self, play: _Play) -> None:
         episode, record, _ = play.taken
         self._deaths[episode] += 1
         if record.last_event().get("event") == "end":
             self._finish(play)
-        elif self._deaths[episode] < _LIVES:
+        elif self._deaths[episode] < _TRIES:
             self._drop(play)
             self._suspects.append(episode)
         else:

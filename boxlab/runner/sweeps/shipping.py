@@ -11,6 +11,7 @@ from typing import Any
 
 from boxlab.cache import cache_folder
 from boxlab.errors import InputError
+from boxlab.files import write_whole
 from boxlab.model.loader import Version, load
 from boxlab.reads import listen
 from boxlab.runner.config import EpisodeConfig
@@ -119,6 +120,4 @@ def _pickled(names: set[str]) -> bytes:
 
 def _write(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.getpid()}.partial")  # workers on one node share the cache
-    partial.write_bytes(content)
-    partial.replace(path)
+    write_whole(path, content)  # workers on one node share the cache

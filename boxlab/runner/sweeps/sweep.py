@@ -10,8 +10,8 @@ from pathlib import Path
 from boxlab.errors import InputError
 from boxlab.files import claim
 from boxlab.llm.budget import Budget
-from boxlab.llm.journal import totals
-from boxlab.runner.config import OTHER_MODELS, EpisodeConfig
+from boxlab.llm.journal import known_paid
+from boxlab.runner.config import EpisodeConfig
 from boxlab.runner.episode import routing_warnings, run_episode
 from boxlab.runner.folder import make_folder
 from boxlab.runner.record import Record
@@ -56,9 +56,8 @@ class Sweep:
                 self.pending.append(episode)
                 self._has_killed |= bool(last.get("died"))
         for setting in dict.fromkeys(episode.setting for episode in self.pending):
-            for key in ("llms", *OTHER_MODELS):
-                if model := getattr(setting.config, key):
-                    Budget(self.max_cost).require_prices(model, key)
+            for key, model in setting.config.models_by_key().items():
+                Budget(self.max_cost).require_prices(model, key)
 
     def paths(self) -> Iterator[Path]:
         return (self._out / episode.name for episode in self.episodes)
@@ -75,7 +74,7 @@ class Sweep:
     def paid(self) -> float:
         """Dollars, for all attempts at these episodes so far, as far as they are known."""
         records = (Record(self._out / e.name) for e in self.episodes if e.setting.config.models())
-        return float(sum(totals([e])["paid"] or 0 for record in records for e in record.events()))
+        return known_paid(event for record in records for event in record.events())
 
     def run(
         self,
@@ -185,14 +184,14 @@ def _play_all(agenda: Agenda, kind: Kind) -> None:
 
 
 def _play(agenda: Agenda, taken: Taken) -> None:
-    episode, record, claim = taken
+    episode, record, held = taken
     started = time.monotonic()
 
     def step(message: str) -> None:
         agenda.shared.turns.check()
         agenda.tally.step(episode, message)
 
-    with claim:
+    with held:
         run_episode(episode.config, record, agenda.services(taken), step)
         agenda.tally.played(episode, record.last_event(), time.monotonic() - started)
     collect_garbage()
