@@ -9,7 +9,7 @@ from boxlab import Box, Real, World
 from boxlab.core.space import Design, Space
 
 
-class Curve(World):
+class CurveWorld(World):
     """One input between two limits. Questions lean to the low end: 4 × Beta(2, 5) by default."""
 
     input_name: ClassVar[str] = "time"

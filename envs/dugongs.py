@@ -7,10 +7,10 @@ from numpyro import sample
 
 from boxlab import Column
 
-from .curves import Curve
+from .curves import CurveWorld
 
 
-class Dugongs(Curve):
+class Dugongs(CurveWorld):
     """The length of a sea cow at a given age."""
 
     input_name = "age"

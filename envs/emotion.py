@@ -180,7 +180,7 @@ class Emotion(World):
         return outcome
 
 
-def _cut_normal(mean: Array, sigma: Array, cuts: tuple[int, ...]) -> Array:
-    """The probabilities of falling below, between and above the cuts, on a new last axis."""
-    scores = [(cut - mean) / jnp.maximum(sigma, 1e-300) for cut in cuts]
+def _cut_normal(mean: Array, sigma: Array, cutpoints: tuple[int, ...]) -> Array:
+    """The probabilities of falling below, between and above the cutpoints, on a new last axis."""
+    scores = [(cut - mean) / jnp.maximum(sigma, 1e-300) for cut in cutpoints]
     return jnp.diff(jnp.stack(list(map(ndtr, scores)), axis=-1), prepend=0.0, append=1.0)

@@ -11,12 +11,12 @@ from boxlab import Column
 from boxlab.core.metrics import AbsoluteError, Metric
 from boxlab.model.distributions import NoisyCount
 
-from .curves import Curve
+from .curves import CurveWorld
 
 Pair = tuple[Array, Array]
 
 
-class LotkaVolterra(Curve):
+class LotkaVolterra(CurveWorld):
     """The numbers of prey and predators at a given time."""
 
     prey_init: PositiveFloat = 40.0
@@ -27,9 +27,7 @@ class LotkaVolterra(Curve):
     delta: PositiveFloat = 0.01
     upper_limit: float = 50.0
     noise: float = Field(0.5, ge=0.01, le=50)  # of each count; without any, EIG is not defined
-    early_questions: bool = (
-        False  # as in BoxingGym, which asks only about the first 8% of the range
-    )
+    early_questions: bool = False  # as in BoxingGym, which asks about the first 8% of the range
 
     def model(self, time: Array) -> None:
         alpha = sample("alpha", dist.TruncatedNormal(self.alpha, 0.01, low=0.0))

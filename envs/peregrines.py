@@ -9,10 +9,10 @@ from numpyro import sample
 from boxlab import Column
 from boxlab.core.metrics import Metric, SquaredError
 
-from .curves import Curve
+from .curves import CurveWorld
 
 
-class Peregrines(Curve):
+class Peregrines(CurveWorld):
     """The number of falcons at a given time."""
 
     alpha: float = 4.5

@@ -27,6 +27,7 @@ from .grammar.proposer import GrammarProposer
 from .programs import ProgramLoop
 from .ranking import Loop, ranked_models
 from .regressions import GrammarLoop, Memory, default_work
+from .settings import checked_count
 from .trajectories import Trajectory, could_be_states, with_systems
 from .validation import folds_of
 
@@ -56,19 +57,13 @@ class Apprentice(Modeller):
         chat: Chat | None = None,
         seconds: float | None = None,
     ) -> None:
-        for name, value in (("rounds", rounds), ("finalists", finalists)):
-            if isinstance(value, bool) or not isinstance(value, int) or value < 1:
-                raise InputError(f"{name} must be a whole number, at least 1, not {value!r}.")
+        self.rounds = checked_count("rounds", rounds)
+        self.finalists = checked_count("finalists", finalists)
         for name, span in (("timeout", timeout), ("seconds", 1 if seconds is None else seconds)):
             is_number = isinstance(span, int | float) and not isinstance(span, bool)
             if not (is_number and 0 < span <= LONGEST_TIMEOUT):
                 raise InputError(f"{name} must be above 0 and at most 1e6 seconds, not {span!r}.")
-        self.rounds, self.finalists, self.timeout, self.seconds = (
-            rounds,
-            finalists,
-            timeout,
-            seconds,
-        )
+        self.timeout, self.seconds = timeout, seconds
         self.proposer: Proposer = make_part(PROPOSERS, Proposer, proposer, chat=chat)
         self.critic: Critic | None = (
             None if critic is None else make_part(CRITICS, Critic, critic, chat=chat)
@@ -145,10 +140,10 @@ class Apprentice(Modeller):
             raise Unsupported("Only the grammar can model a censored outcome.")
         self.warm_up()
         loops = self._loops(data, seed, progress, rough, validated)
-        for loop, memory in zip(
-            loops, self._memories.get(earlier[0], ()) if earlier else (), strict=False
-        ):
-            vars(loop)["memory"] = memory
+        searches = [loop for loop in loops if isinstance(loop, GrammarLoop)]
+        memories = self._memories.get(earlier[0], ()) if earlier else ()
+        for search, memory in zip(searches, memories, strict=False):
+            search.memory = memory
         with self._threads.limit(limits=1, user_api="blas"):  # on small matrices, threads only wait
             try:
                 for loop in loops:
@@ -169,7 +164,7 @@ class Apprentice(Modeller):
                     raise
                 models = ranked_models(loops, data, self.proposer)
                 raise Interrupted("The search was cut short.", models) from None
-        self._memories[models[0]] = [getattr(loop, "memory", None) for loop in loops]
+        self._memories[models[0]] = [search.memory for search in searches]
         return models
 
     def _loops(

@@ -12,7 +12,7 @@ from boxlab.core.data import Dataset, Floats
 from boxlab.core.modelling import FittedModel, Proposal, Proposer, Revision, Validation
 from boxlab.criticism.censoring import completed
 from boxlab.discovery.fit import Fit, ProgramError
-from boxlab.discovery.fitted import LEAST_WEIGHT, FittedProgram, compare
+from boxlab.discovery.fitted import LEAST_WEIGHT, FittedProgram, compare, joined_criticism
 
 STRATA = 16  # of the weights, by which several outcomes' models are paired off
 
@@ -42,9 +42,9 @@ class Candidate:
         except ProgramError as error:
             self.criticism = Criticism(notes=[f"No check could be made. {error}"])
         else:
-            sample, notes = (
-                completed(sample, *sample.bounds, seed) if sample.bounds else (sample, [])
-            )
+            notes: list[str] = []
+            if sample.bounds:
+                sample, notes = completed(sample, *sample.bounds, seed)
             found = critic.criticise(sample, seed)
             self.criticism = replace(found, notes=[*notes, *found.notes])
 
@@ -168,10 +168,4 @@ def _criticism(parts: Sequence[Candidate]) -> Criticism | None:
     made = [part.criticism for part in parts if part.criticism is not None]
     if len(made) < len(parts):
         return None
-    if len(made) == 1:
-        return made[0]
-    return Criticism(
-        [finding for each in made for finding in each.findings],
-        [check for each in made for check in each.passed],
-        list(dict.fromkeys(note for each in made for note in each.notes)),
-    )
+    return made[0] if len(made) == 1 else joined_criticism(made)

@@ -68,9 +68,7 @@ class GrammarLoop:
     progress: Progress
     wanted: int  # the models that get checked chains, and so estimates
     work: float
-    deadlines: tuple[float, ...] = (
-        math.inf,
-    ) * 3  # of the search, of the last fold's start, and of all
+    deadlines: tuple[float, ...] = (math.inf,) * 3  # of the search, the last fold's start, and all
     rough: bool = False
     memory: Memory | None = None
     whole: Dataset | None = None  # with every outcome, for the baseline
@@ -90,12 +88,13 @@ class GrammarLoop:
         baseline = self.proposer.baseline_for(self._table)
         self._search = search = self.proposer.search(self.data, self.deadlines[0], baseline)
         if self.rough or not len(self.data):
-            return self._step(search)
+            self._step(search)
+            return
         self._begin(search, baseline, self.memory.seeds if self.memory else {})
         for number in range(1, rounds):
             if time.monotonic() > search.deadline:
                 break
-            findings = self._lead(search, "scored")
+            findings = self._lead(search)
             if number > 1 and not findings:
                 break
             self.progress(f"Searching for models of {name}, round {number + 1}")
@@ -109,7 +108,6 @@ class GrammarLoop:
                 break
             self._widen(search, self.work - search.work if number == 1 else 0.2 * self.work)
         self.memory = Memory(search.seeds(9), len(self.data))
-        return None
 
     def conclude(self, hurry: bool = False) -> None:
         if self.ranked:
@@ -141,10 +139,8 @@ class GrammarLoop:
         ranked = []
         for form, weight in weights_of(search, list(fits)).items():
             ranked.append(self._candidate(search, form, fits[form]))
-            ranked[-1].weight, ranked[-1].reference = (
-                weight,
-                always.index(form) if form in always else None,
-            )
+            ranked[-1].weight = weight
+            ranked[-1].reference = always.index(form) if form in always else None
         first = next(iter(fits))
         if first in self._forms[-1:]:  # it is the last leader, sampled more carefully
             ranked[0].proposal, old = self.leaders[-1].proposal, self.leaders[-1]
@@ -208,10 +204,8 @@ class GrammarLoop:
             search.start()
             return
         some = _pilot_rows(data, np.random.default_rng(self.seed))
-        pilot, work = (
-            self.proposer.search(some, search.deadline, baseline),
-            min(default_work(some), self.work / 3),
-        )
+        pilot = self.proposer.search(some, search.deadline, baseline)
+        work = min(default_work(some), self.work / 3)
         pilot.allow(work / 2, most)
         pilot.start()
         if self._rounds > 1:
@@ -247,15 +241,13 @@ class GrammarLoop:
                 search.climb(leader, [EVERY_MOVE[place] for place in order])
         self.memory = Memory(search.seeds(6), searched)
 
-    def _lead(self, search: Search, care: Care) -> Sequence[Finding]:
+    def _lead(self, search: Search) -> Sequence[Finding]:
         """End a round: sample the model that would now come first, and criticise it."""
         form = self._first_with_draws(search)
-        is_same = form in self._forms[-1:]
-        self.leaders.append(
-            self.leaders[-1]
-            if is_same
-            else self._candidate(search, form, self._fit(search, form, care))
-        )
+        if form in self._forms[-1:]:
+            self.leaders.append(self.leaders[-1])
+        else:
+            self.leaders.append(self._candidate(search, form, self._fit(search, form, "scored")))
         self._forms.append(form)
         self.progress(f"Criticising {self.leaders[-1].proposal.summary}")
         self.leaders[-1].criticise(self.critic, self.data, self.seed)

@@ -14,8 +14,8 @@ from boxlab.core.modelling import FittedModel
 from boxlab.core.posterior import Places
 from boxlab.core.seeds import subseed
 from boxlab.discovery.fitted import LEAST_WEIGHT
-from boxlab.discovery.values import possible
-from boxlab.errors import InputError, Unsupported
+from boxlab.discovery.values import nearest_possible, without_failures
+from boxlab.errors import Unsupported
 
 if TYPE_CHECKING:
     from boxlab.discovery.dynamics.fit import FittedSystem
@@ -59,12 +59,8 @@ class Trajectory(FittedModel):
 
     def predict(self, x: Floats) -> Floats:
         draws = self.simulate(x, np.arange(self.draw_count), 0)
-        is_valid = np.asarray(np.isfinite(draws).all(axis=2))
-        if (is_valid.mean(axis=0) < 0.5).any():
-            raise InputError(f"The system {self.summary} blows up before some of these times.")
-        for row in np.flatnonzero(~is_valid.all(axis=0)):
-            draws[:, row] = np.resize(draws[is_valid[:, row], row], draws[:, row].shape)
-        return np.dstack(list(map(possible, self.data.outcomes, np.moveaxis(draws, 2, 0))))
+        refusal = f"The system {self.summary} blows up before some of these times."
+        return nearest_possible(self.data.outcomes, without_failures(draws, refusal))
 
     def simulate(self, x: Floats, draws: Places, seed: int) -> Floats:
         return self.system.simulate(np.c_[x, np.zeros(len(x))], draws, seed)

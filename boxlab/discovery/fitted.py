@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from boxlab.core.criticism import PosteriorSample
+from boxlab.core.criticism import Criticism, PosteriorSample
 from boxlab.core.data import Dataset, Floats
 from boxlab.core.modelling import FittedModel, ParameterSummary, Proposal
 from boxlab.core.posterior import Places, checked_draws
 from boxlab.discovery.fit import Fit, SandboxedFit
 from boxlab.discovery.regression.fit import RegressionFit
 from boxlab.discovery.regression.writing import write_program
-from boxlab.discovery.values import checked_inputs, possible
+from boxlab.discovery.values import checked_inputs, nearest_possible, without_failures
 from boxlab.errors import InputError
 from boxlab.inference.average import standard_error
 
@@ -110,14 +110,8 @@ class FittedProgram(FittedModel):
 
     def predict(self, x: Floats) -> Floats:
         draws = self.simulate(x, np.arange(self.draw_count), self.fits[0].seed)
-        for place, outcome in enumerate(self.data.outcomes):
-            draws[..., place] = possible(outcome, draws[..., place])
-        valid = np.asarray(np.isfinite(draws).all(axis=2))
-        if (valid.mean(axis=0) < 0.5).any():
-            raise InputError(f"Some inputs lie too far from the data for the model {self.summary}.")
-        for row in np.flatnonzero(~valid.all(axis=0)):  # such as where a draw's rate is negative
-            draws[:, row] = np.resize(draws[valid[:, row], row], draws[:, row].shape)
-        return draws
+        refusal = f"Some inputs lie too far from the data for the model {self.summary}."
+        return without_failures(nearest_possible(self.data.outcomes, draws), refusal)
 
     def log_density(self, x: Floats, y: Floats) -> Floats:
         return self._log_scores(x, y, None)
@@ -130,7 +124,7 @@ class FittedProgram(FittedModel):
         shape, count = (len(x), len(self.data.outcomes)), len(self.fits)
         if y.shape != shape or not np.isfinite(y).all():
             raise InputError(f"Outcomes must be finite and shaped {shape}.")
-        nearest = np.column_stack(list(map(possible, self.data.outcomes, y.T)))
+        nearest = nearest_possible(self.data.outcomes, y)
         sides = [None] * count if censored is None else np.hsplit(censored, count)
         # Independent parts are averaged apart, with less noise than their product would be.
         parts = zip(self.fits, np.hsplit(nearest, count), sides, strict=True)
@@ -155,10 +149,8 @@ class FittedProgram(FittedModel):
         return np.asarray(sum(fit.log_likelihood(x, own, draws) for fit, own in parts))
 
     def parameter_draws(self) -> Mapping[str, Floats]:
-        kept, joined = (
-            self._kept_draws(),
-            _joined([{**f.parameters, **f.derived} for f in self.fits]),
-        )
+        kept = self._kept_draws()
+        joined = _joined([{**fit.parameters, **fit.derived} for fit in self.fits])
         return {name: values[kept] for name, values in joined.items()}
 
     def sample(self, draws: int, outcomes: Places, seed: int) -> PosteriorSample:
@@ -254,6 +246,15 @@ def compare(models: Sequence[FittedProgram], weights: Sequence[float] | Floats) 
         if model.elpd_by_row is not None and first is not None:
             model.elpd_diff = float((model.elpd_by_row - first).sum())
             model.elpd_diff_se = standard_error(model.elpd_by_row - first)
+
+
+def joined_criticism(parts: Sequence[Criticism]) -> Criticism:
+    """Of a model whose outcomes were checked apart."""
+    return Criticism(
+        [finding for each in parts for finding in each.findings],
+        [check for each in parts for check in each.passed],
+        list(dict.fromkeys(note for each in parts for note in each.notes)),
+    )
 
 
 def _joined(parts: Sequence[Mapping[str, Floats]]) -> dict[str, Floats]:

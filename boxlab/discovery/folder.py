@@ -151,10 +151,8 @@ def read_folder(path: Path) -> Stored:
             parts = _parts(data, len(each["fits"]))
             fits = list(map(_restored, each["fits"], parts))
             models.append(FittedProgram(fits, Proposal(each["source"], each["summary"]), data, ()))
-            models[-1].weight, models[-1].criticism = (
-                each["weight"],
-                stored_criticism(each["findings"]),
-            )
+            models[-1].weight = each["weight"]
+            models[-1].criticism = stored_criticism(each["findings"])
         design = script.design_of(data, [name for model in models for name in model.grouped])
         design |= _edited_design(folder, data, models[0].grouped)
         if any(fit.sandboxed for model in models for fit in model.fits):

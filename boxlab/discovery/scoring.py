@@ -8,7 +8,7 @@ import numpy as np
 
 from boxlab.core.data import Dataset, Floats
 from boxlab.core.modelling import FittedModel
-from boxlab.discovery.values import possible
+from boxlab.discovery.values import nearest_possible
 from boxlab.errors import Unsupported
 
 BAND = 0.9
@@ -77,9 +77,7 @@ def predictive_draws(model: FittedModel, x: Floats, count: int | None, seed: int
         with suppress(Unsupported):
             draws = model.simulate(x, which, seed)
             if np.isfinite(draws).all():  # or else `predict` knows what to do
-                for place, outcome in enumerate(model.data.outcomes):
-                    draws[..., place] = possible(outcome, draws[..., place])
-                return draws
+                return nearest_possible(model.data.outcomes, draws)
     return model.predict(x)
 
 

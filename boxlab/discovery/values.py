@@ -39,6 +39,21 @@ def possible(outcome: Column, values: Floats) -> Floats:
     return decode(outcome, observed)
 
 
+def nearest_possible(outcomes: Sequence[Column], values: Floats) -> Floats:
+    """`possible`, for each outcome along the last axis."""
+    return np.stack(list(map(possible, outcomes, np.moveaxis(values, -1, 0))), axis=-1)
+
+
+def without_failures(draws: Floats, refusal: str) -> Floats:
+    """In place, a row's draws that are not finite give way to its others. Most must be finite."""
+    is_valid = np.asarray(np.isfinite(draws).all(axis=2))
+    if (is_valid.mean(axis=0) < 0.5).any():
+        raise InputError(refusal)
+    for row in np.flatnonzero(~is_valid.all(axis=0)):
+        draws[:, row] = np.resize(draws[is_valid[:, row], row], draws[:, row].shape)
+    return draws
+
+
 def sides_of(name: str) -> str:
     """The key under which `build` finds where an outcome is censored."""
     return f"{name} censored"

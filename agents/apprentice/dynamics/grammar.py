@@ -110,7 +110,7 @@ class Grammar:
 
     def cost(self, state: int, term: Term, others: Iterable[Term]) -> float:
         """Beside the terms that the system has already."""
-        cost = self.costs(state)[term._replace(factor=term.factor._replace(copy=0))]
+        cost = self.costs(state)[term.with_copy(0)]
         if term in (others := list(others)):
             return min(cost, SHARED)
         is_akin = term.kin is not None and any(other.kin == term.kin for other in others)
@@ -118,9 +118,7 @@ class Grammar:
 
     def allows(self, form: Form) -> bool:
         """One that was found for other runs may have a factor that these rule out."""
-        return all(
-            t._replace(factor=t.factor._replace(copy=0)) in self.costs(s) for s, t in form.slots
-        )
+        return all(term.with_copy(0) in self.costs(state) for state, term in form.slots)
 
     def log_prior(self, form: Form, values: Values) -> float:
         """The signs of the coefficients count as part of the structure."""

@@ -19,11 +19,11 @@ from boxlab.discovery.dynamics.checks import criticise
 from boxlab.discovery.dynamics.fit import Care, FittedSystem
 from boxlab.discovery.dynamics.paths import load_solver
 from boxlab.discovery.fitted import WINDOW, floored
-from boxlab.discovery.regression.parameters import read_prior
 from boxlab.discovery.results import is_repeated
 from boxlab.errors import InputError, Interrupted, Unsupported
 
 from ...language.systems import SystemProposer
+from ..settings import checked_count, read_priors
 from .grammar import Form, Grammar, Slot, Values
 from .search import Search, default_work
 from .smoothing import Smooth
@@ -55,18 +55,13 @@ class Dynamics:
         chat: Chat | None = None,
         seconds: float | None = None,
     ) -> None:
-        if formula is not None and not isinstance(formula, str):
-            raise InputError(f"formula must be text, not {formula!r}.")
-        if priors is not None and not isinstance(priors, Mapping):
-            raise InputError("priors must map each name to text, as in priors.k='LogNormal(0, 1)'.")
+        self._priors = read_priors(formula, priors)
         if proposer not in ("grammar", "llm"):
             raise InputError(f"With time courses, proposer is grammar or llm, not {proposer!r}.")
-        if isinstance(rounds, bool) or not isinstance(rounds, int) or rounds < 1:
-            raise InputError(f"rounds must be a whole number, at least 1, not {rounds!r}.")
+        self.rounds = checked_count("rounds", rounds)
         if proposer == "llm" and chat is None:
             raise InputError("proposer=llm needs a language model.")
-        self.formula, self.rounds, self.seconds = formula or "", rounds, seconds
-        self._priors = {name: read_prior(name, text) for name, text in (priors or {}).items()}
+        self.formula, self.seconds = formula or "", seconds
         self._proposer = SystemProposer(chat) if chat and proposer == "llm" else None
         self.calls_per_fit = rounds * bool(self._proposer)
         self._memories = WeakKeyDictionary[FittedSystem, dict[Form, Values]]()
@@ -218,7 +213,7 @@ def _plainest(search: Search, alike: Sequence[Form]) -> Form:
 
 
 def _plain(slot: Slot) -> Slot:
-    return slot[0], slot[1]._replace(factor=slot[1].factor._replace(copy=0))
+    return slot[0], slot[1].with_copy(0)
 
 
 def _cautions(search: Search, smooth: Smooth, first: Form, share: float) -> Iterator[str]:

@@ -87,8 +87,7 @@ def _unshared(form: Form, values: Values) -> Iterator[Move]:
     for slot in sorted(form.slots):
         state, term = slot
         if term.constants and sum(t.constants == term.constants for _, t in form.slots) > 1:
-            copy = 1 + max(other.factor.copy for _, other in form.slots)
-            own = term._replace(factor=term.factor._replace(copy=copy))
+            own = term.with_copy(1 + max(other.factor.copy for _, other in form.slots))
             moved: dict[Hashable, float] = {(state, own): values[slot]}
             for key, value in values.items():
                 if isinstance(key, tuple) and key[0] == term.constants:

@@ -231,12 +231,12 @@ def _influence(
     steps = halves / np.maximum(2 * halves * growth, 1)
     solves = np.linalg.inv(np.eye(d) - steps * track.jacobians[1:])
     carries = np.eye(d) + steps * track.jacobians[:-1]
-    pulls, adjoint = np.zeros((len(nodes) + 1, *direct.shape[1:])), direct[-1]
+    forcings, adjoint = np.zeros((len(nodes) + 1, *direct.shape[1:])), direct[-1]
     for node in range(len(nodes) - 2, -1, -1):
-        pulls[node + 1] = pull = adjoint @ solves[node]
-        adjoint = direct[node] + pull @ carries[node]
-    pulls[1:-1] *= halves
-    of_rates = np.ascontiguousarray((pulls[1:] + pulls[:-1]).transpose(2, 1, 0))
+        forcings[node + 1] = solved = adjoint @ solves[node]
+        adjoint = direct[node] + solved @ carries[node]
+    forcings[1:-1] *= halves
+    of_rates = np.ascontiguousarray((forcings[1:] + forcings[:-1]).transpose(2, 1, 0))
     is_free = whole.pieces.is_free[track.run]
     return np.concatenate(misses), np.array(states), of_rates, adjoint * is_free
 
@@ -256,7 +256,7 @@ class _Beam:
         self._columns = np.ascontiguousarray(np.nan_to_num(columns).clip(-1e100, 1e100).T)
         self._owners, self._prices, self._freedom = owners, prices, freedom
         self._edges = np.flatnonzero(np.diff(owners, prepend=-1, append=len(prices)))
-        self._pulls, self._total = self._columns @ y, float(y @ y)
+        self._projections, self._total = self._columns @ y, float(y @ y)
         norms = np.einsum("cr,cr->c", self._columns, self._columns)
         self._ridges = 1e-12 * norms + 1e-4
         self._norms, self._floor = norms + self._ridges, 0.05 * freedom + 1e-12 * self._total
@@ -315,11 +315,11 @@ class _Beam:
         rows = np.array([self._gram[place] for place in places]).reshape(-1, len(self._columns))
         gram = rows[:, places] + np.diag(self._ridges[places])
         root = Laplace.at(gram[0], 0.0, gram).root if places else gram
-        along, own = root.T @ rows, root.T @ self._pulls[places]
+        along, own = root.T @ rows, root.T @ self._projections[places]
         left = np.maximum(self._norms - np.einsum("kc,kc->c", along, along), self._ridges)
-        pulls = self._pulls - own @ along
-        new = pulls / left
-        squares = np.maximum(self._total - own @ own - pulls * new, 0) + self._floor
+        projections = self._projections - own @ along
+        new = projections / left
+        squares = np.maximum(self._total - own @ own - projections * new, 0) + self._floor
         fits, precisions = -self._freedom / 2 * np.log(squares), self._freedom / squares
         scores = fits - np.log((1 + left * precisions) * (1 + new * new) ** 2) / 2
         by_term = np.maximum.reduceat(scores, self._edges[:-1]) - self._prices

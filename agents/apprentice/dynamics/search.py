@@ -314,10 +314,8 @@ class Search:
         if len(changes) > 1:
             values = dict(own.values)
             for state, subset in changes:
-                form, values = (
-                    subset.added_to(self.grammar.cleared(form, state), state),
-                    values | subset.values,
-                )
+                form = subset.added_to(self.grammar.cleared(form, state), state)
+                values |= subset.values
             self.fit(form, values, own.mode.starts)
 
     def _try(self, form: Form, kept: Form, state: int, subset: Subset, near: bool = True) -> float:
@@ -368,7 +366,7 @@ class Search:
 
     def _pieces(self) -> tuple[Pieces, Floats]:
         """A piece covers about half a swing of the fastest state."""
-        cuts, guides, runs = [], [], self.courses.runs
+        breaks, guides, runs = [], [], self.courses.runs
         widths = [extent.width or 1 for extent in self.grammar.extents[: self.grammar.states]]
         for place, run in enumerate(runs):
             times, smooth = np.unique(run.times), self._smooth
@@ -376,6 +374,6 @@ class Search:
             swings = moves.sum(axis=0).max(initial=0)
             count = int(min(2 * swings + 1, len(times) // 3, MOST_PIECES // len(runs)))
             count = max(min(count, max(20, len(times) // 25)), 1)
-            cuts.append(times[np.arange(1, count) * len(times) // count])
-            guides.append(smooth.at(place, np.r_[run.begin, cuts[-1]]))
-        return Pieces(runs, cuts), np.concatenate(guides)
+            breaks.append(times[np.arange(1, count) * len(times) // count])
+            guides.append(smooth.at(place, np.r_[run.begin, breaks[-1]]))
+        return Pieces(runs, breaks), np.concatenate(guides)

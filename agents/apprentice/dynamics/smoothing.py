@@ -90,9 +90,11 @@ def _spline(
     penalty *= fit.trace() / penalty.trace()
     ridge = 1e-12 * np.diag((fit + penalty).diagonal())
     shares, axes = eigh(fit, fit + penalty + ridge)
-    shares, pulls = shares.clip(1e-12, 1), axes.T @ (design.T @ y)
+    shares, projections = shares.clip(1e-12, 1), axes.T @ (design.T @ y)
     totals = shares + np.outer(_PENALTIES, 1 - shares)
-    squares = np.maximum(y @ y - (pulls**2 / totals).sum(axis=1), 1e-11 * (y @ y) + 1e-300)
+    squares = np.maximum(y @ y - (projections**2 / totals).sum(axis=1), 1e-11 * (y @ y) + 1e-300)
     energy = (len(y) - 3) * np.log(squares) + np.log(totals).sum(axis=1)
     best = totals[np.argmin(energy - (len(shares) - 3) * np.log(_PENALTIES))]
-    return BSpline(knots, axes @ (pulls / best) + values.mean(), 3), float((shares / best).sum())
+    return BSpline(knots, axes @ (projections / best) + values.mean(), 3), float(
+        (shares / best).sum()
+    )

@@ -58,6 +58,10 @@ class Term(NamedTuple):
         is_angle = self.factor.shape and SHAPES[self.factor.shape].domain == "angle"
         return self.factor.places if is_angle else self.constants
 
+    def with_copy(self, copy: int) -> "Term":
+        """Copy 0 is the library's."""
+        return self._replace(factor=self.factor._replace(copy=copy))
+
 
 class Constant(NamedTuple):
     prior: Parameter

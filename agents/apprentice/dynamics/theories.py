@@ -13,7 +13,7 @@ from boxlab.errors import InputError
 from boxlab.formulas import Expression
 from boxlab.formulas.tree import chain
 
-from ..grammar.formulas import EQUATION, LOG_WIDTH, NAME, read_formula, unquoted
+from ..grammar.formulas import EQUATION, LOG_WIDTH, NAME, check_length, read_formula, unquoted
 
 _RATE = re.compile(
     rf"\s*(?:({NAME})\s*['\u2032\u2019]|d\s*\(\s*({NAME})\s*\)\s*/\s*d.*?|d\s*({NAME})\s*/\s*d.*?)\s*=(.*)",
@@ -21,7 +21,6 @@ _RATE = re.compile(
 )
 _OPEN = re.compile(r"(?:^|[-+])\s*(?:\.\.\.|…)\s*$")
 _RESERVED = ("start", "noise", *(f"x{place}" for place in range(16)))
-_LONGEST_TEXT = 40_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +47,7 @@ def read_theory(
     text: str, courses: Courses, priors: Mapping[str, Parameter], taken: Collection[str] = ()
 ) -> Theory:
     """From equations such as `x' = a*x + ...`. A parameter with no prior is positive."""
-    if len(text) > _LONGEST_TEXT:
-        raise InputError(f"A formula may have at most {_LONGEST_TEXT} characters.")
+    check_length(text)
     names = [column.name for column in courses.states]
     rates: list[Expression | None] = [None] * len(names)
     is_open, seen, cost, used = [True] * len(names), set(), 0.0, set[str]()

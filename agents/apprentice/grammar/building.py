@@ -221,11 +221,8 @@ class Builder:
     ) -> Expression:
         """What two inputs do together, beyond the sum of what each does alone."""
         first, second = sorted((first, second), key=lambda part: part.name != GROUPS)
-        a, b, owner = (
-            self.along(first),
-            self.along(second),
-            f"{new.owner} {first[2:4]} {second[2:4]}",
-        )
+        a, b = self.along(first), self.along(second)
+        owner = f"{new.owner} {first[2:4]} {second[2:4]}"
         name = f"joint_{a.word}_{b.word}{new.ending}"
         if second.name == GROUPS:
             labels = tuple(

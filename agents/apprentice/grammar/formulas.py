@@ -104,10 +104,8 @@ class Formula:
                     max(abs(value), min(errors[place], 1e3 * max(abs(value), 1))), 1e-150, 1e150
                 )
                 scale = 10.0 ** math.ceil(math.log10(10 * size))
-                parameters[name], cost = (
-                    replace(each, scale=scale, start=value),
-                    cost + math.log(DECADES),
-                )
+                parameters[name] = replace(each, scale=scale, start=value)
+                cost += math.log(DECADES)
         for name in self.unscaled if is_theory else ():
             parameters[name] = replace(parameters[name], vague=True)
         return replace(self, parameters=parameters, negative=negative, cost=cost * (not is_theory))
@@ -193,8 +191,7 @@ def read_formula(
     A name that is no input is a parameter. Only if there is none are its numbers parameters.
     If `literal`, they never are, and no name is changed to make way for a regression's own.
     """
-    if len(text) > _LONGEST_TEXT:
-        raise InputError(f"A formula may have at most {_LONGEST_TEXT} characters.")
+    check_length(text)
     if (right := _right_side(text, outcome.name)) is None:
         return None
     meanings: dict[str, Expression] = {}
@@ -230,6 +227,11 @@ def read_formula(
     return Formula(
         " ".join(right.split()), tree, parameters, [*unscaled, *builder.constants], written.size
     )
+
+
+def check_length(text: str) -> None:
+    if len(text) > _LONGEST_TEXT:
+        raise InputError(f"A formula may have at most {_LONGEST_TEXT} characters.")
 
 
 def left_sides(text: str) -> list[str]:

@@ -32,8 +32,8 @@ from .forms import (
 from .prior import MOST_HARMONICS, ROWS_FOR_STRUCTURE, Grammar
 from .setting import Axis
 
-WORTH_A_LOOK = 0.8  # in standard deviations of a statistic above its mean under no effect
-SHORTLIST = 4  # the most inputs, or pairs of them, that get a close look in one pass
+WORTH_A_FIT = 0.8  # in standard deviations of a statistic above its mean under no effect
+SHORTLIST = 4  # the most inputs, or pairs of them, that are fitted in one pass
 CLEAR = 6.0  # the z-score of an input that is not worth dropping
 FEWEST_TURNS, MOST_TURNS, OVERSAMPLING = 1.5, 300, 8
 MOST_PAIRED = 60  # inputs; among more, only those in the model are paired
@@ -71,7 +71,7 @@ class Position:
         """The inputs under suspicion, the most promising others, and those already `present`."""
         ranked = sorted(strengths, key=lambda place: -strengths[place])
         if len(ranked) > 2:
-            ranked = [place for place in ranked if strengths[place] > WORTH_A_LOOK]
+            ranked = [place for place in ranked if strengths[place] > WORTH_A_FIT]
         suspects = [place for place in self.suspects if place in strengths]
         return list(dict.fromkeys([*suspects, *ranked[:SHORTLIST], *present]))
 
@@ -360,7 +360,7 @@ def interactions(position: Position) -> Iterator[Rivals]:
     strengths = _joint_effects(position, axes) if len(axes) > 1 else {}
     others = sorted(strengths, key=lambda pair: -strengths[pair])
     if len(others) > SHORTLIST:
-        others = [pair for pair in others[:SHORTLIST] if strengths[pair] > WORTH_A_LOOK]
+        others = [pair for pair in others[:SHORTLIST] if strengths[pair] > WORTH_A_FIT]
     if form.mechanism and FORMULA not in form.terms:  # whose parameters may differ with any group
         own = form.mechanism.inputs[0]
         others += [
@@ -377,10 +377,8 @@ def _joint_effects(position: Position, axes: Sequence[Axis]) -> dict[tuple[int, 
     blocks = [_features(a, a.place in terms and terms[a.place].name == GROUPS) for a in axes]
     features, starts = np.hstack(blocks), np.cumsum([0, *(block.shape[1] for block in blocks)])
     for scores, weights in position.fit(position.form).residuals:
-        totals, variances = (
-            (features.T * scores) @ features,
-            (features.T**2 * weights) @ features**2,
-        )
+        totals = (features.T * scores) @ features
+        variances = (features.T**2 * weights) @ features**2
         excess = excess + np.where(variances > 0, totals**2 / np.maximum(variances, 1e-300) - 1, 0)
     strengths = {}
     for i, j in combinations(range(len(axes)), 2) if np.ndim(excess) else ():

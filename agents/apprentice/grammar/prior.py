@@ -233,9 +233,8 @@ class Grammar:
             cost -= math.log(REGULARISED_SHARE * (1 - OPTIONS[BENDS]) * (1 - OPTIONS[CROSSED]))
         else:
             used = len(free & form.terms.keys())
-            cost += _subset(used, len(free), 2 + 4 * len(free) * bool(formula), 2) - math.log(
-                1 - REGULARISED_SHARE
-            )
+            against = 2 + 4 * len(free) * bool(formula)
+            cost += _subset(used, len(free), against, 2) - math.log(1 - REGULARISED_SHARE)
         numbers = [p for p in terms if self.setting.axes[p.inputs[0]] in self.numbers]
         cost += self._cost_of_curves(numbers, family.link.name == "log" or bool(form.mechanism))
         joint = {each.inputs for each in (*form.of("pair"), *form.of("variation"))}
@@ -249,9 +248,8 @@ class Grammar:
             cost += math.log(choices if each.harmonics else max(len(self.calendar()), 1))
         if family.noise:
             changes = len(self.axes) + 2
-            cost += _subset(len(form.of("noise")), changes, 2 * changes) - _subset(
-                0, changes, 2 * changes
-            )
+            even = _subset(0, changes, 2 * changes)
+            cost += _subset(len(form.of("noise")), changes, 2 * changes) - even
             cost += sum(
                 math.log(len(self.noise_terms(*p.inputs))) for p in form.of("noise") if p.inputs
             )

@@ -7,10 +7,10 @@ from contextlib import suppress
 from boxlab.core.data import Column, Dataset
 from boxlab.core.modelling import Proposal, Proposer, Round
 from boxlab.core.settings import listed
-from boxlab.discovery.regression.parameters import read_prior
 from boxlab.discovery.regression.writing import Draft, write_program
 from boxlab.errors import InputError
 
+from ..settings import checked_count, read_priors
 from .forms import summary
 from .formulas import left_sides, read_formula
 from .knowledge import Knowledge
@@ -41,17 +41,9 @@ class GrammarProposer(Proposer):
         decreasing: Names = (),
         baseline: str | Callable[[Dataset], str | None] | None = None,
     ) -> None:
-        if isinstance(max_forms, bool) or not isinstance(max_forms, int) or max_forms < 1:
-            raise InputError(f"max_forms must be a whole number, at least 1, not {max_forms!r}.")
-        if formula is not None and not isinstance(formula, str):
-            raise InputError(f"formula must be text, not {formula!r}.")
-        if priors is not None and not isinstance(priors, Mapping):
-            raise InputError("priors must map each name to text, as in priors.k='LogNormal(0, 1)'.")
-        self.max_forms, self.formula, self.baseline = max_forms, formula, baseline
-        self._priors = {name: read_prior(name, text) for name, text in (priors or {}).items()}
-        self._known = [
-            list(map(str, listed(each))) for each in (require, forbid, increasing, decreasing)
-        ]
+        self.max_forms = checked_count("max_forms", max_forms)
+        self.formula, self.baseline, self._priors = formula, baseline, read_priors(formula, priors)
+        self._known = [listed(each) for each in (require, forbid, increasing, decreasing)]
 
     def check(self, inputs: Sequence[Column], outcomes: Sequence[Column]) -> None:
         knowledge, text = Knowledge(inputs, *self._known), self.formula or ""

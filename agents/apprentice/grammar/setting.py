@@ -50,10 +50,6 @@ class Axis:
             low, high = low - (abs(low) / 2 or 1.0), high + (abs(low) / 2 or 1.0)
         return cls(place, column, word, symbol(word, Input(place)), rows, low, high)
 
-    @property
-    def label(self) -> str:
-        return f"{self.transform} {self.column.name}".strip()
-
     @cached_property
     def values(self) -> Floats:
         return np.asarray(function_of(self.expression, self.rows).offset)

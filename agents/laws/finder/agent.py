@@ -1,4 +1,4 @@
-"""The agent: it steps an inquiry through the episode, and reports what that found."""
+"""The agent: it steps a strategy through the episode, and reports what that found."""
 
 import contextlib
 import warnings
@@ -19,14 +19,14 @@ from boxlab.suites.laws.bench import TEST
 from ..sampling import require_law
 from .effort import Effort
 from .exact import ExactSearch
-from .inquiry import APPROXIMATION
 from .lab import Lab, variable
-from .noiseless import NoiselessInquiry
-from .noisy import NoisyInquiry
+from .noiseless import NoiselessStrategy
+from .noisy import NoisyStrategy
 from .posterior.fits import compile_kernels
 from .posterior.search import Search
 from .posterior.writing import formula_of
 from .screening import Chart, Screen, plain_chart
+from .strategy import APPROXIMATION
 
 _INTERIM_SHARE = 0.04  # of the seconds, for an answer before the last checkpoint
 _INTERIM_PATIENCE = 5
@@ -46,9 +46,9 @@ class LawFinder(Agent):
         self._names: list[str] = [each["name"] for each in briefing.facts["variables"]]
         self._lab, self._threads = Lab(briefing), ThreadpoolController()
         compile_kernels()  # before the clock starts
-        kind = NoisyInquiry if self._lab.noise else NoiselessInquiry
-        self._inquiry = kind(self._lab, Effort(self._seconds), self._test)
-        self._steps = self._inquiry.run()
+        kind = NoisyStrategy if self._lab.noise else NoiselessStrategy
+        self._strategy = kind(self._lab, Effort(self._seconds), self._test)
+        self._steps = self._strategy.run()
         self._pending: Floats | None = None
         self._is_over, self._seen = False, 0
 
@@ -58,41 +58,41 @@ class LawFinder(Agent):
 
     def answer(self, observations: Sequence[Observation], questions: Sequence[Question]) -> Answers:
         self._advance(observations)
-        inquiry = self._inquiry
+        strategy = self._strategy
         with self._computing():
-            ranked = inquiry.ranked()
-            best = inquiry.answer or (next(iter(ranked), None) if self._is_over else None)
+            ranked = strategy.ranked()
+            best = strategy.answer or (next(iter(ranked), None) if self._is_over else None)
             best = best or self._interim(len(observations))
             rivals = [
-                {"formula": each, "source": inquiry.sources[each], "error": inquiry.error(each)}
-                | ({"probability": inquiry.probabilities.get(each)} if self._lab.noise else {})
+                {"formula": each, "source": strategy.sources[each], "error": strategy.error(each)}
+                | ({"probability": strategy.probabilities.get(each)} if self._lab.noise else {})
                 for each in ranked[:_SHOWN_RIVALS]
             ]
-            doubt = self._doubt(best) if self._is_over else None
-        if doubt:
-            self.briefing.warn(doubt)
-        if inquiry.effort.was_cut_short:
+            warning = self._warning(best) if self._is_over else None
+        if warning:
+            self.briefing.warn(warning)
+        if strategy.effort.was_cut_short:
             self.briefing.warn("CPU time ended the search early, so this seed may not repeat.")
-        tests = [{"formula": f, "verdict": r["verdict"]} for f, r in inquiry.tests.items() if r]
+        tests = [{"formula": f, "verdict": r["verdict"]} for f, r in strategy.tests.items() if r]
         details: dict[str, Any] = {
             "stages": self._lab.stages,
             "rivals": rivals,
             "hypotheses": tests,
         }
-        details |= {} if doubt is None else {"found": not doubt}
+        details |= {} if warning is None else {"found": not warning}
         notes = {"model": {"summary": best, "details": details}} if best else details
         return Answers([self._shown(best)], self._shown(notes))
 
-    def _doubt(self, answer: Expression | None) -> str:
+    def _warning(self, answer: Expression | None) -> str:
         """A sentence, unless the law was found."""
-        inquiry = self._inquiry
+        strategy = self._strategy
         if answer is None:
             return "The law was not found: no experiment gave a value other than 0."
-        if answer == inquiry.answer and inquiry.sources[answer] != APPROXIMATION:
-            return inquiry.doubt
+        if answer == strategy.answer and strategy.sources[answer] != APPROXIMATION:
+            return strategy.warning
         return (
             "The law was not found. The answer is an approximation, which misses the experiments "
-            f"by {100 * inquiry.error(answer):.2g}% (root mean square)."
+            f"by {100 * strategy.error(answer):.2g}% (root mean square)."
         )
 
     def _advance(self, observations: Sequence[Observation], is_refused: bool = False) -> None:
@@ -111,12 +111,12 @@ class LawFinder(Agent):
                 self._pending, self._is_over = None, True
 
     def _interim(self, step: int) -> Expression | None:
-        """A quick search that leaves the inquiry as it is, so checkpoints change no experiment."""
+        """A quick search that leaves the strategy as it is, so checkpoints change no experiment."""
         lab, effort = self._lab, Effort(_INTERIM_SHARE * self._seconds)
         rows = np.isfinite(lab.y)
         if not rows.any():
             return None
-        chart: Chart = self._inquiry.chart or plain_chart(lab, Screen(lab.x[rows][0], {}))
+        chart: Chart = self._strategy.chart or plain_chart(lab, Screen(lab.x[rows][0], {}))
         x, y = chart.reduce(*lab.data)
         rows = np.isfinite(x).all(axis=1) & np.isfinite(y)
         rng, x, y = np.random.default_rng([self.briefing.seed, step]), x[rows], y[rows]
@@ -136,7 +136,7 @@ class LawFinder(Agent):
         """On one thread. Trial formulas overflow and leave the reals all the time."""
         with self._threads.limit(limits=1), np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)
-            with self._inquiry.effort.running():
+            with self._strategy.effort.running():
                 yield
 
     def _test(self, formula: Expression) -> Mapping[str, Any]:

@@ -41,10 +41,10 @@ def exact_form(value: float, tolerance: float) -> Expression | None:
     for root, pis in [(1, k) for k in (0, 1, -1, 2, -2, 3, -3)] + [(2, k) for k in range(-2, 3)]:
         rest = abs(value) ** root / math.pi**pis
         fraction = Fraction(rest).limit_denominator(int(math.sqrt(most / rest)) + 1)
-        height = fraction.numerator * fraction.denominator * (1 + abs(pis)) * root**2
-        if height <= most and abs(fraction - rest) <= root * tolerance * rest:
+        complexity = fraction.numerator * fraction.denominator * (1 + abs(pis)) * root**2
+        if complexity <= most and abs(fraction - rest) <= root * tolerance * rest:
             inside = product([(PI, Fraction(pis))], written(fraction))
-            found.append((height, power(inside, Fraction(1, root))))
+            found.append((complexity, power(inside, Fraction(1, root))))
     if not found:
         return None
     form = min(found, key=lambda each: each[0])[1]

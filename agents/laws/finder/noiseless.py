@@ -1,4 +1,4 @@
-"""The plan for exact outcomes: experiments reduce the law, and two searches find what remains."""
+"""For exact outcomes: experiments reduce the law, and two searches find what remains."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,12 +12,12 @@ from boxlab.formulas.tree import number, symbol
 from .constants import rounded, snapped
 from .effort import Effort
 from .exact import ExactSearch
-from .inquiry import APPROXIMATION, UNSETTLED, Inquiry, misses
 from .lab import Flags, Lab, Steps, values
 from .posterior.search import Search
 from .posterior.writing import formula_of
 from .region import candidates, sample, within
 from .screening import Chart, Screen, add_slopes, plain_chart, screen
+from .strategy import APPROXIMATION, UNSETTLED, Strategy, misses
 from .symmetry import scaling_is_settled, separate, symmetric_charts, without
 
 _AGREEMENT, _ROUNDING = 1e-7, 1e-13  # of nearly all the outcomes, and of most
@@ -75,7 +75,7 @@ def shortfall(formula: Expression, x: Floats, y: Floats) -> float:
     return float(np.median(misses(refitted(formula, x, y, 0), x, y) - rounding(formula, x)))
 
 
-class NoiselessInquiry(Inquiry):
+class NoiselessStrategy(Strategy):
     """Reduces the law by experiments, and searches for what remains."""
 
     _base: Floats
@@ -226,9 +226,9 @@ class NoiselessInquiry(Inquiry):
         self.answer = law
         if verdict != "equivalent":
             if any(reply.get("verdict") == "different" for reply in self.tests.values()):
-                self.doubt = f"{UNSETTLED}: a formula that fits them as well failed its test."
+                self.warning = f"{UNSETTLED}: a formula that fits them as well failed its test."
             elif checks < _LEAST_CHECKS and len(y) < law.size + _SPARE_POINTS:
-                self.doubt = f"{UNSETTLED}: too few were left to check it."
+                self.warning = f"{UNSETTLED}: too few were left to check it."
         return True
 
     def _checks(self, law: Expression) -> Iterator[Floats]:

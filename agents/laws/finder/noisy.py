@@ -1,4 +1,4 @@
-"""The plan under noise: each experiment is the one with the most EIG about form and constants."""
+"""Under noise: each experiment is the one with the most EIG about form and constants."""
 
 import numpy as np
 from scipy.stats import qmc
@@ -6,7 +6,6 @@ from scipy.stats import qmc
 from boxlab.core.data import Floats
 from boxlab.formulas import Expression
 
-from .inquiry import APPROXIMATION, UNSETTLED, Inquiry
 from .lab import Steps, values
 from .posterior.average import Formulas
 from .posterior.bases import Bases
@@ -14,6 +13,7 @@ from .posterior.fits import Fit, Table
 from .posterior.search import Search
 from .posterior.writing import formula_of
 from .region import chances_at, moved, sample, within
+from .strategy import APPROXIMATION, UNSETTLED, Strategy
 
 _OPENING = 0.3  # of the experiments, which are spread evenly
 _SHARE, _SECOND_SHARE = 0.5, 0.25  # of the work: between experiments, and after a failed test
@@ -27,7 +27,7 @@ _SHOWN = 10
 _SURE = 0.025  # the posterior sd of log |y| that a found law may have, nearly everywhere
 
 
-class NoisyInquiry(Inquiry):
+class NoisyStrategy(Strategy):
     def _from(self, base: Floats) -> Steps[None]:
         lab, self._base = self.lab, base
         yield from self._opening(max(lab.size + 2, int(_OPENING * lab.budget)))
@@ -111,7 +111,7 @@ class NoisyInquiry(Inquiry):
                 for fit, probability in zip(fits, formulas.weights.tolist(), strict=True):
                     self.sources[rival := formula_of(fit, table)] = "search"
                     self.probabilities[rival] = self.probabilities.get(rival, 0) + probability
-                self.doubt = self._doubt(law, formulas, bool(refuted))
+                self.warning = self._warning(law, formulas, bool(refuted))
                 return
             refuted.append(fits[0])
             search.run(self.effort.part(_SECOND_SHARE), 10 * _LAST_PATIENCE)
@@ -123,7 +123,7 @@ class NoisyInquiry(Inquiry):
         x, y = self.lab.data
         return bool((np.abs(values(law, x[y == 0])) <= 1e-9 * np.abs(y[y != 0]).min()).all())
 
-    def _doubt(self, law: Expression, formulas: Formulas, has_refuted: bool) -> str:
+    def _warning(self, law: Expression, formulas: Formulas, has_refuted: bool) -> str:
         verdict = self.tests[law].get("verdict")
         if verdict == "equivalent":
             return ""

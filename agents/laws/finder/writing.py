@@ -12,7 +12,6 @@ from boxlab.formulas import Expression
 from boxlab.formulas.tree import apply
 
 from .constants import (
-    ONE,
     Power,
     fraction_near,
     monomial,
@@ -118,12 +117,8 @@ def quadratic_root(
     discriminant = {e: sum(w) for e, w in parts.items() if abs(sum(w)) > 1e-7 * np.abs(w).max()}
     if not discriminant:
         return None
-    slope, curve = (
-        summed(b, bases, tolerance),
-        summed({e: 2 * w for e, w in a.items()}, bases, tolerance),
-    )
+    slope = summed(b, bases, tolerance)
+    curve = summed({e: 2 * w for e, w in a.items()}, bases, tolerance)
     halves: Factors = [(f, e / 2) for f, e in factored(discriminant, bases, 10 * tolerance)]
     root = assembled(halves, bases, x, values(curve, x) * y + values(slope, x), 10 * tolerance)
-    return root and product(
-        [(total([root, negated(slope)]), Fraction(1)), (curve, Fraction(-1))], ONE
-    )
+    return root and product([(total([root, negated(slope)]), Fraction(1)), (curve, Fraction(-1))])

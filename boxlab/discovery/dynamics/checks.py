@@ -14,6 +14,7 @@ from boxlab.criticism.predictive import PredictiveCritic, draws_for, examine
 from boxlab.criticism.significance import judge
 from boxlab.discovery.dynamics.fit import FittedSystem
 from boxlab.discovery.dynamics.writing import runs_as_json
+from boxlab.discovery.fitted import joined_criticism
 from boxlab.discovery.folder import read_folder
 from boxlab.discovery.script import RUNS, SCRIPT
 from boxlab.errors import InputError, unknown_name
@@ -40,12 +41,7 @@ class CheckedSystem(Fitted):
     def criticised(self, critic: Critic, seed: int) -> Criticism:
         if type(critic) is PredictiveCritic:
             return _judged(self.samples, seed, critic.level)
-        found = [critic.criticise(sample, seed) for sample in self.samples]
-        return Criticism(
-            [finding for each in found for finding in each.findings],
-            [finding for each in found for finding in each.passed],
-            list(dict.fromkeys(note for each in found for note in each.notes)),
-        )
+        return joined_criticism([critic.criticise(sample, seed) for sample in self.samples])
 
 
 def read_exported(path: Path, ignore: Sequence[str], seed: int) -> CheckedSystem:

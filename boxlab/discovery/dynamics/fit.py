@@ -18,7 +18,7 @@ from boxlab.discovery.dynamics.shooting import Mode
 from boxlab.discovery.dynamics.system import System
 from boxlab.discovery.dynamics.writing import write_program
 from boxlab.discovery.fit import GOOD_ESS, GOOD_R_HAT
-from boxlab.discovery.regression.equation import plain_name
+from boxlab.discovery.regression.equation import plain_name, summarised
 from boxlab.errors import InputError
 from boxlab.inference.laplace import Laplace
 
@@ -48,9 +48,8 @@ class FittedSystem(FittedModel):
         self.space, self.chains, self.laplace = space, chains, laplace
         self.system, self.courses, self.noise = space.system, space.courses, space.noise
         self.divergence, self.diagnostics = divergence, diagnostics
-        self.tolerance: Tolerance = self.noise.tolerance(np.array(self.system.sizes), 20)._replace(
-            relative=rtol
-        )
+        usual = self.noise.tolerance(np.array(self.system.sizes), 20)
+        self.tolerance: Tolerance = usual._replace(relative=rtol)
         self.data = self.courses.table
         self.points = chains.reshape(chains.shape[0] * chains.shape[1], -1)
         self.draws, self.mode = space.unknowns(self.points), space.unknowns(laplace.mode[None])
@@ -126,11 +125,7 @@ class FittedSystem(FittedModel):
     @cached_property
     def estimates(self) -> Sequence[ParameterSummary]:  # type: ignore[override]
         """Only from chains that were checked."""
-        found = []
-        for name, values in self._named.items() if self.diagnostics else ():
-            low, median, high = np.quantile(values, [0.025, 0.5, 0.975]).tolist()
-            found.append(ParameterSummary(name, median, float(values.std()), low, high))
-        return found
+        return [summarised(*each) for each in self._named.items()] if self.diagnostics else []
 
     def parameter_draws(self) -> Mapping[str, Floats]:
         return {name: values.reshape(self.chains.shape[:2]) for name, values in self._named.items()}

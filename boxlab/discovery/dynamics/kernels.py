@@ -71,35 +71,35 @@ def _run(code: Ints, first: int, last: int, v: Floats, partials: Floats) -> None
 
 
 @inlined
-def _pull_back(code: Ints, outputs: Ints, partials: Floats, pulls: Floats) -> None:
+def _backpropagate(code: Ints, outputs: Ints, partials: Floats, adjoints: Floats) -> None:
     """Each rate's derivative in every register."""
-    base = pulls.shape[1] - len(code)
+    base = adjoints.shape[1] - len(code)
     for k in range(len(outputs)):
-        for i in range(pulls.shape[1]):
-            pulls[k, i] = 0.0
-        pulls[k, outputs[k]] = 1.0
+        for i in range(adjoints.shape[1]):
+            adjoints[k, i] = 0.0
+        adjoints[k, outputs[k]] = 1.0
         for i in range(outputs[k] - base, -1, -1):
-            pull = pulls[k, base + i]
-            if pull != 0:
-                pulls[k, code[i, 1]] += pull * partials[i, 0]
-                pulls[k, code[i, 2]] += pull * partials[i, 1]
+            adjoint = adjoints[k, base + i]
+            if adjoint != 0:
+                adjoints[k, code[i, 1]] += adjoint * partials[i, 0]
+                adjoints[k, code[i, 2]] += adjoint * partials[i, 1]
 
 
 @compiled
 def rates_at(code: Ints, outputs: Ints, registers: Floats, leaves: Floats) -> Floats:
     """For each row of variables and parameters: each rate, then its derivatives in them."""
     v, partials = registers.copy(), np.empty((len(code), 2))
-    pulls, width = np.empty((len(outputs), len(v))), leaves.shape[1]
+    adjoints, width = np.empty((len(outputs), len(v))), leaves.shape[1]
     found = np.empty((len(leaves), len(outputs), 1 + width))
     for row in range(len(leaves)):
         for i in range(width):
             v[i] = leaves[row, i]
         _run(code, 0, len(code), v, partials)
-        _pull_back(code, outputs, partials, pulls)
+        _backpropagate(code, outputs, partials, adjoints)
         for k in range(len(outputs)):
             found[row, k, 0] = v[outputs[k]]
             for i in range(width):
-                found[row, k, 1 + i] = pulls[k, i]
+                found[row, k, 1 + i] = adjoints[k, i]
     return found
 
 
@@ -132,7 +132,7 @@ def integrate(
     first = d + m + 1  # the parameters' first register
     found = np.full((len(thetas), len(times), d, width), np.nan)
     v, partials = registers.copy(), np.empty((len(code), 2))
-    pulls, size = np.zeros((d, len(v))), d * width
+    adjoints, size = np.zeros((d, len(v))), d * width
     y, trial, slopes, dense = np.empty(size), np.empty(size), np.empty((7, size)), np.empty(7)
     taken = 0
     for draw in range(len(thetas)):
@@ -184,17 +184,19 @@ def integrate(
                     v[d + m] = now
                     _run(code, fixed, len(code), v, partials)
                     if derive:
-                        _pull_back(code, outputs, partials, pulls)
+                        _backpropagate(code, outputs, partials, adjoints)
                         for k in range(d):
                             for j in range(count):
-                                slopes[stage, k * width + 1 + j] = pulls[k, first + j]
+                                slopes[stage, k * width + 1 + j] = adjoints[k, first + j]
                             for j in range(1 + count, width):
                                 slopes[stage, k * width + j] = 0.0
                             for i in range(d):
-                                pull = pulls[k, i]
-                                if pull != 0:
+                                adjoint = adjoints[k, i]
+                                if adjoint != 0:
                                     for j in range(1, width):
-                                        slopes[stage, k * width + j] += pull * trial[i * width + j]
+                                        slopes[stage, k * width + j] += (
+                                            adjoint * trial[i * width + j]
+                                        )
                     for k in range(d):
                         slopes[stage, k * width] = v[outputs[k]]
                 is_fresh, left, taken, error = False, left - 1, taken + 1, 0.0
@@ -205,7 +207,7 @@ def integrate(
                     allowed = atol[k] + rtol * max(abs(y[k * width]), abs(trial[k * width]))
                     error += (h * miss / allowed) ** 2
                     if error == 0:  # at rest, only this keeps the derivatives stable
-                        error = (h * pulls[k, k] / 2) ** 10
+                        error = (h * adjoints[k, k] / 2) ** 10
                 if not error <= 1:
                     h *= max(0.2, 0.9 * error**-0.1) if error < 1e10 else 0.2
                     if t + h == t:

@@ -33,12 +33,12 @@ class Pieces:
     """
 
     def __init__(
-        self, runs: Sequence[Run], cuts: Sequence[Floats] | None = None, effects: int = 0
+        self, runs: Sequence[Run], breaks: Sequence[Floats] | None = None, effects: int = 0
     ) -> None:
         times, is_reading, table, begins, owners = [], [], [], [], []
         row = change = 0
         for place, run in enumerate(runs):
-            edges = [run.begin, *(cuts[place] if cuts else ()), np.inf]
+            edges = [run.begin, *(breaks[place] if breaks else ()), np.inf]
             for begin, end in pairwise(edges):
                 own = run.times[slice(*run.times.searchsorted([begin, end]))]
                 joint = np.array([end] * int(end < np.inf))
@@ -53,7 +53,6 @@ class Pieces:
         self.table, self.run_of_piece = np.array(table, np.int64), np.array(owners)
         self.schedule = np.ascontiguousarray(np.concatenate([run.schedule for run in runs]))
         self.readings = np.flatnonzero(is_reading)  # the rows that are the runs' own
-        self.joints = np.flatnonzero(np.logical_not(is_reading))
         self.is_first = np.diff(self.run_of_piece, prepend=-1) > 0
         starts = np.array([[*run.start, *[np.nan] * effects] for run in runs])[self.run_of_piece]
         self.known = np.where(self.is_first[:, None], starts, np.nan)  # (pieces, states)

@@ -36,10 +36,8 @@ class Space:
 
     def __init__(self, system: System, courses: Courses, noise: Noise) -> None:
         self.system, self.courses, self.noise = system, courses, noise
-        self.pieces, self.count = (
-            Pieces(courses.runs, effects=len(system.varied)),
-            len(system.parameters),
-        )
+        self.pieces = Pieces(courses.runs, effects=len(system.varied))
+        self.count = len(system.parameters)
         self.widths = np.broadcast_to(system.widths, self.pieces.known.shape)
         self.is_noisy = (courses.counts > 0) & ~noise.is_floored
         self.noise_centres = np.log(

@@ -73,7 +73,7 @@ class _Weighted:
 class Shooting:
     """Under the weights that `noise` gives along `path`. Each state's scale is fitted anew.
 
-    `cuts` are where each run is cut, and `guide` the states at the start of each piece. `work`
+    `cut` has the runs in pieces, and `guide` the states at the start of each piece. `work`
     counts, in seconds of an ordinary core, what all fits have cost.
     """
 
@@ -194,9 +194,9 @@ class _Problem:
             own, rows = shared + piece * d, terms[first:end].reshape(-1, shared + d)
             block = rows.T @ rows
             if piece + 1 < len(pieces) and not pieces.is_first[piece + 1]:
-                pull = self.stiffness / self._joint_sd[piece - pieces.run_of_piece[piece]]
+                tension = self.stiffness / self._joint_sd[piece - pieces.run_of_piece[piece]]
                 gap = path[end - 1] - starts[piece + 1]
-                rows = pull[:, None] * np.c_[gap, slopes[end - 1], -np.diag(self._widths[0])]
+                rows = tension[:, None] * np.c_[gap, slopes[end - 1], -np.diag(self._widths[0])]
                 block, smaller = rows.T @ rows, block
                 energy += block[0, 0] / 2
                 block[: shared + d, : shared + d] += smaller
@@ -229,16 +229,16 @@ class _Problem:
                 reach[: self._count] = self._system.priors.reach(point.z[: self._count])
                 curvature, axes = np.linalg.eigh(point.hessian * np.outer(reach, reach))
                 curvature = np.maximum(curvature, max(1e-15 * curvature[-1], 1e-4))
-                pull = axes.T @ (reach * point.gradient)
+                gradient = axes.T @ (reach * point.gradient)
                 # Under a fitted scale, a gain g in the quadratic model is worth more.
-                share = min(float(pull @ (pull / curvature)) / self._freedom.sum(), 0.999)
+                share = min(float(gradient @ (gradient / curvature)) / self._freedom.sum(), 0.999)
                 hope = -self._freedom.sum() / 2 * math.log1p(-share)
                 if hope < precision:
                     break
                 if step > 1 and self._misfit(point) - 2 * hope > bar:
                     return None
-            move = _within(radius, pull, curvature)
-            expected = move @ (pull - curvature * move / 2)
+            move = _within(radius, gradient, curvature)
+            expected = move @ (gradient - curvature * move / 2)
             trial = self.at(point.z - reach * (axes @ move))
             gain, length = point.energy - trial.energy if trial else -1.0, math.sqrt(move @ move)
             if gain < 0.25 * expected:
@@ -296,11 +296,11 @@ class _Problem:
         return self.at(point.z) or point
 
 
-def _within(radius: float, pull: Floats, curvature: Floats) -> Floats:
+def _within(radius: float, gradient: Floats, curvature: Floats) -> Floats:
     """The damped Newton step, on the Hessian's axes, that is about as long as `radius` at most."""
     damping = 0.0
     for _ in range(12):
-        move = pull / (curvature + damping)
+        move = gradient / (curvature + damping)
         if (length := math.sqrt(move @ move)) <= 1.1 * radius:
             break
         damping += (length / radius - 1) * length**2 / float(move @ (move / (curvature + damping)))

@@ -21,12 +21,15 @@ _NUDGE = 0.05
 
 
 class _Block(NamedTuple):
-    """Along its `axes`, the later blocks leave it this information, and `pull - ties @ earlier`."""
+    """A Gaussian in information form, along its `axes` and with the later blocks integrated out.
+
+    Its information vector is `shift - ties @ earlier`.
+    """
 
     span: slice  # in the coordinates
     axes: Floats
     information: Floats
-    pull: Floats
+    shift: Floats
     ties: Floats
 
 
@@ -64,12 +67,12 @@ class Coordinates:
         spans = [slice(*each) for each in pairwise(ends)]
         hessian, precision = ordered(local.hessian), local.precision[self._order]
         self._blocks, self._rotation = [], np.eye(len(mode))
-        for span, own, ties, pull in _eliminated(hessian, hessian @ mode[self._order], spans):
+        for span, own, ties, shift in _eliminated(hessian, hessian @ mode[self._order], spans):
             information, axes = np.linalg.eigh(own)
             self._rotation[span, span] = axes
             information = np.maximum(information - precision[span], 1e-9 * precision[span])
             ties = axes.T @ ties @ self._rotation[: span.start, : span.start]
-            self._blocks.append(_Block(span, axes, information, pull @ axes, ties))
+            self._blocks.append(_Block(span, axes, information, shift @ axes, ties))
         self._information = np.concatenate([np.zeros(0), *(b.information for b in self._blocks)])
         # How the information grows with each scale, taken as a power of it.
         powers = []
@@ -95,9 +98,9 @@ class Coordinates:
         variance = 1 / (self._information * growth + precision)
         mean, rotated = np.empty((len(points), size)), np.empty((len(points), first + size))
         rotated[:, :first], steps = scales[:, :first], np.sqrt(variance) * points[:, :size]
-        for span, _, _, pull, ties in self._blocks:
+        for span, _, _, shift, ties in self._blocks:
             own = slice(span.start - first, span.stop - first)
-            mean[:, own] = (variance * growth)[:, own] * (pull - rotated[:, : span.start] @ ties.T)
+            mean[:, own] = (variance * growth)[:, own] * (shift - rotated[:, : span.start] @ ties.T)
             rotated[:, span] = mean[:, own] + steps[:, own]
         u = np.empty(rotated.shape)
         u[:, self._order] = rotated @ self._rotation.T
@@ -127,16 +130,16 @@ class Coordinates:
 
 
 def _eliminated(
-    hessian: Floats, pull: Floats, spans: Sequence[slice]
+    hessian: Floats, shift: Floats, spans: Sequence[slice]
 ) -> list[tuple[slice, Floats, Floats, Floats]]:
-    """For each block, with the later ones integrated out: its Hessian, ties and pull."""
+    """For each block, with the later ones integrated out: its Hessian, ties and shift."""
     found = []
     for span in reversed(spans):
         own, ties = hessian[span, span], hessian[span, : span.start]
-        found.append((span, own, ties, pull[span]))
+        found.append((span, own, ties, shift[span]))
         solved = np.linalg.solve(own, ties)
         hessian = hessian[: span.start, : span.start] - ties.T @ solved
-        pull = pull[: span.start] - pull[span] @ solved
+        shift = shift[: span.start] - shift[span] @ solved
     return found[::-1]
 
 

@@ -38,6 +38,11 @@ def plain_name(name: str) -> str:
     return name if name.isidentifier() else json.dumps(name, ensure_ascii=False)
 
 
+def summarised(name: str, draws: Floats) -> ParameterSummary:
+    low, median, high = np.quantile(draws, [0.025, 0.5, 0.975]).tolist()
+    return ParameterSummary(name, median, float(draws.std()), low, high)
+
+
 class Equation:
     """Lines are fitted about their inputs' centres, and shown with the usual intercept."""
 
@@ -88,11 +93,7 @@ class Equation:
         return "\n".join(lines)
 
     def estimates(self, draws: Floats) -> list[ParameterSummary]:
-        found = []
-        for name, values in self._reported(draws):
-            low, median, high = np.quantile(values, [0.025, 0.5, 0.975]).tolist()
-            found.append(ParameterSummary(name, median, float(values.std()), low, high))
-        return found
+        return [summarised(name, values) for name, values in self._reported(draws)]
 
     def _on_pools(self) -> Iterator[str]:
         lumped = parameters_of(

@@ -32,7 +32,6 @@ class Mode:
     work: float  # about the seconds that it took on an ordinary core, counted and not timed
     values: Mapping[Key, Floats] = field(default_factory=dict)
     z_scores: Mapping[str, float] = field(default_factory=dict)  # the largest of each parameter
-    freedom: float = 0.0  # the effective number of parameters
     # For each linear predictor, the rows' scores along it and their variances.
     residuals: Sequence[tuple[Floats, Floats]] = ()
 
@@ -79,7 +78,6 @@ def mode_of(
         scoring.work,
         layout.keyed(layout.with_pools(local.point.vector, local.log_spreads)),
         {each.name: float(z[layout.places[each.name]].max()) for each in layout.parameters},
-        float((1 - local.precision * variances).sum()),
         [(scores, np.broadcast_to(weights, len(rows))) for scores, weights in local.residuals],
     )
 
@@ -154,9 +152,9 @@ class Scoring:
         step = np.zeros((STARTS, len(free)))
         for number in range(7):
             point = problem.at(points, number < 6)
-            heights = point.terms.sum(axis=1) - (points[:, spots] ** 2).sum(axis=1) / 2
-            better = heights > top
-            best[better], top[better] = points[better], heights[better]
+            log_posteriors = point.terms.sum(axis=1) - (points[:, spots] ** 2).sum(axis=1) / 2
+            better = log_posteriors > top
+            best[better], top[better] = points[better], log_posteriors[better]
             if number == 6:
                 break
             scores, information = problem.derivatives(point, True, [0])
@@ -228,10 +226,10 @@ class Scoring:
         """A Levenberg-Marquardt step, the next damping (infinite if none helps), and the gain."""
 
         def log_posterior(at: Point) -> float:
-            height = at.terms.sum() - local.precision @ at.u**2 / 2
+            total = at.terms.sum() - local.precision @ at.u**2 / 2
             if self.problem.likelihood.noisy:
-                height += (local.leverage * np.log(at.arguments[1])).sum()
-            return float(height)
+                total += (local.leverage * np.log(at.arguments[1])).sum()
+            return float(total)
 
         start = log_posterior(local.point)
         for attempt in range(10):

@@ -1,6 +1,6 @@
 """A regression's posterior. It predicts in NumPy, and its PyMC program is written on demand."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import version
@@ -33,7 +33,7 @@ ROUGH_DRAWS = 512
 MOST_LOO_CELLS = 10_000_000  # of draws by rows
 IMPUTATIONS = 16
 _CELLS_AT_ONCE = 200_000
-_KERNEL = 0.1  # the share of a prediction's doubt that is moved into its noise
+_KERNEL = 0.1  # the share of a prediction's variance that is moved into its noise
 _SMALL_MASS = 0.1  # below which a density at a whole number is its mass to within 1%
 
 
@@ -94,10 +94,8 @@ class RegressionFit(Fit):
 
     @np.errstate(all="ignore")
     def log_likelihood(self, x: Floats, y: Floats, draws: Places) -> Floats:
-        y, found = (
-            encode(self.data.outcomes[0], y[:, None, :, 0]),
-            np.empty((len(y), len(draws), len(x))),
-        )
+        y = encode(self.data.outcomes[0], y[:, None, :, 0])
+        found = np.empty((len(y), len(draws), len(x)))
         for which, rows, arguments in self._arguments(x, draws, True, len(y)):
             found[:, which, rows] = self._terms(y[..., rows], None, arguments)
         return found
@@ -119,9 +117,9 @@ class RegressionFit(Fit):
     @np.errstate(all="ignore")
     def replicate(self, rows: Places, draws: Places) -> dict[str, Any]:
         data, (origin, step) = self.data.rows(rows), origin_and_step(self.data.outcomes[0])
+        simulated = self._simulated(data.x, draws, self.seed, False)
         return {
-            "replicates": origin
-            + step * self._simulated(data.x, draws, self.seed, False)[..., None],
+            "replicates": origin + step * simulated[..., None],
             "log_likelihood": self._pointwise(data, draws),
             "log_prior": self.regression.layout.log_prior(self.draws[draws]),
             "parameters": self.equation.named(self.draws[draws]),
@@ -183,8 +181,8 @@ class RegressionFit(Fit):
         )
 
     @cached_property
-    def _expressions(self) -> Callable[[bool], Sequence[Any]]:
-        return {side: self.regression.given_neighbours(side) for side in (False, True)}.__getitem__
+    def _expressions(self) -> dict[bool, Sequence[Any]]:
+        return {side: self.regression.given_neighbours(side) for side in (False, True)}
 
     def _arguments(
         self, x: Floats, draws: Places, both_sides: bool, tables: int = 1
@@ -196,7 +194,7 @@ class RegressionFit(Fit):
         ):
             for which, filled in self._imputed(x[rows], draws):
                 at, layout = self._rows.at(filled), self.regression.layout
-                functions = (function_of(each, at) for each in self._expressions(both_sides))
+                functions = (function_of(each, at) for each in self._expressions[both_sides])
                 arguments = [Argument(each, layout, len(at)) for each in functions]
                 mu, *rest = evaluated(arguments, layout, self.draws[draws[which]], False)[0]
                 mu = np.where((filled[:, self._never_negative] < 0).any(axis=1), np.nan, mu)
@@ -239,9 +237,9 @@ def _smoothed(mu: Floats, sigma: Any) -> tuple[Floats, Any]:
     Liu and West's kernel fills those, and keeps the variance.
     """
     low, middle, high = np.quantile(mu[:256], [0.16, 0.5, 0.84], axis=0)
-    doubt = (high - low) / 2
-    share = _KERNEL * (doubt > np.median(np.atleast_2d(sigma)[:256], axis=0))
-    return middle + np.sqrt(1 - share) * (mu - middle), np.sqrt(sigma**2 + share * doubt**2)
+    spread = (high - low) / 2
+    share = _KERNEL * (spread > np.median(np.atleast_2d(sigma)[:256], axis=0))
+    return middle + np.sqrt(1 - share) * (mu - middle), np.sqrt(sigma**2 + share * spread**2)
 
 
 def fit_regression(

@@ -105,10 +105,10 @@ def _student(y: Floats, mu: Any, sigma: Any, nu: Any) -> Any:
 
 def _student_scores(y: Floats, mu: Any, sigma: Any, nu: Any) -> Sequence[Any]:
     z = (y - mu) / sigma
-    pull = (nu + 1) * z / (nu + z**2)
-    excess = pull * z - 1
+    influence = (nu + 1) * z / (nu + z**2)
+    excess = influence * z - 1
     along_nu = digamma((nu + 1) / 2) - digamma(nu / 2) - np.log1p(z**2 / nu) + excess / nu
-    return pull / sigma, excess / sigma, along_nu / 2
+    return influence / sigma, excess / sigma, along_nu / 2
 
 
 def _student_information(scores: Any, y: Floats, mu: Any, sigma: Any, nu: Any) -> Information:

@@ -211,10 +211,8 @@ class Problem:
         arguments, slopes = evaluated(self.arguments, self.layout, vector, derive)
         link = None
         if self.likelihood.noisy and (links := [s for s in slopes[1] if s[0] == OF_THE_MEAN]):
-            link, slopes[1] = (
-                sum(s[1] for s in links),
-                [s for s in slopes[1] if s[0] != OF_THE_MEAN],
-            )
+            link = sum(s[1] for s in links)
+            slopes[1] = [s for s in slopes[1] if s[0] != OF_THE_MEAN]
         terms = self.likelihood.log_density(self.rows.y, *arguments)
         if self.powers is not None:
             terms = np.where(self.powers > 0, terms * self.powers, 0.0)

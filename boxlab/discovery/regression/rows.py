@@ -65,10 +65,8 @@ class Rows:
         fitted, time = self.data.x, time_place(self.data)
         assert time is not None
         both = np.vstack([fitted, self.x])
-        series, moments = (
-            series_of(self.data, both),
-            np.unique(both[:, time], return_inverse=True)[1],
-        )
+        series = series_of(self.data, both)
+        moments = np.unique(both[:, time], return_inverse=True)[1]
         keys = series * len(both) + moments
         order = np.argsort(keys[: len(fitted)])
         places = np.searchsorted(keys[order], keys[len(fitted) :], "right" if later else "left")

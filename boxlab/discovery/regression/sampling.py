@@ -35,9 +35,9 @@ class Sampler(CorrectedLaplace):
     @np.errstate(all="ignore")
     def potential(self, points: Floats, derive: bool = True) -> tuple[Floats, Floats]:
         at = self._coordinates(points)
-        log_likelihood, pull = self.problem.log_likelihood(at.u, derive)
+        log_likelihood, gradient = self.problem.log_likelihood(at.u, derive)
         energy = np.where(np.isnan(log_likelihood), np.inf, at.energy - log_likelihood)
-        return energy, self._coordinates.gradient(points, at, -pull) if derive else pull
+        return energy, self._coordinates.gradient(points, at, -gradient) if derive else gradient
 
     def with_powers(self, powers: Floats, points: Floats, rng: np.random.Generator) -> Floats:
         """Some draws in which each row's likelihood has a power, from these draws of the whole."""

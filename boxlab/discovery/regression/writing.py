@@ -16,7 +16,8 @@ from boxlab.discovery.regression.likelihoods import LIKELIHOODS
 from boxlab.discovery.regression.model import Regression
 from boxlab.discovery.regression.parameters import Parameter
 from boxlab.discovery.regression.rows import FAR, group_places, time_place
-from boxlab.discovery.values import origin_and_step
+from boxlab.discovery.script import quoted
+from boxlab.discovery.values import origin_and_step, sides_of
 from boxlab.formulas.tree import Expression, apply, symbol
 
 BUILD = '''def build(data):
@@ -43,20 +44,8 @@ _HELPERS = {"code": _CODE, "earlier": _EARLIER} | {
     name: basis.helper for name, basis in BASES.items() if basis.helper
 }
 _IMPORTS = {"np.": "numpy as np", "pm.": "pymc as pm", "pt.": "pytensor.tensor as pt"}
-_TAKEN = {
-    "np",
-    "pm",
-    "pt",
-    "data",
-    "model",
-    "float",
-    "int",
-    "build",
-    "before",
-    "since",
-    "each",
-    *_HELPERS,
-}
+_TAKEN = {"np", "pm", "pt", "data", "model", "float", "int", "build", "before", "since", "each"}
+_TAKEN |= _HELPERS.keys()
 
 
 class Draft(NamedTuple):
@@ -73,11 +62,6 @@ def identifiers(names: Sequence[str]) -> list[str]:
     if all(words) and len(set(words)) == len(words):
         return words
     return [f"{word}_{place}".lstrip("_") for place, word in enumerate(words, start=1)]
-
-
-def quoted(text: str) -> str:
-    """A string literal on one line, whatever the text holds."""
-    return repr(text) if '"' in text else f'"{repr(text)[1:-1]}"'
 
 
 def write_program(drafts: Sequence[Draft]) -> str:
@@ -157,14 +141,11 @@ class _Writer:
         for name, meaning in definitions.items():
             yield from _assignment(self._variable(name), self._source(meaning))
         texts = list(map(self._source, arguments))
-        family, inside = (
-            LIKELIHOODS[regression.likelihood]
-            .pymc.format(*texts, all=", ".join(texts), rest=", ".join(texts[1:]), y=y)
-            .removesuffix(")")
-            .split("(", 1)
-        )
+        spelling = {"y": y, "all": ", ".join(texts), "rest": ", ".join(texts[1:])}
+        call = LIKELIHOODS[regression.likelihood].pymc.format(*texts, **spelling)
+        family, inside = call.removesuffix(")").split("(", 1)
         if self._data.censored is not None and self._data.censored.any():
-            yield f"side = data[{quoted(outcome.name + ' censored')}]"
+            yield f"side = data[{quoted(sides_of(outcome.name))}]"
             yield f"uncensored = pm.{family}.dist({inside})"
             limits = (
                 f"lower=pt.where(side < 0, {y}, -np.inf), upper=pt.where(side > 0, {y}, np.inf)"

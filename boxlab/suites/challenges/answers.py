@@ -57,10 +57,10 @@ def read_answers(path: Path) -> list[Epoch]:
     records = []
     for file in files_in(path, (".json", ".jsonl", ".py")):
         try:
-            content = read_bytes(file) if not _is_record(file) else None
-            if content is None:
+            if _is_record(file):
                 records.append(file)
-            for entry in _entries(file, decode(content)) if content else ():
+                continue
+            for entry in _entries(file, decode(content)) if (content := read_bytes(file)) else ():
                 _add(entry, file, _epoch_number(file, path), epochs)
         except InputError as error:
             raise InputError(f"{file}: {error}") from None

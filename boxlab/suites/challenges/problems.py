@@ -1,17 +1,15 @@
 """A challenge is a setup with a main problem, and checkpoints that lead up to it."""
 
 import ast
-import hashlib
-import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from pydantic import Field
 
 from boxlab.core.settings import Settings
+from boxlab.suites import digest_of
 from boxlab.suites.challenges.source import parse
 
 
@@ -53,10 +51,6 @@ class ChallengeSet:
 
 def joint_digest(problems: Iterable[Problem]) -> str:
     return digest_of([problem.digest() for problem in problems])
-
-
-def digest_of(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def natural_order(name: str) -> list[str]:

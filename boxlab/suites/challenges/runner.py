@@ -101,10 +101,10 @@ def _symbols(values: list[Any]) -> list[Any]:
 
 class _Encoder:
     def __init__(self, to_data: Any) -> None:
-        self._to_data, self._sympy = to_data, sys.modules.get("sympy")
+        self._to_data = to_data
 
     def encode(self, value: Any) -> Data:
-        sympy = self._sympy = sys.modules.get("sympy")
+        sympy = sys.modules.get("sympy")
         if hasattr(value, "tolist"):  # NumPy's arrays and scalars, and matrices
             value = value.tolist()
         if sympy and isinstance(value, sympy.Basic) and not isinstance(value, sympy.Dict):

@@ -21,9 +21,10 @@ from boxlab.files import NO_LOCKS, json_values, write_json
 from boxlab.llm.keys import Key
 from boxlab.llm.replies import read_fault
 from boxlab.llm.settings import is_loopback
+from boxlab.suites import digest_of
 from boxlab.suites.challenges.answers import Epoch, is_asked_alike, listed
 from boxlab.suites.challenges.grading import Grade, grade_answers
-from boxlab.suites.challenges.problems import ChallengeSet, Problem, digest_of, joint_digest
+from boxlab.suites.challenges.problems import ChallengeSet, Problem, joint_digest
 from boxlab.suites.challenges.source import LIBRARIES, code_in, other_imports
 from boxlab.text import code_blocks, tidy
 

@@ -15,7 +15,7 @@ from boxlab.design.search import search
 from boxlab.formulas import Expression
 from boxlab.inference.forms import FormPosterior
 from boxlab.model.spaces import Box, Real
-from boxlab.suites.families.prior import Family, Laws
+from boxlab.suites.families.prior import ForwardModel, Laws
 from boxlab.suites.laws.bench import Variable
 
 LAW_DRAWS, SYSTEM_DRAWS = 8192, 1024
@@ -30,7 +30,7 @@ class FamilyBelief(FormBelief):
 
     def __init__(
         self,
-        family: Family,
+        family: ForwardModel,
         variables: Sequence[Variable],
         real_names: Mapping[str, str],
         write: Callable[[Sequence[Expression]], str],

@@ -93,7 +93,7 @@ class FormPrior:
         return self.forms[form], self.member(form, rng.standard_normal(self.scales.shape[2:]))
 
 
-class Family(ABC):
+class ForwardModel(ABC):
     """A prior with the way that its members are read, as `FormPosterior` takes it."""
 
     readings: int  # of one design
@@ -134,7 +134,7 @@ class Family(ABC):
         """An observation's outcome, as `predict` gives it."""
 
 
-class Laws(Family):
+class Laws(ForwardModel):
     """A design sets the variables. Its one reading has log-normal noise."""
 
     readings = 1
@@ -154,7 +154,7 @@ class Laws(Family):
         return np.asarray(np.log(outcome) / self.noise)
 
 
-class Systems(Family):
+class Systems(ForwardModel):
     """A design is a start. Every state is read at each of `times`, with normal noise.
 
     `order` is the place of each of the prior's states among an outcome's.

@@ -1,7 +1,5 @@
 """Published runs, from a file or a folder, each replayed into a record with our scores."""
 
-import hashlib
-import json
 import os
 import re
 import time
@@ -29,6 +27,7 @@ from boxlab.runner.folder import make_folder
 from boxlab.runner.goal import Baseline, ModelGoal
 from boxlab.runner.record import FORMAT_VERSION, Event, Record, RecordError, library_versions
 from boxlab.runner.scores import EpisodeScores, summarise
+from boxlab.suites import digest_of
 from boxlab.suites.importing.dialects import Dialect, dialect_of
 from boxlab.suites.importing.files import (
     REGRET_PREFIX,
@@ -126,7 +125,7 @@ def _regret_file(file: Path) -> Path:
 
 def _record_name(run: ResultFile, config: EpisodeConfig) -> str:
     """The hash is of what the file says, so a copy, however it was saved, has the same record."""
-    digest = hashlib.sha256(json.dumps(run.model_dump(), sort_keys=True).encode()).hexdigest()
+    digest = digest_of(run.model_dump())
     stem = re.sub(r"[^\w-]", "_", f"{config.env}-{config.agent[:60]}-seed{config.seed}", flags=re.A)
     return f"{stem[:180]}-{digest[:12]}.jsonl"
 

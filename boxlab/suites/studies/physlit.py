@@ -18,7 +18,7 @@ from boxlab.suites.studies.verdicts import (
     Trial,
     Verdict,
     choices,
-    last_object,
+    final_object,
     read_verdict,
 )
 
@@ -111,7 +111,9 @@ def _judgments(folder: Path) -> tuple[str, dict[_Key, tuple[Verdict, ...]]]:
             framework, trial = _TRIAL.findall(judgment["trial_path"])[0]
             stage = _STAGES[_STAGES.index(judgment["stage"])]
             family, judge = str(judgment["judge_family"]), str(judgment["judge_model"])
-            said = judgment.get("parsed_verdict") or last_object(judgment.get("raw_response") or "")
+            said = judgment.get("parsed_verdict") or final_object(
+                judgment.get("raw_response") or ""
+            )
         except (ValueError, LookupError, TypeError) as error:
             raise InputError(f"{path} is not one of PhysLit's judgments: {error!r}.") from None
         key = _Key(path.parents[1].name, int(trial), stage)

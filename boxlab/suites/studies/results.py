@@ -13,9 +13,9 @@ from boxlab.errors import InputError
 from boxlab.llm.journal import prompts
 from boxlab.runner.record import Event, Record
 from boxlab.runner.scores import summarise
+from boxlab.suites import digest_of
 from boxlab.suites.studies.seal import (
     Seal,
-    digest_of,
     is_installed,
     read_seal,
     refuse_changes,
@@ -161,8 +161,7 @@ def _trials(
     for facts, player, events, file in zip(
         planned, _players(planned), attempts, names, strict=True
     ):
-        title, starts = facts["problem"] or facts["env"], _starts(events)
-        title = title if facts["envs.goal_name"] == "stages" else _title(facts)
+        title, starts = _title(facts), _starts(events)
         trial = Trial(
             title, player, facts["seed"], "missing", "It was not run.", len(starts), facts
         )
@@ -181,6 +180,8 @@ def _trials(
 
 
 def _title(facts: Mapping[str, Any]) -> str:
+    if facts["envs.goal_name"] == "stages":
+        return str(facts["problem"] or facts["env"])
     return " ".join(filter(None, (facts["env"], facts["problem"])))
 
 

@@ -20,6 +20,7 @@ from boxlab.core.settings import Settings
 from boxlab.errors import InputError
 from boxlab.files import write_whole
 from boxlab.reads import file_digest
+from boxlab.suites import digest_of
 from boxlab.suites.studies.study import RESULTS, SEAL_FILE, STUDY_FILE, read_exactly
 
 MAX_FILES = 20_000
@@ -142,10 +143,6 @@ class Seal(Settings):
     def write(self, folder: Path) -> None:
         content = {"digest": self.digest, **self.model_dump(mode="json")}
         write_whole(folder / SEAL_FILE, json.dumps(content, indent=1).encode() + b"\n")
-
-
-def digest_of(data: object) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
 
 
 def read_seal(folder: Path) -> Seal:

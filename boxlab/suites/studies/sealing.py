@@ -17,13 +17,13 @@ from boxlab.runner.assembly import Plan, plan_episode
 from boxlab.runner.config import EpisodeConfig, expand
 from boxlab.runner.folder import record_name
 from boxlab.runner.record import library_versions
+from boxlab.suites import digest_of
 from boxlab.suites.studies.results import INDEX_FILE, read_index
 from boxlab.suites.studies.seal import (
     Amendment,
     BrokenSeal,
     Seal,
     differences,
-    digest_of,
     hash_inputs,
     installed_prompts,
     is_installed,

@@ -40,8 +40,8 @@ class Verdict:
     fault: str | None = None
 
 
-def last_object(text: str) -> dict[str, Any] | None:
-    """The last JSON object that is not inside another."""
+def final_object(text: str) -> dict[str, Any] | None:
+    """The last JSON object that is not inside another, or None if a later one broke off."""
     decoder, found, end, tries = json.JSONDecoder(strict=False), None, 0, 0
     for opening in re.finditer(r'\{\s*"', text):
         if opening.start() < end:
@@ -121,7 +121,7 @@ def checked_verdict(
     judge: str, stage: str, text: str, reply: str, scenarios: Sequence[Scenario] = ()
 ) -> Verdict:
     """The verdict in a judge's `text`, held against the `reply` that it is about."""
-    said = last_object(text)
+    said = final_object(text)
     verdict = read_verdict(judge, stage, said)
     if verdict.fault or said is None:
         return verdict

@@ -1,7 +1,5 @@
 """A file of systems: ODEBench's own, or one with only `id`, `equations` and `starts`."""
 
-import hashlib
-import json
 import re
 from collections.abc import Mapping
 from functools import lru_cache
@@ -15,6 +13,7 @@ from boxlab.errors import InputError
 from boxlab.files import decode, json_values, read_bytes
 from boxlab.formulas import parse
 from boxlab.formulas.arrays import is_computable
+from boxlab.suites import digest_of
 from boxlab.suites.pinned import PinnedFile
 from boxlab.suites.problem_files import Entry, named_entries
 from boxlab.suites.systems.bench import Problem
@@ -54,7 +53,7 @@ def _entries(content: bytes) -> dict[str, Entry[Problem]]:
     entries: dict[str, Entry[Problem]] = {}
     for name, fields in named_entries(values, marks, "systems", "`equations` and `starts`"):
         given = _in_our_keys(fields)
-        digest = hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:16]
+        digest = digest_of(given)[:16]
         try:
             entries[name] = Entry(digest, _problem(name, build(_Listed, given, f"system {name}")))
         except InputError as error:

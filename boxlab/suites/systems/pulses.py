@@ -81,10 +81,8 @@ def _steep_ends(part: _Part, times: Floats, edges: Floats) -> Floats:
     highs = np.fmax.reduceat(np.fmax(values[:-1], values[1:]), firsts)
     lows = np.fmin.reduceat(np.fmin(values[:-1], values[1:]), firsts)
     cell = edges.searchsorted(times[:-1], "right") - 1
-    shares, widths = (
-        np.abs(part.rises) / (highs - lows)[cell],
-        np.diff(times) / np.diff(edges)[cell],
-    )
+    shares = np.abs(part.rises) / (highs - lows)[cell]
+    widths = np.diff(times) / np.diff(edges)[cell]
     steep = np.flatnonzero(shares > np.maximum(_STEEP * widths, 1 / 16))
     begins, ends = times[steep], times[steep + 1]
     turns_back = np.diff(np.sign(part.rises[steep])) != 0
@@ -93,7 +91,7 @@ def _steep_ends(part: _Part, times: Floats, edges: Floats) -> Floats:
             f"its pulse at t = {ends[1:][is_brief][0]:.6g} is too brief for double precision. "
             "Widen it, and lower it to keep its area."
         )
-    return np.r_[begins, ends]
+    return np.concatenate([begins, ends])
 
 
 def _parts(rates: Sequence[Expression], states: States, times: Floats) -> list[_Part]:

@@ -116,7 +116,7 @@ def function_of(kind: int, sums: Floats) -> Floats:
     return found
 
 
-LOGS, SIGNS, SUMS, PULLS, SLOPES = range(5)  # the parts of a state
+LOGS, SIGNS, SUMS, ADJOINTS, SLOPES = range(5)  # the parts of a state
 
 
 @compiled
@@ -124,8 +124,8 @@ def run(nodes: Ints, weights: Floats, logs: Floats, signs: Floats, state: Floats
     """Fills `state`, shaped (5, rows, points), at the first points of the bases.
 
     LOGS and SIGNS give each term, or each factor's base. SUMS holds a term's value or a factor's
-    argument, PULLS the slope of log |y| in that argument, and SLOPES its slope in the row's first
-    weight. A negative base keeps its sign under the powers nearest to an odd number.
+    argument, ADJOINTS the slope of log |y| in that argument, and SLOPES its slope in the row's
+    first weight. A negative base keeps its sign under the powers nearest to an odd number.
     """
     rows, count = len(nodes), state.shape[2]
     for row in range(rows):
@@ -155,7 +155,7 @@ def run(nodes: Ints, weights: Floats, logs: Floats, signs: Floats, state: Floats
                 value, slope = _function(kind, state[SUMS, row, i])
                 size, sign, rate = np.log(abs(value)), 1.0 if value > 0 else -1.0, slope / value
             state[LOGS, row, i], state[SIGNS, row, i] = size, sign
-            state[PULLS, row, i] = power * rate
+            state[ADJOINTS, row, i] = power * rate
             state[LOGS, parent, i] += power * size
             if is_odd:
                 state[SIGNS, parent, i] *= sign
@@ -165,9 +165,9 @@ def run(nodes: Ints, weights: Floats, logs: Floats, signs: Floats, state: Floats
         parent = nodes[row, PARENT]
         for i in range(count):
             if nodes[row, KIND] == TERM:
-                slope = state[PULLS, parent, i] * state[SUMS, row, i]
+                slope = state[ADJOINTS, parent, i] * state[SUMS, row, i]
             else:
-                state[PULLS, row, i] *= state[SLOPES, parent, i]
+                state[ADJOINTS, row, i] *= state[SLOPES, parent, i]
                 slope = state[SLOPES, parent, i] * state[LOGS, row, i]
             state[SLOPES, row, i] = slope if abs(slope) < 1e12 else 0.0
 
@@ -212,10 +212,8 @@ def idle_term(nodes: Ints, weights: Floats, free: Flags) -> int:
 @compiled
 def prior_cost(nodes: Ints, weights: Floats, free: Flags, traits: Floats) -> float:
     """Minus the log prior probability of the form, up to a constant."""
-    total, is_used = (
-        IDLE_COST if idle_term(nodes, weights, free) else 0.0,
-        np.zeros(weights.shape[1]),
-    )
+    total = IDLE_COST if idle_term(nodes, weights, free) else 0.0
+    is_used = np.zeros(weights.shape[1])
     rooted = ROOT_COST  # how much more it costs as the square root of its square
     for row in range(len(nodes)):
         kind = nodes[row, KIND]
@@ -327,7 +325,7 @@ def fit(
     state, errors, rates = np.empty((5, len(nodes), count)), np.empty(count), np.ones(count)
     jacobian, gram = np.empty((size, count)), np.empty((size, size))
     precision, root = np.empty((size, size)), np.zeros((size, size))
-    theta, pull, step, widths = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
+    theta, gradient, step, widths = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
     for a in range(size):
         is_weight = bases[a] == 0 and nodes[rows[a], KIND] == TERM
         scale = (WEIGHT_SCALE if rows[a] else 1e3) if is_weight else EXPONENT_SCALE
@@ -343,10 +341,8 @@ def fit(
             new_wrong += state[SIGNS, 0, i] != y[1, i]
             if by_angle:
                 ratio = state[SIGNS, 0, i] * y[1, i] * np.exp(errors[i])
-                errors[i], rates[i] = (
-                    2 * np.arctan((ratio - 1) / (ratio + 1)),
-                    2 / (ratio + 1 / ratio),
-                )
+                errors[i] = 2 * np.arctan((ratio - 1) / (ratio + 1))
+                rates[i] = 2 / (ratio + 1 / ratio)
                 if np.isnan(errors[i]):
                     errors[i], rates[i] = np.pi, 0.0
             elif abs(errors[i]) < 1e4:
@@ -371,7 +367,7 @@ def fit(
                 for i in range(count):
                     jacobian[a, i] = rates[i] * state[SLOPES, rows[a], i] * logs[bases[a], i]
                     total += jacobian[a, i] * errors[i]
-                pull[a] = total / variance - 4 * theta[a] / (widths[a] + theta[a] ** 2)
+                gradient[a] = total / variance - 4 * theta[a] / (widths[a] + theta[a] ** 2)
                 for b in range(a + 1):
                     total = 0.0
                     for i in range(count):
@@ -381,15 +377,15 @@ def fit(
         else:
             along = length = 1e-300
             for a in range(size):
-                along, length = along + step[a] * pull[a], length + step[a] ** 2
+                along, length = along + step[a] * gradient[a], length + step[a] ** 2
             damping = max(4 * damping, along / length)  # which at least halves the step
         _cholesky(precision, damping, root)
         for a in range(size):
-            step[a] = pull[a]
+            step[a] = gradient[a]
         _solve(root, step)
         promise, longest = 0.0, 2.5
         for a in range(size):
-            promise, longest = promise + step[a] * pull[a] / 2, max(longest, abs(step[a]))
+            promise, longest = promise + step[a] * gradient[a] / 2, max(longest, abs(step[a]))
         is_done = taken > steps or not promise > (0.02 if steps < 50 else 1e-4)
         for a in range(size):
             step[a] *= 2.5 / longest
@@ -505,8 +501,7 @@ def has_pole(nodes: Ints, weights: Floats, logs: Floats, signs: Floats) -> bool:
         if not abs(state[LOGS, 0, i]) < 700:
             return True
         for row in range(len(nodes)):
-            if (row == 0 or nodes[row, KIND] != TERM) and state[SIGNS, row, i] != state[
-                SIGNS, row, 0
-            ]:
+            has_changed = state[SIGNS, row, i] != state[SIGNS, row, 0]
+            if has_changed and (row == 0 or nodes[row, KIND] != TERM):
                 return True
     return False

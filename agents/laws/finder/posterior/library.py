@@ -15,9 +15,8 @@ from .fits import Table
 from .trees import Tree
 
 _MONOMIALS, _FAMILIAR = 700, 30
-_NATURAL = np.log(
-    [1, 2, 0.5, np.pi, 2 * np.pi, np.pi / 180, np.pi / 90, np.pi / 360]
-)  # coefficients of laws that hide no constant
+# Coefficients of laws that hide no constant.
+_NATURAL = np.log([1, 2, 0.5, np.pi, 2 * np.pi, np.pi / 180, np.pi / 90, np.pi / 360])
 # For a kind and a sign: the share of the monomials that it takes, and its argument's sizes. Those
 # are across the monomial's range if there are none, and else at its largest.
 _FACTORS: dict[tuple[int, int], tuple[float, tuple[float, ...]]] = {
@@ -89,11 +88,11 @@ class Library:
         self, table: Table, leaders: Sequence[Tree], rng: np.random.Generator, effort: Effort
     ) -> None:
         every, costs = _every_monomial(table.bases)
-        doubts = (every != 0) @ -np.log(_relevance(table.bases, leaders))
-        order = np.argsort(costs + doubts - 0.8 * rng.gumbel(size=len(costs)))[:_MONOMIALS]
+        irrelevance = (every != 0) @ -np.log(_relevance(table.bases, leaders))
+        order = np.argsort(costs + irrelevance - 0.8 * rng.gumbel(size=len(costs)))[:_MONOMIALS]
         familiar = _familiar(table.bases, leaders)
         self.monomials = np.vstack([familiar, every[order]])
-        self.monomial_costs = np.r_[np.full(len(familiar), 4.0), (costs + doubts / 2)[order]]
+        self.monomial_costs = np.r_[np.full(len(familiar), 4.0), (costs + irrelevance / 2)[order]]
         self.logs = self.monomials @ table.logs
         self.signs = signs_of(self.monomials, table)
         parts = [self._exponentials()]

@@ -71,11 +71,8 @@ class Neighbours:
         own += 3e-6 * sizes + min((self._scale / unit / 5) ** 2, 1e20) + 1e-30
         ratios = along[0] / own
         left = np.maximum(self._squares - ratios * along[0], 1e-3 * self._squares)
-        gains = (
-            -self._freedom
-            / 2
-            * np.log((left + self._floor / 2) / (self._squares + self._floor / 2))
-        )
+        shares = (left + self._floor / 2) / (self._squares + self._floor / 2)
+        gains = -self._freedom / 2 * np.log(shares)
         self._effort.spend(60 + columns.size * (0.0008 + 6e-5 * len(along)) + 0.012 * len(gains))
         return np.nan_to_num(gains, nan=-np.inf), ratios.astype(float) * (self._scale / unit)
 
@@ -193,7 +190,7 @@ class Neighbours:
     def _terms(self, factor: int) -> Iterator[Proposal]:
         tree, state = self._tree, self._state
         total = state[k.SUMS, factor] + (tree.nodes[factor, KIND] == k.SUM)
-        logs, slopes = np.log(np.abs(total) + 1e-300), state[k.PULLS, factor] * total
+        logs, slopes = np.log(np.abs(total) + 1e-300), state[k.ADJOINTS, factor] * total
         monomials, costs = self._monomials(tree.children(factor))
 
         def made(monomial: Floats, weight: float, sign: int) -> Tree:

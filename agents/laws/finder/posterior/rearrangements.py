@@ -68,10 +68,8 @@ class Rearrangements:
                 power, angle = tree.weights[row, place + 1], np.zeros(len(bases))
                 tree.weights[row, 0] -= power * bases.centre[place + 1]
                 tree.weights[row, place + 1], tree.free[row, place + 1] = 0, False
-                angle[[0, 1 + base.variable]] = (
-                    np.log(base.turn) + bases.centre[1 + base.variable],
-                    1,
-                )
+                angle[0] = np.log(base.turn) + bases.centre[1 + base.variable]
+                angle[1 + base.variable] = 1
                 tree = tree.with_factor(row, k.SIN if base.formula.op == "sin" else k.COS, power)
                 tree = tree.free_power(-1).with_term(len(tree.nodes) - 1, angle, 1, bases.is_rate)
                 tree.freed(-1, angle != 0)
@@ -115,14 +113,10 @@ class Rearrangements:
     def _with_same_series(self, factor: int, kind: int) -> Tree:
         """Another function, with the argument that makes the two agree while it is small."""
         tree, (term,) = self._tree.copy(), self._tree.children(factor)
-        outer, power, sign = (
-            tree.nodes[factor, PARENT],
-            tree.weights[factor, 0],
-            tree.nodes[term, SIGN],
-        )
-        (old_lead, old_order, old_bend), (lead, order, bend) = (
-            _SERIES[each] for each in (tree.nodes[factor, KIND], kind)
-        )
+        outer, power = tree.nodes[factor, PARENT], tree.weights[factor, 0]
+        sign = tree.nodes[term, SIGN]
+        old_lead, old_order, old_bend = _SERIES[tree.nodes[factor, KIND]]
+        lead, order, bend = _SERIES[kind]
         if tree.children(term):
             return self._of_another_kind(factor)
         bent = power * old_bend * sign**old_order / bend
@@ -132,11 +126,8 @@ class Rearrangements:
         tree.weights[term, 0] += np.log(abs(bent) + 1e-300) / order
         tree.weights[outer] -= new_power * lead * tree.weights[term]
         tree.nodes[term, SIGN] = -1 if order == 1 and bent * new_power < 0 else 1
-        tree.nodes[factor, KIND], tree.weights[factor, 0], tree.free[factor, 0] = (
-            kind,
-            new_power,
-            False,
-        )
+        tree.nodes[factor, KIND] = kind
+        tree.weights[factor, 0], tree.free[factor, 0] = new_power, False
         tree.freed([outer, term], tree.weights[term] != 0)
         return tree.free_power(factor) if kind == k.SUM else tree
 

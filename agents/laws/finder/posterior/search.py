@@ -121,11 +121,11 @@ class Search:
     def approximation(self) -> Fit:
         """A short formula, in which each part and constant earns its place."""
 
-        def demerit(fit: Fit) -> float:
+        def cost(fit: Fit) -> float:
             parts = fit.size + len(fit.tree.nodes) + np.count_nonzero(fit.tree.weights[:, 1:])
             return float(np.log(max(fit.scale, _CLOSE)) + _PRICE * parts + 9 * fit.has_pole)
 
-        return min((f for f in self._fits.values() if len(f.tree.terms) <= _SHORT), key=demerit)
+        return min((f for f in self._fits.values() if len(f.tree.terms) <= _SHORT), key=cost)
 
     def ranked(self) -> list[Fit]:
         return sorted(self._fits.values(), key=lambda fit: -fit.score)
@@ -171,21 +171,21 @@ class Search:
         return sorted((fit for fit in fits if not fit.visits), key=self._climb.worth, reverse=True)
 
     def _start(self, effort: Effort) -> Fit:
-        rng, table, fits = self._rng, self.table, self.table.is_met_by(self.best)
+        rng, table, is_met = self._rng, self.table, self.table.is_met_by(self.best)
         self._climb = climb = Climb.drawn(table, rng)
         if self._swapped is not self.best:  # each part of a new leader is first tried anew
             self._swapped, self._swaps = self.best, rng.permutation(self.best.tree.parts).tolist()
-        if self._swaps and rng.random() < _SWAPS[fits]:
+        if self._swaps and rng.random() < _SWAPS[is_met]:
             self._climb = climb._replace(terms=len(self.best.tree.terms))
             return table.fit(table.without(self.best.tree, self._swaps.pop()), effort, 0)
-        if not fits and rng.random() < _OUTER:
+        if not is_met and rng.random() < _OUTER:
             self._climb = climb._replace(is_algebraic=False)
             return self._add(outer_function(table, rng, effort), effort)
         starts = [fit for fit in self._starts if climb.allows(fit)] or self._starts
         heat, crowds = 1 + _HEAT * climb.trusted, self._crowds
         worth = [climb.worth(fit) / heat - fit.visits - crowds[_level(fit)] for fit in starts]
         start = starts[int(np.argmax(worth + rng.gumbel(size=len(starts))))]
-        crowds[_level(start)] += _CROWDING * (not fits)
+        crowds[_level(start)] += _CROWDING * (not is_met)
         if not start.visits or not start.tree.factors or rng.random() > _KICKS:
             return start
         start.visits += 1

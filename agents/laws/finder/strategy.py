@@ -1,4 +1,4 @@
-"""What the plans of an investigation share: its rivals, its tests and its answer."""
+"""What the strategies with and without noise share: the rivals, the tests and the answer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -27,7 +27,7 @@ def misses(formula: Expression, x: Floats, y: Floats) -> Floats:
     return np.where(predicted == y, 0, np.nan_to_num(errors, nan=1).clip(0, 1))
 
 
-class Inquiry(ABC):
+class Strategy(ABC):
     def __init__(self, lab: Lab, effort: Effort, tester: Tester) -> None:
         self.lab, self.effort, self._tester = lab, effort, tester
         self.rng = lab.rng.spawn(1)[0]
@@ -36,7 +36,9 @@ class Inquiry(ABC):
         self.tests: dict[Expression, Mapping[str, Any]] = {}
         self.probabilities: dict[Expression, float] = {}  # under noise
         self.answer: Expression | None = None
-        self.doubt = ""  # why the answer may not be the law, if it is not plainly an approximation
+        self.warning = (
+            ""  # why the answer may not be the law, if it is not plainly an approximation
+        )
 
     def run(self) -> Steps[None]:
         base = yield from find_valid(self.lab)
@@ -59,12 +61,16 @@ class Inquiry(ABC):
         return float(np.sqrt(np.mean(misses(formula, *self.lab.data) ** 2)))
 
     def ranked(self) -> list[Expression]:
-        """The rivals, with the answer first and those that failed a test last. Shortness counts."""
+        """The rivals, with the answer first and those that failed a test last.
 
-        def demerit(formula: Expression) -> tuple[bool, bool, float]:
+        Between them they go by probability, and those that have none by error and length.
+        """
+
+        def cost(formula: Expression) -> tuple[bool, bool, float, float]:
             has_failed = self.tests.get(formula, {}).get("verdict") == "different"
             error = max(self.error(formula), self.lab.noise, 1e-4)
-            rank = -self.probabilities.get(formula, 0) or np.log(error) + formula.size / 10 + 99
-            return formula != self.answer, has_failed, rank
+            probability = self.probabilities.get(formula, 0)
+            misfit = 0 if probability else np.log(error) + formula.size / 10
+            return formula != self.answer, has_failed, -probability, misfit
 
-        return sorted(self.sources, key=demerit)
+        return sorted(self.sources, key=cost)
