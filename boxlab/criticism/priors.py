@@ -32,8 +32,8 @@ def conflict_checks(sample: PosteriorSample) -> list[Check]:
     tails: dict[str, tuple[float, float, Floats]] = {}
     for name, index, draws in _numbers(sample):
         if name in sample.prior and len(tails) < _MOST_PARAMETERS:
-            drawn, median = sample.prior[name][(slice(None), *index)], float(np.median(draws))
-            drawn = drawn[np.isfinite(drawn)]
+            drawn = np.moveaxis(sample.prior[name], 0, -1)[index]
+            drawn, median = drawn[np.isfinite(drawn)], float(np.median(draws))
             if len(np.unique(drawn[:200])) > 10 and np.isfinite(median):
                 tails[_element(name, index)] = _tail(median, drawn), median, drawn
     if not tails:
