@@ -1,5 +1,7 @@
 """`boxlab design`: the next experiment, or the plan for a whole study."""
 
+import os
+import sys
 import warnings
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +16,10 @@ from boxlab.errors import InferenceWarning, InputError
 from boxlab.progress import messages, showing_progress
 from boxlab.text import tidy
 
+_QUICK_XLA = (
+    "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false "
+    "--xla_cpu_parallel_codegen_split_count=1"
+)
 _ENDINGS = {
     "plot": (".png", ".pdf", ".svg"),
     "run sheet": (".csv", ".xlsx"),
@@ -103,6 +109,9 @@ def design(
     _check_outputs(written, [data, candidates, predict_at, evaluate, *map(Path, models)])
     if sheet is not None and data is None:
         raise InputError("--sheet names a sheet of the file in --data, which is missing.")
+    is_cold = "jax" not in sys.modules
+    if is_cold:
+        _compile_quickly()
     parameters = dict(map(_setting, settings or []))
     targets = dict(map(_precision, precision)) if precision else None
     rules: dict[str, Any] = {
@@ -138,6 +147,7 @@ def design(
             sheet=sheet,
             mark=decimal_mark(decimal),
             seed=seed,
+            is_cold=is_cold,
         )
         from boxlab.design.run_sheet import require_free
         from boxlab.files import write_whole
@@ -183,6 +193,14 @@ def design(
     for what, path in written.items():
         if path:
             messages.print(f"The {what} is in {path}", soft_wrap=True)
+
+
+def _compile_quickly() -> None:
+    """This halves the time that XLA takes. It would abort at a flag that its version lacks."""
+    from importlib.metadata import version
+
+    if version("jaxlib").startswith("0.10."):
+        os.environ.setdefault("XLA_FLAGS", _QUICK_XLA)
 
 
 def _check_outputs(written: dict[str, Path | None], read: list[Path | None]) -> None:

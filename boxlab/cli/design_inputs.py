@@ -34,6 +34,7 @@ def read_inputs(
     sheet: str | None,
     mark: DecimalMark | None,
     seed: int,
+    is_cold: bool = False,
 ) -> Inputs:
     others = {
         "--about": about,
@@ -48,8 +49,11 @@ def read_inputs(
     from boxlab.design.lab import Lab
     from boxlab.design.protocols import read_protocol
     from boxlab.design.sheets import Sheet, check_units, further_rows
+    from boxlab.model import kept
     from boxlab.model.loader import require_world
 
+    if is_cold:
+        kept.turn_on()
     measured, further, notes, units = None, None, list[str](), []
     space: Space
     if stored and stored.are_systems:

@@ -22,6 +22,7 @@ from boxlab.design.inquiries import inquiry_into
 from boxlab.design.inquiry import Inquiry
 from boxlab.design.planning import Advice, Planner
 from boxlab.design.protocols import Assessment, assess, read_protocol, rules_like
+from boxlab.design.rehearsal import rehearse
 from boxlab.design.requests import batch_size, planner_for, read_rules, with_samples
 from boxlab.design.run_sheet import write_run_sheet
 from boxlab.design.sample_size import SampleSize, runs_needed
@@ -38,9 +39,8 @@ from boxlab.design.storage import (
     saving_alone,
     without,
 )
-from boxlab.discovery.folder import (
-    Stored,
-)
+from boxlab.design.trials import Trials
+from boxlab.discovery.folder import Stored
 from boxlab.errors import InputError, Interrupted, unknown_name, warn
 from boxlab.files import plain, write_whole
 from boxlab.model.loader import name_of, require_world
@@ -110,6 +110,7 @@ class Lab:
         self._told: list[SavedObservation] = []  # the same, each as a file has it
         self._synced: dict[Path, list[SavedObservation]] = {}  # as each file was last left
         self._review: Review | None = None
+        self._trials: Trials | None = None
         self._notes = own.notes if own else []
         if own:
             own.each(self.tell)
@@ -118,6 +119,17 @@ class Lab:
     def data(self) -> list[tuple[Named, Any]]:
         """Each design that was told, with its outcome."""
         return [(self._space.named(seen.design), seen.report) for seen in self._observations]
+
+    def prepare(self, *, candidates: Iterable[object] | None = None) -> None:
+        """Compile now what `tell` and `ask` will need, so that no trial has to wait for it."""
+        planner = self._planner({}, candidates)
+        with showing_progress(log_steps=False) as progress:
+            progress("Compiling")
+            rehearse(planner)
+            self._best(planner, self._findings(planner.candidates))
+            if self._trials:
+                self._trials.begin()
+                self._trials.best(planner.cost, planner.candidates)
 
     def tell(self, design: object, outcome: object) -> None:
         """Add a measurement. An impossible one raises, and changes nothing."""
@@ -138,13 +150,17 @@ class Lab:
         self, batch: int | None = None, *, candidates: Iterable[object] | None = None, **rules: Any
     ) -> Named | list[Named]:
         """The next design, or a list of `batch` designs chosen jointly under the `rules`."""
-        planner = planner_for(self._inquiry, self._tolerance, read_rules(rules), candidates)
+        planner = self._planner(rules, candidates)
         size = batch_size(batch, planner.rules)
+        trials = self._trials if size is None else None
+        if trials and (best := trials.best(planner.cost, planner.candidates)) is not None:
+            _warn_of(trials.findings(), stacklevel=3)
+            return self._space.named(best)
         with showing_progress(log_steps=False):
             findings = self._findings(planner.candidates)
             with _interruptible(planner, findings):
                 if size is None:
-                    return self._space.named(planner.best())
+                    return self._space.named(self._best(planner, findings))
                 return list(map(self._space.named, planner.batch(size)))
 
     def advise(
@@ -156,7 +172,7 @@ class Lab:
         **rules: Any,
     ) -> Advice:
         """As `ask`, with each figure. `costs`, one for each candidate, replace the model's."""
-        planner = planner_for(self._inquiry, self._tolerance, read_rules(rules), candidates, costs)
+        planner = self._planner(rules, candidates, costs)
         size = batch_size(batch, planner.rules) or 1
         with showing_progress(log_steps=False):
             findings = self._findings(planner.candidates)
@@ -179,7 +195,7 @@ class Lab:
         """
         protocol = read_protocol(plan, self._inquiry)
         rules = rules_like(protocol, self._space, rules)
-        planner = planner_for(self._inquiry, self._tolerance, read_rules(rules), candidates, costs)
+        planner = self._planner(rules, candidates, costs)
         with showing_progress(log_steps=False):
             self._findings(planner.candidates)
             return assess(protocol, planner, compare)
@@ -199,7 +215,7 @@ class Lab:
         each subject, it is the subjects that are counted.
         """
         rules = with_samples(samples, rules)
-        planner = planner_for(self._inquiry, self._tolerance, read_rules(rules), candidates, costs)
+        planner = self._planner(rules, candidates, costs)
         with showing_progress(log_steps=False):
             self._findings(planner.candidates)
             has_aim = self._settings["about"] or self._settings["predict_at"]
@@ -213,7 +229,7 @@ class Lab:
         candidates: Iterable[object] | None = None,
     ) -> Stop:
         """True, with the `reason`, once the precision is met or no run would gain `min_gain`."""
-        planner = planner_for(self._inquiry, self._tolerance, read_rules({}), candidates)
+        planner = self._planner({}, candidates)
         with showing_progress(log_steps=False):
             self._findings(planner.candidates)
             return stop_or_go(planner, precision, min_gain)
@@ -287,7 +303,7 @@ class Lab:
         with saving_alone(file):
             whole = saved.observations if overwrite else merged(saved, file, self._synced.get(file))
             if whole != saved.observations:
-                inquiry, self._review = inquiry.anew(), None
+                inquiry, self._review, self._trials = inquiry.anew(), None, None
                 seen = [inquiry.record(each.design, each.outcome) for each in whole]
             saved = saved.model_copy(update={"observations": whole})
             write_whole(file, saved.model_dump_json(indent=1).encode())
@@ -333,6 +349,21 @@ class Lab:
         lab._told, lab._synced[file] = rows, saved.observations
         return lab
 
+    def _planner(
+        self,
+        rules: Mapping[str, Any],
+        candidates: Iterable[object] | None,
+        costs: Sequence[float] | None = None,
+    ) -> Planner:
+        return planner_for(self._inquiry, self._tolerance, read_rules(rules), candidates, costs)
+
+    def _best(self, planner: Planner, findings: Sequence[Finding]) -> Design:
+        """By the full search. Further trials start from it."""
+        best, self._trials = planner.best(), self._trials or Trials.of(self._inquiry)
+        if self._trials:
+            self._trials.resume(best, findings)
+        return best
+
     def _aimed_at(self, sites: Sequence[str]) -> Inquiry:
         """With the same data, unless this lab cannot have that aim."""
         worlds = {name: each for name, each in self._sources.items() if isinstance(each, World)}
@@ -359,9 +390,7 @@ class Lab:
         )
 
     def _findings(self, candidates: Sequence[Design] | None) -> Sequence[Finding]:
-        if findings := self._criticism(candidates).findings:
-            message = f"The data contradict the model. {described(findings[0])}"
-            warnings.warn(message, CriticismWarning, stacklevel=3)
+        _warn_of(findings := self._criticism(candidates).findings, stacklevel=4)
         return findings
 
     def _saved(self, folder: Path) -> SavedLab:
@@ -372,6 +401,12 @@ class Lab:
         ]
         content = self._settings | {"format_version": FORMAT_VERSION, "models": models}
         return SavedLab.model_validate(plain(content) | {"observations": self._told})
+
+
+def _warn_of(findings: Sequence[Finding], stacklevel: int) -> None:
+    if findings:
+        message = f"The data contradict the model. {described(findings[0])}"
+        warnings.warn(message, CriticismWarning, stacklevel=stacklevel)
 
 
 @contextmanager

@@ -29,6 +29,7 @@ _NOISY_FINALISTS = 48
 _NEAR_AN_END = 0.1  # as a share of a range
 _GRID = 16
 _PEAKS = 3
+_LEADERS = 4  # points that a pursuit carries from one row to the next
 _PROPOSALS = 24  # that get a rough score
 _ROUGHNESS = 0.3  # the change between neighbours, as a share of that between points of the grid
 
@@ -92,14 +93,14 @@ def explore(
     if designs is None:
         rng = np.random.default_rng(seed)
         size = {1: 32, 2: 128}.get(space.dim, 256) * effort
-        thinned = (space.to_unit(values[:: len(values) // 64]) for values in draws)
-        hints = rng.permutation(np.vstack([np.empty((0, space.dim)), *thinned]))[: size // 4]
+        hints = _hints(space, draws, size // 4, rng)
         starts = np.vstack([space.starting_points(size, rng), hints])
         if with_corners:  # towards which a search under noise creeps too slowly
             starts = np.vstack([starts, rng.integers(2, size=(size // 2, space.dim))])
         wanted = {1: 2, 2: 5}.get(space.dim, 10) + effort.bit_length()
         rounds = min(wanted, most_rounds or wanted)
-        designs, scores = _evolve(space, score, starts, rounds, size // 4 * wanted // rounds, rng)
+        brood = size // 4 * wanted // rounds
+        designs, scores, _ = _evolve(space, score, starts, rounds, brood, rng)
     else:
         scores = score(designs, True) if designs else np.empty(0)
     ranked = _ranked(designs, scores)
@@ -107,6 +108,48 @@ def explore(
     if not best:
         raise InputError("No design that was tried is allowed. Loosen the constraint.")
     return list(best.values())
+
+
+class Pursuit:
+    """The search for a score that changes a little with each row, from its last best points."""
+
+    def __init__(self, space: Space) -> None:
+        self._space, self._listed = space, space.choices()
+        self._kept: list[Design] = []
+        self._rows = -1
+        self._earlier = self._leaders = np.empty((0, space.dim))
+
+    def keep(self, design: Design) -> None:
+        """A full search's result, which may lie on a peak that this one would not find."""
+        self._kept, point = [design], self._space.to_unit(np.array([self._space.inputs(design)]))
+        self._leaders = np.vstack([point, self._leaders])[:_LEADERS]
+
+    def best(
+        self,
+        score: Score,
+        draws: Iterable[Floats],
+        seed: int,
+        rows: int,
+        candidates: Sequence[Design] | None,
+    ) -> Design:
+        space, rng = self._space, np.random.default_rng([seed, rows])
+        if listed := candidates or self._listed:
+            return _ranked(listed, score(listed, True))[0]
+        if rows != self._rows:  # so that asking twice gives one design
+            self._rows, self._earlier = rows, self._leaders
+        brood = 8 * space.dim
+        fresh = space.starting_points(2 * brood, rng)
+        starts = np.vstack([self._earlier, fresh, _hints(space, draws, brood, rng)])
+        designs, scores, points = _evolve(space, score, starts, 1 + space.dim, brood, rng)
+        self._leaders = points[np.unique(-scores, return_index=True)[1][:_LEADERS]]
+        finalists = _ranked(designs, scores)[:1] + self._kept
+        finalists = [design for design in finalists if space.allows(design)]
+        return _ranked(finalists, score(finalists, True))[0]
+
+
+def _hints(space: Space, draws: Iterable[Floats], most: int, rng: np.random.Generator) -> Floats:
+    thinned = (space.to_unit(values[:: len(values) // 64]) for values in draws)
+    return rng.permutation(np.vstack([np.empty((0, space.dim)), *thinned]))[:most]
 
 
 def _guided(
@@ -194,8 +237,8 @@ def _ranked(designs: Sequence[Design], scores: Floats) -> list[Design]:
 
 def _evolve(
     space: Space, score: Score, points: Floats, rounds: int, brood: int, rng: np.random.Generator
-) -> tuple[list[Design], Floats]:
-    """Scatter new points of the unit cube round the best ones so far, at many scales."""
+) -> tuple[list[Design], Floats, Floats]:
+    """Scatter points of the unit cube round the best so far, at many scales. They come last."""
 
     def try_out(points: Floats) -> tuple[list[Design], Floats]:
         designs = [space.from_unit(point) for point in points]
@@ -220,7 +263,7 @@ def _evolve(
         offspring, new_scores = try_out(children)
         points, scores = np.vstack([points, children]), np.concatenate([scores, new_scores])
         designs += offspring
-    return designs, scores
+    return designs, scores, points
 
 
 def promising(

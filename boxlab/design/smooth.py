@@ -20,6 +20,7 @@ from boxlab.design.eig.sampled import Aim
 from boxlab.design.exchange import Guide
 from boxlab.design.inquiry import Inquiry, WorldInquiry
 from boxlab.model.fisher import fisher_root
+from boxlab.model.kept import remembered, stored
 from boxlab.model.program import Program
 from boxlab.model.unrolling import SMALL_LOOPS, hoisted
 
@@ -188,6 +189,7 @@ def _log_det(gram: Array) -> Array:
     return total
 
 
+@stored()
 @partial(jax.jit, static_argnames="program", compiler_options=SMALL_LOOPS)
 def _values(program: Program, *arguments: Array) -> Array:
     *fixed, rows, count = arguments
@@ -196,6 +198,7 @@ def _values(program: Program, *arguments: Array) -> Array:
     return jnp.asarray(lax.fori_loop(0, count, lambda i, to: to.at[i].set(gain(rows[i])), empty))
 
 
+@stored()
 @partial(jax.jit, static_argnames="program", compiler_options=SMALL_LOOPS)
 def _gradients(program: Program, *arguments: Array) -> Array:
     """Each row holds a value, and then its gradient."""
@@ -208,6 +211,7 @@ def _gradients(program: Program, *arguments: Array) -> Array:
 
 
 @lru_cache(maxsize=16)
+@remembered
 def _work(program: Program, shape: tuple[int, ...], width: int) -> float:
     """Counted and not timed, so that a seed gives one answer on every machine."""
     roots, gain = np.zeros(shape), jax.make_jaxpr(partial(_gain, program))
@@ -219,6 +223,7 @@ def _work(program: Program, shape: tuple[int, ...], width: int) -> float:
 
 
 @lru_cache(maxsize=16)
+@remembered
 def _constants(program: Program) -> Floats:
     """The numbers that are written in a model, such as the place of a line."""
     found: list[Any] = []

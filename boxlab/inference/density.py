@@ -13,16 +13,17 @@ from jax import Array, lax
 from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
+from boxlab.model.kept import remembered, stored
 from boxlab.model.program import Latents, Program
 from boxlab.model.unrolling import SMALL_LOOPS
 
 BLOCK = 1024  # particles in one compiled call
 _DEAR = 4000  # readings' densities behind one point, where latents are integrated out
-_FIRST_CAPACITY = 4096  # distinct rows; only past this does JAX compile again
+_PAGE = 4096  # distinct rows in one compiled call
 
 
 class _Rows(NamedTuple):
-    values: Array  # (capacity, inputs + outcome size + 1): the last is how often the row occurs
+    values: Array  # (_PAGE + 1, inputs + outcome size + 1): the last is how often the row occurs
     length: Array
     factor: Array
 
@@ -79,10 +80,13 @@ class Density:
 
     def __init__(self, program: Program, inputs: Floats, outcomes: Floats, factor: int) -> None:
         rows, counts = sorted_rows(np.hstack([inputs, outcomes]))
-        values = np.zeros((max(_FIRST_CAPACITY, 1 << len(rows).bit_length()), rows.shape[1] + 1))
-        values[: len(rows)] = np.column_stack([rows, counts])
         self.program, self.factor, self.num_rows = program, np.int64(factor), len(inputs)
-        self._rows = jax.device_put(_Rows(values, np.int64(len(rows)), self.factor))  # type: ignore[arg-type]
+        self._pages: list[Any] = []
+        for start in range(0, max(len(rows), 1), _PAGE):
+            page = np.column_stack([rows, counts])[start : start + _PAGE]
+            values = np.zeros((_PAGE + 1, page.shape[1]))
+            values[: len(page)] = page
+            self._pages.append(jax.device_put(_Rows(values, np.int64(len(page)), self.factor)))  # type: ignore[arg-type]
         self._cost = len(rows) * program.cost + 50  # of one point; the rest is the sampler's own
         self.is_dear = program.cost > 1 and self._cost * program.outcome_size > _DEAR
         self.block = BLOCK // 4 if self.is_dear else BLOCK
@@ -98,9 +102,7 @@ class Density:
     def __call__(self, z: Floats, count_impossible: bool = False) -> tuple[Floats, Floats]:
         """The normalised log prior, and the log-likelihood or minus the impossible rows' number."""
         self.work += z.shape[1] * self._cost
-        both = _in_blocks(
-            partial(_values, self.program, self._rows, count_impossible), z, self.block
-        )
+        both = self._summed(_values, z, count_impossible)
         log_prior, log_likelihood = np.where(
             np.isfinite(both) & np.isfinite(both[0]), both, -np.inf
         )
@@ -110,17 +112,33 @@ class Density:
     def gradients(self, z: Floats) -> Floats:
         """Of the log prior and of the log-likelihood. They are 0 where they are undefined."""
         self.work += 3 * z.shape[1] * self._cost
-        both = _in_blocks(partial(_gradients, self.program, self._rows), z, self.block)
+        both = self._summed(_gradients, z)
         return np.where(np.isfinite(both), both, 0.0)
 
     @property
     def is_differentiable(self) -> bool:
         return not self.is_dear and _is_differentiable(self.program)
 
+    def _summed(self, compiled: Callable[..., Array], z: Floats, *options: object) -> Floats:
+        """The prior's part, and the likelihood's over all pages of rows."""
+        total, *others = (
+            _in_blocks(partial(compiled, self.program, page, *options), z, self.block)
+            for page in self._pages
+        )
+        with np.errstate(invalid="ignore"):
+            total[1] += sum(each[1] for each in others)
+        return total
 
-@partial(jax.jit, static_argnames="program")
-def latents_at(program: Program, z: Array, factor: Array) -> Latents:
+
+def latents_at(program: Program, z: Floats, factor: np.int64) -> dict[str, Floats]:
     """Here the points are rows, as in an SMC state."""
+    blocks = [_latents(program, z[at : at + BLOCK], factor) for at in range(0, len(z), BLOCK)]
+    return {name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]}
+
+
+@stored()
+@partial(jax.jit, static_argnames="program")
+def _latents(program: Program, z: Array, factor: Array) -> Latents:
     return program.all_latents(z, factor)[0]
 
 
@@ -155,6 +173,7 @@ def _sum_over(rows: _Rows, term: Callable[[Array], Any], zeros: Any) -> Any:
     return lax.fori_loop(0, rows.length, add, (zeros, rows.values[0]))[0]
 
 
+@stored()
 @partial(jax.jit, static_argnames="program", compiler_options=SMALL_LOOPS)
 def _values(program: Program, rows: _Rows, count_impossible: Array, z: Array) -> Array:
     latents, log_prior = jax.vmap(program.latents, (1, None), -1)(z, rows.factor)
@@ -166,6 +185,7 @@ def _values(program: Program, rows: _Rows, count_impossible: Array, z: Array) ->
     return jnp.stack([log_prior, _sum_over(rows, term, jnp.zeros(z.shape[1]))])
 
 
+@stored()
 @partial(jax.jit, static_argnames="program", compiler_options=SMALL_LOOPS)
 def _gradients(program: Program, rows: _Rows, z: Array) -> Array:
     """Row by row, since JAX cannot differentiate a loop of open length in reverse."""
@@ -187,12 +207,13 @@ def _gradients(program: Program, rows: _Rows, z: Array) -> Array:
 
 
 @cache
+@remembered
 def _is_differentiable(program: Program) -> bool:
     """A model's own loop of open length, or a call out of JAX, has no reverse derivative."""
     values = np.zeros((2, len(program.inputs) + program.outcome_size + 1))
     rows = _Rows(values, np.int64(0), np.int64(0))  # type: ignore[arg-type]
     try:
-        _gradients.trace(program, rows, np.zeros((program.dim, BLOCK)))
+        jax.eval_shape(partial(_gradients, program), rows, np.zeros((program.dim, BLOCK)))
     except (ValueError, TypeError, NotImplementedError):
         return False
     return True

@@ -20,6 +20,7 @@ from boxlab.core.space import Design, Observation, Space
 from boxlab.errors import ImpossibleObservation, InputError
 from boxlab.inference.sampler import Run, Sampler
 from boxlab.inference.subjects import SubjectSampler, label_of
+from boxlab.model.kept import stored
 from boxlab.model.marginal import Marginal
 from boxlab.model.priors import unwrap
 from boxlab.model.program import Latents, Program, density_rows, derived_rows
@@ -189,8 +190,7 @@ class WorldPosterior(Posterior):
             sides[row] = side[0, outcomes]
         rng, priors = np.random.default_rng(seed), []
         for run, z, _ in self._draws:
-            normal = rng.standard_normal((_PRIOR_DRAWS, program.dim))
-            prior, log_prior = _priors(program, run.key, normal, z, data.x[0], run.factor)
+            prior, log_prior = priors_at(program, z, data.x[0], run.factor, rng, run.seed)
             priors.append(prior)
         y = data.y[:, outcomes]
         bounds = np.where(sides < 0, -np.inf, y), np.where(sides > 0, np.inf, y)
@@ -198,7 +198,7 @@ class WorldPosterior(Posterior):
             Dataset(data.inputs, tuple(data.outcomes[place] for place in outcomes), data.x, y),
             replicates,
             terms,
-            np.asarray(log_prior)[:draws] if program.num_factors == 1 else None,
+            log_prior[:draws] if program.num_factors == 1 else None,
             {name: values[:draws] for name, values in _joined(latents).items()},
             prior=_joined(priors),
             bounds=bounds if sides.any() else None,
@@ -258,6 +258,7 @@ def _joined(factors: Sequence[Mapping[str, Any]]) -> dict[str, Floats]:
     }
 
 
+@stored()
 @_compiled
 def _row(
     program: Program,
@@ -290,19 +291,31 @@ def _censored_side(site: Any) -> Any:
     return side * site.censored if side else 0
 
 
+def priors_at(
+    program: Program,
+    z: Floats,
+    inputs: Floats,
+    factor: np.int64,
+    rng: np.random.Generator,
+    seed: int = 0,
+) -> tuple[dict[str, Floats], Floats]:
+    """Prior draws, and at each of `z` the log prior on the scale on which the model states it."""
+    normal = rng.standard_normal((_PRIOR_DRAWS, program.dim))
+    draws, stated = _priors(program, seed, normal, z, inputs, factor)
+    return {name: np.asarray(values, float) for name, values in draws.items()}, np.asarray(stated)
+
+
+@stored()
 @_compiled
 def _priors(
-    program: Program, key: Array, normal: Array, z: Array, inputs: Array, factor: Array
+    program: Program, seed: int, normal: Array, z: Array, inputs: Array, factor: Array
 ) -> tuple[Latents, Array]:
-    """Prior draws, and at each of `z` the log prior on the scale on which the model states it."""
-
     def log_prior(point: Array) -> Array:
         priors = program.distributions(point, inputs)
         latents = program.latents(point, factor)[0]
         return jnp.asarray(sum(priors[name].log_prob(v).sum() for name, v in latents.items()))
 
-    starts = jax.vmap(program.start, (0, 0, None))(
-        jax.random.split(key, len(normal)), normal, factor
-    )
+    keys = jax.random.split(jax.random.key(seed), len(normal))
+    starts = jax.vmap(program.start, (0, 0, None))(keys, normal, factor)
     stated = jax.vmap(log_prior)(z) if program.num_factors == 1 else jnp.zeros(len(z))
     return program.all_latents(starts, factor)[0], stated

@@ -21,6 +21,7 @@ from boxlab.inference.smc import (
     log_likelihood,
     squared_norm,
 )
+from boxlab.model.kept import stored
 from boxlab.model.program import Latents, Program
 
 GROUPS = 8  # consecutive blocks of particles that are nearly independent of each other
@@ -75,6 +76,7 @@ def _split_mix(counters: Array) -> Array:
     return bits ^ bits >> 31
 
 
+@stored()
 @partial(jax.jit, static_argnames="program")
 def best_particles(
     program: Program, state: State, normal: Array, history: History | None, factor: Array
@@ -97,7 +99,7 @@ def best_particles(
         return jnp.where(fits, points, z), jnp.where(fits, exact - logsumexp(exact), log_weights)
 
     if history and program.dim <= MAX_DIM:
-        z, log_weights = jax.lax.cond(history.length > 0, laid_over, lambda _: state[:2], history)
+        z, log_weights = laid_over(history)
     # The digits of the extra column that the proposal has not used.
     noise = special.ndtri((special.ndtr(normal[:, 0]) * 8 % 1).clip(1e-12))
     return Particles(z, program.all_latents(z, factor)[0], jnp.exp(log_weights), noise)

@@ -18,7 +18,7 @@ from boxlab.inference import smc
 from boxlab.inference.density import Density, latents_at
 from boxlab.inference.quadrature import Particles, best_particles, sobol_normal
 from boxlab.inference.table import Replicate, TableFit, Witnesses
-from boxlab.inference.tempering import IMPOSSIBLE, UNREACHABLE
+from boxlab.inference.tempering import IMPOSSIBLE, UNREACHABLE, compile_moves
 from boxlab.model.program import Program, simulate_rows
 
 MAX_OBSERVATIONS = 1_000_000
@@ -49,9 +49,9 @@ class Run:
     def adopt(self, replicate: Replicate) -> None:
         self.state, noise, self.is_confirmed = replicate
         if noise is not None:
-            latents = latents_at(self.program, self.state.z, self.factor)
-            weighing = jax.device_put((np.exp(self.state.log_weights), noise))
-            self._particles = Particles(self.state.z, latents, *weighing)
+            latents = latents_at(self.program, np.asarray(self.state.z), self.factor)
+            rest = jax.device_put((latents, np.exp(self.state.log_weights), noise))
+            self._particles = Particles(self.state.z, *rest)
             self.stuck_share, self.memo = 0.0, {}
 
     @cached_property
@@ -104,8 +104,7 @@ class Run:
     @property
     def particles(self) -> Particles:
         if self._particles is None:
-            is_spared = not self.length and self.program.cost > 1  # a slow compilation
-            history = None if is_spared else self._sampler.history(self.length, self.factor)
+            history = self._sampler.history(self.length, self.factor) if self.length else None
             self._particles = best_particles(
                 self.program, self.state, self._normal, history, self.factor
             )
@@ -133,13 +132,15 @@ class Sampler:
     measurements may favour a mode that the particles have dropped. Nothing short of a search can
     rule that out, so there is one before each answer, in which the particles count as one run.
 
-    Only past `capacity` observations does a buffer grow, and JAX compile again.
+    Only past `capacity` observations does a buffer grow. Draws from the model then make JAX compile
+    again, and measurements are no longer followed, so that they do not.
     """
 
     witness_floor = -1000.0  # as in `Witnesses`
+    follows = True  # if not, telling is quick, and each answer fits a new table
 
     def __init__(self, program: Program, seed: int, size: int, capacity: int = 4096) -> None:
-        self.program, self.seed, self.size = program, seed, size
+        self.program, self.seed, self.size, self._capacity = program, seed, size, capacity
         self._inputs = np.zeros((capacity, len(program.inputs)))
         self._outcomes = np.zeros((program.num_factors, capacity, program.outcome_size))
         self._length = self.table_length = 0
@@ -192,10 +193,19 @@ class Sampler:
                 raise ImpossibleObservation(f"The table cannot be fitted: {error}.") from None
         return self._tables[factor]
 
+    def compile(self) -> None:
+        """What a later measurement may need, though those so far did not. There must be one."""
+        table = self.table(0)
+        compile_moves(table.searched, table.draws)
+        if self.follows and self.program.cost == 1:
+            run = self.replicate(0)[0]
+            history = self.history(run.length, run.factor)
+            best_particles(self.program, run.state, run._normal, history, run.factor)
+
     def _follow(self) -> bool:
         """Update the first replicate by the new measurement, if it was in use just before."""
-        runs = self._replicates.get(0)
-        if not runs or runs[0].length < self._length or self._length >= self._answered + _FOLLOWED:
+        runs, end = self._replicates.get(0), min(self._answered + _FOLLOWED, self._capacity)
+        if not (self.follows and runs) or runs[0].length < self._length or self._length >= end:
             return False
         followers = [twin for run in runs if (twin := run.following())]
         if is_followed := len(followers) == len(runs):

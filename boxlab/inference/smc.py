@@ -12,6 +12,7 @@ from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import logsumexp
 
 from boxlab.core.data import Floats
+from boxlab.model.kept import stored
 from boxlab.model.program import Latents, Program
 from boxlab.model.unrolling import unrolled
 
@@ -230,6 +231,7 @@ def systematic_resample(key: Array, weights: Array, size: int) -> Array:
     return jnp.cumsum(jnp.zeros(size, jnp.int32).at[ends].add(1, mode="drop"))
 
 
+@stored()
 @partial(jax.jit, static_argnames="program")
 def init(program: Program, key: Array, normal: Array, factor: Array) -> State:
     """Prior particles, from standard normal points."""

@@ -240,6 +240,8 @@ def _prior_draws(density: Density, size: int, seed: int) -> Floats:
     """As columns, from Sobol points."""
     program = density.program
     normal = sobol_normal(size, program.dim, seed)
+    if program.is_standard_normal:
+        return normal.T.copy()
     return np.asarray(smc.init(program, jax.random.key(seed), normal, density.factor).z).T
 
 

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
 from boxlab.errors import ImpossibleObservation
-from boxlab.inference.density import Density, latents_at
+from boxlab.inference.density import BLOCK, Density, latents_at
 from boxlab.inference.mixture import Mixture
 from boxlab.inference.smc import FINE_RATE, FINEST, LOCAL_DECADES, MOST_DECADES
 from boxlab.model.program import Program
 
-_KNOTS = np.linspace(-8, 8, 1024)
+_KNOTS = np.linspace(-8, 8, BLOCK)
 _MAX_SCALES = 6
 _TRIED = 3  # candidates for each scale that is added
 _DAMPING = 0.01
@@ -60,9 +60,9 @@ class Centring:
 
     def refitted(self, program: Program, z: Floats) -> "Centring":
         """Tune the powers, and add the scale that makes the points most Gaussian while it pays."""
-        z, candidates = z[:, :: max(1, z.shape[1] // 1024)], _candidates(program)
-        if not candidates or len(z) < 2:
+        if len(z) < 2 or not (candidates := _candidates(program)):
             return self
+        z = z[:, :: max(1, z.shape[1] // 1024)]
         logs = np.array([scale.at(z) for scale in candidates])
         offsets = logs.mean(axis=1)
         logs -= offsets[:, None]
@@ -179,6 +179,13 @@ def _candidates(program: Program) -> list[_Scale]:
                 logs = np.log(column + 1e-300) if column.min() >= 0 else column
                 scales.append(_Scale(coordinate, logs))
     return scales
+
+
+def compile_moves(density: Density, z: Floats) -> None:
+    """What only a posterior that is hard to sample calls for. `z` is a block of points."""
+    _candidates(density.program)
+    if density.program.dim >= _HMC_DIM and density.is_differentiable:
+        density.gradients(z)
 
 
 class Population(NamedTuple):

@@ -96,7 +96,7 @@ def _users_modules(names: Iterable[str]) -> dict[str, Path]:
 @cache
 def _is_installed(origin: str) -> bool:
     """Each load asks it of thousands of modules."""
-    return is_installed(Path(origin))
+    return "/site-packages/" in origin or is_installed(Path(origin))
 
 
 def _origin_of(module: object) -> str | None:

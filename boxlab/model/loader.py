@@ -21,6 +21,7 @@ from boxlab.data.names import positions
 from boxlab.errors import InputError, Unsupported, unknown_name
 from boxlab.model.decision import Decision
 from boxlab.model.experiment import Experiment, needs_table, no_likelihood
+from boxlab.model.kept import keep, recall
 from boxlab.model.program import DESIGN, Program
 from boxlab.model.simulator import Simulator
 from boxlab.model.source import Source, sha256_of, title_of
@@ -176,9 +177,30 @@ def _load_file(source: Source) -> tuple[Version, Reads]:
     version = Version(source.file, source.sha256, others)
     experiment.has_changed = lambda: traced.is_stale() and traced.digests() != as_traced
     if version not in _loaded:
-        experiment.check()
+        _check_file(experiment, version)
         _loaded[version] = experiment
     return version, reads
+
+
+def _check_file(experiment: Experiment, version: Version) -> None:
+    """Unless this very model has passed before. The checks of random effects also prepare them."""
+    if experiment.simulator:
+        return
+    if type(experiment.program) is Program:
+        keep(experiment.program, lambda: (version[1:], _computed(experiment), _setting(experiment)))
+    recall(experiment.program, "checked", experiment.check)
+
+
+def _computed(experiment: Experiment) -> str:
+    with experiment.source.running():
+        return fingerprint(experiment.function, experiment.space.columns)
+
+
+def _setting(experiment: Experiment) -> tuple[object, ...]:
+    """All of a model that its function does not show."""
+    model, space = experiment.source.model, experiment.space
+    meaning = model.per_experiment, model.per_group, model.limits
+    return experiment.outcomes, repr((trial_designs(space), meaning)), space.columns
 
 
 def _load_live(source: Source, data: Any, reading: Mapping[str, Any]) -> Experiment:
@@ -187,24 +209,17 @@ def _load_live(source: Source, data: Any, reading: Mapping[str, Any]) -> Experim
     if experiment.simulator:
         return experiment
     experiment.trace()
-    space = experiment.space
-
-    def computed() -> str:
-        with source.running():
-            return fingerprint(experiment.function, space.columns)
-
     # A cached program holds its model, whose id is therefore not reused.
     given = source.model.model
     owner = source.file if source.imports else id(getattr(given, "__self__", given))
-    meaning = source.model.per_experiment, source.model.per_group, source.model.limits
-    was, trials = computed(), trial_designs(space)
-    key = owner, was, experiment.outcomes, repr((trials, meaning)), space.columns
+    was = _computed(experiment)
+    key = owner, was, *_setting(experiment)
     if key not in _programs:
         experiment.check()
         _programs[key] = experiment.program
     experiment.program = _programs[key]
     if source.is_numpyro:  # a translation from PyMC has copied all that it needs
-        experiment.has_changed = lambda: computed() != was
+        experiment.has_changed = lambda: _computed(experiment) != was
     return experiment
 
 
