@@ -13,6 +13,7 @@ from boxlab.core.space import Design, Observation
 from boxlab.core.task import Scores
 from boxlab.errors import InputError
 from boxlab.formulas import Expression
+from boxlab.formulas.pulses import TIME
 from boxlab.suites.families.belief import FamilyBelief
 from boxlab.suites.families.prior import Systems
 from boxlab.suites.laws.bench import Assessment, View
@@ -26,7 +27,6 @@ from boxlab.suites.systems.bench import (
     verdict_on,
     write_system,
 )
-from boxlab.suites.systems.pulses import TIME
 from boxlab.suites.systems.solving import solve
 
 from .recovery import Recover

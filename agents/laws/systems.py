@@ -18,9 +18,9 @@ from boxlab.design.eig.courses import CourseGains
 from boxlab.design.search import search
 from boxlab.discovery.dynamics.fit import FittedSystem
 from boxlab.formulas import Expression, parse
+from boxlab.formulas.pulses import TIME
 from boxlab.model.spaces import Box, Real
 from boxlab.suites.systems.bench import write_system
-from boxlab.suites.systems.pulses import TIME
 from boxlab.suites.systems.solving import solve
 
 from ..apprentice.dynamics.modeller import Dynamics

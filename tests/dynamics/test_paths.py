@@ -54,6 +54,20 @@ def test_derivatives_in_the_parameters_and_the_start_are_those_of_differences():
     assert ours == pytest.approx(np.dstack(slopes), abs=1e-4)
 
 
+@pytest.mark.parametrize("centre", [0.93, 1.59, 3.57, 5.2])
+@pytest.mark.parametrize(
+    ("pulse", "area"),
+    [
+        ("exp(-((t - a)/0.01)**2)/0.01", np.sqrt(np.pi)),
+        ("(tanh((t - a)/0.003) - tanh((t - a - 0.02)/0.003))/0.02", 2),
+    ],
+)
+def test_a_pulse_in_a_formula_is_not_stepped_over(pulse, area, centre):
+    system, courses = made(f"x' = {pulse}; y' = u", [[0, 1, 0], [1.5, 3, -0.5], [3.5, 0, 0]])
+    last = path(system, courses, [centre], [1.0, 0.0]).values[0, -1]
+    assert last == pytest.approx([1 + area, 1.5 + 5], rel=1e-6)
+
+
 def test_derivatives_stay_right_while_a_fast_state_is_at_rest():
     system, courses = made("x' = -a*x; y' = -y")
     slopes = path(system, courses, [40.0], [0.0, 0.0], derive=True).slopes[0]

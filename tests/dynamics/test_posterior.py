@@ -35,6 +35,16 @@ def decay():
     return model, grid, terms + sum(np.log(axis[1] - axis[0]) for axis in axes)
 
 
+@pytest.mark.parametrize(("width", "is_cautioned"), [(0.05, False), (1e-5, True)])
+def test_a_brief_pulse_is_fitted_or_else_cautioned(width, is_cautioned):
+    table = frame(lambda t, y: 0 * y, [[1.0]], np.linspace(2, 22, 21), noise=0, even=0.02)
+    table["x"] += 2 * np.sqrt(np.pi) * (table.t > 7.3)
+    modeller = Dynamics(f"x' = a*exp(-((t - 7.3)/{width})**2)/{width}")
+    model = modeller.update((), courses_of(table, "x").courses, 0, rough=True)[0]
+    assert any("too abruptly" in caution for caution in model.cautions) == is_cautioned
+    assert is_cautioned or model.mode.theta[0, 0] == pytest.approx(2, abs=0.03)
+
+
 def test_the_evidence_is_that_of_quadrature(decay):
     model, _, terms = decay
     assert model.log_evidence() == pytest.approx(logsumexp(terms), abs=0.15)

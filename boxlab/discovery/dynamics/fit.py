@@ -12,7 +12,7 @@ from boxlab.core.data import Floats
 from boxlab.core.modelling import FittedModel, ParameterSummary
 from boxlab.core.posterior import Places, checked_draws
 from boxlab.discovery.dynamics.noise import Noise, neighbours
-from boxlab.discovery.dynamics.paths import Pieces, Tolerance
+from boxlab.discovery.dynamics.paths import PULSE_STEPS, Pieces, Tolerance
 from boxlab.discovery.dynamics.sampling import Sampler, Space, Unknowns
 from boxlab.discovery.dynamics.shooting import Mode
 from boxlab.discovery.dynamics.system import System
@@ -20,6 +20,8 @@ from boxlab.discovery.dynamics.writing import write_program
 from boxlab.discovery.fit import GOOD_ESS, GOOD_R_HAT
 from boxlab.discovery.regression.equation import plain_name, summarised
 from boxlab.errors import InputError
+from boxlab.formulas.pulses import TIME, UnresolvedPulse, stops
+from boxlab.formulas.tree import symbol
 from boxlab.inference.laplace import Laplace
 
 ROUGH_DRAWS, DRAWS = 256, 1000
@@ -250,12 +252,36 @@ class FittedSystem(FittedModel):
             yield f"{found['divergences']} of {self.draw_count} draws diverged."
         if (self.noise.is_floored & (self.courses.counts > 0)).any():
             yield "The path fits to within 0.01%, so the noise and the intervals are only bounds."
+        if self.system.may_pulse and any(map(self._is_abrupt, self.courses.runs)):
+            yield (
+                "A rate changes too abruptly in time for the solver to be sure to follow it, so "
+                "the fit may be wrong. Give a brief dose as --pulse, and a switch as an input."
+            )
         for each, values in zip(self.system.parameters, self.draws.theta.T, strict=True):
             if each.vague and np.log(values).std() > 1.5:
                 yield (
                     f"The runs do not determine {each.name}. It was taken as positive: if it may "
                     f"be 0 or less, give it a prior such as Normal(0, 1)."
                 )
+
+    def _is_abrupt(self, run: Run) -> bool:
+        """Whether, at the mode, the solver could step over a part of a rate."""
+        if not (span := run.times[-1] - run.begin):
+            return False
+        *names, time = (f"x{place}" for place in range(len(self.courses.variables)))
+        since = {time: symbol(TIME) + run.begin}
+        rates = [rate.substitute(since) for rate in self.system.filled(self.mode.theta[0])]
+        (path,) = self.paths([run])
+
+        def variables(at: Floats) -> dict[str, Floats]:
+            states = [np.interp(at + run.begin, run.times, each) for each in path.T]
+            return dict(zip(names, [*states, *run.inputs_at(at + run.begin).T], strict=True))
+
+        try:
+            with np.errstate(all="ignore"):
+                return bool(len(stops(rates, variables, span, PULSE_STEPS)))
+        except UnresolvedPulse:
+            return True
 
     def stored(self) -> dict[str, Any]:
         """All but its runs, as numbers, arrays and text."""

@@ -1,6 +1,7 @@
 """Runs laid out for the solver, whole or cut into pieces, and a system's paths along them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from boxlab.core.data import Floats
 from boxlab.discovery.dynamics.kernels import integrate
 from boxlab.discovery.dynamics.system import System
 from boxlab.formulas.tree import number
+
+PULSE_STEPS = 200  # the fewest in a run, where the rates may have a pulse in time
 
 
 class Tolerance(NamedTuple):
@@ -35,6 +38,7 @@ class Pieces:
     def __init__(
         self, runs: Sequence[Run], breaks: Sequence[Floats] | None = None, effects: int = 0
     ) -> None:
+        self._given = runs, breaks, effects
         times, is_reading, table, begins, owners = [], [], [], [], []
         row = change = 0
         for place, run in enumerate(runs):
@@ -65,6 +69,11 @@ class Pieces:
     def piece_of_row(self) -> np.ndarray:
         return np.repeat(np.arange(len(self)), self.table[:, 1] - self.table[:, 0])
 
+    @cached_property
+    def _in_short_steps(self) -> "Pieces":
+        runs, breaks, effects = self._given
+        return Pieces(list(map(_with_stops, runs)), breaks, effects)
+
     def solve(
         self, system: System, thetas: Floats, starts: Floats, tolerance: Tolerance, derive: bool
     ) -> Paths:
@@ -74,14 +83,15 @@ class Pieces:
         if varied := system.varied:
             spreads = np.array(system.spreads)[varied]
             own[..., varied] *= (factors := np.exp(spreads * starts[..., count:]))
+        laid_out = self._in_short_steps if system.may_pulse else self
         found, steps = integrate(
             *system.tape,
             own,
             np.array(starts[..., :count], float, order="C"),
             self.begins,
-            self.table,
+            laid_out.table,
             self.times,
-            self.schedule,
+            laid_out.schedule,
             relative * least,
             float(relative),
             float(patience * (1e-5 / relative) ** 0.2),
@@ -95,6 +105,16 @@ class Pieces:
             slopes[..., varied] *= factors[:, self.piece_of_row, None]
             slopes = np.concatenate([slopes, by_effect], axis=3)
         return Paths(found[..., 0], slopes, steps)
+
+
+def _with_stops(run: Run) -> Run:
+    """The same inputs, in more rows. The solver stops at each row of a schedule."""
+    times = np.linspace(run.begin, run.times[-1], PULSE_STEPS, endpoint=False)
+    times = np.setdiff1d(times, changes := run.schedule[:, 0])
+    values = run.inputs_at(times)
+    slopes = run.schedule[changes.searchsorted(times) - 1, 1 + values.shape[1] :]
+    rows = np.r_[run.schedule, np.c_[times, values, slopes]]
+    return replace(run, schedule=rows[np.argsort(rows[:, 0], kind="stable")])
 
 
 @cache

@@ -72,6 +72,28 @@ class System:
         return {n.meaning.place for n in nodes(*self.rates) if isinstance(n.meaning, Input)}
 
     @cached_property
+    def may_pulse(self) -> bool:
+        """Whether some constants would give it a pulse in time. A plain wave or decay has none."""
+        time = f"x{len(self.rates) + self.input_count}"
+
+        def is_curved(node: Expression) -> bool:
+            parts = [part for part in node.walk() if time in part.symbols]
+            is_repeated = sum(part.op == "symbol" for part in parts) > 1
+            return is_repeated or any(part.op in ("pow", "sin", "cos") for part in parts)
+
+        return any(
+            (node.op in ("tanh", "div") and time in node.args[-1].symbols)
+            or (node.op in ("exp", "pow") and any(map(is_curved, node.args)))
+            for rate in self.rates
+            for node in rate.walk()
+        )
+
+    def filled(self, theta: Floats) -> list[Expression]:
+        """The rates in the variables alone."""
+        numbers = {name: float(value) for name, value in self.shown_values(theta).items()}
+        return [rate.substitute(numbers).map(_tidied) for rate in self.rates]
+
+    @cached_property
     def shown(self) -> dict[str, Expression]:
         """The symbols of the equations as they are written, each in terms of the parameters."""
         leaves = (node for rate in self.rates for node in rate.walk() if node.op == "symbol")

@@ -17,8 +17,8 @@ from boxlab.core.seeds import Seeds, subseed
 from boxlab.errors import InputError
 from boxlab.formulas import Expression, parse
 from boxlab.formulas.arrays import is_computable
+from boxlab.formulas.pulses import TIME
 from boxlab.suites.laws.bench import Assessment, Level, Variable, View, compare_with_truth
-from boxlab.suites.systems.pulses import TIME
 from boxlab.suites.systems.solving import MOST_STEPS, solve, solve_finely, solve_or_refuse
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from boxlab.errors import InputError
 from boxlab.files import decode, json_values, read_bytes
 from boxlab.formulas import parse
 from boxlab.formulas.arrays import is_computable
+from boxlab.formulas.pulses import TIME
 from boxlab.suites import digest_of
 from boxlab.suites.pinned import PinnedFile
 from boxlab.suites.problem_files import Entry, named_entries
 from boxlab.suites.systems.bench import Problem
-from boxlab.suites.systems.pulses import TIME
 
 ODEBENCH = PinnedFile(
     "ODEBench",

@@ -10,11 +10,12 @@ import numpy as np
 from boxlab.core.data import Floats
 from boxlab.formulas import Expression
 from boxlab.formulas.arrays import as_function
-from boxlab.suites.systems.pulses import CELLS, TIME, States, UnresolvedPulse, stops
+from boxlab.formulas.pulses import TIME, States, UnresolvedPulse, stops
 
 MOST_STEPS = 3000
 _STEPS_PER_STOP = 20  # that are allowed besides
 _MOST_PASSES = 8
+_FORCED_STEPS = 1000  # the fewest where the rates depend on the time
 _FLOORS = 1e-11, 1e-100  # times each state's size: the absolute errors of a path, and of readings
 _BLOWN_UP = 1e12  # times the states' size
 
@@ -54,7 +55,7 @@ def solve_or_refuse(
         if not integrator.is_forced or len(integrator.steps) < 2:
             return path
         for _ in range(_MOST_PASSES):
-            found = stops(list(rates.values()), integrator.states(), times[-1])
+            found = stops(list(rates.values()), integrator.states(), times[-1], _FORCED_STEPS)
             if np.isin(found, known).all():
                 return path
             earlier, path = path, integrator.path(known := np.union1d(known, found))
@@ -77,7 +78,7 @@ class _Integrator:
         self._functions = [as_function(rate, [*rates, TIME]) for rate in rates.values()]
         self.is_forced = any(TIME in rate.symbols for rate in rates.values())
         self._largest = _BLOWN_UP * _sizes(start).max()
-        longest = times[-1] / CELLS if self.is_forced else np.inf
+        longest = times[-1] / _FORCED_STEPS if self.is_forced else np.inf
         self._limits = {"rtol": 1e-9, "atol": floor * _sizes(start), "max_step": longest}
         self.steps: dict[float, Floats] = {}  # the states on the last path, by time
 

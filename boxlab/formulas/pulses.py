@@ -14,12 +14,11 @@ from numpy.typing import NDArray
 
 from boxlab.core.data import Floats
 from boxlab.errors import InputError
-from boxlab.formulas import Expression
 from boxlab.formulas.arrays import compute
 from boxlab.formulas.functions import COMPARISONS
+from boxlab.formulas.tree import Expression
 
 TIME = "t"
-CELLS = 1000  # of a run. A solver that takes a step in each sees whatever is not steep there
 _STEEP = 5  # times a part's range in a cell, over the cell's width. A parabola reaches 4
 _BRIEFEST = 1e-10  # of a pulse, over its time. Doubles then give its area to about six digits
 _ROUNDING, _UNDERFLOW = 1e-12, 1e-250  # changes that are noise, relatively and absolutely
@@ -41,11 +40,14 @@ class _Part(NamedTuple):
     may_cause_pulse: bool
 
 
-def stops(rates: Sequence[Expression], states: States, end: float) -> Floats:
-    """Both ends of each stretch, up to `end`, in which a part of a rate changes steeply."""
-    places = np.arange(1, CELLS)
+def stops(rates: Sequence[Expression], states: States, end: float, cells: int) -> Floats:
+    """Both ends of each stretch, up to `end`, in which a part of a rate changes steeply.
+
+    A solver that takes at least `cells` even steps sees everything else.
+    """
+    places = np.arange(1, cells)
     jitter = places * np.sqrt(2) % 0.5  # an even grid would alias a wave of its own period
-    edges = np.r_[0, places + jitter, CELLS] * end / CELLS
+    edges = np.r_[0, places + jitter, cells] * end / cells
     times = _samples(rates, states, edges)
     found = [_steep_ends(part, times, edges) for part in _parts(rates, states, times)]
     if len(every := np.unique(np.concatenate([[], *found]))) > _MOST_STOPS:
