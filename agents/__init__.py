@@ -30,10 +30,16 @@ AGENTS = {
     "verbatim": ".language.verbatim:Verbatim",
 }
 DESIGNERS = {
+    "auto": "boxlab.design.policies.auto:Auto",
+    "d_optimal": "boxlab.design.policies.planner:DOptimal",
     "eig": ".designers:GreedyDesigner",
+    "greedy": "boxlab.design.policies.adaptive:Greedy",
     "llm": ".language.llm:LanguageModelDesigner",
+    "lookahead": "boxlab.design.policies.adaptive:LookAhead",
     "pool": ".designers:PoolDesigner",
     "random": ".designers:RandomDesigner",
+    "replanning": "boxlab.design.policies.planner:Replanning",
+    "static": "boxlab.design.policies.static:Static",
 }
 MODELLERS = {
     "apprentice": ".apprentice.modeller:Apprentice",

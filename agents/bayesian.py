@@ -1,24 +1,30 @@
 """The model-informed baselines. They know the prior and the likelihood, never the drawn latents."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from boxlab import Agent, Briefing
-from boxlab.core.agent import Designer, Question
+from boxlab.core.agent import Question
 from boxlab.core.space import Observation
 
-from .designers import GreedyDesigner, RandomDesigner, belief_after, space_of
+from .designers import belief_after, space_of
+from .parts import make_designer
 
 
 class Oracle(Agent):
-    """Greedy EIG designs, and the posterior's best answers under the true model."""
+    """Greedy EIG designs, and the posterior's best answers under the true model.
+
+    `designer` is another way to choose them: any policy of a study.
+    """
 
     model_informed = True
-    _designer_type: type[Designer] = GreedyDesigner
+
+    def __init__(self, designer: Any = "eig") -> None:
+        self._designer = make_designer(designer)
 
     def begin(self, briefing: Briefing) -> None:
         super().begin(briefing)
         space_of(briefing)
-        self._designer = self._designer_type()
         self._designer.begin(briefing)
 
     def propose(self, observations: Sequence[Observation], correction: str | None) -> object:
@@ -38,4 +44,5 @@ class Oracle(Agent):
 class RandomDesign(Oracle):
     """Random designs, and the oracle's way of answering."""
 
-    _designer_type = RandomDesigner
+    def __init__(self) -> None:
+        super().__init__("random")

@@ -4,9 +4,11 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from boxlab.core.agent import Designer
 from boxlab.core.settings import build, taken_by
+from boxlab.design.policies.choices import as_designer
 from boxlab.errors import InputError
-from boxlab.registry import Registry
+from boxlab.registry import DESIGNERS, Registry
 
 
 def make_part(registry: Registry, contract: type, choice: Any, **offered: Any) -> Any:
@@ -33,6 +35,12 @@ def make_part(registry: Registry, contract: type, choice: Any, **offered: Any) -
             "pass `chat`."
         )
     return build(factory, options, f"the {registry.what} {name!r}")
+
+
+def make_designer(choice: Any, **offered: Any) -> Designer:
+    """Also from a list of designs, or from a function `(history, rng)` or its import path."""
+    found = DESIGNERS.load(choice) if isinstance(choice, str) else choice
+    return as_designer(found, offered) or make_part(DESIGNERS, Designer, choice, **offered)
 
 
 def takes_chat(part: object) -> bool:

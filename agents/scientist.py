@@ -1,24 +1,24 @@
 """An agent made of a designer and a modeller, which learns from its data alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from boxlab import Agent, Briefing, Unsupported
-from boxlab.core.agent import Answers, Designer, Question, Workload
+from boxlab.core.agent import Answers, Question, Workload
 from boxlab.core.chat import Chat
 from boxlab.core.data import Floats
 from boxlab.core.modelling import FittedModel, Modeller
 from boxlab.core.settings import build, taken_by
 from boxlab.core.space import Observation
-from boxlab.registry import DESIGNERS, MODELLERS
+from boxlab.registry import MODELLERS
 
 from .designers import space_of
 from .explaining import PROMPTS, explanation, model_notes
 from .language.llm import LanguageModelAgent
 from .notebook import Notebook
-from .parts import make_part, takes_chat
+from .parts import make_designer, takes_chat
 
 TARGET_DRAWS = 4096
 
@@ -26,22 +26,20 @@ TARGET_DRAWS = 4096
 class Scientist(Agent):
     """Updates its models at each checkpoint, and answers from their pool.
 
-    `designer` is a name, a mapping with a `name` and options, or a `Designer`.
+    `designer` is a name, a mapping with a `name` and options, or any policy of a study.
     """
 
     def __init__(
         self,
         modeller: str,
-        designer: str | Mapping[str, Any] | Designer = "random",
+        designer: Any = "random",
         chat: Chat | None = None,
         **options: Any,
     ) -> None:
         factory = MODELLERS.load(modeller)
         self.modeller: Modeller = build(factory, taken_by(factory, chat=chat) | options, modeller)
         self._notebook, self._chat = Notebook(self.modeller), chat
-        self.designer: Designer = make_part(
-            DESIGNERS, Designer, designer, chat=chat, notebook=self._notebook
-        )
+        self.designer = make_designer(designer, chat=chat, notebook=self._notebook)
         designer_chats = takes_chat(self.designer)
         self.model_informed = self.designer.model_informed
         calls = self.modeller.calls_per_fit

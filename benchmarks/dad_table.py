@@ -7,6 +7,7 @@ after changing a policy.
 import argparse
 import json
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +15,12 @@ import numpy as np
 from scipy import special, stats
 
 import boxlab
-from boxlab.design.policies.study import POLICIES, Mean, Study
+from boxlab.design.policies.study import Mean
+from boxlab.registry import DESIGNERS
+from boxlab.runner.policies import make_study
 
 SEED = 0  # settings were tried out on seed 999
+POLICIES = ("random", "static", "d_optimal", "greedy", "lookahead")
 
 
 class Task(NamedTuple):
@@ -89,6 +93,13 @@ def load(path):
     return [json.loads(line) for line in lines]
 
 
+def resumed(path):
+    if path.exists():
+        with path.open("r+b") as file:
+            file.truncate(file.read().rfind(b"\n") + 1)
+    return path.open("a", buffering=1)
+
+
 def run(name, policy_name, path, most):
     task, done = TASKS[name], load(path)
     # The random row checks the scoring, so it needs a small standard error.
@@ -96,16 +107,13 @@ def run(name, policy_name, path, most):
     indices = range(len(done), min(wanted, most or wanted))
     if not indices:
         return
-    if path.exists():
-        with path.open("r+b") as file:
-            file.truncate(file.read().rfind(b"\n") + 1)
     # The near contrasts need a posterior, which only the adaptive policies have at hand.
     near_contrasts = task.near_contrasts if policy_name in ("greedy", "lookahead") else 0
     world = boxlab.make(name, num_particles=task.particles)
     started = time.process_time()
-    study = Study(world, task.steps, task.contrasts, near_contrasts, seed=SEED)
-    policy = study.policy(policy_name)
-    with path.open("a", buffering=1) as file:
+    study = make_study(world, task.steps, task.contrasts, near_contrasts, seed=SEED)
+    study, policy = replace(study, each_step=False), DESIGNERS.load(policy_name)()
+    with resumed(path) as file:
         for index in indices:
             rollout = study.rollout(policy, index)
             extra = {"entropy": entropy_drop(rollout.history)} if name == "dad_death" else {}

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from boxlab.core.modelling import Proposal, Proposer
     from boxlab.design.env import Env, eig, make
     from boxlab.design.lab import Lab
-    from boxlab.design.policies.study import compare_policies
     from boxlab.errors import (
         BoxlabError,
         ImpossibleObservation,
@@ -31,13 +30,15 @@ if TYPE_CHECKING:
     )
     from boxlab.formulas import equivalent
     from boxlab.llm.client import LanguageModel
+    from boxlab.model.censoring import Censored
     from boxlab.model.ode import solve_ode
     from boxlab.model.source import Model
-    from boxlab.model.spaces import Box, Index, Integer, Real
+    from boxlab.model.spaces import Box, Controls, Index, Integer, Real
     from boxlab.model.world import Target, World
     from boxlab.reports.plans.study import plan_study
     from boxlab.reports.runs.report import Report, report
     from boxlab.runner.checks import check_env
+    from boxlab.runner.policies import compare_policies
 
 __all__ = [
     "FINISHED",
@@ -45,7 +46,9 @@ __all__ = [
     "Box",
     "BoxlabError",
     "Briefing",
+    "Censored",
     "Column",
+    "Controls",
     "Critic",
     "Criticism",
     "CriticismWarning",
@@ -88,9 +91,10 @@ _HOMES = {
     "core.data": ("Column",),
     "design.env": ("Env", "eig", "make"),
     "core.modelling": ("Proposal", "Proposer"),
+    "model.censoring": ("Censored",),
     "model.ode": ("solve_ode",),
     "model.source": ("Model",),
-    "model.spaces": ("Box", "Index", "Integer", "Real"),
+    "model.spaces": ("Box", "Controls", "Index", "Integer", "Real"),
     "model.world": ("Target", "World"),
     "adapters.criticize": ("criticize",),
     "errors": (
@@ -103,7 +107,7 @@ _HOMES = {
     "formulas": ("equivalent",),
     "design.lab": ("Lab",),
     "llm.client": ("LanguageModel",),
-    "design.policies.study": ("compare_policies",),
+    "runner.policies": ("compare_policies",),
     "reports.plans.study": ("plan_study",),
     "reports.runs.report": ("Report", "report"),
     "adapters.run": ("run",),

@@ -23,5 +23,13 @@ WORLDS = {
     "rat_tumor": ".rat_tumor:RatTumor",
     "rate_laws": ".rate_laws:RateLaws",
     "survival": ".survival:Survival",
+    "testbed_cart_pole": ".testbed:CartPole",
+    "testbed_ces": ".testbed:Ces",
+    "testbed_discounting": ".testbed:Discounting",
+    "testbed_double_pendulum": ".testbed:DoublePendulum",
+    "testbed_location": ".testbed:Location",
+    "testbed_michaelis_menten": ".testbed:MichaelisMenten",
+    "testbed_pendulum": ".testbed:Pendulum",
+    "testbed_pk": ".testbed:Pharmacokinetics",
     "textbook_laws": ".physgym:TextbookLaws",
 }

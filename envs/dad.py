@@ -86,9 +86,12 @@ class DadDiscounting(World):
     def model(self, now: Array, days: Array) -> None:
         k = sample("k", dist.LogNormal(self.k_mean, self.k_std))
         alpha = 1e-3 + sample("alpha", dist.HalfNormal(self.alpha_scale))
-        # The authors' code has no √2 here, so this is not the normal distribution function.
-        eager = 0.5 + 0.5 * erf((now - 100 / (1 + k * days)) / alpha)
+        eager = self.link((now - 100 / (1 + k * days)) / alpha)
         sample("takes", dist.Bernoulli(self.epsilon + (1 - 2 * self.epsilon) * eager))
+
+    def link(self, advantage: Array) -> Array:
+        """The authors' code has no √2 here, so this is not the normal distribution function."""
+        return 0.5 + 0.5 * erf(advantage)
 
     def design_space(self, rng: np.random.Generator) -> Box:
         return LogBox(now=Real(0, 100, exclusive=True), days=LogReal(0.1, 100_000))

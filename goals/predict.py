@@ -10,7 +10,7 @@ import numpy as np
 from boxlab import Env, InputError, World
 from boxlab.core.agent import Briefing, Question
 from boxlab.core.seeds import subseed
-from boxlab.core.space import Design
+from boxlab.core.space import Design, Space
 from boxlab.design.belief import Belief
 from boxlab.model.world import plain_numbers
 from boxlab.runner.goal import Baseline, ModelGoal
@@ -39,7 +39,7 @@ class Predict(ModelGoal):
             self.eval_points.append(self._draw(len(self.eval_points)))
         design, truth = self.eval_points[index]
         world = self.env.world
-        space = world.question_space() or self.env.space
+        space = self._own_space() or self.env.space
         text = (
             f"Predict the response to this input: {space.state(design, include_prior)}\n"
             f"{world.describe_answer(include_prior)}"
@@ -59,10 +59,16 @@ class Predict(ModelGoal):
     def answer_names(self) -> Sequence[str]:
         return [column.name for column in self.env.world.outcomes()]
 
+    def _own_space(self) -> Space | None:
+        """Where a state is carried, questions start from its first value."""
+        world = self.env.world
+        start = world.space_for(self.env.seeds) if self.env.space.carried else None
+        return world.question_space() or start
+
     def _draw(self, index: int) -> tuple[Design, Any]:
         env, world = self.env, self.env.world
         rng = np.random.default_rng(subseed(env.seeds.questions, index))
-        space = world.question_space()
+        space = self._own_space()
         if world.fixed_outcomes and space is None:
             design = env.held_out[index] if index < len(env.held_out) else self._withhold_one(rng)
             truth = env.fixed_outcome(design)

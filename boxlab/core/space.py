@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from boxlab.core.data import Column, Floats
-from boxlab.errors import InputError
+from boxlab.errors import InputError, Unsupported
 
 Design: TypeAlias = Any  # plain JSON data: a number, a list or a dict
 
@@ -25,6 +25,7 @@ class Space(ABC):
     dim: int  # of the unit cube that `from_unit` maps
     withheld: frozenset[str] = frozenset()
     groups: tuple[str, ...] = ()  # columns such as "subject", which a design may name a label of
+    carried: tuple[float, ...] = ()  # the last of `columns`, which the step before has left
 
     @abstractmethod
     def read(self, value: object) -> Design:
@@ -131,10 +132,26 @@ class Space(ABC):
         twin.columns = renamed(self.columns, "x")
         return twin
 
+    def after(self, observation: "Observation") -> Self:
+        """The space of the next experiment, which starts from this outcome if there is a state."""
+        if not self.carried:
+            return self
+        later = copy.copy(self)
+        later.carried = observation.outcome
+        return later
+
     def without(self, designs: Iterable[Design]) -> Self:
         narrower = copy.copy(self)
         narrower.withheld = self.withheld | set(map(self.format, designs))
         return narrower
+
+
+def require_independent_steps(space: Space) -> None:
+    if space.carried:
+        raise Unsupported(
+            "This takes experiments in any order, but the world carries a state from one to the "
+            "next. Use it in `compare_policies`, or in an episode with agents.designer=auto."
+        )
 
 
 def neutral_names(letter: str, number: int) -> list[str]:

@@ -112,7 +112,7 @@ class Env:
             return f"{error} Example input: {self.space.format(self.space.example)}"
 
     def step(self, design: object) -> Any:
-        """Simulate one experiment without adding it to the data."""
+        """Simulate one experiment without adding it to the data, or moving any state on."""
         parsed = self.space.parse(design)
         return self._observe(parsed).report
 
@@ -123,11 +123,13 @@ class Env:
             return parsed, False
         self.observations.append(self._observe(parsed))
         self.belief.observe(self.observations[-1])
+        self.space = self.space.after(self.observations[-1])
         return self.observations[-1].report, True
 
     def record(self, design: object, outcome: object) -> None:
         """Add an observation made elsewhere. An impossible one raises, and changes nothing."""
         self.observations.append(self.belief.record(design, outcome))
+        self.space = self.space.after(self.observations[-1])
 
     def withhold(self, design: Design) -> None:
         """Refuse this design from now on, because its outcome answers a question."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from boxlab.core.space import Design, Space
+from boxlab.core.space import Design, Space, require_independent_steps
 from boxlab.design.decisions import DecisionInquiry
 from boxlab.design.inquiry import Inquiry, WorldInquiry, aim_of
 from boxlab.design.simulated import SimulatorInquiry
@@ -19,6 +19,7 @@ def inquiry_into(
     seed: int,
 ) -> Inquiry:
     """A model's decision is the aim, unless another is asked for."""
+    require_independent_steps(space)
     for name, world in worlds.items():
         if simulator_of(world):
             if len(worlds) > 1 or predict_at:

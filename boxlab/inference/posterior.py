@@ -73,6 +73,7 @@ class WorldPosterior(Posterior):
         if self.world.fixed_outcomes:
             self.known[name] = observation.outcome
         self.observations.append(observation)
+        self.space = self.space.after(observation)
         for derived in ("data", "_draws"):
             vars(self).pop(derived, None)
 

@@ -126,8 +126,7 @@ class Program:
     @property
     def log_prior_constant(self) -> float:
         """What `latents` leaves out of the log prior."""
-        normal = [name for name, block in self._blocks.items() if block.is_normal]
-        return -0.5 * math.log(2 * math.pi) * len(self.coordinates_of(normal))
+        return -0.5 * math.log(2 * math.pi) * len(self.normal_coordinates(self.latent_names))
 
     @property
     def is_standard_normal(self) -> bool:
@@ -184,6 +183,10 @@ class Program:
         blocks = [block for name, block in self._blocks.items() if name in names]
         return [block.start + i for block in blocks for i in range(math.prod(block.shape))]
 
+    def normal_coordinates(self, names: Collection[str]) -> list[int]:
+        """Those of these sites that are standard normal under the prior."""
+        return self.coordinates_of([name for name in names if self._blocks[name].is_normal])
+
     def centring(self, names: Collection[str]) -> "Program":
         parts = self._model, self.inputs, self._example, self.observed, self.predicted, self._plate
         return Program(*parts, centred=names)
@@ -218,14 +221,17 @@ class Program:
         """`latents`, for a whole cloud of particles."""
         return jax.vmap(self.latents, (0, None))(z, factor)
 
-    def start(self, key: Array, normal: Array, factor: Array) -> Array:
-        """The coordinates of a prior draw. Sites with a quantile function just keep `normal`."""
+    def start(self, key: Array, normal: Array, factor: Array, held: Collection[str] = ()) -> Array:
+        """The coordinates of a prior draw.
+
+        Sites with a quantile function just keep `normal`, and so do those that are `held`.
+        """
         parts = []
 
         def start_site(name: str, prior: Any) -> Array:
             block = self._blocks[name]
             z = block.of(normal)
-            if not block.is_normal:
+            if not block.is_normal and name not in held:
                 value = prior.sample(jax.random.fold_in(key, block.start))
                 z = biject_to(prior.support).inv(value)
             parts.append(z.ravel())
@@ -233,6 +239,18 @@ class Program:
 
         self.trace(jnp.array(self._example), factor, start_site)
         return jnp.concatenate(parts)
+
+    def log_prior(self, z: Array, factor: Array, names: Collection[str]) -> Array:
+        """The normalised log-density of these sites' coordinates, given the other sites."""
+        terms = {}
+
+        def place(name: str, prior: Any) -> Array:
+            value, terms[name] = self._value(name, prior, self._blocks[name].of(z))
+            return value
+
+        self.trace(jnp.array(self._example), factor, place)
+        constant = -0.5 * math.log(2 * math.pi) * len(self.normal_coordinates(names))
+        return sum((terms[name] for name in names), jnp.full((), constant))
 
     def _latents(self, z: Array, factor: Array) -> tuple[Latents, Array]:
         """The latents at the coordinates `z`, and the log prior of `z` up to a constant."""

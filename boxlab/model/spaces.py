@@ -63,12 +63,17 @@ class Real:
         return number if is_inside or is_end or not self.bounded else None
 
     def from_unit(self, share: float) -> float:
-        decimals = 4 - math.floor(math.log10(self.high - self.low))
-        margin = 10.0**-decimals if self.exclusive else 0.0
+        decimals, margin = self._grain
         number = round(self.low + margin + share * (self.high - self.low - 2 * margin), decimals)
         return float(min(max(number, self.low), self.high))
 
-    @property
+    @cached_property
+    def _grain(self) -> tuple[int, float]:
+        """The decimals of a design, and how far it stays from an end."""
+        decimals = 4 - math.floor(math.log10(self.high - self.low))
+        return decimals, 10.0**-decimals if self.exclusive else 0.0
+
+    @cached_property
     def ends(self) -> tuple[float, float]:
         """The least and the greatest value that may be chosen."""
         return (self.from_unit(0), self.from_unit(1)) if self.exclusive else (self.low, self.high)
@@ -233,6 +238,34 @@ class Roster(Box):
         header += f"index: [{', '.join(self.features.names(named))}]."
         rows = (f"{i}: {self.features.format(case)}" for i, case in enumerate(self.cases))
         return "\n".join([header, *rows])
+
+
+class Controls(Box):
+    """The inputs of a system that carries its state from step to step. The outcome is that state.
+
+    `start` names the state's numbers in the outcome's order, with their first values. The model
+    takes them by name beside the design: from the second step on, they are the last outcome.
+    """
+
+    def __init__(self, start: Mapping[str, float], /, **fields: Real | Integer) -> None:
+        super().__init__(**fields)
+        if not start or set(start) & set(fields):
+            raise InputError("The state needs names of its own, with their first values.")
+        self.carried = tuple(map(float, start.values()))
+        self.columns += tuple(map(Column, start))
+
+    def inputs(self, design: Design) -> tuple[float, ...]:
+        return super().inputs(design) + self.carried
+
+    def names(self, named: bool) -> list[str]:
+        return list(self.fields) if named else neutral_names("x", len(self.columns))[: self.dim]
+
+    def describe(self, named: bool) -> str:
+        rule = "Each input acts on the last response, which for now is"
+        return f"{super().describe(named)} {rule} {list(self.carried)}."
+
+    def state(self, design: Design, named: bool) -> str:
+        return f"on {list(self.carried)}, {super().state(design, named)}"
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from boxlab.core.seeds import Seeds, subseed
 from boxlab.core.settings import Settings
 from boxlab.core.space import Design, Space, renamed
 from boxlab.data.cells import Bound
-from boxlab.errors import Unsupported, unknown_name
+from boxlab.errors import InputError, Unsupported, unknown_name
 from boxlab.model.program import Program
 from boxlab.model.readings import Limits, is_special, parts_of
 from boxlab.model.validity import changed_since_loading, fingerprint, require_valid
@@ -226,6 +226,13 @@ class World(Settings):
 
         sites = self.observed_sites()
         program = Program(model, space.columns, example, sites, predicted, self.plate)
+        if space.carried and (self.plate or self.fixed_outcomes):
+            raise Unsupported("A world that carries a state has no `plate` or `fixed_outcomes`.")
+        if space.carried and len(space.carried) != program.outcome_size:
+            raise InputError(
+                f"The outcome is the next state, so it must have the state's {len(space.carried)} "
+                f"number(s), not {program.outcome_size}."
+            )
         if not type(self).__module__.startswith("boxlab."):  # the tests check those
             require_valid(program, space)
         return program

@@ -37,11 +37,11 @@ _INVALID: tuple[object, ...] = (
 # The words of the engine's own wording, which say nothing of any world.
 _NEUTRAL = re.findall(
     r"\w+",
-    """a above an and another answer any are as at be between by cases choose error example first
-    finite from give goal has held if in index input inputs is it its least list listed may mean
-    must negative new no not number numbers of one or out picks predict rate real repeating repeats
-    responds response scored second size squared strictly system that the these third this to
-    unknown usable where whole with you your absolute log""",
+    """a above acts an and another answer any are as at be between by cases choose each error
+    example finite first for from give goal has held if in index input inputs is it its last least
+    list listed may mean must negative new no not now number numbers of on one or out picks predict
+    rate real repeating repeats responds response scored second size squared strictly system that
+    the these third this to unknown usable where which whole with you your absolute log""",
 )
 
 
@@ -64,7 +64,7 @@ def disagreement(
         if not np.all(at_draws > 0):
             return f"outcome {column + 1} takes values that the likelihood calls impossible."
         is_discrete = np.all(values == np.round(values))
-        seen, chances = (_by_value if is_discrete else _by_interval)(values, density)
+        seen, chances = (_by_value if is_discrete else _with_limits)(values, density)
         seen, chances = (
             np.append(seen, len(values) - seen.sum()),
             np.append(chances, 1 - chances.sum()),
@@ -87,6 +87,15 @@ def _by_value(values: Floats, density: Callable[[Floats], Floats]) -> tuple[Floa
     run = np.arange(len(whole)) * 10 // len(whole)
     seen = np.bincount(run[(values - whole[0]).astype(int)], minlength=10)
     return seen.astype(float), np.bincount(run, density(whole), minlength=10).astype(float)
+
+
+def _with_limits(values: Floats, density: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+    """An end that is drawn again and again is a censored reading, whose density is its chance."""
+    ends = np.unique([values.min(), values.max()])
+    counts = np.sum(values[:, None] == ends, axis=0)
+    limits, inner = ends[counts > 1], values[~np.isin(values, ends[counts > 1])]
+    seen, chances = _by_interval(inner, density) if len(inner) >= 200 else ([], [])
+    return np.r_[seen, counts[counts > 1]], np.r_[chances, density(limits) if len(limits) else []]
 
 
 def _by_interval(values: Floats, density: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -5,8 +7,15 @@ import pytest
 from numpyro import plate, sample
 from scipy import special, stats
 
+import boxlab
 from boxlab import Box, Column, Index, InferenceWarning, InputError, Real, Unsupported, World, make
-from boxlab.design.policies.study import Study, compare_policies
+from boxlab.agents.bayesian import Oracle
+from boxlab.core.seeds import subseed
+from boxlab.design.policies.choices import FunctionDesigner
+from boxlab.design.policies.sampling import draw_truth
+from boxlab.goals import Predict
+from boxlab.registry import DESIGNERS
+from boxlab.runner.policies import compare_policies, make_study
 
 
 class Line(World):
@@ -42,9 +51,14 @@ def designs_of(rollout):
     return [seen.design for seen in rollout.history]
 
 
+def first_designs(world, policy, **settings):
+    result = compare_policies(world, {"it": policy}, rollouts=1, near_contrasts=0, **settings)
+    return designs_of(result.rollouts["it"][0])
+
+
 def assert_near(mean, exact, most_stderr=0.11):
     assert mean.stderr < most_stderr
-    assert mean.value == pytest.approx(exact, abs=3 * mean.stderr)
+    assert mean.value == pytest.approx(exact, abs=3 * mean.stderr + 1e-12)
 
 
 @pytest.mark.slow
@@ -52,8 +66,12 @@ def test_all_four_bounds_match_a_linear_gaussian_closed_form():
     result = compare_policies(Line(), ends, steps=4, rollouts=200, contrasts=5000)
     for bound in ("sPCE", "sNMC", "sACE", "sVNMC"):
         assert_near(result.score("ends", bound), np.log(5))
-    # Rollout by rollout too, each term is the log of the likelihood over the exact evidence.
-    assert np.std([r.terms["sPCE"] - r.terms["sACE"] for r in result.rollouts["ends"]]) < 0.1
+    # Rollout by rollout too, since the posterior is normal.
+    assert np.std([r.terms["sACE"] for r in result.rollouts["ends"]]) < 0.05
+    for step in range(5):
+        exact = Line().information([-1, 1, -1, 1][:step])
+        for bound in ("sPCE", "sNMC", "sACE", "sVNMC"):
+            assert_near(result.curve("ends", bound)[step], exact)
     assert str(result).split()[:6] == ["policy", "sPCE", "sNMC", "sACE", "sVNMC", "ends"]
 
 
@@ -68,11 +86,16 @@ def test_contrasts_near_the_posterior_see_past_the_cap():
 
 
 @pytest.mark.slow
-def test_many_contrasts_give_the_evidence_that_importance_sampling_does():
-    study = Study(Line(), steps=4, contrasts=200_001, near_contrasts=1024)
+def test_many_contrasts_give_the_exact_evidence():
+    study = make_study(Line(), steps=4, contrasts=200_001, near_contrasts=0)
+    rows = np.vander([-1, 1, -1, 1], 2, increasing=True)
     for index in range(3):
-        terms = study.rollout(ends, index).terms
-        assert terms["sNMC"] == pytest.approx(terms["sVNMC"], abs=0.08)
+        rollout = study.rollout(FunctionDesigner(ends), index)
+        truth = draw_truth(study.actual.program, subseed(study.seeds.world, index))[0]
+        y = np.ravel([seen.outcome for seen in rollout.history])
+        evidence = stats.multivariate_normal(cov=np.eye(4) + rows @ rows.T).logpdf(y)
+        exact = stats.norm.logpdf(y, rows @ truth).sum() - evidence
+        assert rollout.terms["sNMC"] == pytest.approx(exact, abs=0.03)
 
 
 def test_few_contrasts_still_bracket_the_information():
@@ -83,13 +106,13 @@ def test_few_contrasts_still_bracket_the_information():
 
 @pytest.mark.parametrize("policy", ["static", "d_optimal", "greedy", "lookahead"])
 def test_each_policy_finds_the_best_design_of_a_line(policy):
-    study = Study(Line(), steps=4, contrasts=5000, near_contrasts=0)
-    designs = designs_of(study.rollout(study.policy(policy), 0))
+    designs = first_designs(Line(), policy, steps=4)
     assert Line().information(designs) == pytest.approx(np.log(5), abs=0.03)
 
 
 @pytest.mark.slow
-def test_a_static_list_keeps_to_a_tight_constraint_in_a_model_file(tmp_path):
+@pytest.mark.parametrize("policy", ["static", "replanning"])
+def test_a_list_keeps_to_a_tight_constraint_in_a_model_file(tmp_path, policy):
     (path := tmp_path / "arms.py").write_text(
         "from numpyro import sample, distributions as dist\n"
         'design, outcome = {"x": (0, 1000), "arm": ["a", "b"]}, "y"\n'
@@ -97,18 +120,18 @@ def test_a_static_list_keeps_to_a_tight_constraint_in_a_model_file(tmp_path):
         "def model(x, arm):\n"
         '    sample("y", dist.Normal(x * sample("w", dist.Normal().expand([2]))[arm]))\n'
     )
-    study = Study(path, steps=2, contrasts=1, near_contrasts=0)
-    policy = study.policy("static")
-    designs = [policy([None] * step, None) for step in range(2)]
+    designs = first_designs(path, policy, steps=2)
     assert {design["arm"] for design in designs} == {"a", "b"}
     assert all(3 < design["x"] <= 4 for design in designs)
 
 
 def test_a_rollout_does_not_depend_on_those_before_it():
-    whole = compare_policies(Line(), ["random", "greedy"], steps=4, rollouts=3, contrasts=5000)
+    whole = compare_policies(
+        Line(), ["random", "greedy", "replanning"], steps=4, rollouts=3, contrasts=5000
+    )
     for name, rollouts in whole.rollouts.items():
-        study = Study(Line(), steps=4, contrasts=5000, near_contrasts=1024)
-        assert study.rollout(study.policy(name), 2) == rollouts[2]
+        study = make_study(Line(), steps=4, contrasts=5000, near_contrasts=1024)
+        assert study.rollout(DESIGNERS.load(name)(), 2) == rollouts[2]
     assert whole.difference("greedy", "random").value == pytest.approx(
         whole.score("greedy").value - whole.score("random").value
     )
@@ -129,9 +152,10 @@ class Questions(Line):
 @pytest.mark.slow
 def test_looking_ahead_escapes_a_trap_for_greedy_design():
     settings = {"steps": 2, "rollouts": 100, "contrasts": 4096, "near_contrasts": 0}
-    result = compare_policies(Questions(), ["greedy", "lookahead"], **settings)
+    result = compare_policies(Questions(), ["greedy", "lookahead", "auto"], **settings)
     assert designs_of(result.rollouts["greedy"][0])[0] == 0
     assert_near(result.score("lookahead"), np.log(9), 0.01)
+    assert_near(result.score("auto"), np.log(9), 0.01)
     assert_near(result.score("greedy"), 7 / 9 * np.log(9) + 2 / 9 * np.log(4.5))
     with pytest.raises(Unsupported, match="continuous latents"):
         compare_policies(Questions(), "d_optimal", **settings)
@@ -192,6 +216,105 @@ def test_a_designer_goes_on_after_an_outcome_that_its_model_rules_out():
     assert np.abs(designs_of(result.rollouts["greedy"][0])) == pytest.approx(1, abs=0.05)
 
 
+def slope_information(designs):
+    rows = np.vander(designs, 2)
+    return -np.log(np.linalg.inv(np.eye(2) + rows.T @ rows)[0, 0]) / 2
+
+
+def test_information_about_one_latent_matches_its_marginal_variance():
+    designs = [3.0, 2.0, 2.5]
+    result = compare_policies(Line(), [designs], steps=3, rollouts=60, about="b", contrasts=4096)
+    for step in (1, 3):
+        exact = slope_information(designs[:step])
+        assert_near(result.curve("list", "sACE")[step], exact, 0.01)
+        assert_near(result.curve("list", "sVNMC")[step], exact, 0.01)
+        assert_near(result.curve("list", "sPCE")[step], exact, 0.15)
+
+
+class Ray(Line):
+    """The intercept is best seen at 0, and all of the line at both ends."""
+
+    def design_space(self, rng):
+        return Box(x=Real(0, 3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("policy", ["static", "greedy", "replanning", "auto"])
+def test_policies_aim_at_what_is_asked_about(policy):
+    assert max(first_designs(Ray(), policy, steps=2, about="a")) < 0.3
+
+
+class Family(Line):
+    """The latents b and c have no quantile function, and their priors depend on a."""
+
+    def model(self, x):
+        a = sample("a", dist.Normal())
+        b = sample("b", dist.MultivariateNormal(jnp.array([a]), jnp.eye(1)))[0]
+        sample("y", dist.Normal(x * b + sample("c", dist.Normal(a, 2)), 1))
+
+
+@pytest.mark.slow
+def test_the_other_latents_are_drawn_given_the_chosen_ones():
+    result = compare_policies(Family(), [[2.0]], steps=1, rollouts=300, about="a", contrasts=4096)
+    for bound in ("sPCE", "sNMC", "sACE", "sVNMC"):
+        assert_near(result.score("list", bound), np.log(1 + 3**2 / (4 + 4 + 1)) / 2, 0.05)
+    with pytest.raises(Unsupported, match="those that its prior depends on"):
+        compare_policies(Family(), "random", steps=1, about="b")
+
+
+def test_a_rollout_ends_before_it_overspends():
+    settings = {"steps": 4, "rollouts": 8, "cost": lambda x: 0.1 * x, "budget": 0.3}
+    result = compare_policies(Ray(), {"list": np.array([1.0, 2.0, 1.0, 0.5])}, **settings)
+    assert designs_of(result.rollouts["list"][0]) == [1, 2]
+    costs = [mean.value for mean in result.curve("list", "cost")]
+    assert costs == pytest.approx([0, 0.1, 0.3, 0.3, 0.3])
+    assert result.score("list", "sACE").value == pytest.approx(Ray().information([1, 2]), abs=0.03)
+
+
+@pytest.mark.parametrize("policy", ["greedy", "d_optimal"])
+def test_policies_seek_information_for_each_unit_of_cost(policy):
+    grid = np.linspace(0, 3, 301)
+    rates = np.log(2 + grid**2) / (4 + grid**3)
+    (design,) = first_designs(Ray(), policy, steps=1, cost=lambda x: 4 + x**3)
+    assert np.interp(design, grid, rates) > 0.99 * rates.max()
+
+
+class Ends(boxlab.Designer):
+    def propose(self, observations, correction):
+        return ends(observations, None) if correction else "no number"
+
+
+def test_one_policy_runs_in_a_study_and_in_an_episode():
+    result = compare_policies(Line(), [Ends, ends], steps=2, rollouts=2, near_contrasts=0)
+    assert result.rollouts["Ends"] == result.rollouts["ends"]
+    assert result.seconds("Ends") > 0
+    env = boxlab.Env(Line())
+    for choice in (Ends(), ends, [-1, 1], "d_optimal"):
+        agent = Oracle(choice)
+        agent.begin(Predict(env).briefing(2, model_informed=True))
+        assert abs(agent.propose((), "Try again.")) == 1
+
+
+@pytest.mark.slow
+def test_workers_give_the_same_rollouts_and_pass_errors_on(tmp_path):
+    (path := tmp_path / "decay.py").write_text(
+        "from numpyro import sample, distributions as dist\n"
+        'design, outcome = {"x": (0, 4)}, "y"\n'
+        "constraint, cost = lambda x: x <= 3, lambda x: 1 + x\n"
+        "def model(x):\n"
+        '    sample("y", dist.Normal(x * sample("w", dist.Normal())))\n'
+    )
+    policies = {"plan": "replanning", "own": lambda history, rng: rng.uniform(0, 3)}
+    run = partial(compare_policies, path, steps=2, rollouts=3, budget=6, near_contrasts=0)
+    alone, shared = run(policies, workers=1), run(policies, workers=2)
+    for name in policies:
+        for one, other in zip(alone.rollouts[name], shared.rollouts[name], strict=True):
+            assert designs_of(one) == designs_of(other)
+            assert one.terms == pytest.approx(other.terms)
+    with pytest.raises(InputError, match=r"The policy chose 3\.5 at step 1"):
+        run(lambda history, rng: 3.5, workers=2)
+
+
 def test_the_death_process_matches_a_sum_over_outcomes():
     rates = stats.truncnorm(-1, np.inf, 1, 1).ppf((np.arange(2000) + 0.5) / 2000)
     table = stats.binom.pmf(np.arange(51)[:, None], 50, -np.expm1(-1.5 * rates))
@@ -219,6 +342,14 @@ def test_random_locations_are_standard_normal_and_hints_map_back():
         ({"policies": lambda history: 0}, r"function of \(history, rng\)"),
         ({"policies": 3}, "must be a name"),
         ({"policies": lambda history, rng: [0, 1]}, "at step 1. An input has one number"),
+        ({"policies": {"mine": [0.5, 1]}}, r"2 design\(s\), too few for 4 steps"),
+        ({"policies": [0.5, 1, 0, 2]}, "or a list of designs, as in"),
+        ({"about": "c"}, "Unknown latent 'c'"),
+        ({"budget": 3}, "A budget needs a cost"),
+        ({"cost": lambda x: x, "budget": 0}, "budget must be a positive number"),
+        ({"cost": lambda x: x}, "must be positive, not -"),
+        ({"cost": lambda z: 1}, "design variable in cost: 'z'"),
+        ({"workers": 0}, "workers must be"),
         ({"steps": 0}, "steps must be a whole number of at least 1"),
         ({"rollouts": 2.5}, "rollouts must be"),
         ({"contrasts": 0}, "contrasts must be"),

@@ -8,6 +8,7 @@ import numpy as np
 
 from boxlab.core.modelling import Progress
 from boxlab.core.seeds import Seeds
+from boxlab.core.space import require_independent_steps
 from boxlab.criticism.censoring import from_ties
 from boxlab.criticism.experiments import designs_to_try, with_experiments
 from boxlab.criticism.files.columns import Columns
@@ -25,7 +26,7 @@ def fit_world(
     world: World, table: Table, ignore: Sequence[str], seed: int, progress: Progress
 ) -> Fitted:
     streams = Seeds.split(seed)
-    space = world.space_for(streams)
+    require_independent_steps(space := world.space_for(streams))
     posterior, outcomes = WorldPosterior(world, space, streams.inference), world.outcomes()
     is_label = {name: getattr(f, "are_labels", False) for name, f in vars(space)["fields"].items()}
     levels = {column.name: column.levels * is_label[column.name] for column in space.columns}

@@ -1,7 +1,7 @@
 """Policies that choose each design from the posterior so far."""
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,83 +10,116 @@ from jax import Array, lax
 
 from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
-from boxlab.core.space import Design, Observation
+from boxlab.core.space import Design
+from boxlab.design.belief import Belief
 from boxlab.design.eig.estimators import (
     Resolution,
+    in_chunks,
     information,
     particle_eig,
     resolution_of,
     structure_of,
 )
-from boxlab.design.policies.problem import Problem, Rows
+from boxlab.design.policies.problem import History, Policy, Problem, inputs_of, remembered
 from boxlab.design.search import search
+from boxlab.errors import Unsupported
 from boxlab.inference.quadrature import Particles
 from boxlab.inference.sampler import Sampler
 from boxlab.inference.smc import systematic_resample
 from boxlab.model.program import Program, simulate_rows
+from boxlab.model.unrolling import SMALL_LOOPS
 
 _HINTS, _RECENT = 64, 8  # starting points of a search, from so many of the last designs
+_SCREENING = 256  # particles
 _RIVALS = 4  # first designs that look-ahead compares
 _SEQUELS = 16  # second designs that may follow each
 _BRANCHES = 8  # outcomes of a first design that are followed up
 
 
-class Greedy:
+class Greedy(Policy):
     """The design with the highest EIG for the next step alone."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        # Where outcomes are discrete, most rollouts tread paths that others have trodden.
-        self._remembered = lru_cache(2**16)(self._decide)
+    @remembered  # where outcomes are discrete, most rollouts tread paths that others have trodden
+    def decide(self, history: History) -> Design:
+        return self._best(history, self._search(history))
 
-    def __call__(self, history: Sequence[Observation], rng: np.random.Generator) -> Design:
-        spent = self.problem.spent([seen.design for seen in history])
-        return self._remembered(self.problem.rows(history), spent)
+    def _best(self, history: History, ranked: list[Design]) -> Design:
+        return ranked[0]
 
-    def _decide(self, rows: Rows, spent: frozenset[str]) -> Design:
-        return self._search(rows, spent)[0]
-
-    def _search(self, rows: Rows, spent: frozenset[str]) -> list[Design]:
+    def _search(self, history: History) -> list[Design]:
         """Every design that was tried, best first."""
-        sampler = self.problem.posterior(rows)
-        draws = list(sampler.draws().values())
-        if rows:  # good designs often lie on a thin ridge, which the last few have already found
-            recent = np.array([inputs for inputs, _ in rows[-_RECENT:]])
+        belief = self.problem.posterior(history)
+        draws = list(belief.sampler.draws().values())
+        if history:  # good designs often lie on a thin ridge, which the last few have already found
+            recent = np.array([seen.inputs for seen in history[-_RECENT:]])
+            recent = recent[:, : -len(belief.space.carried) or None]
             draws.append(np.resize(recent, (_HINTS, recent.shape[1])))
-        score, seed = partial(self._gains, sampler, spent), subseed(self.problem.seed, len(rows))
-        return search(self.problem.space, score, draws, 1, seed)
+        score = partial(self._worth, belief, history.designs)
+        return search(belief.space, score, draws, 1, subseed(self.problem.seed, len(history)))
 
-    def _gains(
-        self, sampler: Sampler, spent: frozenset[str], designs: Sequence[Design], rough: bool
+    def _worth(
+        self, belief: Belief, before: Sequence[Design], designs: Sequence[Design], rough: bool
     ) -> Floats:
-        gains = particle_eig(sampler, self.problem.inputs(designs), 0, rough)[:, 0]
-        return self.problem.without_spent(gains, designs, spent)
+        if self.problem.aim.target:
+            gains = belief.score(designs, rough, self.problem.aim)[:, 0]
+        else:
+            gains = _gains(belief.sampler, inputs_of(belief.space, designs), rough)
+        return self.problem.worth(gains, designs, before)
 
 
 class LookAhead(Greedy):
     """The design that gains most over two steps, when the second may depend on its outcome."""
 
-    def _decide(self, rows: Rows, spent: frozenset[str]) -> Design:
-        ranked, sampler = self._search(rows, spent), self.problem.posterior(rows)
-        if len(rows) + 1 >= self.problem.steps:
+    def prepare(self) -> None:
+        if not self.suits(self.problem):
+            raise Unsupported(
+                "The policy 'lookahead' is about all latents, and knows no cost or state. "
+                "Use 'greedy' or 'auto'."
+            )
+
+    @staticmethod
+    def suits(problem: Problem) -> bool:
+        return not (problem.aim.target or problem.cost or problem.space.carried)
+
+    def _best(self, history: History, ranked: list[Design]) -> Design:
+        if len(history) + 1 >= self.problem.steps:
             return ranked[0]
+        belief = self.problem.posterior(history)
         # The very best designs are near copies of each other, so the ranks are spread out.
         rivals = _spread(ranked[: max(_RIVALS + 1, len(ranked) // 4)], _RIVALS)
         sequels = _spread(ranked[: max(_SEQUELS + 1, 3 * len(ranked) // 4)], _SEQUELS)
-        inputs = self.problem.inputs(rivals), self.problem.inputs(sequels)
-        resolution = resolution_of(sampler, rough=True)
+        inputs = inputs_of(belief.space, rivals), inputs_of(belief.space, sequels)
+        resolution = resolution_of(belief.sampler, rough=True)
         branches = [
             _branches(run.program, resolution, run.key, run.particles, *inputs, run.factor)
-            for run in sampler.replicate(0)
+            for run in belief.sampler.replicate(0)
         ]
         chances = np.asarray(branches[0][0])
         gains = np.sum([np.asarray(gains) for _, gains in branches], axis=0)
-        totals = self._gains(sampler, spent, rivals, False)
+        totals = self._worth(belief, history.designs, rivals, False)
         for row, rival in enumerate(rivals):
-            then_spent = spent | self.problem.spent([rival])
-            best = self.problem.without_spent(gains[row], sequels, then_spent).max(axis=1)
+            best = self.problem.worth(gains[row], sequels, [*history.designs, rival]).max(axis=1)
             totals[row] += chances[row] @ np.maximum(best, 0.0)
         return rivals[int(np.argmax(np.nan_to_num(totals, nan=-np.inf)))]
+
+
+def _gains(sampler: Sampler, inputs: Floats, rough: bool) -> Floats:
+    """The nested estimator is slow, so it screens with few particles while those resolve a gain."""
+    gains = np.full(len(inputs), np.inf)
+    if rough and structure_of(sampler.program).method == "nested":
+        resolution = resolution_of(sampler, rough)._replace(stride=sampler.size // _SCREENING)
+        gains[:] = 0.0
+        for run in sampler.replicate(0):
+            arguments = run.program, resolution, run.key, run.particles, None
+            gains += in_chunks(partial(_information, *arguments, factor=run.factor), inputs)[:, 0]
+    if (is_open := gains > np.log(_SCREENING) - 1.5).any():
+        gains[is_open] = particle_eig(sampler, inputs[is_open], 0, rough)[:, 0]
+    return gains
+
+
+_information = jax.jit(
+    information, static_argnames=["program", "resolution"], compiler_options=SMALL_LOOPS
+)
 
 
 def _spread(ranked: list[Design], number: int) -> list[Design]:

@@ -1,100 +1,197 @@
-"""What a policy is, and what it may know."""
+"""What a model-informed policy is, and what it may know."""
 
+import math
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import TypeAlias
+from dataclasses import dataclass, field, fields
+from functools import cached_property, lru_cache, partial, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
+from boxlab.core.agent import FINISHED, Briefing, Designer
 from boxlab.core.data import Floats
 from boxlab.core.space import Design, Observation, Space
-from boxlab.errors import ImpossibleObservation, warn
-from boxlab.inference.sampler import Sampler
-from boxlab.inference.smc import History
+from boxlab.design.belief import Belief
+from boxlab.design.eig.sampled import Aim
+from boxlab.errors import ImpossibleObservation, Unsupported, warn
+from boxlab.inference import smc
 from boxlab.model.program import Program
 from boxlab.model.world import World, program_of
 
-Policy: TypeAlias = Callable[[Sequence[Observation], np.random.Generator], Design]
-Rows: TypeAlias = tuple[tuple[tuple[float, ...], tuple[float, ...]], ...]  # inputs, outcome
-
 _REMEMBERED_NUMBERS = 2**25  # in all the posteriors that are kept
+_BUFFER_ROWS = 4096  # of each posterior
+_REMEMBERED_DECISIONS = 2**14
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+class History(tuple[Observation, ...]):
+    """Observations that can be the key of a cache."""
+
+    def __hash__(self) -> int:
+        return hash(tuple((seen.inputs, seen.outcome) for seen in self))
+
+    @property
+    def designs(self) -> list[Design]:
+        return [seen.design for seen in self]
+
+
+@dataclass(frozen=True, eq=False)
 class Problem:
-    """To spend `steps` experiments in a world. It never holds the drawn latents."""
+    """To spend `steps` experiments in a world. It never holds the drawn latents.
+
+    With a `cost`, policies seek information for each unit of it, and the designs of one history may
+    cost no more than `budget`.
+    """
 
     world: World
     space: Space
     steps: int
     seed: int
+    aim: Aim = field(default_factory=Aim)
+    cost: Callable[[Design], float] | None = None
+    budget: float = math.inf
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @cached_property
     def program(self) -> Program:
         return program_of(self.world)
 
-    def posterior(self, rows: Rows) -> Sampler:
-        """It is remembered, so that histories share their beginnings. Do not add to it."""
-        for length in range(0, len(rows), 100):  # keeps the recursion shallow
-            self._remembered(rows[:length])
-        return self._remembered(rows)
+    @cached_property
+    def chosen(self) -> tuple[str, ...] | None:
+        """The latents that are aimed at, unless the aim is no function of their own coordinates."""
+        names, target = self.program.latent_names, self.aim.target
+        if target is None:
+            return names
+        chosen = set(target.reveals)
+        if not chosen or any(self.program.parents[n] & set(names) - chosen for n in chosen):
+            return None
+        return tuple(name for name in names if name in chosen)
 
-    def histories(self, rows: Rows) -> list[History]:
-        """One for each factor."""
-        sampler = self._prior()
-        for row in rows:
-            sampler.observe(*row, check=False)
-        return [sampler.history(len(rows), f) for f in np.arange(self.program.num_factors)]
+    def posterior(self, history: History) -> Belief:
+        """It is remembered, so that histories share their beginnings. Do not add to it."""
+        for length in range(0, len(history), 100):  # keeps the recursion shallow
+            self._remembered(History(history[:length]))
+        return self._remembered(history)
+
+    def tables(self, history: Sequence[Observation]) -> list[smc.History]:
+        """One for each factor, all of one size."""
+        inputs = np.zeros((self.steps, len(self.space.columns)))
+        outcomes = np.zeros((self.program.num_factors, self.steps, self.program.outcome_size))
+        for row, seen in enumerate(history):
+            inputs[row], outcomes[:, row] = (
+                seen.inputs,
+                np.split(np.array(seen.outcome), len(outcomes)),
+            )
+        parts: list[Any] = [(inputs, each, np.int64(len(history))) for each in outcomes]
+        return [smc.History(*part) for part in parts]
+
+    def informative(self, history: Sequence[Observation]) -> list[Observation]:
+        """The repeat of a fixed outcome is not."""
+        if self.world.fixed_outcomes:
+            return list({self.space.format(seen.design): seen for seen in history}.values())
+        return list(history)
+
+    def worth(self, gains: Floats, designs: Sequence[Design], before: Sequence[Design]) -> Floats:
+        """Gains by design on the last axis, for each unit of cost. The useless ones come last."""
+        is_useless = np.isnan(gains)
+        if self.world.fixed_outcomes:
+            spent = set(map(self.space.format, before))
+            is_useless |= [self.space.format(design) in spent for design in designs]
+        if self.cost:
+            costs = np.array(list(map(self.cost, designs)))
+            left = self.left(before)
+            is_useless |= (costs > left) & (left >= 0)  # a list may be longer than the budget
+            gains = gains / costs
+        return np.where(is_useless, -np.inf, gains)
+
+    def left(self, designs: Sequence[Design]) -> float:
+        """Of the budget, with a margin for the rounding of sums."""
+        return self.budget * (1 + 1e-9) - sum(map(self.cost, designs)) if self.cost else math.inf
 
     @cached_property
-    def _remembered(self) -> Callable[[Rows], Sampler]:
-        numbers = self.world.num_particles * (3 * self.program.dim + 4) * self.program.num_factors
-        return lru_cache(max(self.steps + 1, _REMEMBERED_NUMBERS // numbers))(self._updated)
+    def _remembered(self) -> Callable[[History], Belief]:
+        program = self.program
+        numbers = self.world.num_particles * (3 * program.dim + 4)
+        numbers += _BUFFER_ROWS * (len(program.inputs) + program.outcome_size)
+        count = _REMEMBERED_NUMBERS // (numbers * program.num_factors)
+        return lru_cache(max(self.steps + 1, count))(self._updated)
 
-    def _prior(self) -> Sampler:
-        return Sampler(self.program, self.seed, self.world.num_particles, self.steps)
-
-    def _updated(self, rows: Rows) -> Sampler:
-        if not rows:
-            return self._prior()
-        before = self._remembered(rows[:-1])
+    def _updated(self, history: History) -> Belief:
+        if not history:
+            return Belief(self.world, self.space, self.seed)
+        before = self._remembered(History(history[:-1]))
         after = before.branch(0)
-        after.observe(*rows[-1], check=False)
         try:
-            after.replicate(0)
+            after.observe(history[-1])
+            after.sampler.replicate(0)
         except ImpossibleObservation:
             warn("The assumed model cannot explain an outcome, so its posterior leaves it out.")
-            return before
+            after = before.branch(0)
+            after.space = before.space.after(history[-1])
         return after
 
-    def rows(self, history: Sequence[Observation]) -> Rows:
-        """The observations that count: the repeat of a fixed outcome does not."""
-        if self.world.fixed_outcomes:
-            history = list({self.space.format(seen.design): seen for seen in history}.values())
-        return tuple((seen.inputs, seen.outcome) for seen in history)
 
-    def inputs(self, designs: Sequence[Design]) -> Floats:
-        rows = [self.space.inputs(design) for design in designs]
-        return np.reshape(rows, (len(designs), len(self.space.columns)))
-
-    def spent(self, designs: Sequence[Design]) -> frozenset[str]:
-        """The names of the designs that would teach nothing, once `designs` have been run."""
-        return frozenset(map(self.space.format, designs if self.world.fixed_outcomes else ()))
-
-    def without_spent(
-        self, values: Floats, designs: Sequence[Design], spent: frozenset[str]
-    ) -> Floats:
-        """Scores by design on the last axis, with the spent and the undefined put last."""
-        is_useless = np.isnan(values)
-        if spent:
-            is_useless |= [self.space.format(design) in spent for design in designs]
-        return np.where(is_useless, -np.inf, values)
+def inputs_of(space: Space, designs: Sequence[Design]) -> Floats:
+    return np.reshape(list(map(space.inputs, designs)), (len(designs), len(space.columns)))
 
 
-def random_policy(problem: Problem) -> Policy:
-    return lambda history, rng: problem.space.sample(rng)
+@dataclass(frozen=True)
+class StudyBriefing(Briefing):
+    """Of one among many rollouts, which share their problem and all that is prepared for it."""
+
+    problem: Problem | None = None
 
 
-def fixed_policy(designs: Sequence[Design]) -> Policy:
-    return lambda history, rng: designs[len(history)]
+class Policy(Designer):
+    """A designer that knows the model, and whose next design depends on the history alone."""
+
+    model_informed = True
+    problem: Problem
+
+    def begin(self, briefing: Briefing) -> None:
+        if isinstance(briefing, StudyBriefing) and briefing.problem:
+            self.take_on(briefing.problem)
+        elif belief := briefing.belief:
+            aim = Aim(belief.world.target(briefing.target) if briefing.target else None)
+            self.take_on(Problem(belief.world, belief.space, briefing.budget, belief.seed, aim))
+        else:
+            raise Unsupported("This designer needs the true model: a world with a NumPyro program.")
+
+    def take_on(self, problem: Problem) -> None:
+        if problem is not vars(self).get("problem"):
+            vars(self).clear()
+            self.problem = problem
+            if problem.steps:
+                self.prepare()
+
+    def prepare(self) -> None:
+        """Whatever is done once for a problem."""
+
+    @abstractmethod
+    def decide(self, history: History) -> Design: ...
+
+    def propose(self, observations: Sequence[Observation], correction: str | None) -> object:
+        history = History(observations)
+        design = self.decide(history)
+        return design if self.problem.left([*history.designs, design]) >= 0 else FINISHED
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in vars(self).items() if not hasattr(value, "cache_info")
+        }
+
+
+def remembered(method: Method) -> Method:
+    """A policy's method of the history, with a cache that lasts as long as its problem."""
+
+    @wraps(method)
+    def recall(policy: Policy, history: History) -> Any:
+        if (name := f"_{method.__name__}_cache") not in vars(policy):
+            vars(policy)[name] = lru_cache(_REMEMBERED_DECISIONS)(partial(method, policy))
+        return vars(policy)[name](history)
+
+    return recall  # type: ignore[return-value]

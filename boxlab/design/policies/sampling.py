@@ -1,40 +1,34 @@
-"""Prior draws, and the likelihood of a whole history at each."""
+"""Prior draws, one of them as the truth, and its outcomes."""
 
 from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from boxlab.inference import smc
-from boxlab.model.program import Latents, Program
+from boxlab.model.program import Program
 
 
-@partial(jax.jit, static_argnames=["program", "size"])
-def prior_draws(program: Program, key: Array, size: int, factor: Array) -> Array:
-    """Independent draws, in the program's coordinates."""
+@partial(jax.jit, static_argnames=["program", "size", "held"])
+def prior_draws(
+    program: Program,
+    key: Array,
+    size: int,
+    factor: Array,
+    held: tuple[str, ...] = (),
+    at: Array | None = None,
+) -> Array:
+    """Independent draws, in the program's coordinates. The `held` latents stay as in `at`."""
     normal_key, other_key = jax.random.split(jax.random.fold_in(key, factor))
     # Double-precision random numbers would cost as much as the likelihoods that they feed.
     normal = jax.random.normal(normal_key, (size * program.dim,), jnp.float32).astype(float)
-    keys = jax.random.split(other_key, size)
-    return jax.vmap(program.start, (0, 0, None))(keys, normal.reshape(size, -1), factor)
-
-
-def log_likelihood(
-    program: Program, latents: Latents, history: smc.History, factor: Array
-) -> Array:
-    """Each particle's log-likelihood of the whole history."""
-    first = jnp.zeros_like(history.length)
-    return smc.log_likelihood(program, latents, history, factor, first, history.length)
-
-
-@partial(jax.jit, static_argnames="program")
-def log_densities(
-    program: Program, z: Array, history: smc.History, factor: Array
-) -> tuple[Array, Array]:
-    """The log prior, up to a constant, and the log-likelihood, at each row of `z`."""
-    latents, log_prior = program.all_latents(z, factor)
-    return log_prior, log_likelihood(program, latents, history, factor)
+    normal = normal.reshape(size, -1)
+    if at is not None:
+        is_held = np.isin(np.arange(program.dim), program.coordinates_of(held))
+        normal = jnp.where(is_held, at, normal)
+    start = partial(program.start, factor=factor, held=held)
+    return jax.vmap(start)(jax.random.split(other_key, size), normal)
 
 
 @partial(jax.jit, static_argnames="program")

@@ -7,6 +7,7 @@ import queue
 import sys
 import threading
 import traceback
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -43,7 +44,7 @@ class Player:
         self._send("hello", None, library_versions())
         if (first := self._jobs.get()) is None:
             return
-        parcel = first[1]
+        parcel = first[2]
         try:
             parcel.unpack()
         except Exception as error:  # noqa: BLE001  (it runs the user's code)
@@ -52,7 +53,10 @@ class Player:
         self._send("ready", None)
         with routing_warnings():
             while job := self._jobs.get():
-                number, config, earlier = job
+                if job[0] == "call":
+                    self._call(*job[1:])
+                    continue
+                _, number, config, earlier = job
                 play = partial(self._play, number, parcel.relocated(config), earlier)
                 if config.models():
                     threading.Thread(target=play, name="boxlab-episode", daemon=True).start()
@@ -67,7 +71,7 @@ class Player:
                     continue
                 if kind == "play":
                     self._replies[number] = queue.SimpleQueue()
-                self._jobs.put((number, *details))
+                self._jobs.put((kind, number, *details))
         except Exception:  # noqa: BLE001
             traceback.print_exc()
             _die()
@@ -77,6 +81,23 @@ class Player:
 
     def _send(self, *message: Any) -> None:
         self._channel.send(pickle.dumps(message))
+
+    def _call(self, number: int, function: bytes | None, argument: object) -> None:
+        """The function comes once, with the first argument."""
+        import cloudpickle
+
+        self._replies[number] = queue.SimpleQueue()  # so that it dies if it is dismissed meanwhile
+        try:
+            if function is not None:
+                self._function = pickle.loads(function)
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                result = self._function(argument)
+            reply = "returned", number, result, [each.message for each in caught]
+        except Exception as error:  # noqa: BLE001  (it runs the user's code)
+            error.add_note(f"In a worker:\n{traceback.format_exc()}")
+            reply = "raised", number, error, []
+        del self._replies[number]
+        self._channel.send(cloudpickle.dumps(reply))
 
     def _play(self, number: int, config: EpisodeConfig, earlier: list[Event]) -> None:
         def send(kind: str, *details: Any) -> None:
