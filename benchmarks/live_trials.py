@@ -1,7 +1,7 @@
 """A live trial, `tell` and then `ask`, beside QUEST+ on the same simulated observers.
 
 pip install questplus
-python benchmarks/live_trials.py [--observers 60] [--trials 150]
+python benchmarks/live_trials.py [--observers 60] [--trials 100]
 """
 
 import argparse
@@ -69,8 +69,7 @@ METHODS = {
     "boxlab, 41 levels": partial(Ours, LEVELS),
     "boxlab, the whole range": partial(Ours, None),
     "questplus, grid 20 × 3 × 2 × 2": partial(Theirs, (20, 3, 2, 2)),
-    "questplus, grid 40 × 4 × 3 × 3": partial(Theirs, (40, 4, 3, 3)),
-    "questplus, grid 80 × 6 × 4 × 4": partial(Theirs, (80, 6, 4, 4)),
+    "questplus, grid 40 × 6 × 4 × 4": partial(Theirs, (40, 6, 4, 4)),
 }
 compiled = []
 
@@ -101,7 +100,7 @@ def with_error(values):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--observers", type=int, default=60)
-    parser.add_argument("--trials", type=int, default=150)
+    parser.add_argument("--trials", type=int, default=100)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", boxlab.CriticismWarning)
     jax.monitoring.register_event_duration_secs_listener(

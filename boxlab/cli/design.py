@@ -110,7 +110,7 @@ def design(
     if sheet is not None and data is None:
         raise InputError("--sheet names a sheet of the file in --data, which is missing.")
     is_cold = "jax" not in sys.modules
-    if is_cold:
+    if is_cold and not (batch or budget or subjects or evaluate or precision):
         _compile_quickly()
     parameters = dict(map(_setting, settings or []))
     targets = dict(map(_precision, precision)) if precision else None
@@ -196,7 +196,10 @@ def design(
 
 
 def _compile_quickly() -> None:
-    """This halves the time that XLA takes. It would abort at a flag that its version lacks."""
+    """XLA then takes half the time, and its code up to half as long again, which a plan would feel.
+
+    It would abort at a flag that its version lacks.
+    """
     from importlib.metadata import version
 
     if version("jaxlib").startswith("0.10."):

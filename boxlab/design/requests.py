@@ -11,7 +11,7 @@ import numpy as np
 from boxlab.core.space import Design
 from boxlab.design.inquiry import Inquiry
 from boxlab.design.planning import Planner
-from boxlab.design.rules import Rules, Window
+from boxlab.design.rules import Rules, Window, is_above_0, is_count
 from boxlab.errors import InputError, unknown_name
 
 MAX_BATCH = 384
@@ -24,7 +24,7 @@ def batch_size(size: int | None, rules: Rules) -> int | None:
         return max(MAX_BATCH // step, 1) * step
     if size is None and rules != Rules():
         raise InputError("Rules such as replicates or subjects are for a batch: give its size.")
-    if size is not None and not (_is_whole(size) and 1 <= size <= MAX_BATCH):
+    if size is not None and not is_count(size, 1, MAX_BATCH):
         raise InputError(f"A batch holds from 1 to {MAX_BATCH} experiments, not {size!r}.")
     return None if size is None else int(size)
 
@@ -49,7 +49,7 @@ def with_samples(samples: int | None, rules: Mapping[str, Any]) -> dict[str, Any
     """Where the number of subjects is sought, the rules have the least that they allow."""
     if samples is None:
         return dict(rules)
-    if not (_is_whole(samples) and 1 <= samples <= MAX_BATCH):
+    if not is_count(samples, 1, MAX_BATCH):
         raise InputError(f"A subject has from 1 to {MAX_BATCH} samples, not {samples!r}.")
     return {**rules, "subjects": rules.get("groups") or 1}
 
@@ -70,7 +70,7 @@ def planner_for(
             raise InputError(f"The candidate {space.state(design, True)} is not allowed.")
 
     def checked(design: Design, cost: Any) -> float:
-        if not _is_positive(cost):
+        if not is_above_0(cost):
             where = space.state(design, True)
             raise InputError(f"A cost must be above 0, but is {cost!r} at {where}.")
         return float(cost)
@@ -100,16 +100,8 @@ def _window(given: Any) -> Window:
     match given:
         case Window():
             return given
-        case (str(name), Real() as low, Real() as high, runs) if _is_whole(runs):
+        case (str(name), Real() as low, Real() as high, runs) if is_count(runs, -math.inf):
             return Window(name, float(low), float(high), int(runs))
     raise InputError(
         f'`windows` is a list such as [("time", 0, 10, 3)], which {given!r} cannot join.'
     )
-
-
-def _is_whole(value: object) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
-
-
-def _is_positive(value: object) -> bool:
-    return isinstance(value, Real) and 0 < float(value) < math.inf

@@ -47,13 +47,11 @@ class Rules:
                 _require_whole(f"`{name}`", value, 1)
         if self.repeats not in (True, False):
             raise InputError(f"`repeats` is True or False, not {self.repeats!r}.")
-        if not isinstance(self.spacing, Mapping) or not all(
-            map(_is_above_0, self.spacing.values())
-        ):
+        if not isinstance(self.spacing, Mapping) or not all(map(is_above_0, self.spacing.values())):
             raise InputError(
                 f'`spacing` has gaps above 0, as in {{"time": 1}}, not {self.spacing!r}.'
             )
-        if self.budget is not None and not _is_above_0(self.budget):
+        if self.budget is not None and not is_above_0(self.budget):
             raise InputError(f"A budget must be above 0, not {self.budget!r}.")
         if self.per_subject and not self.subjects:
             raise InputError("Variables for each subject need a number of subjects.")
@@ -95,9 +93,15 @@ class Rules:
 
 
 def _require_whole(what: str, value: object, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+    if not is_count(value, least):
         raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}.")
 
 
-def _is_above_0(value: object) -> bool:
+def is_count(value: object, least: float, most: float = math.inf) -> bool:
+    return (
+        isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most
+    )
+
+
+def is_above_0(value: object) -> bool:
     return isinstance(value, Real) and 0 < float(value) < math.inf

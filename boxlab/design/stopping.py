@@ -1,11 +1,10 @@
 """Whether a sequence of experiments has gone on for long enough."""
 
-import math
 from dataclasses import dataclass, replace
-from numbers import Real
 
 from boxlab.design.parameters import listing
 from boxlab.design.planning import Planner
+from boxlab.design.rules import is_above_0
 from boxlab.design.sample_size import read_targets
 from boxlab.errors import InputError
 
@@ -24,7 +23,7 @@ class Stop:
 def stop_or_go(planner: Planner, precision: object, min_gain: float | None) -> Stop:
     if precision is None and min_gain is None:
         raise InputError("Say when to stop: give a precision, `min_gain`, or both.")
-    if min_gain is not None and not (isinstance(min_gain, Real) and 0 < min_gain < math.inf):
+    if min_gain is not None and not is_above_0(min_gain):
         raise InputError(f"`min_gain` must be above 0, not {min_gain!r}.")
     verdicts = [] if precision is None else [_is_precise(planner, precision)]
     if min_gain is not None and not any(verdicts):
