@@ -75,8 +75,10 @@ class Belief(WorldPosterior):
         """The EIG about all latents at each row of inputs."""
         check_tolerance(tolerance)
         settled = fast_eig(self.sampler, inputs, tolerance)
-        if not np.isnan(settled.value).any():
-            return settled
+        if not (is_open := np.isnan(settled[:, 0])).any():
+            return InformationGain(settled[:, 0], settled[:, 1])
+        if watch and not is_open.all():
+            watch(np.flatnonzero(~is_open), settled[~is_open])
         # Of the other kinds, a rough estimate would be no better than the fast one was.
         rough = is_loose(tolerance) and not suits_fast_eig(self.sampler.program)
 

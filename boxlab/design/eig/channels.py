@@ -2,23 +2,29 @@
 
 The particles are binned on that number, and each bin becomes one overdispersed component with the
 bin's mean and variance. The chain rule, I(latents; y) = I(bin; y) + I(latents; y | bin), then needs
-only a sum over bins and outcomes, so the cost is linear in the particles."""
+only a sum over bins and outcomes, so the cost is linear in the particles.
 
+XLA repeats whatever it fuses into a larger loop, and may then fail to vectorise it. Each barrier
+here prevents that.
+"""
+
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import Array, lax
+from jax import Array
+from jax.lax import optimization_barrier
+from jax.scipy.linalg import block_diag
 
-from boxlab.design.eig.jackknife import Jackknifed, entropy, group_of, jackknife, leave_out
+from boxlab.design.eig.jackknife import Jackknifed, group_of, jackknife, leave_out
 from boxlab.inference.quadrature import GROUPS
 from boxlab.model.distributions import BINOMIAL
 from boxlab.model.priors import unwrap
 
-_NO_SPREAD = 1e5  # the concentration at which a bin counts as a single point
-
+_HUGE_COUNT = 1e9  # from which deviances cancel to noise, and the normal limit is exact enough
 _EVEN_REACH = 8.0  # in noise widths: bins are even at least this near the median
 _TAIL = 7.0  # in noise widths: how far outcomes are followed beyond the particles
 _QUICK_TAIL = 4.5
@@ -30,6 +36,10 @@ class OutcomeFamily(Protocol):
 
     @property
     def is_discrete(self) -> bool: ...
+
+    @property
+    def limits(self) -> tuple[Array | float, Array | float]:
+        """Of the outcomes, on the scale of `stabilise`."""
 
     def stabilise(self, parameter: Array) -> Array:
         """The parameter on the scale where the noise has a width of about 1."""
@@ -47,11 +57,15 @@ class NormalFamily(NamedTuple):
     folded: bool
     is_discrete: bool = False
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        return 0.0 if self.folded else -np.inf, np.inf
+
     def stabilise(self, parameter: Array) -> Array:
         return parameter
 
     def outcome_at(self, stabilised: Array) -> Array:
-        return jnp.maximum(stabilised, 0) if self.folded else stabilised
+        return stabilised
 
     def component(self, mean: Array, variance: Array, y: Array) -> tuple[Array, Array]:
         density = (y - mean) ** 2 * (-0.5 / (1 + variance))
@@ -61,47 +75,54 @@ class NormalFamily(NamedTuple):
 
 
 class PoissonFamily(NamedTuple):
-    """A bin of rates gives a negative binomial."""
+    """A bin of rates gives a double Poisson (Efron, 1986): the deviance over a dispersion."""
 
     is_discrete: bool = True
+    limits: tuple[float, float] = 0.0, np.inf
 
     def stabilise(self, parameter: Array) -> Array:
         return 2 * jnp.sqrt(parameter)
 
     def outcome_at(self, stabilised: Array) -> Array:
-        return jnp.round(jnp.maximum(stabilised, 0) ** 2 / 4)
+        return jnp.round(stabilised**2 / 4)
 
     def component(self, mean: Array, variance: Array, y: Array) -> tuple[Array, Array]:
         mean = jnp.maximum(mean, 1e-12)
-        shape = jnp.minimum(mean**2 / variance, _NO_SPREAD * (1 + mean))
-        exact = _log_gamma(y + shape) - _log_factorial(y) - y * jnp.log1p(shape / mean)
-        # For huge counts the log-gammas cancel to noise, and the normal limit is exact enough.
-        limit = (y - mean) ** 2 * (-0.5 / (mean + variance))
-        return jnp.where(mean < 1e5, exact, limit), mean
+        own, log_base = _saturated(y)
+        precision, log_mean = optimization_barrier((mean / (mean + variance), jnp.log(mean)))
+        deviance, limit = own - y * log_mean + (mean - y), (y - mean) ** 2 * (0.5 / mean)
+        return log_base - precision * jnp.where(mean < _HUGE_COUNT, deviance, limit), mean
 
 
 class BinomialFamily(NamedTuple):
-    """A bin of probabilities gives a beta-binomial."""
+    """A bin of probabilities gives a double binomial."""
 
     trials: Array
     is_discrete: bool = True
 
+    @property
+    def limits(self) -> tuple[Array, Array]:
+        return -jnp.sqrt(2 * self.trials), jnp.sqrt(2 * self.trials)
+
     def stabilise(self, parameter: Array) -> Array:
         # Near enough to the arcsine, and several times quicker.
-        return jnp.sqrt(2 * self.trials) * (jnp.sqrt(parameter) - jnp.sqrt(1 - parameter))
+        gap = jnp.sqrt(parameter) - jnp.sqrt(1 - parameter)
+        return self.limits[1].astype(gap.dtype) * gap
 
     def outcome_at(self, stabilised: Array) -> Array:
         gap = jnp.clip(stabilised / jnp.sqrt(2 * jnp.maximum(self.trials, 1)), -1, 1)
         return jnp.round(self.trials * (1 + gap * jnp.sqrt(2 - gap**2)) / 2)
 
     def component(self, mean: Array, variance: Array, y: Array) -> tuple[Array, Array]:
-        n, mean = self.trials, jnp.clip(mean, 1e-14, 1 - 1e-14)
-        total = jnp.clip(mean * (1 - mean) / variance - 1, 1e-6, _NO_SPREAD * (1 + n))
-        exact = _log_gamma(y + mean * total) + _log_gamma(n - y + (1 - mean) * total)
-        exact -= _log_factorial(y) + _log_factorial(n - y)
-        noise = mean * (1 - mean) * total / (total + 1) / n
-        limit = (y / n - mean) ** 2 * (-0.5 / (noise + variance))
-        return jnp.where(n * mean * (1 - mean) < 1e5, exact, limit), noise
+        n, mean = jnp.maximum(self.trials, 1), jnp.clip(mean, 1e-14, 1 - 1e-14)
+        own, log_base = (each.sum(axis=0) for each in _saturated(jnp.stack([y, n - y])))
+        single = mean * (1 - mean)  # the variance of one trial
+        logs = jnp.log(n * jnp.stack([mean, 1 - mean]))
+        precision, logs = optimization_barrier((single / (single + (n - 1) * variance), logs))
+        deviance = own - y * logs[0] - (n - y) * logs[1]
+        limit = (y - n * mean) ** 2 * (0.5 / (n * single))
+        density = log_base - precision * jnp.where(n * single < _HUGE_COUNT, deviance, limit)
+        return density, jnp.maximum(single - variance, 1e-6 * single) / self.trials
 
 
 def split_channel(outcome: Any) -> tuple[type, Array, Array] | None:
@@ -131,60 +152,43 @@ def family_of(kind: type, fixed: Array) -> OutcomeFamily:
     return NormalFamily(folded=kind is dist.FoldedDistribution)
 
 
-@jax.jit  # so that it is traced once
-def _log_gamma(x: Array) -> Array:
-    """For x > 0, within 1e-7 and up to a constant: Stirling's series, shifted by four.
-
-    Tables of it rule the cost for counts, and XLA's own takes five times as long.
-    """
-    shifted = x + 4
-    inverse = 1 / shifted
-    series = (1 / 12 - (1 / 360 - inverse**2 * (1 / 1260)) * inverse**2) * inverse
-    rising = x * (x + 1) * (x + 2) * (x + 3)
-    return (shifted - 0.5) * _log(shifted) - shifted + series - _log(rising)
-
-
-def _log_factorial(y: Array) -> Array:
-    """The barrier keeps XLA from working it out again for every bin."""
-    return jnp.asarray(lax.optimization_barrier(_log_gamma(y + 1)))
-
-
-def _log(x: Array) -> Array:
-    """For finite x > 0. XLA vectorises this series, but not its own double-precision logarithm."""
-    bits = lax.bitcast_convert_type(x, jnp.int64)
-    exponent = (bits - np.sqrt(0.5).view(np.int64)) >> 52
-    near_one = lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64)
-    ratio, series = (near_one - 1) / (near_one + 1), jnp.zeros(())
-    for odd in range(19, 0, -2):
-        series = series * ratio**2 + 2 / odd
-    return jnp.asarray(exponent.astype(jnp.int32) * np.log(2) + ratio * series)
+def _saturated(y: Array) -> tuple[Array, Array]:
+    """y log y, and within 1e-4 the log-probability of a count under a Poisson of that mean."""
+    some = jnp.maximum(y, 1)
+    log = optimization_barrier(jnp.log(some))
+    stirling = (log + np.log(2 * np.pi)) / 2 + some / (12 * some**2 + 0.336)
+    return y * log, jnp.where(y > 0, -stirling, 0.0)
 
 
 def channel_information(
     family: OutcomeFamily, parameter: Array, weights: Array, bins: int, is_quick: bool = False
 ) -> tuple[Jackknifed, Array, Array]:
-    """I(parameter; y) for weighted particles, whose parameters must be finite.
+    """I(parameter; y) for weighted particles. It is NaN unless their parameters are finite.
 
     Also the error that so few bins may cause, and the part that lies within bins. That part is
     right only if the parameter's density is smooth there.
     """
-    tail, precision = (_QUICK_TAIL, jnp.float32) if is_quick else (_TAIL, float)
-
-    def parts(binned: _Binned, masses: Array, precision: type) -> tuple[Array, Array]:
-        grid = _outcome_grid(family, binned, tail, 2 * masses.shape[1] + (8 if is_quick else 16))
-        between, within = _chain_rule(family, binned, masses, grid, precision)
-        return between + within.sum(axis=1), within
-
+    tail, size = (_QUICK_TAIL, 2 * bins) if is_quick else (_TAIL, 2 * bins + 16)
+    precision = jnp.float32 if is_quick else float
     binned = _bin(family, parameter, weights, bins)
-    masses = leave_out(binned.moments[..., 0])
-    values, within = parts(binned, masses, precision)
+    grid = _outcome_grid(family, binned, tail, size)
     # Where the density is smooth, the error falls quickly with the bins' width, so pairs show it.
-    pairs = binned.moments.sum(axis=0).reshape(1, bins // 2, 2, 3).sum(axis=2)
-    merged, _ = parts(binned._replace(moments=pairs), pairs[..., 0], jnp.float32)
+    # They follow the bins as further components, which only a last row of shares uses.
+    moments = binned.moments.sum(axis=0)
+    pairs = moments[::2] + moments[1::2]
+    table, spread, within = _components(
+        family, binned.pivot, jnp.concatenate([moments, pairs]), grid, precision
+    )
+    masses = jnp.concatenate([moments[None, :, 0], moments[:, 0] - binned.moments[..., 0]])
+    totals = leave_out(weights.reshape(GROUPS, -1).sum(axis=1))[:, None]
+    shares = block_diag(jnp.maximum(masses, 0) / totals, pairs[:, 0] / totals[0]).astype(precision)
+    terms = _flat(lambda p: p * jnp.log(p + 1e-37), shares @ table)
+    values = shares @ (within - spread) - terms.sum(axis=1)
+    within *= shares[0]
     # A wide bin at either end may blur a sharp edge, which costs up to half of what lies within it.
-    at_ends = jnp.minimum(within[0], _EDGE * masses[0] / masses[0].sum())
-    error = jnp.maximum(jnp.abs(merged[0] - values[0]), at_ends[0] + at_ends[-1]) / 2
-    return jackknife(values), error, within[0].sum()
+    at_ends = jnp.minimum(within, _EDGE * shares[0])
+    error = jnp.maximum(jnp.abs(values[-1] - values[0]), at_ends[0] + at_ends[bins - 1]) / 2
+    return jackknife(values[:-1].astype(float)), error, within.sum()
 
 
 class _Binned(NamedTuple):
@@ -201,40 +205,43 @@ class _Grid(NamedTuple):
 
 
 def _bin(family: OutcomeFamily, parameter: Array, weights: Array, bins: int) -> _Binned:
-    stride = max(1, len(weights) // 32)
-    pivot = _weighted_median(parameter[::stride], weights[::stride] + 1e-300)
+    stride = max(1, len(weights) // min(bins, 32))
+    some = optimization_barrier(parameter[::stride])
+    shares = weights[::stride].astype(some.dtype) + 1e-30
+    pivot = _weighted_median(some, shares)
+    centre = family.stabilise(pivot)
+    spread = _weighted_median(jnp.abs(family.stabilise(some) - centre), shares)
+    reach = jnp.maximum(_EVEN_REACH, spread)
     # A particle of no weight must not stretch the grid.
     parameter = jnp.where(weights > 1e-7 / len(weights), parameter, pivot)
-    centre, ends = (
-        family.stabilise(pivot),
-        family.stabilise(jnp.stack([parameter.min(), parameter.max()])),
-    )
-    distances = family.stabilise(parameter) - centre
-    spread = _weighted_median(jnp.abs(distances[::stride]), weights[::stride] + 1e-300)
-    reach = jnp.maximum(_EVEN_REACH, spread)
-    low, high = _warp((ends - centre) / reach)
-    position = (_warp(distances / reach) - low) / jnp.maximum(high - low, 1e-6)
-    moments = _bin_moments(position, parameter - pivot, weights, bins)
-    return _Binned(pivot, moments, centre, ends, reach)
+    ends = family.stabilise(jnp.stack([parameter.min(), parameter.max()]))
+    low, high = optimization_barrier(_warp((ends - centre) / reach))
+    scale, steps = optimization_barrier((1 / reach, (bins - 1) / jnp.maximum(high - low, 1e-6)))
+    position = (_warp((family.stabilise(parameter) - centre) * scale) - low) * steps
+    moments = _bin_moments(position, (parameter - pivot).astype(float), weights, bins)
+    return _Binned(pivot, moments, centre.astype(float), ends, reach.astype(float))
 
 
-def _chain_rule(
-    family: OutcomeFamily, binned: _Binned, masses: Array, grid: _Grid, precision: type
-) -> tuple[Array, Array]:
-    """For each row of `masses`: I(bin; y), and each bin's part of I(parameter; y | bin)."""
-    mass, first, second = binned.moments.sum(axis=0).T
-    offset = first / jnp.maximum(mass, 1e-300)
-    variance = jnp.maximum(second / jnp.maximum(mass, 1e-300) - offset**2, 1e-300)
-    density, noise = family.component((binned.pivot + offset)[:, None], variance[:, None], grid.y)
-    density = lax.optimization_barrier(density + grid.log_width)
-    density = (density - density.max(axis=1, keepdims=True)).astype(precision)
-    unscaled = jnp.exp(density)
+def _components(
+    family: OutcomeFamily, pivot: Array, moments: Array, grid: _Grid, precision: type
+) -> tuple[Array, Array, Array]:
+    """Each bin's probabilities on the grid, their entropy, and I(parameter; y) within the bin."""
+    offset, square = moments.T[1:] / jnp.maximum(moments[:, 0], 1e-300)
+    mean, variance = optimization_barrier((pivot + offset, jnp.maximum(square - offset**2, 1e-300)))
+    density, noise = family.component(mean[:, None], variance[:, None], grid.y)
+    density = optimization_barrier(jnp.maximum((density + grid.log_width).astype(precision), -1e35))
+    density -= density.max(axis=1, keepdims=True)
+    unscaled = _flat(jnp.exp, density)
     total = unscaled.sum(axis=1)
-    table = unscaled / total[:, None]
-    spread = jnp.log(total) - jnp.sum(jnp.where(table > 0, table * density, 0.0), axis=1)
-    within = 0.5 * jnp.log1p(variance / noise[:, 0])
-    shares = masses / masses.sum(axis=1, keepdims=True)
-    return entropy(shares.astype(precision) @ table) - shares @ spread, shares * within
+    spread = jnp.log(total) - optimization_barrier(unscaled * density).sum(axis=1) / total
+    within = 0.5 * jnp.log1p((variance / noise[:, 0]).astype(precision))
+    return unscaled * (1 / total[:, None]), spread, within
+
+
+def _flat(function: Callable[[Array], Array], table: Array) -> Array:
+    """Of each entry, in one loop: a row is too short to be vectorised."""
+    values: Array = optimization_barrier(function(optimization_barrier(table.ravel())))
+    return values.reshape(table.shape)
 
 
 def _warp(distance: Array) -> Array:
@@ -249,24 +256,24 @@ def _weighted_median(values: Array, weights: Array) -> Array:
 
 
 def _bin_moments(position: Array, values: Array, weights: Array, bins: int) -> Array:
-    """Weight, first and second moment by group and bin, for positions from 0 to 1.
+    """Weight, first and second moment by group and bin, for positions from 0 to `bins` - 1.
 
     Particles are dithered between their two nearest bins, so that the components overlap smoothly.
     """
     dither = np.random.default_rng(0).random(len(weights), np.float32)
-    nearest = jnp.clip((position * (bins - 1) + dither).astype(jnp.int32), 0, bins - 1)
-    cell = lax.optimization_barrier(group_of(len(weights)) * bins + nearest)
-    sums = [jax.ops.segment_sum(weights * values**power, cell, GROUPS * bins) for power in range(3)]
-    return jnp.stack(sums, axis=1).reshape(GROUPS, bins, 3)
+    nearest = jnp.clip((position + dither).astype(jnp.int32), 0, bins - 1)
+    cell = optimization_barrier(group_of(len(weights)) * bins + nearest)
+    terms = jnp.stack([weights * values**power for power in range(3)], axis=1)
+    return jax.ops.segment_sum(terms, cell, GROUPS * bins).reshape(GROUPS, bins, 3)
 
 
 def _outcome_grid(family: OutcomeFamily, binned: _Binned, tail: float, size: int) -> _Grid:
-    centre, ends = binned.centre, binned.ends + jnp.array([-tail, tail])
-    if not family.is_discrete:
-        ends = family.outcome_at(ends)
-    first, last = jnp.arcsinh((ends - centre) / binned.reach)
+    ends = jnp.clip(binned.ends + np.array([-tail, tail]), *family.limits)
+    first, last = optimization_barrier(jnp.arcsinh((ends - binned.centre) / binned.reach))
     growth = jnp.exp(first + (last - first) * np.linspace(0, 1, size))
-    y = family.outcome_at(centre + binned.reach * (growth - 1 / growth) / 2)  # the hyperbolic sine
+    sinh = (growth - 1 / growth) / 2
+    y = optimization_barrier(family.outcome_at(binned.centre + binned.reach * sinh))
     margin = 0.5 if family.is_discrete else 0.0
     edges = jnp.concatenate([y[:1] - margin, (y[1:] + y[:-1]) / 2, y[-1:] + margin])
-    return _Grid(y, jnp.log(jnp.diff(edges)))
+    widths = jnp.diff(edges)
+    return _Grid(y, _flat(jnp.log, (widths / (edges[-1] - edges[0])).astype(jnp.float32)))

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
@@ -35,6 +35,7 @@ from boxlab.model.unrolling import SMALL_LOOPS
 
 _MAX_OUTCOMES = 256  # the most joint outcomes that are summed over
 _CHUNK = 256  # designs in one call
+_AT_ONCE = 8  # designs whose draws are fetched in one call
 # The bias that the jackknife leaves, as a multiple of what it removes. It takes that bias to fall
 # as 1/n, but where some outcomes single out a particle, it falls far more slowly.
 _LEFT, _LEFT_WITH_LABELS, _LEFT_IN_TAILS = 0.2, 0.5, 2.0
@@ -153,8 +154,10 @@ def particle_eig(
     for run in sampler.replicate(replicate):
         arguments = sampler.program, resolution_of(sampler, rough), run.key, run.particles, labels
         rows = in_chunks(partial(compiled, *arguments, factor=run.factor), inputs)
-        for row in () if rough else np.flatnonzero(rows[:, 4] > allowed_error(rows[:, 0])):
-            rows[row, 2] = _checked_bias(run, inputs[row], rows[row])
+        if not rough:
+            doubtful = np.flatnonzero(rows[:, 4] > allowed_error(rows[:, 0]))
+            for row, draws in zip(doubtful, _stabilised_draws(run, inputs[doubtful]), strict=True):
+                rows[row, 2] = _checked_bias(*draws, rows[row])
         rows[:, 2] += 0.06 * (run.stuck_share > 0.5)  # most particles are then copies
         by_factor.append(rows[:, :4])
     total: Floats = np.sum(by_factor, axis=0)
@@ -162,30 +165,48 @@ def particle_eig(
     return total
 
 
-def _checked_bias(run: Run, inputs: Floats, row: Floats) -> float:
+def _checked_bias(means: Floats, weights: Floats, row: Floats) -> float:
     """Of a binned row, by the spacings of the particles, which show clusters that bins merge."""
     value, _, bias, _, within = row.tolist()
-    means, weights = map(np.asarray, _stabilised(run.program, run.particles, inputs, run.factor))
-    noisy = (means + _noise(len(means)))[weights > 0]
-    most = most_entropy(noisy, weights[weights > 0]) - (1 + np.log(2 * np.pi)) / 2
-    if (excess := float(value - most)) > _SPACINGS_ERROR:
+
+    def excess_with(seed: int) -> float:
+        most = most_entropy(means + _noise(len(means), seed), weights)
+        return float(value - most + (1 + np.log(2 * np.pi)) / 2)
+
+    if (excess := excess_with(0)) > _SPACINGS_ERROR:  # a false alarm is dear, so make sure
+        excess = (excess + sum(map(excess_with, (1, 2, 3)))) / 4
+    if excess > _SPACINGS_ERROR:
         return float(bias + (within if excess > 0.3 else excess))
     return float(min(bias, _SPACINGS_ERROR))
 
 
 @cache
-def _noise(size: int) -> Floats:
-    return np.random.default_rng(0).standard_normal(size)
+def _noise(size: int, seed: int) -> Floats:
+    return np.random.default_rng(seed).standard_normal(size)
+
+
+def _stabilised_draws(run: Run, inputs: Floats) -> Iterator[tuple[Floats, Floats]]:
+    """At each design, the parameter in noise widths and its weights, which may be 0."""
+    for start in range(0, len(inputs), _AT_ONCE):
+        rows = inputs[start : start + _AT_ONCE]
+        padded = np.resize(rows, (_AT_ONCE, rows.shape[1]))
+        means, weights = map(
+            np.asarray, _stabilised(run.program, run.particles, padded, run.factor)
+        )
+        yield from zip(means[: len(rows)], weights, strict=False)
 
 
 @partial(jax.jit, static_argnames="program", compiler_options=SMALL_LOOPS)
 def _stabilised(
     program: Program, particles: Particles, inputs: Array, factor: Array
 ) -> tuple[Array, Array]:
-    family, parameter, weights = channel_of(program, particles, inputs, factor)
-    if isinstance(family, BinomialFamily):  # its own is a rough one
-        return 2 * jnp.sqrt(family.trials) * jnp.arcsin(jnp.sqrt(parameter)), weights
-    return family.stabilise(parameter), weights
+    def at(row: Array) -> tuple[Array, Array]:
+        family, parameter, weights = channel_of(program, particles, row, factor)
+        if isinstance(family, BinomialFamily):  # its own is a rough one
+            return 2 * jnp.sqrt(family.trials) * jnp.arcsin(jnp.sqrt(parameter)), weights
+        return family.stabilise(parameter), weights
+
+    return jax.vmap(at)(inputs)
 
 
 @cache
@@ -217,21 +238,28 @@ def label_information(weights: Array, labels: Array, probabilities: Array) -> Ja
     return jackknife(entropy(joint.sum(1)) + entropy(joint.sum(2)) - entropy(joint).sum(1))
 
 
-def channel_of(
-    program: Program, particles: Particles, inputs: Array, factor: Array
-) -> tuple[OutcomeFamily, Array, Array]:
-    """The outcome's family, each particle's parameter, and the weights where that is defined."""
+def channel_parameters(
+    program: Program, latents: Latents, inputs: Array, factor: Array
+) -> tuple[OutcomeFamily, Array]:
+    """The outcome's family, and each particle's parameter."""
     kinds = []
 
     def parameters(latents: Latents) -> tuple[Array, Array]:
         channel = split_channel(program.outcomes(latents, inputs, factor)[0])
         assert channel is not None
         kinds.append(channel[0])
-        return jnp.reshape(channel[1], ()).astype(float), jnp.reshape(channel[2], ())
+        return jnp.reshape(channel[1], ()).astype(inputs.dtype), jnp.reshape(channel[2], ())
 
-    by_coordinate = {name: jnp.moveaxis(v, 0, -1) for name, v in particles.latents.items()}
-    varying, fixed = lax.optimization_barrier(jax.vmap(parameters, -1)(by_coordinate))
-    family = family_of(kinds[0], fixed[0])
+    by_coordinate = {name: jnp.moveaxis(v, 0, -1) for name, v in latents.items()}
+    varying, fixed = jax.vmap(parameters, -1)(by_coordinate)
+    return family_of(kinds[0], fixed[0]), lax.optimization_barrier(varying)
+
+
+def channel_of(
+    program: Program, particles: Particles, inputs: Array, factor: Array
+) -> tuple[OutcomeFamily, Array, Array]:
+    """As `channel_parameters`, with the weights where the parameter is defined."""
+    family, varying = channel_parameters(program, particles.latents, inputs, factor)
     defined = jnp.abs(family.stabilise(varying)) < 1e100
     return family, jnp.where(defined, varying, 0.0), jnp.where(defined, particles.weights, 0.0)
 

@@ -1,76 +1,111 @@
-"""EIG to a loose tolerance, from as few particles as will do, for many designs at once.
+"""EIG for many designs at once, in single precision and from as few particles as will do.
 
-A first look takes a few hundred particles, and a second look a few thousand. Each keeps only the
-estimates that show themselves good enough, and leaves the others to the full estimators.
+Each pass keeps only the estimates that show themselves good enough, and leaves the others to a
+larger pass, and at last to the full estimators.
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import xlogy
 
 from boxlab.core.data import Floats
 from boxlab.design.eig.channels import channel_information
-from boxlab.design.eig.estimators import channel_of, has_steps, in_chunks, structure_of
-from boxlab.design.eig.jackknife import KEPT, Jackknifed, entropy, jackknife
-from boxlab.design.eig.precision import InformationGain, is_loose
-from boxlab.inference.quadrature import GROUPS, Particles, prior_particles
+from boxlab.design.eig.estimators import channel_parameters, has_steps, in_chunks, structure_of
+from boxlab.design.eig.jackknife import Jackknifed, jackknife, leave_out
+from boxlab.design.eig.nets import prior_particles
+from boxlab.design.eig.precision import allowed_error, enough_error, is_loose
+from boxlab.inference.quadrature import GROUPS, Particles
 from boxlab.inference.sampler import Sampler
 from boxlab.model.distributions import BERNOULLI
+from boxlab.model.kept import stored
 from boxlab.model.priors import unwrap
-from boxlab.model.program import Latents, Program, in_single_precision
-from boxlab.model.unrolling import SMALL_LOOPS
+from boxlab.model.program import Latents, Program, Tree, in_single_precision
+from boxlab.model.unrolling import SMALL_LOOPS, unrolled
 
-_SECOND_LOOK = 4096  # particles
-_MAX_BLOCK = 2**13  # particles times designs, so that the work stays in the processor's cache
-_PROBES = 16  # particles at which single precision is checked against double
+
+class _Pass(NamedTuple):
+    size: int  # particles, of which a finite outcome needs only half
+    bins: int
+
+
+class _Draws(NamedTuple):
+    latents: Latents  # in single precision, if the model takes it
+    weights: Array
+    probes: Latents  # every `stride`-th, in double precision, against which single is checked
+    stride: int
+
+
+_SECOND, _PRECISE = _Pass(2048, 32), _Pass(4096, 64)
+_WORTH_COMPILING = 32  # designs: the full estimators score fewer in a few milliseconds
+_FAINT = 0.01  # in nats: gains that are all below this need double precision to be ranked
+_MAX_BLOCK = 2**14  # particles times designs, so that the work stays in the processor's cache
 
 
 def suits_fast_eig(program: Program) -> bool:
     return structure_of(program).method != "nested" and program.num_factors == 1
 
 
-def fast_eig(sampler: Sampler, inputs: Floats, tolerance: float | None) -> InformationGain:
-    """Each design's EIG about all latents and its standard error, or NaN if it needs more work."""
-    program, method = sampler.program, structure_of(sampler.program).method
-    value, stderr = np.full((2, len(inputs)), np.nan)
-    if tolerance is None or not is_loose(tolerance) or not suits_fast_eig(program):
-        return InformationGain(value, stderr)
-    # A region that the first look is likely to miss holds too little mass to matter.
-    first = (256 if method == "finite" else 512) * (1 if tolerance >= 0.02 else 2)
-    pending = np.arange(len(inputs))
-    for size in (first, _SECOND_LOOK):
-        if not pending.size or size > sampler.size:
-            break
+def fast_eig(sampler: Sampler, inputs: Floats, tolerance: float | None) -> Floats:
+    """Rows of each design's EIG about all latents and its error, or NaN if it needs more work."""
+    rows, pending = np.full((len(inputs), 2), np.nan), np.arange(len(inputs))
+    for each in _passes(sampler, len(inputs), tolerance):
         source = sampler.replicate(0)[0].particles if len(sampler) else sampler.seed
-        values, errors = in_chunks(partial(_look, program, size, source), inputs[pending]).T
-        is_good = errors <= tolerance
-        # Where many designs fail the first look, the rest are likely to have passed by luck.
-        if size == _SECOND_LOOK or 4 * np.count_nonzero(is_good) >= 3 * len(pending):
-            value[pending[is_good]], stderr[pending[is_good]] = values[is_good], errors[is_good]
-            pending = pending[~is_good]
-    return InformationGain(np.maximum(value, 0.0), stderr)
+        found = in_chunks(partial(_score, sampler.program, each, source), inputs[pending])
+        if each == _PRECISE and not (found[:, 0] > _FAINT).any():
+            break
+        is_good = found[:, 1] <= (tolerance or enough_error(found[:, 0]))
+        if (count := np.count_nonzero(is_good)) == len(inputs):
+            return found
+        # Where many designs fail, the rest are likely to have passed by luck.
+        if each == _SECOND or 4 * count >= 3 * len(pending):
+            rows[pending[is_good]], pending = found[is_good], pending[~is_good]
+    return rows
 
 
-@partial(jax.jit, static_argnames=["program", "size"], compiler_options=SMALL_LOOPS)
-def _look(
-    program: Program, size: int, source: Particles | int, inputs: Array, count: Array
+def _passes(sampler: Sampler, count: int, tolerance: float | None) -> list[_Pass]:
+    if not count or not suits_fast_eig(sampler.program):
+        return []
+    if tolerance is None or not is_loose(tolerance):
+        # Someone who asks for more particles than usual wants them all used.
+        is_usual = _PRECISE.size <= sampler.size <= 2 * _PRECISE.size
+        if count < _WORTH_COMPILING or not is_usual:
+            return []
+        return [] if len(sampler) and sampler.replicate(0)[0].stuck_share > 0.5 else [_PRECISE]
+    # A region that the first pass is likely to miss holds too little mass to matter.
+    size = 256 if tolerance >= 0.05 else 512 if tolerance >= 0.02 else 1024
+    passes = _Pass(size, min(size // 32, 16)), _SECOND
+    return [each for each in passes if each.size <= sampler.size]
+
+
+@stored(static=2)
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=SMALL_LOOPS)
+def _score(
+    program: Program, effort: _Pass, source: Particles | int, inputs: Array, count: Array
 ) -> Array:
     """Value and error for the first `count` rows. `source` is a posterior, or the prior's seed."""
+    is_finite = structure_of(program).method == "finite"
+    size, estimator = (effort.size // 2, _finite) if is_finite else (effort.size, _channel)
     if isinstance(source, Particles):
         particles = jax.tree.map(lambda leaf: leaf[:: len(leaf) // size], source)
     else:
         particles = prior_particles(program, size, source)
-    estimator = _finite if structure_of(program).method == "finite" else _channel
     blocks = inputs.reshape(-1, min(16, _MAX_BLOCK // size), inputs.shape[1])
+    stride = size // (4 if size <= 256 else 16)
+    probes = {name: values[::stride] for name, values in particles.latents.items()}
+    latents, probes = lax.optimization_barrier((_rounded(program, particles.latents), probes))
+    draws = _Draws(latents, particles.weights, probes, stride)
 
     def row(inputs: Array) -> Array:
-        (value, stderr, correction), error = estimator(program, particles, inputs)
+        given = lax.optimization_barrier(_rounded(program, inputs))
+        (value, stderr, correction), error = estimator(program, effort, draws, given, inputs)
         # With so few particles, what the correction leaves can be as large as the correction.
-        return jnp.stack([value, jnp.sqrt(stderr**2 + correction**2 + error**2)])
+        # And all the groups may have missed a region that one particle's weight would stand for.
+        error = jnp.sqrt(stderr**2 + correction**2 + error**2 + 1 / size**2)
+        return jnp.stack([jnp.maximum(value, 0), error])
 
     def add_block(number: Array, results: Array) -> Array:
         return results.at[number].set(jax.vmap(row)(blocks[number]))
@@ -82,18 +117,30 @@ def _look(
     return jnp.where(is_even, results.reshape(-1, 2), jnp.nan)
 
 
-def _finite(program: Program, particles: Particles, inputs: Array) -> tuple[Jackknifed, Array]:
+def _rounded(program: Program, tree: Tree) -> Tree:
+    return in_single_precision(tree) if program.takes_single_precision else tree
+
+
+def _finite(
+    program: Program, effort: _Pass, draws: _Draws, rounded: Array, inputs: Array
+) -> tuple[Jackknifed, Array]:
     """The estimate, and an infinite error if single precision spoils it. NaN stays NaN."""
-    size, arguments = len(particles.weights), (particles.latents, inputs)
-    rounded = in_single_precision(arguments) if program.takes_single_precision else arguments
-    chances = lax.optimization_barrier(in_single_precision(_chances(program, *rounded)))
-    shares = np.repeat(KEPT.T, size // GROUPS, axis=0) * particles.weights[:, None]
-    shares = in_single_precision(shares / shares.sum(axis=0))
-    noise = -jnp.sum(xlogy(chances, chances), axis=0)
-    estimate = jackknife(entropy((chances @ shares).T).astype(float) - noise @ shares)
-    probes = {name: values[:: size // _PROBES] for name, values in particles.latents.items()}
-    rounding = jnp.abs(_chances(program, probes, inputs) - chances[:, :: size // _PROBES])
+    chances = in_single_precision(_chances(program, draws.latents, rounded))
+    weights = in_single_precision(draws.weights)
+    terms = chances * weights, _entropies(chances)[None] * weights
+    sums = [each.reshape(len(each), GROUPS, -1).sum(2) for each in lax.optimization_barrier(terms)]
+    kept = leave_out(jnp.concatenate(sums).T)
+    means = kept / kept[:, :-1].sum(axis=1, keepdims=True)
+    marginal = lax.optimization_barrier(_entropies(in_single_precision(means[:, :-1].T)))
+    estimate = jackknife(marginal - means[:, -1])
+    rounding = jnp.abs(_chances(program, draws.probes, inputs) - chances[:, :: draws.stride])
     return estimate, jnp.where(rounding.max() < 1e-3, 0.0, jnp.inf)
+
+
+@unrolled
+def _entropies(chances: Array) -> Array:
+    """Of each column."""
+    return -jnp.sum(chances * jnp.log(chances + 1e-37), axis=0)
 
 
 def _chances(program: Program, latents: Latents, inputs: Array) -> Array:
@@ -103,14 +150,27 @@ def _chances(program: Program, latents: Latents, inputs: Array) -> Array:
         chance = lax.optimization_barrier(coin.probs.ravel())
         return jnp.where(np.array([[False], [True]]), chance, 1 - chance)
     outcomes = jnp.array(structure_of(program).outcomes, inputs.dtype)
-    return jnp.exp(jax.vmap(jax.vmap(program.log_density, (0, None)), (None, 0))(sites, outcomes))
+    logs = jax.vmap(jax.vmap(program.log_density, (0, None)), (None, 0))(sites, outcomes)
+    return jnp.asarray(lax.optimization_barrier(jnp.exp(logs)))
 
 
-def _channel(program: Program, particles: Particles, inputs: Array) -> tuple[Jackknifed, Array]:
-    """The estimate, and the error of its bins: infinite if an outcome is undefined."""
-    family, parameter, kept = channel_of(program, particles, inputs, jnp.zeros((), int))
-    bins = 16 if len(kept) < _SECOND_LOOK else 32
-    estimate, coarseness, within = channel_information(family, parameter, kept, bins, True)
-    # So few particles cannot show clusters, which would void all that lies within bins.
-    coarseness += within * has_steps(program)
-    return estimate, jnp.where(jnp.all(kept == particles.weights), coarseness, jnp.inf)
+def _channel(
+    program: Program, effort: _Pass, draws: _Draws, rounded: Array, inputs: Array
+) -> tuple[Jackknifed, Array]:
+    """As `_finite`, with the error of the bins."""
+    factor = jnp.zeros((), int)
+    family, parameter = channel_parameters(program, draws.latents, rounded, factor)
+    estimate, error, within = channel_information(
+        family, parameter, draws.weights, effort.bins, True
+    )
+    # Clusters void what lies within bins. So few particles show them only by ties, if at all.
+    lag = effort.size // 3  # unlike any period of a net
+    stabilised = lax.optimization_barrier(family.stabilise(parameter))
+    ties = (jnp.abs(stabilised[lag:] - stabilised[:-lag]) < 0.01).astype(jnp.float32)
+    error += within * (1 if has_steps(program) else lax.optimization_barrier(ties).mean())
+    exact = family.stabilise(channel_parameters(program, draws.probes, inputs, factor)[1])
+    rounding = jnp.abs(exact - stabilised[:: draws.stride])
+    is_sound = jnp.all(rounding < 0.01 + 1e-4 * jnp.abs(exact - exact[0]))
+    if effort == _PRECISE:  # it must be right even if there are clusters
+        is_sound &= within < allowed_error(estimate.value)
+    return estimate, jnp.where(is_sound, error, jnp.inf)

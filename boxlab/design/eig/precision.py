@@ -43,7 +43,12 @@ class Evaluation:
 
 def allowed_error(value: Any) -> Any:
     """In nats: how far from the truth a figure may be."""
-    return 0.02 + 0.01 * np.abs(value)
+    return 0.02 + 0.01 * abs(value)
+
+
+def enough_error(value: Any) -> Any:
+    """The standard error that keeps a figure within `allowed_error`."""
+    return allowed_error(value) / 3.5
 
 
 def usual_error(value: Any) -> Any:
@@ -65,13 +70,14 @@ def converge(
     replicates: Iterable[int],
     at_least: int = 1,
     tolerance: float | None = None,
-    settled: InformationGain | None = None,
+    settled: Floats | None = None,
 ) -> InformationGain:
     """Each design gets further replicates until its standard error is small, or they run out.
 
     `estimate(designs, replicate)` gives rows of value, standard error, likely bias and undefined
     weight. Where that bias is large, `resolve(design)` gives the undefined weight and the figure.
-    `tolerance` is the standard error to aim for. Where `settled` is not NaN, it stands.
+    `tolerance` is the standard error to aim for. A row of value and error in `settled` stands,
+    unless it is NaN.
     """
     rows, (scatter, variance), bounds = (
         np.zeros((size, 4)),
@@ -81,8 +87,7 @@ def converge(
     value, stderr, bias, undefined = rows.T
     pending = np.arange(size)
     if settled is not None:
-        value[:], stderr[:] = np.nan_to_num([settled.value, settled.stderr])
-        pending = np.flatnonzero(np.isnan(settled.value))
+        rows[:, :2], pending = np.nan_to_num(settled), np.flatnonzero(np.isnan(settled[:, 0]))
     for done, replicate in enumerate(replicates, start=1):
         if not pending.size:
             break

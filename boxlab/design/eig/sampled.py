@@ -16,7 +16,7 @@ from boxlab.core.space import Design
 from boxlab.design.eig.evidence import Evidences, Integrator
 from boxlab.design.eig.knowledge import Knowledge, holding
 from boxlab.design.eig.nested import MAX_LABELS
-from boxlab.design.eig.precision import Evaluation, allowed_error, usual_error
+from boxlab.design.eig.precision import Evaluation, allowed_error, enough_error, usual_error
 from boxlab.design.eig.results import Results, sites_at
 from boxlab.design.eig.spacings import Quantiles, divergence_from_normal
 from boxlab.design.eig.spreads import Spreads, variance
@@ -53,7 +53,7 @@ class Effort:
     results: int | None = None  # exactly so many, so that plans share all their random numbers
     rough: bool = False  # where only annealing would do, the lower bound is given
     with_sds: bool = False
-    is_hurried: bool = False  # it aims only for `allowed_error`, and may stop short of `results`
+    is_hurried: bool = False  # it aims only for `enough_error`, and may stop short of `results`
 
 
 class Estimate(NamedTuple):
@@ -227,7 +227,7 @@ class Trial:
             if not effort.tolerance and (
                 effort.is_hurried or work > _PATIENCE or imagined.results.is_marginal
             ):
-                aim = allowed_error(found.value) / 3.5
+                aim = enough_error(found.value)
             aim = max(aim, min((found.high - found.low) / 8, 1.0), 1.4 * found.shared)
             is_enough = stop >= 256 or work > _PATIENCE
             is_precise = (found.stderr <= aim and is_enough) or work > _MOST_WORK
@@ -445,7 +445,7 @@ def sampled_gain(
         found = [total := total_of([trial.estimate() for trial in trials])]
         # A posterior that is hard to sample needs several runs of the sampler.
         while len(found) < _MOST_RUNS and not effort.results and len(posteriors[0].sampler):
-            if not total.shared > (effort.tolerance or allowed_error(total.value) / 3.5):
+            if not total.shared > (effort.tolerance or enough_error(total.value)):
                 break
             runs = posteriors[0].sampler.replicate(replicate + len(found))
             found.append(

@@ -1,7 +1,7 @@
 """The entropy of one number, from the spacings of its weighted draws."""
 
 import numpy as np
-from scipy.special import entr, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
 from boxlab.core.data import Floats
 
@@ -10,13 +10,17 @@ _BINS = 32  # of a posterior's draws
 
 def most_entropy(values: Floats, weights: Floats) -> float:
     """An estimate that errs upwards, at whichever scale shows the most structure."""
-    order = np.argsort(values)
-    values, below = values[order], np.cumsum(weights[order]) / weights.sum()
+    if weights.min() == weights.max():  # sorting alone is several times quicker
+        values, below = np.sort(values), np.arange(len(values)) / len(values)
+    else:
+        values, weights = values[weights > 0], weights[weights > 0]
+        order = np.argsort(values)
+        values, below = values[order], np.cumsum(weights[order]) / weights.sum()
     unevenness, found = len(weights) * (weights @ weights) / weights.sum() ** 2, []
     for count in 2, 8, 32:
-        masses, widths = np.diff(below[::count]), np.diff(values[::count])
-        plug_in = entr(masses).sum() + masses @ np.log(widths + 1e-300)
-        found.append(plug_in / masses.sum() + 0.6 * unevenness / count)
+        masses = below[count::count] - below[:-count:count] + 1e-100
+        widths = values[count::count] - values[:-count:count] + 1e-200
+        found.append(masses @ np.log(widths / masses) / masses.sum() + 0.6 * unevenness / count)
     return float(min(found))
 
 
