@@ -37,7 +37,14 @@ _BRANCHES = 8  # outcomes of a first design that are followed up
 
 
 class Greedy(Policy):
-    """The design with the highest EIG for the next step alone."""
+    """The design with the highest EIG for the next step alone.
+
+    `experience` holds designs that were the best after other histories. Those that suit this one
+    are among the starting points of its search.
+    """
+
+    def __init__(self, experience: Sequence[Design] = ()) -> None:
+        self.experience = experience
 
     @remembered  # where outcomes are discrete, most rollouts tread paths that others have trodden
     def decide(self, history: History) -> Design:
@@ -50,11 +57,15 @@ class Greedy(Policy):
         """Every design that was tried, best first."""
         belief = self.problem.posterior(history)
         draws = list(belief.sampler.draws().values())
+        size = len(belief.space.columns) - len(belief.space.carried)
         if history:  # good designs often lie on a thin ridge, which the last few have already found
-            recent = np.array([seen.inputs for seen in history[-_RECENT:]])
-            recent = recent[:, : -len(belief.space.carried) or None]
-            draws.append(np.resize(recent, (_HINTS, recent.shape[1])))
+            recent = [seen.inputs[:size] for seen in history[-_RECENT:]]
+            draws.append(np.resize(recent, (_HINTS, size)))
         score = partial(self._worth, belief, history.designs)
+        if self.experience:
+            best = np.argsort(-score(self.experience, True))[: _HINTS // 2]
+            rows = inputs_of(belief.space, [self.experience[place] for place in best])
+            draws.append(np.resize(rows[:, :size], (_HINTS, size)))
         return search(belief.space, score, draws, 1, subseed(self.problem.seed, len(history)))
 
     def _worth(

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from pydantic import PositiveInt
 
 from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
@@ -40,7 +41,6 @@ class Effort(NamedTuple):
     batches: int  # of draws, by which plans are judged
 
 
-_STARTS = 64
 _ROUNDS = (  # of the first plan. After each, the better half of the starts goes on
     Effort(0, 60, 0.2, 4),
     Effort(16, 100, 0.1, 8),
@@ -94,13 +94,13 @@ class Planner:
         program = problem.program
         return bool(problem.chosen and not program.discrete_latents and _has_information(program))
 
-    def first_plan(self) -> Plan:
+    def first_plan(self, starts: int) -> Plan:
         """The best of many starts, by successive halving."""
-        plans = [self._start() for _ in range(_STARTS)]
-        for effort in _ROUNDS:
+        plans = [self._start() for _ in range(starts)]
+        for effort in _ROUNDS[: starts.bit_length()]:
             found = [self.improved(plan, effort) for plan in plans]
             found.sort(key=lambda each: -each[0])
-            plans = [plan for _, plan in found[: len(found) // 2]]
+            plans = [plan for _, plan in found[: (len(found) + 1) // 2]]
         return self._polished(plans[0])
 
     def improved(self, plan: Plan, effort: Effort) -> tuple[float, Plan]:
@@ -194,6 +194,9 @@ class DOptimal(Policy):
     About some latents, the log determinant of the others' block is taken off.
     """
 
+    def __init__(self, starts: PositiveInt = 64) -> None:
+        self.starts = starts
+
     def prepare(self) -> None:
         problem = self.problem
         if not Planner.suits(problem):
@@ -203,7 +206,7 @@ class DOptimal(Policy):
             )
         rng = np.random.default_rng(problem.seed)
         self.candidates = feasible_designs(problem.space, _CANDIDATES, rng)
-        self.designs = Planner(problem, History(), self.candidates).first_plan()
+        self.designs = Planner(problem, History(), self.candidates).first_plan(self.starts)
 
     def decide(self, history: History) -> Design:
         return self.designs[len(history)]

@@ -151,6 +151,7 @@ class Policy(Designer):
 
     model_informed = True
     problem: Problem
+    caches: dict[str, Callable[[History], Any]]  # see `remembered`
 
     def begin(self, briefing: Briefing) -> None:
         if isinstance(briefing, StudyBriefing) and briefing.problem:
@@ -163,8 +164,7 @@ class Policy(Designer):
 
     def take_on(self, problem: Problem) -> None:
         if problem is not vars(self).get("problem"):
-            vars(self).clear()
-            self.problem = problem
+            self.problem, self.caches = problem, {}
             if problem.steps:
                 self.prepare()
 
@@ -180,9 +180,7 @@ class Policy(Designer):
         return design if self.problem.left([*history.designs, design]) >= 0 else FINISHED
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in vars(self).items() if not hasattr(value, "cache_info")
-        }
+        return vars(self) | {"caches": {}}
 
 
 def remembered(method: Method) -> Method:
@@ -190,8 +188,8 @@ def remembered(method: Method) -> Method:
 
     @wraps(method)
     def recall(policy: Policy, history: History) -> Any:
-        if (name := f"_{method.__name__}_cache") not in vars(policy):
-            vars(policy)[name] = lru_cache(_REMEMBERED_DECISIONS)(partial(method, policy))
-        return vars(policy)[name](history)
+        if (name := method.__name__) not in policy.caches:
+            policy.caches[name] = lru_cache(_REMEMBERED_DECISIONS)(partial(method, policy))
+        return policy.caches[name](history)
 
     return recall  # type: ignore[return-value]
