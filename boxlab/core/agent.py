@@ -97,7 +97,7 @@ FINISHED = object()  # proposed in place of a design, it leaves the rest of the 
 
 
 class Designer(ABC):
-    """Chooses experiments."""
+    """Chooses experiments, in an episode or as a policy in `compare_policies`."""
 
     model_informed = False  # whether it is handed the true prior and likelihood
     fits_to_design = False  # whether its scientist's models are fitted before each experiment

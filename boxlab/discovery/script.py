@@ -135,8 +135,7 @@ def digest_without_design(text: str) -> str:
 
 def _columns(data: Dataset) -> list[tuple[Column, Floats, Floats]]:
     """Each with its values, and the sides on which they are censored."""
-    censored = np.zeros(data.y.shape) if data.censored is None else data.censored
-    sides = np.hstack([np.zeros(data.x.shape), censored]).T
+    sides = np.hstack([np.zeros(data.x.shape), data.sides]).T
     return list(zip(data.inputs + data.outcomes, [*data.x.T, *data.y.T], sides, strict=True))
 
 

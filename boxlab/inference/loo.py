@@ -23,6 +23,11 @@ class Loo:
     refitted: int  # rows
     refits: int
 
+    @property
+    def diagnostics(self) -> dict[str, float | None]:
+        worst = float(self.pareto_k.max()) if np.isfinite(self.pareto_k).all() else None
+        return {"pareto_k": worst, "refitted_rows": self.refitted, "refits": self.refits}
+
 
 def leave_one_out(
     log_likelihood: Floats,

@@ -24,10 +24,10 @@ _PROBES = 16  # draws that show where the mass is
 
 
 class Censored(dist.Distribution):  # type: ignore[misc]
-    """`base`, clipped. At a limit, the density is the probability of lying at or beyond it.
+    """The distribution `base`, clipped, for a `World`. A model file has `limits`.
 
-    Either limit may be None, or infinite in some elements. It raises NotImplementedError if the
-    tails of `base` are unknown.
+    At a limit, the density is the probability of lying at or beyond it. Either limit may be None,
+    or infinite in some elements. It raises NotImplementedError if the tails of `base` are unknown.
     """
 
     pytree_data_fields = ("base", "low", "high", "log_below", "log_above")

@@ -63,7 +63,7 @@ MEMBERS = {
     "boxlab.design.planning:Advice": "best candidates batch findings notes",
     "boxlab.design.planning:Batch": "designs eig stderr bounds cost",
     "boxlab.design.planning:Candidate": "design eig stderr bounds cost",
-    "boxlab.design.policies.study:Comparison": "score difference rollouts",
+    "boxlab.runner.policies:Comparison": "score curve difference seconds rollouts",
     "boxlab.design.policies.study:Rollout": "history terms",
     "boxlab.adapters.discover:Discovered": "models predict interrupted",
     "boxlab.adapters.dynamics:DiscoveredSystems": "equations plot",

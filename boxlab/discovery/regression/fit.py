@@ -287,8 +287,6 @@ def fit_regression(
         )
         diagnostics |= {
             "r_hat_of_likelihood": r_hat(totals) if np.ptp(totals) > 1e-9 else 1.0,
-            "pareto_k": float(loo.pareto_k.max()) if np.isfinite(loo.pareto_k).all() else None,
-            "refitted_rows": loo.refitted,
-            "refits": loo.refits,
+            **loo.diagnostics,
         }
     return replace(fit, elpd=loo.elpd, diagnostics=diagnostics | {"p_loo": p_loo})

@@ -84,9 +84,7 @@ def infer(density: LogDensity, start: Laplace, seed: int) -> tuple[Floats, Float
         "r_hat_of_likelihood": r_hat(totals) if np.ptp(totals) > 1e-9 else 1.0,
         "ess": min(sizes),
         "divergences": chains.divergences,
-        "pareto_k": float(loo.pareto_k.max()) if np.isfinite(loo.pareto_k).all() else None,
-        "refitted_rows": loo.refitted,
-        "refits": loo.refits,
+        **loo.diagnostics,
         "p_loo": _p_loo(terms, loo.elpd),
     }
     return chains.draws, loo.elpd, diagnostics
