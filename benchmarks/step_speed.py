@@ -1,13 +1,9 @@
-"""The time of one warm step in each world, of starting the command, and how cost grows with size.
+"""The time of one warm step in each world, and how cost grows with size.
 
 Usage: python benchmarks/step_speed.py
 """
 
-import os
 import resource
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -32,15 +28,6 @@ def steps(name, seed):
     for _ in range(10):
         outcome = truth.step(designs[-1])
         yield seconds(lambda y=outcome: (lab.tell(designs[-1], y), designs.append(lab.ask())))
-
-
-def command(*arguments, **environment):
-    program = [Path(sys.executable).with_name("boxlab"), *arguments]
-    return seconds(
-        lambda: subprocess.run(
-            program, env=os.environ | environment, check=True, capture_output=True
-        )
-    )
 
 
 def workload(designs=1000, particles=8192, observations=100):
@@ -75,15 +62,6 @@ def main():
         means.append(np.mean(times))
         print(f"| {name} | {means[-1]:.3f} s | {max(times):.2f} s |")
     print(f"\nMedian world: {np.median(means):.3f} s")
-
-    with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder, "data.csv")
-        data.write_text("time,infected\n0.5,20\n1,32\n1.5,39\n")
-        first, *later = (
-            command("design", MODEL, "--data", data, BOXLAB_CACHE=folder) for _ in range(4)
-        )
-    print(f"boxlab design: {first:.1f} s the first time, then {np.median(later):.1f} s")
-    print(f"boxlab --help: {np.median([command('--help') for _ in range(7)]):.2f} s")
 
 
 if __name__ == "__main__":
