@@ -1,6 +1,7 @@
 """The policy that a pilot study finds best for a problem."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from boxlab.design.policies.study import Mean, Rollout, Study
 from boxlab.errors import InferenceWarning
 from boxlab.progress import report
 
-_FEWEST, _MOST = 6, 24  # pairs of pilot rollouts
+_FEWEST, _MOST = 6, 20  # pairs of pilot rollouts
 _CLEAR = 3.0  # standard errors of their difference, at which the race ends
+_PARTICLES = 1024  # of their posteriors
 _EXPERIENCE = 256  # designs
 _PILOT_STARTS = 4  # of a plan, until it has won
 _PILOT = 2**20  # a stream that no step of a rollout has
@@ -42,6 +44,9 @@ class Auto(Policy):
     def _race(self, rival: Policy) -> None:
         """By the lower bound. In a space that is hard to search, greedy gains experience too."""
         problem, gaps, is_lost = self.problem, [], False
+        if problem.world.num_particles > _PARTICLES:
+            world = problem.world.model_copy(update={"num_particles": _PARTICLES})
+            problem = replace(problem, world=world)
         seeds = Seeds.split(subseed(problem.seed, _PILOT))
         study = Study(problem, problem, seeds, contrasts=1, near_contrasts=1024, each_step=False)
         learns = problem.space.dim > 2 and problem.space.choices() is None
