@@ -39,6 +39,8 @@ class Censored(dist.Distribution):  # type: ignore[misc]
 
     def __init__(self, base: Any, low: Any, high: Any) -> None:
         shape = np.broadcast_shapes(base.shape(), np.shape(low), np.shape(high))
+        if all(isinstance(x, Real | np.ndarray) for x in (low, high)) and np.any(low > high):
+            raise InputError(f"The lower limit of a censored outcome, {low}, is above its upper.")
         base = unwrap(traceable(base))
         if isinstance(base, Censored):
             low, high = _tighter(jnp.maximum, low, base.low), _tighter(jnp.minimum, high, base.high)

@@ -135,11 +135,45 @@ class Index(Integer):
         return Column(name, "category", levels=tuple(map(str, range(self.high + 1))))
 
 
-class Box(Space):
+class _Ranges(Space):
+    """Named fields. With `has_small_scales`, values near 0 are searched on a log scale too."""
+
+    fields: Mapping[str, Any]
+    has_small_scales = False
+
+    def small_points(self, size: int, rng: np.random.Generator) -> Floats:
+        """Near 0, on a log scale: a dose or a time may span many decades."""
+        if np.isnan(zeros := self._zeros).all():
+            return super().small_points(size, rng)
+        extra = rng.random((size, self.dim))
+        strata = rng.permuted(np.indices(extra.shape)[0], axis=0) + rng.random(extra.shape)
+        offsets = 10 ** (-1.5 - (_DECADES - 1.5) * strata / len(extra))
+        is_down = (zeros == 1) | (zeros > 0) & (rng.random(extra.shape) < 0.5)
+        near = np.clip(zeros + np.where(is_down, -offsets, offsets), 0, 1)
+        is_moved = ~np.isnan(near) & (rng.random(extra.shape) < max(0.5, 1 / self.dim))
+        return np.where(is_moved, near, extra)
+
+    def step_sizes(self, points: Floats) -> Floats:
+        """Near 0, in proportion to the value. Labels have no order, so they take long steps."""
+        distances = np.abs(points - self._zeros)
+        usual = [8.0 if getattr(f, "are_labels", False) else 1.0 for f in self.fields.values()]
+        return np.where(distances > 0, np.minimum(1.0, 10 * distances), usual)
+
+    @property
+    def _zeros(self) -> Floats:
+        """Where 0 lies in the unit cube, or NaN if it is far from a variable's range."""
+        if not self.has_small_scales:
+            return np.full(self.dim, np.nan)
+        ranges = [None if isinstance(f, Choices) else (f.low, f.high) for f in self.fields.values()]
+        zeros = np.array([r[0] / (r[0] - r[1]) if r and r[0] < r[1] else np.nan for r in ranges])
+        return np.where(np.abs(zeros - 0.5) < 0.51, zeros.clip(0, 1), np.nan)
+
+
+class Box(_Ranges):
     """Named numbers. A design is a bare number if there is one, and a list if there are several."""
 
     def __init__(self, /, **fields: Real | Integer) -> None:
-        self.fields = fields
+        self.fields: Mapping[str, Real | Integer] = fields
         self.columns = tuple(field.column(name) for name, field in fields.items())
         self.dim = len(fields)
 
@@ -176,6 +210,8 @@ class Box(Space):
 
     def from_unit(self, point: Floats) -> Design:
         pairs = zip(self.fields.values(), point.tolist(), strict=True)
+        if self.has_small_scales:
+            return self._pack([_value_at(field, share) for field, share in pairs])
         return self._pack([field.from_unit(share) for field, share in pairs])
 
     def to_unit(self, values: Floats) -> Floats:
@@ -321,11 +357,13 @@ def is_whole(field: Field) -> bool:
     return isinstance(field, Integer)
 
 
-class DeclaredSpace(Space):
+class DeclaredSpace(_Ranges):
     """Named fields, with an optional constraint. A design is a dict.
 
     `read` lets a real number lie outside its range, since past measurements may. `parse` does not.
     """
+
+    has_small_scales = True
 
     def __init__(
         self,
@@ -336,7 +374,9 @@ class DeclaredSpace(Space):
         declared = declared.fields if isinstance(declared, Box) else declared
         if not isinstance(declared, Mapping) or not declared:
             raise InputError('`design` must be a dict such as {"dose": (0.0, 10.0)}.')
-        self.fields = {str(name): _field(name, value) for name, value in declared.items()}
+        self.fields: Mapping[str, Field] = {
+            str(name): _field(name, value) for name, value in declared.items()
+        }
         self.columns = tuple(field.column(name) for name, field in self.fields.items())
         self.dim, self.groups = len(self.fields), groups
         self.region = None if constraint is None else Region(self.fields, constraint)
@@ -482,31 +522,6 @@ class DeclaredSpace(Space):
     def _in_box(self, point: Floats) -> Design:
         shares = zip(self.fields.items(), point.tolist(), strict=True)
         return {name: _value_at(field, share) for (name, field), share in shares}
-
-    def small_points(self, size: int, rng: np.random.Generator) -> Floats:
-        """Near 0, on a log scale: a dose or a time may span many decades."""
-        if np.isnan(zeros := self._zeros).all():
-            return super().small_points(size, rng)
-        extra = rng.random((size, self.dim))
-        strata = rng.permuted(np.indices(extra.shape)[0], axis=0) + rng.random(extra.shape)
-        offsets = 10 ** (-1.5 - (_DECADES - 1.5) * strata / len(extra))
-        is_down = (zeros == 1) | (zeros > 0) & (rng.random(extra.shape) < 0.5)
-        near = np.clip(zeros + np.where(is_down, -offsets, offsets), 0, 1)
-        is_moved = ~np.isnan(near) & (rng.random(extra.shape) < max(0.5, 1 / self.dim))
-        return np.where(is_moved, near, extra)
-
-    def step_sizes(self, points: Floats) -> Floats:
-        """Near 0, in proportion to the value. Labels have no order, so they take long steps."""
-        distances = np.abs(points - self._zeros)
-        usual = [8.0 if getattr(f, "are_labels", False) else 1.0 for f in self.fields.values()]
-        return np.where(distances > 0, np.minimum(1.0, 10 * distances), usual)
-
-    @cached_property
-    def _zeros(self) -> Floats:
-        """Where 0 lies in the unit cube, or NaN if it is far from a variable's range."""
-        ranges = [None if isinstance(f, Choices) else (f.low, f.high) for f in self.fields.values()]
-        zeros = np.array([r[0] / (r[0] - r[1]) if r and r[0] < r[1] else np.nan for r in ranges])
-        return np.where(np.abs(zeros - 0.5) < 0.51, zeros.clip(0, 1), np.nan)
 
     def to_unit(self, values: Floats) -> Floats:
         ranges = {name: f for name, f in self.fields.items() if not isinstance(f, Choices)}

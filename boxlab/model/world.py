@@ -1,5 +1,6 @@
 """A world states its model once. Simulation, posterior, EIG and scores all follow from it."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -19,6 +20,7 @@ from boxlab.data.cells import Bound
 from boxlab.errors import InputError, Unsupported, unknown_name
 from boxlab.model.program import Program
 from boxlab.model.readings import Limits, is_special, parts_of
+from boxlab.model.spaces import Box
 from boxlab.model.validity import changed_since_loading, fingerprint, require_valid
 
 
@@ -118,7 +120,15 @@ class World(Settings):
         return twin
 
     def space_for(self, seeds: Seeds) -> Space:
-        return self.design_space(np.random.default_rng(subseed(seeds.world, 0)))
+        return self.searched_space(np.random.default_rng(subseed(seeds.world, 0)))
+
+    def searched_space(self, rng: np.random.Generator) -> Space:
+        """A user's range may span decades. The built-in ones are known not to."""
+        space = self.design_space(rng)
+        if isinstance(space, Box) and not type(self).__module__.startswith("boxlab."):
+            space = copy.copy(space)
+            space.has_small_scales = True
+        return space
 
     def observed_sites(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.outcomes())

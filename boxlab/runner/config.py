@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -341,7 +341,7 @@ class Composer:
             return name
         if self._folder and (self._folder / group / f"{name}.yml").exists():
             raise InputError(f"Hydra reads only .yaml files: rename {group}/{name}.yml.")
-        if group in _CLASSES and (path := _class_path(group, name.replace("\\:", ":"))):
+        if group in _CLASSES and (path := _class_path(group, name.replace("\\:", ":"), known)):
             stored = ":".join(path.replace(":", ".").rsplit(".", 1))
             ConfigStore.instance().store(f"{stored}.yaml", {_CLASSES[group][1]: path}, group)
             return stored
@@ -364,11 +364,17 @@ def _unpair_moved_keys(presets: DictConfig, config: DictConfig, overridden: set[
             config[model].api_key_env = None
 
 
-def _class_path(group: str, name: str) -> str | None:
-    """A world or an agent needs no config: a plug-in's name, `module.Class`, or a notebook's."""
+def _class_path(group: str, name: str, configs: Iterable[str]) -> str | None:
+    """A world or an agent needs no config: its name, `module.Class`, or a notebook's class.
+
+    Where a built-in has configs, which differ in their goals, one of them must be named.
+    """
     registry = _CLASSES[group][0]
-    if not registry.paths().get(name, ".").startswith((".", "boxlab.")):
-        return name
+    if name in registry.paths():
+        is_built_in = registry.paths()[name].startswith((".", "boxlab."))
+        family = name.partition("_")[0]
+        if not (is_built_in and any(config.startswith(family) for config in configs)):
+            return name
     if isinstance(found := getattr(sys.modules.get("__main__"), name, None), type):
         is_imported = found.__module__ != "__main__" and found.__qualname__.isidentifier()
         return f"{found.__module__}.{found.__name__}" if is_imported else f"__main__.{name}"

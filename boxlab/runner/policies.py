@@ -21,7 +21,7 @@ from boxlab.core.space import Design, Space
 from boxlab.design.env import Env
 from boxlab.design.inquiry import aim_of
 from boxlab.design.policies.choices import ListDesigner, as_designer
-from boxlab.design.policies.problem import Policy, Problem
+from boxlab.design.policies.problem import History, Policy, Problem
 from boxlab.design.policies.study import Mean, Rollout, Study
 from boxlab.errors import InputError, Unsupported, unknown_name
 from boxlab.model.loader import FileWorld, LiveWorld, name_of, require_world
@@ -58,8 +58,13 @@ class Comparison:
         return Mean.of([one[-1] - other[-1] for one, other in pairs])
 
     def seconds(self, policy: str) -> float:
-        """The median time of a decision."""
-        return float(np.median([each for r in self._of(policy) for each in r.seconds]))
+        """The median time of a decision, after any preparation. A repeated history counts once."""
+        times: dict[History, float] = {}
+        for rollout in self._of(policy):
+            for step, seconds in enumerate(rollout.seconds):
+                history = History(rollout.history[:step])
+                times[history] = max(seconds, times.get(history, 0.0))
+        return float(np.median(list(times.values())))
 
     def __repr__(self) -> str:
         bounds = list(next(iter(self.rollouts.values()))[0].curves)
@@ -100,8 +105,8 @@ def compare_policies(
     `policies` is one, a list, or a dict that names them. Each is a built-in's name, a `Designer`,
     a function `(history, rng)` that gives the next design, or a list of designs.
 
-    With a `cost`, a function of the design's variables, or a `budget` for its sum, the built-in
-    policies seek information for each unit of cost. A rollout ends before it would overspend.
+    `cost` is a function of the design's variables. The built-in policies then seek information for
+    each unit of cost, or with a `budget` the most within it. A rollout ends before it overspends.
 
     `contrasts` are the prior draws of sPCE and sNMC. `near_contrasts` are the draws near the
     posterior of sACE and sVNMC, which do not saturate; 0 leaves those bounds out.
@@ -114,6 +119,9 @@ def compare_policies(
     named, count = _by_name(policies), asked_workers(workers)
     designers = {name: _designer(name, choice) for name, choice in named.items()}
     study = make_study(world, steps, contrasts, near_contrasts, truth, seed, about, cost, budget)
+    for designer in designers.values():
+        if isinstance(designer, ListDesigner):
+            designer.may_be_short = budget is not None
     # A user's own code may keep notes from one rollout to the next, or read what a worker lacks.
     is_ours = cost is None and all(map(_is_plain, (study.assumed.world, study.actual.world)))
     is_ours &= all(
@@ -126,6 +134,8 @@ def compare_policies(
         for job, rollout in _played(study, designers, rollouts, count):
             done[job] = rollout
             report(f"{job[0]}: {len(done):,} of {rollouts * len(designers):,} rollouts")
+    if budget is not None and not any(rollout.history for rollout in done.values()):
+        raise InputError(f"No policy chose a design that fits the budget of {budget:g}.")
     return Comparison({name: [done[name, i] for i in range(rollouts)] for name in designers})
 
 
@@ -144,7 +154,7 @@ def make_study(
     _check_count("contrasts", contrasts, 1)
     _check_count("near_contrasts", near_contrasts, 0)
     seeds, world = Seeds.split(seed), _world(world)
-    space = world.design_space(np.random.default_rng(seeds.world))
+    space = world.searched_space(np.random.default_rng(seeds.world))
     problem = Problem(world, space, int(steps), seeds.inference)
     if cost is not None or budget is not None:
         problem = _priced(problem, cost, budget)
@@ -182,7 +192,7 @@ def _pickled(study: Study, designers: Mapping[str, Designer]) -> bytes:
 
     world, rng = study.assumed.world, np.random.default_rng(study.seeds.world)
     recipes: dict[int, tuple[Any, ...]] = {
-        id(study.assumed.space): (world.design_space, (rng,)),
+        id(study.assumed.space): (world.searched_space, (rng,)),
         id(study.assumed.program): (program_of, (world,)),
     }
 
@@ -304,11 +314,20 @@ def _check_count(name: str, number: object, least: int) -> None:
 
 
 def _check_alike(assumed: Problem, actual: Problem) -> None:
+    """Labels and outcomes pass from one world to the other by position."""
+    names = [{column.name for column in each.world.outcomes()} for each in (assumed, actual)]
+
     def traits(problem: Problem) -> dict[str, object]:
-        program = problem.program
+        program, outcomes = problem.program, problem.world.outcomes()
         return {
             "inputs": [column.name for column in program.inputs],
+            "labels of inputs": [column.levels for column in program.inputs],
             "number of outcomes": program.outcome_size * program.num_factors,
+            "order of outcomes": [
+                c.name if c.name in names[0] & names[1] else "…" for c in outcomes
+            ],
+            "labels of outcomes": [column.levels for column in outcomes],
+            "first state": problem.world.design_space(np.random.default_rng(0)).carried,
         }
 
     for (trait, ours), theirs in zip(traits(assumed).items(), traits(actual).values(), strict=True):

@@ -83,6 +83,20 @@ def test_the_state_must_be_the_outcome():
         boxlab.Env(Wide())
 
 
+def test_a_truth_must_start_from_the_same_state():
+    class Full(Tank):
+        def design_space(self, rng):
+            return Controls({"level": 5.0}, inflow=Real(-1, 1))
+
+    with pytest.raises(InputError, match="first state"):
+        compare_policies(Tank(), "random", steps=1, truth=Full())
+
+
+def test_reversed_limits_are_refused():
+    with pytest.raises(InputError, match="above its upper"):
+        boxlab.Censored(dist.Normal(), 1.0, -1.0)
+
+
 def log_likelihood(name, latents, inputs, outcome):
     program = program_of(boxlab.make(f"testbed_{name}").world)
     sites = program.outcomes(latents, np.array(inputs, float), 0)

@@ -279,6 +279,61 @@ def test_policies_seek_information_for_each_unit_of_cost(policy):
     assert np.interp(design, grid, rates) > 0.99 * rates.max()
 
 
+@pytest.mark.parametrize("policy", ["greedy", "static"])
+def test_a_budget_is_spent_for_the_most_information(policy):
+    settings = {"steps": 2, "cost": lambda x: 1 + x**3}
+    assert max(first_designs(Ray(), policy, budget=1e6, **settings)) > 2.7
+    designs = first_designs(Ray(), policy, budget=3, **settings)
+    assert designs
+    assert sum(1 + x**3 for x in designs) <= 3
+
+
+def test_a_budget_may_end_a_list_but_not_before_its_start():
+    assert first_designs(Ray(), [2.0], steps=4, cost=lambda x: x, budget=2) == [2]
+    with pytest.raises(InputError, match="fits the budget of 1"):
+        first_designs(Ray(), [2.0], steps=4, cost=lambda x: x, budget=1)
+
+
+class Enzyme(Line):
+    def model(self, x):
+        top, half = (sample(name, dist.LogNormal(0, 0.1)) for name in ("top", "half"))
+        sample("y", dist.Normal(top * x / (half + x), 0.01))
+
+    def design_space(self, rng):
+        return Box(x=Real(0, 1e6))
+
+
+@pytest.mark.parametrize("policy", ["d_optimal", "greedy"])
+def test_a_box_that_spans_decades_gets_the_textbook_design(policy):
+    low, high = sorted(first_designs(Enzyme(), policy, steps=2))
+    assert 0.5 < low < 2
+    assert high > 20
+
+
+def labelled(arms):
+    def model(x, arm):
+        sample("y", dist.Normal(x * sample("w", dist.Normal()) * (arm == "drug")))
+
+    return boxlab.Model(model, design={"x": (0, 10), "arm": arms}, outcome="y")
+
+
+def test_a_truth_with_labels_in_another_order_is_refused():
+    with pytest.raises(InputError, match="labels of inputs"):
+        first_designs(
+            labelled(["none", "drug"]), "random", steps=1, truth=labelled(["drug", "none"])
+        )
+
+
+def test_a_policy_may_edit_the_designs_that_it_is_shown():
+    def doubling(history, rng):
+        design = history[-1].design if history else {"x": 0.5, "arm": "drug"}
+        design["x"] *= 2
+        return design
+
+    designs = first_designs(labelled(["none", "drug"]), doubling, steps=3)
+    assert [design["x"] for design in designs] == [1, 2, 4]
+
+
 class Ends(boxlab.Designer):
     def propose(self, observations, correction):
         return ends(observations, None) if correction else "no number"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from boxlab.core.agent import Briefing, Designer
+from boxlab.core.agent import FINISHED, Briefing, Designer
 from boxlab.core.space import Design, Observation
 from boxlab.errors import InputError
 from boxlab.model.source import required_arguments, takes
@@ -31,18 +31,21 @@ class ListDesigner(Designer):
 
     def __init__(self, designs: object) -> None:
         self.given = designs
+        self.may_be_short = False  # under a budget of cost, which may end a rollout as early
 
     def begin(self, briefing: Briefing) -> None:
         if briefing.space is None:
             raise InputError("A list of designs needs a world with a NumPyro program.")
         self._designs = briefing.space.read_all(self.given)
-        if len(self._designs) < briefing.budget:
+        for design in self._designs:
+            briefing.space.parse(design)
+        if len(self._designs) < briefing.budget and not self.may_be_short:
             raise InputError(
                 f"The list has {len(self._designs)} design(s), too few for {briefing.budget} steps."
             )
 
     def propose(self, observations: Sequence[Observation], correction: str | None) -> object:
-        return self._designs[len(observations)]
+        return [*self._designs, FINISHED][len(observations)]
 
 
 def as_designer(choice: object, lent: Collection[str] = ()) -> Designer | None:

@@ -41,8 +41,8 @@ class History(tuple[Observation, ...]):
 class Problem:
     """To spend `steps` experiments in a world. It never holds the drawn latents.
 
-    With a `cost`, policies seek information for each unit of it, and the designs of one history may
-    cost no more than `budget`.
+    With a `cost`, policies seek the most information within the `budget`, or if there is none, for
+    each unit of cost.
     """
 
     world: World
@@ -102,10 +102,11 @@ class Problem:
             spent = set(map(self.space.format, before))
             is_useless |= [self.space.format(design) in spent for design in designs]
         if self.cost:
-            costs = np.array(list(map(self.cost, designs)))
-            left = self.left(before)
-            is_useless |= (costs > left) & (left >= 0)  # a list may be longer than the budget
-            gains = gains / costs
+            costs, left = np.array(list(map(self.cost, designs))), self.left(before)
+            is_useless |= costs > left
+            # Steps run out too, so under a budget each uses up at least its share of what is left.
+            share = left / max(self.steps - len(before), 1) if left < math.inf else 0.0
+            gains = gains / np.maximum(costs, share)
         return np.where(is_useless, -np.inf, gains)
 
     def left(self, designs: Sequence[Design]) -> float:

@@ -39,7 +39,8 @@ class Static(DOptimal):
             return
         space, rng = problem.space, np.random.default_rng(problem.seed)
         points = np.empty((0, space.dim))  # the first sweep grows the list
-        for exchange in range(_SWEEPS * problem.steps):
+        # Under a budget only the list's start is run, so its order must stay.
+        for exchange in range((_SWEEPS if problem.budget == np.inf else 1) * problem.steps):
             leaving, others = np.split(points, [int(len(points) == problem.steps)])
             candidates = _candidates(space, leaving, others, rng)
             values = _added_information(

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -100,10 +101,11 @@ class Study:
         world, space, program = self.actual.world, self.actual.space, self.actual.program
         noise = subseed(self.seeds.noise, index)
         history, seconds = History(), []
+        shown: tuple[Observation, ...] = ()  # copies, which a policy may edit
         first_steps: dict[str, int] = {}
         for step in range(self.actual.steps):
             started = time.perf_counter()
-            design = _ask(designer, space, history)
+            design = _ask(designer, space, shown)
             seconds.append(time.perf_counter() - started)
             if design is FINISHED or self.actual.left([*history.designs, design]) < 0:
                 break
@@ -117,6 +119,7 @@ class Study:
                 design, world.report(design, outcome), inputs, tuple(outcome.tolist())
             )
             history, space = History((*history, seen)), space.after(seen)
+            shown += (deepcopy(seen),)
         return history, tuple(seconds)
 
     def _score(self, history: History, truth: Array, index: int) -> dict[str, Floats]:
@@ -155,11 +158,11 @@ class Study:
         return curves
 
 
-def _ask(designer: Designer, space: Space, history: History) -> Design:
+def _ask(designer: Designer, space: Space, history: Sequence[Observation]) -> Design:
     """As in an episode, a designer is told why its design was refused, and may try again."""
     correction = None
     for _ in range(ATTEMPTS):
-        if (proposal := designer.propose(tuple(history), correction)) is FINISHED:
+        if (proposal := designer.propose(history, correction)) is FINISHED:
             return FINISHED
         try:
             design = space.parse(proposal)
