@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logsumexp
 
-from boxlab.compat import leave_out_weights
 from boxlab.core.data import Floats
 
 MILD_LOG_WEIGHT = 1.0  # weights that stay below e times their typical size need no smoothing
@@ -95,6 +94,8 @@ def _bridged(unseen: Floats, seen: Floats) -> Floats:
 
 
 def _smoothed(log_likelihood: Floats, efficiency: float) -> tuple[float, float]:
+    from boxlab.compat import leave_out_weights  # ArviZ takes seconds to load
+
     log_weights, k = leave_out_weights(log_likelihood, efficiency)
     elpd = float(np.logaddexp.reduce(log_weights + log_likelihood))
     return elpd, k if np.isfinite([elpd, k]).all() else np.inf

@@ -12,7 +12,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from boxlab.compat import effective_size, r_hat
 from boxlab.core.data import Floats
 from boxlab.inference.laplace import Laplace, Potential
 
@@ -42,10 +41,14 @@ class Chains:
     @cached_property
     def r_hat(self) -> float:
         """The worst parameter's."""
+        from boxlab.compat import r_hat  # ArviZ takes seconds to load
+
         return float(np.max([r_hat(one) for one in np.moveaxis(self.draws, -1, 0)]))
 
     @cached_property
     def effective_sizes(self) -> list[float]:
+        from boxlab.compat import effective_size
+
         return [effective_size(one) for one in np.moveaxis(self.draws, -1, 0)]
 
     @property

@@ -54,28 +54,6 @@ def sobol_normal(size: int, dim: int, seed: int) -> Floats:
     return np.asarray(ndtri(np.concatenate(sets) + 2.0**-31))
 
 
-def prior_particles(program: Program, size: int, seed: Array | int) -> Particles:
-    """Prior draws that cost next to nothing: `GROUPS` random digital shifts of one Sobol set."""
-    stream = jnp.asarray(seed, jnp.uint64) << 32 | size << 18
-    places = np.arange(program.dim * GROUPS, dtype=np.uint64).reshape(-1, GROUPS, 1)
-    shifts = (_split_mix(stream + places) >> 41).astype(jnp.int32)
-    net = qmc.Sobol(program.dim, scramble=False).random(size // GROUPS).T[:, None] * 2**23
-    centred = ((net.astype(np.int32) ^ shifts).astype(jnp.float32) + 0.5) * 2.0**-22 - 1
-    normal = np.sqrt(2) * jax.lax.erf_inv(centred).astype(float).reshape(-1, size)
-    keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), size), size)
-    factor = jnp.zeros((), int)
-    z = jax.vmap(program.start, (0, 1, None))(keys, normal, factor)
-    return Particles(z, program.all_latents(z, factor)[0], jnp.full(size, 1 / size, float))
-
-
-def _split_mix(counters: Array) -> Array:
-    """SplitMix64's random bits. JAX's own generator would take as long as all the rest."""
-    bits = counters * np.uint64(0x9E3779B97F4A7C15)
-    for shift, multiplier in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-        bits = (bits ^ bits >> shift) * np.uint64(multiplier)
-    return bits ^ bits >> 31
-
-
 @stored()
 @partial(jax.jit, static_argnames="program")
 def best_particles(

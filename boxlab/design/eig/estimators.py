@@ -29,6 +29,7 @@ from boxlab.design.eig.spacings import most_entropy
 from boxlab.inference.quadrature import GROUPS, Particles
 from boxlab.inference.sampler import Run, Sampler
 from boxlab.model.distributions import BERNOULLI, Choice
+from boxlab.model.kept import remembered, stored
 from boxlab.model.priors import unwrap
 from boxlab.model.program import Latents, Program
 from boxlab.model.unrolling import SMALL_LOOPS
@@ -57,6 +58,7 @@ class Structure(NamedTuple):
 
 
 @cache
+@remembered
 def structure_of(program: Program) -> Structure:
     """Read from the program's graph, without running it."""
     if program.cost > 1:  # its outcome is no distribution, but an integral
@@ -129,8 +131,10 @@ def information(
 
 
 _STATIC = ["program", "resolution"]
-_in_threads = jax.jit(information, static_argnames=_STATIC)
-_in_one_thread = jax.jit(information, static_argnames=_STATIC, compiler_options=SMALL_LOOPS)
+_in_threads = stored(2)(jax.jit(information, static_argnames=_STATIC))
+_in_one_thread = stored(2)(
+    jax.jit(information, static_argnames=_STATIC, compiler_options=SMALL_LOOPS)
+)
 
 
 def resolution_of(sampler: Sampler, rough: bool) -> Resolution:
@@ -196,6 +200,7 @@ def _stabilised_draws(run: Run, inputs: Floats) -> Iterator[tuple[Floats, Floats
         yield from zip(means[: len(rows)], weights, strict=False)
 
 
+@stored()
 @partial(jax.jit, static_argnames="program", compiler_options=SMALL_LOOPS)
 def _stabilised(
     program: Program, particles: Particles, inputs: Array, factor: Array

@@ -16,6 +16,7 @@ from jax import Array, lax
 
 from boxlab.core.data import Floats
 from boxlab.inference.quadrature import GROUPS, Particles
+from boxlab.model.kept import stored
 from boxlab.model.program import Program
 from boxlab.model.unrolling import SMALL_LOOPS
 
@@ -135,6 +136,7 @@ def _at_draws(program: Program, draws: Array, inputs: Array, factor: Array) -> A
     return jnp.where(jnp.isfinite(found).all(axis=(1, 2), keepdims=True), found, 0.0)
 
 
+@stored()
 @partial(jax.jit, static_argnames="program", compiler_options=SMALL_LOOPS)
 def _information(program: Program, draws: Array, rows: Array, count: Array, factor: Array) -> Array:
     def add(row: Array, found: Array) -> Array:
@@ -144,6 +146,7 @@ def _information(program: Program, draws: Array, rows: Array, count: Array, fact
     return jnp.asarray(lax.fori_loop(0, count, add, empty))
 
 
+@stored()
 @partial(jax.jit, static_argnames="program", compiler_options=SMALL_LOOPS)
 def _gradients(
     program: Program, draws: Array, rows: Array, sensitivities: Array, count: Array, factor: Array
@@ -157,6 +160,7 @@ def _gradients(
     return jnp.asarray(lax.fori_loop(0, count, add, jnp.zeros(rows.shape)))
 
 
+@stored()
 @partial(jax.jit, static_argnames="program")
 def _slopes(program: Program, draws: Array, factor: Array) -> dict[str, Array]:
     def numbers(z: Array) -> dict[str, Array]:

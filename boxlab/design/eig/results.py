@@ -13,6 +13,7 @@ from jax import Array, lax
 from boxlab.core.data import Floats
 from boxlab.core.posterior import Places
 from boxlab.core.seeds import subseed
+from boxlab.model.kept import remembered
 from boxlab.model.program import Program
 from boxlab.model.unrolling import SMALL_LOOPS, hoisted
 
@@ -301,6 +302,7 @@ def _derivatives(program: Program, *arguments: Any) -> Array:
 
 
 @cache
+@remembered
 def is_differentiable(program: Program) -> bool:
     """A call out of JAX has no derivative."""
     run = np.zeros((1, len(program.inputs))), np.zeros((_RESULTS, program.outcome_size))

@@ -9,7 +9,6 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import logsumexp
 
-from boxlab.compat import r_hat
 from boxlab.core.data import Dataset, Floats
 from boxlab.core.posterior import Places
 from boxlab.data.gaps import is_labelled
@@ -254,6 +253,8 @@ def fit_regression(
     diagnostics: dict[str, Any] = {}
     if care in ("checked", "careful") and len(rows):
         chains = sampler.careful(rng, patient=care == "careful")
+        from boxlab.compat import r_hat  # ArviZ takes seconds to load
+
         points, sizes = chains.draws, chains.effective_sizes
         if not np.isfinite([chains.r_hat, *sizes]).all():
             raise ProgramError("Its chains did not move.")
