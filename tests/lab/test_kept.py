@@ -115,6 +115,8 @@ def test_the_command_gives_the_same_from_its_cache(tmp_path):
         return json.loads(done.stdout)["best"]
 
     assert best() == best("# a note") == best("# a note")
+    environment["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"  # as PyMC sets it
+    assert best() == best()
     assert any((tmp_path / "cache" / "code").iterdir())
     np.savetxt(tmp_path / "table.txt", [0.5])
     assert best("# a note")["eig"] == pytest.approx(np.log(1 + 0.2 / 0.25) / 2, abs=0.01)
