@@ -22,16 +22,17 @@ if _OLD_JAX:  # it cannot take this option
     SMALL_LOOPS = {}
 
 
-def unrolled(function: Function) -> Function:
+def unrolled(function: Function, rough_erf: bool = False) -> Function:
     """`function`, with its short sums written out term by term.
 
     Under `vmap`, XLA on a CPU runs a sum over three sources ten to thirty times slower than the
-    same three additions, which it fuses and vectorises across the particles.
+    same three additions, which it fuses and vectorises across the particles. Nor does it vectorise
+    error functions in double precision, so `rough_erf` takes those alone in single.
     """
 
     def rewritten(*arguments: Any) -> Any:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        results = _evaluate(traced, jax.tree.leaves(arguments))
+        results = _evaluate(traced, jax.tree.leaves(arguments), rough_erf)
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return jax.jit(rewritten, inline=True)  # type: ignore[return-value]
@@ -61,11 +62,11 @@ def hoisted(function: Callable[[Array], Array], like: Array) -> Callable[[Array]
     return rest
 
 
-def _evaluate(traced: Any, arguments: list[Any]) -> list[Any]:
+def _evaluate(traced: Any, arguments: list[Any], rough_erf: bool) -> list[Any]:
     values = dict(zip(traced.jaxpr.constvars, traced.consts, strict=True))
     values |= zip(traced.jaxpr.invars, arguments, strict=True)
     for equation in traced.jaxpr.eqns:
-        values |= _apply(equation, values, traced)
+        values |= _apply(equation, values, traced, rough_erf)
     return [_read(atom, values) for atom in traced.jaxpr.outvars]
 
 
@@ -73,11 +74,16 @@ def _read(atom: Any, values: dict[Any, Any]) -> Any:
     return atom.val if isinstance(atom, core.Literal) else values[atom]
 
 
-def _apply(equation: Any, values: dict[Any, Any], traced: Any) -> dict[Any, Any]:
+def _apply(
+    equation: Any, values: dict[Any, Any], traced: Any, rough_erf: bool = False
+) -> dict[Any, Any]:
     """The values of the equation's results."""
     operands = [_read(atom, values) for atom in equation.invars]
     if equation.primitive.name in ("jit", "pjit"):
-        results = _evaluate(equation.params["jaxpr"], operands)
+        results = _evaluate(equation.params["jaxpr"], operands, rough_erf)
+    elif rough_erf and equation.primitive in (lax.erf_p, lax.erfc_p):
+        single = equation.primitive.bind(lax.convert_element_type(operands[0], "float32"))
+        results = [single.astype(equation.outvars[0].aval.dtype)]
     elif equation.primitive is lax.reduce_sum_p and _is_short(equation):
         results = [_add_up(operands[0], equation.params["axes"])]
     else:

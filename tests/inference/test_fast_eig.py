@@ -1,8 +1,10 @@
-"""Many designs at once, from few particles and in single precision, against independent numbers."""
+"""Many designs at once, from few particles, against independent numbers."""
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from jax.scipy.special import ndtr
 from numpyro import sample
 from scipy import special, stats
 
@@ -64,5 +66,36 @@ def test_clusters_that_no_rounding_makes_show_as_ties():
 @pytest.mark.slow
 def test_a_mean_that_single_precision_would_spoil():
     lab = lab_of(lambda x, a: dist.Normal(x * a), dist.Normal(1e9, 1.0), tolerance=0.05)
-    assert not settled(lab, X, 0.05).any()
     assert lab.eig(X).value == pytest.approx(np.log1p(X**2) / 2, abs=0.01)
+
+
+@pytest.mark.parametrize("is_binary", [False, True])
+@pytest.mark.parametrize("tolerance", [None, pytest.param(0.02, marks=pytest.mark.slow)])
+def test_a_brief_event_on_a_julian_date(is_binary, tolerance):
+    day, hours = 2_459_000.0, np.linspace(-0.2, 0.2, 40)
+
+    def signal(x, a):
+        return 0.01 + 0.98 * jnp.exp(-(((x - a) / 0.02) ** 2))
+
+    def outcome(x, a):
+        return dist.Bernoulli(signal(x, a)) if is_binary else dist.Normal(signal(x, a), 0.2)
+
+    levels = np.asarray(signal(hours[:, None], 0.3 * special.ndtri(np.arange(0.5, 4000) / 4000)))
+    if is_binary:
+        exact = stats.bernoulli.entropy(levels.mean(1)) - stats.bernoulli.entropy(levels).mean(1)
+    else:
+        y, step = np.linspace(-1.2, 2.2, 120, retstep=True)
+        marginal = stats.norm.pdf(y, levels[..., None], 0.2).mean(axis=1)
+        exact = special.entr(marginal).sum(axis=1) * step - stats.norm.entropy(0, 0.2)
+    gain = lab_of(outcome, dist.Normal(day, 0.3), tolerance=tolerance).eig(day + hours)
+    assert gain.value == pytest.approx(exact, abs=2 * tolerance if tolerance else 0.01)
+
+
+@pytest.mark.slow
+def test_a_model_that_magnifies_the_rounding_of_an_error_function():
+    def outcome(x, a):
+        return dist.Bernoulli((ndtr(x * a + 1e-8) - ndtr(x * a)) * 2e8)
+
+    chances = 2 * stats.norm.pdf(X[:, None] * special.ndtri(np.arange(0.5, 4000) / 4000))
+    exact = stats.bernoulli.entropy(chances.mean(1)) - stats.bernoulli.entropy(chances).mean(1)
+    assert lab_of(outcome, dist.Normal()).eig(X).value == pytest.approx(exact, abs=0.005)

@@ -1,11 +1,13 @@
-"""EIG for many designs at once, in single precision and from as few particles as will do.
+"""EIG for many designs at once, from as few particles as will do.
 
 Each pass keeps only the estimates that show themselves good enough, and leaves the others to a
-larger pass, and at last to the full estimators.
+larger pass, and at last to the full estimators. Their sums are in single precision, but not the
+model, in which that would round a Julian date to six hours.
 """
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,20 +25,13 @@ from boxlab.inference.sampler import Sampler
 from boxlab.model.distributions import BERNOULLI
 from boxlab.model.kept import stored
 from boxlab.model.priors import unwrap
-from boxlab.model.program import Latents, Program, Tree, in_single_precision
+from boxlab.model.program import Latents, Program, in_single_precision
 from boxlab.model.unrolling import SMALL_LOOPS, unrolled
 
 
 class _Pass(NamedTuple):
     size: int  # particles, of which a finite outcome needs only half
     bins: int
-
-
-class _Draws(NamedTuple):
-    latents: Latents  # in single precision, if the model takes it
-    weights: Array
-    probes: Latents  # every `stride`-th, in double precision, against which single is checked
-    stride: int
 
 
 _SECOND, _PRECISE = _Pass(2048, 32), _Pass(4096, 64)
@@ -94,14 +89,10 @@ def _score(
     else:
         particles = prior_particles(program, size, source)
     blocks = inputs.reshape(-1, min(16, _MAX_BLOCK // size), inputs.shape[1])
-    stride = size // (4 if size <= 256 else 16)
-    probes = {name: values[::stride] for name, values in particles.latents.items()}
-    latents, probes = lax.optimization_barrier((_rounded(program, particles.latents), probes))
-    draws = _Draws(latents, particles.weights, probes, stride)
+    particles = lax.optimization_barrier(particles._replace(z=None))
 
     def row(inputs: Array) -> Array:
-        given = lax.optimization_barrier(_rounded(program, inputs))
-        (value, stderr, correction), error = estimator(program, effort, draws, given, inputs)
+        (value, stderr, correction), error = estimator(program, effort, particles, inputs)
         # With so few particles, what the correction leaves can be as large as the correction.
         # And all the groups may have missed a region that one particle's weight would stand for.
         error = jnp.sqrt(stderr**2 + correction**2 + error**2 + 1 / size**2)
@@ -117,15 +108,12 @@ def _score(
     return jnp.where(is_even, results.reshape(-1, 2), jnp.nan)
 
 
-def _rounded(program: Program, tree: Tree) -> Tree:
-    return in_single_precision(tree) if program.takes_single_precision else tree
-
-
 def _finite(
-    program: Program, effort: _Pass, draws: _Draws, rounded: Array, inputs: Array
+    program: Program, effort: _Pass, draws: Particles, inputs: Array
 ) -> tuple[Jackknifed, Array]:
-    """The estimate, and an infinite error if single precision spoils it. NaN stays NaN."""
-    chances = in_single_precision(_chances(program, draws.latents, rounded))
+    """The estimate, and an infinite error if the model magnifies what rough error functions do."""
+    rough = unrolled(program.outcomes, rough_erf=True)
+    chances = _chances(program, rough, draws.latents, inputs)
     weights = in_single_precision(draws.weights)
     terms = chances * weights, _entropies(chances)[None] * weights
     sums = [each.reshape(len(each), GROUPS, -1).sum(2) for each in lax.optimization_barrier(terms)]
@@ -133,7 +121,9 @@ def _finite(
     means = kept / kept[:, :-1].sum(axis=1, keepdims=True)
     marginal = lax.optimization_barrier(_entropies(in_single_precision(means[:, :-1].T)))
     estimate = jackknife(marginal - means[:, -1])
-    rounding = jnp.abs(_chances(program, draws.probes, inputs) - chances[:, :: draws.stride])
+    stride = len(weights) // (4 if len(weights) <= 256 else 16)
+    probes = {name: values[::stride] for name, values in draws.latents.items()}
+    rounding = jnp.abs(_chances(program, program.outcomes, probes, inputs) - chances[:, ::stride])
     return estimate, jnp.where(rounding.max() < 1e-3, 0.0, jnp.inf)
 
 
@@ -143,23 +133,25 @@ def _entropies(chances: Array) -> Array:
     return -jnp.sum(chances * jnp.log(chances + 1e-37), axis=0)
 
 
-def _chances(program: Program, latents: Latents, inputs: Array) -> Array:
+def _chances(
+    program: Program, sites_of: Callable[..., Any], latents: Latents, inputs: Array
+) -> Array:
     """A row for each outcome, and a column for each particle."""
-    sites = jax.vmap(program.outcomes, (0, None, None))(latents, inputs, jnp.zeros((), int))
+    sites = jax.vmap(sites_of, (0, None, None))(latents, inputs, jnp.zeros((), int))
     if program.outcome_size == 1 and isinstance(coin := unwrap(sites[0]), BERNOULLI):
-        chance = lax.optimization_barrier(coin.probs.ravel())
+        chance = lax.optimization_barrier(in_single_precision(coin.probs.ravel()))
         return jnp.where(np.array([[False], [True]]), chance, 1 - chance)
     outcomes = jnp.array(structure_of(program).outcomes, inputs.dtype)
     logs = jax.vmap(jax.vmap(program.log_density, (0, None)), (None, 0))(sites, outcomes)
-    return jnp.asarray(lax.optimization_barrier(jnp.exp(logs)))
+    return jnp.asarray(lax.optimization_barrier(jnp.exp(in_single_precision(logs))))
 
 
 def _channel(
-    program: Program, effort: _Pass, draws: _Draws, rounded: Array, inputs: Array
+    program: Program, effort: _Pass, draws: Particles, inputs: Array
 ) -> tuple[Jackknifed, Array]:
-    """As `_finite`, with the error of the bins."""
+    """The estimate, and the error of the bins."""
     factor = jnp.zeros((), int)
-    family, parameter = channel_parameters(program, draws.latents, rounded, factor)
+    family, parameter = channel_parameters(program, draws.latents, inputs, factor)
     estimate, error, within = channel_information(
         family, parameter, draws.weights, effort.bins, True
     )
@@ -168,9 +160,6 @@ def _channel(
     stabilised = lax.optimization_barrier(family.stabilise(parameter))
     ties = (jnp.abs(stabilised[lag:] - stabilised[:-lag]) < 0.01).astype(jnp.float32)
     error += within * (1 if has_steps(program) else lax.optimization_barrier(ties).mean())
-    exact = family.stabilise(channel_parameters(program, draws.probes, inputs, factor)[1])
-    rounding = jnp.abs(exact - stabilised[:: draws.stride])
-    is_sound = jnp.all(rounding < 0.01 + 1e-4 * jnp.abs(exact - exact[0]))
     if effort == _PRECISE:  # it must be right even if there are clusters
-        is_sound &= within < allowed_error(estimate.value)
-    return estimate, jnp.where(is_sound, error, jnp.inf)
+        error = jnp.where(within < allowed_error(estimate.value), error, jnp.inf)
+    return estimate, error
