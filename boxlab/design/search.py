@@ -19,7 +19,7 @@ from boxlab.design.exchange import (
     propose,
 )
 from boxlab.errors import InputError
-from boxlab.model.spaces import Integer, Real
+from boxlab.model.spaces import Choices, Integer, Real
 
 Score = Callable[[Sequence[Design], bool], Floats]  # of designs, roughly or not
 
@@ -29,7 +29,8 @@ _NOISY_FINALISTS = 48
 _NEAR_AN_END = 0.1  # as a share of a range
 _GRID = 16
 _PEAKS = 3
-_LEADERS = 4  # points that a pursuit carries from one row to the next
+_LEADERS = 8  # points that a pursuit carries from one row to the next, and one for each condition
+_CONDITIONS = 32
 _PROPOSALS = 24  # that get a rough score
 _ROUGHNESS = 0.3  # the change between neighbours, as a share of that between points of the grid
 
@@ -116,13 +117,14 @@ class Pursuit:
     def __init__(self, space: Space) -> None:
         self._space, self._listed = space, space.choices()
         self._kept: list[Design] = []
+        self._levels = np.array([*map(_levels, fields_of(space).values())] or [0] * space.dim)
         self._rows = -1
         self._earlier = self._leaders = np.empty((0, space.dim))
 
     def keep(self, design: Design) -> None:
         """A full search's result, which may lie on a peak that this one would not find."""
         self._kept, point = [design], self._space.to_unit(np.array([self._space.inputs(design)]))
-        self._leaders = np.vstack([point, self._leaders])[:_LEADERS]
+        self._leaders = np.vstack([point, self._leaders])
 
     def best(
         self,
@@ -139,12 +141,32 @@ class Pursuit:
             self._rows, self._earlier = rows, self._leaders
         brood = 8 * space.dim
         fresh = space.starting_points(2 * brood, rng)
-        starts = np.vstack([self._earlier, fresh, _hints(space, draws, brood, rng)])
+        near = np.repeat(self._earlier, 3, axis=0)
+        steps = 10 ** rng.uniform(-3, -1, (len(near), 1)) * rng.normal(size=near.shape)
+        near = np.clip(near + steps * space.step_sizes(near) * (self._levels == 0), 0, 1)
+        starts = np.vstack([self._earlier, near, fresh, _hints(space, draws, brood, rng)])
         designs, scores, points = _evolve(space, score, starts, 1 + space.dim, brood, rng)
-        self._leaders = points[np.unique(-scores, return_index=True)[1][:_LEADERS]]
+        self._leaders = self._peaks(points[np.argsort(-scores, kind="stable")])
         finalists = _ranked(designs, scores)[:1] + self._kept
         finalists = [design for design in finalists if space.allows(design)]
         return _ranked(finalists, score(finalists, True))[0]
+
+    def _peaks(self, ranked: Floats) -> Floats:
+        """The best of each condition, and the best that lie apart: any may be the next leader."""
+        conditions = np.minimum(ranked * self._levels, self._levels - 1).astype(int)
+        chosen = set(np.sort(np.unique(conditions, axis=0, return_index=True)[1])[:_CONDITIONS])
+        is_open = np.ones(len(ranked), bool)
+        for _ in range(_LEADERS):
+            chosen.add(first := is_open.argmax())
+            is_open &= np.abs(ranked - ranked[first]).max(axis=1) >= _APART
+        return ranked[sorted(chosen)]
+
+
+def _levels(field: object) -> int:
+    """The number of conditions that a variable names, or 0 if it is a long range."""
+    if isinstance(field, Integer):
+        return count if (count := field.high - field.low + 1) <= _CONDITIONS else 0
+    return len(field.values) if isinstance(field, Choices) else 0
 
 
 def _hints(space: Space, draws: Iterable[Floats], most: int, rng: np.random.Generator) -> Floats:

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.special import expit, ndtr, softmax
+from scipy.stats import bernoulli
 
 import boxlab
 from boxlab.core.space import Observation
@@ -114,6 +115,36 @@ def test_a_trial_is_nearly_the_best_by_the_full_posterior(curve, candidates):
         assert lab.ask(candidates=candidates) == design
         best = lab.advise(candidates=candidates).best.eig
         assert lab.eig([design]).value[0] > 0.93 * best
+
+
+def test_trials_return_to_a_condition_that_is_the_best_again(model_file):
+    lab = boxlab.Lab(
+        model_file("""
+        design = {"x": (-3, 3), "cue": range(4)}
+        outcome = "y"
+
+        def model(x, cue):
+            middle = sample("middle", dist.Normal().expand([4]))
+            sample("y", dist.Bernoulli(0.02 + 0.96 * jax.nn.sigmoid(40 * (x - middle[cue]))))
+        """)
+    )
+    rng, middles = np.random.default_rng(0), np.linspace(-4, 4, 2001)
+    truth, weights = rng.normal(size=4), np.tile(softmax(-(middles**2) / 2), (4, 1))
+
+    def chances(x, middle=middles):
+        return 0.02 + 0.96 * expit(40 * (x - middle))
+
+    def exact(p):
+        return bernoulli.entropy(p @ weights.T) - bernoulli.entropy(p) @ weights.T
+
+    everywhere, shares = chances(np.linspace(-3, 3, 301)[:, None]), []
+    for _ in range(50):
+        x, cue = lab.ask().values()
+        shares.append(exact(chances(x))[cue] / exact(everywhere).max())
+        lab.tell([x, cue], y := int(rng.random() < chances(x, truth[cue])))
+        weights[cue] *= bernoulli.pmf(y, chances(x))
+        weights[cue] /= weights[cue].sum()
+    assert np.quantile(shares, 0.1) > 0.93
 
 
 def test_a_seed_gives_the_same_trials(curve):
