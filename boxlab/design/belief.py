@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from boxlab.core.data import Floats
 from boxlab.core.seeds import subseed
 from boxlab.core.space import Design
+from boxlab.design.eig.contrasts import contrasted_eig, suits_contrasts
 from boxlab.design.eig.estimators import particle_eig, structure_of
 from boxlab.design.eig.fast import fast_eig, suits_fast_eig
 from boxlab.design.eig.linearised import DRAWS, Linearised, about_outcomes, about_sites, linearise
@@ -252,6 +253,19 @@ class Belief(WorldPosterior):
             rows[[self.space.format(design) in spent for design in designs]] = 0.0
         return rows
 
+    def contrasted(
+        self, designs: Sequence[Design], aim: Aim, replicate: int, tolerance: float | None
+    ) -> Floats | None:
+        """Rows of value and error from the quick pass for several readings, if that applies."""
+        target, program = aim.target, self.sampler.program
+        if len(designs) <= _MANY or aim != Aim(target) or self.world.fixed_outcomes:
+            return None
+        if (target and (target.on_outcomes or not target.reveals)) or not suits_contrasts(program):
+            return None
+        chosen = () if target is None or self._is_whole(target) else target.reveals
+        inputs = np.array([self.space.inputs(design) for design in designs])
+        return contrasted_eig(self.sampler, replicate, chosen, inputs, tolerance)
+
     def _suits_particles(self, rough: bool) -> bool:
         """Every particle against every outcome of many numbers takes long, and seldom resolves."""
         program = self.sampler.program
@@ -319,4 +333,8 @@ def precise_gain(
             watch(np.array([row]), np.array([[found.eig, found.stderr, 0.0, undefined]]))
         return undefined, found
 
-    return converge(of_rows, resolve, len(designs), replicates, at_least, tolerance)
+    is_alone = len(beliefs) == 1 and at_least == 1
+    settled = beliefs[0].contrasted(designs, aim, replicates[0], tolerance) if is_alone else None
+    if watch and settled is not None and (is_done := ~np.isnan(settled[:, 0])).any():
+        watch(np.flatnonzero(is_done), settled[is_done])
+    return converge(of_rows, resolve, len(designs), replicates, at_least, tolerance, settled)

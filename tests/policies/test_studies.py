@@ -63,7 +63,7 @@ def assert_near(mean, exact, most_stderr=0.11):
 
 @pytest.mark.slow
 def test_all_four_bounds_match_a_linear_gaussian_closed_form():
-    result = compare_policies(Line(), ends, steps=4, rollouts=200, contrasts=5000)
+    result = compare_policies(Line(), ends, steps=4, rollouts=400, contrasts=5000)
     for bound in ("sPCE", "sNMC", "sACE", "sVNMC"):
         assert_near(result.score("ends", bound), np.log(5))
     # Rollout by rollout too, since the posterior is normal.
