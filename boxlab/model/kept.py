@@ -108,8 +108,10 @@ def _executable(link: Path, lower: Callable[[], Any]) -> Any:
 
 def _load(name: str) -> Any:
     """For one device, though PyMC or a model file may have made several of the processor."""
-    parts = _read(cache_folder("code") / name)
-    return serialize_executable.deserialize_and_load(*parts, execution_devices=jax.devices()[:1])
+    code, in_tree, out_tree = _read(cache_folder("code") / name)
+    return serialize_executable.deserialize_and_load(
+        code, in_tree, out_tree, execution_devices=jax.devices()[:1]
+    )
 
 
 def _compiled_afresh(lowered: Any) -> Any:

@@ -68,7 +68,7 @@ def suits_contrasts(program: Program) -> bool:
         return False
 
     def means(z: Array, inputs: Array) -> object:
-        return _normals(program, program.latents(z, 0)[0], inputs)
+        return _normals(program, program.latents(z, jnp.zeros((), int))[0], inputs)
 
     found = jax.eval_shape(means, np.zeros(program.dim), np.zeros(len(program.inputs)))
     return found is not None and cost_of(program, 1, 1) <= _MOST_COST
