@@ -24,7 +24,7 @@ HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent / "tests" / "support"))
 import brute_force  # noqa: E402
 
-TOLERANCES = (0.05, 0.02, 0.01)
+TOLERANCES = (0.05, 0.03, 0.02, 0.01)
 SEEDS, PATIENCE = 25, 15.0  # our warm calls, unless they take more seconds than this
 REPEATS = 5  # of Pyro's chosen setting
 ABOUT = {"decay": "rate"}  # its other latents are nuisances
