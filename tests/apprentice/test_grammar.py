@@ -235,8 +235,9 @@ def test_constants_that_trade_off_over_decades_and_negative_ones_are_estimated(r
     assert found["E"].sd == pytest.approx(exact.stderr, rel=0.15)
 
 
-def test_constants_that_the_rows_cannot_tell_apart_are_named(rng):
-    x = np.linspace(0, 5, 30)
+@pytest.mark.parametrize("seed", range(4))
+def test_constants_that_the_rows_cannot_tell_apart_are_named_and_positive(seed):
+    x, rng = np.linspace(0, 5, 30), np.random.default_rng(seed)
     data = table({X: x}, Y, 100 * np.exp(-x) + rng.normal(size=30))
     models = Apprentice({"name": "grammar", "formula": "A*B*exp(-k*x)"}, finalists=1).update(
         (), data, 0

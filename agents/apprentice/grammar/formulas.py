@@ -82,7 +82,10 @@ class Formula:
         has_prior = np.array([name not in self.unscaled for name in self.parameters])
         squares = _LeastSquares(self.build(), setting, layout, has_prior)
         tries = [squares.solve(start) for start in self._starts(setting, layout, has_prior)]
-        u, _ = min(tries, key=lambda each: each[1])
+        # Where signs cancel, as in A*B or k**2, rounding must not pick the negative ones.
+        tied = (1 + 1e-6) * min(misfit for _, misfit in tries) + 1e-12
+        best = [each for each in tries if each[1] <= tied]
+        u, _ = min(best, key=lambda each: (np.sum(each[0][~has_prior] < 0), each[1]))
         # Ridges such as an Arrhenius law's are straight in the logarithms.
         u, least = squares.solve(squares.solve(u, 1000, in_logs=~has_prior & (u != 0))[0], 200)
         variance = max(least / max(len(squares.y) - layout.size, 1), 1e-24)
