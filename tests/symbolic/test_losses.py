@@ -88,5 +88,7 @@ def test_within_a_budget_the_smallest_outcomes_are_predicted_too(table, request,
         return 3 * x[:, 0] * x[:, 1] / (0.4 + x[:, 1])
 
     data = table(x, law(x) * rng.lognormal(0, 0.01, 40), "ab")
-    model = library(evaluations=300_000).fit(data, seed=0)[0]
+    # With functions, PySR misses this form at one seed in three, and the processor decides which.
+    options = {"functions": ()} if library is PySR else {}
+    model = library(evaluations=300_000, **options).fit(data, seed=0)[0]
     assert model.predict(fresh).ravel() == pytest.approx(law(fresh), rel=0.05, abs=0)
