@@ -263,6 +263,8 @@ class Belief(WorldPosterior):
         if (target and (target.on_outcomes or not target.reveals)) or not suits_contrasts(program):
             return None
         chosen = () if target is None or self._is_whole(target) else target.reveals
+        if not program.can_hold(chosen):
+            return None
         inputs = np.array([self.space.inputs(design) for design in designs])
         return contrasted_eig(self.sampler, replicate, chosen, inputs, tolerance)
 

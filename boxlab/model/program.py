@@ -55,7 +55,7 @@ class Program:
     If everything lies in the one `plate`, the program splits into independent factors, one per
     element. Each has its own small posterior, and their information gains add up.
 
-    The coordinates of a `centred` site fix its value, whatever its parents are. Only the latents
+    The coordinates of a `centred` site fix its value, given the ends of its range. Only the latents
     in `per_experiment` may depend on the design.
     """
 
@@ -186,6 +186,22 @@ class Program:
     def normal_coordinates(self, names: Collection[str]) -> list[int]:
         """Those of these sites that are standard normal under the prior."""
         return self.coordinates_of([name for name in names if self._blocks[name].is_normal])
+
+    def can_hold(self, names: Collection[str]) -> bool:
+        """Whether `centring` lets these latents keep their values while the others move."""
+        return all(self.whole._value_parents[name] <= set(names) for name in names)
+
+    @cached_property
+    def _value_parents(self) -> dict[str, frozenset[str]]:
+        """The sites that set the ends of each latent's range, or all parents of a discrete one."""
+
+        def middle(site: Site) -> Array:
+            constrain = biject_to(site["fn"].support)
+            return jnp.asarray(constrain(jnp.zeros(constrain.inverse_shape(site["fn"].shape()))))
+
+        found = {name: self.parents[name] for name in self.latent_names}
+        children = [name for name in found.keys() - self.discrete_latents if found[name]]
+        return found | (self._sources(middle, children) if children else {})
 
     def centring(self, names: Collection[str]) -> "Program":
         parts = self._model, self.inputs, self._example, self.observed, self.predicted, self._plate

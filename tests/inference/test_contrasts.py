@@ -5,7 +5,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from numpyro import sample
-from scipy import stats
+from scipy import special, stats
 
 import boxlab
 from boxlab.design.eig.contrasts import contrasted_eig, suits_contrasts
@@ -85,3 +85,20 @@ def test_an_outcome_that_is_partly_undefined_is_still_reported():
 
     with pytest.warns(boxlab.InferenceWarning, match="undefined"):
         lab_of(model, tolerance=0.05).eig(X)
+
+
+def nested_ranges(x):
+    dose = sample("dose", dist.Uniform(0, sample("ceiling", dist.Uniform(0, 6))))
+    sample("y", dist.Normal(dose * x + 0 * sample("idle", dist.Normal())).expand([2]))
+
+
+@pytest.mark.parametrize("about", ["dose", ("dose", "ceiling")])
+def test_a_latent_whose_range_another_sets(about):
+    # The outcome depends on the dose alone, whose density is -ln(dose / 6) / 6.
+    shares, (y, step) = np.arange(0.5, 2000) / 2000, np.linspace(-7, 18, 250, retstep=True)
+    means = 6 * shares[:, None] * X[-1] * np.sqrt(2)
+    marginal = np.average(stats.norm.pdf(y - means), axis=0, weights=-np.log(shares))
+    exact = special.entr(marginal).sum() * step - stats.norm.entropy()
+    lab = lab_of(nested_ranges, about=about, tolerance=0.02)
+    for found in lab.eig(X).value[-1], lab.eig(X[-1:]).value[0], lab.evaluate(X[-1:]).eig:
+        assert found == pytest.approx(exact, abs=0.06)

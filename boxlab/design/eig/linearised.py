@@ -52,7 +52,7 @@ class Linearised:
 
     def sensitivity(self, information: Floats) -> Floats:
         """The derivative of `gain` in the information, shaped (draws, dim, dim)."""
-        covariance: Any = np.linalg.inv(self.precision + information)
+        covariance: Any = np.linalg.inv(self._after(information))
         if self.maps is not None:
             moved = self.maps @ covariance
             covariance = np.mean(moved.mT @ np.linalg.solve(self._about(covariance), moved), axis=0)
@@ -72,14 +72,18 @@ class Linearised:
 
     def sds(self, information: Floats) -> dict[str, Floats]:
         """Each number's posterior standard deviation, on average over the draws."""
-        covariance = np.linalg.inv(self.precision + information)
+        covariance = np.linalg.inv(self._after(information))
         return {
             name: np.sqrt(np.sum(slopes @ covariance * slopes, axis=-1).clip(0)).mean(axis=-2)
             for name, slopes in self.slopes.items()
         }
 
+    def _after(self, information: Floats) -> Floats:
+        """Rounding can lose the prior beside much information of low rank, and leave no inverse."""
+        return (self.precision + information) * (1 + 2e-15 * np.eye(len(self.precision)))
+
     def _log_volume(self, information: Floats) -> Floats:
-        precision = self.precision + information + np.zeros((len(self.draws), 1, 1))
+        precision = self._after(information) + np.zeros((len(self.draws), 1, 1))
         if self.maps is None:
             return np.asarray(-np.linalg.slogdet(precision)[1].mean(axis=-1) / 2)
         about = self._about(np.linalg.inv(precision)[..., None, :, :, :])

@@ -119,10 +119,8 @@ class Trial:
     ) -> None:
         self._aim, self._effort = aim, effort
         chosen, program = set(aim.target.reveals if aim.target else ()), run.program
-        # A discrete value cannot be held while its parents move.
-        is_loose = any(program.parents[name] - chosen for name in chosen & program.discrete_latents)
         self._is_whole = aim.target is None or chosen >= set(program.latent_names)
-        chosen = set() if is_loose or self._is_whole else chosen
+        chosen = set() if self._is_whole or not program.can_hold(chosen) else chosen
         self.knowledge = Knowledge.of(posterior.sampler, run, chosen)
         self._memo = run.memo
         self._plan: tuple[Program, Floats] | None = None

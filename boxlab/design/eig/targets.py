@@ -176,7 +176,11 @@ class TargetView:
         program, chosen = self.run.program, frozenset(self._target.reveals)
         # Bins of one number suit a finite outcome. A continuous one can see inside a bin.
         is_binned = len(program.coordinates_of(chosen)) == 1 and structure_of(program).outcomes
-        if not chosen or is_binned or chosen <= program.discrete_latents:
+        if (
+            not (chosen and program.can_hold(chosen))
+            or is_binned
+            or chosen <= program.discrete_latents
+        ):
             rows = particle_eig(self._sampler, inputs, self._replicate, rough, self._labels())
             if self._labels().max() > MAX_LABELS / 2:  # an experiment may see inside the bins
                 rows[:, 2] += 2e-4 * np.expm1(2 * rows[:, 0].clip(0, 10))
@@ -245,4 +249,7 @@ def _label(values: Floats, weights: Floats) -> NDArray[np.intp]:
         return np.minimum(middle * MAX_LABELS, MAX_LABELS - 1).astype(np.intp)[labels]
     if np.all(values == np.round(values)):  # the rarest values share one label
         return np.minimum(np.argsort(np.argsort(-mass)), MAX_LABELS - 1)[labels]
-    raise Unsupported("EIG about several real numbers needs them to be latent sites.")
+    raise Unsupported(
+        "EIG about several real numbers needs them to be latent sites. If other latents set the "
+        "ends of their ranges, name those too."
+    )
