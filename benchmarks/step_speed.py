@@ -55,7 +55,7 @@ def main():
     print("\n| world | mean step | slowest step |\n|---|---|---|")
     means = []
     for name in WORLDS.names():
-        if name.startswith("dad_") or not issubclass(WORLDS.load(name), boxlab.World):
+        if name.startswith(("dad_", "testbed_")) or not issubclass(WORLDS.load(name), boxlab.World):
             continue
         list(steps(name, 0))  # a whole episode, since a search of the table compiles too
         times = [*steps(name, 1), *steps(name, 2)]
