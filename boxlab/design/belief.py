@@ -76,10 +76,9 @@ class Belief(WorldPosterior):
         """The EIG about all latents at each row of inputs."""
         check_tolerance(tolerance)
         settled = fast_eig(self.sampler, inputs, tolerance)
-        if not (is_open := np.isnan(settled[:, 0])).any():
+        if not np.isnan(settled[:, 0]).any():
             return InformationGain(settled[:, 0], settled[:, 1])
-        if watch and not is_open.all():
-            watch(np.flatnonzero(~is_open), settled[~is_open])
+        _show_settled(settled, watch)
         # Of the other kinds, a rough estimate would be no better than the fast one was.
         rough = is_loose(tolerance) and not suits_fast_eig(self.sampler.program)
 
@@ -337,6 +336,11 @@ def precise_gain(
 
     is_alone = len(beliefs) == 1 and at_least == 1
     settled = beliefs[0].contrasted(designs, aim, replicates[0], tolerance) if is_alone else None
-    if watch and settled is not None and (is_done := ~np.isnan(settled[:, 0])).any():
-        watch(np.flatnonzero(is_done), settled[is_done])
+    _show_settled(settled, watch)
     return converge(of_rows, resolve, len(designs), replicates, at_least, tolerance, settled)
+
+
+def _show_settled(rows: Floats | None, watch: Watch | None) -> None:
+    """Those of a quick pass's rows that are not NaN."""
+    if watch and rows is not None and len(places := np.flatnonzero(~np.isnan(rows[:, 0]))):
+        watch(places, rows[places])
